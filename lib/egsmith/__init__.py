@@ -1,0 +1,1 @@
+"""Training examples for neural-network speech models, in Kaldi's formats."""

@@ -1,0 +1,105 @@
+"""Commands with Kaldi's conventions, whose flags come from `Options` classes."""
+
+import logging
+import re
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from egsmith.errors import OptionError
+from egsmith.io.text import decode_text, read_lines
+from egsmith.options import Declaration, Options, declarations
+
+_METAVARS = {bool: "BOOL", int: "INT", float: "FLOAT", str: "TEXT"}
+
+
+class KaldiCommand(click.Command):
+    """Takes `--flag=value`, a bare `--flag` for true, `_` for `-`, and `--config=FILE`."""
+
+    def __init__(self, *arguments: Any, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        self.switches = {"--print-args"}
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        end = args.index("--") if "--" in args else len(args)
+        from_files: list[str] = []
+        given: list[str] = []
+        for argument in map(self._normalize, args[:end]):
+            if argument.startswith("--config="):
+                from_files += map(self._normalize, _read_flags(argument.partition("=")[2]))
+            else:
+                given.append(argument)
+        return super().parse_args(ctx, from_files + given + args[end:])
+
+    def _normalize(self, argument: str) -> str:
+        if not argument.startswith("--"):
+            return argument
+        name, equals, value = argument.partition("=")
+        name = name.lower().replace("_", "-")
+        return f"{name}=true" if name in self.switches and not value else name + equals + value
+
+
+def kaldi_command(
+    name: str, **groups: type[Options]
+) -> Callable[[Callable[..., None]], click.Command]:
+    """Make a command of a function. Each group's options reach it under the group's keyword.
+
+    @kaldi_command("nnet-shuffle-egs", options=ShuffleOptions)
+    @click.argument("examples_in")
+    @click.argument("examples_out")
+    def nnet_shuffle_egs(options: ShuffleOptions, examples_in: str, examples_out: str) -> None:
+    """
+
+    def decorate(function: Callable[..., None]) -> click.Command:
+        command = click.command(name, cls=KaldiCommand)(function)
+        declared = {d.attribute: d for group in groups.values() for d in declarations(group)}
+        command.params += map(_flag, declared.values())
+        command.params += _standard_flags()
+        command.switches |= {f"--{d.name}" for d in declared.values() if d.kind is bool}
+
+        def call(verbose: int, **values: Any) -> None:
+            if verbose:
+                level = logging.DEBUG if verbose > 0 else logging.WARNING
+                logging.getLogger("egsmith").setLevel(level)
+            given = {key: d.parse(values.pop(key)) for key, d in declared.items()}
+            for keyword, group in groups.items():
+                values[keyword] = group(
+                    **{d.attribute: given[d.attribute] for d in declarations(group)}
+                )
+            function(**values)
+
+        command.callback = call
+        return command
+
+    return decorate
+
+
+def _flag(declaration: Declaration) -> click.Option:
+    choices = "|".join(map(str, declaration.choices))
+    default = declaration.default
+    shown = str(default).lower() if isinstance(default, bool) else str(default)
+    note = "" if default in (None, "", ()) else f"  [default: {shown}]"
+    return click.Option(
+        [f"--{declaration.name}", declaration.attribute],
+        metavar=choices or _METAVARS.get(declaration.kind, "INT:INT..."),
+        help=declaration.help + note,
+    )
+
+
+def _standard_flags() -> list[click.Option]:
+    """The flags that every Kaldi program takes."""
+    return [
+        click.Option(["--verbose"], type=int, default=0, hidden=True),
+        click.Option(["--print-args"], hidden=True, expose_value=False),
+    ]
+
+
+def _read_flags(name: str) -> list[str]:
+    flags = []
+    for number, line in read_lines(name):
+        flag = re.sub(r"\s*#.*", "", decode_text(line))
+        if flag and not flag.startswith("--"):
+            raise OptionError(f"{name}: line {number} is not of the form --flag=value")
+        flags += [flag] if flag else []
+    return flags

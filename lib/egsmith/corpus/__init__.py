@@ -1,0 +1,1 @@
+"""A Kaldi experiment on disk: directories, the feature chain, shards."""

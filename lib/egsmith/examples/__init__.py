@@ -1,0 +1,1 @@
+"""The example types and what is done to them."""

@@ -1,0 +1,1 @@
+"""The transition model, alignments and posteriors."""

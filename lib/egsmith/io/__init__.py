@@ -1,0 +1,1 @@
+"""Kaldi's wire formats: specifiers, tables, tokens, matrices, compression."""

@@ -1,0 +1,92 @@
+"""Many binary archive records in one array, for steps that move records without decoding them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from egsmith.arrays import Bytes, Int64s
+from egsmith.errors import DataError, located
+from egsmith.io.codec import Codec, as_stored
+from egsmith.io.specifiers import parse_specifier
+from egsmith.io.tables import ArchiveCursor, read_table
+from egsmith.io.text import decode_text, encode_text
+
+_BLOCK_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class RecordBlock:
+    """Record i, which is a key, a space and a binary value, is `data[bounds[i]:bounds[i + 1]]`.
+
+    `bounds` starts at 0 and ends at `len(data)`.
+    """
+
+    data: Bytes
+    bounds: Int64s
+
+    @classmethod
+    def join(cls, records: Sequence[bytes]) -> "RecordBlock":
+        bounds = np.zeros(len(records) + 1, np.int64)
+        np.cumsum(np.fromiter(map(len, records), np.int64, len(records)), out=bounds[1:])
+        return cls(np.frombuffer(b"".join(records), np.uint8), bounds)
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    def items(self) -> Iterator[tuple[str, bytes]]:
+        """Each key with its encoded value."""
+        data, bounds = self.data.tobytes(), self.bounds.tolist()
+        for start, end in pairwise(bounds):
+            key, _, value = data[start:end].partition(b" ")
+            yield decode_text(key), value
+
+
+def make_record(key: str, encoded: bytes) -> bytes:
+    """A whole archive record, from a key and what `Codec.encode` gave."""
+    raw_key = encode_text(key)
+    if raw_key.split() != [raw_key] or min(raw_key) < 32:
+        raise DataError(f"the key {key!r} is empty or has white space or control characters")
+    return b"%s %s" % (raw_key, encoded)
+
+
+def read_blocks(
+    specifier: str, codec: Codec[Any], *, root: Path | None = None
+) -> Iterator[RecordBlock]:
+    """Yield a table as blocks of checked binary records. Binary input keeps its bytes."""
+    parsed = parse_specifier(specifier)
+    verbatim = as_stored(codec)
+    if parsed.archive is None or codec.scan is None:
+        records = read_table(specifier, verbatim, root=root)
+        yield from _in_blocks(make_record(key, data) for key, (_, data) in records)
+        return
+    with ArchiveCursor(parsed.archive, verbatim, root, permissive=parsed.permissive) as cursor:
+        reader = cursor.reader
+        while True:
+            # The record that the last scan stopped at: partly at hand, text, or faulty.
+            record = cursor.next()
+            if record is None:
+                return
+            yield RecordBlock.join([make_record(record[0], record[1][1])])
+            with located(cursor.source.name):
+                bounds = codec.scan(reader.buffer, reader.position)
+            if len(bounds) > 1:
+                start, reader.position = reader.position, int(bounds[-1])
+                data = np.frombuffer(reader.buffer, np.uint8)[start : reader.position]
+                yield RecordBlock(data, bounds - start)
+
+
+def _in_blocks(records: Iterable[bytes]) -> Iterator[RecordBlock]:
+    pending: list[bytes] = []
+    size = 0
+    for record in records:
+        pending.append(record)
+        size += len(record)
+        if size >= _BLOCK_BYTES:
+            yield RecordBlock.join(pending)
+            pending, size = [], 0
+    if pending:
+        yield RecordBlock.join(pending)

@@ -1,0 +1,263 @@
+"""Reading Kaldi's tokens and basic values, in binary or text, with every size checked."""
+
+import re
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from egsmith.arrays import Int32s
+from egsmith.errors import DataError
+from egsmith.io.sources import Source
+
+T = TypeVar("T")
+
+MAX_OBJECT_BYTES = 2**31 - 1
+"""The most that one size field may ask for."""
+MAX_TOKEN_BYTES = 4096
+
+_FIRST_READ_BYTES = 1 << 14
+_LARGEST_READ_BYTES = 1 << 20
+_SPACE = re.compile(rb"\s*")
+_WORD = re.compile(rb"\s*(\S*)")
+_SIZED_INT = struct.Struct("<bi")
+_FLOAT = struct.Struct("<f")
+_DOUBLE = struct.Struct("<d")
+
+
+class Reader:
+    """A cursor over bytes in memory, or over a `Source` that is read as needed.
+
+    `buffer[position:]` holds the bytes at hand. A parser may look at them directly after `fill`,
+    and consumes them by advancing `position`. `binary` tells how the current object is written.
+    """
+
+    __slots__ = ("_base", "_mark", "_read_bytes", "binary", "buffer", "position", "source")
+
+    def __init__(self, data: bytes | Source, *, binary: bool = True) -> None:
+        self.source = data if isinstance(data, Source) else None
+        self.buffer = b"" if isinstance(data, Source) else data
+        self.position = 0
+        self.binary = binary
+        self._base = data.start if isinstance(data, Source) else 0
+        self._mark: int | None = None
+        self._read_bytes = _FIRST_READ_BYTES
+
+    def fill(self, count: int) -> bool:
+        """Bring `count` bytes to hand if there are that many, or else all that there are."""
+        missing = self.position + count - len(self.buffer)
+        if missing <= 0 or self.source is None:
+            return missing <= 0
+        kept = self.position if self._mark is None else self._mark - self._base
+        chunks = [self.buffer[kept:]]
+        while missing > 0 and (chunk := self.source.read(self._read_bytes)):
+            chunks.append(chunk)
+            missing -= len(chunk)
+            self._read_bytes = min(2 * self._read_bytes, _LARGEST_READ_BYTES)
+        self.buffer = b"".join(chunks)
+        self._base += kept
+        self.position -= kept
+        return missing <= 0
+
+    def extend(self) -> bool:
+        """Bring more bytes to hand, for an object of unknown length. False at the end."""
+        held = len(self.buffer) - self.position
+        if held > MAX_OBJECT_BYTES:
+            raise DataError(f"an object is larger than the limit of {MAX_OBJECT_BYTES} bytes")
+        # Growing by a fraction keeps repeated scans of a large object linear.
+        self.fill(held + 1 + (held // 2 if held > _FIRST_READ_BYTES else 0))
+        return len(self.buffer) - self.position > held
+
+    def require(self, count: int) -> None:
+        """Bring `count` bytes to hand, or raise. Nothing is allocated for bytes that are absent."""
+        if 0 <= count <= len(self.buffer) - self.position:
+            return
+        if not 0 <= count <= MAX_OBJECT_BYTES:
+            raise DataError(f"a size of {count} bytes is outside the limits of 0 and 2 GiB")
+        if self.source is not None and self.source.size is not None:
+            left = self.source.size - self.tell()
+            if count > left:
+                raise DataError(f"truncated: {count} bytes are needed, but {left} remain")
+        if not self.fill(count):
+            left = len(self.buffer) - self.position
+            raise DataError(f"truncated: {count} bytes are needed, but {left} remain")
+
+    def tell(self) -> int:
+        return self._base + self.position
+
+    def seek(self, offset: int) -> None:
+        if 0 <= offset - self._base <= len(self.buffer):
+            self.position = offset - self._base
+        elif self.source is None:
+            raise DataError(f"the offset {offset} lies past the end of {len(self.buffer)} bytes")
+        else:
+            self.source.seek(offset)
+            self.buffer, self.position, self._base = b"", 0, offset
+            self._read_bytes = _FIRST_READ_BYTES
+
+    def capture(self, parse: "Callable[[Reader], T]") -> tuple[T, bytes]:
+        """Run a parser, and return the bytes that it consumed as well."""
+        outer, start = self._mark, self.tell()
+        self._mark = start if outer is None else outer
+        try:
+            return parse(self), self.buffer[start - self._base : self.position]
+        finally:
+            self._mark = outer
+
+    def peek(self, count: int = 1) -> bytes:
+        """The next `count` bytes, or fewer at the end."""
+        if self.position + count > len(self.buffer):
+            self.fill(count)
+        return self.buffer[self.position : self.position + count]
+
+    def take(self, count: int) -> bytes:
+        self.require(count)
+        self.position += count
+        return self.buffer[self.position - count : self.position]
+
+    def array(self, dtype: DTypeLike, count: int) -> NDArray[Any]:
+        """`count` raw values, as a new array."""
+        return np.frombuffer(bytearray(self.take(count * np.dtype(dtype).itemsize)), dtype)
+
+    def detect_binary(self) -> None:
+        """Consume the mark that starts a binary object, and set `binary`."""
+        self.binary = self.peek() == b"\0"
+        if self.binary and self.take(2) != b"\0B":
+            raise DataError("corrupt: a zero byte stands where an object should start")
+
+    def skip_space(self) -> bool:
+        """Move to the next byte that is not white space. False if there is none."""
+        while True:
+            self.position = _SPACE.match(self.buffer, self.position).end()  # type: ignore[union-attr]
+            if self.position < len(self.buffer) or not self.fill(1):
+                return self.position < len(self.buffer)
+
+    def word(self) -> bytes:
+        """The next run of bytes without white space; what follows it is left. Empty at the end."""
+        while True:
+            match = _WORD.match(self.buffer, self.position)
+            assert match is not None
+            word = match[1]
+            if len(word) > MAX_TOKEN_BYTES:
+                raise DataError(f"corrupt: a token is longer than {MAX_TOKEN_BYTES} bytes")
+            if match.end() < len(self.buffer):
+                self.position = match.end()
+                return word
+            self.position = match.start(1)
+            if not self.extend():
+                self.position += len(word)
+                return word
+
+    def until(self, delimiter: bytes) -> tuple[bytes, bool]:
+        """The bytes before a one-byte delimiter, which is consumed, and whether it was found."""
+        while (end := self.buffer.find(delimiter, self.position)) < 0:
+            if not self.extend():
+                return self.take(len(self.buffer) - self.position), False
+        return self.take(end + 1 - self.position)[:-1], True
+
+    def line(self) -> bytes:
+        return self.until(b"\n")[0]
+
+    def token(self) -> str:
+        word = self.word()
+        if not word:
+            raise DataError("truncated: the data end where a token should stand")
+        if self.position < len(self.buffer):
+            self.position += 1
+        return word.decode("utf-8", "backslashreplace")
+
+    def expect(self, *tokens: str) -> None:
+        for expected in tokens:
+            if (found := self.token()) != expected:
+                raise DataError(f"expected {expected}, but found {quoted(found)}")
+
+    def accept(self, token: str) -> bool:
+        """Consume `token` if it comes next."""
+        if not self.binary:
+            self.skip_space()
+        ahead = self.peek(len(token) + 1)
+        if ahead.rstrip() != token.encode():
+            return False
+        self.position += len(ahead)
+        return True
+
+    def int32(self) -> int:
+        if not self.binary:
+            return int(parse_ints([self.token().encode()])[0])
+        self.require(5)
+        size, value = _SIZED_INT.unpack_from(self.buffer, self.position)
+        if size != 4:
+            raise DataError(f"corrupt: expected a 4-byte integer, but the size byte is {size}")
+        self.position += 5
+        return int(value)
+
+    def count(self, what: str, least_bytes_each: int = 1) -> int:
+        """A number of items, checked against the data that remain."""
+        value = self.int32()
+        if value < 0:
+            raise DataError(f"corrupt: the number of {what} is {value}")
+        self.require(value * (least_bytes_each if self.binary else min(least_bytes_each, 1)))
+        return value
+
+    def real(self) -> float:
+        """A float or a double."""
+        if not self.binary:
+            return float(parse_floats([self.token().encode()], np.float64)[0])
+        size = self.take(1)[0]
+        if size not in (4, 8):
+            raise DataError(f"corrupt: expected a real number, but the size byte is {size}")
+        return float((_FLOAT if size == 4 else _DOUBLE).unpack(self.take(size))[0])
+
+    def boolean(self) -> bool:
+        if not self.binary:
+            self.skip_space()
+        letter = self.take(1)
+        if letter not in (b"T", b"F"):
+            raise DataError(f"expected T or F, but found {quoted(letter)}")
+        return letter == b"T"
+
+    def int_vector(self) -> Int32s:
+        """An integer vector as it is written inside another object."""
+        if self.binary:
+            return self.array(np.int32, self.count("integers", 4))
+        return parse_ints(self.bracketed().split())
+
+    def bracketed(self) -> bytes:
+        """The text between `[` and `]`."""
+        self.skip_space()
+        if self.peek() != b"[":
+            raise DataError(f"expected [, but found {quoted(self.peek(20))}")
+        body, closed = self.until(b"]")
+        if not closed:
+            raise DataError("truncated: a [ has no ]")
+        return body[1:]
+
+
+def quoted(found: str | bytes) -> str:
+    """Unexpected input, short and safe enough for a one-line message."""
+    if not found:
+        return "the end of the data"
+    return ascii(found[:40]).removeprefix("b")
+
+
+def parse_ints(words: Sequence[bytes]) -> Int32s:
+    return _parse_numbers(words, int, np.int32, "a 32-bit integer")
+
+
+def parse_floats(words: Sequence[bytes], dtype: DTypeLike = np.float32) -> NDArray[Any]:
+    with np.errstate(over="ignore"):
+        return _parse_numbers(words, float, dtype, "a number")
+
+
+def _parse_numbers(
+    words: Sequence[bytes], convert: Callable[[bytes], object], dtype: DTypeLike, what: str
+) -> NDArray[Any]:
+    try:
+        return np.array(list(map(convert, words)), dtype)
+    except (ValueError, OverflowError):
+        if len(words) > 1:
+            for word in words:
+                _parse_numbers([word], convert, dtype, what)
+        raise DataError(f"expected {what}, but found {quoted(words[0])}") from None

@@ -1,0 +1,130 @@
+"""Opening Kaldi's extended file names for writing. A file appears whole or not at all."""
+
+import contextlib
+import gzip
+import io
+import os
+import subprocess
+import sys
+from pathlib import Path
+from types import TracebackType
+from typing import IO, Self
+
+from egsmith.errors import DataError
+from egsmith.io.sources import describe, describe_status, start_shell
+
+PARTIAL_SUFFIX = ".partial"
+_BUFFER_BYTES = 1 << 18
+
+
+class Sink:
+    """Bytes to a file, a gzip file, standard output or a shell command.
+
+    A `Path` is always a file. A `str` may be `-`, or `| command` to start a shell. A file is
+    written under a hidden name and renamed by `commit`; as a context, an error discards it.
+    """
+
+    def __init__(self, name: str | Path) -> None:
+        self.name = str(name)
+        self.position = 0
+        self._process: subprocess.Popen[bytes] | None = None
+        self._rename: tuple[Path, Path] | None = None
+        self._file: IO[bytes]
+        try:
+            if isinstance(name, str) and name in ("", "-"):
+                self.name = "standard output"
+                self._file = open(sys.stdout.fileno(), "wb", _BUFFER_BYTES, closefd=False)  # noqa: SIM115
+            elif isinstance(name, str) and name.lstrip().startswith("|"):
+                self._process = start_shell(name.lstrip()[1:], None, stdin=subprocess.PIPE)
+                assert isinstance(self._process.stdin, io.RawIOBase)
+                self._file = io.BufferedWriter(self._process.stdin, _BUFFER_BYTES)
+            else:
+                self._open_file(Path(name))
+        except OSError as error:
+            raise self._failure(error) from None
+        self._stream: IO[bytes] | gzip.GzipFile = self._file
+        if self._process is None and self.name.endswith(".gz"):
+            self._stream = gzip.GzipFile("", "wb", 6, self._file, mtime=0)
+
+    def _open_file(self, path: Path) -> None:
+        if not _is_device(path):
+            # Kaldi spreads archives over disks with links, so write where the link points.
+            final = Path(os.path.realpath(path))
+            path = final.with_name(f".{final.name}{PARTIAL_SUFFIX}")
+            self._rename = (path, final)
+        self._file = open(path, "wb", _BUFFER_BYTES)  # noqa: SIM115
+
+    def write(self, data: bytes | bytearray | memoryview) -> None:
+        try:
+            self.position += self._stream.write(data)
+        except OSError as error:
+            raise self._failure(error) from None
+
+    def flush(self) -> None:
+        try:
+            self._stream.flush()
+        except OSError as error:
+            raise self._failure(error) from None
+
+    def finish(self) -> None:
+        """Do all of `commit` that can run out of space, so that several files can land together."""
+        try:
+            self._stream.close()
+            self._file.close()
+        except OSError as error:
+            raise self._failure(error) from None
+        if self._process is not None and (status := self._process.wait()):
+            raise DataError(f"{self.name}: the command {describe_status(status)}")
+
+    def commit(self) -> None:
+        try:
+            self.finish()
+            if self._rename is not None:
+                os.replace(*self._rename)
+                self._rename = None
+        except OSError as error:
+            raise self._failure(error) from None
+        finally:
+            self.discard()
+
+    def discard(self) -> None:
+        for stream in (self._stream, self._file):
+            with contextlib.suppress(OSError, ValueError):
+                stream.close()
+        if self._process is not None:
+            self._process.wait()
+        if self._rename is not None:
+            self._rename[0].unlink(missing_ok=True)
+
+    def _failure(self, error: OSError) -> DataError:
+        if self._process is not None and (status := self._process.wait()):
+            return DataError(f"{self.name}: the command {describe_status(status)}")
+        return DataError(f"{self.name}: cannot be written: {describe(error)}")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if error is None:
+            self.commit()
+        else:
+            self.discard()
+
+
+def write_file(name: str | Path, content: bytes | str) -> None:
+    """Write a whole file, or nothing."""
+    data = content.encode("utf-8", "surrogateescape") if isinstance(content, str) else content
+    with Sink(name) as sink:
+        sink.write(data)
+
+
+def _is_device(path: Path) -> bool:
+    """Whether `path` must be written in place: a pipe, a device or an open descriptor."""
+    if str(path).startswith(("/dev/std", "/dev/fd/", "/proc/")):
+        return True
+    return path.exists() and not path.is_file()

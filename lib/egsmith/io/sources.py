@@ -1,0 +1,119 @@
+"""Opening Kaldi's extended file names for reading: files, `file:offset`, `-` and `command |`."""
+
+import gzip
+import os
+import stat
+import subprocess
+import sys
+import zlib
+from pathlib import Path
+from typing import IO, Any
+
+from egsmith.errors import DataError
+from egsmith.io.specifiers import split_offset
+
+_GZIP_MAGIC = b"\x1f\x8b\x08"
+
+
+class Source:
+    """Bytes from a file, a gzip file, standard input or a shell command.
+
+    A `Path` is always a file. Only a `str` is read as an extended file name, and only one that
+    ends in `|` starts a shell. Relative paths, and commands, start in `root`.
+    """
+
+    def __init__(self, name: str | Path, root: Path | None = None) -> None:
+        self.name = str(name)
+        self.size: int | None = None
+        """The length of a plain file, which alone can be read in any order cheaply."""
+        self.start = 0
+        self._process: subprocess.Popen[bytes] | None = None
+        self._stream: IO[bytes] | gzip.GzipFile
+        if isinstance(name, Path):
+            self._open_file(name, root)
+        elif name in ("", "-"):
+            self.name = "standard input"
+            self._stream = open(sys.stdin.fileno(), "rb", 0, closefd=False)  # noqa: SIM115
+        elif name.rstrip().endswith("|"):
+            self._process = start_shell(name.rstrip()[:-1], root, stdout=subprocess.PIPE)
+            assert self._process.stdout is not None
+            self._stream = self._process.stdout
+        else:
+            path, offset = split_offset(name)
+            self._open_file(Path(path), root)
+            if offset:
+                self.seek(offset)
+                self.start = offset
+
+    def _open_file(self, path: Path, root: Path | None) -> None:
+        path = path if root is None else root / path
+        try:
+            self._stream = open(path, "rb", 0)  # noqa: SIM115
+        except (OSError, ValueError) as error:
+            raise DataError(f"cannot be opened: {describe(error)}") from None
+        status = os.fstat(self._stream.fileno())
+        if not stat.S_ISREG(status.st_mode):
+            return
+        if os.pread(self._stream.fileno(), len(_GZIP_MAGIC), 0) == _GZIP_MAGIC:
+            self._stream.close()
+            self._stream = gzip.GzipFile(path)
+        elif path.suffix == ".gz":
+            self._stream.close()
+            raise DataError("is named .gz but is not in gzip format")
+        else:
+            self.size = status.st_size
+
+    def read(self, most: int) -> bytes:
+        """Up to `most` bytes, and none only at a sound end: a failed command raises here."""
+        try:
+            data = self._stream.read(most)
+        except (OSError, EOFError, zlib.error) as error:
+            raise self._failure(error) from None
+        if not data and self._process is not None and (status := self._process.wait()):
+            raise DataError(f"the command {describe_status(status)}")
+        return data
+
+    def read_at(self, offset: int, count: int) -> bytes:
+        """Bytes of a plain file, without moving the position."""
+        return os.pread(self._stream.fileno(), count, offset)
+
+    def seek(self, offset: int) -> None:
+        if self.size is not None and offset > self.size:
+            raise DataError(f"the offset {offset} lies past the end of {self.size} bytes")
+        try:
+            self._stream.seek(offset)
+        except (OSError, EOFError, OverflowError, zlib.error) as error:
+            raise self._failure(error) from None
+
+    def close(self) -> None:
+        self._stream.close()
+        if self._process is not None:
+            # The rest of its output is not wanted, so it may end by a broken pipe.
+            self._process.wait()
+
+    def _failure(self, error: Exception) -> DataError:
+        if isinstance(self._stream, gzip.GzipFile):
+            return DataError(f"truncated or corrupt gzip data ({error})")
+        return DataError(f"cannot be read: {describe(error)}")
+
+
+def start_shell(command: str, root: Path | None, **streams: Any) -> "subprocess.Popen[bytes]":
+    """Start a specifier's command. A failure in any stage of its pipeline is seen."""
+    # A stage that a later one such as `head` cuts short has not failed.
+    script = (
+        f"{{ {command}\n}}\n"
+        'for s in "${PIPESTATUS[@]}"; do [ $s = 0 -o $s = 141 ] || exit $s; done'
+    )
+    try:
+        return subprocess.Popen(["bash", "-c", script], cwd=root, bufsize=0, **streams)
+    except (OSError, ValueError) as error:
+        raise DataError(f"the command cannot be started: {describe(error)}") from None
+
+
+def describe(error: Exception) -> str:
+    """An operating-system error without its number and file name."""
+    return getattr(error, "strerror", None) or str(error)
+
+
+def describe_status(status: int) -> str:
+    return f"failed with status {status}" if status > 0 else f"was killed by signal {-status}"

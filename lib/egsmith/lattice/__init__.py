@@ -1,0 +1,1 @@
+"""Lattices as arrays: codec, expansion, determinization, forward-backward."""

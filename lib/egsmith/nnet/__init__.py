@@ -1,0 +1,1 @@
+"""nnet2 networks on plain arrays: components, backpropagation, the preconditioner."""

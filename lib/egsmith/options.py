@@ -1,0 +1,206 @@
+"""Options are declared once, here in this form, and feed flags, config checks and docs.
+
+    @dataclass(frozen=True, kw_only=True)
+    class SplitOptions(Options):
+        max_length: int = option(1024, "Most label frames in an example.", at_least=1)
+
+Modules that declare options do not import Numba, so the Snakefile loads them quickly.
+"""
+
+import dataclasses
+import difflib
+import functools
+import math
+import numbers
+import types
+import typing
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal, Self, TypeVar
+
+import msgspec
+
+from egsmith.errors import OptionError, located
+
+T = TypeVar("T")
+
+_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+_BOOLEANS = {"true": True, "t": True, "yes": True, "on": True, "1": True}
+_BOOLEANS |= {"false": False, "f": False, "no": False, "off": False, "0": False}
+
+
+def option(
+    default: T,
+    help: str,
+    *,
+    at_least: float | None = None,
+    above: float | None = None,
+    at_most: float | None = None,
+) -> T:
+    """Declare a field of an `Options` class."""
+    facts = {"help": help, "at_least": at_least, "above": above, "at_most": at_most}
+    return dataclasses.field(default=default, metadata=facts)
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """One option. `kind` is bool, int, float, str, a Literal, tuple[int, ...] or an Options."""
+
+    attribute: str
+    kind: Any
+    optional: bool
+    default: Any
+    help: str
+    at_least: float | None
+    above: float | None
+    at_most: float | None
+
+    @property
+    def name(self) -> str:
+        """The spelling in flags and configs."""
+        return self.attribute.replace("_", "-")
+
+    @property
+    def is_section(self) -> bool:
+        return isinstance(self.kind, type) and issubclass(self.kind, Options)
+
+    @property
+    def choices(self) -> tuple[Any, ...]:
+        return typing.get_args(self.kind) if typing.get_origin(self.kind) is Literal else ()
+
+    def describe_kind(self) -> str:
+        if self.choices:
+            return "one of " + ", ".join(map(str, self.choices))
+        if self.is_section:
+            return "a section of options"
+        return _KINDS.get(self.kind, "a list of whole numbers")
+
+    def parse(self, value: object) -> Any:
+        """Convert a value as people type it in a flag or in YAML."""
+        if self.is_section:
+            return self._parse_section(value)
+        if value is None:
+            return self.default
+        try:
+            return self._parse_plain(value)
+        except (KeyError, ValueError, msgspec.ValidationError):
+            raise self._refusal(value) from None
+
+    def check(self, value: Any) -> None:
+        if value is None and self.optional:
+            return
+        if not self._has_kind(value):
+            raise self._refusal(value)
+        for number in value if isinstance(value, tuple) else (value,):
+            if self.at_least is not None and number < self.at_least:
+                raise OptionError(f"{self.name} must be at least {self.at_least}, not {number}")
+            if self.above is not None and number <= self.above:
+                raise OptionError(f"{self.name} must be above {self.above}, not {number}")
+            if self.at_most is not None and number > self.at_most:
+                raise OptionError(f"{self.name} must be at most {self.at_most}, not {number}")
+
+    def _refusal(self, value: object) -> OptionError:
+        return OptionError(f"{self.name} must be {self.describe_kind()}, not {value!r}")
+
+    def _has_kind(self, value: Any) -> bool:
+        if self.choices:
+            return value in self.choices
+        if self.kind is int:
+            return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+        if self.kind is float:
+            return isinstance(value, numbers.Real) and math.isfinite(value)
+        return isinstance(value, typing.get_origin(self.kind) or self.kind)
+
+    def _parse_section(self, value: object) -> Any:
+        switch = _BOOLEANS.get(str(value).lower()) if isinstance(value, bool | str) else None
+        if switch is False and self.optional:
+            return None
+        with located(self.name):
+            return self.kind.from_mapping({} if value is None or switch else value)
+
+    def _parse_plain(self, value: object) -> Any:
+        text = str(value).strip()
+        if self.choices:
+            return {str(choice).lower(): choice for choice in self.choices}[text.lower()]
+        if self.kind is bool:
+            return _BOOLEANS[text.lower()]
+        if self.kind is str:
+            if isinstance(value, dict | list | bool):
+                raise ValueError(value)
+            return str(value)
+        if self.kind in (int, float):
+            return _parse_number(text, self.kind)
+        items = value if isinstance(value, list | tuple) else text.replace(",", ":").split(":")
+        return tuple(_parse_number(str(item).strip(), int) for item in items if item != "")
+
+
+def _parse_number(text: str, kind: type) -> Any:
+    number = int(text) if text.lstrip("+-").isdigit() else float(text)
+    return msgspec.convert(number, kind, strict=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The base of every group of options. Values are checked on construction."""
+
+    def __post_init__(self) -> None:
+        for declaration in declarations(type(self)):
+            declaration.check(getattr(self, declaration.attribute))
+
+    @classmethod
+    def from_mapping(cls, mapping: object) -> Self:
+        """Build from a config section, in which `max_length` may stand for `max-length`."""
+        if not isinstance(mapping, dict):
+            raise OptionError(f"expected keys with values, not {mapping!r}")
+        known = {declaration.name: declaration for declaration in declarations(cls)}
+        values: dict[str, Any] = {}
+        for key, value in mapping.items():
+            name = str(key).strip().lower().replace("_", "-")
+            if name not in known:
+                raise OptionError(f"unknown key {key!r}{suggestion(name, known)}")
+            if known[name].attribute in values:
+                raise OptionError(f"{name} is given twice")
+            values[known[name].attribute] = known[name].parse(value)
+        return cls(**values)
+
+    def to_mapping(self) -> dict[str, Any]:
+        """The inverse of `from_mapping`, with every default filled in."""
+        mapping: dict[str, Any] = {}
+        for declaration in declarations(type(self)):
+            value = getattr(self, declaration.attribute)
+            if declaration.is_section:
+                value = False if value is None else value.to_mapping()
+            mapping[declaration.name] = list(value) if isinstance(value, tuple) else value
+        return mapping
+
+    def narrowed(self, kind: type["OptionsT"]) -> "OptionsT":
+        """The options of `kind`, taken from the fields of the same names here."""
+        return kind(**{d.attribute: getattr(self, d.attribute) for d in declarations(kind)})
+
+
+OptionsT = TypeVar("OptionsT", bound=Options)
+
+
+def declarations(options: type[Options]) -> tuple[Declaration, ...]:
+    """The options of a class, in their declared order."""
+    return _declarations(typing.cast(Any, options))
+
+
+@functools.cache
+def _declarations(options: type[Options]) -> tuple[Declaration, ...]:
+    hints = typing.get_type_hints(options)
+    found = []
+    for field in dataclasses.fields(options):
+        kind = hints[field.name]
+        optional = typing.get_origin(kind) in (typing.Union, types.UnionType)
+        if optional:
+            (kind,) = (member for member in typing.get_args(kind) if member is not type(None))
+        found.append(Declaration(field.name, kind, optional, field.default, **field.metadata))
+    return tuple(found)
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The end of a message about a misspelt word."""
+    names = list(known)
+    close = difflib.get_close_matches(word, names, n=1)
+    return f"; did you mean {close[0]!r}?" if close else f"; expected one of {', '.join(names)}"

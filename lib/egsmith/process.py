@@ -1,0 +1,57 @@
+"""What commands and recipe steps share as processes: logging, signals and one-line errors."""
+
+import gc
+import logging
+import os
+import signal
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+from egsmith.errors import EgsmithError
+
+BLAS_THREAD_VARIABLES = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+class _Formatter(logging.Formatter):
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self._name = name
+
+    def format(self, record: logging.LogRecord) -> str:
+        level = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        return f"{self._name}: {level}{record.getMessage()}"
+
+
+def run_as_program(name: str, work: Callable[[], object]) -> NoReturn:
+    """Run `work` and exit. A fault that the user can put right is one line and status 1."""
+    # Networks run on one BLAS thread, and starting more only costs time.
+    for variable in BLAS_THREAD_VARIABLES:
+        os.environ.setdefault(variable, "1")
+    # Importing Numba makes many objects and little garbage.
+    gc.set_threshold(200_000)
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter(name))
+    log = logging.getLogger("egsmith")
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    # Unwinding removes half-written files.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        work()
+    except (EgsmithError, OSError, MemoryError) as error:
+        log.error("%s", _one_line(error))
+        sys.exit(1)
+    finally:
+        # The collection at exit would take as long as a short command.
+        gc.freeze()
+    sys.exit(0)
+
+
+def _one_line(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename is not None:
+        return f"{error.filename}: {error.strerror}"
+    if isinstance(error, MemoryError):
+        return f"out of memory {error}".strip()
+    return " ".join(str(error).splitlines())

@@ -1,0 +1,1 @@
+"""What the Snakefile needs: the config, the layout of a run, tracking and resources."""

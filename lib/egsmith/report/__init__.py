@@ -1,0 +1,1 @@
+"""Statistics into pages and plots."""

@@ -1,0 +1,1 @@
+"""Datasets and losses for PyTorch."""

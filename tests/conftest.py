@@ -1,0 +1,51 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from support import PROJECT, SHARED, need, run
+
+
+@pytest.fixture(scope="session")
+def kaldi():
+    """Runs a bash pipeline with Kaldi's programs, which stay on the PATH for specifiers too."""
+    folder = Path(os.environ.get("KALDI_BIN", PROJECT / ".kaldi" / "bin"))
+    if folder.is_dir():
+        os.environ["PATH"] += os.pathsep + str(folder)
+    need(shutil.which("nnet-get-egs"), "needs Kaldi's programs: run `make kaldi` or set KALDI_BIN")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    return lambda command, **settings: run(["bash", "-o", "pipefail", "-c", command], **settings)
+
+
+@pytest.fixture(scope="session")
+def an4():
+    need((SHARED / "an4").is_dir(), "needs the AN4 experiment in ../shared/an4")
+    return SHARED / "an4"
+
+
+@pytest.fixture(scope="session")
+def kaldi_2014():
+    need((SHARED / "kaldi-2014").is_dir(), "needs the reference files in ../shared/kaldi-2014")
+    return SHARED / "kaldi-2014"
+
+
+@pytest.fixture(scope="session")
+def an4_features(kaldi, an4, tmp_path_factory):
+    """Gives the archive of the network's input for `train`, `long` or `deep`, made by Kaldi."""
+    folder = tmp_path_factory.mktemp("an4-features")
+
+    def features(data):
+        path = folder / f"{data}.ark"
+        speakers = f"--utt2spk=ark:data/{data}/utt2spk"
+        if not path.exists():
+            kaldi(
+                f"apply-cmvn {speakers} scp:data/{data}/cmvn.scp scp:data/{data}/feats.scp ark:- |"
+                "splice-feats --left-context=3 --right-context=3 ark:- ark:- |"
+                "transform-feats exp/nnet2/final.mat ark:- ark:- |"
+                f"transform-feats {speakers} 'ark:cat exp/tri3_ali/trans.? |' ark:- ark:{path}",
+                cwd=an4,
+            )
+        return path
+
+    return features
