@@ -1,0 +1,1 @@
+"""nnet2 frame examples: making, sampling, trimming and decoding them."""

@@ -1,0 +1,176 @@
+"""Where the fields of binary nnet2 examples lie, so that kernels can work on whole blocks."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from egsmith.arrays import Bytes, Int64s
+from egsmith.io.compression import HEADER_BYTES, ONE_BYTE_FORM, QUANTILE_FORM, TWO_BYTE_FORM
+from egsmith.io.reader import MAX_TOKEN_BYTES
+from egsmith.io.unaligned import load_float32, load_int32, load_int64
+from egsmith.kernels import inline_kernel, kernel
+
+
+def _constant(text: bytes) -> Bytes:
+    return np.frombuffer(text, np.uint8)
+
+
+# The fixed bytes between the fields of a record. `\4` is the size byte of the integer after it.
+OPENING = _constant(b" \0B<NnetExample> ")
+SIMPLE_LABELS = _constant(b"<Lab1> \4")
+GENERAL_LABELS = _constant(b"<Lab2> \4")
+_ONE_FRAME_LABELS = _constant(b"<Labels> \4")
+INPUT_FRAMES = _constant(b"<InputFrames> CM")
+LEFT_CONTEXT = _constant(b"<LeftContext> \4")
+SPEAKER_VECTOR = _constant(b"<SpkInfo> FV \4")
+CLOSING = _constant(b"</NnetExample> ")
+
+_SHORTEST_RECORD_BYTES = 100
+_SPACE, _DELETE = 32, 127
+
+LAYOUT = np.dtype(
+    [
+        ("key_end", np.int64),
+        # The first label if `simple`, or else the first frame's count of labels.
+        ("labels_at", np.int64),
+        ("frames", np.int64),
+        ("entries", np.int64),
+        ("matrix_at", np.int64),
+        ("form", np.int64),
+        ("rows", np.int64),
+        ("columns", np.int64),
+        ("left_context", np.int64),
+        ("speaker_at", np.int64),
+        ("speaker_dim", np.int64),
+        ("simple", np.bool_),
+        # Whether the labels are encoded as Kaldi would write them today.
+        ("current", np.bool_),
+    ],
+    align=True,
+)
+Layouts: TypeAlias = NDArray[np.void]
+
+
+def read_only(data: Bytes) -> Bytes:
+    """A view that has one type in Numba, wherever the bytes came from."""
+    view = np.ascontiguousarray(data).view()
+    view.flags.writeable = False
+    return view
+
+
+def locate_records(data: Bytes, position: int, most: int | None = None) -> tuple[Int64s, Layouts]:
+    """The boundaries and layouts of the whole, valid records that start at `position`."""
+    if most is None:
+        most = (len(data) - position) // _SHORTEST_RECORD_BYTES
+    bounds, layouts = np.empty(most + 1, np.int64), np.empty(most, LAYOUT)
+    bounds[0] = position
+    count = _locate_records(read_only(data), bounds, layouts)
+    return bounds[: count + 1], layouts[:count]
+
+
+@kernel
+def _locate_records(data: Bytes, bounds: Int64s, layouts: Layouts) -> int:
+    for record in range(len(layouts)):
+        layout = layouts[record]
+        start = at = bounds[record]
+        while at < len(data) and data[at] > _SPACE and data[at] != _DELETE:
+            at += 1
+        layout["key_end"] = at
+        if not (0 < at - start <= MAX_TOKEN_BYTES and _holds(data, at, OPENING, 0)):
+            return record
+        at = _locate_labels(data, at + len(OPENING), layout)
+        if at >= 0:
+            at = _locate_matrix(data, at, layout)
+        if at < 0 or not _holds(data, at, LEFT_CONTEXT, 4):
+            return record
+        layout["left_context"] = load_int32(data, at + len(LEFT_CONTEXT))
+        at += len(LEFT_CONTEXT) + 4
+        if not _holds(data, at, SPEAKER_VECTOR, 4):
+            return record
+        at += len(SPEAKER_VECTOR) + 4
+        layout["speaker_at"], layout["speaker_dim"] = at, load_int32(data, at - 4)
+        at += 4 * layout["speaker_dim"]
+        if layout["speaker_dim"] < 0 or not _holds(data, at, CLOSING, 0):
+            return record
+        bounds[record + 1] = at + len(CLOSING)
+    return len(layouts)
+
+
+@inline_kernel
+def _holds(data: Bytes, at: int, text: Bytes, following: int) -> bool:
+    """Whether `text`, of 8 bytes or more, stands at `at` with `following` bytes after it."""
+    last = len(text) - 8
+    if at + len(text) + following > len(data):
+        return False
+    differences = load_int64(data, at + last) ^ load_int64(text, last)
+    for offset in range(0, last, 8):
+        differences |= load_int64(data, at + offset) ^ load_int64(text, offset)
+    return differences == 0
+
+
+@inline_kernel
+def _locate_labels(data: Bytes, at: int, layout: Any) -> int:
+    """Where the labels end, or -1."""
+    simple = _holds(data, at, SIMPLE_LABELS, 4)
+    has_frame_count = simple or _holds(data, at, GENERAL_LABELS, 4)
+    if has_frame_count:
+        at += len(SIMPLE_LABELS) + 4
+        frames = np.int64(load_int32(data, at - 4))
+    elif _holds(data, at, _ONE_FRAME_LABELS, 4):
+        at += len(_ONE_FRAME_LABELS) - 1
+        frames = np.int64(1)
+    else:
+        return -1
+    layout["labels_at"], layout["frames"], layout["simple"] = at, frames, simple
+    if frames < 1:
+        return -1
+    if simple:
+        layout["entries"], layout["current"] = frames, True
+        return at + 4 * int(frames)
+    entries, could_be_simple = 0, True
+    for _ in range(frames):
+        if at + 5 > len(data) or data[at] != 4:
+            return -1
+        count = load_int32(data, at + 1)
+        at += 5
+        if count < 0 or at + 10 * count > len(data):
+            return -1
+        if count != 1 or load_float32(data, at + 6) != 1:
+            could_be_simple = False
+        entries += count
+        for _ in range(2 * count):
+            if data[at] != 4:
+                return -1
+            at += 5
+    layout["entries"], layout["current"] = entries, has_frame_count and not could_be_simple
+    return at
+
+
+@inline_kernel
+def _locate_matrix(data: Bytes, at: int, layout: Any) -> int:
+    """Where the compressed input ends, or -1."""
+    if not _holds(data, at, INPUT_FRAMES, 2 + HEADER_BYTES):
+        return -1
+    at += len(INPUT_FRAMES)
+    form = QUANTILE_FORM
+    if data[at] != _SPACE:
+        form = data[at] - 48
+        at += 1
+        if data[at] != _SPACE or not TWO_BYTE_FORM <= form <= ONE_BYTE_FORM:
+            return -1
+    at += 1
+    rows, columns = load_int32(data, at + 8), load_int32(data, at + 12)
+    layout["matrix_at"], layout["form"] = at, form
+    layout["rows"], layout["columns"] = rows, columns
+    if rows < 1 or columns < 1 or rows * columns > len(data):
+        return -1
+    return at + matrix_bytes(form, rows, columns)
+
+
+@inline_kernel
+def matrix_bytes(form: int, rows: int, columns: int) -> int:
+    """`stored_size`, for kernels."""
+    if form == QUANTILE_FORM:
+        return HEADER_BYTES + columns * (8 + rows)
+    return HEADER_BYTES + rows * columns * (2 if form == TWO_BYTE_FORM else 1)
