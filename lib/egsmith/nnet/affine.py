@@ -1,17 +1,16 @@
 """Layers that multiply and add: the trainable affine and block kinds, and the fixed ones."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from egsmith.arrays import Floats
 from egsmith.io.reader import Reader
-from egsmith.nnet.component import Component, Trainable, check_bias, component
+from egsmith.nnet.component import Component, Trainable, check_bias, component, with_fields
 from egsmith.nnet.fields import BOOL, FLOAT, INT, MATRIX, VECTOR, require, stored
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+@with_fields
 class Affine(Trainable):
     """The layers that get preconditioned. Their kinds differ only in how Kaldi trains them."""
 

@@ -166,10 +166,14 @@ COMPONENT_TYPES: dict[str, type[Component]] = {}
 C = TypeVar("C", bound=Component)
 
 
-@dataclass_transform(
-    eq_default=False, kw_only_default=True, frozen_default=True, field_specifiers=(stored,)
-)
+@dataclass_transform(kw_only_default=True, frozen_default=True, field_specifiers=(stored,))
+def with_fields(kind: type[C]) -> type[C]:
+    """Make a frozen dataclass of a base that several kinds of layer share."""
+    return dataclass(frozen=True, kw_only=True, eq=False, repr=False)(kind)
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True, field_specifiers=(stored,))
 def component(kind: type[C]) -> type[C]:
     """Make a class a frozen dataclass, and the reader of the layers that bear its name."""
     COMPONENT_TYPES[f"<{kind.__name__}>"] = kind
-    return dataclass(frozen=True, kw_only=True, eq=False, repr=False)(kind)
+    return with_fields(kind)

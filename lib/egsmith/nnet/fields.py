@@ -22,8 +22,8 @@ def stored(token: str, kind: Kind, *, default: Any = dataclasses.MISSING) -> Any
     return dataclasses.field(default=default, metadata={"token": token, "kind": kind})
 
 
-def _array(read: Callable[[Reader], Any], write: Callable[[Writer, Any], None], dtype: Any) -> Kind:
-    return Kind(read, lambda writer, array: write(writer, matrices.dense(np.asarray(array), dtype)))
+def _array(read: Callable[[Reader], Any], write: Callable[[Writer, Any], None]) -> Kind:
+    return Kind(read, lambda writer, array: write(writer, matrices.dense(np.asarray(array))))
 
 
 INT = Kind(Reader.int32, Writer.int32)
@@ -31,9 +31,8 @@ FLOAT = Kind(Reader.real, Writer.float32)
 DOUBLE = Kind(Reader.real, Writer.float64)
 BOOL = Kind(Reader.boolean, Writer.boolean)
 INTS = Kind(Reader.int_vector, Writer.int_vector)
-MATRIX = _array(matrices.read_matrix, matrices.write_matrix, np.float32)
-VECTOR = _array(matrices.read_vector, matrices.write_vector, np.float32)
-DOUBLE_VECTOR = _array(matrices.read_double_vector, matrices.write_vector, np.float64)
+MATRIX = _array(matrices.read_matrix, matrices.write_matrix)
+VECTOR = _array(matrices.read_vector, matrices.write_vector)
 
 
 def require(condition: object, fault: str) -> None:

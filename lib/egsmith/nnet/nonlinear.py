@@ -1,14 +1,13 @@
 """Nonlinearities that keep their dimension, and dropout."""
 
 import math
-from dataclasses import dataclass
 from typing import ClassVar, Self
 
 import numpy as np
 
-from egsmith.arrays import Float64s, Floats
-from egsmith.nnet.component import Component, component
-from egsmith.nnet.fields import DOUBLE, DOUBLE_VECTOR, FLOAT, INT, require, stored
+from egsmith.arrays import Floats
+from egsmith.nnet.component import Component, component, with_fields
+from egsmith.nnet.fields import DOUBLE, FLOAT, INT, VECTOR, require, stored
 from egsmith.randomness import uniform
 
 PROBABILITY_FLOOR = 1e-20
@@ -17,15 +16,15 @@ MEAN_SQUARE_FLOOR = 2.0**-66
 _LEAST_EXPONENT = -60.0
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+@with_fields
 class Nonlinearity(Component):
     """A layer that stores sums of its outputs and slopes, for Kaldi's diagnostics."""
 
     gathers_sums: ClassVar[bool] = True
 
     dim: int = stored("<Dim>", INT)
-    value_sum: Float64s = stored("<ValueSum>", DOUBLE_VECTOR)
-    deriv_sum: Float64s = stored("<DerivSum>", DOUBLE_VECTOR)
+    value_sum: Floats = stored("<ValueSum>", VECTOR)
+    deriv_sum: Floats = stored("<DerivSum>", VECTOR)
     count: float = stored("<Count>", DOUBLE)
 
     @property

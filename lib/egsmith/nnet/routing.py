@@ -1,13 +1,12 @@
 """Layers that rearrange values or pool them in groups."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from egsmith.arrays import Floats, Int32s
 from egsmith.io.reader import Reader
-from egsmith.nnet.component import Component, component
+from egsmith.nnet.component import Component, component, with_fields
 from egsmith.nnet.fields import FLOAT, INT, INTS, require, stored
 
 MAX_CONTEXT = 10_000
@@ -119,7 +118,7 @@ class SumGroupComponent(Component):
             super().read_end(reader)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+@with_fields
 class Pooling(Component):
     """A layer with one output for each group of adjacent inputs."""
 
@@ -144,7 +143,7 @@ class Pooling(Component):
     def _pool(self, operation: np.ufunc, x: Floats) -> Floats:
         # NumPy reduces a short last axis far more slowly than it combines long strided runs.
         members = x.reshape(-1, self.group_size).T
-        pooled = members[0].copy()
+        pooled: Floats = members[0].copy()
         for member in members[1:]:
             operation(pooled, member, out=pooled)
         return pooled.reshape(len(x), self.outputs)

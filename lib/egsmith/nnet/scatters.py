@@ -10,7 +10,7 @@ from egsmith.errors import DataError
 from egsmith.io.reader import Reader, parse_floats, quoted
 from egsmith.io.writer import Writer, format_floats
 from egsmith.nnet.affine import Affine
-from egsmith.nnet.component import component
+from egsmith.nnet.component import Trainable, component
 from egsmith.nnet.fields import BOOL, Kind, require, stored
 
 _CACHE_VERSION = 1
@@ -92,7 +92,7 @@ class AffineComponentA(Affine):
     cached_with: CacheSettings | None = stored("<CacheVersion>", _SETTINGS, default=None)
 
     @classmethod
-    def of(cls, gradient: Affine, inputs: Float64s, outputs: Float64s) -> "AffineComponentA":
+    def of(cls, gradient: Trainable, inputs: Float64s, outputs: Float64s) -> "AffineComponentA":
         """A layer with these two scatters, and nothing cached."""
         unfilled = ("in_c", "in_c_inv", "out_c", "out_c_inv", "input_inverse", "output_inverse")
         return cls(
