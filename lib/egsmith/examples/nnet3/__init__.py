@@ -1,0 +1,1 @@
+"""Examples for nnet3: named inputs and outputs, cut from utterances and merged into minibatches."""

@@ -1,0 +1,204 @@
+"""Planning where an utterance's chunks lie, from its length alone."""
+
+import functools
+from collections import deque
+from dataclasses import dataclass
+
+import numpy as np
+
+from egsmith.arrays import Int64s
+from egsmith.errors import UnusableUtteranceError
+from egsmith.examples.nnet3.options import WHOLE_UTTERANCE, ChunkOptions
+from egsmith.examples.nnet3.splits import SplitTable
+from egsmith.kernels import inline_kernel, kernel
+from egsmith.randomness import random_fraction
+
+TOO_SHORT = "too short for a chunk"
+
+# The columns of `ChunkPlan.chunks`, all in input frames.
+START, SIZE, LEFT, RIGHT, IVECTOR_FRAME = range(5)
+
+
+@dataclass(frozen=True, eq=False)
+class ChunkPlan:
+    """The chunks of an utterance of `num_frames` input frames, in order.
+
+    Of its `label_frames`, those in several chunks share their weight equally between them, and
+    `lost_frames` are in none.
+    """
+
+    num_frames: int
+    frame_subsampling_factor: int
+    chunks: Int64s
+    lost_frames: int
+
+    def __len__(self) -> int:
+        return len(self.chunks)
+
+    @property
+    def label_frames(self) -> int:
+        return -(-self.num_frames // self.frame_subsampling_factor)
+
+
+def plan_chunks(num_frames: int, options: ChunkOptions, key: int) -> ChunkPlan:
+    """Cut as Kaldi does, with every choice made by `key`, which comes from `derive_key`.
+
+    No two chunks start at one frame, so their keys differ. Raises UnusableUtteranceError if the
+    utterance is shorter than every chunk.
+    """
+    splits, extra = _candidates(num_frames, options)
+    split = splits[(key >> 1) % len(splits)]
+    return _plan(num_frames, options, split, extra, key, falling=key % 2 == 0, distinct=True)
+
+
+class KaldiPlanner:
+    """Plans successive utterances with the very choices of Kaldi's `nnet3-get-egs` on Linux.
+
+    That program takes its splits and iVectors from the C library's generator, which it never
+    seeds, so they repeat. It places gaps by a generator that does not repeat; here `key` does.
+    """
+
+    def __init__(self, options: ChunkOptions, *, has_ivectors: bool) -> None:
+        self._options = options
+        self._has_ivectors = has_ivectors
+        # glibc's rand() adds the values 3 and 31 places back, and starts from powers of 16807.
+        powers = [pow(16807, i, 2**31 - 1) for i in range(31)]
+        self._history = deque(powers + powers[:3], maxlen=31)
+        for _ in range(310):
+            self._below(2)
+
+    def plan(self, num_frames: int, key: int) -> ChunkPlan:
+        options = self._options
+        splits, extra = _candidates(num_frames, options)
+        split = splits[self._below(len(splits))]
+        falling = options.num_frames != WHOLE_UTTERANCE and self._below(2) == 0
+        plan = _plan(num_frames, options, split, extra, key, falling=falling, distinct=False)
+        if self._has_ivectors:
+            offsets = [self._below(num_frames) for _ in range(len(plan))]
+            plan.chunks[:, IVECTOR_FRAME] = plan.chunks[:, START] - plan.chunks[:, LEFT] + offsets
+        return plan
+
+    def _below(self, limit: int) -> int:
+        if limit == 1:
+            return 0
+        value = (self._history[0] + self._history[-3]) & 0xFFFFFFFF
+        self._history.append(value)
+        return (value >> 1) % limit
+
+
+@functools.lru_cache(maxsize=16)
+def _split_table(num_frames: tuple[int, ...], overlap: int, factor: int) -> SplitTable:
+    sizes = ChunkOptions(num_frames=num_frames, frame_subsampling_factor=factor).chunk_sizes
+    return SplitTable(sizes, overlap)
+
+
+def _candidates(length: int, options: ChunkOptions) -> tuple[list[Int64s], tuple[int, int]]:
+    """The splits to choose from, and the size and number of the chunks to add to any."""
+    factor = options.frame_subsampling_factor
+    if options.num_frames == WHOLE_UTTERANCE:
+        if length >= factor:
+            return [np.array([length], np.int64)], (0, 0)
+        least = factor
+    else:
+        table = _split_table(options.num_frames, options.num_frames_overlap, factor)
+        splits, extra = table.candidates(length)
+        if splits:
+            return splits, (table.usual, extra)
+        least = min(options.chunk_sizes)
+    raise UnusableUtteranceError(f"has {length} frames, but a chunk needs {least}", TOO_SHORT)
+
+
+def _plan(
+    length: int,
+    options: ChunkOptions,
+    split: Int64s,
+    extra: tuple[int, int],
+    key: int,
+    *,
+    falling: bool,
+    distinct: bool,
+) -> ChunkPlan:
+    factor, length = int(options.frame_subsampling_factor), int(length)
+    chunks = np.empty((len(split) + extra[1], 5), np.int64)
+    usual, is_whole = int(extra[0]), options.num_frames == WHOLE_UTTERANCE
+    _place(split, usual, falling, length - length % factor * is_whole, factor, key, chunks)
+    contexts = (
+        int(options.left_context),
+        int(options.right_context),
+        int(options.left_context_initial),
+        int(options.right_context_final),
+    )
+    kept, lost = _finish(chunks, distinct, contexts, length, factor, key)
+    return ChunkPlan(length, factor, chunks[:kept], lost)
+
+
+@inline_kernel
+def _smaller_neighbour(chunks: Int64s, i: int, factor: int) -> int:
+    return int(min(chunks[i - 1, SIZE], chunks[i, SIZE]) // factor)
+
+
+@kernel
+def _place(
+    split: Int64s, usual: int, falling: bool, length: int, factor: int, key: int, chunks: Int64s
+) -> None:
+    """Fill in sizes and starts. The spare or missing room is shared out in label frames."""
+    count, taken = len(chunks), 0
+    spare = (length + factor - 1) // factor
+    for i in range(count):
+        size = usual
+        if taken < len(split) and (split[taken] < usual or count - i == len(split) - taken):
+            size = split[taken]
+            taken += 1
+        chunks[count - 1 - i if falling else i, SIZE] = size
+        spare -= size // factor
+    end = 0
+    if spare >= 0:
+        # Gaps, the two ends included, differ by at most 1; a random few are the wider.
+        wider = spare % (count + 1)
+        for i in range(count):
+            widen = int(random_fraction(key, 2 * i) * (count + 1 - i) < wider)
+            wider -= widen
+            chunks[i, START] = end + (spare // (count + 1) + widen) * factor
+            end = chunks[i, START] + chunks[i, SIZE]
+        return
+    # Overlaps go by the smaller chunk of each pair, and the first few pairs take the remainder.
+    total, remainder = 0, -spare
+    for i in range(1, count):
+        total += _smaller_neighbour(chunks, i, factor)
+    for i in range(1, count):
+        remainder -= -spare * _smaller_neighbour(chunks, i, factor) // total
+    chunks[0, START] = 0
+    for i in range(1, count):
+        overlap = -spare * _smaller_neighbour(chunks, i, factor) // total + int(i <= remainder)
+        chunks[i, START] = chunks[i - 1, START] + chunks[i - 1, SIZE] - overlap * factor
+
+
+@kernel
+def _finish(
+    chunks: Int64s,
+    distinct: bool,
+    contexts: tuple[int, int, int, int],
+    length: int,
+    factor: int,
+    key: int,
+) -> tuple[int, int]:
+    """Fill in the other columns. Returns the chunks that remain and the label frames lost."""
+    kept = 0
+    for i in range(len(chunks)):
+        if distinct and kept and chunks[i, START] == chunks[kept - 1, START]:
+            chunks[kept - 1, SIZE] = max(chunks[kept - 1, SIZE], chunks[i, SIZE])
+        else:
+            chunks[kept, START], chunks[kept, SIZE] = chunks[i, START], chunks[i, SIZE]
+            kept += 1
+    left, right, initial, final = contexts
+    lost = reached = 0
+    for i in range(kept):
+        start = chunks[i, START]
+        lost += max(0, start // factor - reached)
+        reached = max(reached, (start + chunks[i, SIZE]) // factor)
+        chunks[i, LEFT] = initial if i == 0 and initial >= 0 else left
+        chunks[i, RIGHT] = final if i == kept - 1 and final >= 0 else right
+        # As in Kaldi, the range is as long as the utterance, so late iVectors are favoured.
+        offset = int(random_fraction(key, 2 * i + 1) * length)
+        chunks[i, IVECTOR_FRAME] = start - chunks[i, LEFT] + offset
+    return kept, lost + (length + factor - 1) // factor - reached

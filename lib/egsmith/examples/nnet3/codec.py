@@ -1,0 +1,96 @@
+"""Reading and writing nnet3 examples, one at a time or as blocks of records."""
+
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from egsmith.arrays import Int64s
+from egsmith.errors import DataError, located
+from egsmith.examples.nnet3.example import GeneralMatrix, Nnet3Example, NnetIo, check_name
+from egsmith.examples.nnet3.indexes import read_indexes, write_indexes
+from egsmith.examples.nnet3.layout import Layout, example_end, survey
+from egsmith.examples.nnet3.wire import as_array
+from egsmith.io.blocks import RecordBlock, make_record, read_blocks
+from egsmith.io.codec import Codec
+from egsmith.io.matrices import read_stored_matrix, write_matrix
+from egsmith.io.reader import Reader
+from egsmith.io.sparse import SparseMatrix, read_sparse, write_sparse
+from egsmith.io.text import decode_text, encode_text
+from egsmith.io.writer import Writer
+
+
+def read_example(reader: Reader) -> Nnet3Example:
+    reader.expect("<Nnet3Eg>", "<NumIo>")
+    ios = tuple(_read_io(reader) for _ in range(reader.count("inputs and outputs", 32)))
+    reader.expect("</Nnet3Eg>")
+    return Nnet3Example(ios)
+
+
+def write_example(writer: Writer, example: Nnet3Example) -> None:
+    writer.token("<Nnet3Eg>").token("<NumIo>").int32(len(example.io))
+    for io in example.io:
+        writer.token("<NnetIo>").raw(encode_text(io.name) + b" ")
+        write_indexes(writer, io.indexes)
+        if isinstance(io.matrix, SparseMatrix):
+            write_sparse(writer, io.matrix)
+        else:
+            write_matrix(writer, io.matrix)
+        writer.token("</NnetIo>")
+    writer.token("</Nnet3Eg>")
+
+
+def _read_io(reader: Reader) -> NnetIo:
+    reader.expect("<NnetIo>")
+    name = decode_text(reader.word())
+    check_name(name)
+    with located(name):
+        indexes = read_indexes(reader)
+        matrix = _read_matrix(reader)
+        reader.expect("</NnetIo>")
+    return NnetIo(name, indexes, matrix)
+
+
+def _read_matrix(reader: Reader) -> GeneralMatrix:
+    if not reader.binary:
+        reader.skip_space()
+    is_sparse = reader.peek() == (b"S" if reader.binary else b"r")
+    return read_sparse(reader) if is_sparse else read_stored_matrix(reader)
+
+
+def _scan(buffer: bytes, position: int) -> Int64s:
+    return survey(as_array(buffer), position).bounds
+
+
+NNET3_EXAMPLE = Codec(read_example, write_example, scan=_scan, item="example")
+
+
+def _skim(reader: Reader) -> Nnet3Example | None:
+    """Pass over a valid binary example. Anything else is read, or refused with its cause."""
+    if reader.binary and (end := example_end(reader.buffer, reader.position)) >= 0:
+        reader.position = end
+        return None
+    return read_example(reader)
+
+
+_SKIMMED: Codec[Any] = dataclasses.replace(NNET3_EXAMPLE, read=_skim)  # type: ignore[arg-type]
+
+
+def read_records(specifier: str, *, root: Path | None = None) -> Iterator[RecordBlock]:
+    """`read_blocks` for nnet3 examples, which is quicker where a script file lists them."""
+    return read_blocks(specifier, _SKIMMED, root=root)
+
+
+def lay_out(block: RecordBlock) -> Layout:
+    """Find the pieces of all records. Any unusual form, such as doubles, is rewritten first."""
+    layout = survey(block.data)
+    if len(layout) != len(block):
+        records = []
+        for key, encoded in block.items():
+            with located(f"example {key}"):
+                example = NNET3_EXAMPLE.decode(encoded)
+            records.append(make_record(key, NNET3_EXAMPLE.encode(example)))
+        layout = survey(RecordBlock.join(records).data)
+        if len(layout) != len(block):
+            raise DataError(f"the key {records[len(layout)].split()[0][:80]!r} is not allowed")
+    return layout

@@ -1,0 +1,166 @@
+"""Checking binary examples and finding their pieces, without building an object for each."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from egsmith.arrays import Bools, Bytes, Int64s
+from egsmith.examples.nnet3 import wire
+from egsmith.examples.nnet3.indexes import next_index
+from egsmith.examples.nnet3.wire import matches
+from egsmith.io import compression, sparse
+from egsmith.io.reader import MAX_OBJECT_BYTES, MAX_TOKEN_BYTES
+from egsmith.io.sparse import skip_sparse_rows
+from egsmith.io.text import decode_text
+from egsmith.io.unaligned import load_int32
+from egsmith.kernels import inline_kernel, kernel
+
+# The columns of `Layout.ios`. The first six are positions: of the name and its end, of the first
+# index, of the matrix's token, of its numbers (the header, if it is compressed), and of its end.
+NAME, NAME_END, INDEXES, MATRIX, VALUES, END = range(6)
+FORM, ROWS, COLUMNS, FIRST_TIME, LAST_TIME, IS_MERGED = range(6, 12)
+
+_FIELDS = 12
+_LEAST_IO_BYTES = 48
+_INVALID = -1
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Record i is `data[bounds[i]:bounds[i + 1]]`, and has `ios[io_bounds[i]:io_bounds[i + 1]]`."""
+
+    data: Bytes
+    bounds: Int64s
+    io_bounds: Int64s
+    ios: Int64s
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    def owners(self) -> Int64s:
+        """The record of each input or output."""
+        return np.repeat(np.arange(len(self)), np.diff(self.io_bounds))
+
+    def named(self, name: bytes) -> Bools:
+        """Which inputs and outputs have this name."""
+        found: Bools = self.ios[:, NAME_END] - self.ios[:, NAME] == len(name)
+        letters = self.data[self.ios[found, NAME, None] + np.arange(len(name))]
+        found[found] = letters.view(f"S{len(name)}")[:, 0] == name
+        return found
+
+    def key(self, record: int) -> str:
+        first_name = self.ios[self.io_bounds[record], NAME]
+        return decode_text(self.data[self.bounds[record] : first_name].tobytes().split(b" ")[0])
+
+
+def survey(data: Bytes, position: int = 0) -> Layout:
+    """The records from `position` on, for as long as they are whole, valid and as Kaldi writes."""
+    data = data.view()
+    data.flags.writeable = False  # One type for the kernels, so one compilation.
+    most = (len(data) - position) // _LEAST_IO_BYTES + 1
+    bounds, io_bounds = np.empty(most + 1, np.int64), np.empty(most + 1, np.int64)
+    ios = np.empty((most, _FIELDS), np.int64)
+    count = _walk(data, position, bounds, io_bounds, ios)
+    return Layout(data, bounds[: count + 1], io_bounds[: count + 1], ios[: io_bounds[count]])
+
+
+def example_end(buffer: bytes, position: int) -> int:
+    """Where the example at `position` ends if `survey` would accept it, or else -1."""
+    return _walk_example(wire.as_array(buffer), position, _UNUSED, 0)[0]
+
+
+_UNUSED = np.empty((1, _FIELDS), np.int64)
+
+
+@inline_kernel
+def _word_end(data: Bytes, start: int) -> int:
+    end = start
+    while end < len(data) and data[end] > 32 and data[end] != 127:
+        end += 1
+    return end if 0 < end - start <= MAX_TOKEN_BYTES else len(data)
+
+
+@inline_kernel
+def _walk_matrix(data: Bytes, position: int, rows: int) -> tuple[int, int, int, int]:
+    """Its end, its form, the position of its numbers, and its columns."""
+    # The smallest matrix and the tokens after it are longer than any header.
+    if position + 4 + compression.HEADER_BYTES > len(data):
+        return _INVALID, 0, 0, 0
+    mark = load_int32(data, position)
+    if mark == sparse.MATRIX_MARK:
+        values = position + sparse.HEADER_BYTES
+        columns = load_int32(data, values + 4)
+        if load_int32(data, position + 4) != rows or columns < 1:
+            return _INVALID, 0, 0, 0
+        return skip_sparse_rows(data, values, rows), wire.SPARSE_FORM, values, columns
+    if mark == wire.PLAIN_MARK and data[position + 8] == 4:
+        form = wire.PLAIN_FORM
+        values = body = position + wire.PLAIN_HEADER_BYTES
+        stored_rows = load_int32(data, position + 4)
+    else:
+        if mark & 0xFFFFFF == wire.QUANTILE_MARK:
+            form, values = compression.QUANTILE_FORM, position + 3
+        elif mark == wire.TWO_BYTE_MARK:
+            form, values = compression.TWO_BYTE_FORM, position + 4
+        elif mark == wire.ONE_BYTE_MARK:
+            form, values = compression.ONE_BYTE_FORM, position + 4
+        else:
+            return _INVALID, 0, 0, 0
+        body = values + compression.HEADER_BYTES
+        stored_rows = load_int32(data, body - 8)
+    columns = load_int32(data, body - 4)
+    if stored_rows != rows or columns < 1 or rows * columns > MAX_OBJECT_BYTES:
+        return _INVALID, 0, 0, 0
+    return body + wire.body_bytes(form, rows, columns), form, values, columns
+
+
+@kernel
+def _walk_example(data: Bytes, position: int, ios: Int64s, filled: int) -> tuple[int, int]:
+    """The example's end, and the rows of `ios` filled by then. The last row takes any excess."""
+    start = position + len(wire.EXAMPLE_START) + 4
+    if start > len(data) or not matches(data, position, wire.EXAMPLE_START):
+        return _INVALID, filled
+    count, position = load_int32(data, start - 4), start
+    for _ in range(count):
+        name = position + len(wire.IO_START)
+        name_end = _word_end(data, name)
+        indexes = name_end + len(wire.AFTER_NAME) + 4
+        if indexes > len(data) or not (
+            matches(data, position, wire.IO_START) and matches(data, name_end, wire.AFTER_NAME)
+        ):
+            return _INVALID, filled
+        rows, position = int(np.int64(load_int32(data, indexes - 4))), indexes
+        n = t = x = merged = 0
+        first, last = 2**31, -(2**31)
+        for _ in range(rows):
+            position, n, t, x = next_index(data, position, n, t, x)
+            if position < 0:
+                return _INVALID, filled
+            first, last, merged = min(first, t), max(last, t), merged | n
+        end, form, values, columns = _walk_matrix(data, position, rows)
+        if rows < 1 or end < 0 or not matches(data, end, wire.IO_END):
+            return _INVALID, filled
+        i = min(filled, len(ios) - 1)
+        ios[i, NAME], ios[i, NAME_END], ios[i, INDEXES] = name, name_end, indexes
+        ios[i, MATRIX], ios[i, VALUES], ios[i, END] = position, values, end
+        ios[i, FORM], ios[i, ROWS], ios[i, COLUMNS] = form, rows, columns
+        ios[i, FIRST_TIME], ios[i, LAST_TIME], ios[i, IS_MERGED] = first, last, merged != 0
+        position, filled = end + len(wire.IO_END), filled + 1
+    if count < 1 or not matches(data, position, wire.EXAMPLE_END):
+        return _INVALID, filled
+    return position + len(wire.EXAMPLE_END), filled
+
+
+@kernel
+def _walk(data: Bytes, position: int, bounds: Int64s, io_bounds: Int64s, ios: Int64s) -> int:
+    count = 0
+    bounds[0], io_bounds[0] = position, 0
+    while True:
+        key_end = _word_end(data, bounds[count])
+        if not matches(data, key_end, wire.AFTER_KEY):
+            return count
+        end, filled = _walk_example(data, key_end + len(wire.AFTER_KEY), ios, io_bounds[count])
+        if end < 0:
+            return count
+        count += 1
+        bounds[count], io_bounds[count] = end, filled

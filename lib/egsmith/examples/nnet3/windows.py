@@ -1,0 +1,117 @@
+"""Kernels that write one input or output of a chunk. Each returns the end of what it wrote."""
+
+import numpy as np
+
+from egsmith.arrays import Bytes, Float32s, Int32s, Int64s
+from egsmith.examples.nnet3 import wire
+from egsmith.examples.nnet3.indexes import put_index
+from egsmith.io import sparse
+from egsmith.io.compression import HEADER_BYTES, QUANTILE_FORM, TWO_BYTE_FORM, compress_into
+from egsmith.io.sparse import put_entry, put_row_header
+from egsmith.io.unaligned import copy_bytes, store_float32, store_int32
+from egsmith.kernels import inline_kernel
+
+
+@inline_kernel
+def put_times(data: Bytes, position: int, opening: Bytes, first: int, step: int, rows: int) -> int:
+    """All of an input or output that comes before its matrix."""
+    position = wire.put(data, position, opening) + 4
+    store_int32(data, position - 4, rows)
+    previous = 0
+    for row in range(rows):
+        time = first + row * step
+        position = put_index(data, position, (0, time, 0), (0, previous, 0))
+        previous = time
+    return position
+
+
+@inline_kernel
+def put_compressed_rows(
+    data: Bytes,
+    position: int,
+    stored: Bytes,
+    form: int,
+    shape: tuple[int, int],
+    first: int,
+    rows: int,
+) -> int:
+    """Rows of a compressed matrix, without decoding them. Those past an edge repeat the edge."""
+    length, columns = shape
+    position = wire.put_compressed_token(data, position, form)
+    prefix = HEADER_BYTES + (8 * columns if form == QUANTILE_FORM else 0)
+    copy_bytes(data, position, stored, 0, prefix)
+    store_int32(data, position + 8, rows)
+    position += prefix
+    if form != QUANTILE_FORM:
+        width = columns * (2 if form == TWO_BYTE_FORM else 1)
+        for row in range(rows):
+            source = prefix + min(max(first + row, 0), length - 1) * width
+            copy_bytes(data, position + row * width, stored, source, width)
+        return position + rows * width
+    before, after = max(0, -first), max(0, first + rows - length)
+    for column in range(columns):
+        source = prefix + column * length
+        copy_bytes(data, position + before, stored, source + first + before, rows - before - after)
+        for row in range(before):
+            data[position + row] = stored[source]
+        for row in range(rows - after, rows):
+            data[position + row] = stored[source + length - 1]
+        position += rows
+    return position
+
+
+@inline_kernel
+def put_rows(
+    data: Bytes,
+    position: int,
+    matrix: Float32s,
+    first: int,
+    rows: int,
+    compress: bool,
+    scratch: Float32s,
+) -> int:
+    """Rows of a plain matrix, with edges repeated. -1 if they cannot be compressed."""
+    length, columns = matrix.shape
+    size = rows * columns
+    for row in range(rows):
+        source = np.uint64(min(max(first + row, 0), length - 1))
+        for column in range(columns):
+            scratch[np.uint64(row * columns + column)] = matrix[source, column]
+    if not compress:
+        position = wire.put_plain_header(data, position, rows, columns)
+        for i in range(size):
+            store_float32(data, position + 4 * i, scratch[i])
+        return position + 4 * size
+    form = QUANTILE_FORM if rows > 8 else TWO_BYTE_FORM
+    position = wire.put_compressed_token(data, position, form)
+    window = scratch[:size].reshape(rows, columns)
+    spare = scratch[size : 2 * size].reshape(rows, columns)
+    if not compress_into(window, form, 0.0, 0.0, data, position, spare):
+        return -1
+    return position + HEADER_BYTES + wire.body_bytes(form, rows, columns)
+
+
+@inline_kernel
+def put_labels(
+    data: Bytes,
+    position: int,
+    dim: int,
+    posteriors: tuple[Int64s, Int32s, Float32s],
+    frame: int,
+    scale: np.float32,
+) -> int:
+    """One frame, whose labels are in order, as a sparse row without repeats or zeros."""
+    bounds, labels, weights = posteriors
+    end = position + sparse.ROW_BYTES
+    count = 0
+    if frame < len(bounds) - 1:
+        total = np.float32(0)
+        for entry in range(bounds[frame], bounds[frame + 1]):
+            total += weights[entry] * scale
+            if entry + 1 == bounds[frame + 1] or labels[entry + 1] != labels[entry]:
+                if total != 0:
+                    put_entry(data, end, labels[entry], total)
+                    end, count = end + sparse.ENTRY_BYTES, count + 1
+                total = np.float32(0)
+    put_row_header(data, position, dim, count)
+    return end
