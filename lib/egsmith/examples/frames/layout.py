@@ -6,7 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from egsmith.arrays import Bytes, Int64s
-from egsmith.io.compression import HEADER_BYTES, ONE_BYTE_FORM, QUANTILE_FORM, TWO_BYTE_FORM
+from egsmith.io.quantization import (
+    HEADER_BYTES,
+    ONE_BYTE_FORM,
+    QUANTILE_FORM,
+    TWO_BYTE_FORM,
+    matrix_bytes,
+)
 from egsmith.io.reader import MAX_TOKEN_BYTES
 from egsmith.io.unaligned import load_float32, load_int32, load_int64
 from egsmith.kernels import inline_kernel, kernel
@@ -37,6 +43,7 @@ LAYOUT = np.dtype(
         ("frames", np.int64),
         ("entries", np.int64),
         ("matrix_at", np.int64),
+        ("matrix_end", np.int64),
         ("form", np.int64),
         ("rows", np.int64),
         ("columns", np.int64),
@@ -81,7 +88,7 @@ def _locate_records(data: Bytes, bounds: Int64s, layouts: Layouts) -> int:
             return record
         at = _locate_labels(data, at + len(OPENING), layout)
         if at >= 0:
-            at = _locate_matrix(data, at, layout)
+            layout["matrix_end"] = at = _locate_matrix(data, at, layout)
         if at < 0 or not _holds(data, at, LEFT_CONTEXT, 4):
             return record
         layout["left_context"] = load_int32(data, at + len(LEFT_CONTEXT))
@@ -166,11 +173,3 @@ def _locate_matrix(data: Bytes, at: int, layout: Any) -> int:
     if rows < 1 or columns < 1 or rows * columns > len(data):
         return -1
     return at + matrix_bytes(form, rows, columns)
-
-
-@inline_kernel
-def matrix_bytes(form: int, rows: int, columns: int) -> int:
-    """`stored_size`, for kernels."""
-    if form == QUANTILE_FORM:
-        return HEADER_BYTES + columns * (8 + rows)
-    return HEADER_BYTES + rows * columns * (2 if form == TWO_BYTE_FORM else 1)

@@ -1,0 +1,146 @@
+"""Putting binary nnet2 records together from parts that are already encoded."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from egsmith.arrays import Bytes, Float32s, Int32s, Int64s
+from egsmith.examples.frames.layout import (
+    CLOSING,
+    GENERAL_LABELS,
+    INPUT_FRAMES,
+    LEFT_CONTEXT,
+    OPENING,
+    SIMPLE_LABELS,
+    SPEAKER_VECTOR,
+    read_only,
+)
+from egsmith.hmm.posteriors import Posteriors
+from egsmith.io.blocks import RecordBlock
+from egsmith.io.quantization import QUANTILE_FORM
+from egsmith.io.unaligned import copy_bytes, store_float32, store_int32
+from egsmith.kernels import inline_kernel, kernel
+
+NO_NUMBER = -1
+# The tokens, counts and key number of a record take no more than this.
+_FIXED_BYTES = 128
+
+PLAN = np.dtype(
+    [
+        ("key_at", np.int64),
+        ("key_bytes", np.int64),
+        # Ends the key, unless it is NO_NUMBER.
+        ("number", np.int64),
+        ("first_frame", np.int64),
+        ("frames", np.int64),
+        ("matrix_at", np.int64),
+        ("matrix_bytes", np.int64),
+        ("form", np.int64),
+        ("left_context", np.int64),
+        ("speaker_at", np.int64),
+        ("speaker_dim", np.int64),
+        ("label_scale", np.float32),
+    ],
+    align=True,
+)
+Plans: TypeAlias = NDArray[np.void]
+
+
+def assemble(
+    plans: Plans, keys: Bytes, labels: Posteriors, matrices: Bytes, vectors: Bytes
+) -> RecordBlock:
+    """One record for each `PLAN`, whose places in the other arguments are not checked."""
+    first, frames = plans["first_frame"], plans["frames"]
+    entries = labels.bounds[first + frames] - labels.bounds[first]
+    parts = plans["key_bytes"] + plans["matrix_bytes"] + 4 * plans["speaker_dim"]
+    data = np.empty((parts + 5 * frames + 10 * entries + _FIXED_BYTES).sum(), np.uint8)
+    bounds = np.zeros(len(plans) + 1, np.int64)
+    sources = read_only(keys), read_only(matrices), read_only(vectors)
+    _assemble(plans, *sources, labels.bounds, labels.labels, labels.weights, data, bounds)
+    return RecordBlock(data[: bounds[-1]], bounds)
+
+
+@kernel
+def _assemble(
+    plans: Plans,
+    keys: Bytes,
+    matrices: Bytes,
+    vectors: Bytes,
+    label_bounds: Int64s,
+    labels: Int32s,
+    weights: Float32s,
+    data: Bytes,
+    bounds: Int64s,
+) -> None:
+    for record in range(len(plans)):
+        plan, at = plans[record], bounds[record]
+        at = _put(data, at, keys, plan["key_at"], plan["key_bytes"])
+        if plan["number"] != NO_NUMBER:
+            at = _put_decimal(data, at, plan["number"])
+        at = _put(data, at, OPENING, 0, len(OPENING))
+        at = _put_labels(data, at, plan, label_bounds, labels, weights)
+        at = _put(data, at, INPUT_FRAMES, 0, len(INPUT_FRAMES))
+        if plan["form"] != QUANTILE_FORM:
+            data[at] = 48 + plan["form"]
+            at += 1
+        data[at] = 32
+        at = _put(data, at + 1, matrices, plan["matrix_at"], plan["matrix_bytes"])
+        at = _put_field(data, at, LEFT_CONTEXT, plan["left_context"])
+        at = _put_field(data, at, SPEAKER_VECTOR, plan["speaker_dim"])
+        at = _put(data, at, vectors, plan["speaker_at"], 4 * plan["speaker_dim"])
+        bounds[record + 1] = _put(data, at, CLOSING, 0, len(CLOSING))
+
+
+@inline_kernel
+def _put(data: Bytes, at: int, source: Bytes, start: int, count: int) -> int:
+    copy_bytes(data, at, source, start, count)
+    return at + count
+
+
+@inline_kernel
+def _put_field(data: Bytes, at: int, name: Bytes, value: int) -> int:
+    copy_bytes(data, at, name, 0, len(name))
+    store_int32(data, at + len(name), value)
+    return at + len(name) + 4
+
+
+@inline_kernel
+def _put_decimal(data: Bytes, at: int, number: int) -> int:
+    end, rest = at + 1, number
+    while rest > 9:
+        end, rest = end + 1, rest // 10
+    for place in range(end - 1, at - 1, -1):
+        data[place] = 48 + number % 10
+        number //= 10
+    return end
+
+
+@inline_kernel
+def _put_labels(
+    data: Bytes, at: int, plan: Any, bounds: Int64s, labels: Int32s, weights: Float32s
+) -> int:
+    first, end, scale = (
+        plan["first_frame"],
+        plan["first_frame"] + plan["frames"],
+        plan["label_scale"],
+    )
+    simple = True
+    for frame in range(first, end):
+        if bounds[frame + 1] - bounds[frame] != 1 or weights[bounds[frame]] * scale != 1:
+            simple = False
+    at = _put_field(data, at, SIMPLE_LABELS if simple else GENERAL_LABELS, end - first)
+    for frame in range(first, end):
+        if simple:
+            store_int32(data, at, labels[bounds[frame]])
+            at += 4
+            continue
+        data[at] = 4
+        store_int32(data, at + 1, bounds[frame + 1] - bounds[frame])
+        at += 5
+        for entry in range(bounds[frame], bounds[frame + 1]):
+            data[at] = data[at + 5] = 4
+            store_int32(data, at + 1, labels[entry])
+            store_float32(data, at + 6, weights[entry] * scale)
+            at += 10
+    return at

@@ -1,0 +1,170 @@
+"""Making nnet2 examples from one utterance."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from egsmith.arrays import Bytes, Float32s, Int64s
+from egsmith.errors import DataError
+from egsmith.examples.frames.assembly import PLAN, Plans, assemble
+from egsmith.examples.frames.options import ExampleOptions
+from egsmith.examples.frames.windows import as_features, as_frames, copy_window
+from egsmith.hmm.posteriors import Posteriors
+from egsmith.io.blocks import RecordBlock, make_record
+from egsmith.io.lanes import WIDTH
+from egsmith.io.quantization import QUANTILE_FORM, TWO_BYTE_FORM, compress_into, matrix_bytes
+from egsmith.kernels import kernel
+
+_BLOCK_BYTES = 1 << 20
+
+
+def build_examples(
+    features: Float32s,
+    posteriors: Posteriors,
+    options: ExampleOptions,
+    *,
+    keys: str | ArrayLike,
+    starts: ArrayLike | None = None,
+    speaker_vector: Float32s | None = None,
+    label_scales: ArrayLike | None = None,
+) -> RecordBlock:
+    """One example for each of `starts`, its first labelled frame. By default they tile the input.
+
+    `keys` is the utterance, which gives Kaldi's keys `UTTERANCE-START`, or a number for each
+    example. `speaker_vector` is stored after the means of any constant columns.
+    """
+    features = as_features(features)
+    vector = check_utterance(features, posteriors, speaker_vector, options.num_pdfs)
+    total, step = len(features), options.num_frames
+    columns = features.shape[1] - options.const_feat_dim
+    if columns < 1:
+        raise DataError(
+            f"const-feat-dim is {options.const_feat_dim}, "
+            f"but the features have only {features.shape[1]} dimensions"
+        )
+    firsts = np.arange(0, total, step) if starts is None else as_frames(starts, total)
+    plans = np.zeros(len(firsts), PLAN)
+    plans["first_frame"], plans["frames"] = firsts, np.minimum(step, total - firsts)
+    plans["label_scale"] = 1 if label_scales is None else _each(label_scales, plans, "label scale")
+    plans["number"] = firsts if isinstance(keys, str) else _each(keys, plans, "key")
+    prefix = make_record(f"{keys}-", b"")[:-1] if isinstance(keys, str) else b""
+    vectors = np.zeros((len(plans), options.const_feat_dim + len(vector)), np.float32)
+    vectors[:, options.const_feat_dim :] = vector
+    context = options.left_context, options.right_context
+    if options.const_feat_dim:
+        rows = plans["frames"] + sum(context)
+        _average_columns(features, columns, firsts - options.left_context, rows, vectors)
+    return encode_examples(plans, prefix, features, firsts, columns, context, posteriors, vectors)
+
+
+def utterance_blocks(
+    utterance: str, features: Float32s, posteriors: Posteriors, options: ExampleOptions
+) -> Iterator[RecordBlock]:
+    """All of an utterance's examples, in blocks that stay small however long it is."""
+    rows = options.left_context + options.num_frames + options.right_context
+    count = examples_per_block(rows, features.shape[1])
+    # Each call checks the whole utterance, so a long one gets longer blocks.
+    count = max(count, len(features) // options.num_frames // 64)
+    starts = np.arange(0, len(features), options.num_frames)
+    for first in range(0, len(starts), count):
+        chosen = starts[first : first + count]
+        yield build_examples(features, posteriors, options, keys=utterance, starts=chosen)
+
+
+def examples_per_block(rows: int, columns: int) -> int:
+    return max(1, _BLOCK_BYTES // (rows * columns * 4 + 256))
+
+
+def check_utterance(
+    features: Float32s, posteriors: Posteriors, vector: Float32s | None, num_pdfs: int | None
+) -> Float32s:
+    """Refuse what no example may hold. Returns the speaker vector, which may be empty."""
+    if len(features) != len(posteriors):
+        raise DataError(f"has {len(posteriors)} frames of labels, but {len(features)} of features")
+    posteriors.check_labels(num_pdfs)
+    if not np.isfinite(features).all():
+        raise DataError("has features that are NaN or infinite")
+    if vector is None:
+        return np.empty(0, np.float32)
+    vector = np.asarray(vector, np.float32)
+    if vector.ndim != 1:
+        raise DataError(f"has an array of shape {vector.shape} for a speaker vector")
+    if not np.isfinite(vector).all():
+        raise DataError("has a speaker vector that is NaN or infinite")
+    return vector
+
+
+def encode_examples(
+    plans: Plans,
+    key_prefix: bytes,
+    features: Float32s,
+    centres: Int64s,
+    columns: int,
+    context: tuple[int, int],
+    labels: Posteriors,
+    vectors: Float32s,
+) -> RecordBlock:
+    """Finish plans that have their labels and key numbers. Nothing is checked.
+
+    `centres` are the rows of `features` that go with the first labelled frames, and the first
+    `columns` columns are used. `vectors` has a row for each example.
+    """
+    plans["key_bytes"], plans["left_context"] = len(key_prefix), context[0]
+    plans["speaker_dim"] = vectors.shape[1]
+    plans["speaker_at"] = np.arange(len(plans)) * (4 * vectors.shape[1])
+    rows = plans["frames"] + sum(context)
+    # Room for either form: `CM2` is used for up to 8 rows, where it is the smaller.
+    matrices = np.empty((16 + columns * (8 + rows)).sum(), np.uint8)
+    source, longest = as_features(features), int(rows.max(initial=0))
+    if not _compress(source, centres - context[0], rows, longest, columns, plans, matrices):
+        raise DataError("has features too far apart to be compressed")
+    keys = np.frombuffer(key_prefix, np.uint8)
+    return assemble(plans, keys, labels, matrices, vectors.ravel().view(np.uint8))
+
+
+def _each(values: ArrayLike, plans: Plans, what: str) -> ArrayLike:
+    array = np.asarray(values)
+    if array.shape != plans.shape:
+        raise DataError(f"{len(plans)} examples need a {what} each, not the shape {array.shape}")
+    if not (np.isfinite(array) & (array >= 0)).all():
+        raise DataError(f"a {what} is negative, NaN or infinite")
+    return array
+
+
+@kernel
+def _compress(
+    features: Float32s,
+    firsts: Int64s,
+    rows: Int64s,
+    longest: int,
+    columns: int,
+    plans: Plans,
+    matrices: Bytes,
+) -> bool:
+    whole = np.empty((longest, columns), np.float32)
+    scratch = np.empty((longest, columns + WIDTH), np.float32)
+    at = np.int64(0)
+    for i in range(len(plans)):
+        window, plan = whole[: rows[i]], plans[i]
+        copy_window(features, firsts[i], 0, len(features), window)
+        form = QUANTILE_FORM if rows[i] > 8 else TWO_BYTE_FORM
+        if not compress_into(window, form, 0.0, 0.0, matrices, int(at), scratch):
+            return False
+        plan["matrix_at"], plan["form"] = at, form
+        plan["matrix_bytes"] = matrix_bytes(form, rows[i], columns)
+        at += plan["matrix_bytes"]
+    return True
+
+
+@kernel
+def _average_columns(
+    features: Float32s, column: int, firsts: Int64s, rows: Int64s, means: Float32s
+) -> None:
+    """Each step rounds once, as the fused multiply-add in Kaldi's BLAS does."""
+    for i in range(len(firsts)):
+        share = np.float64(np.float32(1.0 / rows[i]))
+        for row in range(firsts[i], firsts[i] + rows[i]):
+            source = features[min(max(row, 0), len(features) - 1)]
+            for j in range(len(source) - column):
+                means[i, j] = np.float64(means[i, j]) + share * np.float64(source[column + j])

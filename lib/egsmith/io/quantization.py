@@ -1,0 +1,261 @@
+"""The arithmetic of Kaldi's compressed matrices, bit for bit, on eight columns at a time.
+
+Where float32 and float64 mix below, that is the format. `compression` describes the layout.
+"""
+
+import numpy as np
+
+from egsmith.arrays import Bytes, Float32s
+from egsmith.io.lanes import (
+    WIDTH,
+    Lanes,
+    doubles,
+    gather_uint8,
+    gather_uint16,
+    in_order,
+    lane,
+    load,
+    narrow,
+    scatter_uint8,
+    scatter_uint16,
+    singles,
+    store,
+    truncate,
+    where,
+    widen,
+)
+from egsmith.io.unaligned import load_float32, load_int32, load_uint16, store_float32, store_int32
+from egsmith.kernels import inline_kernel, kernel
+
+HEADER_BYTES = 16
+QUANTILE_FORM, TWO_BYTE_FORM, ONE_BYTE_FORM = 1, 2, 3
+
+_Quantiles = tuple[Lanes, Lanes, Lanes, Lanes]
+# Adding this in float32 and truncating gives what adding 0.5 in float64 does.
+_NEARLY_HALF = float(np.nextafter(np.float32(0.5), np.float32(0)))
+
+
+@inline_kernel
+def matrix_bytes(form: int, rows: int, columns: int) -> int:
+    """The bytes that follow the token."""
+    if form == QUANTILE_FORM:
+        return HEADER_BYTES + columns * (8 + rows)
+    return HEADER_BYTES + rows * columns * (2 if form == TWO_BYTE_FORM else 1)
+
+
+@inline_kernel
+def _lesser(a: Lanes, b: Lanes) -> Lanes:
+    """`b` where either is NaN, as in `_greater`."""
+    return where(a < b, a, b)
+
+
+@inline_kernel
+def _greater(a: Lanes, b: Lanes) -> Lanes:
+    return where(b < a, a, b)
+
+
+@inline_kernel
+def _level(values: Lanes, minimum: Lanes, span: Lanes, levels: Lanes) -> Lanes:
+    scaled = _lesser(_greater((values - minimum) / span, singles(0)), singles(1)) * levels
+    whole = truncate(scaled)
+    # The same as adding 0.499 in float64 and truncating.
+    return where(singles(0.501) < scaled - whole, whole + singles(1), whole)
+
+
+@inline_kernel
+def _column_code(values: Lanes, quantiles: _Quantiles) -> Lanes:
+    p0, p25, p75, p100 = quantiles
+    bottom, middle = values < p25, values < p75
+    low = where(bottom, p0, where(middle, p25, p75))
+    high = where(bottom, p25, where(middle, p75, p100))
+    first = where(bottom, singles(0), where(middle, singles(64), singles(192)))
+    steps = where(bottom, singles(64), where(middle, singles(128), singles(63)))
+    scaled = (values - low) / (high - low) * steps
+    # Equal quantiles give NaN or infinity, which Kaldi's cast turns into the piece's first byte.
+    scaled = where(scaled < singles(2.0**31), scaled, singles(0))
+    return first + truncate(_lesser(_greater(scaled, singles(0)), steps) + singles(_NEARLY_HALF))
+
+
+@inline_kernel
+def _column_value(codes: Lanes, quantiles: _Quantiles) -> Lanes:
+    p0, p25, p75, p100 = quantiles
+    bottom, middle = codes < singles(65), codes < singles(193)
+    low = where(bottom, p0, where(middle, p25, p75))
+    high = where(bottom, p25, where(middle, p75, p100))
+    first = where(bottom, singles(0), where(middle, singles(64), singles(192)))
+    step = where(bottom, doubles(1 / 64), where(middle, doubles(1 / 128), doubles(1 / 63)))
+    return narrow(widen(low) + widen((high - low) * (codes - first)) * step)
+
+
+@inline_kernel
+def _quantiles(levels: _Quantiles, minimum: Lanes, span: Lanes) -> _Quantiles:
+    step = span * singles(1 / 65535)
+    a, b, c, d = levels
+    return minimum + step * a, minimum + step * b, minimum + step * c, minimum + step * d
+
+
+@inline_kernel
+def _extremes(matrix: Float32s) -> tuple[np.float32, np.float32]:
+    """The least and greatest values, with NaN taken as infinity."""
+    lows, highs = singles(np.inf), singles(-np.inf)
+    for at in range(0, matrix.size, WIDTH):
+        values = _lesser(load(matrix, at, matrix.size - at), singles(np.inf))
+        lows, highs = _lesser(values, lows), _greater(values, highs)
+    low, high = lane(lows, 0), lane(highs, 0)
+    for number in range(1, WIDTH):
+        low = lane(lows, number) if lane(lows, number) < low else low
+        high = lane(highs, number) if lane(highs, number) > high else high
+    if low == 0:
+        # Of 0 and -0, Kaldi stores the one that comes first.
+        at = 0
+        while lane(load(matrix, at, 1), 0) != 0:
+            at += 1
+        low = lane(load(matrix, at, 1), 0)
+    return low, high
+
+
+@inline_kernel
+def _sort_columns(ordered: Float32s, rows: int, width: int) -> None:
+    """Batcher's merge exchange, which sorts all columns at once and without branches."""
+    top = 1
+    while 2 * top < rows:
+        top *= 2
+    run = top
+    while run > 0:
+        reach, row, distance = top, 0, run
+        while True:
+            while row < rows - distance:
+                at, end = row * width, min(row + run, rows - distance) * width
+                while at < end:
+                    a, b = load(ordered, at, WIDTH), load(ordered, at + distance * width, WIDTH)
+                    a, b = in_order(a, b)
+                    store(ordered, at, WIDTH, a)
+                    store(ordered, at + distance * width, WIDTH, b)
+                    at += WIDTH
+                row += 2 * run
+            if reach == run:
+                break
+            reach, row, distance = reach >> 1, run, reach - run
+        run >>= 1
+
+
+@inline_kernel
+def _encode_columns(
+    matrix: Float32s, minimum: Lanes, span: Lanes, output: Bytes, body: int, ordered: Float32s
+) -> None:
+    rows, columns = matrix.shape
+    width = (columns + WIDTH - 1) & -WIDTH
+    if ordered.size < rows * width:
+        ordered = np.empty((rows, width), np.float32)
+    for column in range(0, columns, WIDTH):
+        for row in range(rows):
+            values = load(matrix, row * columns + column, columns - column)
+            store(ordered, row * width + column, WIDTH, values)
+    _sort_columns(ordered, rows, width)
+    ranks = (0, rows >> 2, 3 * (rows >> 2), rows - 1) if rows >= 5 else (0, 1, 2, 3)
+    for column in range(0, columns, WIDTH):
+        count = columns - column
+        a = b = c = level = singles(-1)
+        for k in range(4):
+            a, b, c = b, c, level
+            level = level + singles(1)
+            if ranks[k] < rows:
+                values = load(ordered, ranks[k] * width + column, WIDTH)
+                level = _greater(_level(values, minimum, span, singles(65535)), level)
+            level = _lesser(level, singles(65532 + k))
+            scatter_uint16(output, body + 8 * column + 2 * k, 8, count, level)
+        quantiles = _quantiles((a, b, c, level), minimum, span)
+        coded = body + 8 * columns + column * rows
+        for row in range(rows):
+            codes = _column_code(load(matrix, row * columns + column, count), quantiles)
+            scatter_uint8(output, coded + row, rows, count, codes)
+
+
+@kernel
+def compress_into(
+    matrix: Float32s,
+    form: int,
+    minimum: float,
+    span: float,
+    output: Bytes,
+    start: int,
+    scratch: Float32s,
+) -> bool:
+    """Write `matrix_bytes` bytes at `output[start:]`. False if a value is not finite.
+
+    `matrix` is not empty. A `span` of 0 is measured from the data. `scratch` is any matrix: with
+    as many rows and `WIDTH` more columns, it saves an allocation. Both are in C order.
+    """
+    rows, columns = matrix.shape
+    low, high = _extremes(matrix)
+    if not -np.inf < low <= high < np.inf:
+        return False
+    if high == low:
+        high = np.float32(np.float64(low) + (1.0 + np.float64(abs(low))))
+    low, width = (low, high - low) if span == 0 else (np.float32(minimum), np.float32(span))
+    if not width < np.inf:
+        return False
+    store_float32(output, start, low)
+    store_float32(output, start + 4, width)
+    store_int32(output, start + 8, rows)
+    store_int32(output, start + 12, columns)
+    body = start + HEADER_BYTES
+    if form == QUANTILE_FORM:
+        _encode_columns(matrix, singles(low), singles(width), output, body, scratch)
+        return True
+    most = singles(65535 if form == TWO_BYTE_FORM else 255)
+    for at in range(0, matrix.size, WIDTH):
+        count = matrix.size - at
+        levels = _level(load(matrix, at, count), singles(low), singles(width), most)
+        if form == TWO_BYTE_FORM:
+            scatter_uint16(output, body + 2 * at, 2, count, levels)
+        else:
+            scatter_uint8(output, body + at, 1, count, levels)
+    return True
+
+
+@inline_kernel
+def decode_rows(
+    data: Bytes, start: int, row_step: int, column_step: int, first: int, matrix: Float32s
+) -> None:
+    """Fill `matrix` from row `first` of a `CM` onwards. Rows beyond its edges repeat them.
+
+    The steps are the distances between coded bytes: 1 and the number of rows, in Kaldi's order.
+    """
+    rows, columns = matrix.shape
+    minimum, span = singles(load_float32(data, start)), singles(load_float32(data, start + 4))
+    last, count = load_int32(data, start + 8) - 1, min(columns, WIDTH)
+    for group in range(0, columns, WIDTH):
+        # The last group overlaps the one before, so that it is full too.
+        column = min(group, columns - count)
+        at = start + HEADER_BYTES + 8 * column
+        levels = (
+            gather_uint16(data, at, 8, count),
+            gather_uint16(data, at + 2, 8, count),
+            gather_uint16(data, at + 4, 8, count),
+            gather_uint16(data, at + 6, 8, count),
+        )
+        quantiles = _quantiles(levels, minimum, span)
+        coded = start + HEADER_BYTES + 8 * columns + column * column_step
+        for row in range(rows):
+            at = coded + min(max(first + row, 0), last) * row_step
+            codes = gather_uint8(data, at, column_step, count)
+            store(matrix, row * columns + column, count, _column_value(codes, quantiles))
+
+
+@kernel
+def decompress_into(form: int, data: Bytes, start: int, matrix: Float32s) -> None:
+    """Decode the checked matrix whose header is at `data[start:]` into one of its shape."""
+    if form == QUANTILE_FORM:
+        decode_rows(data, start, 1, len(matrix), 0, matrix)
+        return
+    minimum, span = load_float32(data, start), np.float64(load_float32(data, start + 4))
+    body, flat = data[start + HEADER_BYTES :], matrix.reshape(matrix.size)
+    if form == TWO_BYTE_FORM:
+        step = np.float32(span * (1.0 / 65535.0))
+        for i in range(len(flat)):
+            flat[i] = minimum + np.float32(load_uint16(body, 2 * i)) * step
+    else:
+        step = np.float32(span * (1.0 / 255.0))
+        for i in range(len(flat)):
+            flat[i] = minimum + np.float32(body[i]) * step
