@@ -1,6 +1,7 @@
 """Feeding tables of nnet2 examples to a network: scores, gradients, scatters and an update."""
 
 import contextlib
+import functools
 import logging
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
@@ -97,6 +98,7 @@ def minibatches(
 ) -> Iterator[Minibatch]:
     """Each labelled frame with the network's context. No minibatch spans two tables."""
     size = (options or MinibatchOptions()).minibatch_size
+    _keep_freed_memory()
     for specifier in _specifiers(examples):
         for batch in read_batches(
             specifier,
@@ -110,6 +112,15 @@ def minibatches(
             for start in range(0, len(chunks), size):
                 end = start + size
                 yield Minibatch(chunks[start:end], batch.labels.frames(start, end))
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """Once glibc has freed a block this large, it keeps smaller ones for the next minibatch.
+
+    Returning them to the system each time would cost a quarter of the run.
+    """
+    np.empty(30 << 20, np.uint8)
 
 
 def _network_input(batch: FrameBatch, input_dim: int) -> Float32s:

@@ -106,7 +106,7 @@ class SoftmaxComponent(Nonlinearity):
         y = _below_largest(x)
         np.exp(y, out=y)
         y *= 1 / y.sum(axis=1, keepdims=True)
-        return np.maximum(y, PROBABILITY_FLOOR, out=y)
+        return np.clip(y, PROBABILITY_FLOOR, np.inf, out=y)
 
     def backward(self, x: Floats, y: Floats, dy: Floats) -> Floats:
         dx = dy - _row_products(y, dy)
@@ -166,7 +166,7 @@ def _sigmoid(x: Floats) -> Floats:
 
 def _below_largest(x: Floats) -> Floats:
     shifted: Floats = x - x.max(axis=1, keepdims=True)
-    return np.maximum(shifted, _LEAST_EXPONENT, out=shifted)
+    return np.clip(shifted, _LEAST_EXPONENT, 0, out=shifted)
 
 
 def _row_products(a: Floats, b: Floats) -> Floats:
