@@ -1,0 +1,170 @@
+"""Commands for nnet2's discriminative examples."""
+
+import contextlib
+import logging
+from collections.abc import Iterable, Sequence
+
+import click
+
+from egsmith.cli.flags import kaldi_command
+from egsmith.errors import DataError, located
+from egsmith.examples.discriminative.archives import (
+    combine_table,
+    hash_table,
+    renumbered,
+    with_speaker_vectors,
+)
+from egsmith.examples.discriminative.codec import DISCRIMINATIVE_EXAMPLE
+from egsmith.examples.discriminative.example import DiscriminativeExample
+from egsmith.examples.discriminative.extraction import extract_examples
+from egsmith.examples.discriminative.options import (
+    CombineOptions,
+    CompareOptions,
+    GetOptions,
+    SpeakerVectorOptions,
+    SplitOptions,
+)
+from egsmith.examples.moving import deal, resampled, shuffled
+from egsmith.examples.options import CopyOptions, ShuffleOptions
+from egsmith.hmm.transition_model import read_transition_model
+from egsmith.io.blocks import RecordBlock, read_blocks
+from egsmith.io.table_writer import TableWriter
+from egsmith.io.tables import table_name
+from egsmith.lattice.criteria import Criterion
+from egsmith.progress import tracked
+
+_log = logging.getLogger(__name__)
+
+
+@kaldi_command("nnet-get-egs-discriminative", splitting=SplitOptions, options=GetOptions)
+@click.argument("model")
+@click.argument("features")
+@click.argument("alignments")
+@click.argument("lattices")
+@click.argument("examples")
+def nnet_get_egs_discriminative(
+    splitting: SplitOptions,
+    options: GetOptions,
+    model: str,
+    features: str,
+    alignments: str,
+    lattices: str,
+    examples: str,
+) -> None:
+    """Make examples for sequence training, split and cut down to the frames that it needs.
+
+    \b
+    egsmith nnet-get-egs-discriminative --criterion=mmi final.mdl ark:feats.ark \\
+        ark:ali.1.gz ark:lat.1.gz ark:1.degs
+    """
+    made = extract_examples(model, features, alignments, lattices, splitting, options)
+    with contextlib.closing(made):
+        _write_examples(made, examples)
+
+
+@kaldi_command("nnet-combine-egs-discriminative", options=CombineOptions)
+@click.argument("examples_in")
+@click.argument("examples_out")
+def nnet_combine_egs_discriminative(
+    options: CombineOptions, examples_in: str, examples_out: str
+) -> None:
+    """Pack short discriminative examples into longer ones, which train faster.
+
+    \b
+    egsmith nnet-combine-egs-discriminative --max-length=512 ark:1.degs ark:combined.degs
+    """
+    _write_examples(combine_table(examples_in, options), examples_out, source=examples_in)
+
+
+@kaldi_command("nnet-shuffle-egs-discriminative", options=ShuffleOptions)
+@click.argument("examples_in")
+@click.argument("examples_out")
+def nnet_shuffle_egs_discriminative(
+    options: ShuffleOptions, examples_in: str, examples_out: str
+) -> None:
+    """Put discriminative examples in random order.
+
+    \b
+    egsmith nnet-shuffle-egs-discriminative --srand=1 ark:1.degs ark:shuffled.degs
+    """
+    blocks = shuffled(read_blocks(examples_in, DISCRIMINATIVE_EXAMPLE), options)
+    _write_blocks(blocks, examples_in, [examples_out], CopyOptions())
+
+
+@kaldi_command("nnet-copy-egs-discriminative", options=CopyOptions, vectors=SpeakerVectorOptions)
+@click.argument("examples_in")
+@click.argument("examples_out", nargs=-1, required=True)
+def nnet_copy_egs_discriminative(
+    options: CopyOptions,
+    vectors: SpeakerVectorOptions,
+    examples_in: str,
+    examples_out: tuple[str, ...],
+) -> None:
+    """Copy discriminative examples to one table or several.
+
+    \b
+    egsmith nnet-copy-egs-discriminative ark:all.degs ark:1.degs ark:2.degs
+    """
+    blocks = resampled(read_blocks(examples_in, DISCRIMINATIVE_EXAMPLE), options)
+    if vectors.const_feat_dim:
+        blocks = with_speaker_vectors(blocks, vectors.const_feat_dim, table_name(examples_in))
+    _write_blocks(blocks, examples_in, examples_out, options)
+
+
+@kaldi_command("nnet-compare-hash-discriminative", options=CompareOptions)
+@click.argument("model")
+@click.argument("examples")
+@click.argument("reference")
+def nnet_compare_hash_discriminative(
+    options: CompareOptions, model: str, examples: str, reference: str
+) -> None:
+    """Fail unless two tables of discriminative examples give the same gradient.
+
+    The measure is |A - B| / |B| of their gradient hashes, in the Frobenius norm.
+
+    \b
+    egsmith nnet-compare-hash-discriminative --criterion=mmi final.mdl ark:1.degs ark:2.degs
+    """
+    criterion, hashes = Criterion(read_transition_model(model), options), []
+    for table in (examples, reference):
+        hashes.append(total := hash_table(table, criterion, lm_scale=options.lm_scale))
+        _log.info(
+            "%s: %d frames, numerator weight %.7g, denominator weight %.7g",
+            table_name(table),
+            total.frames,
+            total.numerator_weight,
+            total.denominator_weight,
+        )
+    with located(f"{table_name(examples)} and {table_name(reference)}"):
+        difference = hashes[0].difference(hashes[1])
+        if difference > options.threshold:
+            raise DataError(
+                f"their gradient hashes differ by {difference:.3g}, over the threshold of "
+                f"{options.threshold:g}"
+            )
+        if hashes[1].norm() == 0:
+            raise DataError("neither has any gradient, so there is nothing to compare")
+    _log.info("the gradient hashes differ by %.3g", difference)
+
+
+def _write_examples(
+    examples: Iterable[DiscriminativeExample], target: str, *, source: str | None = None
+) -> None:
+    """Given a `source`, to have no examples is its fault."""
+    with TableWriter(target, DISCRIMINATIVE_EXAMPLE) as writer:
+        for number, example in enumerate(examples):
+            writer.write(str(number), example)
+        if source is not None and writer.count == 0:
+            raise DataError(f"{table_name(source)}: gives no examples to write")
+    _log.info("wrote %d examples", writer.count)
+
+
+def _write_blocks(
+    blocks: Iterable[RecordBlock], source: str, targets: Sequence[str], options: CopyOptions
+) -> None:
+    with contextlib.ExitStack() as stack:
+        writers = [stack.enter_context(TableWriter(to, DISCRIMINATIVE_EXAMPLE)) for to in targets]
+        written = deal(renumbered(tracked(blocks, "blocks")), writers, options)
+        if written == 0:
+            raise DataError(f"{table_name(source)}: gives no examples to write")
+    _log.info("wrote %d examples", written)

@@ -1,0 +1,1 @@
+"""Examples for sequence training: an alignment, a denominator lattice and their features."""

@@ -1,0 +1,144 @@
+"""Discriminative examples in Kaldi's format."""
+
+import struct
+
+import numpy as np
+
+from egsmith.arrays import Bytes, Int64s
+from egsmith.examples.discriminative.example import DiscriminativeExample
+from egsmith.io.codec import Codec
+from egsmith.io.compression import HEADER_BYTES
+from egsmith.io.matrices import read_stored_matrix, read_stored_vector, write_matrix, write_vector
+from egsmith.io.reader import Reader
+from egsmith.io.unaligned import load_float32, load_int32, load_int64
+from egsmith.io.writer import Writer
+from egsmith.kernels import kernel
+from egsmith.lattice.binary import COMPACT_PREFIX, CORRUPT, measure_states
+from egsmith.lattice.codec import read_lattice, write_lattice
+
+# The fixed bytes between the values of a binary example. Each `\4` is the size of a number.
+_OPENING = b"<DiscriminativeNnetExample> <Weight> \4"
+_ALIGNMENT = b"<NumAli> \4"
+_FEATURES = b"<InputFrames> "
+_CONTEXT = b"<LeftContext> \4"
+_SPEAKER = b"<SpkInfo> FV \4"
+_CLOSING = b"</DiscriminativeNnetExample> "
+_HEAD = struct.Struct(f"<{len(_OPENING)}sf{len(_ALIGNMENT)}si")
+_TAIL = struct.Struct(f"<{len(_CONTEXT)}si{len(_SPEAKER)}si")
+_NO_SPEAKER = _SPEAKER + bytes(4) + _CLOSING
+_LARGEST_WEIGHT = float(np.finfo(np.float32).max)
+
+_MARKS = (
+    b" \0B" + _OPENING,
+    _ALIGNMENT,
+    COMPACT_PREFIX + struct.pack("<ii", 2, 0),
+    _FEATURES + b"CM",
+    _CONTEXT,
+    _SPEAKER,
+    _CLOSING,
+)
+_MARK_BYTES = np.frombuffer(b"".join(_MARKS), np.uint8)
+_MARK_BOUNDS = np.cumsum([0, *map(len, _MARKS)])
+_AT_WEIGHT, _AT_ALIGNMENT, _AT_LATTICE, _AT_FEATURES, _AT_CONTEXT, _AT_SPEAKER = range(6)
+# The most that any value takes before its size is known.
+_LOOK_AHEAD = 32
+_LONGEST_KEY = 1024
+
+
+def _read(reader: Reader) -> DiscriminativeExample:
+    reader.expect("<DiscriminativeNnetExample>", "<Weight>")
+    weight = reader.real()
+    reader.expect("<NumAli>")
+    alignment = reader.int_vector()
+    if not reader.binary:
+        reader.line()
+    lattice = read_lattice(reader)
+    reader.expect("<InputFrames>")
+    features = read_stored_matrix(reader)
+    reader.expect("<LeftContext>")
+    left_context = reader.int32()
+    if reader.binary and reader.peek(len(_NO_SPEAKER)) == _NO_SPEAKER:
+        reader.position += len(_NO_SPEAKER)
+        return DiscriminativeExample(alignment, lattice, features, left_context, weight)
+    reader.expect("<SpkInfo>")
+    speaker = read_stored_vector(reader)
+    reader.expect("</DiscriminativeNnetExample>")
+    return DiscriminativeExample(alignment, lattice, features, left_context, weight, speaker)
+
+
+def _write(writer: Writer, example: DiscriminativeExample) -> None:
+    if not writer.binary:
+        _write_text(writer, example)
+        return
+    weight = min(example.weight, _LARGEST_WEIGHT)
+    writer.data += _HEAD.pack(_OPENING, weight, _ALIGNMENT, len(example.alignment))
+    writer.data += np.asarray(example.alignment, np.int32).tobytes()
+    write_lattice(writer, example.lattice)
+    write_matrix(writer.raw(_FEATURES), example.features)
+    speaker = np.asarray(example.speaker_vector, np.float32)
+    writer.data += _TAIL.pack(_CONTEXT, example.left_context, _SPEAKER, len(speaker))
+    writer.data += speaker.tobytes() + _CLOSING
+
+
+def _write_text(writer: Writer, example: DiscriminativeExample) -> None:
+    writer.token("<DiscriminativeNnetExample>").token("<Weight>").float32(example.weight)
+    writer.token("<NumAli>").int_vector(example.alignment)
+    write_lattice(writer, example.lattice, digits=7)
+    write_matrix(writer.token("<InputFrames>"), example.features)
+    writer.token("<LeftContext>").int32(example.left_context)
+    write_vector(writer.token("<SpkInfo>"), example.speaker_vector)
+    writer.token("</DiscriminativeNnetExample>")
+
+
+def _scan(buffer: bytes, position: int) -> Int64s:
+    return _find_records(np.frombuffer(buffer, np.uint8), position, _MARK_BYTES, _MARK_BOUNDS)
+
+
+DISCRIMINATIVE_EXAMPLE: Codec[DiscriminativeExample] = Codec(
+    _read, _write, scan=_scan, item="example"
+)
+
+
+@kernel
+def _find_records(data: Bytes, at: int, marks: Bytes, mark_bounds: Int64s) -> Int64s:
+    """The bounds of the records that have the usual form: compact, compressed and float32."""
+    bounds = np.empty((len(data) - at) // len(marks) + 1, np.int64)
+    bounds[0], count = at, 1
+    while True:
+        while at < len(data) and data[at] > 32 and data[at] != 127:
+            at += 1
+        good, frames, rows = 0 < at - bounds[count - 1] <= _LONGEST_KEY, 0, 0
+        for part in range(len(mark_bounds) - 1):
+            first, size = mark_bounds[part], mark_bounds[part + 1] - mark_bounds[part]
+            if not good or at + size + (_LOOK_AHEAD if part <= _AT_SPEAKER else 0) > len(data):
+                return bounds[:count]
+            for i in range(size):
+                good &= data[at + i] == marks[first + i]
+            at += size
+            if part == _AT_WEIGHT:
+                good &= 0 < load_float32(data, at) < np.inf
+                at += 4
+            elif part == _AT_ALIGNMENT:
+                frames = load_int32(data, at)
+                good &= frames > 0
+                at += 4 + 4 * frames
+            elif part == _AT_LATTICE:
+                start, states = load_int64(data, at + 8), load_int64(data, at + 16)
+                if good and -1 <= start < states < 2**31 - 1:
+                    at = measure_states(data, at + 32, states, np.bool_(True), np.int64(4))[0]
+                good &= -1 <= start < states < 2**31 - 1 and at != CORRUPT
+            elif part == _AT_FEATURES:
+                two_bytes = data[at] == ord("2")
+                at += 1 + two_bytes
+                rows, columns = load_int32(data, at + 8), load_int32(data, at + 12)
+                good &= data[at - 1] == ord(" ") and rows > 0 and 0 < columns < 2**24
+                at += HEADER_BYTES + columns * (2 * rows if two_bytes else 8 + rows)
+            elif part == _AT_CONTEXT:
+                good &= 0 <= load_int32(data, at) <= rows - frames
+                at += 4
+            elif part == _AT_SPEAKER:
+                good &= load_int32(data, at) >= 0
+                at += 4 + 4 * load_int32(data, at)
+        if not good:
+            return bounds[:count]
+        bounds[count], count = at, count + 1

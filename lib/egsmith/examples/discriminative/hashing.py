@@ -1,0 +1,222 @@
+"""The gradient hash, which stays the same however examples are split, excised and combined.
+
+For each pdf it is the sum over frames of weight x derivative x the context window's mean feature.
+"""
+
+import dataclasses
+import math
+import struct
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from egsmith.arrays import Float32s, Float64s, Floats, Int32s
+from egsmith.errors import DataError
+from egsmith.examples.discriminative.example import DiscriminativeExample
+from egsmith.examples.discriminative.split import Split
+from egsmith.hmm.transition_model import TransitionModel
+from egsmith.kernels import kernel
+from egsmith.lattice.criteria import Criterion, Derivative
+from egsmith.lattice.options import HASH_ACOUSTIC_SCALE, PosteriorOptions
+
+_HEADER = struct.Struct("<iiddq")
+
+
+def hash_criterion(transitions: TransitionModel, options: PosteriorOptions) -> Criterion:
+    """The criterion of `options` at the scale for which pieces' stored costs are exact."""
+    plain = options.narrowed(PosteriorOptions)
+    return Criterion(transitions, dataclasses.replace(plain, acoustic_scale=HASH_ACOUSTIC_SCALE))
+
+
+@dataclass(eq=False)
+class GradientHash:
+    """A (pdfs, dimension) sum, with the totals of the positive and the negative derivatives."""
+
+    matrix: Float64s
+    numerator_weight: float = 0.0
+    denominator_weight: float = 0.0
+    frames: int = 0
+
+    @classmethod
+    def zeros(cls, num_pdfs: int, dim: int) -> Self:
+        return cls(np.zeros((num_pdfs, dim)))
+
+    def __add__(self, other: "GradientHash") -> "GradientHash":
+        return self._plus(other, 1)
+
+    def __sub__(self, other: "GradientHash") -> "GradientHash":
+        return self._plus(other, -1)
+
+    def norm(self) -> float:
+        return math.sqrt(math.fsum(np.square(self.matrix).ravel().tolist()))
+
+    def difference(self, reference: "GradientHash") -> float:
+        """|self - reference| / |reference| in the Frobenius norm. Never NaN: infinity instead."""
+        gap, size = (self - reference).norm(), reference.norm()
+        if gap == 0:
+            return 0.0
+        return gap / size if size > 0 and math.isfinite(gap) else math.inf
+
+    def add_example(self, example: DiscriminativeExample, criterion: Criterion) -> None:
+        self._add_inputs(example, example.inputs(), criterion)
+        self.frames += example.num_frames
+
+    def add_compression(
+        self, example: DiscriminativeExample, written: DiscriminativeExample, criterion: Criterion
+    ) -> None:
+        """Add the hash of `written` less that of `example`, which differ only in features."""
+        totals = self.numerator_weight, self.denominator_weight
+        self._add_inputs(example, written.inputs() - example.inputs(), criterion)
+        self.numerator_weight, self.denominator_weight = totals
+
+    def encode(self) -> bytes:
+        totals = (self.numerator_weight, self.denominator_weight, self.frames)
+        return _HEADER.pack(*self.matrix.shape, *totals) + self.matrix.tobytes()
+
+    @classmethod
+    def decode(cls, data: bytes) -> Self:
+        pdfs, dim, *totals = _HEADER.unpack_from(data.ljust(_HEADER.size, b"\xff"))
+        if min(pdfs, dim) < 0 or len(data) != _HEADER.size + 8 * pdfs * dim:
+            raise DataError(f"corrupt: {len(data)} bytes are not a gradient hash")
+        matrix = np.frombuffer(data, np.float64, offset=_HEADER.size)
+        return cls(matrix.reshape(pdfs, dim).copy(), *totals)
+
+    def _plus(self, other: "GradientHash", sign: int) -> "GradientHash":
+        if self.matrix.shape != other.matrix.shape:
+            raise DataError(f"hashes have the shapes {self.matrix.shape} and {other.matrix.shape}")
+        return GradientHash(
+            self.matrix + sign * other.matrix,
+            self.numerator_weight + sign * other.numerator_weight,
+            self.denominator_weight + sign * other.denominator_weight,
+            self.frames + sign * other.frames,
+        )
+
+    def _add_inputs(
+        self, example: DiscriminativeExample, inputs: Floats, criterion: Criterion
+    ) -> None:
+        derivative = criterion.derivative(example.lattice, example.alignment)
+        self._add(derivative, inputs, np.arange(len(inputs), dtype=np.int32), example.weight)
+
+    def _add(self, derivative: Derivative, inputs: Floats, places: Int32s, weight: float) -> None:
+        """Frame t's window is the rows of `inputs` at `places[t:]`, for as long as all have."""
+        if len(derivative.values) == 0:
+            return
+        if inputs.shape[1:] != self.matrix.shape[1:]:
+            raise DataError(
+                f"has features of dimension {inputs.shape[-1]}, but {self.matrix.shape[1]} is "
+                "expected"
+            )
+        if not (inputs.dtype == np.float32 and inputs.flags.carray):
+            inputs = np.array(inputs, np.float32, order="C")
+        entries = (derivative.frames, derivative.pdfs, derivative.values)
+        window = len(places) - derivative.num_frames + 1
+        up, down = _accumulate(self.matrix, *entries, inputs, places, window, float(weight))
+        if up < 0:
+            raise DataError(f"has a pdf beyond the hash's {len(self.matrix)}")
+        self.numerator_weight += weight * up
+        self.denominator_weight += weight * down
+
+
+class UtteranceGradient:
+    """An utterance's derivative before splitting, to be hashed once it has its features.
+
+    Each method takes the features of the frames `rows` alone, speaker vector included.
+    """
+
+    def __init__(self, split: Split, criterion: Criterion) -> None:
+        self.derivative = split.derivative(criterion)
+        self._split, self._criterion = split, criterion
+        frames = self.derivative.frames
+        if split.cuts is not None:
+            # Rescoring may bring back a frame that drop-frames left out.
+            frames = np.flatnonzero(split.needed).astype(np.int32)
+        context = (split.left_context, split.right_context)
+        self.rows, self._places = _window_rows(frames, len(split.alignment), *context)
+
+    def add_whole(self, total: GradientHash, features: Floats, weight: float = 1.0) -> None:
+        """Add the hash of the whole determinized lattice."""
+        self._add(total, self.derivative, features, weight)
+        total.frames += self.derivative.num_frames
+
+    def add_cut_change(
+        self,
+        total: GradientHash,
+        features: Floats,
+        weight: float = 1.0,
+        *,
+        rescored: Criterion | None = None,
+    ) -> None:
+        """Add the hash after any forced cuts less that before them.
+
+        With stored costs, that is what the archives' hash moves by, and it includes the rescoring
+        of the cut pieces. With the trainer's criterion as `rescored`, both sides are rescored.
+        """
+        split, cuts = self._split, self._split.cuts
+        if cuts is None:
+            return
+        criterion, scores = self._criterion, None
+        if rescored is not None:
+            criterion, scores = rescored, cuts.log_likelihoods
+        for lattice, sign in ((cuts.lattice, 1), (split.lattice, -1)):
+            derivative = criterion.derivative(lattice, split.alignment, scores)
+            self._add(total, derivative, features, sign * weight)
+
+    def _add(
+        self, total: GradientHash, derivative: Derivative, features: Floats, weight: float
+    ) -> None:
+        if len(features) != len(self.rows):
+            raise DataError(f"{len(self.rows)} rows of features are needed, not {len(features)}")
+        total._add(derivative, features, self._places, weight)
+
+
+@kernel
+def _window_rows(frames: Int32s, num_frames: int, left: int, right: int) -> tuple[Int32s, Int32s]:
+    """The frames in the windows of `frames`, and the place among them of each padded frame."""
+    rows, places = np.empty(num_frames, np.int32), np.empty(left + num_frames + right, np.int32)
+    count = entry = 0
+    for frame in range(num_frames):
+        while entry < len(frames) and frames[entry] + right < frame:
+            entry += 1
+        if entry < len(frames) and frames[entry] - left <= frame:
+            rows[count] = frame
+            count += 1
+        places[left + frame] = max(count - 1, 0)
+    for i in range(left):
+        places[i] = 0
+    for i in range(right):
+        places[left + num_frames + i] = max(count - 1, 0)
+    return rows[:count], places
+
+
+@kernel
+def _accumulate(
+    matrix: Float64s,
+    frames: Int32s,
+    pdfs: Int32s,
+    values: Float64s,
+    inputs: Float32s,
+    places: Int32s,
+    window: int,
+    weight: float,
+) -> tuple[float, float]:
+    """Returns the totals of the positive and the negative values, or -1 for a bad pdf."""
+    dim = inputs.shape[1]
+    total = np.empty(dim, np.float64)
+    up = down = 0.0
+    for entry in range(len(values)):
+        frame, pdf = frames[entry], pdfs[entry]
+        if pdf >= len(matrix):
+            return -1.0, 0.0
+        if entry == 0 or frame != frames[entry - 1]:
+            for column in range(dim):
+                total[column] = 0.0
+            for i in range(window):
+                row = places[frame + i]
+                for column in range(dim):
+                    total[column] += inputs[row, column]
+        factor = weight * values[entry] / window
+        for column in range(dim):
+            matrix[pdf, column] += factor * total[column]
+        up, down = up + max(values[entry], 0.0), down + max(-values[entry], 0.0)
+    return up, down

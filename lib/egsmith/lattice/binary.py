@@ -1,0 +1,227 @@
+"""Lattices in OpenFst's binary `vector` format.
+
+After the header, each state has a final weight, a number of arcs (int64) and the arcs: two labels,
+a weight and a target (int32). A weight is two costs and, if compact, a length and that many ids.
+"""
+
+import struct
+
+import numpy as np
+
+from egsmith.arrays import Bytes, Float32s, Int32s
+from egsmith.errors import DataError
+from egsmith.io.reader import Reader, quoted
+from egsmith.io.unaligned import (
+    load_float32,
+    load_int32,
+    load_int64,
+    store_float32,
+    store_int32,
+    store_int64,
+)
+from egsmith.kernels import inline_kernel, kernel
+from egsmith.lattice.compact import (
+    ACOUSTIC,
+    FINAL,
+    GRAPH,
+    LENGTH,
+    SOURCE,
+    TARGET,
+    WORD,
+    Lattice,
+    unfold,
+)
+
+MAGIC = b"\xd6\xfd\xb2\x7e"
+CORRUPT = -1
+
+# Version, flags, property bits, start state, states, and arcs (which OpenFst leaves at 0).
+_FIELDS = struct.Struct("<iiQqqq")
+_VERSION = 2
+_NO_PROPERTIES_KNOWN = 3
+
+
+def _prefix(arc_type: bytes) -> bytes:
+    return MAGIC + struct.pack("<i6si", 6, b"vector", len(arc_type)) + arc_type
+
+
+COMPACT_PREFIX = _prefix(b"compactlattice44")
+_PLAIN_PREFIX = _prefix(b"lattice4")
+# Whether each type is compact, and the bytes of its costs.
+_TYPES = {
+    COMPACT_PREFIX: (True, 4),
+    _PLAIN_PREFIX: (False, 4),
+    _prefix(b"compactlattice84"): (True, 8),
+    _prefix(b"lattice8"): (False, 8),
+}
+
+
+def read_binary(reader: Reader) -> Lattice:
+    header, compact, cost_bytes = _read_header(reader)
+    version, flags, _, start, states, _ = _FIELDS.unpack(header[-_FIELDS.size :])
+    if version != _VERSION or flags:
+        raise DataError(
+            f"a lattice has version {version} and flags {flags}: only version 2 without symbol "
+            "tables is supported"
+        )
+    if not -1 <= start < states < 2**31 - 1:
+        raise DataError(f"corrupt: a lattice of {states} states starts at state {start}")
+    while True:
+        data = np.frombuffer(reader.buffer, np.uint8)
+        end, num_arcs, num_ids = measure_states(data, reader.position, states, compact, cost_bytes)
+        if end == CORRUPT:
+            raise DataError("corrupt: a lattice has an impossible count or target state")
+        if end <= len(data):
+            break
+        reader.require(end - reader.position)
+        reader.extend()
+    arrays = _unpack(data, reader.position, states, compact, cost_bytes, num_arcs, num_ids)
+    reader.position = end
+    lattice = Lattice(states, start, *arrays)
+    object.__setattr__(lattice, "header", header)
+    return lattice
+
+
+def encode_binary(lattice: Lattice, *, compact: bool) -> bytes:
+    prefix = COMPACT_PREFIX if compact else _PLAIN_PREFIX
+    if not compact:
+        lattice = unfold(lattice)
+    header, states = lattice.header, lattice.num_states
+    if not header.startswith(prefix):
+        header = prefix + _FIELDS.pack(_VERSION, 0, _NO_PROPERTIES_KNOWN, lattice.start, states, 0)
+    return header + _pack(states, lattice.arcs, lattice.costs, lattice.transition_ids, compact).data
+
+
+def _read_header(reader: Reader) -> tuple[bytes, bool, int]:
+    ahead = reader.peek(len(COMPACT_PREFIX))
+    for prefix, kind in _TYPES.items():
+        if ahead.startswith(prefix):
+            return reader.take(len(prefix) + _FIELDS.size), *kind
+    if not ahead.startswith(MAGIC):
+        raise DataError(f"expected a lattice, but found {quoted(ahead)}")
+    reader.require(len(COMPACT_PREFIX))
+    raise DataError(f"expected a lattice, but found an FST of the type {quoted(ahead[8:])}")
+
+
+@kernel
+def measure_states(
+    data: Bytes, position: int, states: int, compact: bool, cost_bytes: int
+) -> tuple[int, int, int]:
+    """Where the states end, and bounds on their numbers of arcs and transition-ids.
+
+    The end is CORRUPT, or past the data if at least so many bytes are needed.
+    """
+    weight_bytes = 2 * cost_bytes + (4 if compact else 0)
+    num_arcs = num_ids = 0
+    for state in range(states):
+        least = position + (states - state) * (weight_bytes + 8)
+        if least > len(data):
+            return least, 0, 0
+        length = load_int32(data, position + weight_bytes - 4) if compact else 0
+        if length < 0:
+            return CORRUPT, 0, 0
+        position += weight_bytes + 4 * length + 8
+        if position > len(data):
+            return position, 0, 0
+        count = load_int64(data, position - 8)
+        if not 0 <= count < 2**31:
+            return CORRUPT, 0, 0
+        num_arcs, num_ids = num_arcs + 1 + count, num_ids + length
+        for arc in range(count):
+            least = position + (count - arc) * (weight_bytes + 12)
+            if least > len(data):
+                return least, 0, 0
+            length = load_int32(data, position + weight_bytes + 4) if compact else 0
+            if length < 0:
+                return CORRUPT, 0, 0
+            position += weight_bytes + 4 * length + 12
+            if position > len(data):
+                return position, 0, 0
+            if not 0 <= load_int32(data, position - 4) < states:
+                return CORRUPT, 0, 0
+            num_ids += length if compact else 1
+    return position, num_arcs, num_ids
+
+
+@inline_kernel
+def _load_cost(data: Bytes, position: int, cost_bytes: int) -> np.float32:
+    if cost_bytes == 4:
+        return load_float32(data, position)
+    return np.float32(np.int64(load_int64(data, position)).view(np.float64))
+
+
+@kernel
+def _unpack(
+    data: Bytes, at: int, states: int, compact: bool, cost_bytes: int, num_arcs: int, num_ids: int
+) -> tuple[Int32s, Float32s, Int32s]:
+    arcs, costs = np.empty((num_arcs, 4), np.int32), np.empty((num_arcs, 2), np.float32)
+    ids = np.empty(num_ids, np.int32)
+    arc = written = 0
+    for state in range(states):
+        # The final weight is read as an arc without labels or target.
+        is_final, left = True, 1
+        while left > 0:
+            label = word = length = 0
+            if not is_final:
+                label, word = load_int32(data, at), load_int32(data, at + 4)
+                at += 8
+            graph = _load_cost(data, at, cost_bytes)
+            acoustic = _load_cost(data, at + cost_bytes, cost_bytes)
+            at += 2 * cost_bytes
+            if compact:
+                length = load_int32(data, at)
+                for i in range(length):
+                    ids[written + i] = load_int32(data, at + 4 + 4 * i)
+                at += 4 + 4 * length
+            elif label != 0:
+                ids[written], length = label, 1
+            arcs[arc, SOURCE], arcs[arc, WORD], arcs[arc, LENGTH] = state, word, length
+            costs[arc, GRAPH], costs[arc, ACOUSTIC] = graph, acoustic
+            if is_final:
+                arcs[arc, TARGET], left = FINAL, load_int64(data, at)
+                at += 8
+            else:
+                arcs[arc, TARGET], left = load_int32(data, at), left - 1
+                at += 4
+            if not (is_final and graph == np.inf and acoustic == np.inf):
+                arc, written = arc + 1, written + length
+            is_final = False
+    return arcs[:arc], costs[:arc], ids[:written]
+
+
+@kernel
+def _pack(states: int, arcs: Int32s, costs: Float32s, ids: Int32s, compact: bool) -> Bytes:
+    data = np.empty(20 * states + 24 * len(arcs) + 4 * len(ids), np.uint8)
+    at = arc = read = 0
+    for state in range(states):
+        first = end = arc
+        while end < len(arcs) and arcs[end, SOURCE] == state:
+            end += 1
+        if first == end or arcs[first, TARGET] != FINAL:
+            store_float32(data, at, np.inf)
+            store_float32(data, at + 4, np.inf)
+            store_int32(data, at + 8, 0)
+            at += 20 if compact else 16
+            store_int64(data, at - 8, end - first)
+        while arc < end:
+            target, word, length = arcs[arc, TARGET], arcs[arc, WORD], arcs[arc, LENGTH]
+            if target != FINAL:
+                store_int32(data, at, word if compact else (ids[read] if length else 0))
+                store_int32(data, at + 4, word)
+                at += 8
+            store_float32(data, at, costs[arc, GRAPH])
+            store_float32(data, at + 4, costs[arc, ACOUSTIC])
+            at += 8
+            if compact:
+                store_int32(data, at, length)
+                for i in range(length):
+                    store_int32(data, at + 4 + 4 * i, ids[read + i])
+                at += 4 + 4 * length
+            if target == FINAL:
+                store_int64(data, at, end - first - 1)
+                at += 8
+            else:
+                store_int32(data, at, target)
+                at += 4
+            arc, read = arc + 1, read + length
+    return data[:at]

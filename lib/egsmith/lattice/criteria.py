@@ -1,0 +1,165 @@
+"""MMI, MPFE and sMBR: their objectives, and the signed posteriors that Kaldi trains with."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from egsmith.arrays import Bools, Float64s, Floats, Int32s
+from egsmith.errors import DataError
+from egsmith.hmm.transition_model import TransitionModel
+from egsmith.kernels import kernel
+from egsmith.lattice.compact import Lattice, without_acoustic_costs
+from egsmith.lattice.expansion import expand
+from egsmith.lattice.forward_backward import arc_posteriors, arc_scores, reward_derivatives
+from egsmith.lattice.frames import LABEL, FrameLattice, rescore
+from egsmith.lattice.options import PosteriorOptions
+
+_BOOSTED_ERROR, _ACCURACY, _ACCURACY_ONE_SILENCE = range(3)
+
+
+@dataclass(frozen=True, eq=False)
+class Derivative:
+    """The derivative of `objective` by the *scaled* log-likelihoods, as a sparse matrix.
+
+    Entry i is `values[i]` at (`frames[i]`, `pdfs[i]`); `frames` never falls. The objective is a
+    sum over frames: the expected accuracy, or for MMI the numerator's scaled log-likelihood (0
+    unless log-likelihoods were given) less the log of the lattice's total weight.
+    """
+
+    num_frames: int
+    frames: Int32s
+    pdfs: Int32s
+    values: Float64s
+    objective: float
+
+    def dense(self, num_pdfs: int) -> Float64s:
+        matrix = np.zeros((self.num_frames, num_pdfs))
+        matrix[self.frames, self.pdfs] = self.values
+        return matrix
+
+    def sizes(self) -> Float64s:
+        """The sum of absolute values on each frame."""
+        return np.bincount(self.frames, np.abs(self.values), self.num_frames).astype(np.float64)
+
+
+class Criterion:
+    """A sequence-training criterion, ready to apply to many lattices."""
+
+    def __init__(
+        self, transitions: TransitionModel, options: PosteriorOptions | None = None
+    ) -> None:
+        self.transitions = transitions
+        self.options = options = options or PosteriorOptions()
+        self._is_silence = np.isin(transitions.phones, options.silence_phones)
+        self._classes = transitions.pdfs if options.criterion == "smbr" else transitions.phones
+        self._reward = _ACCURACY_ONE_SILENCE if options.one_silence_class else _ACCURACY
+        if options.criterion == "mmi":
+            self._reward = _BOOSTED_ERROR
+
+    def derivative(
+        self,
+        lattice: Lattice | FrameLattice,
+        alignment: Int32s,
+        log_likelihoods: Floats | None = None,
+    ) -> Derivative:
+        """Use the lattice's own acoustic costs or, as a trainer does, (frames, pdfs) new ones."""
+        transitions, options = self.transitions, self.options
+        if isinstance(lattice, Lattice):
+            if log_likelihoods is not None:
+                lattice = without_acoustic_costs(lattice)
+            lattice = expand(lattice, transitions, acoustic_scale=options.acoustic_scale)
+        alignment = lattice.checked_alignment(alignment, transitions)
+        if log_likelihoods is not None:
+            lattice = rescore(lattice, log_likelihoods, transitions)
+        scores = arc_scores(lattice, options.acoustic_scale)
+        is_mmi = options.criterion == "mmi"
+        if is_mmi:
+            if options.boost:
+                scores += options.boost * self._rewards(lattice, alignment)
+            values, log_total = arc_posteriors(lattice, scores)
+            objective = self._numerator(alignment, log_likelihoods) - log_total
+        else:
+            rewards = self._rewards(lattice, alignment)
+            values, objective = reward_derivatives(lattice, scores, rewards)
+        entries = _sum_by_pdf(
+            lattice.bounds,
+            lattice.arcs,
+            values,
+            alignment,
+            transitions.pdfs,
+            transitions.num_pdfs,
+            is_mmi,
+            options.drop_frames,
+        )
+        return Derivative(lattice.num_frames, *entries, objective)
+
+    def _rewards(self, lattice: FrameLattice, alignment: Int32s) -> Float64s:
+        return _rewards(
+            lattice.bounds, lattice.arcs, alignment, self._classes, self._is_silence, self._reward
+        )
+
+    def _numerator(self, alignment: Int32s, log_likelihoods: Floats | None) -> float:
+        if log_likelihoods is None:
+            return 0.0
+        aligned = log_likelihoods[np.arange(len(alignment)), self.transitions.pdfs[alignment]]
+        if not np.isfinite(aligned).all():
+            raise DataError("a log-likelihood is NaN or infinite")
+        return self.options.acoustic_scale * float(aligned.sum(dtype=np.float64))
+
+
+@kernel
+def _rewards(
+    bounds: Int32s, arcs: Int32s, alignment: Int32s, classes: Int32s, is_silence: Bools, kind: int
+) -> Float64s:
+    rewards = np.empty(len(arcs), np.float64)
+    for frame in range(len(alignment)):
+        aligned = alignment[frame]
+        for arc in range(bounds[frame], bounds[frame + 1]):
+            label = arcs[arc, LABEL]
+            same, silent = classes[label] == classes[aligned], is_silence[label]
+            if kind == _BOOSTED_ERROR:
+                rewards[arc] = not same and not silent
+            elif kind == _ACCURACY:
+                rewards[arc] = same and not silent
+            else:
+                rewards[arc] = same or (silent and is_silence[aligned])
+    return rewards
+
+
+@kernel
+def _sum_by_pdf(
+    bounds: Int32s,
+    arcs: Int32s,
+    arc_values: Float64s,
+    alignment: Int32s,
+    pdf_of: Int32s,
+    num_pdfs: int,
+    is_mmi: bool,
+    drop_frames: bool,
+) -> tuple[Int32s, Int32s, Float64s]:
+    """For MMI, the arcs' values are subtracted from the alignment's 1."""
+    most = len(arcs) + len(alignment)
+    frames, pdfs = np.empty(most, np.int32), np.empty(most, np.int32)
+    values, entry_of = np.empty(most, np.float64), np.empty(num_pdfs, np.int32)
+    for pdf in range(num_pdfs):
+        entry_of[pdf] = -1
+    end = 0
+    for frame in range(len(alignment)):
+        first = end
+        if is_mmi:
+            pdf = pdf_of[alignment[frame]]
+            frames[end], pdfs[end], values[end], entry_of[pdf], end = frame, pdf, 0.0, end, end + 1
+        for arc in range(bounds[frame], bounds[frame + 1]):
+            pdf = pdf_of[arcs[arc, LABEL]]
+            if entry_of[pdf] < 0:
+                frames[end], pdfs[end], values[end], entry_of[pdf] = frame, pdf, 0.0, end
+                end += 1
+            values[entry_of[pdf]] += -arc_values[arc] if is_mmi else arc_values[arc]
+        for entry in range(first, end):
+            entry_of[pdfs[entry]] = -1
+        # A frame's values sum to 0. To Kaldi, a pdf whose float32 posterior is 0 is missing.
+        if end - first == 1 or (is_mmi and drop_frames and np.float32(values[first]) == 0):
+            end = first
+        elif is_mmi:
+            values[first] += 1.0
+    return frames[:end], pdfs[:end], values[:end]

@@ -1,0 +1,197 @@
+"""Determinization, a frame at a time: of the paths with the same labels, the cheapest stays.
+
+A new state is a subset of one time's old states, each with the costs still owed on reaching it.
+Only two times' subsets are ever held. Doing this backwards and then forwards also minimizes.
+"""
+
+import numpy as np
+
+from egsmith.arrays import Float64s, Int32s
+from egsmith.kernels import inline_kernel, kernel
+from egsmith.lattice.compact import ACOUSTIC, GRAPH, SOURCE, TARGET
+from egsmith.lattice.frames import LABEL, MAX_ARCS, FrameLattice
+
+DEFAULT_BUDGET = 100
+# Subsets whose costs differ by less are one state. The value is OpenFst's.
+_TOLERANCE = 1 / 1024
+# Small lattices get the budget of one with this many arcs.
+_LEAST_ARCS = 10_000
+_DONE, _OUT_OF_ROOM, _OVER_BUDGET = range(3)
+
+
+def determinize(
+    lattice: FrameLattice, *, minimize: bool = True, budget: int = DEFAULT_BUDGET
+) -> FrameLattice | None:
+    """An equivalent lattice with one path for each string of labels, by unscaled total cost.
+
+    None if a pass would take more than `budget` steps for each arc of `lattice`.
+    """
+    steps = min(budget * max(len(lattice.arcs), _LEAST_ARCS), 2**62)
+    result = _one_pass(lattice, minimize, steps)
+    return _one_pass(result, True, steps) if minimize and result is not None else result
+
+
+def _one_pass(lattice: FrameLattice, reverse: bool, steps: int) -> FrameLattice | None:
+    arrays = (lattice.bounds, lattice.widths, lattice.arcs, lattice.costs)
+    room = len(lattice.arcs) * 3 // 2 + 256
+    while True:
+        status, bounds, widths, arcs, costs = _determinize(
+            *arrays, lattice.max_id, reverse, room, steps
+        )
+        if status == _DONE:
+            return FrameLattice(bounds, widths, arcs, costs, lattice.max_id)
+        if status == _OVER_BUDGET or room >= MAX_ARCS:
+            return None
+        room = min(4 * room, MAX_ARCS)
+
+
+@inline_kernel
+def _normalize(owed: Float64s, begin: int, end: int) -> tuple[float, float]:
+    """Take out of a subset the costs that all its members owe."""
+    graph, acoustic = owed[begin, GRAPH], owed[begin, ACOUSTIC]
+    for member in range(begin + 1, end):
+        graph, acoustic = min(graph, owed[member, GRAPH]), min(acoustic, owed[member, ACOUSTIC])
+    for member in range(begin, end):
+        owed[member, GRAPH] -= graph
+        owed[member, ACOUSTIC] -= acoustic
+    return graph, acoustic
+
+
+@inline_kernel
+def _matching(
+    members: Int32s, owed: Float64s, places: Int32s, other: int, begin: int, end: int
+) -> int:
+    """How many members from `other` on are in the newest subset too, at the same costs."""
+    count = 0
+    while count < end - begin:
+        member = other + count
+        place = places[members[member]]
+        if not (
+            begin <= place < end
+            and members[place] == members[member]
+            and abs(owed[place, GRAPH] - owed[member, GRAPH]) <= _TOLERANCE
+            and abs(owed[place, ACOUSTIC] - owed[member, ACOUSTIC]) <= _TOLERANCE
+        ):
+            break
+        count += 1
+    return count
+
+
+@kernel
+def _determinize(
+    bounds: Int32s,
+    widths: Int32s,
+    arcs: Int32s,
+    costs: Float64s,
+    max_id: int,
+    reverse: bool,
+    room: int,
+    steps: int,
+) -> tuple[int, Int32s, Int32s, Int32s, Float64s]:
+    """Determinize the lattice, or its mirror image, in at most `room` arcs."""
+    frames, widest, deepest = len(bounds) - 1, 1, 1
+    for frame in range(frames):
+        widest = max(widest, widths[frame])
+        deepest = max(deepest, bounds[frame + 1] - bounds[frame])
+    leave, enter = (TARGET, SOURCE) if reverse else (SOURCE, TARGET)
+    new_bounds, new_widths = np.empty(frames + 1, np.int32), np.empty(frames + 1, np.int32)
+    new_arcs, new_costs = np.empty((room, 3), np.int32), np.empty((room, 2), np.float64)
+    # The pool's halves hold this time's subsets and the next's. Subset i begins at `begins[i]`.
+    half = max(room // 8, 2 * deepest) + 2
+    members, owed = np.empty(2 * half, np.int32), np.empty((2 * half, 2), np.float64)
+    begins, table = np.empty(2 * half, np.int32), np.empty(4 * half, np.int32)
+    # Linked lists: a frame's arcs by their state, and a subset's moves by their label.
+    first_arc, next_arc = np.empty(widest, np.int32), np.empty(deepest, np.int32)
+    first_move, moves = np.empty(max_id + 1, np.int32), np.empty((deepest, 3), np.int32)
+    degrees, places = np.empty(widest, np.int32), np.empty(widest, np.int32)
+    labels = np.empty(deepest, np.int32)
+    for label in range(max_id + 1):
+        first_move[label] = -1
+    for state in range(widest):
+        places[state] = -1
+    members[0], owed[0, GRAPH], owed[0, ACOUSTIC], begins[0], begins[1] = 0, 0.0, 0.0, 0, 1
+    new_bounds[0], new_widths[0] = 0, 1
+    here, count, status = 0, 0, _DONE
+    for step in range(frames):
+        frame = frames - 1 - step if reverse else step
+        first, stop, subsets = bounds[frame], bounds[frame + 1], new_widths[step]
+        if stop - first == 1 and subsets == 1 and count < room:
+            # A lone arc between lone states leaves the one subset as it is.
+            new_arcs[count, SOURCE] = new_arcs[count, TARGET] = 0
+            new_arcs[count, LABEL] = arcs[first, LABEL]
+            new_costs[count, GRAPH] = costs[first, GRAPH]
+            new_costs[count, ACOUSTIC] = costs[first, ACOUSTIC]
+            count += 1
+            new_bounds[step + 1], new_widths[step + 1] = count, 1
+            continue
+        for state in range(widths[frame + 1] if reverse else widths[frame]):
+            first_arc[state], degrees[state] = -1, 0
+        for arc in range(first, stop):
+            state = arcs[arc, leave]
+            next_arc[arc - first], first_arc[state] = first_arc[state], arc
+            degrees[state] += 1
+        work = 0
+        for member in range(here, begins[here + subsets]):
+            work += degrees[members[member]]
+        steps -= work
+        if steps < 0 or work >= half or count + work > room:
+            status = _OVER_BUDGET if steps < 0 else _OUT_OF_ROOM
+            break
+        mask = 1
+        while mask < 2 * work - 1:
+            mask = 2 * mask + 1
+        for slot in range(mask + 1):
+            table[slot] = -1
+        there = end = half - here
+        made, begins[there] = 0, there
+        for subset in range(subsets):
+            num_labels = num_moves = 0
+            for member in range(begins[here + subset], begins[here + subset + 1]):
+                arc = first_arc[members[member]]
+                while arc >= 0:
+                    label = arcs[arc, LABEL]
+                    labels[num_labels] = label
+                    num_labels += first_move[label] < 0
+                    moves[num_moves, 0], moves[num_moves, 1] = member, arc
+                    moves[num_moves, 2], first_move[label] = first_move[label], num_moves
+                    arc, num_moves = next_arc[arc - first], num_moves + 1
+            for i in range(num_labels):
+                label, begin, digest = labels[i], end, 0
+                move, first_move[label] = first_move[label], -1
+                while move >= 0:
+                    member, arc, move = moves[move, 0], moves[move, 1], moves[move, 2]
+                    graph = owed[member, GRAPH] + costs[arc, GRAPH]
+                    acoustic = owed[member, ACOUSTIC] + costs[arc, ACOUSTIC]
+                    state = arcs[arc, enter]
+                    place = places[state]
+                    if begin <= place < end and members[place] == state:
+                        gain = owed[place, GRAPH] + owed[place, ACOUSTIC] - (graph + acoustic)
+                        if gain < 0 or (gain == 0 and graph >= owed[place, GRAPH]):
+                            continue
+                    else:
+                        place, places[state], members[end], end = end, end, state, end + 1
+                        # A sum, since members come in any order.
+                        digest += ((state + 40503) * (state + 40503) * 0x9E3779B1) >> 24
+                    owed[place, GRAPH], owed[place, ACOUSTIC] = graph, acoustic
+                graph, acoustic = _normalize(owed, begin, end)
+                slot = digest & mask
+                while table[slot] >= 0:
+                    other, same = begins[there + table[slot]], 0
+                    if begins[there + table[slot] + 1] - other == end - begin:
+                        same = _matching(members, owed, places, other, begin, end)
+                    if same == end - begin:
+                        break
+                    slot, steps = (slot + 1) & mask, steps - 1 - same
+                if table[slot] >= 0:
+                    end = begin
+                else:
+                    table[slot], made = made, made + 1
+                    begins[there + made] = end
+                new_arcs[count, SOURCE], new_arcs[count, TARGET] = subset, table[slot]
+                new_arcs[count, LABEL] = label
+                new_costs[count, GRAPH], new_costs[count, ACOUSTIC] = graph, acoustic
+                count += 1
+            if steps < 0:
+                return _OVER_BUDGET, new_bounds, new_widths, new_arcs, new_costs
+        new_bounds[step + 1], new_widths[step + 1], here = count, made, there
+    return status, new_bounds, new_widths, new_arcs[:count], new_costs[:count]

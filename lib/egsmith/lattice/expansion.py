@@ -1,0 +1,247 @@
+"""Expanding a lattice to one arc a frame, and removing epsilons and frames from it."""
+
+import math
+
+import numpy as np
+
+from egsmith.arrays import Float64s, Int32s
+from egsmith.errors import DataError
+from egsmith.hmm.transition_model import TransitionModel
+from egsmith.kernels import inline_kernel, kernel
+from egsmith.lattice.compact import ACOUSTIC, FINAL, GRAPH, LENGTH, SOURCE, TARGET, WORD, Lattice
+from egsmith.lattice.frames import LABEL, MAX_ARCS, FrameLattice
+from egsmith.lattice.options import HASH_ACOUSTIC_SCALE
+from egsmith.lattice.survey import DEAD, FIRST_ARC, FIRST_ID, FRAMES_LEFT, NEXT_ARC, survey
+
+# A row of a closure holds the two costs of reaching a state by epsilons, and that state.
+_STATE = 2
+_KEEP_BEST = -1.0
+_MOST_CLOSURE_ROWS = 1 << 24
+
+
+def expand(
+    lattice: Lattice,
+    transitions: TransitionModel | None = None,
+    *,
+    acoustic_scale: float = HASH_ACOUSTIC_SCALE,
+    keep_best: bool = False,
+) -> FrameLattice:
+    """Validate as `count_frames` does, and drop words, epsilons and dead states.
+
+    Runs of epsilons between the same two states become one that has their summed probability,
+    both at `acoustic_scale` and after any rescoring. With `keep_best` only the cheapest of them
+    stays, which is what determinization would leave.
+    """
+    arrays = (lattice.arcs, lattice.costs.astype(np.float64), lattice.transition_ids)
+    scale = _KEEP_BEST if keep_best else float(acoustic_scale)
+    return _expanded(lattice.num_states, lattice.start, *arrays, transitions, scale)
+
+
+def excise(lattice: FrameLattice, start: int, end: int, kept: Int32s) -> FrameLattice:
+    """The lattice between two times that have one state each, with only the frames in `kept`.
+
+    Paths keep their relative probabilities. `kept` rises, and is not empty.
+    """
+    widths = lattice.widths
+    if not (0 <= start < end <= lattice.num_frames and widths[start] == widths[end] == 1):
+        raise DataError(f"a lattice cannot be split exactly at the times {start} and {end}")
+    num_states, arcs, costs, ids = _unlabelled(
+        lattice.bounds, widths, lattice.arcs, lattice.costs, start, end, np.array(kept, np.int32)
+    )
+    return _expanded(num_states, 0, arcs, costs, ids, None, HASH_ACOUSTIC_SCALE)
+
+
+def _expanded(
+    num_states: int,
+    start: int,
+    arcs: Int32s,
+    costs: Float64s,
+    ids: Int32s,
+    transitions: TransitionModel | None,
+    scale: float,
+) -> FrameLattice:
+    _, max_id, order, states, links = survey(num_states, start, arcs, costs, ids, transitions)
+    spans, closures, count = _close(arcs, costs, order, states, links, scale)
+    if count > MAX_ARCS:
+        raise DataError(f"the lattice is too large: the limit is {MAX_ARCS} arcs of one frame")
+    arrays = _expand(arcs, costs, ids, order, states, links, spans, closures, count)
+    return FrameLattice(*arrays, max_id)
+
+
+@inline_kernel
+def _either(one: float, other: float) -> float:
+    """The cost of the sum of two probabilities."""
+    return min(one, other) - math.log1p(math.exp(-abs(one - other)))
+
+
+@inline_kernel
+def _merge(closures: Float64s, row: int, graph: float, acoustic: float, scale: float) -> None:
+    old_graph, old_acoustic = closures[row, GRAPH], closures[row, ACOUSTIC]
+    if scale == _KEEP_BEST:
+        gain = (old_graph + old_acoustic) - (graph + acoustic)
+        if gain > 0 or (gain == 0 and graph < old_graph):
+            closures[row, GRAPH], closures[row, ACOUSTIC] = graph, acoustic
+        return
+    closures[row, GRAPH] = _either(old_graph, graph)
+    if scale > 0:
+        total = _either(old_graph + scale * old_acoustic, graph + scale * acoustic)
+        closures[row, ACOUSTIC] = (total - closures[row, GRAPH]) / scale
+
+
+@kernel
+def _close(
+    arcs: Int32s, costs: Float64s, order: Int32s, states: Int32s, links: Int32s, scale: float
+) -> tuple[Int32s, Float64s, int]:
+    """Find what each state reaches by epsilons: states with labelled arcs, or the end.
+
+    Returns each state's span of closure rows, the rows, and the number of arcs after expansion.
+    """
+    spans, row_of = np.empty((len(states), 2), np.int32), np.empty(len(states), np.int32)
+    closures = np.empty((2 * len(states) + 2, 3), np.float64)
+    for state in range(len(states)):
+        row_of[state] = -1
+    closures[0, GRAPH], closures[0, ACOUSTIC], closures[0, _STATE] = 0.0, 0.0, FINAL
+    spans[FINAL, 0], spans[FINAL, 1] = 0, 1
+    end, count, work = 1, 0, 0
+    for i in range(len(order)):
+        if end + len(states) > len(closures):
+            larger = np.empty((2 * len(closures), 3), np.float64)
+            for row in range(end):
+                for column in range(3):
+                    larger[row, column] = closures[row, column]
+            closures = larger
+        state, first = order[i], end
+        arc = states[state, FIRST_ARC]
+        while arc >= 0:
+            target = arcs[arc, TARGET]
+            if states[target, FRAMES_LEFT] == DEAD:
+                pass
+            elif arcs[arc, LENGTH] > 0:
+                count += arcs[arc, LENGTH] - 1 + spans[target, 1] - spans[target, 0]
+                if row_of[state] < first:
+                    closures[end, GRAPH] = closures[end, ACOUSTIC] = 0.0
+                    closures[end, _STATE], row_of[state], end = state, end, end + 1
+            else:
+                work += spans[target, 1] - spans[target, 0]
+                for row in range(spans[target, 0], spans[target, 1]):
+                    reached = int(closures[row, _STATE])
+                    graph = costs[arc, GRAPH] + closures[row, GRAPH]
+                    acoustic = costs[arc, ACOUSTIC] + closures[row, ACOUSTIC]
+                    if row_of[reached] >= first:
+                        _merge(closures, row_of[reached], graph, acoustic, scale)
+                    else:
+                        closures[end, GRAPH], closures[end, ACOUSTIC] = graph, acoustic
+                        closures[end, _STATE], row_of[reached], end = reached, end, end + 1
+            arc = links[arc, NEXT_ARC]
+        spans[state, 0], spans[state, 1] = first, end
+        if end > _MOST_CLOSURE_ROWS or work > MAX_ARCS:
+            return spans, closures, MAX_ARCS + 1
+    return spans, closures, count
+
+
+@kernel
+def _expand(
+    arcs: Int32s,
+    costs: Float64s,
+    ids: Int32s,
+    order: Int32s,
+    states: Int32s,
+    links: Int32s,
+    spans: Int32s,
+    closures: Float64s,
+    count: int,
+) -> tuple[Int32s, Int32s, Int32s, Float64s]:
+    """Each string becomes a chain, whose last arc is repeated for its target's closure."""
+    start = order[len(order) - 1]
+    frames = states[start, FRAMES_LEFT]
+    bounds, widths = np.empty(frames + 1, np.int32), np.empty(frames + 1, np.int32)
+    cursors, numbers = np.empty(frames + 1, np.int32), np.empty(len(states), np.int32)
+    for time in range(frames + 1):
+        widths[time] = cursors[time] = 0
+    # First `cursors` holds how the number of arcs changes from each frame to the next.
+    for i in range(len(order)):
+        state = order[i]
+        time, arc, labelled = frames - states[state, FRAMES_LEFT], states[state, FIRST_ARC], False
+        while arc >= 0:
+            target, length = arcs[arc, TARGET], arcs[arc, LENGTH]
+            if length > 0 and states[target, FRAMES_LEFT] != DEAD:
+                copies, labelled = spans[target, 1] - spans[target, 0], True
+                cursors[time] += 1
+                cursors[time + length - 1] += copies - 1
+                cursors[time + length] -= copies
+            arc = links[arc, NEXT_ARC]
+        numbers[state] = widths[time] if time > 0 else 0
+        widths[time] += labelled
+    widths[0], widths[frames], numbers[FINAL] = 1, 1, 0
+    depth = total = 0
+    for time in range(frames + 1):
+        depth += cursors[time]
+        bounds[time] = cursors[time] = total
+        total += depth
+    # The states at time 0 become one, so their arcs take over the costs of reaching them.
+    opening = np.empty(len(states), np.int32)
+    for row in range(spans[start, 0], spans[start, 1]):
+        opening[int(closures[row, _STATE])] = row
+    new_arcs, new_costs = np.empty((count, 3), np.int32), np.empty((count, 2), np.float64)
+    for i in range(len(order)):
+        state = order[i]
+        time, arc = frames - states[state, FRAMES_LEFT], states[state, FIRST_ARC]
+        while arc >= 0:
+            target, length, first_id = arcs[arc, TARGET], arcs[arc, LENGTH], links[arc, FIRST_ID]
+            if length > 0 and states[target, FRAMES_LEFT] != DEAD:
+                source, graph, acoustic = numbers[state], costs[arc, GRAPH], costs[arc, ACOUSTIC]
+                if time == 0:
+                    graph += closures[opening[state], GRAPH]
+                    acoustic += closures[opening[state], ACOUSTIC]
+                last = time + length - 1
+                for frame in range(time, last):
+                    at, inner = cursors[frame], widths[frame + 1]
+                    cursors[frame], widths[frame + 1] = at + 1, inner + 1
+                    new_arcs[at, SOURCE], new_arcs[at, TARGET] = source, inner
+                    new_arcs[at, LABEL] = ids[first_id + frame - time]
+                    new_costs[at, GRAPH], new_costs[at, ACOUSTIC] = graph, acoustic
+                    source, graph, acoustic = inner, 0.0, 0.0
+                for row in range(spans[target, 0], spans[target, 1]):
+                    at = cursors[last]
+                    cursors[last] = at + 1
+                    new_arcs[at, SOURCE], new_arcs[at, LABEL] = source, ids[first_id + length - 1]
+                    new_arcs[at, TARGET] = numbers[int(closures[row, _STATE])]
+                    new_costs[at, GRAPH] = graph + closures[row, GRAPH]
+                    new_costs[at, ACOUSTIC] = acoustic + closures[row, ACOUSTIC]
+            arc = links[arc, NEXT_ARC]
+    return bounds, widths, new_arcs, new_costs
+
+
+@kernel
+def _unlabelled(
+    bounds: Int32s,
+    widths: Int32s,
+    arcs: Int32s,
+    costs: Float64s,
+    start: int,
+    end: int,
+    kept: Int32s,
+) -> tuple[int, Int32s, Float64s, Int32s]:
+    """The arrays of a `Lattice` in which the frames that are not kept are epsilons."""
+    most = bounds[end] - bounds[start] + 1
+    new_arcs, new_costs = np.empty((most, 4), np.int32), np.empty((most, 2), np.float64)
+    ids = np.empty(most, np.int32)
+    base = count = num_ids = passed = 0
+    for frame in range(start, end):
+        is_kept = passed < len(kept) and kept[passed] == frame
+        passed += is_kept
+        if not is_kept and widths[frame] == 1 and widths[frame + 1] == 1:
+            continue
+        for arc in range(bounds[frame], bounds[frame + 1]):
+            new_arcs[count, SOURCE] = base + arcs[arc, SOURCE]
+            new_arcs[count, TARGET] = base + widths[frame] + arcs[arc, TARGET]
+            new_arcs[count, WORD], new_arcs[count, LENGTH] = 0, is_kept
+            new_costs[count, GRAPH] = costs[arc, GRAPH]
+            new_costs[count, ACOUSTIC] = costs[arc, ACOUSTIC]
+            ids[num_ids] = arcs[arc, LABEL]
+            count, num_ids = count + 1, num_ids + is_kept
+        base += widths[frame]
+    new_arcs[count, SOURCE], new_arcs[count, TARGET] = base, FINAL
+    new_arcs[count, WORD] = new_arcs[count, LENGTH] = 0
+    new_costs[count, GRAPH] = new_costs[count, ACOUSTIC] = 0.0
+    return base + 1, new_arcs[: count + 1], new_costs[: count + 1], ids[:num_ids]

@@ -1,0 +1,122 @@
+"""The forward-backward algorithm, in float64."""
+
+import math
+
+import numpy as np
+
+from egsmith.arrays import Float64s, Int32s
+from egsmith.kernels import kernel
+from egsmith.lattice.compact import ACOUSTIC, GRAPH, SOURCE, TARGET
+from egsmith.lattice.frames import FrameLattice
+
+
+def arc_scores(lattice: FrameLattice, acoustic_scale: float) -> Float64s:
+    """The log-weight of each arc."""
+    return -acoustic_scale * lattice.costs[:, ACOUSTIC] - lattice.costs[:, GRAPH]
+
+
+def state_scores(lattice: FrameLattice, scores: Float64s) -> tuple[Float64s, Float64s]:
+    """The forward and backward log-probabilities of all states, in order of time."""
+    forward, _ = _forward(lattice.bounds, lattice.widths, lattice.arcs, scores)
+    # The mirror image numbers each time's states backwards too, so its scores need only reversing.
+    frames, arcs, widths = lattice.arc_frames, lattice.arcs, lattice.widths
+    mirrored = arcs.copy()
+    mirrored[:, SOURCE] = widths[frames + 1] - 1 - arcs[:, TARGET]
+    mirrored[:, TARGET] = widths[frames] - 1 - arcs[:, SOURCE]
+    bounds = lattice.bounds[-1] - lattice.bounds[::-1]
+    backward, _ = _forward(bounds, widths[::-1].copy(), mirrored[::-1].copy(), scores[::-1].copy())
+    return forward, backward[::-1]
+
+
+def arc_posteriors(lattice: FrameLattice, scores: Float64s) -> tuple[Float64s, float]:
+    """The posterior of each arc, and the log of the paths' total weight."""
+    posteriors, _, _, log_total = _forward_backward(lattice, scores, np.zeros(len(scores)))
+    return posteriors, log_total
+
+
+def reward_derivatives(
+    lattice: FrameLattice, scores: Float64s, rewards: Float64s
+) -> tuple[Float64s, float]:
+    """The derivative of a path's expected reward by each arc's score, and that expectation."""
+    _, derivatives, expected, _ = _forward_backward(lattice, scores, rewards)
+    return derivatives, expected
+
+
+def _forward_backward(
+    lattice: FrameLattice, scores: Float64s, rewards: Float64s
+) -> tuple[Float64s, Float64s, float, float]:
+    shape = (lattice.bounds, lattice.widths, lattice.arcs)
+    forward, shares = _forward(*shape, scores)
+    return *_backward(*shape, len(forward), shares, rewards), float(forward[-1])
+
+
+@kernel
+def _forward(
+    bounds: Int32s, widths: Int32s, arcs: Int32s, scores: Float64s
+) -> tuple[Float64s, Float64s]:
+    """Each state's forward score, and each arc's share of its target's."""
+    num_states = 0
+    for time in range(len(widths)):
+        num_states += widths[time]
+    forward, sums = np.empty(num_states, np.float64), np.empty(num_states, np.float64)
+    shares = np.empty(len(arcs), np.float64)
+    forward[0], here = 0.0, 0
+    for frame in range(len(bounds) - 1):
+        first, end, there = bounds[frame], bounds[frame + 1], here + widths[frame]
+        for state in range(there, there + widths[frame + 1]):
+            forward[state], sums[state] = -np.inf, 0.0
+        for arc in range(first, end):
+            shares[arc] = forward[here + arcs[arc, SOURCE]] + scores[arc]
+            target = there + arcs[arc, TARGET]
+            forward[target] = max(forward[target], shares[arc])
+        # Most states have one arc, and need neither exp nor log.
+        for arc in range(first, end):
+            target = there + arcs[arc, TARGET]
+            gap = shares[arc] - forward[target]
+            shares[arc] = 1.0 if gap == 0 else math.exp(gap)
+            sums[target] += shares[arc]
+        if end - first > widths[frame + 1]:
+            for arc in range(first, end):
+                shares[arc] /= sums[there + arcs[arc, TARGET]]
+            for state in range(there, there + widths[frame + 1]):
+                if sums[state] != 1:
+                    forward[state] += math.log(sums[state])
+        here = there
+    return forward, shares
+
+
+@kernel
+def _backward(
+    bounds: Int32s,
+    widths: Int32s,
+    arcs: Int32s,
+    num_states: int,
+    shares: Float64s,
+    rewards: Float64s,
+) -> tuple[Float64s, Float64s, float]:
+    """Hand each state's posterior back to its arcs by their shares."""
+    # A state's posterior, its expected reward so far, and its posterior times the reward to come.
+    mass, past = np.empty(num_states, np.float64), np.empty(num_states, np.float64)
+    future = np.empty(num_states, np.float64)
+    for state in range(num_states):
+        mass[state] = past[state] = future[state] = 0.0
+    here = 0
+    for frame in range(len(bounds) - 1):
+        there = here + widths[frame]
+        for arc in range(bounds[frame], bounds[frame + 1]):
+            earned = past[here + arcs[arc, SOURCE]] + rewards[arc]
+            past[there + arcs[arc, TARGET]] += shares[arc] * earned
+        here = there
+    expected, mass[here] = past[here], 1.0
+    posteriors, derivatives = np.empty(len(arcs), np.float64), np.empty(len(arcs), np.float64)
+    for frame in range(len(bounds) - 2, -1, -1):
+        there, here = here, here - widths[frame]
+        for arc in range(bounds[frame], bounds[frame + 1]):
+            source, target = here + arcs[arc, SOURCE], there + arcs[arc, TARGET]
+            posterior = shares[arc] * mass[target]
+            to_come = shares[arc] * future[target] + posterior * rewards[arc]
+            mass[source] += posterior
+            future[source] += to_come
+            posteriors[arc] = posterior
+            derivatives[arc] = posterior * (past[source] - expected) + to_come
+    return posteriors, derivatives, expected
