@@ -6,7 +6,7 @@ All splits that cost less than the best plus 2 are candidates. The sums are in f
 Kaldi's are, and that decides ties.
 """
 
-from itertools import combinations_with_replacement, count
+from itertools import combinations, combinations_with_replacement, count
 
 import numpy as np
 
@@ -21,6 +21,7 @@ class SplitTable:
         self._stride = self.usual - overlap
         self._shared = np.float32(overlap) / np.float32(self.usual)
         self._longest = 2 * max(sizes) + self.usual
+        self._twice = set(combinations(sorted(set(sizes[1:])), 2))
         self._known: dict[int, list[Int64s]] = {}
         self._splits: list[tuple[tuple[int, ...], int]] = []
         durations, largest = [], []
@@ -50,7 +51,10 @@ class SplitTable:
         costs = np.where(excess > 0, excess, -2 * excess)
         costs[self._largest > length] = np.inf
         chosen = np.flatnonzero(costs < costs.min() + _MARGIN)
-        return sorted((self._spell_out(*self._splits[i]) for i in chosen), key=list)
+        splits = [tuple(self._spell_out(*self._splits[i]).tolist()) for i in chosen]
+        # Kaldi lists a bare pair of other sizes in both orders, which doubles its chance.
+        splits += [split[::-1] for split in splits if split in self._twice]
+        return [np.array(sorted(split), np.int64) for split in sorted(splits)]
 
     def _spell_out(self, others: tuple[int, ...], repeats: int) -> Int64s:
         split = np.full(len(others) + repeats, self.usual, np.int64)
