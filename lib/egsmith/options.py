@@ -42,6 +42,13 @@ def option(
     return dataclasses.field(default=default, metadata=facts)
 
 
+def borrowed(owner: type["Options"], attribute: str, default: Any = dataclasses.MISSING) -> Any:
+    """Declare a field as another class does, but perhaps with another default."""
+    (field,) = (field for field in dataclasses.fields(owner) if field.name == attribute)
+    default = field.default if default is dataclasses.MISSING else default
+    return dataclasses.field(default=default, metadata=field.metadata)
+
+
 @dataclass(frozen=True)
 class Declaration:
     """One option. `kind` is bool, int, float, str, a Literal, tuple[int, ...] or an Options."""
@@ -135,6 +142,8 @@ class Declaration:
 
 
 def _parse_number(text: str, kind: type) -> Any:
+    if kind is float and text.endswith("%"):
+        return float(text[:-1]) / 100
     number = int(text) if text.lstrip("+-").isdigit() else float(text)
     return msgspec.convert(number, kind, strict=False)
 

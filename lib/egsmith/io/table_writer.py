@@ -22,7 +22,7 @@ class TableWriter(Generic[T]):
     place of a specifier is a binary archive, whatever characters it has.
     """
 
-    def __init__(self, specifier: str | Path, codec: Codec[T]) -> None:
+    def __init__(self, specifier: str | Path | Specifier, codec: Codec[T]) -> None:
         self.count = 0
         """Records written so far."""
         self._codec = codec
@@ -33,7 +33,10 @@ class TableWriter(Generic[T]):
             self._options = Specifier()
             self._archive = Sink(specifier)
             return
-        options = self._options = parse_specifier(specifier, writing=True)
+        options = specifier
+        if isinstance(options, str):
+            options = parse_specifier(options, writing=True)
+        self._options = options
         if options.archive is None:
             self._targets = read_mapping(options.script or "")
             return

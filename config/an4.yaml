@@ -1,0 +1,16 @@
+# Every product, from the AN4 experiment that the tests and benchmarks use.
+output-dir: results
+jobs: 4
+seed: 0
+inputs:
+  root: ../shared/an4
+  data: data/train
+  lang: data/lang
+  alignments: exp/nnet2_ali
+  lattices: exp/denlats_wide
+  model: exp/nnet2/final.mdl
+  transforms: exp/tri3_ali
+discriminative: {criterion: smbr, max-length: 1024, samples-per-iter: 400000}
+frames: {num-epochs: 1}
+nnet3: {left-context: 10, right-context: 6}
+precondition: {alpha: 0.1}

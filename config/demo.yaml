@@ -1,0 +1,15 @@
+# Every product, from the demo corpus. Run it from the top of a checkout, or with `egsmith demo`.
+output-dir: results
+jobs: 2
+inputs:
+  root: demo
+  data: data/train
+  lang: data/lang
+  alignments: exp/nnet2_ali
+  lattices: exp/denlats
+  model: exp/nnet2/final.mdl
+  transforms: exp/tri_ali
+discriminative: {criterion: smbr, samples-per-iter: 15000, num-archives-priors: 2}
+frames: {samples-per-iter: 15000}
+nnet3: {left-context: 10, right-context: 6, samples-per-iter: 2000}
+precondition: {alpha: 0.1}

@@ -1,0 +1,176 @@
+"""Finding the files of a Kaldi experiment. Nothing here reads an archive."""
+
+import glob
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from egsmith.corpus.options import Inputs
+from egsmith.errors import DataError, OptionError
+from egsmith.io.specifiers import parse_specifier
+from egsmith.io.text import read_text
+
+Table = Literal[
+    "features",
+    "cmvn",
+    "transforms",
+    "raw_transforms",
+    "ivectors",
+    "speaker_vectors",
+    "alignments",
+    "posteriors",
+    "lattices",
+]
+
+_SPECIFIER = re.compile(r"(\w+, ?)*(ark|scp)(, ?\w+)*:")
+
+
+@dataclass(frozen=True)
+class TablePart:
+    """One archive or script file. Only a specifier that the user wrote may name a command."""
+
+    name: str
+    is_script: bool
+    from_specifier: bool = False
+    permissive: bool = False
+
+    @property
+    def location(self) -> str | Path:
+        return self.name if self.from_specifier else Path(self.name)
+
+    @property
+    def specifier(self) -> str:
+        name = self.name if self.from_specifier else os.path.join(".", self.name)
+        return f"{'scp' if self.is_script else 'ark'}{',p' if self.permissive else ''}:{name}"
+
+
+class Experiment:
+    """The directories that `inputs` names. Paths are kept as written, relative to `root`."""
+
+    def __init__(self, inputs: Inputs) -> None:
+        self.inputs = inputs
+        self.root = Path(inputs.root)
+
+    def has(self, path: Path) -> bool:
+        return (self.root / path).exists()
+
+    def directory(self, key: str) -> Path:
+        """The directory under a key of `inputs`, which must be given and exist."""
+        value = getattr(self.inputs, key.replace("-", "_"))
+        if value is None:
+            raise OptionError(f"inputs: {key} is needed, but not given")
+        if not (self.root / value).is_dir():
+            raise DataError(f"inputs: {key}: {value} is not a directory in {self.root}")
+        return Path(value)
+
+    def file(self, key: str, name: str) -> Path:
+        path = self.directory(key) / name
+        if not self.has(path):
+            raise DataError(f"{path}: is needed, but does not exist")
+        return path
+
+    def text(self, path: Path) -> str:
+        """A short text file. One that is absent reads as empty."""
+        return read_text(path, self.root) if self.has(path) else ""
+
+    def number(self, path: Path) -> int:
+        text = read_text(path, self.root)
+        if not (text.isascii() and text.isdigit() and int(text) > 0):
+            raise DataError(f"{path}: expected a positive whole number, but found {text[:40]!r}")
+        return int(text)
+
+    @property
+    def model(self) -> Path:
+        if self.inputs.model is None and self.inputs.alignments is None:
+            raise OptionError("inputs: give alignments, or else a model to go with the posteriors")
+        if self.inputs.model is None:
+            return self.file("alignments", "final.mdl")
+        path = Path(self.inputs.model)
+        path = path / "final.mdl" if (self.root / path).is_dir() else path
+        if not self.has(path):
+            raise DataError(f"inputs: model: {path} does not exist in {self.root}")
+        return path
+
+    @property
+    def system_directory(self) -> Path:
+        """Where `tree`, `final.mat` and the `*_opts` files are: as in Kaldi, by the alignments."""
+        return self.directory("alignments") if self.inputs.alignments else self.model.parent
+
+    @property
+    def tree(self) -> Path:
+        for directory in (self.system_directory, self.model.parent):
+            if self.has(directory / "tree"):
+                return directory / "tree"
+        raise DataError(f"{self.system_directory / 'tree'}: is needed, but does not exist")
+
+    @property
+    def transform_directory(self) -> Path | None:
+        if self.inputs.transforms is not None:
+            return self.directory("transforms")
+        return self.directory("alignments") if self.inputs.alignments else None
+
+    def parts(self, table: Table) -> list[TablePart]:
+        """The files of a table: none, if it is one that an experiment may lack."""
+        inputs = self.inputs
+        match table:
+            case "features":
+                return [TablePart(str(self.file("data", "feats.scp")), True)]
+            case "cmvn":
+                path = self.directory("data") / "cmvn.scp"
+                return [TablePart(str(path), True)] if self.has(path) else []
+            case "transforms" | "raw_transforms" if directory := self.transform_directory:
+                return self._numbered(directory, table.removesuffix("forms"))
+            case "ivectors" if inputs.online_ivectors:
+                return [TablePart(str(self.file("online-ivectors", "ivector_online.scp")), True)]
+            case "speaker_vectors" if inputs.spk_vecs:
+                return self._named_table("spk-vecs", inputs.spk_vecs, "vecs")
+            case "posteriors" if inputs.posteriors:
+                return self._named_table("posteriors", inputs.posteriors, "post")
+            case "alignments" if inputs.alignments:
+                return self._numbered(self.directory("alignments"), "ali", needed=True)
+            case "lattices":
+                return self._numbered(self.directory("lattices"), "lat", needed=True)
+        return []
+
+    def log_likelihood_parts(self) -> list[TablePart]:
+        """This table is large and seldom needed, so it is read in place and never ingested."""
+        value = self.inputs.log_likelihoods
+        return self._named_table("log-likelihoods", value, "loglikes") if value else []
+
+    def _named_table(self, key: str, value: str, stem: str) -> list[TablePart]:
+        """A table given as a specifier, a file, or a directory of numbered files."""
+        if _SPECIFIER.match(value):
+            parsed = parse_specifier(value)
+            name = parsed.script or parsed.archive or "-"
+            if name == "-":
+                raise OptionError(f"inputs: {key}: a recipe cannot read standard input")
+            return [TablePart(name, parsed.script is not None, True, parsed.permissive)]
+        if (self.root / value).is_dir():
+            return self._numbered(Path(value), stem, needed=True)
+        if not self.has(Path(value)):
+            raise DataError(f"inputs: {key}: {value} does not exist in {self.root}")
+        return [TablePart(value, value.endswith(".scp"))]
+
+    def _numbered(self, directory: Path, stem: str, *, needed: bool = False) -> list[TablePart]:
+        """`stem.1.gz` to `stem.N.gz`, or with another ending, where N is in `num_jobs`."""
+        pattern = re.compile(rf"{stem}\.([1-9]\d*)(\.scp|\.gz|\.ark|\.ark\.gz|)")
+        names = glob.glob(f"{stem}.*", root_dir=self.root / directory)
+        matches = [match for name in names if (match := pattern.fullmatch(name))]
+        if not matches:
+            if needed:
+                raise DataError(f"{directory / stem}.1.gz: is needed, but does not exist")
+            return []
+        endings = {match[2] for match in matches}
+        ending = next(e for e in (".scp", ".gz", ".ark.gz", ".ark", "") if e in endings)
+        count = max(int(match[1]) for match in matches)
+        if self.has(directory / "num_jobs"):
+            count = self.number(directory / "num_jobs")
+        parts = []
+        for job in range(1, count + 1):
+            path = directory / f"{stem}.{job}{ending}"
+            if not self.has(path):
+                raise DataError(f"{path}: does not exist, but {directory} has {count} jobs")
+            parts.append(TablePart(str(path), ending == ".scp"))
+        return parts

@@ -1,0 +1,118 @@
+"""Reading an experiment's tables once, checking each value, and storing them as shards."""
+
+import itertools
+import math
+import struct
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zstandard
+
+from egsmith.arrays import Floats
+from egsmith.corpus.experiment import Table, TablePart
+from egsmith.corpus.shards import PACKED_TABLES, IndexBuilder, data_path, index_path
+from egsmith.errors import DataError, UnusableUtteranceError
+from egsmith.hmm.posteriors import POSTERIORS, Posteriors
+from egsmith.io.codec import Codec, as_stored
+from egsmith.io.compression import CompressedMatrix
+from egsmith.io.matrices import DOUBLE_MATRIX, INT_VECTOR, STORED_MATRIX, VECTOR, StoredMatrix
+from egsmith.io.sinks import Sink
+from egsmith.io.tables import read_archive, read_entries
+from egsmith.io.text import read_lines, read_pairs
+from egsmith.lattice.codec import COMPACT_LATTICE
+from egsmith.lattice.compact import Lattice
+from egsmith.lattice.survey import count_frames
+from egsmith.progress import tracked
+
+Shape = tuple[int, int]
+Entry = tuple[str, bytes, Shape]
+"""A key, its value in Kaldi's binary form, and the value's rows (or frames) and columns."""
+
+
+def ingest(
+    root: Path, table: Table, parts: list[TablePart], folder: Path, job: int, jobs: int
+) -> int:
+    """Write shard `job` (from 1) of `jobs`, and return its number of values."""
+    index = IndexBuilder(job, [part.name for part in parts])
+    packer = zstandard.ZstdCompressor(level=1, write_checksum=True)
+    with Sink(data_path(folder, table, job)) as sink:
+        for number, part in enumerate(parts):
+            # A script file is shared out by lines. An archive, or a command, is read by one job.
+            divisible = part.is_script and not part.name.rstrip().endswith("|")
+            if not divisible and number % jobs != job - 1:
+                continue
+            entries = read_part(root, table, part, (job, jobs) if divisible else (1, 1))
+            for key, data, shape in tracked(entries, f"entries of {part.name}"):
+                stored = packer.compress(data) if table in PACKED_TABLES else data
+                sink.write(stored)
+                index.add(key, number, len(stored), shape)
+    built = index.build()
+    built.save(index_path(folder, table, job))
+    return len(built.keys)
+
+
+def read_part(
+    root: Path, table: Table, part: TablePart, share: tuple[int, int] = (1, 1)
+) -> Iterator[Entry]:
+    """The checked entries of one file of a table, or of share k of n of a script file."""
+    codec, measure = _reading(table)
+    if part.is_script:
+        lines = read_pairs(part.location, root)
+        if share[1] > 1:
+            count = sum(1 for _ in read_lines(part.location, root))
+            first, end = (count * k // share[1] for k in (share[0] - 1, share[0]))
+            lines = itertools.islice(lines, first, end)
+        records = read_entries(lines, as_stored(codec), part.name, root, permissive=part.permissive)
+    else:
+        records = read_archive(part.location, as_stored(codec), root, permissive=part.permissive)
+    for key, (value, data) in records:
+        try:
+            shape = measure(value)
+        except DataError as error:
+            error.locate(f"{part.name}: {codec.item} {key}")
+            raise
+        yield key, data, shape
+
+
+def _reading(table: Table) -> tuple[Codec[Any], Callable[[Any], Shape]]:
+    match table:
+        case "lattices":
+            return COMPACT_LATTICE, _measure_lattice
+        case "alignments":
+            return INT_VECTOR, lambda alignment: (len(alignment), 0)
+        case "posteriors":
+            return POSTERIORS, _measure_posteriors
+        case "speaker_vectors":
+            return VECTOR, _measure_vector
+        case "cmvn":
+            return DOUBLE_MATRIX, _measure_matrix
+    return STORED_MATRIX, _measure_matrix
+
+
+def _measure_matrix(matrix: StoredMatrix) -> Shape:
+    if isinstance(matrix, CompressedMatrix):
+        minimum, span = struct.unpack_from("<ff", matrix.data)
+        finite = math.isfinite(minimum + span)
+    else:
+        finite = bool(np.isfinite(matrix).all())
+    if not finite:
+        raise DataError("has NaN or infinite values")
+    return matrix.shape[0], matrix.shape[1]
+
+
+def _measure_vector(vector: Floats) -> Shape:
+    return _measure_matrix(vector.reshape(min(1, len(vector)), len(vector)))
+
+
+def _measure_posteriors(posteriors: Posteriors) -> Shape:
+    posteriors.check_labels()
+    return len(posteriors), 0
+
+
+def _measure_lattice(lattice: Lattice) -> Shape:
+    try:
+        return count_frames(lattice), 0
+    except UnusableUtteranceError:
+        return 0, 0

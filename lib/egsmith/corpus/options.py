@@ -1,0 +1,66 @@
+"""Where an experiment's files are, and the flags in its `*_opts` files."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from egsmith.errors import OptionError
+from egsmith.options import Options, option
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inputs(Options):
+    root: str = option(
+        ".", "Where Kaldi was run. Relative paths, those inside `.scp` files too, start here."
+    )
+    data: str | None = option(None, "Data directory, with `feats.scp`, `utt2spk` and `cmvn.scp`.")
+    lang: str | None = option(None, "Language directory, with `phones/silence.csl`.")
+    alignments: str | None = option(None, "Alignment directory, with `ali.N.gz` and `tree`.")
+    lattices: str | None = option(None, "Denominator lattice directory, with `lat.N.gz`.")
+    model: str | None = option(None, "Model file. Default: `final.mdl` beside the alignments.")
+    transforms: str | None = option(
+        None,
+        "Directory with fMLLR transforms, `trans.N` or `raw_trans.N`. Default: the alignment "
+        "directory, if it has any.",
+    )
+    online_ivectors: str | None = option(
+        None, "Directory with `ivector_online.scp` and `ivector_period`."
+    )
+    spk_vecs: str | None = option(None, "Table of vectors, keyed by utterance or by speaker.")
+    posteriors: str | None = option(
+        None,
+        "Table of pdf posteriors, or a directory of `post.N.scp` or `post.N.gz`. Frame examples "
+        "take their labels from it in place of the alignments.",
+    )
+    log_likelihoods: str | None = option(
+        None, "Table of per-frame log-likelihoods, for forced cuts without an nnet2 model."
+    )
+    feat_type: Literal["lda", "delta", "raw"] | None = option(
+        None, "The features of nnet2 examples. Default: found from the directories."
+    )
+    cmvn_opts: str | None = option(None, "Replaces the experiment's `cmvn_opts` file.")
+    splice_opts: str | None = option(None, "Replaces the experiment's `splice_opts` file.")
+    delta_opts: str | None = option(None, "Replaces the experiment's `delta_opts` file.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CmvnOptions(Options):
+    norm_means: bool = option(True, "Subtract the speaker's mean.")
+    norm_vars: bool = option(False, "Divide by the speaker's standard deviation.")
+    skip_dims: tuple[int, ...] = option((), "Dimensions to leave alone.", at_least=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.norm_vars and not self.norm_means:
+            raise OptionError("norm-vars=true needs norm-means=true")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpliceOptions(Options):
+    left_context: int = option(4, "Frames spliced on the left.", at_least=0, at_most=1000)
+    right_context: int = option(4, "Frames spliced on the right.", at_least=0, at_most=1000)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeltaOptions(Options):
+    delta_order: int = option(2, "Highest order of deltas.", at_least=0, at_most=20)
+    delta_window: int = option(2, "Frames on each side, for each order.", at_least=1, at_most=100)

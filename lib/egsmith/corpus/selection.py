@@ -1,0 +1,184 @@
+"""Joining the tables by key: each utterance is either used, or skipped with a reason."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from egsmith.arrays import Bools, Int64s
+from egsmith.corpus.experiment import Experiment, Table
+from egsmith.corpus.plan import Plan
+from egsmith.corpus.shards import PLACE, TableIndex, find_sorted
+from egsmith.corpus.skips import Skip
+from egsmith.errors import DataError
+from egsmith.io.text import decode_text, encode_text, read_pairs
+
+Keys = NDArray[np.bytes_]
+
+_NOUNS: dict[Table, str] = {
+    "features": "features",
+    "cmvn": "CMVN statistics",
+    "transforms": "transform",
+    "raw_transforms": "transform",
+    "ivectors": "iVectors",
+    "speaker_vectors": "speaker vector",
+    "alignments": "alignment",
+    "posteriors": "posteriors",
+    "lattices": "lattice",
+}
+_BY_SPEAKER = ("cmvn", "transforms", "raw_transforms", "speaker_vectors")
+_LABELS = ("alignments", "posteriors", "lattices")
+
+
+@dataclass(frozen=True)
+class LengthRule:
+    """How many labels and iVectors an utterance's frames call for."""
+
+    subsampling: int = 1
+    """Labels may be at the features' rate, or at this fraction of it."""
+    tolerance: int = 0
+    ivector_tolerance: int = 0
+    """In frames. One period is always allowed."""
+
+
+@dataclass(frozen=True)
+class Selection:
+    utterances: NDArray[Any]
+    """Sorted by key. Its fields are `key`, `frames`, `labels`, and a `PLACE` for each table."""
+    skips: list[Skip]
+
+
+def read_key_map(experiment: Experiment, name: str) -> tuple[Keys, Keys]:
+    """A file of the data directory such as `utt2spk`, as sorted keys and their values."""
+    path = experiment.file("data", name)
+    keys, values = [], []
+    for key, value in read_pairs(path, experiment.root):
+        if len(fields := encode_text(value).split()) > 1:
+            raise DataError(f"{path}: utterance {key} has {len(fields)} values, not one")
+        keys.append(encode_text(key))
+        values.append(fields[0])
+    unsorted = np.array(keys, np.bytes_)
+    order = np.argsort(unsorted, kind="stable")
+    ordered = unsorted[order]
+    for twice in ordered[1:][ordered[1:] == ordered[:-1]][:1]:
+        raise DataError(f"{path}: the key {decode_text(twice)} appears twice")
+    return ordered, np.array(values, np.bytes_)[order]
+
+
+def select(
+    experiment: Experiment, plan: Plan, indexes: Mapping[Table, TableIndex], lengths: LengthRule
+) -> Selection:
+    """Join the merged indexes. The corpus is every utterance in `feats.scp` or `utt2spk`."""
+    listed, speakers = read_key_map(experiment, "utt2spk")
+    join = _Join(np.union1d(indexes["features"].keys, listed), indexes)
+    join.attach("features", None)
+    _check_dimension(join, "features", plan.stored_dim)
+    speaker_entries = find_sorted(listed, join.keys)
+    utt2spk = experiment.directory("data") / "utt2spk"
+    join.skip(speaker_entries < 0, "no speaker", lambda u: f"{utt2spk}: has no {join.name(u)}")
+    speakers = np.append(speakers, b"")[speaker_entries]
+    for table in plan.tables:
+        join.attach(table, speakers if table in _BY_SPEAKER else None)
+    labels = [table for table in plan.tables if table in _LABELS]
+    for table in labels:
+        _check_lengths(join, table, lengths)
+    if plan.ivector_dim:
+        _check_dimension(join, "ivectors", plan.ivector_dim)
+        _check_ivector_count(join, plan.ivector_period, lengths.ivector_tolerance)
+    if plan.speaker_dim:
+        _check_dimension(join, "speaker_vectors", plan.speaker_dim)
+
+    used = np.flatnonzero(join.usable)
+    fields = [("key", join.keys.dtype), ("frames", np.int32), ("labels", np.int32)]
+    utterances = np.zeros(len(used), fields + [(table, PLACE) for table in join.entries])
+    utterances["key"] = join.keys[used]
+    utterances["frames"] = join.rows("features")[used]
+    utterances["labels"] = join.rows(labels[0])[used]
+    for table, entries in join.entries.items():
+        utterances[table] = indexes[table].places[entries[used]]
+    return Selection(utterances, sorted(join.skips))
+
+
+class _Join:
+    def __init__(self, keys: Keys, indexes: Mapping[Table, TableIndex]) -> None:
+        self.keys = keys
+        self.indexes = indexes
+        self.usable = np.ones(len(keys), np.bool_)
+        self.entries: dict[Table, Int64s] = {}
+        self.skips: list[Skip] = []
+
+    def attach(self, table: Table, speakers: Keys | None) -> None:
+        """Look each utterance up, by its own key or else by its speaker's."""
+        index, noun = self.indexes[table], _NOUNS[table]
+        entries = index.find(self.keys)
+        if speakers is not None:
+            entries = np.where(entries >= 0, entries, index.find(speakers))
+        self.entries[table] = entries
+        files = index.sources[0] + (" and the rest" if len(index.sources) > 1 else "")
+        self.skip(entries < 0, f"no {noun}", lambda u: f"{files}: no entry for {self.name(u)}")
+        empty = self.rows(table) == 0
+        self.skip(empty, f"empty {noun}", lambda u: f"{self.place(table, u)} is empty")
+
+    def skip(self, which: Bools, reason: str, explain: Callable[[int], str]) -> None:
+        for utterance in np.flatnonzero(which & self.usable).tolist():
+            self.skips.append(Skip(decode_text(self.keys[utterance]), reason, explain(utterance)))
+        self.usable &= ~which
+
+    def rows(self, table: Table, axis: int = 0) -> Int64s:
+        """The rows (or columns) of each utterance's value, and 0 where it has none."""
+        return np.append(self.indexes[table].shapes[:, axis].astype(np.int64), 0)[
+            self.entries[table]
+        ]
+
+    def name(self, utterance: int) -> str:
+        return f"utterance {decode_text(self.keys[utterance])}"
+
+    def source(self, table: Table, utterance: int) -> str:
+        return self.indexes[table].source(self.entries[table][utterance])
+
+    def place(self, table: Table, utterance: int) -> str:
+        return f"{self.source(table, utterance)}: {self.name(utterance)}"
+
+
+def _check_dimension(join: _Join, table: Table, expected: int) -> None:
+    columns = join.rows(table, axis=1)
+    for odd in np.flatnonzero(join.usable & (columns != expected))[:1].tolist():
+        raise DataError(
+            f"{join.place(table, odd)} has dimension {columns[odd]}, but the first has {expected}"
+        )
+
+
+def _check_lengths(join: _Join, table: Table, rule: LengthRule) -> None:
+    frames, labels = join.rows("features"), join.rows(table)
+    subsampled = -(-frames // rule.subsampling)
+    wrong = join.usable & (
+        np.minimum(abs(labels - subsampled), abs(labels - frames)) > rule.tolerance
+    )
+
+    def explain(u: int) -> str:
+        unit = "frames" if table == "lattices" else "labels"
+        features = f"{frames[u]} frames in {join.source('features', u)}"
+        return f"{join.place(table, u)} has {labels[u]} {unit}, but {features}"
+
+    if 2 * wrong.sum() > join.usable.sum():
+        ratio = float(np.median(frames[wrong] / labels[wrong]))
+        if not any(0.8 < ratio / rate < 1.25 for rate in (1, rule.subsampling)):
+            raise DataError(
+                f"{explain(int(wrong.argmax()))}; the {table} are at another frame rate, with one "
+                f"label for {ratio:.2g} frames in place of {rule.subsampling}"
+            )
+    join.skip(wrong, f"{_NOUNS[table]} of the wrong length", explain)
+
+
+def _check_ivector_count(join: _Join, period: int, tolerance: int) -> None:
+    frames, count = join.rows("features"), join.rows("ivectors")
+    join.skip(
+        abs(count * period - frames) > max(period, tolerance),
+        "iVectors of the wrong length",
+        lambda u: (
+            f"{join.place('ivectors', u)} has {count[u]} iVectors at period {period}, "
+            f"but {frames[u]} frames"
+        ),
+    )

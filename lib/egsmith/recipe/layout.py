@@ -1,0 +1,54 @@
+"""Where a run keeps its files. Paths are relative to its output directory, where steps run."""
+
+from pathlib import Path
+from typing import Literal
+
+Product = Literal["degs", "egs", "nnet3_egs", "precondition"]
+Job = int | str
+"""A job's number from 1, or the wildcard that stands for it."""
+
+WORK = Path("work")
+SHARDS = WORK / "shards"
+LOGS = Path("logs")
+INPUT_CHECKSUMS = WORK / "inputs.json"
+MANIFEST = Path("manifest.json")
+REPORT = Path("report.html")
+SKIPPED = Path("skipped.tsv")
+SUMMARY = WORK / "summary.txt"
+
+
+def folder(product: Product) -> Path:
+    """Holds a product's plan, catalog and intermediate files."""
+    return WORK / product
+
+
+def plan(product: Product) -> Path:
+    return folder(product) / "plan.json"
+
+
+def catalog(product: Product) -> list[Path]:
+    return [folder(product) / name for name in ("catalog.json", "catalog.npy", "skipped.tsv")]
+
+
+def skips(product: Product) -> Path:
+    return catalog(product)[2]
+
+
+def part(product: Product, name: str, job: Job, suffix: str = "npz") -> Path:
+    """One job's share of an intermediate result."""
+    return folder(product) / f"{name}.{job}.{suffix}"
+
+
+def whole(product: Product, name: str, suffix: str = "npz") -> Path:
+    return folder(product) / f"{name}.{suffix}"
+
+
+def receipt(product: Product, name: str, job: Job | None = None) -> Path:
+    """Lists the files that one job put in the product's directory."""
+    stem = name if job is None else f"{name}.{job}"
+    return folder(product) / f"{stem}.receipt"
+
+
+def usage(log: Path) -> Path:
+    """The time and memory of the job that wrote `log`."""
+    return WORK / "usage" / log.with_suffix(".json").name

@@ -1,0 +1,63 @@
+"""`manifest.json`: what a run was given and what it made."""
+
+import platform
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from egsmith.corpus.stored import load_document
+from egsmith.errors import DataError
+from egsmith.progress import tracked
+from egsmith.recipe import layout
+from egsmith.recipe.receipts import FileRecord, strays
+from egsmith.recipe.tracking import code_fingerprint
+from egsmith.version import VERSION
+
+_PACKAGES = ("numpy", "numba", "llvmlite", "kaldiio", "snakemake")
+
+
+@dataclass(frozen=True)
+class Manifest:
+    config: dict[str, Any]
+    versions: dict[str, str]
+    inputs: list[FileRecord]
+    """Relative to the config's `root`."""
+    outputs: list[FileRecord]
+    """Relative to the output directory."""
+
+
+def versions() -> dict[str, str]:
+    found = {"egsmith": VERSION, "code": code_fingerprint(), "python": platform.python_version()}
+    for package in _PACKAGES:
+        for distribution in metadata.distributions(name=package):
+            found.setdefault(package, distribution.version)
+    return found
+
+
+def read_manifest(output_dir: Path) -> Manifest:
+    if not (output_dir / layout.MANIFEST).is_file():
+        raise DataError(f"{output_dir}: has no {layout.MANIFEST}, so it is no finished run")
+    return load_document(output_dir / layout.MANIFEST, Manifest)
+
+
+def differences(output_dir: Path, manifest: Manifest, *, with_inputs: bool) -> Iterator[str]:
+    """A line for each file that is missing, changed, or not from this run."""
+    yield from _changes(output_dir, manifest.outputs)
+    for product in sorted({Path(file.path).parts[0] for file in manifest.outputs}):
+        for stray in strays(output_dir, product, manifest.outputs):
+            yield f"{stray}: is not from this run"
+    if with_inputs:
+        yield from _changes(Path(manifest.config["inputs"]["root"]), manifest.inputs)
+
+
+def _changes(root: Path, files: list[FileRecord]) -> Iterator[str]:
+    for file in tracked(files, "files", len(files)):
+        path = root / file.path
+        if not path.is_file():
+            yield f"{path}: is missing"
+        elif (size := path.stat().st_size) != file.size:
+            yield f"{path}: has {size} bytes, but had {file.size}"
+        elif FileRecord.of(path).sha256 != file.sha256:
+            yield f"{path}: has another checksum"

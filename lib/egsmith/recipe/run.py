@@ -1,0 +1,208 @@
+"""One run of the recipe, as its rules see it: files, step arguments and resources."""
+
+import dataclasses
+import functools
+import json
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from egsmith.corpus import shards
+from egsmith.corpus.experiment import Experiment, Table, TablePart
+from egsmith.corpus.options import Inputs
+from egsmith.errors import OptionError
+from egsmith.recipe import layout
+from egsmith.recipe.config import Config, Frames
+from egsmith.recipe.layout import Job, Product
+from egsmith.recipe.resources import Cost, archive_mb
+from egsmith.recipe.tracking import Watched, code_fingerprint, watch
+
+Group = Literal["features", "labels", "lattices"]
+"""Tables that one rule ingests."""
+Source = Group | Literal["system", "speakers", "lattice system", "log-likelihoods"]
+"""Input files that steps depend on together."""
+
+_USUAL_CONTEXT = 16
+_TABLES: dict[Group, tuple[Table, ...]] = {
+    "features": ("features", "cmvn", "transforms", "raw_transforms", "ivectors", "speaker_vectors"),
+    "labels": ("alignments", "posteriors"),
+    "lattices": ("lattices",),
+}
+_SYSTEM_FILES = (
+    *("final.mdl", "tree", "phones.txt", "final.mat"),
+    *("cmvn_opts", "splice_opts", "delta_opts", "delta_order"),
+)
+# Keys of `inputs` that a product ignores, so that changing them does not rerun it.
+_UNUSED_INPUTS: dict[Product, tuple[str, ...]] = {
+    "degs": ("posteriors",),
+    "egs": ("lang", "lattices", "log_likelihoods"),
+    "nnet3_egs": (
+        *("lang", "lattices", "log_likelihoods", "spk_vecs", "transforms"),
+        *("feat_type", "cmvn_opts", "splice_opts", "delta_opts"),
+    ),
+}
+
+
+class Run:
+    """Constructing it finds the experiment's files, and so raises for any that are missing."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.output_dir = Path(config.output_dir)
+        self.experiment = Experiment(config.inputs)
+        self.jobs = range(1, config.jobs + 1)
+        groups: list[Group] = ["features", "labels"]
+        if config.discriminative is not None:
+            self.experiment.directory("alignments")
+            if config.discriminative.silence_phones is None:
+                self.experiment.file("lang", "phones/silence.csl")
+            groups.append("lattices")
+        self.tables: dict[Group, dict[Table, list[TablePart]]] = {
+            group: {t: parts for t in _TABLES[group] if (parts := self.experiment.parts(t))}
+            for group in groups
+        }
+        if not self.tables["labels"]:
+            raise OptionError("inputs: alignments or posteriors are needed, but neither is given")
+        self.started = time.time()
+        self.sources = self._find_sources()
+        self.watched = functools.cache(self._watch)
+
+    def inputs_for(self, product: Product) -> Inputs:
+        unused: dict[str, Any] = dict.fromkeys(_UNUSED_INPUTS[product])
+        return dataclasses.replace(self.config.inputs, **unused)
+
+    def ingest_jobs(self, group: Group) -> int:
+        """No more jobs than there are files to share out, unless one is a script."""
+        tables = self.tables[group].values()
+        if any(part.is_script for parts in tables for part in parts):
+            return self.config.jobs
+        return min(self.config.jobs, max(map(len, tables)))
+
+    def shard_files(self, group: Group, job: Job) -> list[Path]:
+        kinds = (shards.data_path, shards.index_path)
+        return [kind(layout.SHARDS, table, job) for table in self.tables[group] for kind in kinds]
+
+    def all_shard_files(self, *groups: Group) -> list[Path]:
+        jobs = ((group, job + 1) for group in groups for job in range(self.ingest_jobs(group)))
+        return [path for group, job in jobs for path in self.shard_files(group, job)]
+
+    def shard_counts(self, *groups: Group) -> dict[Table, int]:
+        return {table: self.ingest_jobs(group) for group in groups for table in self.tables[group]}
+
+    def each_job(self, path: str | Path | Sequence[str | Path]) -> list[str]:
+        """The files of all jobs, given those of the wildcard `{job}`."""
+        paths = [path] if isinstance(path, str | Path) else path
+        return [str(one).format(job=job) for job in self.jobs for one in paths]
+
+    def receipts(self, product: Product) -> list[Path]:
+        """Those of all the steps that put files in a product's directory, but the last step's."""
+        if product == "precondition":
+            return []
+        archives = [layout.receipt(product, "archives", job) for job in self.jobs]
+        return [*archives, layout.receipt(product, "subsets")]
+
+    def all_receipts(self, *products: Product) -> list[Path]:
+        return [
+            receipt
+            for product in products or self.config.products
+            for receipt in (*self.receipts(product), layout.receipt(product, "finish"))
+        ]
+
+    def input_parts(self) -> list[TablePart]:
+        return [part for parts in self.sources.values() for part in parts]
+
+    def archive_mb(self, product: Product) -> float:
+        """A bound on one archive of frame-level examples, which its job holds in memory."""
+        if product == "nnet3_egs" and (chunks := self.config.nnet3):
+            frames = max(chunks.frames_per_eg) if chunks.frames_per_eg[0] > 0 else 1000
+            rows = frames + chunks.left_context + chunks.right_context
+            return archive_mb(chunks.samples_per_iter, rows * (1 if chunks.compress else 4))
+        section = self.config.frames or Frames()
+        context = (section.left_context or _USUAL_CONTEXT) + (
+            section.right_context or _USUAL_CONTEXT
+        )
+        return archive_mb(section.samples_per_iter, section.frames_per_eg + context)
+
+    def network_mb(self) -> float:
+        """Scatters and their inverses, in double precision, dwarf the model itself."""
+        return 60 * self._model_mb()
+
+    def network_minutes_per_gb(self) -> float:
+        return 100 * max(1.0, self._model_mb())
+
+    def _model_mb(self) -> float:
+        return (self.experiment.root / self.experiment.model).stat().st_size / 1e6
+
+    def call(self, step: str, *sources: Source, **arguments: Any) -> Callable[[Any], str]:
+        """The one parameter of a rule. Whatever changes in it reruns the rule.
+
+        It holds the step's arguments, and fingerprints of the code and of the `sources` that the
+        step reads directly.
+        """
+
+        def encode(wildcards: Any) -> str:
+            values = arguments | {key: int(value) for key, value in wildcards.items()}
+            request = {
+                "step": step,
+                "with": msgspec.to_builtins(values, enc_hook=str),
+                "code": code_fingerprint(),
+                "sources": [self.watched(s).fingerprint for s in sources if s in self.sources],
+            }
+            return json.dumps(request)
+
+        return encode
+
+    def resources(
+        self, *sources: Source, shared: bool = True, **cost: float
+    ) -> dict[str, Callable[..., int]]:
+        """Memory and time for a job that reads `sources`, or its share of them. See `Cost`."""
+        model, share = Cost(**cost), self.config.jobs if shared else 1
+
+        def memory(wildcards: Any, attempt: int) -> int:
+            return model.memory_mb(self.watched("features").entries / share, attempt)
+
+        def minutes(wildcards: Any, attempt: int) -> int:
+            sizes = [
+                self.watched(source).size / self._readers(source, share)
+                for source in sources
+                if source in self.sources
+            ]
+            return model.minutes(sum(sizes), attempt)
+
+        return {"mem_mb": memory, "runtime": minutes}
+
+    def _readers(self, source: Source, share: int) -> int:
+        return min(share, self.ingest_jobs(source)) if source in ("labels", "lattices") else share
+
+    def _watch(self, source: Source) -> Watched:
+        return watch(self.experiment.root, self.sources[source])
+
+    def _find_sources(self) -> dict[Source, list[TablePart]]:
+        experiment, inputs = self.experiment, self.config.inputs
+        data, model = experiment.directory("data"), experiment.model
+        system = [model, experiment.tree, model.parent / "tree", model.parent / "delta_order"]
+        system += [experiment.system_directory / name for name in _SYSTEM_FILES]
+        if inputs.transforms:
+            system.append(experiment.directory("transforms") / "final.mat")
+        if inputs.online_ivectors:
+            system.append(experiment.file("online-ivectors", "ivector_period"))
+            system += [Path(inputs.online_ivectors, name) for name in ("final.ie.id", "final.ie")]
+        files: dict[Source, list[Path]] = {
+            "system": system,
+            "speakers": [experiment.file("data", "utt2spk"), data / "utt2uniq"],
+        }
+        if "lattices" in self.tables:
+            lattices = experiment.directory("lattices")
+            files["lattice system"] = [lattices / "final.mdl", lattices / "tree"]
+            if inputs.lang:
+                lang = Path(inputs.lang)
+                files["lattice system"] += [lang / "phones.txt", lang / "phones/silence.csl"]
+        sources = {key: [TablePart(str(path), False) for path in files[key]] for key in files}
+        for group, tables in self.tables.items():
+            sources[group] = [part for parts in tables.values() for part in parts]
+        if "lattices" in self.tables and inputs.log_likelihoods:
+            sources["log-likelihoods"] = experiment.log_likelihood_parts()
+        return sources

@@ -1,0 +1,43 @@
+"""Write one job's archives of frame-level examples, from every job's spill."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from egsmith.corpus.stored import load_document
+from egsmith.examples.spill import Archives, read_spilled
+from egsmith.io.blocks import RecordBlock
+from egsmith.io.codec import Codec
+from egsmith.io.specifiers import Specifier
+from egsmith.io.table_writer import TableWriter
+from egsmith.progress import tracked
+from egsmith.recipe import layout
+from egsmith.recipe.layout import Product
+from egsmith.recipe.receipts import FileRecord, retract, write_receipt
+from egsmith.steps.tallies import SpillTally
+
+# Binary records are only copied here, so their type does not matter.
+_RECORDS: Codec[None] = Codec(lambda _: None, lambda *_: None)
+
+
+def run(product: Product, index_under: str | None, jobs: int, job: int) -> None:
+    retract(product)
+    tally = load_document(layout.part(product, "tally", 1, "json"), SpillTally)
+    archives = Archives(tally.examples, tally.archives)
+    spills = [layout.part(product, "spill", each + 1, "data") for each in range(jobs)]
+    files, share = [], archives.share(job, jobs)
+    for archive in tracked(share, "archives", len(share)):
+        path = Path(product, f"egs.{archive + 1}.ark")
+        files += write_archive(path, read_spilled(spills, archives, archive), index_under)
+    write_receipt(layout.receipt(product, "archives", job), files)
+
+
+def write_archive(
+    path: Path, blocks: Iterable[RecordBlock], index_under: str | None
+) -> list[FileRecord]:
+    """With the output directory as `index_under`, also write an `.scp` that has full paths."""
+    script = path.with_suffix(".scp")
+    target = Specifier(str(index_under / path), str(script)) if index_under else path
+    with TableWriter(target, _RECORDS) as table:
+        for block in blocks:
+            table.write_block(block)
+    return [FileRecord.of(path, table.count), *([FileRecord.of(script)] if index_under else [])]

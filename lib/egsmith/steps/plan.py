@@ -1,0 +1,72 @@
+"""Find a product's feature chain, and check its inputs against the model."""
+
+import logging
+
+from egsmith.corpus.chain_spec import ChainSpec, find_nnet2_chain, parse_flags
+from egsmith.corpus.experiment import Experiment, Table
+from egsmith.corpus.options import CmvnOptions, Inputs
+from egsmith.corpus.plan import Plan, load_model, make_plan, silence_phones
+from egsmith.corpus.stored import save_document
+from egsmith.errors import DataError, located
+from egsmith.recipe import layout
+from egsmith.recipe.config import DEFAULT_FRAME_CONTEXT, ContextOptions, SilenceOptions
+from egsmith.recipe.layout import Product
+
+_log = logging.getLogger(__name__)
+
+
+def degs(inputs: Inputs, context: ContextOptions, silence: SilenceOptions) -> None:
+    _save("degs", plan_degs(Experiment(inputs), context, silence))
+
+
+def egs(inputs: Inputs, context: ContextOptions) -> None:
+    _save("egs", plan_egs(Experiment(inputs), context))
+
+
+def nnet3_egs(inputs: Inputs, cmvn_opts: str) -> None:
+    _save("nnet3_egs", plan_nnet3_egs(Experiment(inputs), cmvn_opts))
+
+
+def plan_degs(experiment: Experiment, context: ContextOptions, silence: SilenceOptions) -> Plan:
+    if silence.silence_phones is None:
+        silence_phones(experiment)
+    chain, wanted = find_nnet2_chain(experiment), (context.left_context, context.right_context)
+    plan = make_plan(experiment, chain, ["alignments", "lattices"], wanted, for_nnet2=True)
+    check_context(experiment, plan)
+    return plan
+
+
+def plan_egs(experiment: Experiment, context: ContextOptions) -> Plan:
+    chain, wanted = find_nnet2_chain(experiment), (context.left_context, context.right_context)
+    labels = _frame_labels(experiment)
+    return make_plan(
+        experiment, chain, labels, wanted, for_nnet2=True, fallback_context=DEFAULT_FRAME_CONTEXT
+    )
+
+
+def plan_nnet3_egs(experiment: Experiment, cmvn_opts: str) -> Plan:
+    with located("nnet3: cmvn-opts"):
+        chain = ChainSpec(parse_flags(CmvnOptions, cmvn_opts))
+    return make_plan(experiment, chain, _frame_labels(experiment), (0, 0), for_nnet2=False)
+
+
+def check_context(experiment: Experiment, plan: Plan) -> None:
+    """Refuse examples that the experiment's own network could not take."""
+    _, model = load_model(experiment)
+    if model is None:
+        return
+    left, right = model.network.left_context, model.network.right_context
+    if plan.left_context < left or plan.right_context < right:
+        raise DataError(
+            f"{experiment.model}: needs a context of {left} and {right} frames, but the config "
+            f"gives {plan.left_context} and {plan.right_context}"
+        )
+
+
+def _frame_labels(experiment: Experiment) -> list[Table]:
+    return ["posteriors"] if experiment.inputs.posteriors else ["alignments"]
+
+
+def _save(product: Product, plan: Plan) -> None:
+    _log.info("features: %s", plan.describe())
+    save_document(layout.plan(product), plan)

@@ -1,0 +1,72 @@
+"""Accumulate a gradient and its scatters over `egs`, precondition it, and take the best step."""
+
+from pathlib import Path
+
+from egsmith.corpus.experiment import Experiment
+from egsmith.corpus.options import Inputs
+from egsmith.corpus.plan import load_model
+from egsmith.corpus.stored import save_document
+from egsmith.errors import DataError
+from egsmith.examples.scoring import compute_preconditioner, update_model
+from egsmith.examples.spill import Archives
+from egsmith.nnet.model import ACOUSTIC_MODEL, AcousticModel, write_acoustic_model
+from egsmith.nnet.options import MinibatchOptions, PreconditionOptions
+from egsmith.nnet.preconditioner import sum_preconditioners
+from egsmith.randomness import derive_key
+from egsmith.recipe import layout
+from egsmith.recipe.receipts import publish, retract, write_receipt
+from egsmith.report.facts import PreconditionFacts
+from egsmith.steps.tallies import spill_tallies
+
+# Archives are summed in groups that do not depend on `jobs`, so neither does the rounding.
+_MOST_GROUPS = 256
+
+
+def accumulate(inputs: Inputs, options: MinibatchOptions, seed: int, jobs: int, job: int) -> None:
+    model, groups = nnet2_model(Experiment(inputs)), _groups()
+    folder = layout.part("precondition", "sums", job, "d")
+    folder.mkdir(exist_ok=True)
+    for group in groups.share(job, jobs):
+        numbers = range(groups.start(group), groups.start(group + 1))
+        tables = [f"ark:egs/egs.{number + 1}.ark" for number in numbers]
+        part = compute_preconditioner(model, tables, options, seed=derive_key(seed, "group", group))
+        write_acoustic_model(folder / str(group), part)
+
+
+def update(inputs: Inputs, options: PreconditionOptions, jobs: int) -> None:
+    retract("precondition")
+    model, groups = nnet2_model(Experiment(inputs)), _groups()
+    preconditioner = sum_preconditioners(
+        layout.part("precondition", "sums", job, "d") / str(group)
+        for job in range(1, jobs + 1)
+        for group in groups.share(job, jobs)
+    )
+    result = update_model(model, preconditioner, "ark:egs/valid_diagnostic.egs", options)
+    plain, best = result.plain, result.preconditioned
+    facts = PreconditionFacts(
+        result.log_prob_before, plain.log_prob, plain.size, best.log_prob, best.size
+    )
+    save_document(layout.whole("precondition", "result", "json"), facts)
+    table = (
+        f"step\tsize\tlog-probability\nnone\t0\t{facts.before:.6f}\n"
+        f"plain\t{plain.size:g}\t{plain.log_prob:.6f}\n"
+        f"preconditioned\t{best.size:g}\t{best.log_prob:.6f}\n"
+    )
+    files = [
+        publish(Path("precondition/preconditioner.mdl"), ACOUSTIC_MODEL.encode(preconditioner)),
+        publish(Path("precondition/validation.tsv"), table),
+        publish(Path("precondition/final.mdl"), ACOUSTIC_MODEL.encode(result.model)),
+    ]
+    write_receipt(layout.receipt("precondition", "finish"), files)
+
+
+def nnet2_model(experiment: Experiment) -> AcousticModel:
+    _, model = load_model(experiment)
+    if model is None:
+        raise DataError(f"{experiment.model}: is not an nnet2 model, which precondition needs")
+    return model
+
+
+def _groups() -> Archives:
+    (tally,) = spill_tallies("egs", 1)
+    return Archives(tally.archives, min(tally.archives, _MOST_GROUPS))

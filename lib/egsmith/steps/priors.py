@@ -1,0 +1,37 @@
+"""Write the single-frame examples from which Kaldi's sequence trainer estimates priors again."""
+
+from pathlib import Path
+
+from egsmith.corpus.catalog import Catalog
+from egsmith.corpus.holdout import sample
+from egsmith.examples.frames.building import build_examples
+from egsmith.examples.frames.example import FRAME_EXAMPLE
+from egsmith.io.table_writer import TableWriter
+from egsmith.progress import tracked
+from egsmith.randomness import derive_key
+from egsmith.recipe import layout
+from egsmith.recipe.config import PriorsOptions
+from egsmith.recipe.receipts import FileRecord, publish, retract, write_receipt
+from egsmith.steps.makers import frame_options
+
+
+def run(options: PriorsOptions, seed: int) -> None:
+    retract("degs")
+    catalog = Catalog(layout.folder("degs"))
+    chosen = sample(len(catalog), options.num_utts_subset, derive_key(seed, "priors")).tolist()
+    count, shape = min(options.num_archives_priors, len(chosen)), frame_options(catalog)
+    files = [publish(Path("degs/priors_uttlist"), "".join(f"{catalog.key(u)}\n" for u in chosen))]
+    for archive in tracked(range(count), "archives", count):
+        path = Path(f"degs/priors_egs.{archive + 1}.ark")
+        with TableWriter(path, FRAME_EXAMPLE) as table:
+            for utterance in chosen[archive::count]:
+                features, labels = (
+                    catalog.features_with_ivectors(utterance),
+                    catalog.labels(utterance),
+                )
+                key, vector = catalog.key(utterance), catalog.speaker_vector(utterance)
+                with catalog.blame("features", utterance):
+                    block = build_examples(features, labels, shape, keys=key, speaker_vector=vector)
+                table.write_block(block)
+        files.append(FileRecord.of(path, table.count))
+    write_receipt(layout.receipt("degs", "subsets"), files)

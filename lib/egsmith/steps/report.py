@@ -1,0 +1,113 @@
+"""End a run: list the skipped utterances, write the report, and last the manifest."""
+
+import functools
+import operator
+import shutil
+from itertools import zip_longest
+from pathlib import Path
+
+import numpy as np
+
+from egsmith.corpus.plan import Plan
+from egsmith.corpus.skips import Skip, count_reasons, read_skips, write_skips
+from egsmith.corpus.stored import load_arrays, load_document, map_rows, save_document
+from egsmith.io.sinks import write_file
+from egsmith.recipe import layout
+from egsmith.recipe.config import Config, Discriminative
+from egsmith.recipe.layout import Product
+from egsmith.recipe.manifest import Manifest, versions
+from egsmith.recipe.receipts import read_receipts
+from egsmith.recipe.run import Run
+from egsmith.report import facts
+from egsmith.report.page import render_page
+from egsmith.report.summary import summary_lines
+from egsmith.steps.tallies import spill_tallies, split_tallies
+from egsmith.version import VERSION
+
+_WARNINGS_SHOWN = 10
+
+
+def run(config: Config) -> None:
+    recipe = Run(config)
+    _remove_stale_work(recipe)
+    products = [product for product in config.products if product != "precondition"]
+    skips = {product: read_skips(layout.skips(product)) for product in products}
+    write_skips(layout.SKIPPED, {str(product): listed for product, listed in skips.items()})
+    logs = [log for log in sorted(layout.LOGS.glob("*.log")) if _is_current(recipe, log)]
+    lines = (line for log in logs for line in log.read_text(errors="replace").splitlines())
+    warnings = [line.removeprefix("egsmith ") for line in lines if ": warning: " in line]
+    result = layout.whole("precondition", "result", "json")
+    gathered = facts.RunFacts(
+        output_dir=config.output_dir,
+        version=VERSION,
+        products=[_product(recipe, product, skips[product]) for product in products],
+        discriminative=config.discriminative and _splitting(config.discriminative, config.jobs),
+        precondition=config.precondition and load_document(result, facts.PreconditionFacts),
+        warnings=warnings[:_WARNINGS_SHOWN],
+        warning_count=len(warnings),
+        usage=[load_document(p, facts.Usage) for p in map(layout.usage, logs) if p.exists()],
+    )
+    write_file(layout.REPORT, render_page(gathered))
+    write_file(layout.SUMMARY, "".join(f"{line}\n" for line in summary_lines(gathered)))
+    inputs, outputs = read_receipts([layout.INPUT_CHECKSUMS]), read_receipts(recipe.all_receipts())
+    save_document(layout.MANIFEST, Manifest(config.to_mapping(), versions(), inputs, outputs))
+
+
+def _product(recipe: Run, product: Product, skips: list[Skip]) -> facts.ProductFacts:
+    config, plan = recipe.config, load_document(layout.plan(product), Plan)
+    frames = map_rows(layout.catalog(product)[1])["frames"]
+    if product == "degs":
+        weights, lost, held_out = [t.label_weights for t in split_tallies(config.jobs)], 0, 0
+    else:
+        tallies = spill_tallies(product, config.jobs)
+        weights, lost = [t.label_weights for t in tallies], sum(t.lost_frames for t in tallies)
+        held_out = len(load_arrays(layout.whole(product, "roles"))["validation"])
+    context = config.nnet3 if config.nnet3 and product == "nnet3_egs" else plan
+    archives = read_receipts(layout.receipt(product, "archives", job) for job in recipe.jobs)
+    return facts.ProductFacts(
+        name=product,
+        features=plan.describe(),
+        left_context=context.left_context,
+        right_context=context.right_context,
+        utterances=len(frames),
+        frames=int(frames.sum(dtype=np.int64)),
+        validation_utterances=held_out,
+        lost_frames=lost,
+        skipped=count_reasons(skips),
+        archives=[facts.ArchiveFacts(f.path, f.size, f.examples) for f in archives if f.examples],
+        total_size=sum(file.size for file in read_receipts(recipe.all_receipts(product))),
+        label_weights=np.sum(weights, axis=0).tolist(),
+    )
+
+
+def _splitting(options: Discriminative, jobs: int) -> facts.DiscriminativeFacts:
+    tallies, plan = split_tallies(jobs), load_document(layout.plan("degs"), Plan)
+    statistics = functools.reduce(operator.add, (tally.statistics for tally in tallies))
+    lengths = zip_longest(*(tally.piece_lengths for tally in tallies), fillvalue=0)
+    context_rows = statistics.segments_kept * (plan.left_context + plan.right_context)
+    verification = layout.whole("degs", "verification", "json")
+    return facts.DiscriminativeFacts(
+        criterion=options.criterion,
+        statistics=statistics,
+        piece_lengths=list(map(sum, lengths)),
+        feature_rows=statistics.frames_after_excise + context_rows,
+        combine_max_length=options.combine and options.combine.max_length,
+        verification=load_document(verification, facts.Verification),
+        drawing=next((tally.drawing for tally in tallies if tally.drawing), None),
+    )
+
+
+def _is_current(recipe: Run, log: Path) -> bool:
+    """Whether a log is of a step that this config has, rather than of an earlier config's."""
+    family, step, *_ = log.name.split(".")
+    if family == "inputs":
+        return step != "lattices" or "lattices" in recipe.tables
+    return family in recipe.config.products
+
+
+def _remove_stale_work(recipe: Run) -> None:
+    """Remove what the jobs of an earlier run with a larger `jobs` left."""
+    for path in [*layout.WORK.glob("*/*.*.*"), *layout.LOGS.glob("*.*.*")]:
+        job = path.suffixes[-2][1:] if len(path.suffixes) > 1 else ""
+        if job.isdigit() and int(job) > recipe.config.jobs:
+            shutil.rmtree(path) if path.is_dir() else path.unlink()

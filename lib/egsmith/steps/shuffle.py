@@ -1,0 +1,28 @@
+"""Give each of one job's pieces its place in the shuffled order. No piece is copied."""
+
+import numpy as np
+
+from egsmith.corpus.stored import load_arrays, save_document, save_rows
+from egsmith.errors import DataError
+from egsmith.randomness import derive_key, permute
+from egsmith.recipe import layout
+from egsmith.steps.tallies import ShuffleTally, split_tallies
+
+PLACED_PIECE = np.dtype(
+    [(name, "<i8") for name in ("place", "job", "utterance", "offset", "size", "frames")]
+)
+
+
+def run(samples_per_iter: int, seed: int, jobs: int, job: int) -> None:
+    statistics = [tally.statistics for tally in split_tallies(jobs)]
+    counts = [each.segments_kept for each in statistics]
+    total, frames = sum(counts), sum(each.frames for each in statistics)
+    if total == 0:
+        raise DataError("no lattice has competing paths, so there is nothing to train on")
+    pieces = load_arrays(layout.part("degs", "pieces", job))["pieces"]
+    numbers = sum(counts[: job - 1]) + np.arange(len(pieces))
+    places = permute(derive_key(seed, "pieces"), total, numbers)
+    rows = np.column_stack([places, np.full(len(places), job), pieces])[np.argsort(places)]
+    save_rows(layout.part("degs", "order", job, "npy"), rows.ravel().view(PLACED_PIECE))
+    tally = ShuffleTally(total, min(total, frames // samples_per_iter + 1), frames)
+    save_document(layout.part("degs", "order", job, "json"), tally)

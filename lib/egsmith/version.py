@@ -1,0 +1,3 @@
+"""The version, which needs no installed package to be known."""
+
+VERSION = "0.1.0"

@@ -1,0 +1,3 @@
+# Snakemake applies this to every run of the Snakefile beside it.
+scheduler: greedy
+rerun-incomplete: true

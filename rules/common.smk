@@ -1,0 +1,17 @@
+from egsmith.examples.discriminative.options import SplitOptions
+from egsmith.examples.nnet3.options import ToleranceOptions
+from egsmith.lattice.options import CriterionOptions
+from egsmith.nnet.options import MinibatchOptions
+from egsmith.recipe import hooks, layout
+from egsmith.recipe.config import ContextOptions, DiagnosticOptions, PriorsOptions, SilenceOptions
+
+RUN = hooks.prepare(workflow)
+CONFIG = RUN.config
+JOB = "{job}"
+ENVIRONMENT = "../envs/egsmith.yaml"
+
+shell.prefix(hooks.shell_prefix(workflow))
+
+
+wildcard_constraints:
+    job=r"\d+",

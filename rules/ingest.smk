@@ -1,0 +1,44 @@
+rule ingest_features:
+    """Store the features as they are, with CMVN statistics, transforms and iVectors."""
+    output:
+        RUN.shard_files("features", JOB),
+    log:
+        "logs/inputs.features.{job}.log",
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        **RUN.resources("features", minutes_per_gb=2, bytes_per_utterance=1000),
+    params:
+        call=RUN.call(
+            "ingest.run",
+            "features",
+            root=CONFIG.inputs.root,
+            tables=RUN.tables["features"],
+            jobs=RUN.ingest_jobs("features"),
+        ),
+    shell:
+        "egsmith_step {log:q} {params.call:q}"
+
+
+rule ingest_labels:
+    """Store the alignments and posteriors."""
+    output:
+        RUN.shard_files("labels", JOB),
+    log:
+        "logs/inputs.labels.{job}.log",
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        **RUN.resources("labels", minutes_per_gb=20, bytes_per_utterance=1000),
+    params:
+        call=RUN.call(
+            "ingest.run",
+            "labels",
+            root=CONFIG.inputs.root,
+            tables=RUN.tables["labels"],
+            jobs=RUN.ingest_jobs("labels"),
+        ),
+    shell:
+        "egsmith_step {log:q} {params.call:q}"

@@ -1,0 +1,60 @@
+rule precondition:
+    """A model updated by one preconditioned step."""
+    input:
+        RUN.all_receipts("egs", "precondition"),
+
+
+rule accumulate:
+    """Sum the gradient and the scatters over some archives."""
+    input:
+        archives=RUN.each_job(rules.gather_egs.output),
+        tally=layout.part("egs", "tally", 1, "json"),
+    output:
+        directory(layout.part("precondition", "sums", JOB, "d")),
+    log:
+        "logs/precondition.accumulate.{job}.log",
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        **RUN.resources(
+            "features", minutes_per_gb=RUN.network_minutes_per_gb(), fixed_mb=RUN.network_mb()
+        ),
+    params:
+        call=RUN.call(
+            "precondition.accumulate",
+            "system",
+            inputs=EGS_INPUTS,
+            options=CONFIG.precondition.narrowed(MinibatchOptions),
+            seed=CONFIG.seed,
+            jobs=CONFIG.jobs,
+        ),
+    shell:
+        "egsmith_step {log:q} {params.call:q}"
+
+
+rule update:
+    """Add the sums in order, precondition, and search the step size."""
+    input:
+        sums=RUN.each_job(rules.accumulate.output),
+        validation=rules.diagnostics_egs.output,
+    output:
+        receipt=layout.receipt("precondition", "finish"),
+        result=layout.whole("precondition", "result", "json"),
+    log:
+        "logs/precondition.update.log",
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        **RUN.resources("system", shared=False, minutes_per_gb=1000, fixed_mb=RUN.network_mb()),
+    params:
+        call=RUN.call(
+            "precondition.update",
+            "system",
+            inputs=EGS_INPUTS,
+            options=CONFIG.precondition,
+            jobs=CONFIG.jobs,
+        ),
+    shell:
+        "egsmith_step {log:q} {params.call:q}"

@@ -1,0 +1,41 @@
+rule checksum_inputs:
+    """Record the checksum of every input file."""
+    output:
+        layout.INPUT_CHECKSUMS,
+    log:
+        "logs/inputs.checksum.log",
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        **RUN.resources(*RUN.sources, shared=False, minutes_per_gb=0.5),
+    params:
+        call=RUN.call(
+            "checksum.run", *RUN.sources, root=CONFIG.inputs.root, parts=RUN.input_parts()
+        ),
+    shell:
+        "egsmith_step {log:q} {params.call:q}"
+
+
+rule report:
+    """List the skipped utterances, and write the report and the manifest."""
+    input:
+        receipts=RUN.all_receipts(),
+        checksums=layout.INPUT_CHECKSUMS,
+    output:
+        manifest=layout.MANIFEST,
+        page=layout.REPORT,
+        skipped=layout.SKIPPED,
+        summary=layout.SUMMARY,
+    log:
+        "logs/report.log",
+    localrule: True
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        **RUN.resources(shared=False, bytes_per_utterance=100),
+    params:
+        call=RUN.call("report.run", config=CONFIG),
+    shell:
+        "egsmith_step {log:q} {params.call:q}"
