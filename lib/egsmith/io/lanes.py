@@ -212,6 +212,17 @@ def _scatterer(size: int) -> Any:
     return intrinsic(scatter)
 
 
+def _prefetch(_: Any, data: Any, position: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        view = context.make_array(data)(context, builder, arguments[0])
+        address = builder.gep(view.data, [arguments[1]])
+        # For reading, into every level of the data cache.
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *map(_INT32, (0, 3, 1)))
+        return context.get_dummy_value()
+
+    return types.void(data, types.intp), generate
+
+
 singles = cast(Callable[[float | np.float32], Lanes], intrinsic(_singles))
 doubles = cast(Callable[[float], Lanes], intrinsic(_doubles))
 widen = cast(Callable[[Lanes], Lanes], intrinsic(_widen))
@@ -230,3 +241,5 @@ gather_uint8 = cast(Callable[[Bytes, int, int, int], Lanes], _gatherer(1))
 gather_uint16 = cast(Callable[[Bytes, int, int, int], Lanes], _gatherer(2))
 scatter_uint8 = cast(Callable[[Bytes, int, int, int, Lanes], None], _scatterer(1))
 scatter_uint16 = cast(Callable[[Bytes, int, int, int, Lanes], None], _scatterer(2))
+prefetch = cast(Callable[[Bytes, int], None], intrinsic(_prefetch))
+"""Asks for a byte that will soon be read. Any position is harmless."""

@@ -161,10 +161,9 @@ def _compress(
 def _average_columns(
     features: Float32s, column: int, firsts: Int64s, rows: Int64s, means: Float32s
 ) -> None:
-    """Each step rounds once, as the fused multiply-add in Kaldi's BLAS does."""
     for i in range(len(firsts)):
-        share = np.float64(np.float32(1.0 / rows[i]))
+        share = np.float32(1.0 / rows[i])
         for row in range(firsts[i], firsts[i] + rows[i]):
             source = features[min(max(row, 0), len(features) - 1)]
             for j in range(len(source) - column):
-                means[i, j] = np.float64(means[i, j]) + share * np.float64(source[column + j])
+                means[i, j] += share * source[column + j]

@@ -11,9 +11,12 @@ from egsmith.examples.frames.building import check_utterance
 from egsmith.examples.frames.windows import as_features, as_frames
 from egsmith.hmm.posteriors import Posteriors
 from egsmith.io.compression import CompressedMatrix, Compression, compress
+from egsmith.io.lanes import prefetch
 from egsmith.io.matrices import StoredMatrix, dense
 from egsmith.io.quantization import HEADER_BYTES, QUANTILE_FORM, decode_rows
 from egsmith.kernels import kernel
+
+_CACHE_LINE_BYTES = 64
 
 
 class _Growing:
@@ -145,5 +148,13 @@ def check_dimension(what: str, found: int, earlier: int) -> None:
 
 @kernel
 def _decode(coded: Bytes, starts: Int64s, firsts: Int64s, windows: Float32s) -> None:
-    for i in range(len(windows)):
-        decode_rows(coded, starts[i], windows.shape[2], 1, firsts[i], windows[i])
+    count, rows, columns = windows.shape
+    headers = HEADER_BYTES + 8 * columns
+    for i in range(count):
+        # Windows lie far apart, so fetch a later one while this one is decoded.
+        later = min(i + 2, count - 1)
+        for offset in range(0, headers + _CACHE_LINE_BYTES, _CACHE_LINE_BYTES):
+            prefetch(coded, starts[later] + offset)
+        for offset in range(0, rows * columns + _CACHE_LINE_BYTES, _CACHE_LINE_BYTES):
+            prefetch(coded, starts[later] + headers + firsts[later] * columns + offset)
+        decode_rows(coded, starts[i], columns, 1, firsts[i], windows[i])
