@@ -1,0 +1,37 @@
+"""A run's report: one HTML file that needs no other, and has no script."""
+
+from importlib import resources
+
+import jinja2
+from markupsafe import Markup
+
+from egsmith.report import charts, figures, wording
+from egsmith.report.facts import RunFacts
+from egsmith.report.svg import to_svg
+from egsmith.report.timeline import draw_utterance
+
+
+def render_page(facts: RunFacts) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(_read_template),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: wording.printable(value) if type(value) is str else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        number="{:,.0f}".format,
+        counted=wording.counted,
+        duration=wording.duration,
+        percent=wording.percent,
+        size=wording.file_size,
+        small=wording.small,
+        svg=lambda canvas: Markup(to_svg(canvas)),
+    )
+    environment.globals.update(charts=charts, figures=figures, draw_utterance=draw_utterance)
+    return environment.get_template("report.html").render(facts=facts)
+
+
+def _read_template(name: str) -> str:
+    return (resources.files("egsmith.report") / "templates" / name).read_text("utf-8")

@@ -1,0 +1,204 @@
+"""One utterance or example, as tracks over a common axis of frames."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from egsmith.report import canvas as paint
+from egsmith.report.canvas import Box, Canvas, Label, Raster
+from egsmith.report.facts import UtteranceDrawing
+from egsmith.report.panel import Panel, Scale, scale_for
+
+_WIDTH, _LEFT, _RIGHT = 1100, 150, 18
+_HEADING, _GAP, _FOOT = 30, 12, 26
+_MOST_CELLS = (2000, 400)
+_RAMP = np.array([(23, 62, 115), (96, 150, 200), (246, 246, 243), (232, 158, 84), (150, 58, 20)])
+_PALETTE = np.column_stack(
+    [np.interp(np.linspace(0, 4, 64), range(5), channel) for channel in _RAMP.T]
+).astype(np.uint8)
+
+Span = tuple[int, int]
+
+
+@dataclass(frozen=True, eq=False)
+class Heatmap:
+    """(frames, dimensions) values, whose first row is at frame `start`."""
+
+    title: str
+    values: NDArray[Any]
+    start: int = 0
+    unit: str = "dimension"
+    height: int = 104
+
+    @property
+    def extent(self) -> Span:
+        return self.start, self.start + len(self.values)
+
+    @property
+    def scale(self) -> Scale:
+        return Scale(-0.5, max(self.values.shape[1], 1) - 0.5, whole=True)
+
+    def draw(self, panel: Panel) -> None:
+        panel.y_axis(3, grid=False)
+        if not self.values.size:
+            return
+        down, across = (
+            math.ceil(n / most) for n, most in zip(self.values.shape, _MOST_CELLS, strict=True)
+        )
+        values = _finite(self.values[::down, ::across])
+        # Each dimension has its own range: the first cepstrum would drown the others.
+        scores = (values - values.mean(axis=0)) / (values.std(axis=0) + 1e-20)
+        cells = np.clip(32 + 11 * scores, 0, 63).astype(np.uint8).T[::-1]
+        left, right = panel.x(self.extent).tolist()
+        panel.canvas.add(Raster(left, panel.top, right - left, panel.height, cells, _PALETTE))
+
+
+@dataclass(frozen=True, eq=False)
+class Marks:
+    """Labels, such as pdfs, at their frames. A frame may have several or none."""
+
+    title: str
+    unit: str
+    frames: NDArray[Any]
+    values: NDArray[Any]
+    height: int = 58
+
+    @property
+    def extent(self) -> Span:
+        return (int(self.frames.min()), int(self.frames.max()) + 1) if len(self.frames) else (0, 1)
+
+    @property
+    def scale(self) -> Scale:
+        return scale_for(self.values)
+
+    def draw(self, panel: Panel) -> None:
+        panel.y_axis(3)
+        panel.dashes(self.frames, self.values, paint.INK)
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """One amount for each frame."""
+
+    title: str
+    unit: str
+    values: NDArray[Any]
+    colour: str = paint.BLUE
+    height: int = 58
+
+    @property
+    def extent(self) -> Span:
+        return 0, len(self.values)
+
+    @property
+    def scale(self) -> Scale:
+        return scale_for(_finite(self.values))
+
+    def draw(self, panel: Panel) -> None:
+        panel.y_axis(3)
+        panel.bars(_finite(self.values), self.colour)
+
+
+@dataclass(frozen=True, eq=False)
+class _Segments:
+    drawing: UtteranceDrawing
+    title: str = "Segments"
+    unit: str = ""
+    height: int = 20
+    extent: Span = (0, 1)
+    scale: Scale = Scale(0, 1)
+
+    def draw(self, panel: Panel) -> None:
+        kept, needed = np.array(self.drawing.kept, bool), np.array(self.drawing.needed, bool)
+        for start, end in self.drawing.pieces:
+            for colour, chosen in ((paint.PALE_BLUE, kept), (paint.BLUE, kept & needed)):
+                for first, last in _runs(chosen[start:end]):
+                    panel.band(start + first, start + last, colour)
+            left, right = panel.x([start, end]).tolist()
+            top, bottom = panel.top, panel.bottom
+            corners = [(left, top), (right, top), (right, bottom), (left, bottom)]
+            outline = np.hstack([corners, np.roll(corners, 1, axis=0)])
+            panel.canvas.add(paint.Lines(outline, paint.INK, 1.2))
+
+
+Track = Heatmap | Marks | Curve | _Segments
+
+
+def alignment_track(labels: ArrayLike, unit: str) -> Marks:
+    values = np.asarray(labels)
+    return Marks("Alignment", unit, np.arange(len(values)), values)
+
+
+def depth_track(depths: ArrayLike) -> Curve:
+    return Curve("Lattice depth", "arcs", np.asarray(depths), paint.GREEN)
+
+
+def derivative_track(sizes: ArrayLike, criterion: str) -> Curve:
+    return Curve("Derivative", f"{criterion}, L1 norm", np.asarray(sizes), paint.ORANGE)
+
+
+def draw_utterance(drawing: UtteranceDrawing, criterion: str) -> Canvas:
+    """An utterance with its cuts and excised frames."""
+    tracks: list[Track] = [
+        Heatmap("Features", np.array(drawing.features, ndmin=2)),
+        alignment_track(drawing.pdfs, "pdf"),
+        depth_track(drawing.depths),
+        derivative_track(drawing.derivative, criterion),
+        _Segments(drawing),
+    ]
+    legend = {"needed": paint.BLUE, "kept for context": paint.PALE_BLUE, "excised": paint.SHADE}
+    legend |= {"forced cut": paint.RED} if drawing.forced_cuts else {}
+    excised = _runs(~np.array(drawing.kept, bool))
+    return draw_tracks(drawing.key, tracks, shaded=excised, cuts=drawing.forced_cuts, legend=legend)
+
+
+def draw_tracks(
+    title: str,
+    tracks: Sequence[Track],
+    *,
+    shaded: Sequence[Span] = (),
+    cuts: Sequence[int] = (),
+    legend: dict[str, str] | None = None,
+    axis: str = "frame",
+) -> Canvas:
+    height = _HEADING + sum(track.height + _GAP for track in tracks) + _FOOT
+    canvas = Canvas(f"{title}, by {axis}", _WIDTH, height)
+    shown = title if len(title) <= 64 else f"{title[:36]}…{title[-27:]}"
+    canvas.add(Label(8, 17, shown, colour=paint.INK, size=13, bold=True))
+    _draw_legend(canvas, legend or {})
+    first, end = min(t.extent[0] for t in tracks), max(t.extent[1] for t in tracks)
+    across, top = Scale(first, max(end, first + 1), whole=True), _HEADING
+    for track in tracks:
+        width = _WIDTH - _LEFT - _RIGHT
+        panel = Panel(canvas, _LEFT, top, width, track.height, across, track.scale)
+        for span in shaded:
+            panel.band(*span, paint.SHADE)
+        track.draw(panel)
+        middle = top + track.height / 2 + (-2 if track.unit else 4)
+        canvas.add(Label(8, middle, track.title, colour=paint.INK, size=12, bold=True))
+        canvas.add(Label(8, middle + 14, track.unit))
+        top += track.height + _GAP
+    for x in panel.x(cuts).tolist():
+        canvas.add(Box(x - 1, _HEADING, 2, panel.bottom - _HEADING, paint.RED))
+    panel.x_axis(axis)
+    return canvas
+
+
+def _draw_legend(canvas: Canvas, legend: dict[str, str]) -> None:
+    x = float(_WIDTH - _RIGHT)
+    for text, colour in reversed(legend.items()):
+        x -= 6 * len(text) + 30
+        canvas.add(Box(x + 10, 7, 12, 12, colour), Label(x + 27, 17, text))
+
+
+def _runs(chosen: NDArray[np.bool_]) -> list[Span]:
+    edges = np.flatnonzero(np.diff(chosen, prepend=False, append=False)).tolist()
+    return list(zip(edges[::2], edges[1::2], strict=True))
+
+
+def _finite(values: NDArray[Any]) -> NDArray[np.float64]:
+    return np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0).clip(-1e100, 1e100)
