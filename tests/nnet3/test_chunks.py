@@ -7,14 +7,26 @@ import pytest
 from egsmith.errors import DataError, OptionError, UnusableUtteranceError
 from egsmith.examples.nnet3.building import build_examples
 from egsmith.examples.nnet3.chunks import SIZE, START, plan_chunks
-from egsmith.examples.nnet3.codec import NNET3_EXAMPLE
+from egsmith.examples.nnet3.codec import NNET3_EXAMPLE, read_records
+from egsmith.examples.nnet3.labels import PACKED_LABELS
 from egsmith.examples.nnet3.options import ChunkOptions, RecipeChunkOptions
 from egsmith.examples.nnet3.splits import SplitTable
-from egsmith.hmm.posteriors import Posteriors
-from egsmith.io.compression import Compression
+from egsmith.hmm.posteriors import POSTERIORS, Posteriors
+from egsmith.io.compression import Compression, compress
+from egsmith.io.matrices import STORED_MATRIX
 from egsmith.io.tables import read_table
 from egsmith.randomness import derive_key
-from nnet3_support import NUM_PDFS, as_bytes, decoded, extract, options_of, write_corpus
+from nnet3_support import (
+    NUM_PDFS,
+    as_bytes,
+    decoded,
+    extract,
+    options_of,
+    soft_labels,
+    write_corpus,
+    write_table,
+)
+from support import assert_survives_damage
 
 pytestmark = pytest.mark.kernels
 
@@ -27,6 +39,14 @@ CUTS = [
     "--num-frames=14,7,25 --frame-subsampling-factor=3",
     "--num-frames=9 --frame-subsampling-factor=3 --num-frames-overlap=4",
 ]
+
+
+def by_utterance(blocks):
+    records = {}
+    for block in blocks:
+        for key, data in block.items():
+            records.setdefault(key.split("-")[0], []).append((key, data))
+    return records
 
 
 @pytest.mark.parametrize("cut", CUTS)
@@ -67,15 +87,15 @@ def test_chunks_are_kaldis_wherever_there_are_no_gaps(kaldi, tmp_path, cut):
     features, posteriors, _ = write_corpus(tmp_path, range(1, 130), Compression.AUTOMATIC)
     flags = f"--num-pdfs={NUM_PDFS} --left-context=2 {cut}"
     kaldi(f"nnet3-get-egs {flags} {features} {posteriors} ark:{tmp_path}/egs")
-    theirs = {}
-    for key, example in read_table(f"ark:{tmp_path}/egs", NNET3_EXAMPLE):
-        theirs.setdefault(key.split("-")[0], []).append((key, example))
-    blocks, compared = extract(flags, features, posteriors), 0
-    for block, (utterance, expected) in zip(blocks, theirs.items(), strict=True):
-        ours = list(block.items())
-        assert len(ours) == len(expected)
-        if sum(len(example["output"].indexes) for _, example in expected) > int(utterance[1:]):
-            assert ours == [(key, NNET3_EXAMPLE.encode(example)) for key, example in expected]
+    ours = by_utterance(extract(flags, features, posteriors))
+    theirs = by_utterance(read_records(f"ark:{tmp_path}/egs"))
+    assert list(ours) == list(theirs)
+    compared = 0
+    for utterance, expected in theirs.items():
+        assert len(ours[utterance]) == len(expected)
+        rows = sum(len(NNET3_EXAMPLE.decode(data)["output"].indexes) for _, data in expected)
+        if rows > int(utterance[1:]):
+            assert ours[utterance] == expected
             compared += 1
     assert compared > 40
 
@@ -130,8 +150,26 @@ def test_with_a_seed_no_utterance_depends_on_another(tmp_path):
     data = (tmp_path / "feats").read_bytes()
     (tmp_path / "later").write_bytes(data[data.index(b"u010 ") :])
     later = extract(f"{flags} --srand=1", f"ark:{tmp_path}/later", posteriors)
-    assert as_bytes(later) == as_bytes(whole[10:])
+    assert list(by_utterance(later).items()) == list(by_utterance(whole).items())[10:]
     assert as_bytes(extract(f"{flags} --srand=2", features, posteriors)) != as_bytes(whole)
+
+
+def test_forms_of_features_and_labels_may_be_mixed(kaldi, tmp_path):
+    features, posteriors, _ = write_corpus(tmp_path, [3, 20, 12, 9, 30, 4000, 4100, 11])
+    matrices = dict(read_table(features, STORED_MATRIX))
+    for key, method in zip(matrices, [1, 1, None, 5, None, 1, None, 3], strict=True):
+        matrices[key] = compress(matrices[key], Compression(method)) if method else matrices[key]
+    write_table(tmp_path / "feats", STORED_MATRIX, matrices)
+    kaldi(f"copy-post {posteriors} ark,t:{tmp_path}/text")
+    flags = f"--num-pdfs={NUM_PDFS} --left-context=8 --left-context-initial=1"
+    theirs = kaldi(f"nnet3-get-egs {flags} {features} {posteriors} ark:-").stdout
+    for labels in (posteriors, f"ark:{tmp_path}/text"):
+        assert as_bytes(extract(flags, features, labels)) == theirs
+
+
+def test_damaged_labels():
+    labels = PACKED_LABELS.decode(POSTERIORS.encode(soft_labels(np.random.default_rng(0), 6)))
+    assert_survives_damage(PACKED_LABELS, labels)
 
 
 def test_too_short():

@@ -142,7 +142,9 @@ def test_skipped_utterances_are_counted(tmp_path, caplog):
     labels["u004"] = labels["u004"].frames(0, 14)
     write_table(tmp_path / "post", POSTERIORS, labels)
     caplog.set_level("INFO", "egsmith")
-    assert len(extract(f"--num-pdfs={NUM_PDFS} --num-frames=8", features, posteriors)) == 2
+    assert (
+        sum(map(len, extract(f"--num-pdfs={NUM_PDFS} --num-frames=8", features, posteriors))) == 4
+    )
     assert "utterance u003: has 13 labels, but 16 frames" in caplog.text
     assert "no posteriors: 1; too short for a chunk: 1; wrong length: 1" in caplog.text
     assert "1 of 33 label frames fall in no chunk" in caplog.text
@@ -152,7 +154,7 @@ def test_skipped_utterances_are_counted(tmp_path, caplog):
     ("dims", "labelled", "flags", "message"),
     [
         ([2, 2], 2, [], "num-pdfs is required"),
-        ([2, 2], 2, ["--num-pdfs=7"], "utterance u0: has the label 7, but there are 7 pdfs"),
+        ([2, 2], 2, ["--num-pdfs=7"], "utterance u1: has the label 7, but there are 7 pdfs"),
         ([2, 3], 2, ["--num-pdfs=8"], "utterance u1: has features of dimension 3, but u0 has 2"),
         ([2, 2, 2], 1, ["--num-pdfs=8"], "2 of its 3 utterances lack usable labels"),
         ([2], 1, ["--num-pdfs=8", "--num-frames=9"], "none of its 1 utterances"),
@@ -160,7 +162,7 @@ def test_skipped_utterances_are_counted(tmp_path, caplog):
 )
 def test_bad_input_leaves_no_examples(tmp_path, dims, labelled, flags, message):
     matrices = {f"u{i}": np.ones((4, dim)) for i, dim in enumerate(dims)}
-    labels = {f"u{i}": Posteriors.from_labels([7] * 4) for i in range(labelled)}
+    labels = {f"u{i}": Posteriors.from_labels([6 + i] * 4) for i in range(labelled)}
     tables = [
         write_table(tmp_path / "feats", MATRIX, matrices),
         write_table(tmp_path / "post", POSTERIORS, labels),

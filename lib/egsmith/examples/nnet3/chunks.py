@@ -19,18 +19,19 @@ TOO_SHORT = "too short for a chunk"
 START, SIZE, LEFT, RIGHT, IVECTOR_FRAME = range(5)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class ChunkPlan:
     """The chunks of an utterance of `num_frames` input frames, in order.
 
     Of its `label_frames`, those in several chunks share their weight equally between them, and
-    `lost_frames` are in none.
+    `lost_frames` are in none. `shortest_input` is the fewest rows of a chunk with its context.
     """
 
     num_frames: int
     frame_subsampling_factor: int
     chunks: Int64s
     lost_frames: int
+    shortest_input: int
 
     def __len__(self) -> int:
         return len(self.chunks)
@@ -120,16 +121,13 @@ def _plan(
 ) -> ChunkPlan:
     factor, length = int(options.frame_subsampling_factor), int(length)
     chunks = np.empty((len(split) + extra[1], 5), np.int64)
-    usual, is_whole = int(extra[0]), options.num_frames == WHOLE_UTTERANCE
-    _place(split, usual, falling, length - length % factor * is_whole, factor, key, chunks)
-    contexts = (
-        int(options.left_context),
-        int(options.right_context),
-        int(options.left_context_initial),
-        int(options.right_context_final),
-    )
-    kept, lost = _finish(chunks, distinct, contexts, length, factor, key)
-    return ChunkPlan(length, factor, chunks[:kept], lost)
+    # A whole utterance loses a last label frame that is only partly there.
+    room = length - length % factor if options.num_frames == WHOLE_UTTERANCE else length
+    _place(split, int(extra[0]), falling, room, factor, key, chunks)
+    contexts = (options.left_context, options.right_context)
+    edges = (options.left_context_initial, options.right_context_final)
+    kept, lost, shortest = _finish(chunks, distinct, *contexts, *edges, length, factor, key)
+    return ChunkPlan(length, factor, chunks[:kept], lost, shortest)
 
 
 @inline_kernel
@@ -177,12 +175,15 @@ def _place(
 def _finish(
     chunks: Int64s,
     distinct: bool,
-    contexts: tuple[int, int, int, int],
+    left: int,
+    right: int,
+    initial: int,
+    final: int,
     length: int,
     factor: int,
     key: int,
-) -> tuple[int, int]:
-    """Fill in the other columns. Returns the chunks that remain and the label frames lost."""
+) -> tuple[int, int, int]:
+    """Fill in the other columns. Returns the chunks kept, the frames lost, the shortest input."""
     kept = 0
     for i in range(len(chunks)):
         if distinct and kept and chunks[i, START] == chunks[kept - 1, START]:
@@ -190,15 +191,15 @@ def _finish(
         else:
             chunks[kept, START], chunks[kept, SIZE] = chunks[i, START], chunks[i, SIZE]
             kept += 1
-    left, right, initial, final = contexts
-    lost = reached = 0
+    lost, reached, shortest = 0, 0, 2**62
     for i in range(kept):
         start = chunks[i, START]
         lost += max(0, start // factor - reached)
         reached = max(reached, (start + chunks[i, SIZE]) // factor)
         chunks[i, LEFT] = initial if i == 0 and initial >= 0 else left
         chunks[i, RIGHT] = final if i == kept - 1 and final >= 0 else right
+        shortest = min(shortest, chunks[i, LEFT] + chunks[i, SIZE] + chunks[i, RIGHT])
         # As in Kaldi, the range is as long as the utterance, so late iVectors are favoured.
         offset = int(random_fraction(key, 2 * i + 1) * length)
         chunks[i, IVECTOR_FRAME] = start - chunks[i, LEFT] + offset
-    return kept, lost + (length + factor - 1) // factor - reached
+    return kept, lost + (length + factor - 1) // factor - reached, shortest

@@ -13,8 +13,9 @@ from egsmith.kernels import inline_kernel
 
 
 @inline_kernel
-def put_times(data: Bytes, position: int, opening: Bytes, first: int, step: int, rows: int) -> int:
+def put_times(data: Bytes, position: int, opening: Bytes, times: tuple[int, int, int]) -> int:
     """All of an input or output that comes before its matrix."""
+    first, step, rows = times
     position = wire.put(data, position, opening) + 4
     store_int32(data, position - 4, rows)
     previous = 0
@@ -72,7 +73,7 @@ def put_rows(
 ) -> int:
     """Rows of a plain matrix, with edges repeated. -1 if they cannot be compressed."""
     length, columns = matrix.shape
-    size = rows * columns
+    size: int = rows * columns
     for row in range(rows):
         source = np.uint64(min(max(first + row, 0), length - 1))
         for column in range(columns):

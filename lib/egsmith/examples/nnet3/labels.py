@@ -1,0 +1,61 @@
+"""Posteriors kept as their bytes, so that those of many utterances are decoded at once."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from egsmith.arrays import Bytes
+from egsmith.examples.nnet3.wire import as_array
+from egsmith.hmm.posteriors import Posteriors, read_posteriors, write_posteriors
+from egsmith.io.codec import Codec
+from egsmith.io.reader import Reader
+from egsmith.io.unaligned import load_int32
+from egsmith.io.writer import Writer
+from egsmith.kernels import kernel
+
+_COUNT_BYTES, _ENTRY_BYTES = 5, 10
+
+
+class PackedLabels(NamedTuple):
+    frames: int
+    data: bytes
+
+
+def unpacked(labels: Sequence[PackedLabels]) -> Posteriors:
+    """The frames of all, one after another."""
+    count = Writer().int32(sum(each.frames for each in labels)).data
+    return read_posteriors(Reader(b"".join([count, *(each.data for each in labels)])))
+
+
+def _read(reader: Reader) -> PackedLabels:
+    if reader.binary:
+        frames, end = _skip(as_array(reader.buffer), reader.position)
+        if end >= 0:
+            start, reader.position = reader.position + _COUNT_BYTES, end
+            return PackedLabels(frames, reader.buffer[start:end])
+    posteriors, writer = read_posteriors(reader), Writer()
+    write_posteriors(writer, posteriors)
+    return PackedLabels(len(posteriors), bytes(writer.data[_COUNT_BYTES:]))
+
+
+PACKED_LABELS = Codec(_read, lambda writer, labels: write_posteriors(writer, unpacked([labels])))
+
+
+@kernel
+def _skip(data: Bytes, position: int) -> tuple[int, int]:
+    """The number of frames and their end, which is -1 unless they are valid and all at hand."""
+    if position + _COUNT_BYTES > len(data) or data[position] != 4:
+        return 0, -1
+    frames = load_int32(data, position + 1)
+    position += _COUNT_BYTES
+    for _ in range(frames):
+        if position + _COUNT_BYTES > len(data) or data[position] != 4:
+            return 0, -1
+        entries = load_int32(data, position + 1)
+        position += _COUNT_BYTES
+        if entries < 0 or position + _ENTRY_BYTES * entries > len(data):
+            return 0, -1
+        for _ in range(entries):
+            if data[position] != 4 or data[position + 5] != 4:
+                return 0, -1
+            position += _ENTRY_BYTES
+    return frames, position if frames >= 0 else -1
