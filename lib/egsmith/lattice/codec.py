@@ -4,16 +4,11 @@ import functools
 
 from egsmith.errors import DataError
 from egsmith.io.codec import Codec
-from egsmith.io.reader import Reader
+from egsmith.io.reader import Reader, quoted
 from egsmith.io.writer import Writer
 from egsmith.lattice.binary import encode_binary, read_binary
 from egsmith.lattice.compact import Lattice
 from egsmith.lattice.text import encode_text, read_text
-
-
-def read_lattice(reader: Reader) -> Lattice:
-    """A lattice inside another object, in that object's form."""
-    return read_binary(reader) if reader.binary else read_text(reader)
 
 
 def write_lattice(
@@ -30,7 +25,11 @@ def _read_value(reader: Reader) -> Lattice:
     if not first:
         raise DataError("truncated: the data end where a lattice should start")
     reader.binary = not first.isspace()
-    return read_lattice(reader)
+    if reader.binary:
+        return read_binary(reader)
+    if rest := reader.line().strip():
+        raise DataError(f"expected a lattice, but found {quoted(rest)}")
+    return read_text(reader)
 
 
 COMPACT_LATTICE: Codec[Lattice] = Codec(_read_value, write_lattice, marked=False)

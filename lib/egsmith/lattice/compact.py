@@ -16,6 +16,8 @@ GRAPH, ACOUSTIC = range(2)
 FINAL = -1
 """The target of an arc that stands for its source's final weight."""
 
+_INT32, _FLOAT32 = np.dtype(np.int32), np.dtype(np.float32)
+
 Arc: TypeAlias = tuple[int, int, int, float, float, Sequence[int]]
 """Source, target, word, graph cost, acoustic cost and transition-ids."""
 
@@ -38,9 +40,9 @@ class Lattice:
     """OpenFst's header as it was read. Its property bits would be stale in a changed copy."""
 
     def __post_init__(self) -> None:
-        arcs = self._conform("arcs", np.int32)
-        costs = self._conform("costs", np.float32)
-        ids = self._conform("transition_ids", np.int32)
+        arcs = self._conform("arcs", _INT32)
+        costs = self._conform("costs", _FLOAT32)
+        ids = self._conform("transition_ids", _INT32)
         if not (
             arcs.shape[1:] == (4,)
             and costs.shape == (len(arcs), 2)
@@ -50,7 +52,7 @@ class Lattice:
         ):
             raise DataError("corrupt: a lattice's states, arcs and transition-ids do not match")
 
-    def _conform(self, name: str, dtype: type[Any]) -> NDArray[Any]:
+    def _conform(self, name: str, dtype: np.dtype[Any]) -> NDArray[Any]:
         array: NDArray[Any] = getattr(self, name)
         if not (isinstance(array, np.ndarray) and array.dtype == dtype and array.flags.carray):
             array = np.array(array, dtype, order="C")

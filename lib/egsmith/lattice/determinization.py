@@ -26,6 +26,8 @@ def determinize(
 
     None if a pass would take more than `budget` steps for each arc of `lattice`.
     """
+    if len(lattice.arcs) == lattice.num_frames:
+        return lattice
     steps = min(budget * max(len(lattice.arcs), _LEAST_ARCS), 2**62)
     result = _one_pass(lattice, minimize, steps)
     return _one_pass(result, True, steps) if minimize and result is not None else result

@@ -1,4 +1,4 @@
-"""Expanding a lattice to one arc a frame, and removing epsilons and frames from it."""
+"""Expanding a lattice to one arc a frame, and removing its epsilons."""
 
 import math
 
@@ -8,10 +8,10 @@ from egsmith.arrays import Float64s, Int32s
 from egsmith.errors import DataError
 from egsmith.hmm.transition_model import TransitionModel
 from egsmith.kernels import inline_kernel, kernel
-from egsmith.lattice.compact import ACOUSTIC, FINAL, GRAPH, LENGTH, SOURCE, TARGET, WORD, Lattice
+from egsmith.lattice.compact import ACOUSTIC, FINAL, GRAPH, LENGTH, SOURCE, TARGET, Lattice
 from egsmith.lattice.frames import LABEL, MAX_ARCS, FrameLattice
 from egsmith.lattice.options import HASH_ACOUSTIC_SCALE
-from egsmith.lattice.survey import DEAD, FIRST_ARC, FIRST_ID, FRAMES_LEFT, NEXT_ARC, survey
+from egsmith.lattice.survey import DEAD, FIRST_ARC, FIRST_ID, FRAMES_LEFT, NEXT_ARC, survey, widened
 
 # A row of a closure holds the two costs of reaching a state by epsilons, and that state.
 _STATE = 2
@@ -32,26 +32,12 @@ def expand(
     both at `acoustic_scale` and after any rescoring. With `keep_best` only the cheapest of them
     stays, which is what determinization would leave.
     """
-    arrays = (lattice.arcs, lattice.costs.astype(np.float64), lattice.transition_ids)
+    arrays = (lattice.arcs, widened(lattice.costs), lattice.transition_ids)
     scale = _KEEP_BEST if keep_best else float(acoustic_scale)
-    return _expanded(lattice.num_states, lattice.start, *arrays, transitions, scale)
+    return expand_arrays(lattice.num_states, lattice.start, *arrays, transitions, scale)
 
 
-def excise(lattice: FrameLattice, start: int, end: int, kept: Int32s) -> FrameLattice:
-    """The lattice between two times that have one state each, with only the frames in `kept`.
-
-    Paths keep their relative probabilities. `kept` rises, and is not empty.
-    """
-    widths = lattice.widths
-    if not (0 <= start < end <= lattice.num_frames and widths[start] == widths[end] == 1):
-        raise DataError(f"a lattice cannot be split exactly at the times {start} and {end}")
-    num_states, arcs, costs, ids = _unlabelled(
-        lattice.bounds, widths, lattice.arcs, lattice.costs, start, end, np.array(kept, np.int32)
-    )
-    return _expanded(num_states, 0, arcs, costs, ids, None, HASH_ACOUSTIC_SCALE)
-
-
-def _expanded(
+def expand_arrays(
     num_states: int,
     start: int,
     arcs: Int32s,
@@ -60,6 +46,7 @@ def _expanded(
     transitions: TransitionModel | None,
     scale: float,
 ) -> FrameLattice:
+    """`expand` for the arrays of a lattice, with float64 costs and arcs in any order."""
     _, max_id, order, states, links = survey(num_states, start, arcs, costs, ids, transitions)
     spans, closures, count = _close(arcs, costs, order, states, links, scale)
     if count > MAX_ARCS:
@@ -210,38 +197,3 @@ def _expand(
                     new_costs[at, ACOUSTIC] = acoustic + closures[row, ACOUSTIC]
             arc = links[arc, NEXT_ARC]
     return bounds, widths, new_arcs, new_costs
-
-
-@kernel
-def _unlabelled(
-    bounds: Int32s,
-    widths: Int32s,
-    arcs: Int32s,
-    costs: Float64s,
-    start: int,
-    end: int,
-    kept: Int32s,
-) -> tuple[int, Int32s, Float64s, Int32s]:
-    """The arrays of a `Lattice` in which the frames that are not kept are epsilons."""
-    most = bounds[end] - bounds[start] + 1
-    new_arcs, new_costs = np.empty((most, 4), np.int32), np.empty((most, 2), np.float64)
-    ids = np.empty(most, np.int32)
-    base = count = num_ids = passed = 0
-    for frame in range(start, end):
-        is_kept = passed < len(kept) and kept[passed] == frame
-        passed += is_kept
-        if not is_kept and widths[frame] == 1 and widths[frame + 1] == 1:
-            continue
-        for arc in range(bounds[frame], bounds[frame + 1]):
-            new_arcs[count, SOURCE] = base + arcs[arc, SOURCE]
-            new_arcs[count, TARGET] = base + widths[frame] + arcs[arc, TARGET]
-            new_arcs[count, WORD], new_arcs[count, LENGTH] = 0, is_kept
-            new_costs[count, GRAPH] = costs[arc, GRAPH]
-            new_costs[count, ACOUSTIC] = costs[arc, ACOUSTIC]
-            ids[num_ids] = arcs[arc, LABEL]
-            count, num_ids = count + 1, num_ids + is_kept
-        base += widths[frame]
-    new_arcs[count, SOURCE], new_arcs[count, TARGET] = base, FINAL
-    new_arcs[count, WORD] = new_arcs[count, LENGTH] = 0
-    new_costs[count, GRAPH] = new_costs[count, ACOUSTIC] = 0.0
-    return base + 1, new_arcs[: count + 1], new_costs[: count + 1], ids[:num_ids]

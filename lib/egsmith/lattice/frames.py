@@ -55,9 +55,14 @@ class FrameLattice:
                 f"the alignment has {alignment.size} frames, but the lattice has {self.num_frames}"
             )
         self.check_model(transitions)
-        if not _all_between(alignment, 1, transitions.num_transition_ids):
-            transitions.check_ids(alignment)
+        check_alignment_ids(alignment, transitions)
         return alignment
+
+
+def check_alignment_ids(alignment: Int32s, transitions: TransitionModel) -> None:
+    """`TransitionModel.check_ids`, several times quicker when they are right."""
+    if not _all_between(alignment, 1, transitions.num_transition_ids):
+        transitions.check_ids(alignment)
 
 
 def rescore(
@@ -85,6 +90,8 @@ def collapse(
 
     That is the alignment's if it is among them: boosting must not take a right phone for wrong.
     """
+    if len(lattice.arcs) == lattice.num_frames:
+        return lattice
     alignment = lattice.checked_alignment(alignment, transitions)
     arcs = lattice.arcs.copy()
     _collapse(lattice.bounds, arcs, alignment, transitions.pdfs, transitions.num_pdfs)

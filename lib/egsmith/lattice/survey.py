@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from egsmith.arrays import Float64s, Int32s
+from egsmith.arrays import Float32s, Float64s, Int32s
 from egsmith.errors import DataError, UnusableUtteranceError
 from egsmith.hmm.transition_model import TransitionModel
 from egsmith.kernels import kernel
@@ -47,8 +47,7 @@ def count_frames(lattice: Lattice, transitions: TransitionModel | None = None) -
 
     One without a path, or without frames, raises UnusableUtteranceError.
     """
-    costs = lattice.costs.astype(np.float64)
-    arrays = (lattice.arcs, costs, lattice.transition_ids)
+    arrays = (lattice.arcs, widened(lattice.costs), lattice.transition_ids)
     return survey(lattice.num_states, lattice.start, *arrays, transitions).num_frames
 
 
@@ -71,6 +70,15 @@ def survey(
     if lowest < 1 or highest > MAX_TRANSITION_ID:
         raise DataError(f"the lattice has the transition-id {lowest if lowest < 1 else highest}")
     return Survey(frames, highest, order, states, links)
+
+
+@kernel
+def widened(costs: Float32s) -> Float64s:
+    """`astype`, without NumPy's warning for a signalling NaN."""
+    wide = np.empty((len(costs), 2), np.float64)
+    for arc in range(len(costs)):
+        wide[arc, GRAPH], wide[arc, ACOUSTIC] = costs[arc, GRAPH], costs[arc, ACOUSTIC]
+    return wide
 
 
 @kernel
@@ -123,4 +131,11 @@ def _survey(
             order[live] = state
             live += 1
         depth -= 1
-    return fault or states[start, FRAMES_LEFT], lowest, highest, order[:live], states, links
+    return (
+        fault or states[start, FRAMES_LEFT],
+        int(lowest),
+        int(highest),
+        order[:live],
+        states,
+        links,
+    )

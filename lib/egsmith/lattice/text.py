@@ -12,8 +12,7 @@ _MOST_UNUSED_STATES = 1 << 16
 
 
 def read_text(reader: Reader) -> Lattice:
-    if rest := reader.line().strip():
-        raise DataError(f"expected a lattice, but found {quoted(rest)}")
+    """Read from the start of the first arc's line."""
     arcs: list[Arc] = []
     finals: dict[int, Arc] = {}
     start = None

@@ -26,7 +26,8 @@ def renumbered(blocks: Iterable[RecordBlock]) -> Iterator[RecordBlock]:
     """The records under the keys 0, 1, 2 and so on, which Kaldi gives discriminative examples."""
     count = 0
     for block in blocks:
-        data, parts, sizes = block.data.tobytes(), [], [0]
+        data, sizes = block.data.tobytes(), [0]
+        parts: list[bytes | memoryview] = []
         view = memoryview(data)
         for start, end in pairwise(block.bounds.tolist()):
             key, value = b"%d" % count, view[data.index(b" ", start) : end]
@@ -98,7 +99,7 @@ def _alike_examples(specifier: str) -> Iterator[DiscriminativeExample]:
 
 
 def _dimension(example: DiscriminativeExample) -> int:
-    return example.features.shape[1] + len(example.speaker_vector)
+    return int(example.features.shape[1]) + len(example.speaker_vector)
 
 
 def _graph_scaled(example: DiscriminativeExample, scale: float) -> DiscriminativeExample:

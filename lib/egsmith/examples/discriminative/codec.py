@@ -11,10 +11,11 @@ from egsmith.io.compression import HEADER_BYTES
 from egsmith.io.matrices import read_stored_matrix, read_stored_vector, write_matrix, write_vector
 from egsmith.io.reader import Reader
 from egsmith.io.unaligned import load_float32, load_int32, load_int64
-from egsmith.io.writer import Writer
+from egsmith.io.writer import Writer, format_ints
 from egsmith.kernels import kernel
-from egsmith.lattice.binary import COMPACT_PREFIX, CORRUPT, measure_states
-from egsmith.lattice.codec import read_lattice, write_lattice
+from egsmith.lattice.binary import COMPACT_PREFIX, CORRUPT, measure_states, read_binary
+from egsmith.lattice.codec import write_lattice
+from egsmith.lattice.text import read_text
 
 # The fixed bytes between the values of a binary example. Each `\4` is the size of a number.
 _OPENING = b"<DiscriminativeNnetExample> <Weight> \4"
@@ -51,8 +52,8 @@ def _read(reader: Reader) -> DiscriminativeExample:
     reader.expect("<NumAli>")
     alignment = reader.int_vector()
     if not reader.binary:
-        reader.line()
-    lattice = read_lattice(reader)
+        reader.skip_space()
+    lattice = read_binary(reader) if reader.binary else read_text(reader)
     reader.expect("<InputFrames>")
     features = read_stored_matrix(reader)
     reader.expect("<LeftContext>")
@@ -82,7 +83,8 @@ def _write(writer: Writer, example: DiscriminativeExample) -> None:
 
 def _write_text(writer: Writer, example: DiscriminativeExample) -> None:
     writer.token("<DiscriminativeNnetExample>").token("<Weight>").float32(example.weight)
-    writer.token("<NumAli>").int_vector(example.alignment)
+    # Kaldi ends this line twice, and then cannot read the example back.
+    writer.token("<NumAli>").raw(b"[ " + format_ints(example.alignment.tolist()) + b"]")
     write_lattice(writer, example.lattice, digits=7)
     write_matrix(writer.token("<InputFrames>"), example.features)
     writer.token("<LeftContext>").int32(example.left_context)
@@ -91,7 +93,9 @@ def _write_text(writer: Writer, example: DiscriminativeExample) -> None:
 
 
 def _scan(buffer: bytes, position: int) -> Int64s:
-    return _find_records(np.frombuffer(buffer, np.uint8), position, _MARK_BYTES, _MARK_BOUNDS)
+    # As constants in the kernel, the last two would compile `measure_states` a second time.
+    data = np.frombuffer(buffer, np.uint8)
+    return _find_records(data, position, _MARK_BYTES, _MARK_BOUNDS, True, 4)
 
 
 DISCRIMINATIVE_EXAMPLE: Codec[DiscriminativeExample] = Codec(
@@ -100,7 +104,9 @@ DISCRIMINATIVE_EXAMPLE: Codec[DiscriminativeExample] = Codec(
 
 
 @kernel
-def _find_records(data: Bytes, at: int, marks: Bytes, mark_bounds: Int64s) -> Int64s:
+def _find_records(
+    data: Bytes, at: int, marks: Bytes, mark_bounds: Int64s, compact: bool, cost_bytes: int
+) -> Int64s:
     """The bounds of the records that have the usual form: compact, compressed and float32."""
     bounds = np.empty((len(data) - at) // len(marks) + 1, np.int64)
     bounds[0], count = at, 1
@@ -125,7 +131,7 @@ def _find_records(data: Bytes, at: int, marks: Bytes, mark_bounds: Int64s) -> In
             elif part == _AT_LATTICE:
                 start, states = load_int64(data, at + 8), load_int64(data, at + 16)
                 if good and -1 <= start < states < 2**31 - 1:
-                    at = measure_states(data, at + 32, states, np.bool_(True), np.int64(4))[0]
+                    at = measure_states(data, at + 32, states, compact, cost_bytes)[0]
                 good &= -1 <= start < states < 2**31 - 1 and at != CORRUPT
             elif part == _AT_FEATURES:
                 two_bytes = data[at] == ord("2")

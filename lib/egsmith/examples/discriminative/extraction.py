@@ -3,15 +3,20 @@
 import contextlib
 import logging
 from collections import Counter
-from collections.abc import Generator
-from typing import TypeVar
+from collections.abc import Generator, Iterable, Iterator
 
 import numpy as np
 
-from egsmith.arrays import Float32s, Floats
+from egsmith.arrays import Float32s, Floats, Int32s
 from egsmith.errors import DataError, OptionError, UnusableUtteranceError, located
-from egsmith.examples.discriminative.example import DiscriminativeExample, check_lengths, pad_edges
+from egsmith.examples.discriminative.example import (
+    DiscriminativeExample,
+    Piece,
+    check_lengths,
+    pad_edges,
+)
 from egsmith.examples.discriminative.options import GetOptions, SplitOptions
+from egsmith.examples.discriminative.split import Split
 from egsmith.examples.discriminative.splitting import Splitter
 from egsmith.examples.discriminative.statistics import SplitStatistics
 from egsmith.io.compression import compress
@@ -19,12 +24,13 @@ from egsmith.io.matrices import INT_VECTOR, MATRIX
 from egsmith.io.random_access import RandomAccessTable
 from egsmith.io.tables import read_table, table_name, unique_keys
 from egsmith.lattice.codec import COMPACT_LATTICE
+from egsmith.lattice.compact import Lattice
+from egsmith.lattice.frames import check_alignment_ids
 from egsmith.nnet.model import read_model
 from egsmith.progress import tracked
 
-T = TypeVar("T")
-
 _log = logging.getLogger(__name__)
+_BATCH_FRAMES = 8192
 
 
 def extract_examples(
@@ -36,26 +42,31 @@ def extract_examples(
     options: GetOptions,
 ) -> Generator[DiscriminativeExample, None, None]:
     """Yield the examples of each usable utterance, of which there must be one."""
-    name, statistics = table_name(features), SplitStatistics()
-    skipped: Counter[str] = Counter()
+    name = table_name(features)
     with contextlib.ExitStack() as stack:
         extractor = _Extractor(stack, model, name, alignments, lattices, splitting, options)
         table = stack.enter_context(contextlib.closing(read_table(features, MATRIX)))
-        for key, matrix in tracked(unique_keys(table, name), "utterances"):
-            try:
-                examples, counts = extractor.extract(key, matrix)
-            except UnusableUtteranceError as error:
-                _log.warning("%s; skipping it", error)
-                skipped[error.reason] += 1
-                continue
-            statistics += counts
-            yield from examples
+        for batch in _batches(tracked(unique_keys(table, name), "utterances")):
+            yield from extractor.extract(batch)
+    statistics, skipped = extractor.statistics, extractor.skipped
     reasons = "".join(f"; {reason}: {count}" for reason, count in sorted(skipped.items()))
     if statistics.lattices == 0:
         raise DataError(f"{name}: none of its {skipped.total()} utterances can be used{reasons}")
     for line in statistics.describe():
         _log.info("%s", line)
     _log.info("used %d utterances and skipped %d%s", statistics.lattices, skipped.total(), reasons)
+
+
+def _batches(utterances: Iterable[tuple[str, Float32s]]) -> Iterator[dict[str, Float32s]]:
+    batch: dict[str, Float32s] = {}
+    frames = 0
+    for key, features in utterances:
+        batch[key] = features
+        frames += len(features)
+        if frames >= _BATCH_FRAMES:
+            yield batch
+            batch, frames = {}, 0
+    yield batch
 
 
 class _Extractor:
@@ -71,6 +82,8 @@ class _Extractor:
     ) -> None:
         self._model_name, self._features_name = model, features_name
         self._compress = options.compress
+        self.statistics = SplitStatistics()
+        self.skipped: Counter[str] = Counter()
         transitions, self._model = read_model(model)
         left, right, self._dim = options.left_context, options.right_context, 0
         if self._model is not None:
@@ -94,10 +107,27 @@ class _Extractor:
         if options.log_likelihoods:
             self._scores = stack.enter_context(RandomAccessTable(options.log_likelihoods, MATRIX))
 
-    def extract(
-        self, key: str, features: Float32s
-    ) -> tuple[list[DiscriminativeExample], SplitStatistics]:
-        alignment, lattice = self._alignments.get(key), self._lattices.get(key)
+    def extract(self, batch: dict[str, Float32s]) -> list[DiscriminativeExample]:
+        """Take a batch through each stage in turn, which keeps that stage in the CPU's caches."""
+        alignments = [self._alignments.get(key) for key in batch]
+        lattices = [self._lattices.get(key) for key in batch]
+        pieces = []
+        for (key, features), alignment, lattice in zip(
+            batch.items(), alignments, lattices, strict=True
+        ):
+            try:
+                split = self._split(key, features, alignment, lattice)
+            except UnusableUtteranceError as error:
+                _log.warning("%s; skipping it", error)
+                self.skipped[error.reason] += 1
+            else:
+                self.statistics += split.statistics
+                pieces += [(key, piece) for piece in split.pieces]
+        return [self._example(key, piece, batch[key]) for key, piece in pieces]
+
+    def _split(
+        self, key: str, features: Float32s, alignment: Int32s | None, lattice: Lattice | None
+    ) -> Split:
         with located(f"{self._features_name}: utterance {key}"):
             if alignment is None:
                 raise UnusableUtteranceError(f"is not in {self._alignments.name}", "no alignment")
@@ -106,22 +136,18 @@ class _Extractor:
             check_lengths(len(alignment), len(features), "features")
             self._check(features)
         with located(f"{self._alignments.name}: utterance {key}"):
-            self._splitter.transitions.check_ids(alignment)
+            check_alignment_ids(alignment, self._splitter.transitions)
         name = f"{self._lattices.name}: utterance {key}"
         with located(name):
-            split = self._splitter.split(
+            return self._splitter.split(
                 lattice, alignment, lambda: self._log_likelihoods(key, features), name=name
             )
-            examples = []
-            for piece in split.pieces:
-                rows = features.take(piece.rows, 0)
-                stored = compress(rows) if self._compress else rows
-                examples.append(
-                    DiscriminativeExample(
-                        piece.alignment, piece.lattice, stored, piece.left_context
-                    )
-                )
-        return examples, split.statistics
+
+    def _example(self, key: str, piece: Piece, features: Float32s) -> DiscriminativeExample:
+        rows = features.take(piece.rows, 0)
+        with located(f"{self._features_name}: utterance {key}"):
+            stored = compress(rows) if self._compress else rows
+        return DiscriminativeExample(piece.alignment, piece.lattice, stored, piece.left_context)
 
     def _check(self, features: Float32s) -> None:
         self._dim = self._dim or features.shape[1]

@@ -107,6 +107,8 @@ class GradientHash:
                 f"has features of dimension {inputs.shape[-1]}, but {self.matrix.shape[1]} is "
                 "expected"
             )
+        if len(inputs) == 0:
+            raise DataError("has a derivative, but no features")
         if not (inputs.dtype == np.float32 and inputs.flags.carray):
             inputs = np.array(inputs, np.float32, order="C")
         entries = (derivative.frames, derivative.pdfs, derivative.values)
@@ -150,7 +152,8 @@ class UtteranceGradient:
         """Add the hash after any forced cuts less that before them.
 
         With stored costs, that is what the archives' hash moves by, and it includes the rescoring
-        of the cut pieces. With the trainer's criterion as `rescored`, both sides are rescored.
+        of the cut pieces. Given the same criterion at the trainer's scale as `rescored`, both
+        sides are rescored.
         """
         split, cuts = self._split, self._split.cuts
         if cuts is None:

@@ -24,7 +24,8 @@ from egsmith.lattice.compact import Lattice
 from egsmith.lattice.criteria import Criterion
 from egsmith.lattice.cutting import Cutter
 from egsmith.lattice.determinization import determinize
-from egsmith.lattice.expansion import excise, expand
+from egsmith.lattice.excision import excise
+from egsmith.lattice.expansion import expand
 from egsmith.lattice.frames import FrameLattice, collapse, fold, rescore
 from egsmith.lattice.options import PosteriorOptions
 

@@ -5,7 +5,7 @@ import operator
 from dataclasses import dataclass
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class SplitStatistics:
     """Adding two sums their counts, and takes the larger of each `longest`."""
 
