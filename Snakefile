@@ -1,4 +1,4 @@
-"""Training examples in Kaldi's formats: snakemake --configfile CONFIG.yaml --cores 8"""
+# Training examples in Kaldi's formats: snakemake --configfile CONFIG.yaml --cores 8
 
 from snakemake.utils import min_version
 
@@ -40,6 +40,10 @@ rule all:
     input:
         RUN.all_receipts(),
         rules.report.output,
+
+
+onstart:
+    hooks.on_start()
 
 
 onsuccess:

@@ -4,9 +4,34 @@ rule precondition:
         RUN.all_receipts("egs", "precondition"),
 
 
+rule plan_precondition:
+    """Check that the model can run on the examples."""
+    output:
+        layout.plan("precondition"),
+    log:
+        "logs/precondition.plan.log",
+    priority: 100
+    localrule: True
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        **RUN.resources(shared=False, fixed_mb=400),
+    params:
+        call=RUN.call(
+            "plan.precondition",
+            "system",
+            inputs=EGS_INPUTS,
+            context=CONFIG.frames.narrowed(ContextOptions),
+        ),
+    shell:
+        "egsmith_step {log:q} {params.call:q}"
+
+
 rule accumulate:
     """Sum the gradient and the scatters over some archives."""
     input:
+        plan=layout.plan("precondition"),
         archives=RUN.each_job(rules.gather_egs.output),
         tally=layout.part("egs", "tally", 1, "json"),
     output:

@@ -1,10 +1,11 @@
+import fcntl
 import os
 import shutil
 from pathlib import Path
 
 import pytest
 
-from support import PROJECT, SHARED, need, run
+from support import PROJECT, SHARED, egsmith, need, run
 
 
 @pytest.fixture(scope="session")
@@ -49,3 +50,16 @@ def an4_features(kaldi, an4, tmp_path_factory):
         return path
 
     return features
+
+
+@pytest.fixture(scope="session")
+def demo_output(tmp_path_factory):
+    """The output directory of one whole run on the demo, shared by all workers. Do not change it."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "demo-run"
+    folder.mkdir(exist_ok=True)
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "out/manifest.json").exists():
+            egsmith("demo", "--output-dir", folder / "out", "--cores", 2)
+    return folder / "out"

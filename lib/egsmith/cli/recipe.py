@@ -4,10 +4,14 @@ from pathlib import Path
 
 import click
 
-from egsmith.errors import DataError
+from egsmith.cli.flags import kaldi_command
+from egsmith.corpus.options import Inputs
+from egsmith.errors import DataError, OptionError
+from egsmith.io.sinks import write_file
 from egsmith.recipe.config import load_config
 from egsmith.recipe.launch import WORKFLOW, launch
 from egsmith.recipe.manifest import differences, read_manifest
+from egsmith.recipe.starter import commented_config, recognise
 
 _PASSES_OPTIONS_ON = {"ignore_unknown_options": True, "help_option_names": ["--help"]}
 
@@ -20,7 +24,7 @@ def run(config: str, snakemake_options: tuple[str, ...]) -> None:
 
     Any Snakemake option or target may follow, such as --cores 8, --profile slurm or -n.
     """
-    launch(load_config([config]), snakemake_options)
+    launch(config, snakemake_options, {})
 
 
 @click.command(context_settings=_PASSES_OPTIONS_ON)
@@ -29,7 +33,42 @@ def run(config: str, snakemake_options: tuple[str, ...]) -> None:
 def demo(output_dir: str, snakemake_options: tuple[str, ...]) -> None:
     """Build every product from the bundled demo corpus."""
     overrides = {"output-dir": output_dir, "inputs": {"root": str(WORKFLOW / "demo")}}
-    launch(load_config([WORKFLOW / "config" / "demo.yaml"], overrides), snakemake_options)
+    launch(WORKFLOW / "config" / "demo.yaml", snakemake_options, overrides)
+
+
+@kaldi_command("init", given=Inputs)
+@click.argument("paths", nargs=-1)
+@click.option("-o", "--output", default="config.yaml", help="The file to write, or - to print it.")
+def init(given: Inputs, paths: tuple[str, ...], output: str) -> None:
+    """Write a commented config for the Kaldi directories and model in PATHS.
+
+    Each is recognised by its files. A flag settles what a path is for.
+    """
+    if output != "-" and Path(output).exists():
+        raise OptionError(f"{output}: exists already; remove it, or give another name with -o")
+    write_file(output, commented_config(recognise(given, paths)))
+    if output != "-":
+        click.echo(f"wrote {output}; next, `egsmith check {output}` and `egsmith run {output}`")
+
+
+@click.command()
+@click.argument("config", type=click.Path())
+@click.option(
+    "--seconds",
+    default=3.0,
+    show_default=True,
+    help="How long to read each table. Give inf to read all of a large corpus.",
+)
+def check(config: str, seconds: float) -> None:
+    """List the problems in the inputs of CONFIG, and estimate the archives and disk space."""
+    from egsmith.steps.preflight import preflight
+
+    findings = preflight(load_config([config]), seconds)
+    lines = [*findings.notes, *(f"problem: {problem}" for problem in findings.problems)]
+    write_file("-", "".join(f"{line}\n" for line in lines))
+    if count := len(findings.problems):
+        raise DataError(f"{config}: has {count} problem{'s' if count > 1 else ''}")
+    click.echo("no problems found")
 
 
 @click.command()

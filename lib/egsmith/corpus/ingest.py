@@ -5,7 +5,7 @@ import math
 import struct
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import zstandard
@@ -26,6 +26,7 @@ from egsmith.lattice.compact import Lattice
 from egsmith.lattice.survey import count_frames
 from egsmith.progress import tracked
 
+T = TypeVar("T")
 Shape = tuple[int, int]
 Entry = tuple[str, bytes, Shape]
 """A key, its value in Kaldi's binary form, and the value's rows (or frames) and columns."""
@@ -53,27 +54,55 @@ def ingest(
     return len(built.keys)
 
 
+def _raise(error: DataError) -> None:
+    raise error
+
+
 def read_part(
-    root: Path, table: Table, part: TablePart, share: tuple[int, int] = (1, 1)
+    root: Path,
+    table: Table,
+    part: TablePart,
+    share: tuple[int, int] = (1, 1),
+    on_fault: Callable[[DataError], None] = _raise,
 ) -> Iterator[Entry]:
-    """The checked entries of one file of a table, or of share k of n of a script file."""
+    """The checked entries of one file of a table, or of share k of n of a script file.
+
+    If `on_fault` returns, reading goes on wherever it can.
+    """
     codec, measure = _reading(table)
-    if part.is_script:
-        lines = read_pairs(part.location, root)
-        if share[1] > 1:
-            count = sum(1 for _ in read_lines(part.location, root))
-            first, end = (count * k // share[1] for k in (share[0] - 1, share[0]))
-            lines = itertools.islice(lines, first, end)
-        records = read_entries(lines, as_stored(codec), part.name, root, permissive=part.permissive)
-    else:
-        records = read_archive(part.location, as_stored(codec), root, permissive=part.permissive)
-    for key, (value, data) in records:
+    for key, (value, data) in _records(root, as_stored(codec), part, share, on_fault):
         try:
             shape = measure(value)
         except DataError as error:
             error.locate(f"{part.name}: {codec.item} {key}")
-            raise
-        yield key, data, shape
+            on_fault(error)
+        else:
+            yield key, data, shape
+
+
+def _records(
+    root: Path,
+    codec: Codec[T],
+    part: TablePart,
+    share: tuple[int, int],
+    on_fault: Callable[[DataError], None],
+) -> Iterator[tuple[str, T]]:
+    if not part.is_script:
+        try:
+            yield from read_archive(part.location, codec, root, permissive=part.permissive)
+        except DataError as error:
+            on_fault(error)
+        return
+    lines = read_pairs(part.location, root)
+    if share[1] > 1:
+        count = sum(1 for _ in read_lines(part.location, root))
+        lines = itertools.islice(lines, *(count * k // share[1] for k in (share[0] - 1, share[0])))
+    while True:
+        try:
+            yield from read_entries(lines, codec, part.name, root, permissive=part.permissive)
+            return
+        except DataError as error:
+            on_fault(error)
 
 
 def _reading(table: Table) -> tuple[Codec[Any], Callable[[Any], Shape]]:

@@ -48,6 +48,13 @@ def load_model(experiment: Experiment) -> tuple[TransitionModel, AcousticModel |
     return read_model(experiment.root / experiment.model)
 
 
+def load_nnet2_model(experiment: Experiment) -> AcousticModel:
+    _, model = load_model(experiment)
+    if model is None:
+        raise DataError(f"{experiment.model}: is not an nnet2 model, which precondition needs")
+    return model
+
+
 def load_transitions(experiment: Experiment) -> TransitionModel:
     return read_object(experiment.model, TRANSITION_MODEL, root=experiment.root)
 

@@ -1,5 +1,7 @@
 """What the Snakefile does before and after its rules."""
 
+import dataclasses
+import os
 import shlex
 import sys
 from pathlib import Path
@@ -8,6 +10,7 @@ from typing import Any
 from egsmith.errors import EgsmithError
 from egsmith.recipe import layout
 from egsmith.recipe.config import load_config
+from egsmith.recipe.console import BRIEF_VARIABLE, CONSOLE
 from egsmith.recipe.receipts import expire_receipts
 from egsmith.recipe.run import Run
 from egsmith.recipe.tracking import LIBRARY
@@ -20,7 +23,10 @@ def prepare(workflow: Any) -> Run:
     settings = workflow.config_settings
     try:
         # The files are read again, since Snakemake's reading loses such values as `1:2:3`.
-        run = Run(load_config(settings.configfiles, settings.config))
+        config = load_config(settings.configfiles, settings.config)
+        if workflow.overwrite_workdir is not None:
+            config = dataclasses.replace(config, output_dir=os.getcwd())
+        run = Run(config)
     except EgsmithError as error:
         hint = "" if settings.configfiles else " (give a config with --configfile)"
         sys.exit(f"egsmith{_ERROR_MARK}{error}{hint}")
@@ -38,14 +44,23 @@ def shell_prefix(workflow: Any) -> str:
     return function.replace("{", "{{").replace("}", "}}")
 
 
+def on_start() -> None:
+    if os.environ.get(BRIEF_VARIABLE):
+        CONSOLE.take_over()
+    if not any(LIBRARY.rglob("*.nbi")) and os.access(LIBRARY, os.W_OK):
+        print("The first run compiles kernels, which adds up to a minute.", file=sys.stderr)
+
+
 def on_success(run: Run) -> None:
     """Print the summary, if this run got as far as writing one."""
+    CONSOLE.close()
     if _is_from(run, layout.SUMMARY):
         print(f"\n{layout.SUMMARY.read_text(errors='replace')}", end="", file=sys.stderr)
 
 
 def on_error(run: Run) -> None:
     """Repeat what the failed steps said, once for each cause, below Snakemake's own account."""
+    CONSOLE.close()
     said: dict[str, str] = {}
     for log in sorted(layout.LOGS.glob("*.log")):
         lines = log.read_text(errors="replace").splitlines() if _is_from(run, log) else []

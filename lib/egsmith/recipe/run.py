@@ -26,7 +26,7 @@ Source = Group | Literal["system", "speakers", "lattice system", "log-likelihood
 """Input files that steps depend on together."""
 
 _USUAL_CONTEXT = 16
-_TABLES: dict[Group, tuple[Table, ...]] = {
+TABLES: dict[Group, tuple[Table, ...]] = {
     "features": ("features", "cmvn", "transforms", "raw_transforms", "ivectors", "speaker_vectors"),
     "labels": ("alignments", "posteriors"),
     "lattices": ("lattices",),
@@ -61,7 +61,7 @@ class Run:
                 self.experiment.file("lang", "phones/silence.csl")
             groups.append("lattices")
         self.tables: dict[Group, dict[Table, list[TablePart]]] = {
-            group: {t: parts for t in _TABLES[group] if (parts := self.experiment.parts(t))}
+            group: {t: parts for t in TABLES[group] if (parts := self.experiment.parts(t))}
             for group in groups
         }
         if not self.tables["labels"]:

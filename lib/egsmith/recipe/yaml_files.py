@@ -36,18 +36,22 @@ def read_yaml(path: Path) -> dict[str, Any]:
     try:
         data = path.read_bytes()
         is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = data.decode("utf-16" if is_wide else "utf-8-sig")
-        document = yaml.load(text.expandtabs(), _Loader)
+        return parse_yaml(data.decode("utf-16" if is_wide else "utf-8-sig"), str(path))
     except OSError as error:
         raise OptionError(f"{path}: cannot be read: {describe(error)}") from None
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise OptionError(f"{path}: line {line} is not UTF-8 text; save it as UTF-8") from None
+
+
+def parse_yaml(text: str, name: str) -> dict[str, Any]:
+    try:
+        document = yaml.load(text.expandtabs(), _Loader)
     except yaml.MarkedYAMLError as error:
         where = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        raise OptionError(f"{path}: {where}{error.problem}") from None
+        raise OptionError(f"{name}: {where}{error.problem}") from None
     except yaml.YAMLError as error:
-        raise OptionError(f"{path}: {error}") from None
+        raise OptionError(f"{name}: {error}") from None
     if not isinstance(document, dict):
-        raise OptionError(f"{path}: expected keys with values, such as `inputs:`")
+        raise OptionError(f"{name}: expected keys with values, such as `inputs:`")
     return document

@@ -5,11 +5,11 @@ import logging
 from egsmith.corpus.chain_spec import ChainSpec, find_nnet2_chain, parse_flags
 from egsmith.corpus.experiment import Experiment, Table
 from egsmith.corpus.options import CmvnOptions, Inputs
-from egsmith.corpus.plan import Plan, load_model, make_plan, silence_phones
+from egsmith.corpus.plan import Plan, load_model, load_nnet2_model, make_plan, silence_phones
 from egsmith.corpus.stored import save_document
 from egsmith.errors import DataError, located
 from egsmith.recipe import layout
-from egsmith.recipe.config import DEFAULT_FRAME_CONTEXT, ContextOptions, SilenceOptions
+from egsmith.recipe.config import DEFAULT_FRAME_CONTEXT, Config, ContextOptions, SilenceOptions
 from egsmith.recipe.layout import Product
 
 _log = logging.getLogger(__name__)
@@ -17,6 +17,10 @@ _log = logging.getLogger(__name__)
 
 def degs(inputs: Inputs, context: ContextOptions, silence: SilenceOptions) -> None:
     _save("degs", plan_degs(Experiment(inputs), context, silence))
+
+
+def precondition(inputs: Inputs, context: ContextOptions) -> None:
+    _save("precondition", plan_precondition(Experiment(inputs), context))
 
 
 def egs(inputs: Inputs, context: ContextOptions) -> None:
@@ -27,12 +31,21 @@ def nnet3_egs(inputs: Inputs, cmvn_opts: str) -> None:
     _save("nnet3_egs", plan_nnet3_egs(Experiment(inputs), cmvn_opts))
 
 
+def plan_product(experiment: Experiment, config: Config, product: Product) -> Plan:
+    if product == "degs" and config.discriminative:
+        return plan_degs(experiment, config.discriminative, config.discriminative)
+    if product == "nnet3_egs" and config.nnet3:
+        return plan_nnet3_egs(experiment, config.nnet3.cmvn_opts)
+    plan = plan_precondition if product == "precondition" else plan_egs
+    return plan(experiment, config.frames or ContextOptions())
+
+
 def plan_degs(experiment: Experiment, context: ContextOptions, silence: SilenceOptions) -> Plan:
     if silence.silence_phones is None:
         silence_phones(experiment)
     chain, wanted = find_nnet2_chain(experiment), (context.left_context, context.right_context)
     plan = make_plan(experiment, chain, ["alignments", "lattices"], wanted, for_nnet2=True)
-    check_context(experiment, plan)
+    _check_context(experiment, plan)
     return plan
 
 
@@ -44,13 +57,21 @@ def plan_egs(experiment: Experiment, context: ContextOptions) -> Plan:
     )
 
 
+def plan_precondition(experiment: Experiment, context: ContextOptions) -> Plan:
+    plan, model = plan_egs(experiment, context), load_nnet2_model(experiment)
+    with located(str(experiment.model)):
+        model.network.check_runs()
+    _check_context(experiment, plan)
+    return plan
+
+
 def plan_nnet3_egs(experiment: Experiment, cmvn_opts: str) -> Plan:
     with located("nnet3: cmvn-opts"):
         chain = ChainSpec(parse_flags(CmvnOptions, cmvn_opts))
     return make_plan(experiment, chain, _frame_labels(experiment), (0, 0), for_nnet2=False)
 
 
-def check_context(experiment: Experiment, plan: Plan) -> None:
+def _check_context(experiment: Experiment, plan: Plan) -> None:
     """Refuse examples that the experiment's own network could not take."""
     _, model = load_model(experiment)
     if model is None:

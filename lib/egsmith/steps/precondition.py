@@ -4,12 +4,11 @@ from pathlib import Path
 
 from egsmith.corpus.experiment import Experiment
 from egsmith.corpus.options import Inputs
-from egsmith.corpus.plan import load_model
+from egsmith.corpus.plan import load_nnet2_model
 from egsmith.corpus.stored import save_document
-from egsmith.errors import DataError
 from egsmith.examples.scoring import compute_preconditioner, update_model
 from egsmith.examples.spill import Archives
-from egsmith.nnet.model import ACOUSTIC_MODEL, AcousticModel, write_acoustic_model
+from egsmith.nnet.model import ACOUSTIC_MODEL, write_acoustic_model
 from egsmith.nnet.options import MinibatchOptions, PreconditionOptions
 from egsmith.nnet.preconditioner import sum_preconditioners
 from egsmith.randomness import derive_key
@@ -23,7 +22,7 @@ _MOST_GROUPS = 256
 
 
 def accumulate(inputs: Inputs, options: MinibatchOptions, seed: int, jobs: int, job: int) -> None:
-    model, groups = nnet2_model(Experiment(inputs)), _groups()
+    model, groups = load_nnet2_model(Experiment(inputs)), _groups()
     folder = layout.part("precondition", "sums", job, "d")
     folder.mkdir(exist_ok=True)
     for group in groups.share(job, jobs):
@@ -35,7 +34,7 @@ def accumulate(inputs: Inputs, options: MinibatchOptions, seed: int, jobs: int, 
 
 def update(inputs: Inputs, options: PreconditionOptions, jobs: int) -> None:
     retract("precondition")
-    model, groups = nnet2_model(Experiment(inputs)), _groups()
+    model, groups = load_nnet2_model(Experiment(inputs)), _groups()
     preconditioner = sum_preconditioners(
         layout.part("precondition", "sums", job, "d") / str(group)
         for job in range(1, jobs + 1)
@@ -58,13 +57,6 @@ def update(inputs: Inputs, options: PreconditionOptions, jobs: int) -> None:
         publish(Path("precondition/final.mdl"), ACOUSTIC_MODEL.encode(result.model)),
     ]
     write_receipt(layout.receipt("precondition", "finish"), files)
-
-
-def nnet2_model(experiment: Experiment) -> AcousticModel:
-    _, model = load_model(experiment)
-    if model is None:
-        raise DataError(f"{experiment.model}: is not an nnet2 model, which precondition needs")
-    return model
 
 
 def _groups() -> Archives:

@@ -37,12 +37,13 @@ def run(config: Config) -> None:
     lines = (line for log in logs for line in log.read_text(errors="replace").splitlines())
     warnings = [line.removeprefix("egsmith ") for line in lines if ": warning: " in line]
     result = layout.whole("precondition", "result", "json")
+    splitting, updated = config.discriminative, config.precondition is not None
     gathered = facts.RunFacts(
         output_dir=config.output_dir,
         version=VERSION,
         products=[_product(recipe, product, skips[product]) for product in products],
-        discriminative=config.discriminative and _splitting(config.discriminative, config.jobs),
-        precondition=config.precondition and load_document(result, facts.PreconditionFacts),
+        discriminative=_splitting(splitting, config.jobs) if splitting else None,
+        precondition=load_document(result, facts.PreconditionFacts) if updated else None,
         warnings=warnings[:_WARNINGS_SHOWN],
         warning_count=len(warnings),
         usage=[load_document(p, facts.Usage) for p in map(layout.usage, logs) if p.exists()],
@@ -91,7 +92,7 @@ def _splitting(options: Discriminative, jobs: int) -> facts.DiscriminativeFacts:
         statistics=statistics,
         piece_lengths=list(map(sum, lengths)),
         feature_rows=statistics.frames_after_excise + context_rows,
-        combine_max_length=options.combine and options.combine.max_length,
+        combine_max_length=options.combine.max_length if options.combine else None,
         verification=load_document(verification, facts.Verification),
         drawing=next((tally.drawing for tally in tallies if tally.drawing), None),
     )

@@ -1,4 +1,4 @@
-"""Check that the archives, as read from disk, hold the gradient of the lattices before splitting."""
+"""Check that the archives on disk hold the gradient of the lattices before splitting."""
 
 import logging
 import math

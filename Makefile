@@ -1,0 +1,55 @@
+PYTHON ?= python3
+CONDA ?= micromamba
+BIN := .venv/bin
+READY := .venv/.ready
+WORKFLOW := Snakefile rules
+
+.PHONY: demo setup test test-bounds lint format bench kaldi torch lock docs
+
+demo: $(READY)  ## Build every product from the demo corpus, in results/.
+	$(BIN)/egsmith demo
+
+setup: $(READY)  ## Install egsmith and its locked dependencies in .venv/.
+
+$(READY): envs/requirements.txt pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --requirement envs/requirements.txt
+	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
+	touch $@
+
+test: $(READY)  ## Tests that lack Kaldi, PyTorch, SLURM, Chromium or ../shared are skipped.
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=loadfile
+
+test-bounds: $(READY)  ## Repeat the tests of kernels with bounds checks on.
+	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR="$(CURDIR)/.numba_cache" \
+		$(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=loadfile -m kernels
+
+lint: $(READY) torch
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+	$(BIN)/snakefmt --check $(WORKFLOW)
+	$(BIN)/snakemake --lint --configfile config/demo.yaml
+
+format: $(READY)
+	$(BIN)/ruff format .
+	$(BIN)/snakefmt $(WORKFLOW)
+
+bench: $(READY) kaldi torch  ## Time egsmith against Kaldi. ARGS may name some of the benchmarks.
+	$(BIN)/python -m benchmarks $(ARGS)
+
+docs: $(READY)  ## Write the option tables of the manual from the options' declarations.
+	$(BIN)/python docs/write_reference.py
+
+kaldi: .kaldi/bin/nnet-get-egs  ## Install the reference programs in .kaldi/.
+
+.kaldi/bin/nnet-get-egs:
+	$(CONDA) env create --yes --quiet --prefix "$(CURDIR)/.kaldi" --file envs/kaldi.yaml
+
+torch: $(READY)  ## Install the optional extra.
+	$(BIN)/python -m pip install --quiet --requirement envs/requirements-torch.txt
+
+lock:  ## Resolve pyproject.toml again. It needs uv.
+	uv pip compile --universal --python-version 3.11 --no-header --no-annotate --extra dev \
+		pyproject.toml --output-file envs/requirements.txt

@@ -1,0 +1,86 @@
+"""A first config for an experiment, with every option explained."""
+
+import dataclasses
+import json
+import os
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from egsmith.corpus.options import Inputs
+from egsmith.errors import OptionError
+from egsmith.options import Declaration, Options, declarations
+from egsmith.recipe.config import Config
+
+# A directory is the first of these whose file it has, and that is still free.
+_SIGNS = (
+    ("data", "feats.scp"),
+    ("lang", "phones/silence.csl"),
+    ("lattices", "lat.1*"),
+    ("online_ivectors", "ivector_online.scp"),
+    ("posteriors", "post.1*"),
+    ("alignments", "ali.1*"),
+    ("transforms", "*trans.1"),
+    ("model", "final.mdl"),
+)
+_PLAIN_TEXT = re.compile(r"(?!null$)[\w./][\w./+-]*", re.IGNORECASE)
+
+
+def recognise(given: Inputs, paths: Sequence[str]) -> Inputs:
+    """Give each path its key in `inputs`, by the files in it."""
+    root = Path(os.path.abspath(os.path.expanduser(given.root)))
+    found = {key: value for key, value in vars(given).items() if value is not None}
+    # Of two alignment directories, the one with transforms is given for those.
+    for path in sorted(paths, key=lambda path: any((root / path).glob("*trans.1"))):
+        if not (root / path).exists():
+            raise OptionError(f"{path}: does not exist in {root}")
+        keys = [key for key, sign in _SIGNS if any((root / path).glob(sign))]
+        keys = ["model"] if (root / path).is_file() else keys
+        if not (free := [key for key in keys if key not in found]):
+            why = f"{keys[0]} is already {found[keys[0]]}" if keys else "it has no file that tells"
+            raise OptionError(f"{path}: its purpose is unclear, since {why}; name it with a flag")
+        found[free[0]] = os.path.normpath(path)
+    if "data" not in found or not {"alignments", "posteriors"} & set(found):
+        raise OptionError("give at least a data directory and an alignment directory")
+    return dataclasses.replace(Inputs(**found), root=str(root))
+
+
+def commented_config(inputs: Inputs) -> str:
+    """Sequence training's section is switched on if there are lattices, and else `frames`."""
+    active = "discriminative" if inputs.lattices else "frames"
+    lines = ["# A section that is present, even empty, gets built. `#key: value` shows a default."]
+    for declaration in declarations(Config):
+        lines += ["", *_comment(declaration, "")]
+        if not declaration.is_section:
+            lines.append(f"{declaration.name}: {as_yaml(declaration.default)}")
+            continue
+        is_on = declaration.name in ("inputs", active)
+        lines.append(f"{'' if is_on else '#'}{declaration.name}:")
+        lines += _section(inputs if declaration.name == "inputs" else declaration.kind())
+    return "\n".join(lines) + "\n"
+
+
+def as_yaml(value: object) -> str:
+    if isinstance(value, Options):
+        return "{" + ", ".join(f"{k}: {as_yaml(v)}" for k, v in value.to_mapping().items()) + "}"
+    if isinstance(value, tuple) and len(value) == 1:
+        return as_yaml(value[0])
+    if isinstance(value, str) and _PLAIN_TEXT.fullmatch(value):
+        return value
+    return "~" if value is None else json.dumps(value, ensure_ascii=False)
+
+
+def _section(options: Options) -> Iterator[str]:
+    for declaration in declarations(type(options)):
+        value = getattr(options, declaration.attribute)
+        yield from _comment(declaration, "  ")
+        yield f"  {'#' if value == declaration.default else ''}{declaration.name}: {as_yaml(value)}"
+
+
+def _comment(declaration: Declaration, indent: str) -> list[str]:
+    choices = f" One of {', '.join(declaration.choices)}." if declaration.choices else ""
+    prefix = f"{indent}# "
+    return textwrap.wrap(
+        declaration.help + choices, 100, initial_indent=prefix, subsequent_indent=prefix
+    )

@@ -1,0 +1,192 @@
+"""What runs again, and that the bytes never depend on how they were made."""
+
+import json
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+from egsmith.io.matrices import INT_VECTOR
+from egsmith.lattice.codec import COMPACT_LATTICE
+from experiments import (
+    EXAMPLE_SECTIONS,
+    SECTIONS,
+    copy_demo,
+    digests,
+    edit_archives,
+    edit_lines,
+    planned_rules,
+    run_recipe,
+    write_config,
+)
+from support import PROJECT, egsmith, refusal, run
+
+AFTER_SHUFFLE = {"combine", "rehash", "verify", "finish_degs", "report"}
+SMALL = {"discriminative": SECTIONS["discriminative"]}
+
+
+def test_an_untidy_copy_with_other_jobs_gives_the_same_bytes(demo_output, tmp_path):
+    root = copy_demo(tmp_path / "plain")
+    edit_archives(root.glob("exp/nnet2_ali/ali.*"), INT_VECTOR, lambda records: records[::-1])
+    edit_archives(root.glob("exp/denlats/lat.*"), COMPACT_LATTICE, lambda records: records[::-1])
+    for name in ("feats.scp", "utt2spk", "cmvn.scp"):
+        edit_lines(root / "data/train" / name, lambda lines: lines[1::2] + lines[::2])
+    texts = ["data/train/*", "exp/*/num_jobs", "exp/*/*_opts", "data/lang/phones/*.csl"]
+    for path in (path for pattern in texts for path in root.glob(pattern)):
+        untidy = path.read_bytes().replace(b" ", b"\t").replace(b"\n", b" \r\n\r\n")
+        path.write_bytes(b"\xef\xbb\xbf" + untidy.rstrip())
+    hostile = "a 'b' \"c\" $(touch pwned) `touch pwned` $HOME {job}; é"
+    (root / "exp/denlats").rename(root / "exp" / hostile)
+    inputs = {"root": root.rename(tmp_path / f"in {hostile}"), "lattices": f"exp/{hostile}"}
+    config = write_config(tmp_path / hostile, inputs, jobs=3, **SECTIONS)
+    products = ("degs", "egs", "nnet3_egs", "precondition")
+    assert digests(run_recipe(config, cwd=tmp_path), products) == digests(demo_output, products)
+    assert not list(tmp_path.rglob("pwned"))
+    assert planned_rules(config) == set()
+
+
+def test_a_cpu_without_vector_extensions_gives_the_same_bytes(demo_output, tmp_path):
+    oldest = {
+        "NUMBA_CPU_NAME": "generic",
+        "NUMBA_CACHE_DIR": str(PROJECT / ".numba_cache" / "generic"),
+        "NPY_ENABLE_CPU_FEATURES": "X86_V2",
+        "GLIBC_TUNABLES": "glibc.cpu.hwcaps=-AVX2,-FMA,-AVX",
+        "OPENBLAS_CORETYPE": "Nehalem",
+    }
+    if os.uname().machine != "x86_64":
+        pytest.skip("the promise is for x86-64")
+    config = write_config(tmp_path, **EXAMPLE_SECTIONS)
+    assert digests(run_recipe(config, env=os.environ | oldest)) == digests(demo_output)
+
+
+class TestOneDirectory:
+    """Dry runs against a finished run of a private copy of the demo."""
+
+    @pytest.fixture(scope="class")
+    def folder(self, tmp_path_factory):
+        folder = copy_demo(tmp_path_factory.mktemp("reruns"))
+        run_recipe(write_config(folder, {"root": folder}, **EXAMPLE_SECTIONS))
+        return folder
+
+    def plan(self, folder, settings=(), **changes):
+        keys = EXAMPLE_SECTIONS | changes
+        for name in changes.keys() & EXAMPLE_SECTIONS.keys():
+            keys[name] = EXAMPLE_SECTIONS[name] | changes[name]
+        return planned_rules(write_config(folder, {"root": folder}, **keys), **dict(settings))
+
+    def test_a_second_run_does_nothing(self, folder):
+        assert self.plan(folder) == set()
+        config = folder / "config.yaml"
+        snakemake = [sys.executable, "-m", "snakemake", "--snakefile", PROJECT / "Snakefile"]
+        done = run([*snakemake, "--configfile", config, "--cores", 1], cwd=folder)
+        assert "Nothing to be done" in done.stderr
+
+    @pytest.mark.parametrize(
+        ("changes", "rules"),
+        [
+            ({"discriminative": {"max-length": 99}}, {"split", "shuffle", *AFTER_SHUFFLE}),
+            ({"discriminative": {"samples-per-iter": 9}}, {"shuffle", *AFTER_SHUFFLE}),
+            ({"discriminative": {"combine": False}}, AFTER_SHUFFLE),
+            ({"frames": {"num-epochs": 2}}, {"randomize", "gather_egs", "finish_egs", "report"}),
+            (
+                {"nnet3": {"num-frames-diagnostic": 9}},
+                {"diagnostics_nnet3_egs", "finish_nnet3_egs", "report"},
+            ),
+            ({"precondition": {}}, {"plan_precondition", "accumulate", "update", "report"}),
+        ],
+    )
+    def test_an_option_reruns_its_step_and_those_after(self, folder, changes, rules):
+        assert self.plan(folder, **changes) == rules
+
+    def test_a_new_seed_does_not_ingest_or_split(self, folder):
+        rules = self.plan(folder, seed=1)
+        assert {"shuffle", "randomize", "chunk"} <= rules
+        assert not {"ingest_features", "ingest_labels", "ingest_lattices", "split"} & rules
+
+    @pytest.mark.parametrize(
+        ("pattern", "rerun", "kept"),
+        [
+            ("mfcc/raw*", "ingest_features", "ingest_lattices"),
+            ("exp/denlats/lat.2.gz", "ingest_lattices", "randomize"),
+            ("exp/nnet2/final.mdl", "split", "ingest_features"),
+        ],
+    )
+    def test_changed_data_are_noticed_even_if_older(self, folder, pattern, rerun, kept):
+        path = max(folder.glob(pattern))
+        before = path.stat()
+        os.utime(path, (0, 0))
+        rules = self.plan(folder)
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+        assert rerun in rules
+        assert kept not in rules
+
+    def test_changed_code_is_noticed_but_a_move_is_not(self, folder, tmp_path):
+        shutil.copy(PROJECT / "Snakefile", tmp_path)
+        for name in ("lib", "rules", "profiles", "envs"):
+            shutil.copytree(PROJECT / name, tmp_path / name, ignore=lambda *_: ["__pycache__"])
+        settings = {"env": os.environ | {"PYTHONPATH": str(tmp_path / "lib")}}
+        assert self.plan(folder, settings) == set()
+        edit_lines(tmp_path / "lib/egsmith/randomness.py", lambda lines: [*lines, "# changed"])
+        assert "shuffle" in self.plan(folder, settings)
+
+    def test_deleted_outputs_come_back(self, folder, demo_output):
+        (folder / "out/degs/degs.2.ark").unlink()
+        (folder / "out/egs/info/left_context").unlink()
+        assert self.plan(folder) == {*AFTER_SHUFFLE, "finish_egs"}
+        assert digests(run_recipe(folder / "config.yaml")) == digests(demo_output)
+
+
+def test_many_archives_with_few_descriptors_and_then_fewer(tmp_path):
+    def few_descriptors():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+
+    many = {"discriminative": {"samples-per-iter": 216}, "frames": {"samples-per-iter": 190}}
+    output = run_recipe(write_config(tmp_path, jobs=2, **many), preexec_fn=few_descriptors)
+    for product in ("degs", "egs"):
+        archives = list(output.glob(f"{product}/{product}.*.ark"))
+        assert len(archives) == int((output / product / "info/num_archives").read_text()) >= 200
+        assert all(path.stat().st_size for path in archives)
+
+    (output / "degs/notes.txt").write_text("the user's")
+    run_recipe(write_config(tmp_path, discriminative={"num-archives-priors": 1}, frames={}))
+    names = {path.name for path in output.glob("*/*.ark")}
+    assert names == {"degs.1.ark", "priors_egs.1.ark", "egs.1.ark"}
+    assert not list(output.glob("work/*/*.2.*"))
+    assert (output / "degs/notes.txt").exists()
+    egsmith("verify", output, "--inputs")
+
+
+def test_a_kill_and_then_a_full_disk_lose_nothing(demo_output, tmp_path):
+    config, output = write_config(tmp_path, **SMALL), tmp_path / "out"
+    expected = digests(demo_output, ["degs"])
+
+    def assert_unfinished():
+        assert not (output / "degs/info/num_archives").exists()
+        assert not (output / "manifest.json").exists()
+        visible = {k: v for k, v in digests(output, ["degs", "work"]).items() if k in expected}
+        assert visible.items() <= expected.items()
+
+    command = [sys.executable, "-m", "egsmith", "run", str(config), "--cores", "1"]
+    with subprocess.Popen(command, start_new_session=True, stderr=subprocess.DEVNULL) as process:
+        while not list(output.glob("degs/.*.partial")):
+            assert process.poll() is None
+            time.sleep(0.005)
+        os.killpg(process.pid, signal.SIGSTOP)
+        assert "another run is writing there" in refusal("run", config)
+        os.killpg(process.pid, signal.SIGKILL)
+    assert_unfinished()
+
+    def small_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2_000_000, 2_000_000))
+
+    assert "cannot be written: File too large" in refusal("run", config, preexec_fn=small_disk)
+    assert_unfinished()
+
+    assert digests(run_recipe(config), ["degs"]) == expected
+    manifest = json.loads((output / "manifest.json").read_text())
+    assert {file["path"]: file["sha256"] for file in manifest["outputs"]} == expected
