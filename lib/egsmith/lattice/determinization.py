@@ -10,8 +10,8 @@ from egsmith.arrays import Float64s, Int32s
 from egsmith.kernels import inline_kernel, kernel
 from egsmith.lattice.compact import ACOUSTIC, GRAPH, SOURCE, TARGET
 from egsmith.lattice.frames import LABEL, MAX_ARCS, FrameLattice
+from egsmith.lattice.options import DETERMINIZE_BUDGET
 
-DEFAULT_BUDGET = 100
 # Subsets whose costs differ by less are one state. The value is OpenFst's.
 _TOLERANCE = 1 / 1024
 # Small lattices get the budget of one with this many arcs.
@@ -20,7 +20,7 @@ _DONE, _OUT_OF_ROOM, _OVER_BUDGET = range(3)
 
 
 def determinize(
-    lattice: FrameLattice, *, minimize: bool = True, budget: int = DEFAULT_BUDGET
+    lattice: FrameLattice, *, minimize: bool = True, budget: int = DETERMINIZE_BUDGET
 ) -> FrameLattice | None:
     """An equivalent lattice with one path for each string of labels, by unscaled total cost.
 

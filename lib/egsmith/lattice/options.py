@@ -7,6 +7,8 @@ from egsmith.options import Options, option
 
 HASH_ACOUSTIC_SCALE = 0.1
 """The scale at which stored acoustic costs are hashed, and so at which they are kept exact."""
+DETERMINIZE_BUDGET = 30
+"""Steps for each arc. The deepest lattices of AN4 take under 8."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -23,8 +23,7 @@ class Scale:
     def fraction(self, values: ArrayLike) -> Float64s:
         inside: Float64s = np.clip(np.asarray(values, np.float64), self.low, self.high)
         if self.log:
-            inside = np.log(inside / self.low) / math.log(self.high / self.low)
-            return inside
+            return Scale(math.log(self.low), math.log(self.high)).fraction(np.log(inside))
         return (inside - self.low) / (self.high - self.low)
 
     def ticks(self, most: int) -> list[float]:
@@ -47,7 +46,9 @@ def scale_for(values: NDArray[Any]) -> Scale:
     """A scale that holds 0 and the values, with a little room above."""
     low, high = float(values.min(initial=0)), float(values.max(initial=0))
     whole = bool((values == values.round()).all())
-    return Scale(low, high + 0.06 * (high - low) if high - low > 1e-30 else 1.0, whole)
+    return (
+        Scale(low, high + 0.06 * (high - low), whole) if high - low > 1e-30 else Scale(0, 1, True)
+    )
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,8 @@ class Panel:
         firsts = np.arange(0, len(heights), math.ceil(len(heights) / self.width) or 1)
         if len(firsts):
             edges = self.x(start + step * np.append(firsts, len(heights))).repeat(2)
-            tops = np.pad(np.maximum.reduceat(heights, firsts).repeat(2), 1)
+            highest, lowest = (f.reduceat(heights, firsts) for f in (np.maximum, np.minimum))
+            tops = np.pad(np.where(highest >= -lowest, highest, lowest).repeat(2), 1)
             self.canvas.add(Area(np.column_stack([edges, self.y(tops)]), colour))
 
     def columns(self, values: ArrayLike, colour: str, *, start: float, step: float = 1) -> None:

@@ -31,12 +31,13 @@ class Heatmap:
     title: str
     values: NDArray[Any]
     start: int = 0
+    step: int = 1
     unit: str = "dimension"
     height: int = 104
 
     @property
     def extent(self) -> Span:
-        return self.start, self.start + len(self.values)
+        return self.start, self.start + self.step * len(self.values)
 
     @property
     def scale(self) -> Scale:
@@ -51,7 +52,8 @@ class Heatmap:
         )
         values = _finite(self.values[::down, ::across])
         # Each dimension has its own range: the first cepstrum would drown the others.
-        scores = (values - values.mean(axis=0)) / (values.std(axis=0) + 1e-20)
+        axis = 0 if len(values) > 2 else None
+        scores = (values - values.mean(axis)) / (values.std(axis) + 1e-20)
         cells = np.clip(32 + 11 * scores, 0, 63).astype(np.uint8).T[::-1]
         left, right = panel.x(self.extent).tolist()
         panel.canvas.add(Raster(left, panel.top, right - left, panel.height, cells, _PALETTE))
@@ -106,11 +108,8 @@ class Curve:
 @dataclass(frozen=True, eq=False)
 class _Segments:
     drawing: UtteranceDrawing
-    title: str = "Segments"
-    unit: str = ""
-    height: int = 20
-    extent: Span = (0, 1)
-    scale: Scale = Scale(0, 1)
+    title, unit, height = "Segments", "", 20
+    extent, scale = (0, 1), Scale(0, 1)
 
     def draw(self, panel: Panel) -> None:
         kept, needed = np.array(self.drawing.kept, bool), np.array(self.drawing.needed, bool)
@@ -201,4 +200,4 @@ def _runs(chosen: NDArray[np.bool_]) -> list[Span]:
 
 
 def _finite(values: NDArray[Any]) -> NDArray[np.float64]:
-    return np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0).clip(-1e100, 1e100)
+    return np.where(np.isfinite(values), values, 0).astype(np.float64).clip(-1e100, 1e100)

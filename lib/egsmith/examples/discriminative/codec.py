@@ -4,8 +4,8 @@ import struct
 
 import numpy as np
 
-from egsmith.arrays import Bytes, Int64s
-from egsmith.examples.discriminative.example import DiscriminativeExample
+from egsmith.arrays import Bytes, Floats, Int32s, Int64s
+from egsmith.examples.discriminative.example import NO_SPEAKER_VECTOR, DiscriminativeExample
 from egsmith.io.codec import Codec
 from egsmith.io.compression import HEADER_BYTES
 from egsmith.io.matrices import read_stored_matrix, read_stored_vector, write_matrix, write_vector
@@ -47,24 +47,39 @@ _LONGEST_KEY = 1024
 
 
 def _read(reader: Reader) -> DiscriminativeExample:
-    reader.expect("<DiscriminativeNnetExample>", "<Weight>")
-    weight = reader.real()
-    reader.expect("<NumAli>")
-    alignment = reader.int_vector()
+    weight, alignment = _read_head(reader)
     if not reader.binary:
         reader.skip_space()
     lattice = read_binary(reader) if reader.binary else read_text(reader)
     reader.expect("<InputFrames>")
     features = read_stored_matrix(reader)
+    left_context, speaker = _read_tail(reader)
+    return DiscriminativeExample(alignment, lattice, features, left_context, weight, speaker)
+
+
+def _read_head(reader: Reader) -> tuple[float, Int32s]:
+    if reader.binary and len(ahead := reader.peek(_HEAD.size)) == _HEAD.size:
+        opening, weight, mark, frames = _HEAD.unpack(ahead)
+        if opening == _OPENING and mark == _ALIGNMENT:
+            reader.position += _HEAD.size
+            return weight, reader.array(np.int32, frames)
+    reader.expect("<DiscriminativeNnetExample>", "<Weight>")
+    weight = reader.real()
+    reader.expect("<NumAli>")
+    return weight, reader.int_vector()
+
+
+def _read_tail(reader: Reader) -> tuple[int, Floats]:
+    ahead = reader.peek(_TAIL.size + len(_CLOSING)) if reader.binary else b""
+    if ahead.startswith(_CONTEXT) and ahead[len(_CONTEXT) + 4 :] == _NO_SPEAKER:
+        reader.position += len(ahead)
+        return _TAIL.unpack_from(ahead)[1], NO_SPEAKER_VECTOR
     reader.expect("<LeftContext>")
     left_context = reader.int32()
-    if reader.binary and reader.peek(len(_NO_SPEAKER)) == _NO_SPEAKER:
-        reader.position += len(_NO_SPEAKER)
-        return DiscriminativeExample(alignment, lattice, features, left_context, weight)
     reader.expect("<SpkInfo>")
     speaker = read_stored_vector(reader)
     reader.expect("</DiscriminativeNnetExample>")
-    return DiscriminativeExample(alignment, lattice, features, left_context, weight, speaker)
+    return left_context, speaker
 
 
 def _write(writer: Writer, example: DiscriminativeExample) -> None:

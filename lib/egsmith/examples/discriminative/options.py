@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from egsmith.errors import OptionError
-from egsmith.lattice.options import CriterionOptions, PosteriorOptions
+from egsmith.lattice.options import DETERMINIZE_BUDGET, CriterionOptions, PosteriorOptions
 from egsmith.options import Options, option
 
 
@@ -16,7 +16,9 @@ class SplitOptions(CriterionOptions):
     determinize: bool = option(True, "Keep only the best of the paths that have the same labels.")
     minimize: bool = option(True, "Determinize backwards too, which makes the lattice minimal.")
     determinize_budget: int = option(
-        100, "Steps for each arc, past which a lattice is left undeterminized.", at_least=0
+        DETERMINIZE_BUDGET,
+        "Steps for each arc, past which a lattice is left undeterminized.",
+        at_least=0,
     )
     split: bool = option(True, "Split lattices where all paths meet.")
     excise: bool = option(True, "Remove the frames that no derivative or context needs.")

@@ -1,0 +1,71 @@
+"""Train the demo's network in PyTorch, from random weights: cross-entropy, and then sMBR.
+
+egsmith demo --output-dir results
+python demo/train_with_pytorch.py results
+"""
+
+import argparse
+from pathlib import Path
+
+import torch
+
+from egsmith.torch import (
+    DiscriminativeExamples,
+    Nnet2Model,
+    SequenceLoss,
+    ShardFrames,
+    cross_entropy,
+)
+
+
+def train_frames(model: Nnet2Model, results: Path, epochs: int = 4) -> None:
+    frames, held_out = ShardFrames(results, batch_size=256), ShardFrames(results, "validation")
+    optimizer = torch.optim.Adam(model.parameters(), lr=5e-3)
+    for epoch in range(epochs):
+        frames.set_epoch(epoch)
+        for inputs, labels in frames:
+            optimizer.zero_grad()
+            torch.autograd.backward(cross_entropy(model(inputs), labels, reduction="mean"))
+            optimizer.step()
+        with torch.no_grad():
+            loss = sum(cross_entropy(model(inputs), labels).item() for inputs, labels in held_out)
+        print(f"epoch {epoch + 1}: validation log-probability {-loss / held_out.num_frames:.4f}")
+
+
+def train_sequences(model: Nnet2Model, results: Path, epochs: int = 4) -> None:
+    examples = DiscriminativeExamples(results / "degs", batch_size=2)
+    silence = (results / "degs/info/silence.csl").read_text()
+    smbr = SequenceLoss(model, criterion="smbr", silence_phones=silence)
+    optimizer = torch.optim.Adam(model.parameters(), lr=1e-3)
+    for epoch in range(epochs):
+        examples.set_epoch(epoch)
+        objective = frames = 0.0
+        for batch in examples:
+            optimizer.zero_grad()
+            loss = smbr(model(batch.inputs), batch)
+            loss.backward()
+            optimizer.step()
+            objective -= loss.item()
+            frames += (batch.weights * batch.lengths).sum().item()
+        print(f"epoch {epoch + 1}: sMBR objective {objective / frames:.4f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Cross-entropy and sMBR training on the demo.")
+    parser.add_argument("results", type=Path, help="the output directory of `egsmith demo`")
+    parser.add_argument("model", type=Path, nargs="?", default="pytorch.mdl", help="the new model")
+    arguments = parser.parse_args()
+
+    torch.manual_seed(0)
+    torch.set_num_threads(1)  # The network is too small to gain from more.
+    model = Nnet2Model.load(arguments.results / "degs/final.mdl").train()
+    for parameter in model.parameters():
+        torch.nn.init.normal_(parameter, std=parameter.shape[-1] ** -0.5)
+    train_frames(model, arguments.results)
+    train_sequences(model, arguments.results)
+    model.save(arguments.model)
+    print(f"saved {arguments.model}")
+
+
+if __name__ == "__main__":
+    main()

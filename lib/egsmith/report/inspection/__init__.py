@@ -1,0 +1,1 @@
+"""Looking inside a file whose kind is not known."""

@@ -1,0 +1,190 @@
+"""Datasets over archives of nnet2, nnet3 and discriminative examples."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Unpack
+
+import numpy as np
+import torch
+from torch.nn.utils.rnn import pad_sequence
+
+from egsmith.arrays import Float32s
+from egsmith.errors import DataError, located
+from egsmith.examples.discriminative.codec import DISCRIMINATIVE_EXAMPLE
+from egsmith.examples.discriminative.example import DiscriminativeExample
+from egsmith.examples.frames.batches import decode_block, regrouped
+from egsmith.examples.frames.example import FRAME_EXAMPLE
+from egsmith.examples.moving import shuffled
+from egsmith.examples.nnet3.codec import read_records
+from egsmith.examples.nnet3.example import Nnet3Example
+from egsmith.examples.nnet3.merging import minibatches
+from egsmith.examples.nnet3.options import MergeOptions
+from egsmith.examples.options import ShuffleOptions
+from egsmith.io.blocks import RecordBlock, read_blocks
+from egsmith.io.sparse import SparseMatrix
+from egsmith.io.tables import table_name
+from egsmith.randomness import derive_key
+from egsmith.torch.batches import FrameBatch, Nnet3Batch, SequenceBatch, padded_labels
+from egsmith.torch.epochs import Batch, EpochDataset, Share
+from egsmith.torch.options import Context, Reading
+from egsmith.torch.sources import Archives, find_specifiers, portions, records_at
+
+
+class _ArchiveDataset(EpochDataset[Batch]):
+    """No minibatch spans two archives, so every fault is reported with its file."""
+
+    def __init__(self, archives: Archives, stem: str, options: Mapping[str, Any]) -> None:
+        super().__init__(options)
+        self._specifiers = find_specifiers(archives, stem)
+
+    def _tables(
+        self, share: Share, read: Callable[[str], Iterator[RecordBlock]]
+    ) -> Iterator[tuple[str, Iterator[RecordBlock]]]:
+        """The name of each archive that a worker reads, and the worker's records from it."""
+        options = self._options
+        for number, places in portions(len(self._specifiers), share, shuffle=options.shuffle):
+            specifier, key = self._specifiers[number], derive_key(share.key, number)
+            blocks = records_at(read(specifier), places, key)
+            if options.shuffle:
+                seed = derive_key(key, share.index)
+                blocks = shuffled(
+                    blocks, ShuffleOptions(buffer_size=options.buffer_size, srand=seed)
+                )
+            yield table_name(specifier), blocks
+
+
+class FrameExamples(_ArchiveDataset[FrameBatch]):
+    """Minibatches of nnet2 examples, with a row for each labelled frame.
+
+    Context beyond what is asked for is dropped, and less is an error. It defaults to that of the
+    first example read. A speaker vector is appended to every frame of its example.
+    """
+
+    def __init__(
+        self,
+        archives: Archives,
+        *,
+        left_context: int | None = None,
+        right_context: int | None = None,
+        **reading: Unpack[Reading],
+    ) -> None:
+        super().__init__(archives, "egs", reading)
+        self._context = Context(left_context=left_context, right_context=right_context)
+
+    def _batches(self, share: Share) -> Iterator[FrameBatch]:
+        left, right, dimensions = self._context.left_context, self._context.right_context, None
+        for name, blocks in self._tables(
+            share, functools.partial(read_blocks, codec=FRAME_EXAMPLE)
+        ):
+            for block in regrouped(blocks, self._options.batch_size):
+                with located(name):
+                    batch = decode_block(
+                        block, left_context=left, right_context=right, dimensions=dimensions
+                    )
+                left, right = batch.left_context, batch.right_context
+                inputs, vectors, labels = batch.inputs, batch.speaker_vectors, batch.labels
+                dimensions = inputs.shape[2], vectors.shape[1]
+                if vectors.size:
+                    repeated = np.broadcast_to(vectors[:, None], (*inputs.shape[:2], dimensions[1]))
+                    inputs = np.concatenate([inputs, repeated], axis=2)
+                starts, ends = labels.bounds[:-1], labels.bounds[1:]
+                yield FrameBatch(
+                    torch.from_numpy(inputs),
+                    padded_labels(starts, ends, labels.labels, labels.weights),
+                )
+
+
+class Nnet3Examples(_ArchiveDataset[Nnet3Batch]):
+    """Minibatches of nnet3 examples of one structure. Left-over examples make smaller ones."""
+
+    def __init__(self, archives: Archives, **reading: Unpack[Reading]) -> None:
+        super().__init__(archives, "egs", {"batch_size": 64, "buffer_size": 20_000, **reading})
+
+    def _batches(self, share: Share) -> Iterator[Nnet3Batch]:
+        sizes = MergeOptions(minibatch_size=f"1:{self._options.batch_size}")
+        for name, blocks in self._tables(share, read_records):
+            for key, merged in minibatches(blocks, sizes, name):
+                # The key ends in the number of examples, as in Kaldi.
+                with located(f"{name}: minibatch {key}"):
+                    batch = _nnet3_batch(merged, int(key.rpartition("-")[2]))
+                yield batch
+
+
+class DiscriminativeExamples(_ArchiveDataset[SequenceBatch]):
+    """Minibatches for `SequenceLoss`. Context and speaker vectors are as in `FrameExamples`."""
+
+    def __init__(
+        self,
+        archives: Archives,
+        *,
+        left_context: int | None = None,
+        right_context: int | None = None,
+        **reading: Unpack[Reading],
+    ) -> None:
+        super().__init__(archives, "degs", {"batch_size": 4, "buffer_size": 500, **reading})
+        self._context = Context(left_context=left_context, right_context=right_context)
+
+    def _batches(self, share: Share) -> Iterator[SequenceBatch]:
+        left, right, dim = self._context.left_context, self._context.right_context, None
+        read = functools.partial(read_blocks, codec=DISCRIMINATIVE_EXAMPLE)
+        for name, blocks in self._tables(share, read):
+            for block in regrouped(blocks, self._options.batch_size):
+                names, examples, inputs = [], [], []
+                for key, encoded in block.items():
+                    names.append(f"{name}: example {key}")
+                    with located(names[-1]):
+                        example = DISCRIMINATIVE_EXAMPLE.decode(encoded)
+                        left = example.left_context if left is None else left
+                        right = example.right_context if right is None else right
+                        inputs.append(_network_input(example, left, right, dim))
+                    dim = inputs[-1].shape[1]
+                    examples.append(example)
+                yield _sequence_batch(names, examples, inputs)
+
+
+def _nnet3_batch(merged: Nnet3Example, size: int) -> Nnet3Batch:
+    batch = Nnet3Batch({}, {}, {})
+    for io in merged.io:
+        matrix, rows = io.matrix, len(io.indexes) // size
+        batch.indexes[io.name] = torch.from_numpy(io.indexes[:rows].astype(np.int64))
+        if isinstance(matrix, SparseMatrix):
+            values = matrix.values
+            starts, ends = matrix.bounds[:-1].reshape(size, -1), matrix.bounds[1:].reshape(size, -1)
+            batch.labels[io.name] = padded_labels(starts, ends, matrix.columns, values)
+        else:
+            values = io.to_dense()
+            batch.features[io.name] = torch.from_numpy(values.reshape(size, rows, -1))
+        if not np.isfinite(values).all():
+            raise DataError(f"{io.name} has a value that is NaN or infinite")
+    return batch
+
+
+def _network_input(
+    example: DiscriminativeExample, left: int, right: int, dim: int | None
+) -> Float32s:
+    if example.left_context < left or example.right_context < right:
+        raise DataError(
+            f"has a context of {example.left_context} and {example.right_context}, "
+            f"but {left} and {right} are needed"
+        )
+    first = example.left_context - left
+    inputs = example.inputs()[first : example.left_context + example.num_frames + right]
+    if dim is not None and inputs.shape[1] != dim:
+        raise DataError(f"has input of dimension {inputs.shape[1]}, but others have {dim}")
+    if not np.isfinite(inputs).all():
+        raise DataError("has input that is NaN or infinite")
+    return inputs
+
+
+def _sequence_batch(
+    names: list[str], examples: list[DiscriminativeExample], inputs: list[Float32s]
+) -> SequenceBatch:
+    alignments = [torch.from_numpy(example.alignment.astype(np.int64)) for example in examples]
+    return SequenceBatch(
+        pad_sequence([torch.tensor(rows) for rows in inputs], batch_first=True),
+        torch.tensor([example.num_frames for example in examples]),
+        torch.tensor([example.weight for example in examples], dtype=torch.float32),
+        pad_sequence(alignments, batch_first=True),
+        [example.lattice for example in examples],
+        names,
+    )

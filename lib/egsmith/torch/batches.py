@@ -1,0 +1,85 @@
+"""The minibatches. They are named tuples, which a DataLoader can pass on and pin."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from egsmith.arrays import Float32s, Int32s, Int64s
+from egsmith.lattice.compact import Lattice
+
+Device = torch.device | str | int
+
+
+class Labels(NamedTuple):
+    """Two tensors of shape (..., most labels on a frame). Spare places have pdf 0 and weight 0."""
+
+    pdfs: Tensor
+    weights: Tensor
+
+    def to(self, device: Device) -> "Labels":
+        return Labels(self.pdfs.to(device), self.weights.to(device))
+
+
+class FrameBatch(NamedTuple):
+    """`inputs` is frames x (left context + 1 + right context) x dimension."""
+
+    inputs: Tensor
+    labels: Labels
+
+    def to(self, device: Device) -> "FrameBatch":
+        return FrameBatch(self.inputs.to(device), self.labels.to(device))
+
+
+class Nnet3Batch(NamedTuple):
+    """Examples of one structure, by the names of their inputs and outputs.
+
+    Dense matrices are in `features`, as examples x rows x dimension, and sparse ones in `labels`.
+    `indexes` has the (n, t, x) of each row, which all the examples share.
+    """
+
+    features: dict[str, Tensor]
+    labels: dict[str, Labels]
+    indexes: dict[str, Tensor]
+
+    def to(self, device: Device) -> "Nnet3Batch":
+        return Nnet3Batch(
+            {name: values.to(device) for name, values in self.features.items()},
+            {name: labels.to(device) for name, labels in self.labels.items()},
+            {name: indexes.to(device) for name, indexes in self.indexes.items()},
+        )
+
+
+class SequenceBatch(NamedTuple):
+    """Discriminative examples, padded at the end with zeros to the longest of `lengths`.
+
+    `inputs` is examples x (left context + frames + right context) x dimension, and `alignments`
+    examples x frames of transition-ids. `names` gives each one's archive and key.
+    """
+
+    inputs: Tensor
+    lengths: Tensor
+    weights: Tensor
+    alignments: Tensor
+    lattices: list[Lattice]
+    names: list[str]
+
+    def to(self, device: Device) -> "SequenceBatch":
+        """Move `inputs`. The loss uses the rest on the CPU."""
+        return self._replace(inputs=self.inputs.to(device))
+
+
+def padded_labels(starts: Int64s, ends: Int64s, pdfs: Int32s, weights: Float32s) -> Labels:
+    """Frame t gets the entries from `starts[t]` up to `ends[t]`. These may have any shape."""
+    sizes = (ends - starts)[..., None]
+    if (sizes == 1).all():
+        places = starts[..., None]
+        chosen, chosen_weights = pdfs[places].astype(np.int64), weights[places]
+    else:
+        columns = np.arange(max(1, sizes.max()))
+        used = columns < sizes
+        places = (starts[..., None] + columns)[used]
+        chosen, chosen_weights = np.zeros(used.shape, np.int64), np.zeros(used.shape, np.float32)
+        chosen[used], chosen_weights[used] = pdfs[places], weights[places]
+    return Labels(torch.from_numpy(chosen), torch.from_numpy(chosen_weights))

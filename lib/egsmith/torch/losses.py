@@ -1,0 +1,132 @@
+"""The losses. Each is the negative of the objective that Kaldi maximises."""
+
+import os
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
+
+from egsmith.errors import DataError, OptionError, located
+from egsmith.lattice.criteria import Criterion
+from egsmith.lattice.options import PosteriorOptions
+from egsmith.nnet.model import read_model
+from egsmith.torch.batches import Labels, SequenceBatch
+from egsmith.torch.model import ModelFile, Nnet2Model, file_name
+from egsmith.torch.options import Reduction, check_reduction
+
+
+def cross_entropy(log_probs: Tensor, labels: Labels, *, reduction: Reduction = "sum") -> Tensor:
+    """Minus the weighted log-probability of the labels. "mean" divides by their total weight.
+
+    `log_probs` has a row of pdfs for each frame of `labels`. Axes of length 1 are ignored.
+    """
+    check_reduction(reduction)
+    pdfs, weights = labels
+    given, needed = ([n for n in shape[:-1] if n != 1] for shape in (log_probs.shape, pdfs.shape))
+    if given != needed:
+        raise DataError(
+            f"log-probabilities of shape {tuple(log_probs.shape)} do not fit labels of shape "
+            f"{tuple(pdfs.shape)}: is the dataset's context the network's?"
+        )
+    if pdfs.numel() and (highest := int(pdfs.max())) >= log_probs.shape[-1]:
+        raise DataError(f"there is a label {highest}, but only {log_probs.shape[-1]} outputs")
+    chosen = log_probs.reshape(*pdfs.shape[:-1], log_probs.shape[-1]).gather(-1, pdfs)
+    # A spare place may point at a log-probability of minus infinity.
+    loss = -(chosen.masked_fill(weights == 0, 0) * weights).sum()
+    if reduction == "sum":
+        return loss
+    weight = weights.sum()
+    return loss / weight.masked_fill(weight == 0, 1)
+
+
+class SequenceLoss(nn.Module):
+    """Minus the MMI, MPFE or sMBR objective of a minibatch, summed over its weighted examples.
+
+    `model` gives the transition model and, unless `priors` does, the priors. The other keywords
+    are Kaldi's flags: `criterion`, `acoustic_scale`, `silence_phones`, `one_silence_class`, `boost`
+    and `drop_frames`. The reduction "mean" divides by the weighted number of frames.
+    """
+
+    log_priors: Tensor
+
+    def __init__(
+        self,
+        model: Nnet2Model | ModelFile,
+        *,
+        priors: Tensor | ArrayLike | None = None,
+        reduction: Reduction = "sum",
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        check_reduction(reduction)
+        self._reduction = reduction
+        if isinstance(model, Nnet2Model):
+            transitions, priors = model.transitions, model.priors if priors is None else priors
+        else:
+            transitions, whole = read_model(file_name(model))
+            if priors is None:
+                if whole is None:
+                    raise OptionError(f"{os.fspath(model)}: is no nnet2 model, so give priors")
+                priors = whole.priors
+        self._criterion = Criterion(transitions, PosteriorOptions.from_mapping(options))
+        self.register_buffer("log_priors", _checked_priors(priors, transitions.num_pdfs).log())
+
+    def forward(self, log_probs: Tensor, batch: SequenceBatch) -> Tensor:
+        """`log_probs` is examples x frames x pdfs. Rows past an example's length are ignored."""
+        shape = (*batch.alignments.shape, len(self.log_priors))
+        if log_probs.shape != shape:
+            raise DataError(
+                f"the network's output has the shape {tuple(log_probs.shape)}, but the examples, "
+                f"frames and pdfs make {shape}: is the dataset's context the network's?"
+            )
+        precision = torch.promote_types(log_probs.dtype, torch.float32)
+        log_likelihoods = log_probs - self.log_priors.to(precision).to(log_probs.device)
+        objective: Tensor = _Objective.apply(log_likelihoods, batch, self._criterion)  # type: ignore[no-untyped-call]
+        if self._reduction == "sum":
+            return -objective
+        return -objective / float((batch.weights.double() * batch.lengths).sum())
+
+
+class _Objective(torch.autograd.Function):
+    """The objective of rescored lattices. Its gradient is Kaldi's posteriors, scaled."""
+
+    @staticmethod
+    def forward(
+        context: Any, log_likelihoods: Tensor, batch: SequenceBatch, criterion: Criterion
+    ) -> Tensor:
+        scores, alignments = log_likelihoods.detach().cpu().numpy(), batch.alignments.cpu().numpy()
+        _, longest, num_pdfs = scores.shape
+        objective, places, values = 0.0, [], []
+        weights = batch.weights.tolist()
+        for row, length in enumerate(batch.lengths.tolist()):
+            with located(batch.names[row]):
+                found = criterion.derivative(
+                    batch.lattices[row], alignments[row, :length], scores[row, :length]
+                )
+            objective += weights[row] * found.objective
+            places.append((row * longest + found.frames.astype(np.int64)) * num_pdfs + found.pdfs)
+            values.append(weights[row] * criterion.options.acoustic_scale * found.values)
+        context.shape = scores.shape
+        context.places, context.values = np.concatenate(places), np.concatenate(values)
+        return log_likelihoods.new_tensor(objective)
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
+        gradient = upstream.new_zeros(context.shape)
+        places = torch.from_numpy(context.places).to(upstream.device)
+        gradient.view(-1)[places] = upstream * upstream.new_tensor(context.values)
+        return gradient, None, None
+
+
+def _checked_priors(priors: Tensor | ArrayLike, num_pdfs: int) -> Tensor:
+    given = priors.detach().cpu().double().numpy() if isinstance(priors, Tensor) else priors
+    values = np.array(given, np.float64)
+    if values.shape != (num_pdfs,):
+        raise DataError(f"there are {values.size} priors for {num_pdfs} pdfs")
+    if len(bad := np.flatnonzero(~(np.isfinite(values) & (values > 0)))):
+        raise DataError(f"the prior of pdf {bad[0]} is {values[bad[0]]}")
+    return torch.from_numpy(values)

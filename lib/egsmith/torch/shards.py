@@ -1,0 +1,173 @@
+"""Randomized frames straight from the ingested shards, with no examples on disk."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal, NamedTuple, Unpack
+
+import numpy as np
+import torch
+
+from egsmith.arrays import Float32s, Int64s
+from egsmith.corpus.catalog import Catalog
+from egsmith.corpus.stored import load_arrays
+from egsmith.errors import DataError, OptionError
+from egsmith.hmm.posteriors import Posteriors
+from egsmith.io.lanes import prefetch
+from egsmith.io.unaligned import copy_bytes
+from egsmith.kernels import kernel
+from egsmith.randomness import derive_key, permutation, permute
+from egsmith.torch.batches import FrameBatch, padded_labels
+from egsmith.torch.epochs import EpochDataset, Share
+from egsmith.torch.options import Context, Reading
+
+_UTTERANCES_AT_ONCE = 1 << 16
+_CACHE_LINE_BYTES = 64
+
+
+class _Run(NamedTuple):
+    """The frames of an utterance from `first` up to `end`."""
+
+    utterance: int
+    first: int
+    end: int
+
+
+class ShardFrames(EpochDataset[FrameBatch]):
+    """Every frame of a run's training or validation utterances, through the feature chain.
+
+    An epoch puts the utterances in random order and cuts that sequence into equal shares of
+    frames. A worker shuffles its share `buffer_size` frames at a time. The contexts default to
+    those of the run's `frames:` section.
+    """
+
+    def __init__(
+        self,
+        output_dir: str | os.PathLike[str],
+        part: Literal["train", "validation"] = "train",
+        *,
+        left_context: int | None = None,
+        right_context: int | None = None,
+        **reading: Unpack[Reading],
+    ) -> None:
+        super().__init__({"buffer_size": 500_000, **reading})
+        Context(left_context=left_context, right_context=right_context)
+        if part not in ("train", "validation"):
+            raise OptionError(f"part must be train or validation, not {part!r}")
+        self._folder = Path(output_dir).absolute() / "work" / "egs"
+        if not all((self._folder / name).is_file() for name in ("catalog.json", "roles.npz")):
+            raise DataError(
+                f"{output_dir}: has no catalog of frames: run `egsmith run CONFIG shards` "
+                "with a `frames:` section in the config"
+            )
+        self._held_out = load_arrays(self._folder / "roles.npz")["validation"]
+        self._is_training = part == "train"
+        with Catalog(self._folder) as catalog:
+            plan, frames = catalog.plan, catalog.frames
+            held_out = int(frames[self._held_out].sum(dtype=np.int64))
+            total = int(frames.sum(dtype=np.int64))
+        self.num_frames = total - held_out if self._is_training else held_out
+        self.num_pdfs = plan.num_pdfs
+        self.input_dim = plan.feature_dim + plan.ivector_dim + plan.speaker_dim
+        self.left_context = plan.left_context if left_context is None else left_context
+        self.right_context = plan.right_context if right_context is None else right_context
+        if self.num_frames == 0:
+            raise DataError(f"{output_dir}: has no {part} utterances; see `num-utts-subset`")
+
+    def _batches(self, share: Share) -> Iterator[FrameBatch]:
+        options, window = self._options, self.left_context + 1 + self.right_context
+        features = np.empty((0, self.input_dim), np.float32)
+        with Catalog(self._folder) as catalog:
+            for number, runs in enumerate(self._buffers(catalog, share)):
+                lengths = [run.end - run.first for run in runs]
+                frames = sum(lengths)
+                # Each run is stored with its context, so that a window is one stretch of memory.
+                starts = np.arange(frames) + (window - 1) * np.repeat(np.arange(len(runs)), lengths)
+                if len(features) < (rows := int(starts[-1]) + window):
+                    del features
+                    features = np.empty((rows + rows // 32, self.input_dim), np.float32)
+                labels = self._load(catalog, runs, features)
+                key = derive_key(share.key, "frames", share.index, number)
+                order = permutation(key, frames) if options.shuffle else np.arange(frames)
+                starts, firsts, ends = starts[order], labels.bounds[order], labels.bounds[order + 1]
+                for first in range(0, frames, options.batch_size):
+                    chosen = slice(first, first + options.batch_size)
+                    inputs = np.empty((len(starts[chosen]), window, self.input_dim), np.float32)
+                    _copy_windows(features, starts[chosen], inputs)
+                    yield FrameBatch(
+                        torch.from_numpy(inputs),
+                        padded_labels(firsts[chosen], ends[chosen], labels.labels, labels.weights),
+                    )
+
+    def _buffers(self, catalog: Catalog, share: Share) -> Iterator[list[_Run]]:
+        """A worker's frames in lots of whole minibatches, all of about one size."""
+        start, end = share.of(self.num_frames)
+        batch_size = self._options.batch_size
+        batches = -(-(end - start) // batch_size)
+        lots = -(-batches // max(1, self._options.buffer_size // batch_size))
+        size = batch_size * -(-batches // max(1, lots))
+        runs: list[_Run] = []
+        room = size
+        for utterance, first, last in self._runs(catalog, share.key, start, end):
+            while first < last:
+                taken = min(room, last - first)
+                runs.append(_Run(utterance, first, first + taken))
+                first, room = first + taken, room - taken
+                if room == 0:
+                    yield runs
+                    runs, room = [], size
+        if runs:
+            yield runs
+
+    def _runs(self, catalog: Catalog, key: int, start: int, end: int) -> Iterator[_Run]:
+        """The frames from `start` up to `end` of the epoch, whose order is never held whole."""
+        count = len(catalog) if self._is_training else len(self._held_out)
+        key, passed = derive_key(key, "utterances"), 0
+        for first in range(0, count, _UTTERANCES_AT_ONCE):
+            if passed >= end:
+                return
+            numbers = np.arange(first, min(count, first + _UTTERANCES_AT_ONCE))
+            if self._options.shuffle:
+                numbers = permute(key, count, numbers)
+            if self._is_training:
+                numbers = numbers[~np.isin(numbers, self._held_out)]
+            else:
+                numbers = self._held_out[numbers]
+            lengths = catalog.frames[numbers].astype(np.int64)
+            offsets = passed + np.cumsum(lengths) - lengths
+            firsts, ends = np.maximum(start - offsets, 0), np.minimum(end - offsets, lengths)
+            yield from map(_Run._make, np.stack([numbers, firsts, ends], 1)[firsts < ends].tolist())
+            passed += int(lengths.sum())
+
+    def _load(self, catalog: Catalog, runs: list[_Run], features: Float32s) -> Posteriors:
+        """Fill `features` with the runs and their context, and give the labels of their frames."""
+        left, right, row = self.left_context, self.right_context, 0
+        parts = []
+        for utterance, first, end in runs:
+            length = catalog.frames.item(utterance)
+            times = np.minimum(np.maximum(np.arange(first - left, end + right), 0), length - 1)
+            features[row : row + len(times)] = catalog.network_input(utterance, times)
+            row += len(times)
+            labels = catalog.labels(utterance)
+            parts.append(labels if end - first == len(labels) else labels.frames(first, end))
+        sizes = np.concatenate([[0], *(part.bounds[1:] - part.bounds[:-1] for part in parts)])
+        return Posteriors(
+            np.cumsum(sizes),
+            np.concatenate([part.labels for part in parts]),
+            np.concatenate([part.weights for part in parts]),
+        )
+
+
+@kernel
+def _copy_windows(features: Float32s, starts: Int64s, windows: Float32s) -> None:
+    count, rows, columns = windows.shape
+    source = features.reshape(features.size).view(np.uint8)
+    target = windows.reshape(windows.size).view(np.uint8)
+    row_bytes = 4 * columns
+    size = rows * row_bytes
+    for i in range(count):
+        # Windows lie far apart, so fetch a later one while this one is copied.
+        later = starts[min(i + 2, count - 1)] * row_bytes
+        for offset in range(0, size + _CACHE_LINE_BYTES, _CACHE_LINE_BYTES):
+            prefetch(source, later + offset)
+        copy_bytes(target, i * size, source, starts[i] * row_bytes, size)

@@ -1,0 +1,86 @@
+"""Finding a dataset's archives, and dividing their records among workers."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+
+from egsmith.errors import DataError, OptionError
+from egsmith.examples.moving import take
+from egsmith.io.blocks import RecordBlock
+from egsmith.io.specifiers import parse_specifier, split_offset
+from egsmith.randomness import derive_key, permutation
+from egsmith.torch.epochs import Share
+
+Archive: TypeAlias = str | os.PathLike[str]
+Archives: TypeAlias = Archive | Iterable[Archive]
+"""Files, specifiers such as `scp:egs.scp`, or directories of numbered archives."""
+
+_SPECIFIER = re.compile(r"(\w+,)*(ark|scp)(,\w+)*:")
+# Each record has one of its archive's places. Steps of the golden ratio spread any run of records
+# evenly over them, so an archive can be divided without knowing its length.
+_PLACES = 1 << 32
+_GOLDEN_STEP = 0x9E3779B9
+
+
+def find_specifiers(archives: Archives, stem: str) -> list[str]:
+    """A directory stands for its `STEM.1.ark` and so on, as many as `info/num_archives` says."""
+    specifiers = []
+    for archive in [archives] if isinstance(archives, str | os.PathLike) else archives:
+        if isinstance(archive, str) and _SPECIFIER.match(archive):
+            parsed = parse_specifier(archive)
+            if (parsed.archive or parsed.script or "-") == "-":
+                raise OptionError(f"{archive}: standard input cannot be read for each epoch")
+            specifiers.append(archive)
+        else:
+            path = Path(archive).absolute()
+            specifiers += map(_of_file, _numbered(path, stem) if path.is_dir() else [path])
+    if not specifiers:
+        raise OptionError("a dataset needs at least one archive")
+    return specifiers
+
+
+def portions(count: int, share: Share, *, shuffle: bool) -> Iterator[tuple[int, range]]:
+    """The archives that a worker reads, each with the places that are the worker's own.
+
+    The archives lie end to end, so only a worker's first and last are also read by others.
+    """
+    order = permutation(derive_key(share.key, "archives"), count) if shuffle else range(count)
+    start, end = share.of(count * _PLACES)
+    for slot in range(start // _PLACES, -(-end // _PLACES)):
+        base = slot * _PLACES
+        yield int(order[slot]), range(max(start - base, 0), min(end - base, _PLACES))
+
+
+def records_at(blocks: Iterable[RecordBlock], places: range, key: int) -> Iterator[RecordBlock]:
+    """Those records of an archive whose place is in `places`."""
+    if len(places) == _PLACES:
+        yield from blocks
+        return
+    place = key % _PLACES
+    for block in blocks:
+        found = (place + _GOLDEN_STEP * np.arange(len(block))) % _PLACES
+        place = (place + _GOLDEN_STEP * len(block)) % _PLACES
+        if len(chosen := np.flatnonzero((places.start <= found) & (found < places.stop))):
+            yield take(block, chosen)
+
+
+def _numbered(directory: Path, stem: str) -> Iterator[Path]:
+    counter = directory / "info" / "num_archives"
+    if not counter.is_file():
+        raise DataError(f"{directory}: is no finished directory of examples: it lacks {counter}")
+    count = counter.read_bytes().strip()
+    if not re.fullmatch(rb"[1-9]\d{0,8}", count):
+        raise DataError(f"{counter}: does not hold a number of archives")
+    return (directory / f"{stem}.{number}.ark" for number in range(1, int(count) + 1))
+
+
+def _of_file(path: Path) -> str:
+    if not path.is_file():
+        raise DataError(f"{path}: there is no such file")
+    # An offset keeps a name from being taken for a command, or for a name with an offset.
+    is_plain = not path.name.rstrip().endswith("|") and split_offset(path.name)[1] is None
+    return f"ark:{path}" if is_plain else f"ark:{path}:0"
