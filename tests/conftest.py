@@ -54,7 +54,7 @@ def an4_features(kaldi, an4, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def demo_output(tmp_path_factory):
-    """The output directory of one whole run on the demo, shared by all workers. Do not change it."""
+    """The output of one whole run on the demo, shared by all workers. Do not change it."""
     base = tmp_path_factory.getbasetemp()
     folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "demo-run"
     folder.mkdir(exist_ok=True)

@@ -141,9 +141,9 @@ def test_a_speaker_without_statistics_or_a_transform(root, clean, table):
     else:
         edit_archives(root.glob("exp/tri_ali/trans.*"), MATRIX, lambda records: records[1:])
     used, skips = ingested(root, **{"max-skipped": "20%"})
-    assert list(skips) == list(clean)[:25]
+    assert list(skips) == list(clean)[:26]
     assert set(skips.values()) == {"no CMVN statistics" if table == "cmvn" else "no transform"}
-    assert used == dict(list(clean.items())[25:])
+    assert used == dict(list(clean.items())[26:])
 
 
 def test_each_archive_is_ingested_by_one_job(root):

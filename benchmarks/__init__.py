@@ -1,0 +1,1 @@
+"""Benchmarks against Kaldi. docs/performance.md gives the method and the figures."""

@@ -1,0 +1,68 @@
+"""`python -m benchmarks [NAMES]` prints the tables of docs/performance.md."""
+
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+
+from benchmarks import commands, datasets, overheads, recipes
+from benchmarks.bench import Bench
+from benchmarks.measuring import BenchmarkError, shell
+from egsmith.process import BLAS_THREAD_VARIABLES
+
+_PROJECT = Path(__file__).resolve().parents[1]
+_BENCHMARKS = {
+    "discriminative": commands.discriminative,
+    "frames": commands.frames,
+    "nnet3": commands.nnet3,
+    "moving": commands.moving,
+    "randomizer": commands.randomizer,
+    "scoring": commands.scoring,
+    "recipe": recipes.recipe,
+    "preconditioning": recipes.preconditioning,
+    "dataset": datasets.shard_frames,
+    "start-up": overheads.start_up,
+    "compilation": overheads.compilation,
+    "planning": overheads.planning,
+    "packing": overheads.packing,
+}
+
+
+@click.command()
+@click.argument("names", nargs=-1, type=click.Choice(list(_BENCHMARKS)))
+@click.option("--repeats", default=3, type=click.IntRange(1), help="Runs for each median.")
+@click.option(
+    "--an4",
+    default=_PROJECT.parent / "shared/an4",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    help="The AN4 experiment.",
+)
+def main(names: tuple[str, ...], repeats: int, an4: Path) -> None:
+    """Time egsmith against Kaldi. It needs Linux, two idle cores, and 20 GB in TMPDIR."""
+    kaldi = os.environ.get("KALDI_BIN", _PROJECT / ".kaldi/bin")
+    os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}:{kaldi}"
+    os.environ.update(dict.fromkeys(BLAS_THREAD_VARIABLES, "1"))
+    if shutil.which("nnet-get-egs") is None:
+        raise click.ClickException("needs Kaldi's programs: run `make kaldi` or set KALDI_BIN")
+    with tempfile.TemporaryDirectory(prefix="egsmith-bench-") as scratch:
+        bench = Bench(an4, Path(scratch), repeats)
+        try:
+            _compile_kernels(bench)
+            for name in names or _BENCHMARKS:
+                _BENCHMARKS[name](bench)
+        except BenchmarkError as error:
+            raise click.ClickException(str(error)) from None
+    print(f"\nTargets missed: {'; '.join(bench.missed) or 'none'}")
+
+
+def _compile_kernels(bench: Bench) -> None:
+    """Most kernels. The median leaves out a first run that compiles any other."""
+    root = bench.corpus("deep", 1).with_tables().root
+    for command in (commands.GET_DEGS, commands.GET_EGS, commands.GET_NNET3_EGS):
+        shell(f"egsmith {command} ark:/dev/null", root)
+
+
+main()

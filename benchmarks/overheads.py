@@ -1,0 +1,87 @@
+"""Costs that have no peer in Kaldi: starting, compiling, planning and packing."""
+
+import contextlib
+import math
+import shutil
+import time
+
+import numpy as np
+
+from benchmarks.bench import Bench
+from benchmarks.commands import GET_DEGS, GET_EGS, GET_NNET3_EGS
+from benchmarks.corpus import FRAMES_PER_HOUR
+from benchmarks.measuring import BenchmarkError, Program, in_turn, measure, shell
+from benchmarks.recipes import write_config
+from egsmith.examples.discriminative.combining import pack
+from egsmith.examples.discriminative.options import CombineOptions
+
+_MAKERS = (GET_DEGS, GET_EGS, GET_NNET3_EGS)
+_PLANNED_HOURS = 10_000
+_PLANNED_JOBS = 200
+_FRAMES_PER_UTTERANCE = 500
+
+
+def start_up(bench: Bench) -> None:
+    root = bench.corpus("wide", 1).with_tables().root
+    shell("subset-feats --n=1 ark:feats.ark ark:tiny.ark", root)
+    (usage,) = in_turn(3 * bench.repeats, Program("egsmith --help", root))
+    bench.figure("`egsmith --help`", f"{usage.wall:.2f} s", "0.3 s", usage.wall < 0.3)
+    for command in _MAKERS:
+        name, tiny = command.split()[0], command.replace("feats.ark", "tiny.ark")
+        (usage,) = in_turn(3 * bench.repeats, Program(f"egsmith {tiny} ark:/dev/null", root))
+        bench.figure(f"`{name}`, one utterance", f"{usage.wall:.2f} s", "1.5 s", usage.wall < 1.5)
+
+
+def compilation(bench: Bench) -> None:
+    """The slowest command to compile, and then every kernel of the recipe."""
+    root, cache = bench.corpus("deep", 5).with_tables().root, bench.scratch / "kernels"
+    cold = f"NUMBA_CACHE_DIR={cache} egsmith"
+    usage = measure(Program(f"{cold} {GET_DEGS} ark:/dev/null 2>{cache}/log", root, cache))
+    if "compiling" not in (cache / "log").read_text():
+        raise BenchmarkError("the first compilation gave no notice")
+    name = "First `nnet-get-egs-discriminative`, deep x5"
+    bench.figure(name, f"{usage.wall:.0f} s", "60 s", usage.wall < 60)
+    demo = f"{cold} demo --cores 1 --output-dir {bench.ours}"
+    shutil.rmtree(cache)
+    first, later = (measure(Program(demo, root, bench.ours)) for _ in range(2))
+    extra = first.wall - later.wall
+    name = f"Compiling for all four products (the demo then takes {later.wall:.0f} s)"
+    bench.figure(name, f"{extra:.0f} s", "60 s", extra < 60)
+
+
+def planning(bench: Bench) -> None:
+    """A dry run reads the lists and the sizes of files, so the archives can be holes."""
+    root = shutil.copytree(bench.corpus("wide", 1).root, bench.scratch / "planned")
+    each = _PLANNED_HOURS * FRAMES_PER_HOUR // _FRAMES_PER_UTTERANCE // _PLANNED_JOBS
+    with contextlib.chdir(root), open("data/feats.scp", "w") as script:
+        for job in range(1, _PLANNED_JOBS + 1):
+            archive = f"data/feats.{job}.ark"
+            script.writelines(f"s{job}-{u:08} {archive}:{u * 6600}\n" for u in range(each))
+            sizes = {archive: 6600, f"ali/ali.{job}.gz": 250, f"lats/lat.{job}.gz": 1500}
+            for name, size in (sizes | {f"ali/trans.{job}": 500}).items():
+                with open(name, "wb") as hole:
+                    hole.truncate(size * each)
+    shell(f"echo {_PLANNED_JOBS} | tee ali/num_jobs >lats/num_jobs", root)
+    sections: dict[str, object] = {name: {} for name in ("discriminative", "frames", "nnet3")}
+    config = write_config(root, bench.ours, jobs=_PLANNED_JOBS, **sections)
+    (usage,) = in_turn(bench.repeats, Program(f"egsmith run {config} -n", root, bench.ours))
+    name = f"Dry run: {_PLANNED_HOURS} h, {each * _PLANNED_JOBS} utterances, 3 products, 200 jobs"
+    bench.figure(name, f"{usage.wall:.1f} s", "30 s", usage.wall < 30)
+    shutil.rmtree(root)
+
+
+def packing(bench: Bench) -> None:
+    def seconds(count: int) -> float:
+        sizes = np.random.default_rng(0).integers(10, 500, count)
+        options, times = CombineOptions(batch_size=count), []
+        for _ in range(1 + 3 * bench.repeats):
+            started = time.process_time()
+            pack(sizes, options)
+            times.append(time.process_time() - started)
+        return min(times)
+
+    few, many = seconds(10_000), seconds(100_000)
+    exponent = math.log10(many / few)
+    measured = f"{few * 1000:.1f} and {many * 1000:.1f} ms: n to the {exponent:.2f}"
+    # Over this range n log n is n to the 1.1, and first fit by scanning is n squared.
+    bench.figure("Packing 10,000 and 100,000 in one batch", measured, "n log n", exponent < 1.3)

@@ -1,0 +1,93 @@
+"""Whole runs of the recipe, at default settings."""
+
+import json
+import shlex
+from pathlib import Path
+
+import yaml
+
+from benchmarks import agreement
+from benchmarks.bench import Bench
+from benchmarks.corpus import FRAMES_PER_HOUR, INPUTS, Corpus
+from benchmarks.measuring import Program, Usage, disk_mb, in_turn, measure, shell
+
+_SAMPLES_PER_ITER = 400_000
+
+
+def write_config(root: Path, output: Path, **keys: object) -> Path:
+    config = {"output-dir": str(output), "inputs": INPUTS | {"root": str(root)}, **keys}
+    path = output.with_suffix(".yaml")
+    path.write_text(yaml.safe_dump(config))
+    return path
+
+
+def our_recipe(corpus: Corpus, output: Path, cores: int) -> Program:
+    config = write_config(corpus.root, output, discriminative={})
+    return Program(f"egsmith run {config} --cores {cores}", corpus.root, output, cores)
+
+
+def kaldi_recipe(corpus: Corpus, output: Path, cores: int) -> Program:
+    """Kaldi's programs as its scripts arrange them, but with no pauses and no priors."""
+    archives = corpus.frames // _SAMPLES_PER_ITER + 1
+    targets = " ".join(f"ark:{output}/temp.@.{number + 1}" for number in range(archives))
+    get = (
+        f"{corpus.feature_pipe('@')} | nnet-get-egs-discriminative ali/final.mdl ark:- "
+        "'ark,s,cs:gunzip -c ali/ali.@.gz|' 'ark,s,cs:gunzip -c lats/lat.@.gz|' ark:- | "
+        f"nnet-copy-egs-discriminative ark:- {targets}"
+    )
+    shuffle = (
+        f"cat {output}/temp.*.@ | nnet-shuffle-egs-discriminative --srand=@ ark:- ark:- | "
+        f"nnet-combine-egs-discriminative ark:- ark:{output}/degs.@.ark"
+    )
+    stages = [
+        f"seq {count} | xargs -P {cores} -I @ bash -o pipefail -c {shlex.quote(job)}"
+        for count, job in ((corpus.parts, get), (archives, shuffle))
+    ]
+    return Program("; ".join([*stages, f"rm {output}/temp.*"]), corpus.root, output, cores)
+
+
+def recipe(bench: Bench) -> None:
+    usages: dict[int, list[Usage]] = {}
+    for times in (1, 10, 100):
+        corpus = bench.corpus("wide", times)
+        programs = [our_recipe(corpus, bench.ours, 2), kaldi_recipe(corpus, bench.theirs, 2)]
+        if times == 100:
+            programs.append(our_recipe(corpus, bench.scratch / "one-core", 1))
+        usages[times] = in_turn(bench.repeats, *programs)
+        outputs = agreement.same_gradient(
+            f"ark:cat {bench.ours}/degs/degs.*.ark|",
+            f"ark:cat {bench.theirs}/degs.*.ark|",
+            corpus.root,
+        )
+        work = f"The recipe, wide x{times} ({corpus.frames / FRAMES_PER_HOUR:.1f} h), 2 cores"
+        ours, theirs = usages[times][:2]
+        bench.compare(work, (ours, theirs), 2 if times == 100 else None, outputs, by_wall_time=True)
+    shell(f"diff -r {bench.ours}/degs {bench.scratch}/one-core/degs", bench.scratch)
+    work, pair = "The same, 2 cores / 1 core", (ours, usages[100][2])
+    bench.compare(work, pair, 1.7, "same bytes", by_wall_time=True)
+
+    small, small_theirs = usages[10]
+    growth = ours.wall / small.wall
+    bench.figure("The recipe's time, x100 over x10", f"{growth:.1f}", "10", growth <= 10)
+    bench.figure("Its largest job, x100", f"{ours.peak_mb:.0f} MB", "1 GB", ours.peak_mb < 1000)
+    priors = sum(path.stat().st_size for path in bench.ours.glob("degs/priors_egs.*")) / 2**20
+    products = disk_mb(bench.ours / "degs")
+    bench.figure(
+        "Peak disk beyond the products, ours / Kaldi's",
+        f"{ours.peak_disk_mb - products:.0f} / {theirs.peak_disk_mb - theirs.final_disk_mb:.0f} MB",
+    )
+    sizes = f"{products - priors:.0f} / {theirs.final_disk_mb:.0f} MB"
+    bench.figure("The `degs` archives, ours / Kaldi's", sizes)
+    bench.figure("Our `priors_egs`", f"{priors:.0f} MB")
+    hours = corpus.frames / FRAMES_PER_HOUR
+    for name, (few, many) in {"ours": (small, ours), "Kaldi's": (small_theirs, theirs)}.items():
+        cost = (many.cpu - few.cpu) / (0.9 * hours)
+        bench.figure(f"CPU for each further hour of speech, {name}", f"{cost:.2f} s")
+
+
+def preconditioning(bench: Bench) -> None:
+    config = write_config(bench.corpus("wide", 1).root, bench.ours, precondition={})
+    measure(Program(f"egsmith run {config} --cores 2", bench.scratch, bench.ours, cores=2))
+    result = json.loads((bench.ours / "work/precondition/result.json").read_text())
+    scores = " / ".join(f"{result[key]:.4f}" for key in ("before", "plain", "preconditioned"))
+    bench.figure("Validation log-probability: before / plain step / preconditioned step", scores)
