@@ -37,6 +37,10 @@ def count_examples(product: ProductFacts) -> int:
     return sum(archive.examples for archive in product.archives)
 
 
+def archive_bytes(product: ProductFacts) -> int:
+    return sum(archive.size for archive in product.archives)
+
+
 def discriminative_examples(facts: RunFacts) -> int:
     return sum(count_examples(product) for product in facts.products if product.name == "degs")
 

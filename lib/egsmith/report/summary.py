@@ -3,7 +3,7 @@
 import os
 
 from egsmith.report.facts import DiscriminativeFacts, ProductFacts, RunFacts
-from egsmith.report.figures import count_examples
+from egsmith.report.figures import archive_bytes, count_examples
 from egsmith.report.wording import counted, file_size, percent, printable, small
 
 _WARNINGS_SHOWN = 3
@@ -36,7 +36,8 @@ def _product_lines(product: ProductFacts, output_dir: str) -> list[str]:
         skipped += f" ({reasons}); see {os.path.join(output_dir, 'skipped.tsv')}"
     return [
         f"{os.path.join(output_dir, product.name)}: {counted(count_examples(product), 'example')} "
-        f"in {counted(len(product.archives), 'archive')}, {file_size(product.total_size)}",
+        f"in {counted(len(product.archives), 'archive')}, {file_size(archive_bytes(product))} "
+        f"({file_size(product.total_size)} with the other files)",
         f"  features: {product.features}; context {product.left_context} and "
         f"{product.right_context}",
         f"  utterances: {product.utterances:,} used ({product.frames:,} frames), {skipped}",

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from egsmith.errors import DataError, OptionError, located
-from egsmith.io.reader import Reader
+from egsmith.io.reader import Reader, quoted
 from egsmith.io.specifiers import Specifier, parse_specifier, split_offset
 from egsmith.io.tables import ArchiveCursor
 from egsmith.lattice.options import PosteriorOptions
@@ -85,9 +85,7 @@ class _Request:
         if specifier.script is None:
             if models.is_model(head):
                 self._refuse_key("a model")
-                summary = models.summarise_model(reader)
-                _drain(reader)
-                return Inspection(summary)
+                return Inspection(models.summarise_model(reader) | _read_rest(reader))
             if _KEYLESS.match(head):
                 return self._keyless(head)
             is_foreign = foreign.known_format(head) and not _BINARY_KEY.match(head)
@@ -108,8 +106,9 @@ class _Request:
         self._refuse_key(f"one {kind.name}")
         with located(f"seems to be one {kind.name}, but is damaged"):
             value = self.table.codec.read_from(reader)
-            _drain(reader)
-        return self._one((self.path.name, value), {"kind": kind.name, "binary": self.table.binary})
+            rest = _read_rest(reader)
+        summary = {"kind": kind.name, "binary": self.table.binary}
+        return self._one((self.path.name, value), summary | rest)
 
     def _table(self, form: str, records: Iterator[Record], head: bytes) -> Inspection:
         table, is_one = self.table, self.key is not None or self.first
@@ -118,9 +117,9 @@ class _Request:
             record = table.find(records, self.key) if is_one else None
             figures = {} if is_one else table.summarise(records)
         except ForeignValueError as error:
-            if form == "archive" and error.seems.startswith(("plain text", "binary data")):
+            if form == "archive" and not foreign.identify(error.head):
                 raise _unread(foreign.guess(head)) from None
-            raise _unread(f"{article} whose first value is {error.seems}") from None
+            raise _unread(f"{article} whose first value is {foreign.guess(error.head)}") from None
         except DataError as error:
             what = f"{article} of {table.kind.plural}" if table.kind else article
             fault = "is damaged" if form == "archive" else "cannot be read"
@@ -150,13 +149,14 @@ class _Request:
     def _one(self, record: Record, summary: Summary) -> Inspection:
         (key, value), kind, tally = record, self.table.kind, Tally()
         assert kind is not None
-        self.table.measure(tally, key, value)
+        with located(f"seems to hold {kind.plural}, but one is damaged"):
+            self.table.measure(tally, key, value)
         for name, figure in measures.summarise(tally).items():
             is_spread = isinstance(figure, dict) and "mean" in figure
             if name not in ("length", "structures") and not name.startswith("labels"):
                 summary[name] = figure["min"] if is_spread else figure
-        if "storage" in summary:
-            (summary["storage"],) = summary["storage"]
+        for name in summary.keys() & {"storage", "unusable"}:
+            (summary[name],) = summary[name]
         with located(f"key {key}"):
             view = kind.view(value, self.scoring)
         drawing = draw_tracks(key, view.tracks, axis=view.axis) if view.tracks else None
@@ -168,14 +168,19 @@ class _Request:
 
 
 def _unread(seems: str) -> DataError:
-    return DataError(f"seems to be {seems}; egsmith does not read that")
+    return DataError(f"seems to be {seems}, which inspect does not read")
 
 
-def _drain(reader: Reader) -> None:
-    """A command's failure and a gzip file's checksum show only at the end."""
+def _read_rest(reader: Reader) -> Summary:
+    """A note on anything after a file's one object. At an offset, more is to be expected."""
     source = reader.source
-    while source and source.size is None and not source.start and source.read(1 << 20):
+    if source is None or source.start or not reader.skip_space():
+        return {}
+    start = quoted(reader.peek(20))
+    # A command's failure and a gzip file's checksum show only at the end.
+    while source.size is None and source.read(1 << 20):
         pass
+    return {"note": f"more data follow and are not read, starting {start}"}
 
 
 def _hint(folder: Path) -> str:

@@ -46,27 +46,54 @@ _SIGNATURES = {
     rb"#!": "a program's source",
     rb"\s*\\data\\": "an ARPA language model",
     rb"<eps>\s+0\s": "a symbol table",
-    rb"\d+\t\d+\t\S+\t\S+(\t\S+)?\n\d+[\t\n]": "an FST in text form",
+    rb"\s*\d+\t\d+\t\S+\t\S+(\t\S+)?\n\d+[\t\n]": "an FST in text form",
+    rb"\s*--[a-z][-\w]*(=|\s|\Z)": "a file of options, such as splice_opts",
     rb"\0+\Z": "only zero bytes, as after a failed write",
+}
+# Each of these would also parse as a text archive of alignments, all of one frame or none.
+_LISTS = {
+    rb"\d+(:\d+)+\s*": "a list of numbers, such as silence.csl",
+    rb"\S+": "a list with one word a line, such as of utterances",
+    rb"\S+[ \t]+-?\d+ *": "a table with one number a key, such as utt2num_frames",
 }
 _CONTROL = re.compile(rb"[\0-\x08\x0e-\x1f]")
 
 
 def known_format(head: bytes) -> str | None:
-    """The name of a format that has a signature."""
+    """The name of a file's format, if its first bytes settle that it is no archive."""
+    return _signed_format(head) or _list_format(head)
+
+
+def _signed_format(head: bytes) -> str | None:
     token = re.match(rb"(?:\0B)?\s*(\S+)\s", head)
     if token and token[1] in _TOKENS and (len(token[1]) > 2 or head.startswith(b"\0B")):
         return _TOKENS[token[1]]
     return next((name for p, name in _SIGNATURES.items() if re.match(p, head, re.DOTALL)), None)
 
 
+def _list_format(head: bytes) -> str | None:
+    lines = _whole_lines(head)
+    if not lines:
+        return None
+    if len(lines) == 1 and re.fullmatch(rb"-?\d+\s*", lines[0]):
+        return "a single number"
+    fitting = (name for p, name in _LISTS.items() if all(re.fullmatch(p, x) for x in lines))
+    return next(fitting, None)
+
+
+def _whole_lines(head: bytes) -> list[bytes]:
+    """The lines of text, less a last one that may have been cut short."""
+    lines = head.splitlines() if is_text(head) else []
+    return lines if head.endswith(b"\n") else lines[:-1] or lines
+
+
 def is_text(head: bytes) -> bool:
     return not _CONTROL.search(head)
 
 
-def guess(head: bytes) -> str:
-    """A noun phrase for any bytes."""
-    if name := known_format(head):
+def identify(head: bytes) -> str | None:
+    """The name of a format that has a signature, or of a binary Kaldi object."""
+    if name := _signed_format(head):
         return name
     if token := re.match(rb"\0B(<\w{1,38}>)", head):
         return f"a Kaldi object that starts with {token[1].decode()}"
@@ -74,7 +101,17 @@ def guess(head: bytes) -> str:
         return "a single number"
     if head.startswith(b"\0B"):
         return f"a damaged or unknown Kaldi object, starting {quoted(head[2:14])}"
-    if is_text(head):
-        first_line = head.strip().partition(b"\n")[0]
-        return f"plain text, starting {quoted(first_line)}"
-    return f"binary data of no known format, starting {quoted(head[:12])}"
+    return None
+
+
+def guess(head: bytes) -> str:
+    """A noun phrase for any bytes."""
+    if name := identify(head) or _list_format(head):
+        return name
+    if not is_text(head):
+        return f"binary data of no known format, starting {quoted(head[:12])}"
+    keys = [line.partition(b" ")[0] for line in _whole_lines(head)]
+    is_table = len(keys) > 2 and all(keys) and keys == sorted(set(keys))
+    what = "a table of words, such as utt2spk or text" if is_table else "plain text"
+    first_line = head.strip().partition(b"\n")[0]
+    return f"{what}, starting {quoted(first_line)}"

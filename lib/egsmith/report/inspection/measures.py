@@ -18,6 +18,13 @@ from egsmith.lattice.compact import FINAL, TARGET, Lattice
 from egsmith.lattice.survey import count_frames
 from egsmith.report.inspection.tally import Summary, Tally
 
+_BAD_CONTEXT = "the left context does not fit the input frames"
+
+
+def has_valid_context(value: FrameExample | DiscriminativeExample) -> bool:
+    """Kaldi's randomizer of 2014 left the context of its examples unset."""
+    return value.left_context >= 0 and value.right_context >= 0
+
 
 def storage(matrix: GeneralMatrix) -> str:
     if isinstance(matrix, CompressedMatrix):
@@ -56,7 +63,8 @@ def lattice(tally: Tally, value: Lattice) -> None:
         frames = count_frames(value)
     except DataError as error:
         _add_size(tally, value)
-        tally.classify("unusable", str(error))
+        is_timeless = len(value.arcs) and not len(value.transition_ids)
+        tally.classify("unusable", "the lattice has no alignments" if is_timeless else str(error))
     else:
         _add_frames(tally, frames)
         _add_size(tally, value)
@@ -84,8 +92,12 @@ def nnet2_block(tally: Tally, block: RecordBlock) -> None:
     tally.spread_all("length", frames)
     tally.spread_all("dimension", layouts["columns"])
     tally.spread_all("speaker_dimension", layouts["speaker_dim"])
-    tally.spread_all("left_context", left)
-    tally.spread_all("right_context", layouts["rows"] - left - frames)
+    right = layouts["rows"].astype(np.int64) - left - frames
+    fits = (left >= 0) & (right >= 0)
+    tally.spread_all("left_context", left[fits])
+    tally.spread_all("right_context", right[fits])
+    if not fits.all():
+        tally.classify("unusable", _BAD_CONTEXT, int(np.count_nonzero(~fits)))
     tally.spread_all("labels", records.labels().labels)
 
 
@@ -155,8 +167,11 @@ def _add_window(
     _add_frames(tally, frames)
     tally.spread("dimension", rows.shape[1])
     tally.spread("speaker_dimension", len(value.speaker_vector))
-    tally.spread("left_context", value.left_context)
-    tally.spread("right_context", value.right_context)
+    if has_valid_context(value):
+        tally.spread("left_context", value.left_context)
+        tally.spread("right_context", value.right_context)
+    else:
+        tally.classify("unusable", _BAD_CONTEXT)
 
 
 def _add_size(tally: Tally, value: Lattice) -> None:

@@ -5,7 +5,7 @@ import re
 from egsmith.errors import DataError, located
 from egsmith.hmm.transition_model import read_transitions
 from egsmith.io.matrices import read_matrix, read_vector
-from egsmith.io.reader import Reader, quoted
+from egsmith.io.reader import Reader
 from egsmith.io.text import decode_text
 from egsmith.nnet.component import Component, Trainable
 from egsmith.nnet.network import read_network
@@ -42,8 +42,6 @@ def summarise_model(reader: Reader) -> Summary:
     if reader.accept("<Nnet3>"):
         with located("seems to be an nnet3 model, but is damaged"):
             return summary | _nnet3(reader, has_transitions)
-    if following := reader.word():
-        summary["note"] = f"what follows is not read: it starts with {quoted(following)}"
     return summary
 
 
@@ -103,7 +101,7 @@ def _nnet3(reader: Reader, has_priors: bool) -> Summary:
         elif node := re.match(r"output-node name=(\S+)", line):
             outputs.append(node[1])
     reader.expect("<NumComponents>")
-    summary = {"inputs": inputs, "outputs": " ".join(outputs), "components": reader.int32()}
+    summary = {"inputs": inputs, "outputs": outputs, "components": reader.int32()}
     while (end := reader.buffer.find(_NNET3_END, reader.position)) < 0:
         reader.position = max(reader.position, len(reader.buffer) - len(_NNET3_END))
         if not reader.extend():

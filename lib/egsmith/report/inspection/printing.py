@@ -52,6 +52,8 @@ def _lines(name: str, value: Any) -> list[str]:
             return list(_structure_lines(value))
         case list() if name == "parts":
             return [line for part in value for line in [_io(part), *_lines("", part["values"])]]
+        case list() if name == "outputs":
+            return [", ".join(value)]
         case list():
             return [
                 f"{n:<3}{r['name']}, {r['input']} to {r['output']}" for n, r in enumerate(value)
@@ -60,8 +62,10 @@ def _lines(name: str, value: Any) -> list[str]:
             span = f"{_number(low)} to {_number(high)}"
             with_mean = span if name == "labels" else f"{span}, mean {_number(mean)}"
             return [_number(low) if low == high else with_mean]
+        case dict() if name == "inputs":
+            return [", ".join(f"{label} (dimension {dim})" for label, dim in value.items())]
         case dict():
-            return [", ".join(f"{label}: {count:,}" for label, count in value.items())]
+            return [", ".join(f"{label} ({count:,})" for label, count in value.items())]
         case Posteriors():
             frames = (",".join(f"{k}:{w:.3g}" for k, w in f) or "-" for f in value.to_lists())
             return _runs(list(frames))

@@ -76,7 +76,11 @@ def _recognise_text_lattice(head: bytes) -> Kind | None:
     # With no weight of two costs, only an FST has a weight at all.
     if re.search(rb"\n\d+\t\d+\t\d+\t\d+\t|\t-?\d+\.\d", head):
         return None
-    return kinds.LATTICES if re.search(rb"\n\d+\t\d+\t\d+\t", head) else kinds.COMPACT_LATTICES
+    labels = re.findall(rb"\n\d+\t\d+\t(\d+)\t(\d+)(?=\s)", head)
+    if not labels:
+        return kinds.COMPACT_LATTICES
+    # A lattice pairs transition-ids with words, so equal labels throughout are an acceptor's.
+    return kinds.LATTICES if any(given != output for given, output in labels) else None
 
 
 def _skipped(pattern: re.Pattern[bytes], head: bytes) -> int:

@@ -24,11 +24,11 @@ Record = tuple[str, Any]
 
 
 class ForeignValueError(DataError):
-    """The first value is of no kind that we read. `seems` says what it may be."""
+    """The first value is of no kind that we read. `head` is how it starts."""
 
-    def __init__(self, seems: str) -> None:
-        super().__init__(seems)
-        self.seems = seems
+    def __init__(self, head: bytes) -> None:
+        super().__init__(f"seems to be {foreign.guess(head)}")
+        self.head = head
 
 
 class UnknownTable:
@@ -48,7 +48,7 @@ class UnknownTable:
             return self.kind.codec.read_from(reader)
         self.kind = recognise_value(reader)
         if self.kind is None:
-            raise ForeignValueError(foreign.guess(reader.peek(HEAD_BYTES)))
+            raise ForeignValueError(reader.peek(HEAD_BYTES))
         value = self.kind.codec.read_from(reader)
         self.binary = reader.binary
         return value

@@ -20,10 +20,10 @@ from egsmith.io.text import encode_text, read_text
 from egsmith.lattice.compact import LENGTH, SOURCE, TARGET, Lattice
 from egsmith.lattice.criteria import Criterion
 from egsmith.lattice.options import PosteriorOptions
-from egsmith.lattice.survey import FRAMES_LEFT, survey
+from egsmith.lattice.survey import FRAMES_LEFT, survey, widened
 from egsmith.report import timeline
 from egsmith.report.figures import CRITERIA
-from egsmith.report.inspection.measures import describe_io, storage
+from egsmith.report.inspection.measures import describe_io, has_valid_context, storage
 from egsmith.report.inspection.tally import Summary
 from egsmith.report.timeline import Curve, Heatmap, Marks, Track
 
@@ -87,7 +87,8 @@ def lattice(value: Lattice, _: Scoring) -> View:
 
 def nnet2_example(value: FrameExample, _: Scoring) -> View:
     content = {"posteriors": value.labels, "features": value.features}
-    features = Heatmap("Features", value.features, -value.left_context)
+    start = -value.left_context if has_valid_context(value) else 0
+    features = Heatmap("Features", value.features, start)
     return View(content | _speaker(value), [features, _marks("Labels", "pdf", value.labels)])
 
 
@@ -149,7 +150,7 @@ def _derivative(example: DiscriminativeExample, model: str | Path, scoring: Scor
 
 def _depths(value: Lattice) -> Int64s:
     """The arcs on complete paths that cover each frame, without expanding any epsilons."""
-    arcs, costs = value.arcs, value.costs.astype(np.float64)
+    arcs, costs = value.arcs, widened(value.costs)
     found = survey(value.num_states, value.start, arcs, costs, value.transition_ids, None)
     left = found.states[:, FRAMES_LEFT]
     is_live = (left[arcs[:, [SOURCE, TARGET]]] >= 0).all(axis=1) & np.isfinite(costs).all(axis=1)
