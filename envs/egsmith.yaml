@@ -2,16 +2,16 @@
 channels:
   - conda-forge
 dependencies:
-  - python=3.12
+  - python=3.12.15
   - pip
   - pip:
       - click==8.5.1
       - jinja2==3.1.6
       - kaldiio==2.18.1
       - llvmlite==0.50.0
-      - matplotlib==3.11.2
       - msgspec==0.23.0
       - numba==0.68.1
+      - numpy==2.5.5
       - pyyaml==6.0.5
       - threadpoolctl==3.8.0
       - tqdm==4.70.2

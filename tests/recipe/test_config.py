@@ -96,6 +96,8 @@ def test_the_resolved_config_loads_again(load):
         ("precondition: {alpha: 0}", "alpha must be above 0"),
         ("precondition: {alpha: nan}", "alpha must be a number"),
         ("frames: [", "line 1"),
+        ("inputs:\n\troot: .\n  data: d", "line 2 is indented with a tab, but line 3 with spaces"),
+        ("jobs:\xa02\nframes:", "line 1 has a no-break space"),
         ("frames: 7", "frames: expected keys with values"),
         ("", "expected keys with values"),
         ("jobs: 2", "nothing to build"),

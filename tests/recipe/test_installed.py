@@ -1,8 +1,10 @@
-"""The wheel holds all that a run needs."""
+"""The wheel and the conda environment hold all that a run needs."""
 
 import os
 import sys
 import zipfile
+
+import yaml
 
 from experiments import digests
 from support import PROJECT, run
@@ -25,3 +27,11 @@ def test_the_demo_runs_from_a_wheel(demo_output, tmp_path):
     assert os.listdir(output.parent) == ["results"]
     assert str(tmp_path / "site/egsmith/workflow/demo") in (output / "manifest.json").read_text()
     assert digests(output) == digests(demo_output)
+
+
+def test_the_conda_environment_has_the_locked_versions():
+    environment = yaml.safe_load((PROJECT / "envs/egsmith.yaml").read_text())
+    pins = set(environment["dependencies"][-1]["pip"])
+    locked = (PROJECT / "envs/requirements.txt").read_text().splitlines()
+    assert {"numpy", "numba"} <= {pin.split("==")[0] for pin in pins}
+    assert pins <= {line.split()[0] for line in locked}

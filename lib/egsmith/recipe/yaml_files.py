@@ -49,9 +49,21 @@ def parse_yaml(text: str, name: str) -> dict[str, Any]:
         document = yaml.load(text.expandtabs(), _Loader)
     except yaml.MarkedYAMLError as error:
         where = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        raise OptionError(f"{name}: {where}{error.problem}") from None
+        raise OptionError(f"{name}: {where}{error.problem}{_unseen_cause(text)}") from None
     except yaml.YAMLError as error:
         raise OptionError(f"{name}: {error}") from None
     if not isinstance(document, dict):
         raise OptionError(f"{name}: expected keys with values, such as `inputs:`")
     return document
+
+
+def _unseen_cause(text: str) -> str:
+    """Names white space that looks right in an editor, for YAML that does not parse."""
+    lines = list(enumerate(text.splitlines(), 1))
+    for number, line in lines:
+        if "\N{NO-BREAK SPACE}" in line:
+            return f"; line {number} has a no-break space"
+    indented = {line[0]: number for number, line in reversed(lines) if line[:1].isspace()}
+    if " " in indented and (number := indented.get("\t", 0)):
+        return f"; line {number} is indented with a tab, but line {indented[' ']} with spaces"
+    return ""
