@@ -1,0 +1,114 @@
+"""The manual is true: its examples run, its configs load, its links and its tables hold.
+
+A page's `bash` and `python` blocks run in order, in a directory with `demo/`, `config/` and the
+demo's `results/`. Python blocks share their names; each bash block has a shell of its own.
+Blocks marked `text` or `console` are not run.
+"""
+
+import importlib.util
+import os
+import re
+import runpy
+import shutil
+import sys
+import textwrap
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+from egsmith.options import declarations
+from egsmith.recipe.config import Config
+from egsmith.recipe.yaml_files import parse_yaml
+from support import PROJECT, need, run
+
+PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
+RUNNABLE = ("bash", "python")
+FENCED = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.DOTALL | re.MULTILINE)
+
+
+class Block(NamedTuple):
+    language: str
+    line: int
+    code: str
+
+
+def blocks(page, *languages):
+    text = page.read_text(encoding="utf-8")
+    return [
+        Block(match[2], text.count("\n", 0, match.start(3)) + 1, textwrap.dedent(match[3]))
+        for match in FENCED.finditer(text)
+        if not languages or match[2] in languages
+    ]
+
+
+def prose(page):
+    return FENCED.sub("", page.read_text(encoding="utf-8"))
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def each_page(*languages):
+    pages = [page for page in PAGES if not languages or blocks(page, *languages)]
+    return pytest.mark.parametrize("page", pages, ids=[page.name for page in pages])
+
+
+@each_page(*RUNNABLE)
+def test_the_examples_run(page, request, tmp_path, monkeypatch):
+    examples = blocks(page, *RUNNABLE)
+    if any(re.search(r"\btorch\b|_pytorch\.py", block.code) for block in examples):
+        need(importlib.util.find_spec("torch"), "needs PyTorch: run `make torch`")
+    for folder in ("demo", "config"):
+        shutil.copytree(PROJECT / folder, tmp_path / folder)
+    shutil.copytree(request.getfixturevalue("demo_output"), tmp_path / "results")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    names = {"__name__": "__main__"}
+    for language, line, code in examples:
+        # The blank lines make a fault name its line on the page.
+        placed = "\n" * (line - 1) + code
+        if language == "python":
+            exec(compile(placed, page, "exec"), names)
+        else:
+            done = run(["bash", "-euo", "pipefail", "-c", placed, page.name], check=False)
+            assert done.returncode == 0, f"{page.name}:{line}\n{done.stderr[-4000:]}"
+
+
+@each_page()
+def test_every_block_says_how_it_is_checked(page):
+    for block in blocks(page):
+        known = (*RUNNABLE, "yaml", "text", "console", "json")
+        assert block.language in known, f"{page.name}:{block.line}"
+
+
+@each_page("yaml")
+def test_the_configs_load(page):
+    # `jobs` and `seed` could be a Snakemake profile's too.
+    telling = {d.name for d in declarations(Config)} - {"jobs", "seed"}
+    for block in blocks(page, "yaml"):
+        document = parse_yaml(block.code, f"{page.name}:{block.line}")
+        if telling & document.keys():
+            Config.from_mapping(document)
+
+
+@each_page()
+def test_the_links_resolve(page):
+    text = re.sub(r"`[^`]*`", "", prose(page))
+    for link in re.findall(r"\]\(([^)\s]+)\)", text):
+        if re.match(r"[a-z]+:", link):
+            continue
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        assert target.exists(), link
+        if anchor and target.suffix == ".md":
+            assert anchor in anchors(target), link
+
+
+@pytest.mark.parametrize("name", ["configuration.md", "commands.md"])
+def test_the_option_tables_are_current(name):
+    refreshed = runpy.run_path(str(PROJECT / "docs/write_reference.py"))["refreshed"]
+    is_current = (PROJECT / "docs" / name).read_text(encoding="utf-8") == refreshed(name)
+    assert is_current, f"docs/{name} is stale: run `make docs`"
