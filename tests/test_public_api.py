@@ -2,6 +2,8 @@
 
 import ast
 import dataclasses
+import functools
+import importlib.util
 import inspect
 import re
 import sys
@@ -10,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import egsmith
-from support import PROJECT, run
+from support import PROJECT, need, run
 
 # `=` marks a parameter that may be left out.
 CALLS = {
@@ -80,6 +82,20 @@ CALLS = {
     "sum_preconditioners": "parts",
     "precondition": "preconditioner gradient options=",
     "update_model": "model preconditioner validation options=",
+}
+
+TORCH_CALLS = {
+    "FrameExamples": "archives * left_context= right_context=",
+    "DiscriminativeExamples": "archives * left_context= right_context=",
+    "Nnet3Examples": "archives",
+    "ShardFrames": "output_dir part= * left_context= right_context=",
+    "Labels": "pdfs weights",
+    "FrameBatch": "inputs labels",
+    "Nnet3Batch": "features labels indexes",
+    "SequenceBatch": "inputs lengths weights alignments lattices names",
+    "SequenceLoss": "model * priors= reduction=",
+    "cross_entropy": "log_probs labels * reduction=",
+    "Nnet2Model": "model",
 }
 
 OPTIONS = {
@@ -163,19 +179,29 @@ def test_every_public_name_is_pinned():
         assert bases <= {base.__name__ for base in getattr(egsmith, name).__mro__}
 
 
+def assert_takes(module, name, pinned):
+    """Only new parameters that may be left out, and that move no other, may be added."""
+    listed = inspect.signature(functools.reduce(getattr, name.split("."), module)).parameters
+    parameters = [p for p in listed.values() if p.name != "self" and p.kind is not p.VAR_KEYWORD]
+    positional = pinned.partition("*")[0].replace("=", "").split()
+    ordered = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+    assert ordered[: len(positional)] == positional, name
+    words = pinned.replace("*", "").split()
+    assert {word.rstrip("=") for word in words} <= {p.name for p in parameters}, name
+    assert {p.name for p in parameters if p.default is p.empty} <= set(words), name
+
+
 @pytest.mark.parametrize(("name", "pinned"), CALLS.items(), ids=list(CALLS))
 def test_calls_keep_working(name, pinned):
-    """Only new parameters that may be left out, and that move no other, may be added."""
-    owner, _, method = name.partition(".")
-    function = getattr(getattr(egsmith, owner), method) if method else getattr(egsmith, owner)
-    parameters = dict(inspect.signature(function).parameters)
-    parameters.pop("self", None)
-    positional = pinned.partition("*")[0].replace("=", "").split()
-    ordered = [p.name for p in parameters.values() if p.kind is p.POSITIONAL_OR_KEYWORD]
-    assert ordered[: len(positional)] == positional
-    words = pinned.replace("*", "").split()
-    assert {word.rstrip("=") for word in words} <= parameters.keys()
-    assert {p.name for p in parameters.values() if p.default is p.empty} <= set(words)
+    assert_takes(egsmith, name, pinned)
+
+
+def test_pytorch_calls_keep_working():
+    need(importlib.util.find_spec("torch"), "needs PyTorch: run `make torch`")
+    module = importlib.import_module("egsmith.torch")
+    assert sorted(module.__all__) == sorted(TORCH_CALLS)
+    for name, pinned in TORCH_CALLS.items():
+        assert_takes(module, name, pinned)
 
 
 @pytest.mark.parametrize(("name", "pinned"), OPTIONS.items(), ids=list(OPTIONS))
