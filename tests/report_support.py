@@ -1,7 +1,14 @@
-"""Made-up facts of a run, of any size."""
+"""Made-up facts of a run, of any size, and ways to call `egsmith inspect`."""
+
+import contextlib
+import io
+import json
 
 import numpy as np
+import pytest
 
+from egsmith.cli import inspection
+from egsmith.errors import EgsmithError
 from egsmith.examples.discriminative.statistics import SplitStatistics
 from egsmith.report import facts
 
@@ -74,3 +81,30 @@ def run_facts(archives=3, pdfs=50, jobs=2, **changes):
         ],
     }
     return facts.RunFacts(**values | changes)
+
+
+def inspect(*arguments):
+    """What `egsmith inspect` prints, run in this process. Its errors are raised."""
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        inspection.inspect.main(list(map(str, arguments)), standalone_mode=False)
+    return printed.getvalue()
+
+
+def summary_of(*arguments):
+    return json.loads(inspect(*arguments, "--json"), parse_constant=pytest.fail)
+
+
+def complaint(*arguments):
+    with pytest.raises(EgsmithError) as caught:
+        inspect(*arguments)
+    return str(caught.value)
+
+
+def spread(values):
+    return pytest.approx({"min": min(values), "mean": np.mean(values), "max": max(values)})
+
+
+def rows_of(done, kind=int):
+    """A text table that a program printed, by key."""
+    lines = map(str.split, done.stdout.decode().splitlines())
+    return {key: list(map(kind, values)) for key, *values in lines}

@@ -5,6 +5,7 @@ from importlib import resources
 import jinja2
 from markupsafe import Markup
 
+from egsmith.lattice.options import HASH_ACOUSTIC_SCALE
 from egsmith.report import charts, figures, wording
 from egsmith.report.facts import RunFacts
 from egsmith.report.svg import to_svg
@@ -30,7 +31,9 @@ def render_page(facts: RunFacts) -> str:
         svg=lambda canvas: Markup(to_svg(canvas)),
     )
     environment.globals.update(charts=charts, figures=figures, draw_utterance=draw_utterance)
-    return environment.get_template("report.html").render(facts=facts)
+    return environment.get_template("report.html").render(
+        facts=facts, hash_scale=HASH_ACOUSTIC_SCALE
+    )
 
 
 def _read_template(name: str) -> str:

@@ -1,0 +1,179 @@
+"""The demo's report, as Chromium shows it, against the files that the run left and Kaldi."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+
+from egsmith.examples.discriminative.codec import DISCRIMINATIVE_EXAMPLE
+from egsmith.examples.frames.example import FRAME_EXAMPLE
+from egsmith.examples.nnet3.codec import NNET3_EXAMPLE
+from egsmith.io.tables import read_archive
+from egsmith.report.wording import file_size
+from report_support import rows_of, summary_of
+from support import DEMO
+
+PRODUCTS = {"degs": DISCRIMINATIVE_EXAMPLE, "egs": FRAME_EXAMPLE, "nnet3_egs": NNET3_EXAMPLE}
+ALIGNMENTS = "'ark:gunzip -c exp/nnet2_ali/ali.?.gz |'"
+
+
+@pytest.fixture
+def page(browser, demo_output):
+    browser.open(demo_output / "report.html")
+    return browser
+
+
+@pytest.fixture(scope="module")
+def counts(demo_output):
+    """The examples in each archive of each product, by reading them."""
+    return {
+        name: [sum(1 for _ in read_archive(path, codec)) for path in archives(demo_output, name)]
+        for name, codec in PRODUCTS.items()
+    }
+
+
+def archives(output, name):
+    return sorted((output / name).glob("degs.*.ark" if name == "degs" else "egs.*.ark"))
+
+
+def table(page, section):
+    """A section's rows, by their first cell."""
+    rows = page.each(f"#{section} tr", "[...e.cells].map(cell => cell.innerText)")
+    return {first: [cell for cell in rest if cell] for first, *rest in rows}
+
+
+def notes(page, section):
+    return dict(zip(PRODUCTS, page.each(f"#{section} .note", "e.innerText"), strict=True))
+
+
+def number(text):
+    return float(text.split()[0].rstrip("%").replace(",", ""))
+
+
+def test_it_is_whole_without_any_other_file(page, demo_output):
+    assert page.requests() == [(demo_output / "report.html").as_uri()]
+    assert not page.seen("Log.entryAdded")
+    assert not page.each("script", "1")
+    assert " ".join(page.each("section", "e.id")) == (
+        "products utterance splitting verification preconditioning utterances archives labels usage"
+    )
+    assert page.each("svg", "e.getBoundingClientRect().height > 100") == [True] * 8
+    decoded = "{const i = new Image(); i.src = e.href.baseVal; await i.decode(); return i.height}"
+    assert page.each("#utterance image", decoded) == [20]
+
+
+def test_what_was_made(page, demo_output, counts):
+    rows, balance = table(page, "products"), notes(page, "archives")
+    lines = (demo_output / "work/summary.txt").read_text().splitlines()
+    assert page.each("header code", "e.innerText") == [str(demo_output.resolve())]
+    assert lines[-1] == f"report: {demo_output.resolve()}/report.html"
+    for name, each in counts.items():
+        sizes = [path.stat().st_size for path in archives(demo_output, name)]
+        files = [path for path in (demo_output / name).rglob("*") if path.is_file()]
+        size, total = file_size(sum(sizes)), file_size(sum(path.stat().st_size for path in files))
+        first = summary_of(archives(demo_output, name)[0])
+        context = f"{first['left_context']['max']} and {first['right_context']['max']}"
+        assert rows[f"{name}/"][1:] == [context, f"{sum(each):,}", str(len(each)), size, total]
+        told = f"/{name}: {sum(each):,} examples in {len(each)} archives, {size} ({total} with"
+        assert any(told in line for line in lines)
+        assert f"Examples in an archive: {min(each):,}" in balance[name]
+        assert f"The largest is {max(sizes) / np.mean(sizes):.2f} times" in balance[name]
+
+
+def test_utterances(page, demo_output):
+    lengths = np.loadtxt(DEMO / "data/train/utt2num_frames", int, usecols=1)
+    held_out = [
+        len((demo_output / n / "valid_uttlist").read_text().split()) for n in [*PRODUCTS][1:]
+    ]
+    rows = table(page, "utterances")
+    assert rows["Utterances used"] == [str(len(lengths))] * 3
+    assert rows["Utterances skipped"] == ["0"] * 3
+    assert rows["Frames of the utterances used"] == [f"{lengths.sum():,}"] * 3
+    assert list(map(int, rows["held out for validation"])) == [0, *held_out]
+
+
+def test_splitting_is_close_to_what_kaldi_logs(page, kaldi, tmp_path):
+    log = kaldi(
+        "nnet-get-egs-discriminative exp/nnet2/final.mdl scp:data/train/feats.scp "
+        f"{ALIGNMENTS} 'ark:gunzip -c exp/denlats/lat.?.gz |' ark,scp:{tmp_path}/a,{tmp_path}/s",
+        cwd=DEMO,
+    ).stderr
+    rows = table(page, "splitting")
+    needed, split, excised = map(float, re.findall(r"([\d.]+)%", log))
+    longest = re.search(r"Longest lattice had (\d+)\D+(\d+)\D+(\d+)", log).groups()
+    shares = [rows[name][1] for name in ("Needed by sMBR", "After splitting", "After excising")]
+    # Our pieces are not exactly Kaldi's.
+    assert list(map(number, shares)) == pytest.approx([needed, split, excised], abs=0.15)
+    assert tuple(rows[n][2] for n in ("Input", "After splitting", "After excising")) == longest
+    lengths = [eg.num_frames for _, eg in read_archive(tmp_path / "a", DISCRIMINATIVE_EXAMPLE)]
+    assert number(rows["Kept, for having a needed frame"][0]) == pytest.approx(len(lengths), 0.01)
+    assert number(rows["After excising"][0]) == pytest.approx(sum(lengths), 0.005)
+    note = page.each("#splitting .note", "e.innerText")[0]
+    told = re.fullmatch(r"Median (\d+) frames, 90th percentile (\d+), longest (\d+).", note)
+    quantiles = np.quantile(lengths, [0.5, 0.9, 1]).tolist()
+    assert list(map(int, told.groups())) == pytest.approx(quantiles, abs=2)
+
+
+def test_packing(page, demo_output):
+    read = (read_archive(path, DISCRIMINATIVE_EXAMPLE) for path in archives(demo_output, "degs"))
+    mean = np.mean([len(example.features) for records in read for _, example in records])
+    rows = table(page, "packing")
+    assert rows["Feature rows in an example"] == [f"{mean:.1f}"]
+    assert rows["Filled, of 512 rows"] == [f"{mean / 512:.1%}"]
+
+
+def test_labels_are_those_of_the_training_alignments(page, kaldi, demo_output):
+    pdfs = rows_of(kaldi(f"ali-to-pdf exp/nnet2/final.mdl {ALIGNMENTS} ark,t:-", cwd=DEMO))
+    held_out = (demo_output / "egs/valid_uttlist").read_text().split()
+    frames = np.concatenate([labels for key, labels in pdfs.items() if key not in held_out])
+    shares = np.bincount(frames) / len(frames)
+    assert notes(page, "labels")["egs"] == (
+        f"160 pdfs, 0 with no frame. The commonest, pdf {shares.argmax()}, has "
+        f"{shares.max():.1%}. Perplexity {np.prod(shares**-shares):.1f}."
+    )
+
+
+def test_verification(page, demo_output):
+    found = json.loads((demo_output / "work/degs/verification.json").read_text())
+    rows = table(page, "verification")
+    assert page.each("#verification h2", "e.innerText") == ["Verification: passed"]
+    for row, name in {
+        "Archives against unsplit lattices": "total",
+        "from compressing the features": "compression",
+        "from forced cuts": "forced_cuts",
+        "unexplained (the limit is 1.0e-5)": "unexplained",
+        "Numerator weight": "numerator_weight",
+    }.items():
+        assert number(rows[row][0]) == pytest.approx(found[name], rel=0.05, abs=0)
+
+
+def test_preconditioning_is_what_kaldi_measures(page, kaldi, demo_output):
+    rows = table(page, "preconditioning")
+    for model, shown in (
+        (DEMO / "exp/nnet2/final.mdl", rows["As given"][0]),
+        (demo_output / "precondition/final.mdl", rows["After the best preconditioned step"][1]),
+    ):
+        done = kaldi(f"nnet-compute-prob {model} ark:{demo_output}/egs/valid_diagnostic.egs")
+        assert float(shown) == pytest.approx(float(done.stdout), abs=1e-4)
+
+
+def test_every_job_but_the_report_has_its_time_and_memory(page, demo_output):
+    rows = table(page, "usage")
+    logs = [path.stem for path in (demo_output / "logs").glob("*.*.log")]
+    assert sum(int(cells[0]) for step, cells in rows.items() if step != "Step") == len(logs)
+    jobs = [json.loads(p.read_text()) for p in demo_output.glob("work/usage/degs.split.*.json")]
+    longest, peak = (max(job[name] for job in jobs) for name in ("wall_seconds", "peak_mb"))
+    cpu = sum(job["cpu_seconds"] for job in jobs)
+    assert rows["degs.split"] == ["2", f"{longest:.1f} s", f"{peak:,.0f} MB", f"{cpu:.1f} s"]
+
+
+@pytest.mark.parametrize("name", PRODUCTS)
+def test_inspect_counts_the_examples_of_our_archives(demo_output, counts, name):
+    assert [summary_of(path)["count"] for path in archives(demo_output, name)] == counts[name]
+
+
+def test_inspect_tells_a_preconditioner_from_a_model(demo_output):
+    folder = demo_output / "precondition"
+    assert summary_of(folder / "preconditioner.mdl")["kind"] == "nnet2 preconditioner"
+    assert summary_of(folder / "final.mdl")["kind"] == "nnet2 model"
