@@ -175,7 +175,8 @@ def assert_mutants_are_shown_or_refused(path, data, rounds, **settings):
         else:
             assert all(map(str.isprintable, as_lines(found.summary)))
             assert "NaN," not in as_json(found.summary)
-            assert found.drawing is None or '"nan' not in to_svg(found.drawing)
+            picture = to_svg(found.drawing) if found.drawing else ""
+            assert not re.search(r' (x|y|width|height|d|points)="[^"]*(nan|inf)', picture)
     assert refusals
     # The last is a sound value that does not fit the model.
     telling = r"seems to |is empty$|has only white space$|key \S+: .*final.mdl: "
