@@ -95,9 +95,8 @@ def test_forced_cuts_and_then_corrupted_archives(tmp_path):
     config = write_config(tmp_path, discriminative=section | {"test": True})
     output = run_recipe(config)
     assert max(example.num_frames for example in examples(output)) == 30
-    assert (
-        verification(output)["forced_cuts_in_training"] < 1e-5 < verification(output)["forced_cuts"]
-    )
+    assert "forced cuts: 285;" in (output / "logs/degs.split.1.log").read_text()
+    assert verification(output)["forced_cuts_in_training"] < 1e-5
 
     path = output / "degs/degs.1.ark"
     intact = path.read_bytes()
@@ -133,6 +132,8 @@ def test_without_a_network_cuts_need_a_table(tmp_path):
     inputs = GMM | {"log-likelihoods": tmp_path / "scores"}
     run_recipe(write_config(tmp_path, inputs, discriminative=section))
     assert max(example.num_frames for example in examples(output)) <= 100
+    # These cuts only approximate sMBR's gradient, and the verification accounts for that.
+    assert verification(output)["unexplained"] < 1e-6 < 1e-4 < verification(output)["forced_cuts"]
 
 
 def test_vectors_a_one_frame_utterance_and_unordered_lattices(tmp_path):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from egsmith.corpus.catalog import Catalog
+from egsmith.examples.frames.batches import read_batches
 from egsmith.examples.frames.example import FRAME_EXAMPLE
 from egsmith.examples.nnet3.codec import NNET3_EXAMPLE
 from egsmith.examples.scoring import compute_preconditioner
@@ -82,9 +83,8 @@ def test_an_epoch_is_each_training_frame_once(an4_output):
     written = records(archives(an4_output / "egs"), FRAME_EXAMPLE)
     assert [key for key, _ in written] == list(map(str, range(expected.total())))
     assert len({data for _, data in written}) == len(written)
-    labels = [
-        int.from_bytes(data[data.index(b"<Lab1>") + 13 :][:4], "little") for _, data in written
-    ]
+    batches = (batch for table in archives(an4_output / "egs") for batch in read_batches(table))
+    labels = [label for batch in batches for label in batch.labels.labels.tolist()]
     assert Counter(labels) == expected
     # In order, most frames have their neighbour's pdf.
     by_chance = sum((count / len(labels)) ** 2 for count in expected.values())
@@ -130,7 +130,7 @@ def test_kaldi_trains_from_nnet3_egs_through_their_index(kaldi, an4_output, tmp_
     (tmp_path / "config").write_text(
         "input-node name=input dim=13\ninput-node name=ivector dim=10\n"
         "component name=a type=NaturalGradientAffineComponent input-dim=49 output-dim=648 "
-        "param-stddev=0 learning-rate=0.0005\ncomponent name=s type=LogSoftmaxComponent dim=648\n"
+        "param-stddev=0 learning-rate=0.00002\ncomponent name=s type=LogSoftmaxComponent dim=648\n"
         "component-node name=a component=a input=Append(Offset(input, -4), input, Offset(input, 4),"
         " ReplaceIndex(ivector, t, 0))\ncomponent-node name=s component=s input=a\n"
         "output-node name=output input=s\n"

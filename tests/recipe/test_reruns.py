@@ -64,14 +64,15 @@ def test_a_cpu_without_vector_extensions_gives_the_same_bytes(demo_output, tmp_p
     assert digests(run_recipe(config, env=os.environ | oldest)) == digests(demo_output)
 
 
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = copy_demo(tmp_path_factory.mktemp("reruns"))
+    run_recipe(write_config(folder, {"root": folder}, **EXAMPLE_SECTIONS))
+    return folder
+
+
 class TestOneDirectory:
     """Dry runs against a finished run of a private copy of the demo."""
-
-    @pytest.fixture(scope="class")
-    def folder(self, tmp_path_factory):
-        folder = copy_demo(tmp_path_factory.mktemp("reruns"))
-        run_recipe(write_config(folder, {"root": folder}, **EXAMPLE_SECTIONS))
-        return folder
 
     def plan(self, folder, settings=(), **changes):
         keys = EXAMPLE_SECTIONS | changes

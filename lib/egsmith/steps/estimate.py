@@ -100,8 +100,7 @@ def _egs(options: Frames, plan: Plan, utterances: int, frames: int) -> _Size:
     training = _training_frames(options.num_utts_subset, utterances, frames)
     examples = count_draws(options.sampling(0), -(-training // options.frames_per_eg))
     size = examples * _nnet2_bytes(plan, options.frames_per_eg)
-    subsets = min(frames, 2 * options.num_frames_diagnostic + options.num_train_frames_combine)
-    final = size + subsets * _nnet2_bytes(plan, 1)
+    final = size + _subset_frames(options, utterances, frames) * _nnet2_bytes(plan, 1)
     return _Size(examples // options.samples_per_iter + 1, final, size + 16 * examples)
 
 
@@ -112,13 +111,22 @@ def _nnet3_egs(options: Nnet3, plan: Plan, utterances: int, frames: int) -> _Siz
     rows = options.left_context + chunk + options.right_context
     values = (rows + 8) * plan.feature_dim + 2 * plan.ivector_dim
     each = _NNET3_RECORD_BYTES + values * (1 if options.compress else 4) + rows + 24 * chunk
-    subsets = min(frames // 3, 2 * options.num_frames_diagnostic + options.num_train_frames_combine)
-    final = (examples + subsets // chunk) * each
+    final = (examples + _subset_frames(options, utterances, frames) // chunk) * each
     return _Size(examples // options.samples_per_iter + 1, final, examples * (each + 16))
 
 
 def _training_frames(held_out: int, utterances: int, frames: int) -> int:
     return frames - frames * min(held_out, utterances // 10) // utterances
+
+
+def _subset_frames(options: Frames | Nnet3, utterances: int, frames: int) -> int:
+    """Those of `combine.egs` and both diagnostic sets, which a small corpus cannot fill."""
+    training = _training_frames(options.num_utts_subset, utterances, frames)
+    from_training = (options.num_frames_diagnostic, options.num_train_frames_combine)
+    from_validation = (options.num_frames_diagnostic, options.num_valid_frames_combine)
+    return sum(min(wanted, training) for wanted in from_training) + sum(
+        min(wanted, frames - training) for wanted in from_validation
+    )
 
 
 def _nnet2_bytes(plan: Plan, labelled: int) -> int:
