@@ -70,6 +70,12 @@ class SequenceBatch(NamedTuple):
         return self._replace(inputs=self.inputs.to(device))
 
 
+def hard_labels(pdfs: Int64s) -> Labels:
+    """One label of weight 1 on each frame."""
+    column = pdfs.reshape(-1, 1)
+    return Labels(torch.from_numpy(column), torch.from_numpy(np.ones(column.shape, np.float32)))
+
+
 def padded_labels(starts: Int64s, ends: Int64s, pdfs: Int32s, weights: Float32s) -> Labels:
     """Frame t gets the entries from `starts[t]` up to `ends[t]`. These may have any shape."""
     sizes = (ends - starts)[..., None]

@@ -26,7 +26,7 @@ class Share:
     def of(self, size: int) -> tuple[int, int]:
         """The start and end of this part of range(size).
 
-        The ends of a rank's parts do not depend on its number of workers, so ranks may differ in it.
+        A rank's ends do not depend on its number of workers, so ranks may differ in that.
         """
         return size * self.index // self.count, size * (self.index + 1) // self.count
 

@@ -1,7 +1,8 @@
 """Randomized frames straight from the ingested shards, with no examples on disk."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import pairwise, starmap
 from pathlib import Path
 from typing import Literal, NamedTuple, Unpack
 
@@ -12,13 +13,13 @@ from egsmith.arrays import Float32s, Int64s
 from egsmith.corpus.catalog import Catalog
 from egsmith.corpus.stored import load_arrays
 from egsmith.errors import DataError, OptionError
-from egsmith.hmm.posteriors import Posteriors
 from egsmith.io.lanes import prefetch
 from egsmith.io.unaligned import copy_bytes
 from egsmith.kernels import kernel
 from egsmith.randomness import derive_key, permutation, permute
-from egsmith.torch.batches import FrameBatch, padded_labels
+from egsmith.torch.batches import FrameBatch, Labels, hard_labels, padded_labels
 from egsmith.torch.epochs import EpochDataset, Share
+from egsmith.torch.folded import FoldedCatalog
 from egsmith.torch.options import Context, Reading
 
 _UTTERANCES_AT_ONCE = 1 << 16
@@ -77,27 +78,35 @@ class ShardFrames(EpochDataset[FrameBatch]):
     def _batches(self, share: Share) -> Iterator[FrameBatch]:
         options, window = self._options, self.left_context + 1 + self.right_context
         features = np.empty((0, self.input_dim), np.float32)
-        with Catalog(self._folder) as catalog:
+        with FoldedCatalog(self._folder) as catalog:
             for number, runs in enumerate(self._buffers(catalog, share)):
+                runs.sort()  # The order of the files, and of the speakers.
                 lengths = [run.end - run.first for run in runs]
                 frames = sum(lengths)
                 # Each run is stored with its context, so that a window is one stretch of memory.
-                starts = np.arange(frames) + (window - 1) * np.repeat(np.arange(len(runs)), lengths)
+                starts = np.repeat((window - 1) * np.arange(len(runs)), lengths)
+                starts += np.arange(frames)
                 if len(features) < (rows := int(starts[-1]) + window):
                     del features
                     features = np.empty((rows + rows // 32, self.input_dim), np.float32)
-                labels = self._load(catalog, runs, features)
+                self._load(catalog, runs, features)
                 key = derive_key(share.key, "frames", share.index, number)
                 order = permutation(key, frames) if options.shuffle else np.arange(frames)
-                starts, firsts, ends = starts[order], labels.bounds[order], labels.bounds[order + 1]
-                for first in range(0, frames, options.batch_size):
-                    chosen = slice(first, first + options.batch_size)
-                    inputs = np.empty((len(starts[chosen]), window, self.input_dim), np.float32)
-                    _copy_windows(features, starts[chosen], inputs)
-                    yield FrameBatch(
-                        torch.from_numpy(inputs),
-                        padded_labels(firsts[chosen], ends[chosen], labels.labels, labels.weights),
-                    )
+                labels = _labels(catalog, runs, order)
+                cuts = [*range(0, frames, options.batch_size), frames]
+                if number == 0 and cuts[1] > 1 and self._lacks_a_minibatch(share):
+                    cuts.insert(1, cuts[1] // 2)
+                for chosen in starmap(slice, pairwise(cuts)):
+                    places = starts.take(order[chosen])
+                    inputs = np.empty((len(places), window, self.input_dim), np.float32)
+                    _copy_windows(features, places, inputs)
+                    yield FrameBatch(torch.from_numpy(inputs), labels(chosen))
+
+    def _lacks_a_minibatch(self, share: Share) -> bool:
+        """Another share may have one more frame, and ranks in lockstep need equal steps."""
+        start, end = share.of(self.num_frames)
+        size = self._options.batch_size
+        return end - start <= size * ((self.num_frames - 1) // (share.count * size))
 
     def _buffers(self, catalog: Catalog, share: Share) -> Iterator[list[_Run]]:
         """A worker's frames in lots of whole minibatches, all of about one size."""
@@ -139,23 +148,36 @@ class ShardFrames(EpochDataset[FrameBatch]):
             yield from map(_Run._make, np.stack([numbers, firsts, ends], 1)[firsts < ends].tolist())
             passed += int(lengths.sum())
 
-    def _load(self, catalog: Catalog, runs: list[_Run], features: Float32s) -> Posteriors:
-        """Fill `features` with the runs and their context, and give the labels of their frames."""
+    def _load(self, catalog: FoldedCatalog, runs: list[_Run], features: Float32s) -> None:
+        """Fill `features` with the runs and their context."""
         left, right, row = self.left_context, self.right_context, 0
-        parts = []
         for utterance, first, end in runs:
             length = catalog.frames.item(utterance)
-            times = np.minimum(np.maximum(np.arange(first - left, end + right), 0), length - 1)
-            features[row : row + len(times)] = catalog.network_input(utterance, times)
+            times = _clipped_range(first - left, end + right, length)
+            catalog.write_input(utterance, times, features[row : row + len(times)])
             row += len(times)
-            labels = catalog.labels(utterance)
-            parts.append(labels if end - first == len(labels) else labels.frames(first, end))
-        sizes = np.concatenate([[0], *(part.bounds[1:] - part.bounds[:-1] for part in parts)])
-        return Posteriors(
-            np.cumsum(sizes),
-            np.concatenate([part.labels for part in parts]),
-            np.concatenate([part.weights for part in parts]),
-        )
+
+
+def _labels(catalog: Catalog, runs: list[_Run], order: Int64s) -> Callable[[slice], Labels]:
+    """Gives the labels of any stretch of `order`, which numbers the frames of the runs."""
+    if "posteriors" not in catalog.plan.tables:
+        aligned = [catalog.alignment(utterance)[first:end] for utterance, first, end in runs]
+        ids, pdfs = np.concatenate(aligned), np.array(catalog.plan.pdfs, np.int64)
+        return lambda chosen: hard_labels(pdfs.take(ids.take(order[chosen])))
+    parts = [catalog.labels(utterance).frames(first, end) for utterance, first, end in runs]
+    bounds = np.cumsum(np.concatenate([[0], *(np.diff(part.bounds) for part in parts)]))
+    starts, ends = bounds[order], bounds[1:][order]
+    labels = np.concatenate([part.labels for part in parts])
+    weights = np.concatenate([part.weights for part in parts])
+    return lambda chosen: padded_labels(starts[chosen], ends[chosen], labels, weights)
+
+
+@kernel
+def _clipped_range(first: int, end: int, length: int) -> Int64s:
+    times = np.empty(end - first, np.int64)
+    for i in range(len(times)):
+        times[i] = min(max(first + i, 0), length - 1)
+    return times
 
 
 @kernel

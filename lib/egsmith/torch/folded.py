@@ -1,0 +1,128 @@
+"""A quicker LDA chain for training, which runs it anew in every epoch."""
+
+from pathlib import Path
+
+import numpy as np
+
+from egsmith.arrays import Float32s, Float64s, Int32s, Int64s
+from egsmith.corpus.catalog import Catalog
+from egsmith.errors import DataError
+from egsmith.io.lanes import WIDTH, load, singles, store
+from egsmith.io.matrices import MATRIX
+from egsmith.kernels import kernel
+
+
+class FoldedCatalog(Catalog):
+    """CMVN, LDA and fMLLR are all affine, so they become one map for each speaker.
+
+    A map has a row for each input, and last a row of offsets. Only the last speaker's is kept, so
+    read utterances in their order. The features differ from `Catalog`'s by rounding.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        spec = self.plan.chain
+        self._speakers = [self.utterances[table] for table in spec.tables]
+        self._speaker: object = None
+        if spec.splice is not None:
+            self._left = spec.splice.left_context
+            width, lda = self._left + 1 + spec.splice.right_context, np.array(spec.lda).T
+            self._lda = np.zeros((width * self.plan.stored_dim + 1, lda.shape[1]))
+            self._lda[: len(lda)] = lda
+
+    def features(self, utterance: int, rows: Int32s | Int64s | None = None) -> Float32s:
+        if self.plan.chain.splice is None or rows is None:
+            return super().features(utterance, rows)
+        output = np.empty((len(rows), self.plan.feature_dim), np.float32)
+        self._write_features(utterance, np.asarray(rows, np.int64), output)
+        return output
+
+    def write_input(self, utterance: int, rows: Int64s, output: Float32s) -> None:
+        """`network_input`, made in its place if nothing is appended to the features."""
+        if self.plan.chain.splice is None or output.shape != (len(rows), self.plan.feature_dim):
+            output[:] = self.network_input(utterance, rows)
+        else:
+            self._write_features(utterance, rows, output)
+
+    def _write_features(self, utterance: int, rows: Int64s, output: Float32s) -> None:
+        stored = MATRIX.decode(self.stored("features", utterance))
+        if stored.shape != (expected := (self.frames.item(utterance), self.plan.stored_dim)):
+            with self.blame("features", utterance):
+                raise DataError(f"has the shape {stored.shape} in its shard, not {expected}")
+        speaker = [places.item(utterance) for places in self._speakers]
+        if speaker != self._speaker:
+            self._speaker, self._map = speaker, self._fold(utterance)
+        _splice_and_map(stored, rows, self._left, self._map, output)
+
+    def _fold(self, utterance: int) -> Float32s:
+        """The map of spliced frames, with spare columns that fill the last lanes."""
+        spec, dim = self.plan.chain, self.plan.stored_dim
+        before = np.eye(dim + 1, dim)
+        if spec.cmvn.norm_means:
+            scale, offset = self._of_speaker("cmvn", utterance)
+            before *= scale
+            before[-1] = offset
+        if spec.transforms == "raw_transforms":
+            before = _composed(before, self._transform(spec.transforms, utterance))
+        whole = _composed(before, self._lda)
+        if spec.transforms == "transforms":
+            whole = _composed(whole, self._transform(spec.transforms, utterance))
+        inputs, outputs = whole.shape
+        widened = np.zeros((inputs, outputs + -outputs % WIDTH), np.float32)
+        widened[:, :outputs] = whole
+        return widened
+
+    def _transform(self, table: str, utterance: int) -> Float64s:
+        return self._of_speaker(table, utterance).astype(np.float64)
+
+
+@kernel
+def _composed(first: Float64s, second: Float64s) -> Float64s:
+    """`second` after `first`. If it takes several frames, `first` acts on each of them."""
+    inputs, between = first.shape[0] - 1, first.shape[1]
+    frames = (len(second) - 1) // between
+    both = np.zeros((frames * inputs + 1, second.shape[1]))
+    for j in range(both.shape[1]):
+        both[-1, j] = second[-1, j]
+    for frame in range(frames):
+        for i in range(inputs + 1):
+            total = both[frame * inputs + i if i < inputs else -1]
+            for k in range(between):
+                weight, row = first[i, k], second[frame * between + k]
+                if weight != 0:
+                    for j in range(len(total)):
+                        total[j] += weight * row[j]
+    return both
+
+
+@kernel
+def _splice_and_map(
+    features: Float32s, rows: Int64s, left: int, weights: Float32s, output: Float32s
+) -> None:
+    """With BLAS, the rounding would depend on where an utterance was cut."""
+    frames, dim = features.shape
+    inputs, step = weights.shape[0] - 1, weights.shape[1]
+    # With the edges repeated, a spliced frame is one stretch of memory.
+    padded = np.empty((frames - 1) * dim + inputs, np.float32)
+    for place in range(len(padded) // dim):
+        source, target = features[min(max(place - left, 0), frames - 1)], padded[place * dim :]
+        for i in range(dim):
+            target[i] = source[i]
+    outputs, last = output.shape[1], len(rows) - 1
+    # Four rows share each load of weights. At the end, the last row stands in for missing ones.
+    for a in range(0, len(rows), 4):
+        b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+        xa = padded[dim * min(max(rows[a], 0), frames - 1) :]
+        xb = padded[dim * min(max(rows[b], 0), frames - 1) :]
+        xc = padded[dim * min(max(rows[c], 0), frames - 1) :]
+        xd = padded[dim * min(max(rows[d], 0), frames - 1) :]
+        for j in range(0, outputs, WIDTH):
+            ya = yb = yc = yd = load(weights, inputs * step + j, WIDTH)
+            for k in range(inputs):
+                w = load(weights, k * step + j, WIDTH)
+                ya, yb = ya + singles(xa[k]) * w, yb + singles(xb[k]) * w
+                yc, yd = yc + singles(xc[k]) * w, yd + singles(xd[k]) * w
+            store(output, a * outputs + j, outputs - j, ya)
+            store(output, b * outputs + j, outputs - j, yb)
+            store(output, c * outputs + j, outputs - j, yc)
+            store(output, d * outputs + j, outputs - j, yd)
