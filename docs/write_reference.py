@@ -84,8 +84,6 @@ def _flag_row(flag: click.Option) -> tuple[str, str, str]:
     meaning, default = match[1], match[2] or ""
     if not flag.is_flag and isinstance(flag.default, str | float):
         default = str(flag.default)
-    # The one default that is a tuple is shown as it is typed.
-    default = re.sub(r"^\((\d+),\)$", r"\1", default)
     value = "" if flag.is_flag else f"={flag.metavar or flag.type.name.upper()}"
     shown = f"`{default}`" if default and " " not in default else default
     return f"`{', '.join(flag.opts)}{value}`", shown, meaning

@@ -88,3 +88,7 @@ def test_a_missing_directory_is_refused_before_anything_starts(tmp_path):
     config = write_config(tmp_path, {"lattices": "exp/nothing"}, discriminative={})
     assert "inputs: lattices: exp/nothing is not a directory" in refusal("run", config)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_mistyped_command_gets_a_suggestion():
+    assert "Did you mean 'nnet3-get-egs'?" in egsmith("nnet3-getegs", check=False).stderr

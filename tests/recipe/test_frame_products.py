@@ -164,6 +164,20 @@ def test_soft_posteriors_without_alignments_in_multi_frame_examples(demo_output,
     assert examples[0].labels.weights[:2].tolist() == [0.75, 0.25]
 
 
+def test_subsampled_nnet3_labels_are_every_third_of_the_alignment(tmp_path):
+    section = {"frames-per-eg": 9, "frame-subsampling-factor": 3, "num-utts-subset": 0}
+    output = run_recipe(write_config(tmp_path, nnet3=section))
+    assert info(output / "nnet3_egs", "frame_subsampling_factor") == ["3"]
+    catalog = Catalog(output / "work/nnet3_egs")
+    aligned = {catalog.key(u): catalog.labels(u).labels for u in range(len(catalog))}
+    examples = list(read_table(*archives(output / "nnet3_egs"), NNET3_EXAMPLE))
+    assert len(examples) > catalog.frames.sum() / 10
+    for key, example in examples:
+        times = int(key.rpartition("-")[2]) + np.array([0, 3, 6])
+        found = example["output"].to_dense().argmax(axis=1)
+        assert found.tolist() == aligned[utterance_of(key)][times].tolist()
+
+
 def test_frequency_power_keeps_the_expected_weight_for_any_jobs(tmp_path):
     section = {"frequency-power": 0, "num-samples": 32_000}
     outputs = [run_recipe(write_config(tmp_path / str(j), frames=section, jobs=j)) for j in (1, 2)]

@@ -55,7 +55,7 @@ def nnet_get_egs_discriminative(
 
     \b
     egsmith nnet-get-egs-discriminative --criterion=mmi final.mdl ark:feats.ark \\
-        ark:ali.1.gz ark:lat.1.gz ark:1.degs
+        ark:ali.ark ark:lat.1.gz ark:1.degs
     """
     made = extract_examples(model, features, alignments, lattices, splitting, options)
     with contextlib.closing(made):

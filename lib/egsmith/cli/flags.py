@@ -79,6 +79,8 @@ def _flag(declaration: Declaration) -> click.Option:
     choices = "|".join(map(str, declaration.choices))
     default = declaration.default
     shown = str(default).lower() if isinstance(default, bool) else str(default)
+    if isinstance(default, tuple):
+        shown = ",".join(map(str, default))
     note = "" if default in (None, "", ()) else f"  [default: {shown}]"
     return click.Option(
         [f"--{declaration.name}", declaration.attribute],

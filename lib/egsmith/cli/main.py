@@ -1,5 +1,6 @@
 """The `egsmith` program. It imports a command only to run it, so that `--help` is quick."""
 
+import difflib
 import importlib
 import sys
 
@@ -43,6 +44,8 @@ class _LazyGroup(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
+            if close := difflib.get_close_matches(cmd_name, COMMANDS, 1):
+                ctx.fail(f"No such command {cmd_name!r}. Did you mean {close[0]!r}?")
             return None
         module = importlib.import_module(f"egsmith.cli.{COMMANDS[cmd_name][0]}")
         command: click.Command = getattr(module, cmd_name.replace("-", "_"))

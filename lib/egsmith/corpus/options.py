@@ -32,7 +32,7 @@ class Inputs(Options):
         "take their labels from it in place of the alignments.",
     )
     log_likelihoods: str | None = option(
-        None, "Table of per-frame log-likelihoods, for forced cuts without an nnet2 model."
+        None, "Table of per-frame log-likelihoods, for forced cuts in place of the model's."
     )
     feat_type: Literal["lda", "delta", "raw"] | None = option(
         None, "The features of nnet2 examples. Default: found from the directories."

@@ -66,6 +66,10 @@ def nnet3_egs(inputs: Inputs, chunking: ChunkOptions, receipts: list[str]) -> No
         "final.ie.id": _extractor_id(experiment),
         **_frame_info("nnet3_egs", plan),
     }
+    # Kaldi's trainers take the absence of this file for a factor of 1.
+    Path("nnet3_egs/info/frame_subsampling_factor").unlink(missing_ok=True)
+    if chunking.frame_subsampling_factor != 1:
+        info = {"frame_subsampling_factor": chunking.frame_subsampling_factor, **info}
     written, made = read_receipts(map(Path, receipts)), []
     if scripts := [Path(f.path) for f in written if Path(f.path).match("egs.*.scp")]:
         with Sink(index := Path("nnet3_egs/egs.scp")) as sink:
