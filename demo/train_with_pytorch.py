@@ -25,11 +25,12 @@ def train_frames(model: Nnet2Model, results: Path, epochs: int = 4) -> None:
         frames.set_epoch(epoch)
         for inputs, labels in frames:
             optimizer.zero_grad()
-            torch.autograd.backward(cross_entropy(model(inputs), labels, reduction="mean"))
+            loss = cross_entropy(model(inputs), labels, reduction="mean")
+            loss.backward()  # type: ignore[no-untyped-call]
             optimizer.step()
         with torch.no_grad():
-            loss = sum(cross_entropy(model(inputs), labels).item() for inputs, labels in held_out)
-        print(f"epoch {epoch + 1}: validation log-probability {-loss / held_out.num_frames:.4f}")
+            total = sum(cross_entropy(model(inputs), labels).item() for inputs, labels in held_out)
+        print(f"epoch {epoch + 1}: validation log-probability {-total / held_out.num_frames:.4f}")
 
 
 def train_sequences(model: Nnet2Model, results: Path, epochs: int = 4) -> None:

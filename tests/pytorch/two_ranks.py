@@ -1,0 +1,54 @@
+"""Two ranks read and train in a process group, and save what they saw."""
+
+import multiprocessing
+import sys
+from pathlib import Path
+
+import torch
+import torch._dynamo  # Slow to import, and DistributedDataParallel would do it in each rank.
+from torch import distributed
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import DataLoader
+
+from egsmith.torch import DiscriminativeExamples, Nnet2Model, SequenceLoss, ShardFrames
+
+
+def work(rank, results, folder):
+    # Made before the group is, as a training script may do.
+    frames = ShardFrames(results, "validation")
+    distributed.init_process_group("gloo", f"file://{folder}/group", rank=rank, world_size=2)
+    seen = {"labels": [], "steps": []}
+    if rank == 1:
+        settings = {"multiprocessing_context": "spawn", "persistent_workers": True}
+        spawned = DataLoader(frames, batch_size=None, num_workers=1, **settings)
+        for epoch in range(2):
+            frames.set_epoch(epoch)
+            seen["labels"].append(torch.cat([batch.labels.pdfs for batch in spawned]))
+        del spawned
+
+    model = Nnet2Model.load(results / "degs/final.mdl")
+    parallel, loss = DistributedDataParallel(model), SequenceLoss(model)
+    examples = DiscriminativeExamples(results / "degs", batch_size=2 + 4 * rank)
+    with parallel.join():
+        for batch in DataLoader(examples, batch_size=None, num_workers=2):
+            model.zero_grad()
+            loss(parallel(batch.inputs), batch).backward()
+            for values in model.parameters():
+                values.detach().sub_(1e-3 * values.grad)
+            seen["steps"].append(batch.names)
+    seen["weights"] = torch.cat([values.detach().flatten() for values in model.parameters()])
+    torch.save(seen, folder / f"{rank}.pt")
+    distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    paths = [Path(argument) for argument in sys.argv[1:]]
+    other = multiprocessing.get_context("fork").Process(target=work, args=(0, *paths))
+    other.start()
+    try:
+        work(1, *paths)
+    except BaseException:
+        other.kill()
+        raise
+    other.join()
+    sys.exit(other.exitcode)
