@@ -7,10 +7,10 @@ import torch
 
 from egsmith.errors import DataError, OptionError
 from egsmith.hmm.posteriors import POSTERIORS, Posteriors
-from egsmith.io.matrices import MATRIX, VECTOR
+from egsmith.io.matrices import INT_VECTOR, MATRIX, VECTOR
 from egsmith.io.tables import read_table
 from egsmith.torch import FrameExamples, ShardFrames
-from experiments import catalog_of, write_config
+from experiments import at, catalog_of, copy_demo, edit_archives, write_config
 from nnet3_support import soft_labels, write_table
 from support import DEMO, relative_error
 
@@ -156,3 +156,11 @@ def test_a_moved_run_is_read_and_a_damaged_shard_is_named(demo_output, tmp_path)
     shard.write_bytes(shard.read_bytes()[:1000])
     with pytest.raises(DataError, match=r"features\.2\.data: is damaged at byte"):
         list(frames)
+
+
+def test_a_foreign_transition_id_is_named(tmp_path):
+    parts = (copy_demo(tmp_path) / "exp/nnet2_ali").glob("ali.*.gz")
+    edit_archives(parts, INT_VECTOR, at(3, lambda ids: ids + 10_000))
+    _, output = shards_of(tmp_path, {"root": tmp_path})
+    with pytest.raises(DataError, match=r"ali\.\d\.gz: utterance .* is it from another tree"):
+        list(ShardFrames(output))

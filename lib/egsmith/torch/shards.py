@@ -1,10 +1,10 @@
 """Randomized frames straight from the ingested shards, with no examples on disk."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import pairwise, starmap
 from pathlib import Path
-from typing import Literal, NamedTuple, Unpack
+from typing import Literal, Unpack
 
 import numpy as np
 import torch
@@ -16,22 +16,15 @@ from egsmith.errors import DataError, OptionError
 from egsmith.io.lanes import prefetch
 from egsmith.io.unaligned import copy_bytes
 from egsmith.kernels import kernel
-from egsmith.randomness import derive_key, permutation, permute
-from egsmith.torch.batches import FrameBatch, Labels, hard_labels, padded_labels
+from egsmith.randomness import derive_key, permute, random_fraction
+from egsmith.torch.batches import FrameBatch
 from egsmith.torch.epochs import EpochDataset, Share
 from egsmith.torch.folded import FoldedCatalog
 from egsmith.torch.options import Context, Reading
+from egsmith.torch.runs import Run, load_features, load_labels
 
 _UTTERANCES_AT_ONCE = 1 << 16
 _CACHE_LINE_BYTES = 64
-
-
-class _Run(NamedTuple):
-    """The frames of an utterance from `first` up to `end`."""
-
-    utterance: int
-    first: int
-    end: int
 
 
 class ShardFrames(EpochDataset[FrameBatch]):
@@ -85,14 +78,15 @@ class ShardFrames(EpochDataset[FrameBatch]):
                 frames = sum(lengths)
                 # Each run is stored with its context, so that a window is one stretch of memory.
                 starts = np.repeat((window - 1) * np.arange(len(runs)), lengths)
-                starts += np.arange(frames)
+                order = np.arange(frames)
+                starts += order
                 if len(features) < (rows := int(starts[-1]) + window):
                     del features
                     features = np.empty((rows + rows // 32, self.input_dim), np.float32)
-                self._load(catalog, runs, features)
-                key = derive_key(share.key, "frames", share.index, number)
-                order = permutation(key, frames) if options.shuffle else np.arange(frames)
-                labels = _labels(catalog, runs, order)
+                load_features(catalog, runs, self.left_context, self.right_context, features)
+                if options.shuffle:
+                    _shuffle(derive_key(share.key, "frames", share.index, number), order)
+                labels = load_labels(catalog, runs, order)
                 cuts = [*range(0, frames, options.batch_size), frames]
                 if number == 0 and cuts[1] > 1 and self._lacks_a_minibatch(share):
                     cuts.insert(1, cuts[1] // 2)
@@ -108,19 +102,19 @@ class ShardFrames(EpochDataset[FrameBatch]):
         size = self._options.batch_size
         return end - start <= size * ((self.num_frames - 1) // (share.count * size))
 
-    def _buffers(self, catalog: Catalog, share: Share) -> Iterator[list[_Run]]:
+    def _buffers(self, catalog: Catalog, share: Share) -> Iterator[list[Run]]:
         """A worker's frames in lots of whole minibatches, all of about one size."""
         start, end = share.of(self.num_frames)
         batch_size = self._options.batch_size
         batches = -(-(end - start) // batch_size)
         lots = -(-batches // max(1, self._options.buffer_size // batch_size))
         size = batch_size * -(-batches // max(1, lots))
-        runs: list[_Run] = []
+        runs: list[Run] = []
         room = size
         for utterance, first, last in self._runs(catalog, share.key, start, end):
             while first < last:
                 taken = min(room, last - first)
-                runs.append(_Run(utterance, first, first + taken))
+                runs.append(Run(utterance, first, first + taken))
                 first, room = first + taken, room - taken
                 if room == 0:
                     yield runs
@@ -128,7 +122,7 @@ class ShardFrames(EpochDataset[FrameBatch]):
         if runs:
             yield runs
 
-    def _runs(self, catalog: Catalog, key: int, start: int, end: int) -> Iterator[_Run]:
+    def _runs(self, catalog: Catalog, key: int, start: int, end: int) -> Iterator[Run]:
         """The frames from `start` up to `end` of the epoch, whose order is never held whole."""
         count = len(catalog) if self._is_training else len(self._held_out)
         key, passed = derive_key(key, "utterances"), 0
@@ -145,39 +139,15 @@ class ShardFrames(EpochDataset[FrameBatch]):
             lengths = catalog.frames[numbers].astype(np.int64)
             offsets = passed + np.cumsum(lengths) - lengths
             firsts, ends = np.maximum(start - offsets, 0), np.minimum(end - offsets, lengths)
-            yield from map(_Run._make, np.stack([numbers, firsts, ends], 1)[firsts < ends].tolist())
+            yield from map(Run._make, np.stack([numbers, firsts, ends], 1)[firsts < ends].tolist())
             passed += int(lengths.sum())
-
-    def _load(self, catalog: FoldedCatalog, runs: list[_Run], features: Float32s) -> None:
-        """Fill `features` with the runs and their context."""
-        left, right, row = self.left_context, self.right_context, 0
-        for utterance, first, end in runs:
-            length = catalog.frames.item(utterance)
-            times = _clipped_range(first - left, end + right, length)
-            catalog.write_input(utterance, times, features[row : row + len(times)])
-            row += len(times)
-
-
-def _labels(catalog: Catalog, runs: list[_Run], order: Int64s) -> Callable[[slice], Labels]:
-    """Gives the labels of any stretch of `order`, which numbers the frames of the runs."""
-    if "posteriors" not in catalog.plan.tables:
-        aligned = [catalog.alignment(utterance)[first:end] for utterance, first, end in runs]
-        ids, pdfs = np.concatenate(aligned), np.array(catalog.plan.pdfs, np.int64)
-        return lambda chosen: hard_labels(pdfs.take(ids.take(order[chosen])))
-    parts = [catalog.labels(utterance).frames(first, end) for utterance, first, end in runs]
-    bounds = np.cumsum(np.concatenate([[0], *(np.diff(part.bounds) for part in parts)]))
-    starts, ends = bounds[order], bounds[1:][order]
-    labels = np.concatenate([part.labels for part in parts])
-    weights = np.concatenate([part.weights for part in parts])
-    return lambda chosen: padded_labels(starts[chosen], ends[chosen], labels, weights)
 
 
 @kernel
-def _clipped_range(first: int, end: int, length: int) -> Int64s:
-    times = np.empty(end - first, np.int64)
-    for i in range(len(times)):
-        times[i] = min(max(first + i, 0), length - 1)
-    return times
+def _shuffle(key: int, values: Int64s) -> None:
+    for i in range(1, len(values)):
+        j = int(random_fraction(key, i) * (i + 1))
+        values[i], values[j] = values[j], values[i]
 
 
 @kernel
