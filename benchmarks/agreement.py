@@ -14,6 +14,7 @@ from egsmith.examples.discriminative.archives import hash_table
 from egsmith.examples.discriminative.codec import DISCRIMINATIVE_EXAMPLE
 from egsmith.examples.discriminative.hashing import hash_criterion
 from egsmith.examples.frames.batches import read_batches
+from egsmith.examples.nnet3.codec import NNET3_EXAMPLE
 from egsmith.hmm.transition_model import read_transition_model
 from egsmith.io.blocks import read_blocks
 from egsmith.io.codec import Codec
@@ -33,12 +34,7 @@ def same_bytes(ours: Path, theirs: Path) -> str:
 
 def same_records(ours: Path, theirs: Path, codec: Codec[Any]) -> str:
     """The same values, in any order and under any keys."""
-
-    def checksums(path: Path) -> Counter[int]:
-        blocks = read_blocks(f"ark:{path}", codec)
-        return Counter(zlib.crc32(value) for block in blocks for _, value in block.items())
-
-    if not (found := checksums(ours)) or found != checksums(theirs):
+    if not (found := _checksums(ours, codec)) or found != _checksums(theirs, codec):
         raise BenchmarkError(f"{ours} and {theirs} hold different examples")
     return "same examples"
 
@@ -80,6 +76,20 @@ def same_frames(ours: Path, theirs: Path, num_pdfs: int) -> str:
         raise BenchmarkError(f"{ours} and {theirs} have different labels")
     gap = float(np.linalg.norm(sums - expected) / np.linalg.norm(expected))
     return "same labels, windows within " + within(gap, _COMPRESSED_FRAME_LIMIT)
+
+
+def same_chunks(ours: Path, theirs: Path) -> str:
+    """Where chunks overlap or leave gaps is random, so most nnet3 examples must match, not all."""
+    found, expected = (_checksums(path, NNET3_EXAMPLE) for path in (ours, theirs))
+    share = (found & expected).total() / expected.total()
+    if found.total() != expected.total() or share < 0.8:
+        raise BenchmarkError(f"{ours} and {theirs} have only {share:.0%} of their examples alike")
+    return f"as many examples, {share:.0%} the same bytes"
+
+
+def _checksums(path: Path, codec: Codec[Any]) -> Counter[int]:
+    blocks = read_blocks(f"ark:{path}", codec)
+    return Counter(zlib.crc32(value) for block in blocks for _, value in block.items())
 
 
 def within(difference: float, limit: float) -> str:

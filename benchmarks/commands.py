@@ -1,6 +1,7 @@
 """Commands beside Kaldi's programs of the same names, on one core."""
 
 import re
+from collections.abc import Callable
 
 from benchmarks import agreement
 from benchmarks.bench import Bench
@@ -49,11 +50,11 @@ def frames(bench: Bench) -> None:
 def nnet3(bench: Bench) -> None:
     root = bench.corpus("wide", 20).with_tables().root
     usages = bench.race(root, f"{GET_NNET3_EGS} ark:OUT")
-    bench.compare("`nnet3-get-egs`, x20", usages, 3, bench.outputs(agreement.same_bytes))
+    bench.compare("`nnet3-get-egs`, x20", usages, 3, bench.outputs(agreement.same_chunks))
     shell("copy-feats --compress=true ark:feats.ark ark:compressed.ark", root)
     usages = bench.race(root, f"{GET_NNET3_EGS} ark:OUT".replace("feats.ark", "compressed.ark"))
     work = "`nnet3-get-egs`, x20, from compressed features"
-    bench.compare(work, usages, 3, bench.outputs(agreement.same_bytes))
+    bench.compare(work, usages, 3, bench.outputs(agreement.same_chunks))
 
 
 def randomizer(bench: Bench) -> None:
@@ -79,10 +80,10 @@ def moving(bench: Bench) -> None:
         copies = round(_ARCHIVE_BYTES / (root / "once.ark").stat().st_size)
         shell(f"for n in $(seq {copies}); do cat once.ark; done >large.ark; rm once.ark", root)
 
-    def race(command: str, *check: object) -> None:
+    def race(command: str, check: Callable[..., str], *arguments: object) -> None:
         usages = bench.race(root, f"{command} ark:large.ark ark:OUT")
         size = (root / "large.ark").stat().st_size / 1e9
-        bench.compare(f"`{command}`, {size:.1f} GB", usages, 1, bench.outputs(*check))
+        bench.compare(f"`{command}`, {size:.1f} GB", usages, 1, bench.outputs(check, *arguments))
 
     archive(GET_EGS)
     race("nnet-copy-egs", agreement.same_bytes)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from egsmith.arrays import Float32s, Float64s, Int32s, Int64s
+from egsmith.corpus.affine import in_lanes, splice_and_map
 from egsmith.corpus.chain_spec import ChainSpec
 from egsmith.corpus.options import CmvnOptions, DeltaOptions
 from egsmith.errors import DataError
@@ -48,16 +49,15 @@ class FeatureChain:
         rows = np.arange(len(stored)) if rows is None else np.ascontiguousarray(rows, np.int64)
         features = stored if cmvn is None else _normalize(stored, cmvn)
         if transform is not None and spec.transforms == "raw_transforms":
-            features = _splice_and_multiply(features, np.arange(len(features)), 0, 0, transform)
+            features = _mapped(features, np.arange(len(features)), 0, transform, self._stored_dim)
         if spec.splice is not None:
-            left, right = spec.splice.left_context, spec.splice.right_context
-            features = _splice_and_multiply(features, rows, left, right, self._lda)
+            features = _mapped(features, rows, spec.splice.left_context, self._lda, self.output_dim)
         elif self._delta_weights is not None:
             features = _add_deltas(features, rows, self._delta_weights)
         else:
             features = features.take(rows, axis=0, mode="clip")
         if transform is not None and spec.transforms == "transforms":
-            features = _splice_and_multiply(features, np.arange(len(rows)), 0, 0, transform)
+            features = _mapped(features, np.arange(len(rows)), 0, transform, self.output_dim)
         return features
 
 
@@ -65,7 +65,14 @@ def _by_input(matrix: Float32s, input_dim: int) -> Float32s:
     """A linear or affine transform with a row for each input, and last a row of offsets."""
     weights = np.zeros((input_dim + 1, len(matrix)), np.float32)
     weights[: matrix.shape[1]] = matrix.T
-    return weights
+    return in_lanes(weights)
+
+
+def _mapped(features: Float32s, rows: Int64s, left: int, weights: Float32s, dim: int) -> Float32s:
+    output = np.empty((len(rows), dim), np.float32)
+    if len(rows):
+        splice_and_map(features, rows, left, weights, output)
+    return output
 
 
 def _normalization(stats: Float64s, options: CmvnOptions, dim: int) -> Float32s:
@@ -106,35 +113,6 @@ def _normalize(features: Float32s, normalization: Float32s) -> Float32s:
         for i in range(features.shape[1]):
             output[row, i] = features[row, i] * normalization[0, i] + normalization[1, i]
     return output
-
-
-@kernel
-def _splice_and_multiply(
-    features: Float32s, rows: Int64s, left: int, right: int, weights: Float32s
-) -> Float32s:
-    frames, dim = features.shape
-    inputs, outputs = weights.shape[0] - 1, weights.shape[1]
-    result = np.empty((len(rows), outputs), np.float32)
-    spliced = np.empty(inputs, np.float32)
-    for r in range(len(rows)):
-        for offset in range(left + 1 + right):
-            frame = min(max(rows[r] + offset - left, 0), frames - 1)
-            for i in range(dim):
-                spliced[offset * dim + i] = features[frame, i]
-        total = result[r]
-        for j in range(outputs):
-            total[j] = weights[inputs, j]
-        # Four inputs a pass: the loop over outputs is vectorised, and stores less often.
-        for k in range(0, inputs - 3, 4):
-            a, b, c, d = spliced[k], spliced[k + 1], spliced[k + 2], spliced[k + 3]
-            wa, wb, wc, wd = weights[k], weights[k + 1], weights[k + 2], weights[k + 3]
-            for j in range(outputs):
-                total[j] += (a * wa[j] + b * wb[j]) + (c * wc[j] + d * wd[j])
-        for k in range(inputs - inputs % 4, inputs):
-            a, wa = spliced[k], weights[k]
-            for j in range(outputs):
-                total[j] += a * wa[j]
-    return result
 
 
 @kernel

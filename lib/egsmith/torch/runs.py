@@ -8,11 +8,11 @@ import numpy as np
 
 from egsmith.arrays import Float32s, Int32s, Int64s
 from egsmith.corpus.catalog import Catalog
+from egsmith.corpus.folded import FoldedCatalog
 from egsmith.errors import DataError
 from egsmith.io.matrices import INT_VECTOR
 from egsmith.kernels import kernel
 from egsmith.torch.batches import Labels, hard_labels, padded_labels
-from egsmith.torch.folded import FoldedCatalog
 
 
 class Run(NamedTuple):

@@ -11,6 +11,7 @@ import torch
 
 from egsmith.arrays import Float32s, Int64s
 from egsmith.corpus.catalog import Catalog
+from egsmith.corpus.folded import FoldedCatalog
 from egsmith.corpus.stored import load_arrays
 from egsmith.errors import DataError, OptionError
 from egsmith.io.lanes import prefetch
@@ -19,7 +20,6 @@ from egsmith.kernels import kernel
 from egsmith.randomness import derive_key, permute, random_fraction
 from egsmith.torch.batches import FrameBatch
 from egsmith.torch.epochs import EpochDataset, Share
-from egsmith.torch.folded import FoldedCatalog
 from egsmith.torch.options import Context, Reading
 from egsmith.torch.runs import Run, load_features, load_labels
 

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from egsmith.arrays import Float32s, Float64s, Int32s, Int64s
+from egsmith.corpus.affine import in_lanes, splice_and_map
 from egsmith.corpus.catalog import Catalog
 from egsmith.errors import DataError
-from egsmith.io.lanes import WIDTH, load, singles, store
 from egsmith.io.matrices import MATRIX
 from egsmith.kernels import kernel
 
@@ -52,10 +52,9 @@ class FoldedCatalog(Catalog):
         speaker = [places.item(utterance) for places in self._speakers]
         if speaker != self._speaker:
             self._speaker, self._map = speaker, self._fold(utterance)
-        _splice_and_map(stored, rows, self._left, self._map, output)
+        splice_and_map(stored, rows, self._left, self._map, output)
 
     def _fold(self, utterance: int) -> Float32s:
-        """The map of spliced frames, with spare columns that fill the last lanes."""
         spec, dim = self.plan.chain, self.plan.stored_dim
         before = np.eye(dim + 1, dim)
         if spec.cmvn.norm_means:
@@ -67,13 +66,11 @@ class FoldedCatalog(Catalog):
         whole = _composed(before, self._lda)
         if spec.transforms == "transforms":
             whole = _composed(whole, self._transform(spec.transforms, utterance))
-        inputs, outputs = whole.shape
-        widened = np.zeros((inputs, outputs + -outputs % WIDTH), np.float32)
-        widened[:, :outputs] = whole
-        return widened
+        return in_lanes(whole)
 
     def _transform(self, table: str, utterance: int) -> Float64s:
-        return self._of_speaker(table, utterance).astype(np.float64)
+        in_use = self._of_speaker(table, utterance)
+        return np.ascontiguousarray(in_use[:, : len(in_use) - 1], np.float64)
 
 
 @kernel
@@ -93,36 +90,3 @@ def _composed(first: Float64s, second: Float64s) -> Float64s:
                     for j in range(len(total)):
                         total[j] += weight * row[j]
     return both
-
-
-@kernel
-def _splice_and_map(
-    features: Float32s, rows: Int64s, left: int, weights: Float32s, output: Float32s
-) -> None:
-    """With BLAS, the rounding would depend on where an utterance was cut."""
-    frames, dim = features.shape
-    inputs, step = weights.shape[0] - 1, weights.shape[1]
-    # With the edges repeated, a spliced frame is one stretch of memory.
-    padded = np.empty((frames - 1) * dim + inputs, np.float32)
-    for place in range(len(padded) // dim):
-        source, target = features[min(max(place - left, 0), frames - 1)], padded[place * dim :]
-        for i in range(dim):
-            target[i] = source[i]
-    outputs, last = output.shape[1], len(rows) - 1
-    # Four rows share each load of weights. At the end, the last row stands in for missing ones.
-    for a in range(0, len(rows), 4):
-        b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
-        xa = padded[dim * min(max(rows[a], 0), frames - 1) :]
-        xb = padded[dim * min(max(rows[b], 0), frames - 1) :]
-        xc = padded[dim * min(max(rows[c], 0), frames - 1) :]
-        xd = padded[dim * min(max(rows[d], 0), frames - 1) :]
-        for j in range(0, outputs, WIDTH):
-            ya = yb = yc = yd = load(weights, inputs * step + j, WIDTH)
-            for k in range(inputs):
-                w = load(weights, k * step + j, WIDTH)
-                ya, yb = ya + singles(xa[k]) * w, yb + singles(xb[k]) * w
-                yc, yd = yc + singles(xc[k]) * w, yd + singles(xd[k]) * w
-            store(output, a * outputs + j, outputs - j, ya)
-            store(output, b * outputs + j, outputs - j, yb)
-            store(output, c * outputs + j, outputs - j, yc)
-            store(output, d * outputs + j, outputs - j, yd)
