@@ -1,8 +1,10 @@
 PYTHON ?= python3
 CONDA ?= micromamba
+WORKERS ?= auto
 BIN := .venv/bin
 READY := .venv/.ready
 WORKFLOW := Snakefile rules
+PYTEST := $(BIN)/pytest --numprocesses=$(WORKERS) --maxprocesses=8 --dist=loadfile --no-loadscope-reorder
 
 .PHONY: demo setup test test-bounds lint format bench kaldi torch lock docs
 
@@ -15,14 +17,14 @@ $(READY): envs/requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --requirement envs/requirements.txt
 	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
+	$(BIN)/python -m compileall -q lib
 	touch $@
 
 test: $(READY)  ## Tests that lack Kaldi, PyTorch, SLURM, Chromium or ../shared are skipped.
-	$(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=loadfile
+	$(PYTEST)
 
 test-bounds: $(READY)  ## Repeat the tests of kernels with bounds checks on.
-	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR="$(CURDIR)/.numba_cache" \
-		$(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=loadfile -m kernels
+	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR="$(CURDIR)/.numba_cache" $(PYTEST) -m kernels
 
 lint: $(READY) torch
 	$(BIN)/ruff check .

@@ -45,6 +45,8 @@ def main(names: tuple[str, ...], repeats: int, an4: Path) -> None:
     kaldi = os.environ.get("KALDI_BIN", _PROJECT / ".kaldi/bin")
     os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}:{kaldi}"
     os.environ.update(dict.fromkeys(BLAS_THREAD_VARIABLES, "1"))
+    # An installed egsmith has its bytecode.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     if shutil.which("nnet-get-egs") is None:
         raise click.ClickException("needs Kaldi's programs: run `make kaldi` or set KALDI_BIN")
     with tempfile.TemporaryDirectory(prefix="egsmith-bench-") as scratch:

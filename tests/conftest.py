@@ -8,6 +8,11 @@ import pytest
 from support import PROJECT, SHARED, egsmith, need, run
 
 
+def pytest_collection_modifyitems(items):
+    """Whole runs go first, so that workers end together on short tests."""
+    items.sort(key=lambda item: item.path.parent.name != "recipe")
+
+
 @pytest.fixture(scope="session")
 def kaldi():
     """Runs a bash pipeline with Kaldi's programs, which stay on the PATH for specifiers too."""

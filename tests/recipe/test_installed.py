@@ -22,7 +22,8 @@ def test_the_demo_runs_from_a_wheel(demo_output, tmp_path):
         copy.write_bytes(cached.read_bytes())
     (tmp_path / "elsewhere").mkdir()
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
-    run([sys.executable, "-m", "egsmith", "demo"], cwd=tmp_path / "elsewhere", env=environment)
+    demo = [sys.executable, "-m", "egsmith", "demo", "--config", "jobs=1"]
+    run(demo, cwd=tmp_path / "elsewhere", env=environment)
     output = tmp_path / "elsewhere/results"
     assert os.listdir(output.parent) == ["results"]
     assert str(tmp_path / "site/egsmith/workflow/demo") in (output / "manifest.json").read_text()

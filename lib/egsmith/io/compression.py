@@ -87,7 +87,9 @@ def compress(matrix: Floats, method: Compression = Compression.AUTOMATIC) -> Com
         raise DataError(f"only a matrix can be compressed, not an array of shape {matrix.shape}")
     if matrix.size == 0:
         return CompressedMatrix(QUANTILE_FORM, bytes(HEADER_BYTES))
-    values = np.require(matrix, np.float32, ["C", "W", "A"])
+    values = matrix
+    if not (matrix.dtype == np.float32 and matrix.flags.carray):
+        values = np.array(matrix, np.float32, order="C")
     if method == Compression.AUTOMATIC:
         method = Compression.SPEECH_FEATURE if len(values) > 8 else Compression.TWO_BYTE
     form, minimum, span = _METHODS[method]

@@ -43,6 +43,9 @@ def _frame_needs(
     needs = np.empty(len(alignment), np.uint8)
     for frame in range(len(alignment)):
         first = arcs[bounds[frame], LABEL]
+        if bounds[frame + 1] - bounds[frame] == 1 and not is_mmi:
+            needs[frame] = NOTHING
+            continue
         rival_pdfs = rival_phones = overlap = False
         for arc in range(bounds[frame], bounds[frame + 1]):
             label = arcs[arc, LABEL]
