@@ -11,14 +11,17 @@ import time
 
 import pytest
 
+from egsmith.io.compression import compress
 from egsmith.io.matrices import INT_VECTOR
 from egsmith.lattice.codec import COMPACT_LATTICE
 from experiments import (
     EXAMPLE_SECTIONS,
     SECTIONS,
+    at,
     copy_demo,
     digests,
     edit_archives,
+    edit_features,
     edit_lines,
     planned_rules,
     run_recipe,
@@ -139,7 +142,16 @@ class TestOneDirectory:
         (folder / "out/degs/degs.2.ark").unlink()
         (folder / "out/egs/info/left_context").unlink()
         assert self.plan(folder) == {*AFTER_SHUFFLE, "finish_egs"}
+        (folder / "out/work/degs/pieces.1.data").unlink()
+        (folder / "out/nnet3_egs/egs.1.ark").unlink()
         assert digests(run_recipe(folder / "config.yaml")) == digests(demo_output)
+        assert not list(folder.glob("out/work/*/spill.*"))
+
+    def test_new_values_are_noticed_after_a_run_that_stopped_short(self, folder):
+        """The catalog keeps its bytes, so only its time says that the features have changed."""
+        edit_features(folder, at(0, lambda matrix: compress(matrix.decompress() + 1)))
+        egsmith("run", folder / "config.yaml", "shards")
+        assert {"randomize", "diagnostics_egs", "split", "chunk"} <= self.plan(folder)
 
 
 def test_many_archives_with_few_descriptors_and_then_fewer(tmp_path):
