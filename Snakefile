@@ -12,6 +12,7 @@ workdir: RUN.output_dir
 
 
 include: "rules/ingest.smk"
+include: "rules/join.smk"
 include: "rules/report.smk"
 
 

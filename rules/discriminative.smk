@@ -120,7 +120,7 @@ rule shuffle:
     """Give each piece its archive and its place there."""
     input:
         listing=rules.split.output.listing,
-        tallies=RUN.each_job(rules.split.output.tally),
+        tallies=RUN.after("degs", "split", rules.split.output),
     output:
         order=layout.part("degs", "order", JOB, "npy"),
         tally=layout.part("degs", "order", JOB, "json"),
@@ -146,8 +146,7 @@ rule combine:
     """Fetch the features, pack the pieces, compress, and write the archives."""
     input:
         catalog=layout.catalog("degs"),
-        pieces=RUN.each_job(rules.split.output.pieces),
-        orders=RUN.each_job(rules.shuffle.output),
+        pieces=RUN.after("degs", "shuffled", rules.shuffle.output),
     output:
         receipt=layout.receipt("degs", "archives", JOB),
         hashes=layout.part("degs", "combine_hash", JOB),
@@ -199,7 +198,8 @@ rule rehash:
 rule verify:
     """Fail unless the archives' hash is that of the lattices before splitting."""
     input:
-        before=RUN.each_job(rules.split.output.hashes),
+        # With the pieces and their order, so that any that are lost are made before `combine`.
+        before=RUN.each_job([*rules.split.output, *rules.shuffle.output]),
         compression=RUN.each_job(rules.combine.output.hashes),
         written=RUN.each_job(rules.rehash.output.hashes),
     output:

@@ -93,7 +93,7 @@ rule randomize:
     """Make the examples, and spill them grouped by archive."""
     input:
         selection=rules.select_egs.output,
-        counts=RUN.each_job(rules.count_classes.output) if COUNTS_CLASSES else [],
+        counts=RUN.after("egs", "counted", rules.count_classes.output) if COUNTS_CLASSES else [],
     output:
         spill=temp(layout.part("egs", "spill", JOB, "data")),
         ranges=temp(layout.part("egs", "spill", JOB, "npy")),
@@ -122,7 +122,7 @@ rule randomize:
 rule gather_egs:
     """Write the archives from every job's spill."""
     input:
-        spills=RUN.each_job(rules.randomize.output),
+        spills=RUN.after("egs", "spilled", rules.randomize.output),
     output:
         layout.receipt("egs", "archives", JOB),
     log:
@@ -136,6 +136,10 @@ rule gather_egs:
         call=RUN.call("gather.run", product="egs", index_under=None, jobs=CONFIG.jobs),
     shell:
         "egsmith_step {log:q} {params.call:q}"
+
+
+# Naming the spills here keeps them until they are gathered, and has them made again if need be.
+EGS_GATHERED = RUN.after("egs", "gathered", rules.gather_egs.output, rules.randomize.output)
 
 
 rule diagnostics_egs:
@@ -165,6 +169,7 @@ rule finish_egs:
     """Add the tree, the feature options and info/."""
     input:
         receipts=RUN.receipts("egs"),
+        archives=EGS_GATHERED,
         plan=layout.plan("egs"),
         tally=layout.part("egs", "tally", 1, "json"),
     output:

@@ -96,7 +96,7 @@ rule chunk:
 rule gather_nnet3_egs:
     """Write the archives from every job's spill."""
     input:
-        spills=RUN.each_job(rules.chunk.output),
+        spills=RUN.after("nnet3_egs", "spilled", rules.chunk.output),
     output:
         layout.receipt("nnet3_egs", "archives", JOB),
     log:
@@ -142,6 +142,9 @@ rule finish_nnet3_egs:
     """Add the tree, the feature options and info/."""
     input:
         receipts=RUN.receipts("nnet3_egs"),
+        archives=RUN.after(
+            "nnet3_egs", "gathered", rules.gather_nnet3_egs.output, rules.chunk.output
+        ),
         plan=layout.plan("nnet3_egs"),
         tally=layout.part("nnet3_egs", "tally", 1, "json"),
     output:

@@ -32,7 +32,7 @@ rule accumulate:
     """Sum the gradient and the scatters over some archives."""
     input:
         plan=layout.plan("precondition"),
-        archives=RUN.each_job(rules.gather_egs.output),
+        archives=EGS_GATHERED,
         tally=layout.part("egs", "tally", 1, "json"),
     output:
         directory(layout.part("precondition", "sums", JOB, "d")),

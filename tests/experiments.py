@@ -50,7 +50,7 @@ def planned_rules(config, *arguments, **settings):
     """The rules that a run would start."""
     done = egsmith("run", config, "--dry-run", *arguments, **settings)
     rules = re.findall(r"^(?:local)?rule (\w+):", done.stdout.decode() + done.stderr, re.MULTILINE)
-    return set(rules) - {"all"}
+    return set(rules) - {"all", "join"}
 
 
 def digests(output, products=("degs", "egs", "nnet3_egs")):

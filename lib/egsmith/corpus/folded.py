@@ -11,19 +11,21 @@ from egsmith.errors import DataError
 from egsmith.io.matrices import MATRIX
 from egsmith.kernels import kernel
 
+_MOST_BYTES_OF_MAPS = 1 << 26
+
 
 class FoldedCatalog(Catalog):
     """CMVN, LDA and fMLLR are all affine, so they become one map for each speaker.
 
-    A map has a row for each input, and last a row of offsets. Only the last speaker's is kept, so
-    read utterances in their order. The features differ from `Catalog`'s by rounding.
+    Only so many maps are kept, so read utterances in their order. The features differ from
+    `Catalog`'s by rounding.
     """
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
         spec = self.plan.chain
         self._speakers = [self.utterances[table] for table in spec.tables]
-        self._speaker: object = None
+        self._maps: dict[tuple[object, ...], Float32s] = {}
         if spec.splice is not None:
             self._left = spec.splice.left_context
             width, lda = self._left + 1 + spec.splice.right_context, np.array(spec.lda).T
@@ -49,10 +51,14 @@ class FoldedCatalog(Catalog):
         if stored.shape != (expected := (self.frames.item(utterance), self.plan.stored_dim)):
             with self.blame("features", utterance):
                 raise DataError(f"has the shape {stored.shape} in its shard, not {expected}")
-        speaker = [places.item(utterance) for places in self._speakers]
-        if speaker != self._speaker:
-            self._speaker, self._map = speaker, self._fold(utterance)
-        splice_and_map(stored, rows, self._left, self._map, output)
+        speaker = tuple([places.item(utterance) for places in self._speakers])
+        if (weights := self._maps.get(speaker)) is None:
+            weights = self._fold(utterance)
+            if len(self._maps) * weights.nbytes > _MOST_BYTES_OF_MAPS:
+                # Speakers come round in a cycle, so dropping the oldest would never give a hit.
+                self._maps.popitem()
+            self._maps[speaker] = weights
+        splice_and_map(stored, rows, self._left, weights, output)
 
     def _fold(self, utterance: int) -> Float32s:
         spec, dim = self.plan.chain, self.plan.stored_dim

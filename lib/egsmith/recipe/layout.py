@@ -49,6 +49,11 @@ def receipt(product: Product, name: str, job: Job | None = None) -> Path:
     return folder(product) / f"{stem}.receipt"
 
 
+def joined(name: str) -> Path:
+    """Stands for the outputs of all jobs of a step."""
+    return WORK / f"{name}.joined"
+
+
 def usage(log: Path) -> Path:
     """The time and memory of the job that wrote `log`."""
     return WORK / "usage" / log.with_suffix(".json").name

@@ -66,6 +66,7 @@ class Run:
         }
         if not self.tables["labels"]:
             raise OptionError("inputs: alignments or posteriors are needed, but neither is given")
+        self._joined: dict[str, list[str]] = {}
         self.started = time.time()
         self.sources = self._find_sources()
         self.watched = functools.cache(self._watch)
@@ -96,6 +97,18 @@ class Run:
         """The files of all jobs, given those of the wildcard `{job}`."""
         paths = [path] if isinstance(path, str | Path) else path
         return [str(one).format(job=job) for job in self.jobs for one in paths]
+
+    def after(self, product: Product, name: str, *outputs: Sequence[str | Path]) -> Path:
+        """A file that the rule `join` makes once every job has made these outputs.
+
+        If each job of one step named the files of all jobs of another, planning would take time
+        as the square of `jobs`.
+        """
+        self._joined[f"{product}/{name}"] = self.each_job([p for paths in outputs for p in paths])
+        return layout.joined(f"{product}/{name}")
+
+    def joined_files(self, wildcards: Any) -> list[str]:
+        return self._joined[wildcards.name]
 
     def receipts(self, product: Product) -> list[Path]:
         """Those of all the steps that put files in a product's directory, but the last step's."""
