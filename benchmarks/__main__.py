@@ -19,6 +19,7 @@ _BENCHMARKS = {
     "frames": commands.frames,
     "nnet3": commands.nnet3,
     "moving": commands.moving,
+    "merging": commands.merging,
     "randomizer": commands.randomizer,
     "scoring": commands.scoring,
     "recipe": recipes.recipe,

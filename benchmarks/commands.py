@@ -1,7 +1,8 @@
 """Commands beside Kaldi's programs of the same names, on one core."""
 
+import contextlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from benchmarks import agreement
 from benchmarks.bench import Bench
@@ -73,28 +74,36 @@ def randomizer(bench: Bench) -> None:
 
 
 def moving(bench: Bench) -> None:
-    root = bench.corpus("wide", 5).with_tables().root
+    with _large_archive(bench, GET_EGS) as race:
+        race("nnet-copy-egs", agreement.same_bytes)
+        race("nnet-shuffle-egs", agreement.same_records, FRAME_EXAMPLE)
+    with _large_archive(bench, GET_NNET3_EGS) as race:
+        race("nnet3-copy-egs", agreement.same_bytes)
+        race("nnet3-shuffle-egs", agreement.same_records, NNET3_EXAMPLE)
+    with _large_archive(bench, GET_DEGS) as race:
+        race("nnet-copy-egs-discriminative", agreement.same_alignments)
+        race("nnet-shuffle-egs-discriminative", agreement.same_alignments)
 
-    def archive(command: str) -> None:
-        shell(f"egsmith {command} ark:once.ark", root)
-        copies = round(_ARCHIVE_BYTES / (root / "once.ark").stat().st_size)
-        shell(f"for n in $(seq {copies}); do cat once.ark; done >large.ark; rm once.ark", root)
+
+def merging(bench: Bench) -> None:
+    with _large_archive(bench, GET_NNET3_EGS) as race:
+        race("nnet3-merge-egs", agreement.same_bytes)
+
+
+@contextlib.contextmanager
+def _large_archive(bench: Bench, maker: str) -> Iterator[Callable[..., None]]:
+    """Repeats what `maker` writes up to a gigabyte. Gives a function to race a command on that."""
+    root = bench.corpus("wide", 5).with_tables().root
+    shell(f"egsmith {maker} ark:once.ark", root)
+    copies = round(_ARCHIVE_BYTES / (root / "once.ark").stat().st_size)
+    shell(f"for n in $(seq {copies}); do cat once.ark; done >large.ark; rm once.ark", root)
+    size = (root / "large.ark").stat().st_size / 1e9
 
     def race(command: str, check: Callable[..., str], *arguments: object) -> None:
         usages = bench.race(root, f"{command} ark:large.ark ark:OUT")
-        size = (root / "large.ark").stat().st_size / 1e9
         bench.compare(f"`{command}`, {size:.1f} GB", usages, 1, bench.outputs(check, *arguments))
 
-    archive(GET_EGS)
-    race("nnet-copy-egs", agreement.same_bytes)
-    race("nnet-shuffle-egs", agreement.same_records, FRAME_EXAMPLE)
-    archive(GET_NNET3_EGS)
-    race("nnet3-copy-egs", agreement.same_bytes)
-    race("nnet3-shuffle-egs", agreement.same_records, NNET3_EXAMPLE)
-    race("nnet3-merge-egs", agreement.same_bytes)
-    archive(GET_DEGS)
-    race("nnet-copy-egs-discriminative", agreement.same_alignments)
-    race("nnet-shuffle-egs-discriminative", agreement.same_alignments)
+    yield race
     (root / "large.ark").unlink()
 
 

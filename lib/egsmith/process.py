@@ -49,6 +49,14 @@ def run_as_program(name: str, work: Callable[[], object]) -> NoReturn:
     sys.exit(0)
 
 
+def keep_freed_memory() -> None:
+    """For loops over buffers of megabytes, which glibc would return and fault in again each time.
+
+    Once it has freed a block, it keeps twice that size for later use.
+    """
+    bytes(1 << 24)
+
+
 def _one_line(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename is not None:
         return f"{error.filename}: {error.strerror}"

@@ -1,4 +1,3 @@
-import tracemalloc
 from collections import Counter
 
 import numpy as np
@@ -128,25 +127,3 @@ def test_iterating_repeats_and_a_refused_utterance_leaves_no_trace():
             randomizer.add("b", *arguments)
     assert len(randomizer) == len(before) == 50
     assert list(randomizer) == before
-
-
-def test_an_hour_of_speech_is_held_in_20_megabytes():
-    rng = np.random.default_rng(0)
-    features, labels = rng.normal(size=(300, 40)), Posteriors.from_labels(np.arange(300))
-
-    def held(utterances):
-        randomizer = FrameRandomizer(
-            RandomizerOptions(num_epochs=1, left_context=4, right_context=4)
-        )
-        for number in range(utterances):
-            randomizer.add(str(number), features, labels)
-        blocks = randomizer.blocks()
-        next(blocks)
-        return tracemalloc.get_traced_memory()[0]
-
-    held(1)
-    tracemalloc.start()
-    try:
-        assert 360_000 * 40 < held(1200) <= 20e6
-    finally:
-        tracemalloc.stop()

@@ -10,6 +10,7 @@ from egsmith.io.blocks import read_blocks
 from egsmith.io.codec import read_object, write_object
 from egsmith.io.matrices import INT_VECTOR, MATRIX, VECTOR
 from egsmith.io.random_access import RandomAccessTable
+from egsmith.io.reader import Reader
 from egsmith.io.specifiers import Specifier, parse_specifier
 from egsmith.io.table_writer import TableWriter
 from egsmith.io.tables import read_table
@@ -195,6 +196,11 @@ def test_truncation_and_the_permissive_option(tmp_path):
         with pytest.raises(DataError, match=r"utterance é: .*truncated"):
             list(read_table(form.format(""), MATRIX))
         assert [key for key, _ in read_table(form.format(",p"), MATRIX)] == ["a", "b", "c"]
+
+
+def test_a_token_cut_short_is_called_truncated():
+    with pytest.raises(DataError, match="truncated: the data end inside <LeftContext>"):
+        Reader(b"<Le").expect("<LeftContext>")
 
 
 @pytest.mark.parametrize("spoil", [lambda d: d[:-9], lambda d: d[:-8] + bytes(8)])

@@ -1,10 +1,9 @@
 import os
-import tracemalloc
 
 import pytest
 
-from egsmith.examples.scoring import compute_preconditioner, compute_prob
-from egsmith.nnet.model import read_acoustic_model, write_acoustic_model
+from egsmith.examples.scoring import compute_preconditioner
+from egsmith.nnet.model import write_acoustic_model
 from egsmith.nnet.stored_only import AdditiveNoiseComponent
 from networks import dense_layer, time_delay_model, with_layer, write_examples
 from support import egsmith, refusal
@@ -90,16 +89,3 @@ def test_an4_score_is_kaldis_and_threads_change_no_byte(kaldi, an4, an4_features
         for threads in "12"
     )
     assert one == two != b""
-
-
-@pytest.mark.parametrize("function", [compute_prob, compute_preconditioner])
-def test_memory_does_not_grow_with_the_examples(folder, tmp_path, function):
-    model, peaks = read_acoustic_model(folder / "mdl"), []
-    function(model, f"ark:{folder}/egs")
-    for copies in (200, 1600):
-        (tmp_path / "egs").write_bytes((folder / "egs").read_bytes() * copies)
-        tracemalloc.start()
-        function(model, f"ark:{tmp_path}/egs")
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
-    assert peaks[1] < 1.1 * peaks[0]

@@ -18,6 +18,7 @@ from egsmith.examples.options import ShuffleOptions, SubsetOptions
 from egsmith.io.blocks import RecordBlock
 from egsmith.io.table_writer import TableWriter
 from egsmith.io.tables import table_name
+from egsmith.process import keep_freed_memory
 from egsmith.progress import tracked
 
 _log = logging.getLogger(__name__)
@@ -93,6 +94,7 @@ def nnet3_merge_egs(options: MergeOptions, examples_in: str, examples_out: str) 
     \b
     egsmith nnet3-merge-egs --minibatch-size=1:512 ark:egs.ark ark:- | nnet3-train ...
     """
+    keep_freed_memory()
     name = table_name(examples_in)
     with TableWriter(examples_out, NNET3_EXAMPLE) as writer:
         for key, minibatch in minibatches(_read(examples_in), options, name):

@@ -22,8 +22,8 @@ def decode_plain(checked: bytes, dtype: type[np.floating], shape: tuple[int, ...
     return np.array(array)
 
 
-def encode_plain(array: Floats) -> bytes:
+def encode_plain(array: Floats) -> memoryview:
     """Encode a float32 or float64 matrix or vector, without the binary mark."""
     stream = io.BytesIO()
     matio.write_array(stream, array)
-    return stream.getvalue()[2:]
+    return memoryview(stream.getvalue())[2:]

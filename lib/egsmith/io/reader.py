@@ -171,6 +171,8 @@ class Reader:
     def expect(self, *tokens: str) -> None:
         for expected in tokens:
             if (found := self.token()) != expected:
+                if expected.startswith(found) and not self.peek():
+                    raise DataError(f"truncated: the data end inside {expected}")
                 raise DataError(f"expected {expected}, but found {quoted(found)}")
 
     def accept(self, token: str) -> bool:
