@@ -8,6 +8,8 @@ from egsmith.recipe.config import ContextOptions, DiagnosticOptions, PriorsOptio
 RUN = hooks.prepare(workflow)
 CONFIG = RUN.config
 JOB = "{job}"
+# The priority of lone jobs, which fill a core while the others finish a step.
+SPARE_TIME = -1
 ENVIRONMENT = "../envs/egsmith.yaml"
 
 shell.prefix(hooks.shell_prefix(workflow))

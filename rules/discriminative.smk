@@ -226,6 +226,7 @@ rule priors:
         layout.receipt("degs", "subsets"),
     log:
         "logs/degs.priors.log",
+    priority: SPARE_TIME
     conda:
         ENVIRONMENT
     threads: 1

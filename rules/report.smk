@@ -4,6 +4,7 @@ rule checksum_inputs:
         layout.INPUT_CHECKSUMS,
     log:
         "logs/inputs.checksum.log",
+    priority: SPARE_TIME
     conda:
         ENVIRONMENT
     threads: 1
