@@ -3,7 +3,9 @@
 import contextlib
 import math
 import shutil
+import statistics
 import time
+import timeit
 
 import numpy as np
 
@@ -73,14 +75,12 @@ def planning(bench: Bench) -> None:
 def packing(bench: Bench) -> None:
     def seconds(count: int) -> float:
         sizes = np.random.default_rng(0).integers(10, 500, count)
-        options, times = CombineOptions(batch_size=count), []
-        for _ in range(1 + 3 * bench.repeats):
-            started = time.process_time()
-            pack(sizes, options)
-            times.append(time.process_time() - started)
-        return min(times)
+        options, calls = CombineOptions(batch_size=count), 500_000 // count
+        timer = timeit.Timer(lambda: pack(sizes, options), timer=time.process_time)
+        return timer.timeit(calls) / calls
 
-    few, many = seconds(10_000), seconds(100_000)
+    rounds = [(seconds(10_000), seconds(100_000)) for _ in range(3 * bench.repeats)]
+    few, many = map(statistics.median, zip(*rounds, strict=True))
     exponent = math.log10(many / few)
     measured = f"{few * 1000:.1f} and {many * 1000:.1f} ms: n to the {exponent:.2f}"
     # Over this range n log n is n to the 1.1, and first fit by scanning is n squared.
