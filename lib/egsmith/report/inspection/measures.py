@@ -7,9 +7,9 @@ from egsmith.errors import DataError
 from egsmith.examples.discriminative.example import DiscriminativeExample, check_lengths
 from egsmith.examples.frames.example import FrameExample
 from egsmith.examples.frames.records import ExampleRecords
-from egsmith.examples.nnet3 import layout
-from egsmith.examples.nnet3.codec import NNET3_EXAMPLE, lay_out
+from egsmith.examples.nnet3.codec import lay_out
 from egsmith.examples.nnet3.example import GeneralMatrix, IoStructure, Nnet3Example, Structure
+from egsmith.examples.nnet3.merging import group_by_structure
 from egsmith.hmm.posteriors import Posteriors
 from egsmith.io.blocks import RecordBlock
 from egsmith.io.compression import CompressedMatrix
@@ -106,18 +106,8 @@ def nnet3_example(tally: Tally, value: Nnet3Example) -> None:
 
 
 def nnet3_block(tally: Tally, block: RecordBlock) -> None:
-    """Decode one example for each spelling of the names, indexes and dimensions."""
-    found = lay_out(block)
-    data = found.data.tobytes()
-    places = found.ios[:, [layout.NAME, layout.MATRIX, layout.COLUMNS]].tolist()
-    spellings = [(data[start:end], dim) for start, end, dim in places]
-    alike: dict[object, list[int]] = {}
-    firsts = found.io_bounds.tolist()
-    for record in range(len(found)):
-        alike.setdefault(tuple(spellings[firsts[record] : firsts[record + 1]]), []).append(record)
-    for records in alike.values():
-        encoded = data[found.bounds[records[0]] : found.bounds[records[0] + 1]].partition(b" ")[2]
-        tally.structures[NNET3_EXAMPLE.decode(encoded).structure] += len(records)
+    for structure, records in group_by_structure(lay_out(block)).items():
+        tally.structures[structure] += len(records)
 
 
 def summarise(tally: Tally) -> Summary:
