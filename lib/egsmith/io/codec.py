@@ -89,9 +89,7 @@ def read_object(name: str | Path, codec: Codec[T], *, root: Path | None = None) 
     try:
         with located(source.name):
             value = codec.read_from(reader)
-            # A command's failure and a gzip file's checksum show only at the end.
-            while source.size is None and not source.start and source.read(1 << 20):
-                pass
+            source.drain()
             return value
     finally:
         source.close()

@@ -73,6 +73,11 @@ class Source:
             raise DataError(f"the command {describe_status(status)}")
         return data
 
+    def drain(self) -> None:
+        """Read a stream out: a command's failure and a gzip checksum show only at the end."""
+        while self.size is None and not self.start and self.read(1 << 20):
+            pass
+
     def read_at(self, offset: int, count: int) -> bytes:
         """Bytes of a plain file, without moving the position."""
         return os.pread(self._stream.fileno(), count, offset)

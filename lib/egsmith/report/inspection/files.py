@@ -177,9 +177,7 @@ def _read_rest(reader: Reader) -> Summary:
     if source is None or source.start or not reader.skip_space():
         return {}
     start = quoted(reader.peek(20))
-    # A command's failure and a gzip file's checksum show only at the end.
-    while source.size is None and source.read(1 << 20):
-        pass
+    source.drain()
     return {"note": f"more data follow and are not read, starting {start}"}
 
 
