@@ -20,7 +20,7 @@ rule plan_degs:
         ENVIRONMENT
     threads: 1
     resources:
-        **RUN.resources(shared=False, fixed_mb=400),
+        **REQUESTS.of("plan_degs"),
     params:
         call=RUN.call(
             "plan.degs",
@@ -45,7 +45,7 @@ rule ingest_lattices:
         ENVIRONMENT
     threads: 1
     resources:
-        **RUN.resources("lattices", minutes_per_gb=20, bytes_per_utterance=1000),
+        **REQUESTS.of("ingest_lattices"),
     params:
         call=RUN.call(
             "ingest.run",
@@ -71,7 +71,7 @@ rule convert:
         ENVIRONMENT
     threads: 1
     resources:
-        **RUN.resources("speakers", shared=False, minutes_per_gb=30, bytes_per_utterance=1500),
+        **REQUESTS.of("convert"),
     params:
         call=RUN.call(
             "select.convert",
@@ -99,9 +99,7 @@ rule split:
         ENVIRONMENT
     threads: 1
     resources:
-        **RUN.resources(
-            "lattices", "features", minutes_per_gb=60, bytes_per_utterance=2000, fixed_mb=1400
-        ),
+        **REQUESTS.of("split"),
     params:
         call=RUN.call(
             "split.run",
@@ -130,7 +128,7 @@ rule shuffle:
         ENVIRONMENT
     threads: 1
     resources:
-        **RUN.resources("speakers", minutes_per_gb=30, bytes_per_utterance=2000),
+        **REQUESTS.of("shuffle"),
     params:
         call=RUN.call(
             "shuffle.run",
@@ -156,7 +154,7 @@ rule combine:
         ENVIRONMENT
     threads: 1
     resources:
-        **RUN.resources("lattices", "features", minutes_per_gb=30, fixed_mb=400),
+        **REQUESTS.of("combine"),
     params:
         call=RUN.call(
             "combine.run",
@@ -183,7 +181,7 @@ rule rehash:
         ENVIRONMENT
     threads: 1
     resources:
-        **RUN.resources("lattices", "features", minutes_per_gb=20, fixed_mb=400),
+        **REQUESTS.of("rehash"),
     params:
         call=RUN.call(
             "verify.rehash",
@@ -211,7 +209,7 @@ rule verify:
         ENVIRONMENT
     threads: 1
     resources:
-        **RUN.resources(shared=False),
+        **REQUESTS.of("verify"),
     params:
         call=RUN.call("verify.compare", jobs=CONFIG.jobs),
     shell:
@@ -231,7 +229,7 @@ rule priors:
         ENVIRONMENT
     threads: 1
     resources:
-        **RUN.resources(shared=False, fixed_mb=400),
+        **REQUESTS.of("priors"),
     params:
         call=RUN.call(
             "priors.run", options=CONFIG.discriminative.narrowed(PriorsOptions), seed=CONFIG.seed
@@ -256,7 +254,7 @@ rule finish_degs:
         ENVIRONMENT
     threads: 1
     resources:
-        **RUN.resources(shared=False),
+        **REQUESTS.of("finish_degs"),
     params:
         call=RUN.call(
             "finish.degs",

@@ -27,7 +27,7 @@ rule plan_egs:
         ENVIRONMENT
     threads: 1
     resources:
-        **RUN.resources(shared=False, fixed_mb=400),
+        **REQUESTS.of("plan_egs"),
     params:
         call=RUN.call(
             "plan.egs",
@@ -54,7 +54,7 @@ rule select_egs:
         ENVIRONMENT
     threads: 1
     resources:
-        **RUN.resources("speakers", shared=False, minutes_per_gb=100, bytes_per_utterance=1500),
+        **REQUESTS.of("select_egs"),
     params:
         call=RUN.call(
             "select.frames",
@@ -82,7 +82,7 @@ rule count_classes:
         ENVIRONMENT
     threads: 1
     resources:
-        **RUN.resources("labels", minutes_per_gb=30),
+        **REQUESTS.of("count_classes"),
     params:
         call=RUN.call("randomize.count_classes", jobs=CONFIG.jobs),
     shell:
@@ -104,9 +104,7 @@ rule randomize:
         ENVIRONMENT
     threads: 1
     resources:
-        **RUN.resources(
-            "features", minutes_per_gb=60 * max(1, CONFIG.frames.num_epochs or 1), fixed_mb=600
-        ),
+        **REQUESTS.of("randomize"),
     params:
         call=RUN.call(
             "randomize.run",
@@ -131,7 +129,7 @@ rule gather_egs:
         ENVIRONMENT
     threads: 1
     resources:
-        **RUN.resources("features", minutes_per_gb=60, fixed_mb=RUN.archive_mb("egs")),
+        **REQUESTS.of("gather_egs"),
     params:
         call=RUN.call("gather.run", product="egs", index_under=None, jobs=CONFIG.jobs),
     shell:
@@ -154,7 +152,7 @@ rule diagnostics_egs:
         ENVIRONMENT
     threads: 1
     resources:
-        **RUN.resources(shared=False, bytes_per_utterance=100, fixed_mb=400),
+        **REQUESTS.of("diagnostics_egs"),
     params:
         call=RUN.call(
             "diagnostics.frames",
@@ -181,7 +179,7 @@ rule finish_egs:
         ENVIRONMENT
     threads: 1
     resources:
-        **RUN.resources(shared=False),
+        **REQUESTS.of("finish_egs"),
     params:
         call=RUN.call(
             "finish.egs",

@@ -8,7 +8,7 @@ rule ingest_features:
         ENVIRONMENT
     threads: 1
     resources:
-        **RUN.resources("features", minutes_per_gb=2, bytes_per_utterance=1000),
+        **REQUESTS.of("ingest_features"),
     params:
         call=RUN.call(
             "ingest.run",
@@ -31,7 +31,7 @@ rule ingest_labels:
         ENVIRONMENT
     threads: 1
     resources:
-        **RUN.resources("labels", minutes_per_gb=20, bytes_per_utterance=1000),
+        **REQUESTS.of("ingest_labels"),
     params:
         call=RUN.call(
             "ingest.run",

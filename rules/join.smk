@@ -11,6 +11,6 @@ rule join:
         ENVIRONMENT
     threads: 1
     resources:
-        **RUN.resources(shared=False),
+        **REQUESTS.of("join"),
     shell:
         "date >{output:q} 2>{log:q}"

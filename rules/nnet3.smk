@@ -21,7 +21,7 @@ rule plan_nnet3_egs:
         ENVIRONMENT
     threads: 1
     resources:
-        **RUN.resources(shared=False, fixed_mb=400),
+        **REQUESTS.of("plan_nnet3_egs"),
     params:
         call=RUN.call(
             "plan.nnet3_egs",
@@ -48,7 +48,7 @@ rule select_nnet3_egs:
         ENVIRONMENT
     threads: 1
     resources:
-        **RUN.resources("speakers", shared=False, minutes_per_gb=100, bytes_per_utterance=1500),
+        **REQUESTS.of("select_nnet3_egs"),
     params:
         call=RUN.call(
             "select.chunks",
@@ -79,7 +79,7 @@ rule chunk:
         ENVIRONMENT
     threads: 1
     resources:
-        **RUN.resources("features", minutes_per_gb=30, fixed_mb=600),
+        **REQUESTS.of("chunk"),
     params:
         call=RUN.call(
             "chunk.run",
@@ -105,7 +105,7 @@ rule gather_nnet3_egs:
         ENVIRONMENT
     threads: 1
     resources:
-        **RUN.resources("features", minutes_per_gb=60, fixed_mb=RUN.archive_mb("nnet3_egs")),
+        **REQUESTS.of("gather_nnet3_egs"),
     params:
         call=RUN.call("gather.run", product="nnet3_egs", index_under=INDEX_UNDER, jobs=CONFIG.jobs),
     shell:
@@ -124,7 +124,7 @@ rule diagnostics_nnet3_egs:
         ENVIRONMENT
     threads: 1
     resources:
-        **RUN.resources(shared=False, bytes_per_utterance=100, fixed_mb=400),
+        **REQUESTS.of("diagnostics_nnet3_egs"),
     params:
         call=RUN.call(
             "diagnostics.chunks",
@@ -156,7 +156,7 @@ rule finish_nnet3_egs:
         ENVIRONMENT
     threads: 1
     resources:
-        **RUN.resources(shared=False),
+        **REQUESTS.of("finish_nnet3_egs"),
     params:
         call=RUN.call(
             "finish.nnet3_egs",

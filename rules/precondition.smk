@@ -16,7 +16,7 @@ rule plan_precondition:
         ENVIRONMENT
     threads: 1
     resources:
-        **RUN.resources(shared=False, fixed_mb=400),
+        **REQUESTS.of("plan_precondition"),
     params:
         call=RUN.call(
             "plan.precondition",
@@ -42,9 +42,7 @@ rule accumulate:
         ENVIRONMENT
     threads: 1
     resources:
-        **RUN.resources(
-            "features", minutes_per_gb=RUN.network_minutes_per_gb(), fixed_mb=RUN.network_mb()
-        ),
+        **REQUESTS.of("accumulate"),
     params:
         call=RUN.call(
             "precondition.accumulate",
@@ -72,7 +70,7 @@ rule update:
         ENVIRONMENT
     threads: 1
     resources:
-        **RUN.resources("system", shared=False, minutes_per_gb=1000, fixed_mb=RUN.network_mb()),
+        **REQUESTS.of("update"),
     params:
         call=RUN.call(
             "precondition.update",

@@ -9,7 +9,7 @@ rule checksum_inputs:
         ENVIRONMENT
     threads: 1
     resources:
-        **RUN.resources(*RUN.sources, shared=False, minutes_per_gb=0.5),
+        **REQUESTS.of("checksum_inputs"),
     params:
         call=RUN.call(
             "checksum.run", *RUN.sources, root=CONFIG.inputs.root, parts=RUN.input_parts()
@@ -35,7 +35,7 @@ rule report:
         ENVIRONMENT
     threads: 1
     resources:
-        **RUN.resources(shared=False, bytes_per_utterance=100),
+        **REQUESTS.of("report"),
     params:
         call=RUN.call("report.run", config=CONFIG),
     shell:

@@ -1,4 +1,4 @@
-"""One run of the recipe, as its rules see it: files, step arguments and resources."""
+"""One run of the recipe, as its rules see it: files and step arguments."""
 
 import dataclasses
 import functools
@@ -15,9 +15,8 @@ from egsmith.corpus.experiment import Experiment, Table, TablePart
 from egsmith.corpus.options import Inputs
 from egsmith.errors import OptionError
 from egsmith.recipe import layout
-from egsmith.recipe.config import Config, Frames
+from egsmith.recipe.config import Config
 from egsmith.recipe.layout import Job, Product
-from egsmith.recipe.resources import Cost, archive_mb
 from egsmith.recipe.tracking import Watched, code_fingerprint, watch
 
 Group = Literal["features", "labels", "lattices"]
@@ -25,7 +24,6 @@ Group = Literal["features", "labels", "lattices"]
 Source = Group | Literal["system", "speakers", "lattice system", "log-likelihoods"]
 """Input files that steps depend on together."""
 
-_USUAL_CONTEXT = 16
 TABLES: dict[Group, tuple[Table, ...]] = {
     "features": ("features", "cmvn", "transforms", "raw_transforms", "ivectors", "speaker_vectors"),
     "labels": ("alignments", "posteriors"),
@@ -127,28 +125,6 @@ class Run:
     def input_parts(self) -> list[TablePart]:
         return [part for parts in self.sources.values() for part in parts]
 
-    def archive_mb(self, product: Product) -> float:
-        """A bound on one archive of frame-level examples, which its job holds in memory."""
-        if product == "nnet3_egs" and (chunks := self.config.nnet3):
-            frames = max(chunks.frames_per_eg) if chunks.frames_per_eg[0] > 0 else 1000
-            rows = frames + chunks.left_context + chunks.right_context
-            return archive_mb(chunks.samples_per_iter, rows * (1 if chunks.compress else 4))
-        section = self.config.frames or Frames()
-        context = (section.left_context or _USUAL_CONTEXT) + (
-            section.right_context or _USUAL_CONTEXT
-        )
-        return archive_mb(section.samples_per_iter, section.frames_per_eg + context)
-
-    def network_mb(self) -> float:
-        """Scatters and their inverses, in double precision, dwarf the model itself."""
-        return 60 * self._model_mb()
-
-    def network_minutes_per_gb(self) -> float:
-        return 100 * max(1.0, self._model_mb())
-
-    def _model_mb(self) -> float:
-        return (self.experiment.root / self.experiment.model).stat().st_size / 1e6
-
     def call(self, step: str, *sources: Source, **arguments: Any) -> Callable[[Any], str]:
         """The one parameter of a rule. Whatever changes in it reruns the rule.
 
@@ -167,28 +143,6 @@ class Run:
             return json.dumps(request)
 
         return encode
-
-    def resources(
-        self, *sources: Source, shared: bool = True, **cost: float
-    ) -> dict[str, Callable[..., int]]:
-        """Memory and time for a job that reads `sources`, or its share of them. See `Cost`."""
-        model, share = Cost(**cost), self.config.jobs if shared else 1
-
-        def memory(wildcards: Any, attempt: int) -> int:
-            return model.memory_mb(self.watched("features").entries / share, attempt)
-
-        def minutes(wildcards: Any, attempt: int) -> int:
-            sizes = [
-                self.watched(source).size / self._readers(source, share)
-                for source in sources
-                if source in self.sources
-            ]
-            return model.minutes(sum(sizes), attempt)
-
-        return {"mem_mb": memory, "runtime": minutes}
-
-    def _readers(self, source: Source, share: int) -> int:
-        return min(share, self.ingest_jobs(source)) if source in ("labels", "lattices") else share
 
     def _watch(self, source: Source) -> Watched:
         return watch(self.experiment.root, self.sources[source])
