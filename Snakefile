@@ -6,11 +6,6 @@ min_version("9.27")
 
 
 include: "rules/common.smk"
-
-
-workdir: RUN.output_dir
-
-
 include: "rules/ingest.smk"
 include: "rules/join.smk"
 include: "rules/report.smk"
@@ -41,15 +36,3 @@ rule all:
     input:
         RUN.all_receipts(),
         rules.report.output,
-
-
-onstart:
-    hooks.on_start()
-
-
-onsuccess:
-    hooks.on_success(RUN)
-
-
-onerror:
-    hooks.on_error(RUN)

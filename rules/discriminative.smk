@@ -48,10 +48,10 @@ rule ingest_lattices:
         **REQUESTS.of("ingest_lattices"),
     params:
         call=RUN.call(
-            "ingest.run",
+            "ingest.ordered",
             "lattices",
             root=CONFIG.inputs.root,
-            tables=RUN.tables["lattices"],
+            tables=["lattices"],
             jobs=RUN.ingest_jobs("lattices"),
         ),
     shell:

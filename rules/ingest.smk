@@ -11,10 +11,10 @@ rule ingest_features:
         **REQUESTS.of("ingest_features"),
     params:
         call=RUN.call(
-            "ingest.run",
+            "ingest.ordered",
             "features",
             root=CONFIG.inputs.root,
-            tables=RUN.tables["features"],
+            tables=list(RUN.tables["features"]),
             jobs=RUN.ingest_jobs("features"),
         ),
     shell:
@@ -34,10 +34,10 @@ rule ingest_labels:
         **REQUESTS.of("ingest_labels"),
     params:
         call=RUN.call(
-            "ingest.run",
+            "ingest.ordered",
             "labels",
             root=CONFIG.inputs.root,
-            tables=RUN.tables["labels"],
+            tables=list(RUN.tables["labels"]),
             jobs=RUN.ingest_jobs("labels"),
         ),
     shell:

@@ -11,9 +11,7 @@ rule checksum_inputs:
     resources:
         **REQUESTS.of("checksum_inputs"),
     params:
-        call=RUN.call(
-            "checksum.run", *RUN.sources, root=CONFIG.inputs.root, parts=RUN.input_parts()
-        ),
+        call=RUN.call("checksum.run", *RUN.sources),
     shell:
         "egsmith_step {log:q} {params.call:q}"
 

@@ -11,6 +11,11 @@ from typing import NoReturn
 from egsmith.errors import EgsmithError
 
 BLAS_THREAD_VARIABLES = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS")
+INTERRUPTED = "interrupted by Ctrl-C"
+_STOPS: dict[int, str] = {
+    signal.SIGINT: INTERRUPTED,
+    signal.SIGTERM: "stopped by SIGTERM, as from `kill`, `scancel` or a time limit",
+}
 
 
 class _Formatter(logging.Formatter):
@@ -36,17 +41,37 @@ def run_as_program(name: str, work: Callable[[], object]) -> NoReturn:
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     log.propagate = False
-    # Unwinding removes half-written files.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    received = _unwind_on_signals()
     try:
         work()
-    except (EgsmithError, OSError, MemoryError) as error:
-        log.error("%s", _one_line(error))
+    except BaseException as error:
+        # Code that a signal cuts short may turn the exit into any other exception.
+        if received:
+            log.error("%s", _STOPS[received[0]])
+            sys.exit(128 + received[0])
+        if not isinstance(error, EgsmithError | OSError | MemoryError):
+            raise
+        log.error("%s", one_line(error))
         sys.exit(1)
     finally:
         # The collection at exit would take as long as a short command.
         gc.freeze()
     sys.exit(0)
+
+
+def _unwind_on_signals() -> list[int]:
+    """Unwinding removes half-written files. The list gets the signals that arrive."""
+    received: list[int] = []
+
+    def stop(number: int, _: object) -> None:
+        received.append(number)
+        sys.exit(128 + number)
+
+    for number in _STOPS:
+        # A shell's background job is meant to outlive Ctrl-C.
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, stop)
+    return received
 
 
 def keep_freed_memory() -> None:
@@ -57,9 +82,11 @@ def keep_freed_memory() -> None:
     bytes(1 << 24)
 
 
-def _one_line(error: Exception) -> str:
+def one_line(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename is not None:
         return f"{error.filename}: {error.strerror}"
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
     if isinstance(error, MemoryError):
         return f"out of memory {error}".strip()
     return " ".join(str(error).splitlines())

@@ -11,12 +11,23 @@ from egsmith.io.sinks import write_file
 from egsmith.recipe.config import load_config
 from egsmith.recipe.launch import WORKFLOW, launch
 from egsmith.recipe.manifest import differences, read_manifest
+from egsmith.recipe.provenance.obstacles import find_obstacles, open_ledger
+from egsmith.recipe.run import Run, check_is_utf8
 from egsmith.recipe.starter import commented_config, recognise
 
 _PASSES_OPTIONS_ON = {"ignore_unknown_options": True, "help_option_names": ["--help"]}
 
 
-@click.command(context_settings=_PASSES_OPTIONS_ON)
+class _PassesOptionsOn(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # Click takes the first `--` for itself, but Snakemake needs it to end a list of values.
+        if "--" in args[1:]:
+            end = args.index("--")
+            args = [*args[:end], "--", *args[end:]]
+        return super().parse_args(ctx, args)
+
+
+@click.command(cls=_PassesOptionsOn, context_settings=_PASSES_OPTIONS_ON)
 @click.argument("config", type=click.Path())
 @click.argument("snakemake_options", nargs=-1, type=click.UNPROCESSED)
 def run(config: str, snakemake_options: tuple[str, ...]) -> None:
@@ -27,7 +38,7 @@ def run(config: str, snakemake_options: tuple[str, ...]) -> None:
     launch(config, snakemake_options, {})
 
 
-@click.command(context_settings=_PASSES_OPTIONS_ON)
+@click.command(cls=_PassesOptionsOn, context_settings=_PASSES_OPTIONS_ON)
 @click.option("--output-dir", default="results", show_default=True, help="Where the products go.")
 @click.argument("snakemake_options", nargs=-1, type=click.UNPROCESSED)
 def demo(output_dir: str, snakemake_options: tuple[str, ...]) -> None:
@@ -46,7 +57,10 @@ def init(given: Inputs, paths: tuple[str, ...], output: str) -> None:
     """
     if output != "-" and Path(output).exists():
         raise OptionError(f"{output}: exists already; remove it, or give another name with -o")
-    write_file(output, commented_config(recognise(given, paths)))
+    inputs = recognise(given, paths)
+    for key, value in inputs.to_mapping().items():
+        check_is_utf8(str(value), key)
+    write_file(output, commented_config(inputs))
     if output != "-":
         click.echo(f"wrote {output}; next, `egsmith check {output}` and `egsmith run {output}`")
 
@@ -63,7 +77,13 @@ def check(config: str, seconds: float) -> None:
     """List the problems in the inputs of CONFIG, and estimate the archives and disk space."""
     from egsmith.steps.preflight import preflight
 
-    findings = preflight(load_config([config]), seconds)
+    loaded = load_config([config])
+    findings = preflight(loaded, seconds)
+    with findings.catching():
+        recipe = Run(loaded)
+        findings.problems += find_obstacles(recipe, open_ledger(recipe.output_dir))
+        for name in (name for source in recipe.sources for name in recipe.watched(source).files):
+            check_is_utf8(name, "an input file")
     lines = [*findings.notes, *(f"problem: {problem}" for problem in findings.problems)]
     write_file("-", "".join(f"{line}\n" for line in lines))
     if count := len(findings.problems):

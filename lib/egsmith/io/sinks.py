@@ -4,25 +4,41 @@ import contextlib
 import gzip
 import io
 import os
+import stat
 import subprocess
 import sys
 from pathlib import Path
 from types import TracebackType
-from typing import IO, Self
+from typing import IO, ClassVar, Protocol, Self
 
 from egsmith.errors import DataError
 from egsmith.io.sources import describe, describe_status, start_shell
 
 PARTIAL_SUFFIX = ".partial"
 _BUFFER_BYTES = 1 << 18
+# With what is added to it, this much of a name fits every file system.
+_NAME_BYTES_KEPT = 100
+
+
+class Observer(Protocol):
+    """Sees each file on its way from `partial` to the name `path`, and may refuse it."""
+
+    def opening(self, path: Path, partial: Path) -> None: ...
+
+    def landing(self, path: Path, partial: Path) -> contextlib.AbstractContextManager[None]:
+        """A context for the rename."""
 
 
 class Sink:
     """Bytes to a file, a gzip file, standard output or a shell command.
 
     A `Path` is always a file. A `str` may be `-`, or `| command` to start a shell. A file is
-    written under a hidden name and renamed by `commit`; as a context, an error discards it.
+    written under a hidden name of its own and renamed by `commit`; as a context, an error
+    discards it.
     """
+
+    observer: ClassVar[Observer | None] = None
+    """Set in a job of the recipe, which keeps a record of its files."""
 
     def __init__(self, name: str | Path) -> None:
         self.name = str(name)
@@ -47,12 +63,18 @@ class Sink:
             self._stream = gzip.GzipFile("", "wb", 6, self._file, mtime=0)
 
     def _open_file(self, path: Path) -> None:
-        if not _is_device(path):
-            # Kaldi spreads archives over disks with links, so write where the link points.
-            final = Path(os.path.realpath(path))
-            path = final.with_name(f".{final.name}{PARTIAL_SUFFIX}")
-            self._rename = (path, final)
-        self._file = open(path, "wb", _BUFFER_BYTES)  # noqa: SIM115
+        if _is_device(path):
+            self._file = open(path, "wb", _BUFFER_BYTES)  # noqa: SIM115
+            return
+        # Kaldi spreads archives over disks with links, so write where the link points.
+        final = Path(os.path.realpath(path))
+        stem = os.fsencode(final.name)[:_NAME_BYTES_KEPT].decode(errors="ignore")
+        partial = final.with_name(f".{stem}.{os.urandom(6).hex()}{PARTIAL_SUFFIX}")
+        if self.observer is not None:
+            self.observer.opening(path, partial)
+        self._file = open(partial, "xb", _BUFFER_BYTES)  # noqa: SIM115
+        self._rename = (partial, final)
+        _copy_permissions(final, self._file.fileno())
 
     def write(self, data: bytes | bytearray | memoryview) -> None:
         try:
@@ -69,7 +91,11 @@ class Sink:
     def finish(self) -> None:
         """Do all of `commit` that can run out of space, so that several files can land together."""
         try:
-            self._stream.close()
+            if self._stream is not self._file:
+                self._stream.close()
+            if self._rename is not None and not self._file.closed:
+                self._file.flush()
+                os.fsync(self._file.fileno())
             self._file.close()
         except OSError as error:
             raise self._failure(error) from None
@@ -80,12 +106,18 @@ class Sink:
         try:
             self.finish()
             if self._rename is not None:
-                os.replace(*self._rename)
+                self._land(*self._rename)
                 self._rename = None
         except OSError as error:
             raise self._failure(error) from None
         finally:
             self.discard()
+
+    def _land(self, partial: Path, final: Path) -> None:
+        observer, path = self.observer, Path(self.name)
+        with contextlib.nullcontext() if observer is None else observer.landing(path, partial):
+            os.replace(partial, final)
+            sync_directory(final.parent)
 
     def discard(self) -> None:
         for stream in (self._stream, self._file):
@@ -121,6 +153,24 @@ def write_file(name: str | Path, content: bytes | str) -> None:
     data = content.encode("utf-8", "surrogateescape") if isinstance(content, str) else content
     with Sink(name) as sink:
         sink.write(data)
+
+
+def sync_directory(directory: Path) -> None:
+    """Put a directory's new names on disk, where its file system and permissions allow."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(directory, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _copy_permissions(replaced: Path, descriptor: int) -> None:
+    # There may be no file to replace, and only a member of its group may hand that on.
+    with contextlib.suppress(OSError):
+        status = replaced.stat()
+        os.fchmod(descriptor, stat.S_IMODE(status.st_mode))
+        os.fchown(descriptor, -1, status.st_gid)
 
 
 def _is_device(path: Path) -> bool:

@@ -1,38 +1,35 @@
-"""What the Snakefile does before and after its rules."""
+"""What the Snakefile does before its rules."""
 
 import dataclasses
 import os
 import shlex
 import sys
-from pathlib import Path
 from typing import Any
 
 from egsmith.errors import EgsmithError
-from egsmith.recipe import layout
 from egsmith.recipe.config import load_config
-from egsmith.recipe.console import BRIEF_VARIABLE, CONSOLE
-from egsmith.recipe.receipts import expire_receipts
+from egsmith.recipe.job_logs import ERROR_MARK
+from egsmith.recipe.provenance.locks import lock_for_job
+from egsmith.recipe.provenance.supervisor import Supervisor
 from egsmith.recipe.run import Run
+from egsmith.recipe.supervised import SupervisedWorkflow, refusing
 from egsmith.recipe.tracking import LIBRARY
 
-_ERROR_MARK = ": error: "
+launched: list[Supervisor] = []
+"""Holds that of `egsmith run`, which has taken the output directory before Snakemake starts."""
 
 
 def prepare(workflow: Any) -> Run:
-    """Read the config, and let the jobs whose files were deleted run again."""
-    settings = workflow.config_settings
-    try:
-        # The files are read again, since Snakemake's reading loses such values as `1:2:3`.
-        config = load_config(settings.configfiles, settings.config)
-        if workflow.overwrite_workdir is not None:
-            config = dataclasses.replace(config, output_dir=os.getcwd())
-        run = Run(config)
-    except EgsmithError as error:
-        hint = "" if settings.configfiles else " (give a config with --configfile)"
-        sys.exit(f"egsmith{_ERROR_MARK}{error}{hint}")
+    """Read the config, and put the workflow under egsmith's own provenance."""
+    supervisor = launched[0] if launched else Supervisor(_read_run(workflow))
     if workflow.is_main_process:
-        expire_receipts(run.output_dir, run.all_receipts())
-    return run
+        SupervisedWorkflow.take_over(workflow, supervisor)
+    else:
+        # Snakemake removes a cluster job's outputs before its step starts, so the lock comes first.
+        with refusing():
+            lock_for_job(supervisor.root)
+        workflow.workdir(supervisor.root)
+    return supervisor.run
 
 
 def shell_prefix(workflow: Any) -> str:
@@ -40,39 +37,19 @@ def shell_prefix(workflow: Any) -> str:
     methods = workflow.deployment_settings.deployment_method
     python = "python" if any(method.name == "CONDA" for method in methods) else sys.executable
     program = shlex.join([python, "-P", str(LIBRARY / "steps" / "__main__.py")])
-    function = f'egsmith_step() {{ exec {program} "$@"; }}; '
+    # A call can be longer than a program's argument may be.
+    function = f'egsmith_step() {{ exec {program} "$1" < <(printf %s "$2"); }}; '
     return function.replace("{", "{{").replace("}", "}}")
 
 
-def on_start() -> None:
-    if os.environ.get(BRIEF_VARIABLE):
-        CONSOLE.take_over()
-    if not any(LIBRARY.rglob("*.nbi")) and os.access(LIBRARY, os.W_OK):
-        print("The first run compiles kernels, which adds up to a minute.", file=sys.stderr)
-
-
-def on_success(run: Run) -> None:
-    """Print the summary, if this run got as far as writing one."""
-    CONSOLE.close()
-    if _is_from(run, layout.SUMMARY):
-        print(f"\n{layout.SUMMARY.read_text(errors='replace')}", end="", file=sys.stderr)
-
-
-def on_error(run: Run) -> None:
-    """Repeat what the failed steps said, once for each cause, below Snakemake's own account."""
-    CONSOLE.close()
-    said: dict[str, str] = {}
-    for log in sorted(layout.LOGS.glob("*.log")):
-        lines = log.read_text(errors="replace").splitlines() if _is_from(run, log) else []
-        if "Traceback (most recent call last):" in lines:
-            lines.append(f"egsmith {log.stem}{_ERROR_MARK}a fault in egsmith; see {log.absolute()}")
-        for line in lines:
-            if _ERROR_MARK in line:
-                said.setdefault(line.partition(_ERROR_MARK)[2], line)
-    for line in said.values():
-        print(line, file=sys.stderr)
-
-
-def _is_from(run: Run, path: Path) -> bool:
-    # File times come from a coarser clock than the process's.
-    return path.exists() and path.stat().st_mtime >= run.started - 0.05
+def _read_run(workflow: Any) -> Run:
+    settings = workflow.config_settings
+    try:
+        # The files are read again, since Snakemake's reading loses such values as `1:2:3`.
+        config = load_config(settings.configfiles, settings.config)
+        if workflow.overwrite_workdir is not None:
+            config = dataclasses.replace(config, output_dir=os.getcwd())
+        return Run(config)
+    except EgsmithError as error:
+        hint = "" if settings.configfiles else " (give a config with --configfile)"
+        sys.exit(f"egsmith{ERROR_MARK}{error}{hint}")

@@ -1,76 +1,96 @@
 """Starting Snakemake on the bundled workflow, from any directory."""
 
 import argparse
-import errno
-import fcntl
 import hashlib
 import json
+import logging
 import os
 import sys
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 from egsmith.errors import OptionError
 from egsmith.io.sinks import write_file
-from egsmith.recipe.config import Config, load_config
+from egsmith.recipe.config import Config, _merge, load_config
 from egsmith.recipe.console import BRIEF_VARIABLE
+from egsmith.recipe.provenance.supervisor import Supervisor
 from egsmith.recipe.run import Run
 from egsmith.recipe.tracking import LIBRARY
 from egsmith.recipe.yaml_files import parse_yaml
+
+_log = logging.getLogger(__name__)
 
 WORKFLOW = LIBRARY / "workflow" if (LIBRARY / "workflow").is_dir() else LIBRARY.parents[1]
 """Holds the Snakefile, rules, profiles and demo: inside the package, or at a checkout's top."""
 
 _PROFILES = ("workstation", "slurm")
-_DRY = {"-n", "--dry-run", "--dryrun"}
-_WORDY = {"-q", "--quiet", "--verbose", "-p", "--printshellcmds"}
+# Snakemake's options that start no job.
+_LOOKING = """lint list_rules list_target_rules print_compilation dag rulegraph filegraph d3dag
+    summary detailed_summary list_changes list_input_changes list_params_changes list_untracked
+    list_conda_envs conda_create_envs_only conda_cleanup_envs unlock cleanup_metadata
+    delete_all_output delete_temp_output""".split()  # noqa: SIM905
 
 
 def launch(file: str | Path, arguments: Sequence[str], overrides: dict[str, Any]) -> NoReturn:
-    """Become Snakemake. `arguments` are any of its options and targets."""
-    config, arguments = _resolve(file, arguments, overrides)
-    run = Run(config)
-    state = run.output_dir / ".snakemake"
-    state.mkdir(parents=True, exist_ok=True)
-    # Queued jobs read the config again, so they get a copy that no edit can change.
-    resolved = json.dumps(_without_absent_sections(config), indent=1, ensure_ascii=False)
-    frozen = state / f"config-{hashlib.sha256(os.fsencode(resolved)).hexdigest()[:16]}.json"
-    if not frozen.exists():
-        write_file(frozen, resolved)
+    """Run Snakemake in this process. `arguments` are any of its options and targets."""
+    # Imported here, since the other commands of the recipe have no use for Snakemake.
+    from snakemake import cli
 
-    command = [sys.executable, "-P", "-m", "snakemake", *_with_profiles_found(arguments)]
-    command += ["--snakefile", str(WORKFLOW / "Snakefile"), "--configfile", str(frozen)]
-    command += ["--directory", config.output_dir]
-    given = {argument.partition("=")[0] for argument in arguments}
-    if not given & _WORDY:
+    from egsmith.recipe import hooks
+
+    ours, others = _split_off_config(arguments)
+    snakefile = ["--snakefile", str(WORKFLOW / "Snakefile")]
+    parser, given = cli.parse_args([*snakefile, *_with_profiles_found(others)])
+    if given.directory:
+        raise OptionError("--directory is not needed: set output-dir in the config")
+    settings = _settings([*ours.config, *(given.config or [])], overrides)
+    supervisor = Supervisor(Run(load_config([file, *ours.configfile], settings)))
+    given.dryrun = given.dryrun or given.executor == "dryrun"
+    only_reports = (given.report or given.reporter) and not given.report_after_run
+    if not (only_reports or given.touch or any(getattr(given, name) for name in _LOOKING)):
+        supervisor.admit(given.targets, writing=not given.dryrun)
+    if given.quiet is None and not (given.verbose or given.printshellcmds):
         os.environ[BRIEF_VARIABLE] = "1"
-    if given & _DRY or _hold_lock(state / "egsmith.lock"):
-        command.append("--nolock")
-    os.execv(sys.executable, command)
+    # Snakemake would take a relative name as one in the output directory.
+    given.report = given.report and given.report.absolute()
+    given.config = None
+    hooks.launched.append(supervisor)
+    with tempfile.TemporaryDirectory() as scratch:
+        state = Path(scratch) if given.dryrun else supervisor.root / ".snakemake"
+        given.directory = None if given.dryrun else supervisor.root
+        given.configfile = [_freeze(supervisor.run.config, state)]
+        sys.exit(0 if cli.args_to_api(given, parser) else 1)
 
 
-def _resolve(
-    file: str | Path, arguments: Sequence[str], overrides: dict[str, Any]
-) -> tuple[Config, list[str]]:
-    """Apply those of Snakemake's options that change the config, and return the others."""
+def _split_off_config(arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
+    """Those of Snakemake's options that change the config, of which it keeps only the last."""
     parser = argparse.ArgumentParser("egsmith run", add_help=False, allow_abbrev=False)
     parser.add_argument("--config", "-C", nargs="*", action="extend", default=[])
     parser.add_argument("--configfile", "--configfiles", nargs="+", action="extend", default=[])
-    parser.add_argument("--directory", "-d")
-    given, others = parser.parse_known_args(arguments)
-    if given.directory:
-        raise OptionError("--directory is not needed: set output-dir in the config")
-    for setting in given.config:
+    end = arguments.index("--") if "--" in arguments else len(arguments)
+    ours, others = parser.parse_known_args(arguments[:end])
+    return ours, [*others, *arguments[end:]]
+
+
+def _settings(settings: Sequence[str], overrides: Mapping[str, Any]) -> Mapping[str, Any]:
+    for setting in settings:
         key, equals, value = setting.partition("=")
         if not equals:
-            raise OptionError(f"--config takes KEY=VALUE, not {setting!r}")
-        overrides |= parse_yaml(f"{key}: {value}", f"--config {setting}")
-    return load_config([file, *given.configfile], overrides), others
+            raise OptionError(f"--config takes KEY=VALUE, not {setting!r}; put targets after `--`")
+        overrides = _merge(overrides, parse_yaml(f"{key}: {value}", f"--config {setting}"))
+    return overrides
 
 
-def _without_absent_sections(config: Config) -> dict[str, object]:
-    return {key: value for key, value in config.to_mapping().items() if value is not False}
+def _freeze(config: Config, folder: Path) -> Path:
+    """Queued jobs read the config again, so they get a copy that no edit can change."""
+    present = {key: value for key, value in config.to_mapping().items() if value is not False}
+    resolved = json.dumps(present, indent=1, ensure_ascii=False)
+    frozen = folder / f"config-{hashlib.sha256(resolved.encode()).hexdigest()[:16]}.json"
+    folder.mkdir(parents=True, exist_ok=True)
+    write_file(frozen, resolved)
+    return frozen
 
 
 def _with_profiles_found(arguments: Sequence[str]) -> list[str]:
@@ -80,22 +100,18 @@ def _with_profiles_found(arguments: Sequence[str]) -> list[str]:
         for argument in arguments
         for word in (argument.split("=", 1) if argument.startswith("--profile=") else [argument])
     ]
-    if "--profile" not in words and "SNAKEMAKE_PROFILE" not in os.environ:
-        words += ["--profile", "workstation"]
     for place in range(1, len(words)):
         if words[place - 1] == "--profile" and words[place] in _PROFILES:
-            words[place] = str(WORKFLOW / "profiles" / words[place])
+            words[place] = _bundled_profile(words[place])
+    if "--profile" not in words and "SNAKEMAKE_PROFILE" not in os.environ:
+        return ["--profile", str(WORKFLOW / "profiles" / "workstation"), *words]
     return words
 
 
-def _hold_lock(path: Path) -> bool:
-    """Take a lock that ends with the process, which Snakemake's own does not if it is killed."""
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        if error.errno in (errno.EAGAIN, errno.EACCES):
-            raise OptionError(f"{path.parents[1]}: another run is writing there") from None
-        return False
-    os.set_inheritable(descriptor, True)
-    return True
+def _bundled_profile(name: str) -> str:
+    from snakemake.cli import get_profile_dir
+
+    bundled = WORKFLOW / "profiles" / name
+    if (found := get_profile_dir(name)) and (theirs := found[0].resolve()) != bundled:
+        _log.warning("--profile %s is egsmith's own; for yours, give --profile %s", name, theirs)
+    return str(bundled)

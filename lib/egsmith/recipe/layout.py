@@ -1,5 +1,6 @@
 """Where a run keeps its files. Paths are relative to its output directory, where steps run."""
 
+import re
 from pathlib import Path
 from typing import Literal
 
@@ -15,6 +16,8 @@ MANIFEST = Path("manifest.json")
 REPORT = Path("report.html")
 SKIPPED = Path("skipped.tsv")
 SUMMARY = WORK / "summary.txt"
+PROVENANCE = Path(".egsmith")
+"""Apart from `work/`, so that users can delete that and egsmith still knows its files."""
 
 
 def folder(product: Product) -> Path:
@@ -54,6 +57,22 @@ def joined(name: str) -> Path:
     return WORK / f"{name}.joined"
 
 
+def log(job: str) -> Path:
+    """A job is named by the stem of its log, such as `degs.split.1`."""
+    return LOGS / f"{job}.log"
+
+
 def usage(log: Path) -> Path:
     """The time and memory of the job that wrote `log`."""
     return WORK / "usage" / log.with_suffix(".json").name
+
+
+def job_number(path: str) -> int:
+    """That in the name of a file of `work/` or `logs/`, or 0."""
+    found = re.search(r"\.(\d+)\.[a-z]+(/|$)", path)
+    return int(found[1]) if found else 0
+
+
+def is_scratch(path: str) -> bool:
+    """Whether a file is one of a run's own workings, as opposed to its results."""
+    return path.startswith((f"{WORK}/", f"{LOGS}/"))

@@ -11,7 +11,8 @@ from egsmith.corpus.stored import load_document
 from egsmith.errors import DataError
 from egsmith.progress import tracked
 from egsmith.recipe import layout
-from egsmith.recipe.receipts import FileRecord, strays
+from egsmith.recipe.provenance import names
+from egsmith.recipe.receipts import FileRecord
 from egsmith.recipe.tracking import code_fingerprint
 from egsmith.version import VERSION
 
@@ -45,9 +46,12 @@ def read_manifest(output_dir: Path) -> Manifest:
 def differences(output_dir: Path, manifest: Manifest, *, with_inputs: bool) -> Iterator[str]:
     """A line for each file that is missing, changed, or not from this run."""
     yield from _changes(output_dir, manifest.outputs)
-    for product in sorted({Path(file.path).parts[0] for file in manifest.outputs}):
-        for stray in strays(output_dir, product, manifest.outputs):
-            yield f"{stray}: is not from this run"
+    listed = {file.path for file in manifest.outputs}
+    made = {Path(path).parts[0] for path in listed}
+    for product in (product for product in names.PRODUCTS if product in made):
+        for path in names.existing(output_dir, names.results(product)):
+            if path not in listed and (output_dir / path).exists():
+                yield f"{output_dir / path}: is not from this run"
     if with_inputs:
         yield from _changes(Path(manifest.config["inputs"]["root"]), manifest.inputs)
 

@@ -1,27 +1,31 @@
 """Receipts: the tracked outputs that stand for a product's files.
 
 How many archives there are is known only after ingestion, so no rule can name them. Each job
-lists what it wrote in a receipt, and a receipt whose files are gone is removed before a run.
+lists what it wrote in a receipt.
 """
 
 import hashlib
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from egsmith.corpus.stored import load_document, save_document
-from egsmith.errors import DataError
 from egsmith.io.sinks import write_file
-from egsmith.recipe import layout
-from egsmith.recipe.layout import Product
+from egsmith.recipe.tracking import Stamp, stamp
 
-# Every name that a product's directory gets from egsmith. Anything else there is the user's.
-_OWN_NAMES = re.compile(
-    r"(degs|priors_egs|egs)\.\d+\.(ark|scp)|egs\.scp|(combine|train_diagnostic|valid_diagnostic)"
-    r"\.(egs|scp)|final\.(mdl|mat)|tree|phones\.txt|(splice|cmvn|delta)_opts|delta_order"
-    r"|(valid|train_subset|priors)_uttlist|\..*\.partial"
-)
+# Of the files that this process wrote, so that none is read twice.
+_known_checksums: dict[tuple[Path, Stamp | None], str] = {}
+
+
+def checksum(path: Path) -> str:
+    if known := _known_checksums.get((path.absolute(), stamp(path))):
+        return known
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def remember_checksum(path: Path, sha256: str) -> None:
+    _known_checksums[path.absolute(), stamp(path)] = sha256
 
 
 @dataclass(frozen=True)
@@ -33,9 +37,7 @@ class FileRecord:
 
     @classmethod
     def of(cls, path: Path, examples: int | None = None, root: Path = Path()) -> "FileRecord":
-        with (root / path).open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
-            return cls(str(path), file.tell(), digest, examples)
+        return cls(str(path), (root / path).stat().st_size, checksum(root / path), examples)
 
 
 @dataclass(frozen=True)
@@ -56,30 +58,3 @@ def write_receipt(path: Path, files: Iterable[FileRecord]) -> None:
 
 def read_receipts(paths: Iterable[Path]) -> list[FileRecord]:
     return [file for path in paths for file in load_document(path, Receipt).files]
-
-
-def expire_receipts(output_dir: Path, paths: Iterable[Path]) -> None:
-    """Remove each receipt whose files are missing or of another size, so that its job reruns."""
-    for path in (output_dir / path for path in paths):
-        try:
-            files = read_receipts([path])
-            intact = all((output_dir / file.path).stat().st_size == file.size for file in files)
-        except (OSError, DataError):
-            intact = False
-        if not intact and path.exists():
-            path.unlink()
-
-
-def retract(product: Product) -> None:
-    """Make a directory that is about to change look unfinished, to trainers and to `verify`."""
-    Path(product).mkdir(exist_ok=True)
-    layout.MANIFEST.unlink(missing_ok=True)
-    Path(product, "info", "num_archives").unlink(missing_ok=True)
-
-
-def strays(output_dir: Path, product: str, files: Iterable[FileRecord]) -> list[Path]:
-    """Files in a product's directory that look like ours, but that are not among `files`."""
-    wanted = {output_dir / file.path for file in files}
-    directory = output_dir / product
-    ours = [path for path in directory.glob("*") if _OWN_NAMES.fullmatch(path.name)]
-    return sorted(path for path in ours if path not in wanted)

@@ -44,11 +44,20 @@ _UNUSED_INPUTS: dict[Product, tuple[str, ...]] = {
 }
 
 
+def check_is_utf8(name: str, role: str) -> None:
+    """Configs, calls and the manifest are text, and so cannot hold every name that Linux can."""
+    if any("\ud800" <= character <= "\udfff" for character in name):
+        shown = name.encode(errors="replace").decode()
+        raise OptionError(f"{role}: the name {shown} is not UTF-8 where it shows `?`; rename it")
+
+
 class Run:
     """Constructing it finds the experiment's files, and so raises for any that are missing."""
 
     def __init__(self, config: Config) -> None:
         self.config = config
+        for key, value in {"output-dir": config.output_dir, **config.inputs.to_mapping()}.items():
+            check_is_utf8(str(value), key)
         self.output_dir = Path(config.output_dir)
         self.experiment = Experiment(config.inputs)
         self.jobs = range(1, config.jobs + 1)
@@ -122,14 +131,11 @@ class Run:
             for receipt in (*self.receipts(product), layout.receipt(product, "finish"))
         ]
 
-    def input_parts(self) -> list[TablePart]:
-        return [part for parts in self.sources.values() for part in parts]
-
     def call(self, step: str, *sources: Source, **arguments: Any) -> Callable[[Any], str]:
         """The one parameter of a rule. Whatever changes in it reruns the rule.
 
-        It holds the step's arguments, and fingerprints of the code and of the `sources` that the
-        step reads directly.
+        It holds the step's arguments, a fingerprint of the code, and the names of the `sources`
+        that the step reads directly.
         """
 
         def encode(wildcards: Any) -> str:
@@ -138,7 +144,7 @@ class Run:
                 "step": step,
                 "with": msgspec.to_builtins(values, enc_hook=str),
                 "code": code_fingerprint(),
-                "sources": [self.watched(s).fingerprint for s in sources if s in self.sources],
+                "sources": [source for source in sources if source in self.sources],
             }
             return json.dumps(request)
 

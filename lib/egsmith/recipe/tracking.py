@@ -1,4 +1,4 @@
-"""Fingerprints of what Snakemake cannot see: the input files and the library's code."""
+"""What results rest on outside the output directory: the input files and the library's code."""
 
 import contextlib
 import functools
@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from egsmith.corpus.experiment import TablePart
 from egsmith.errors import DataError
@@ -16,18 +17,41 @@ from egsmith.io.text import read_lines
 LIBRARY = Path(__file__).resolve().parents[1]
 
 _COMMAND_WORD = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s'"|;<>]+)""")
+_REDIRECTED_OUTPUT = re.compile(r""">\s*('[^']*'|"[^"]*"|[^\s'"|;<>]+)""")
 _DECORATION = re.compile(r"^(--[\w-]+=)?([a-z,]+:)?|:\d+(\[.*\])?$")
+
+
+class Stamp(NamedTuple):
+    size: int
+    modified: int
+    changed: int
+    """Unlike the time of modification, this one cannot be set back."""
 
 
 @dataclass(frozen=True)
 class Watched:
     """Some input files, by their names relative to the experiment's root."""
 
-    files: tuple[str, ...]
-    fingerprint: str
-    size: int
+    stamps: dict[str, Stamp | None]
+    """None for a missing file: the step that needs it says why it fails."""
     entries: int
     """Lines in the first script file."""
+
+    @functools.cached_property
+    def files(self) -> list[str]:
+        return [name for name, found in self.stamps.items() if found]
+
+    @functools.cached_property
+    def size(self) -> int:
+        return sum(found.size for found in self.stamps.values() if found)
+
+
+def stamp(path: Path) -> Stamp | None:
+    try:
+        status = path.stat()
+    except (OSError, ValueError):
+        return None
+    return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 def watch(root: Path, parts: Iterable[TablePart]) -> Watched:
@@ -42,15 +66,7 @@ def watch(root: Path, parts: Iterable[TablePart]) -> Watched:
             entries = entries or lines
             for target in targets:
                 names |= _files_in_command(root, target) if target.endswith("|") else {target}
-    digest, size, files = hashlib.sha256(), 0, []
-    for name in sorted(names):
-        # A missing file changes the fingerprint, and the step that needs it says why it fails.
-        with contextlib.suppress(OSError, ValueError):
-            status = (root / name).stat()
-            digest.update(b"%s %d %d\n" % (os.fsencode(name), status.st_size, status.st_mtime_ns))
-            size += status.st_size
-            files.append(name)
-    return Watched(tuple(files), digest.hexdigest()[:16], size, entries)
+    return Watched({name: stamp(root / name) for name in sorted(names)}, entries)
 
 
 @functools.cache
@@ -76,5 +92,6 @@ def _script_targets(root: Path, script: Path) -> tuple[set[str], int]:
 
 def _files_in_command(root: Path, command: str) -> set[str]:
     """The words of a command that name files. What else it reads cannot be known."""
-    words = {_DECORATION.sub("", "".join(word)) for word in _COMMAND_WORD.findall(command)}
+    reading = _REDIRECTED_OUTPUT.sub(" ", command)
+    words = {_DECORATION.sub("", "".join(word)) for word in _COMMAND_WORD.findall(reading)}
     return {word for word in words if os.path.isfile(root / word)}

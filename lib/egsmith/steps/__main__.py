@@ -1,4 +1,4 @@
-"""Runs one job of a rule: `python steps/__main__.py LOG CALL`, in the output directory."""
+"""Runs one job of a rule: `python steps/__main__.py LOG <CALL`, in the output directory."""
 
 import importlib.util
 import sys
@@ -15,4 +15,4 @@ if __name__ == "__main__":
 
     from egsmith.steps.dispatch import main
 
-    main(Path(sys.argv[1]), sys.argv[2])
+    main(Path(sys.argv[1]), sys.stdin.read())

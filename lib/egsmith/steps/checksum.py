@@ -2,14 +2,19 @@
 
 from pathlib import Path
 
-from egsmith.corpus.experiment import TablePart
 from egsmith.progress import tracked
 from egsmith.recipe import layout
+from egsmith.recipe.provenance.inputs import input_files
 from egsmith.recipe.receipts import FileRecord, write_receipt
-from egsmith.recipe.tracking import watch
+from egsmith.recipe.run import check_is_utf8
 
 
-def run(root: str, parts: list[TablePart]) -> None:
-    files = [Path(name) for name in watch(Path(root), parts).files if Path(root, name).is_file()]
-    records = (FileRecord.of(file, root=Path(root)) for file in tracked(files, "files", len(files)))
+def run() -> None:
+    root, names = input_files()
+    for name in names:
+        check_is_utf8(name, "an input file")
+    files = [Path(name) for name in names if (root / name).is_file()]
+    records = [FileRecord.of(file, root=root) for file in tracked(files, "files", len(files))]
+    # Again, since a file may have been replaced while it was read.
+    input_files()
     write_receipt(layout.INPUT_CHECKSUMS, records)

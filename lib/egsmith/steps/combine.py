@@ -28,7 +28,8 @@ from egsmith.lattice.options import CriterionOptions
 from egsmith.progress import tracked
 from egsmith.recipe import layout
 from egsmith.recipe.config import SilenceOptions
-from egsmith.recipe.receipts import FileRecord, retract, write_receipt
+from egsmith.recipe.provenance.recording import retract
+from egsmith.recipe.receipts import FileRecord, write_receipt
 from egsmith.steps.hashes import empty_hash, posterior_options, save_hashes
 from egsmith.steps.tallies import shuffle_tally
 

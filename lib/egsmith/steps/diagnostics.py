@@ -18,7 +18,8 @@ from egsmith.randomness import derive_key
 from egsmith.recipe import layout
 from egsmith.recipe.config import DiagnosticOptions
 from egsmith.recipe.layout import Product
-from egsmith.recipe.receipts import publish, retract, write_receipt
+from egsmith.recipe.provenance.recording import retract
+from egsmith.recipe.receipts import publish, write_receipt
 from egsmith.steps.gather import write_archive
 from egsmith.steps.makers import frame_options, make_chunks
 from egsmith.steps.roles import Roles

@@ -15,14 +15,8 @@ from egsmith.examples.nnet3.options import ChunkOptions
 from egsmith.io.sinks import Sink
 from egsmith.recipe import layout
 from egsmith.recipe.layout import Product
-from egsmith.recipe.receipts import (
-    FileRecord,
-    publish,
-    read_receipts,
-    retract,
-    strays,
-    write_receipt,
-)
+from egsmith.recipe.provenance.recording import remove_all_but, retract
+from egsmith.recipe.receipts import FileRecord, publish, read_receipts, write_receipt
 from egsmith.steps.tallies import shuffle_tally, spill_tallies
 
 
@@ -67,7 +61,6 @@ def nnet3_egs(inputs: Inputs, chunking: ChunkOptions, receipts: list[str]) -> No
         **_frame_info("nnet3_egs", plan),
     }
     # Kaldi's trainers take the absence of this file for a factor of 1.
-    Path("nnet3_egs/info/frame_subsampling_factor").unlink(missing_ok=True)
     if chunking.frame_subsampling_factor != 1:
         info = {"frame_subsampling_factor": chunking.frame_subsampling_factor, **info}
     written, made = read_receipts(map(Path, receipts)), []
@@ -128,7 +121,7 @@ def _finish(
     """`info` ends with `num_archives`, without which no trainer starts."""
     retract(product)
     ours = [*made, *(publish(Path(product, name), data) for name, data in files.items())]
-    for stray in strays(Path(), product, [*written, *ours]):
-        stray.unlink()
+    kept = {file.path for file in (*written, *ours)} | {f"{product}/info/{name}" for name in info}
+    remove_all_but(product, kept)
     ours += [publish(Path(product, "info", name), f"{value}\n") for name, value in info.items()]
     write_receipt(layout.receipt(product, "finish"), ours)

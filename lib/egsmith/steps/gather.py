@@ -12,7 +12,8 @@ from egsmith.io.table_writer import TableWriter
 from egsmith.progress import tracked
 from egsmith.recipe import layout
 from egsmith.recipe.layout import Product
-from egsmith.recipe.receipts import FileRecord, retract, write_receipt
+from egsmith.recipe.provenance.recording import retract
+from egsmith.recipe.receipts import FileRecord, write_receipt
 from egsmith.steps.tallies import SpillTally
 
 # Binary records are only copied here, so their type does not matter.

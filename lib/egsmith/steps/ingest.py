@@ -6,8 +6,15 @@ from pathlib import Path
 from egsmith.corpus.experiment import Table, TablePart
 from egsmith.corpus.ingest import ingest
 from egsmith.recipe import layout
+from egsmith.recipe.provenance.records import read_orders
 
 _log = logging.getLogger(__name__)
+
+
+def ordered(root: str, tables: list[Table], jobs: int, job: int) -> None:
+    """The tables' files may be thousands, so the run lists them once and not in each call."""
+    parts = read_orders().tables
+    run(root, {table: parts[table] for table in tables}, jobs, job)
 
 
 def run(root: str, tables: dict[Table, list[TablePart]], jobs: int, job: int) -> None:

@@ -13,7 +13,8 @@ from egsmith.nnet.options import MinibatchOptions, PreconditionOptions
 from egsmith.nnet.preconditioner import sum_preconditioners
 from egsmith.randomness import derive_key
 from egsmith.recipe import layout
-from egsmith.recipe.receipts import publish, retract, write_receipt
+from egsmith.recipe.provenance.recording import retract
+from egsmith.recipe.receipts import publish, write_receipt
 from egsmith.report.facts import PreconditionFacts
 from egsmith.steps.tallies import spill_tallies
 

@@ -11,7 +11,8 @@ from egsmith.progress import tracked
 from egsmith.randomness import derive_key
 from egsmith.recipe import layout
 from egsmith.recipe.config import PriorsOptions
-from egsmith.recipe.receipts import FileRecord, publish, retract, write_receipt
+from egsmith.recipe.provenance.recording import retract
+from egsmith.recipe.receipts import FileRecord, publish, write_receipt
 from egsmith.steps.makers import frame_options
 
 

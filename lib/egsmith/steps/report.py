@@ -1,8 +1,8 @@
 """End a run: list the skipped utterances, write the report, and last the manifest."""
 
+import contextlib
 import functools
 import operator
-import shutil
 from itertools import zip_longest
 from pathlib import Path
 
@@ -11,11 +11,15 @@ import numpy as np
 from egsmith.corpus.plan import Plan
 from egsmith.corpus.skips import Skip, count_reasons, read_skips, write_skips
 from egsmith.corpus.stored import load_arrays, load_document, map_rows, save_document
+from egsmith.errors import DataError
 from egsmith.io.sinks import write_file
 from egsmith.recipe import layout
 from egsmith.recipe.config import Config, Discriminative
+from egsmith.recipe.job_logs import logged_warnings
 from egsmith.recipe.layout import Product
 from egsmith.recipe.manifest import Manifest, versions
+from egsmith.recipe.provenance.inputs import input_files
+from egsmith.recipe.provenance.records import read_orders
 from egsmith.recipe.receipts import read_receipts
 from egsmith.recipe.run import Run
 from egsmith.report import facts
@@ -29,13 +33,13 @@ _WARNINGS_SHOWN = 10
 
 def run(config: Config) -> None:
     recipe = Run(config)
-    _remove_stale_work(recipe)
+    # Refuses to go on if the checksums may be of other bytes than the jobs read.
+    input_files()
     products = [product for product in config.products if product != "precondition"]
     skips = {product: read_skips(layout.skips(product)) for product in products}
     write_skips(layout.SKIPPED, {str(product): listed for product, listed in skips.items()})
-    logs = [log for log in sorted(layout.LOGS.glob("*.log")) if _is_current(recipe, log)]
-    lines = (line for log in logs for line in log.read_text(errors="replace").splitlines())
-    warnings = [line.removeprefix("egsmith ") for line in lines if ": warning: " in line]
+    logs = [layout.log(job) for job in sorted(read_orders().jobs)]
+    warnings = [line.removeprefix("egsmith ") for log in logs for line in logged_warnings(log)]
     result = layout.whole("precondition", "result", "json")
     splitting, updated = config.discriminative, config.precondition is not None
     gathered = facts.RunFacts(
@@ -46,7 +50,7 @@ def run(config: Config) -> None:
         precondition=load_document(result, facts.PreconditionFacts) if updated else None,
         warnings=warnings[:_WARNINGS_SHOWN],
         warning_count=len(warnings),
-        usage=[load_document(p, facts.Usage) for p in map(layout.usage, logs) if p.exists()],
+        usage=_usage(logs),
     )
     write_file(layout.REPORT, render_page(gathered))
     write_file(layout.SUMMARY, "".join(f"{line}\n" for line in summary_lines(gathered)))
@@ -98,17 +102,10 @@ def _splitting(options: Discriminative, jobs: int) -> facts.DiscriminativeFacts:
     )
 
 
-def _is_current(recipe: Run, log: Path) -> bool:
-    """Whether a log is of a step that this config has, rather than of an earlier config's."""
-    family, step, *_ = log.name.split(".")
-    if family == "inputs":
-        return step != "lattices" or "lattices" in recipe.tables
-    return family in recipe.config.products
-
-
-def _remove_stale_work(recipe: Run) -> None:
-    """Remove what the jobs of an earlier run with a larger `jobs` left."""
-    for path in [*layout.WORK.glob("*/*.*.*"), *layout.LOGS.glob("*.*.*")]:
-        job = path.suffixes[-2][1:] if len(path.suffixes) > 1 else ""
-        if job.isdigit() and int(job) > recipe.config.jobs:
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
+def _usage(logs: list[Path]) -> list[facts.Usage]:
+    """No result rests on these figures, so any that are lost are left out."""
+    found = []
+    for log in logs:
+        with contextlib.suppress(OSError, DataError):
+            found.append(load_document(layout.usage(log), facts.Usage))
+    return found

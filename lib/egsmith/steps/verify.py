@@ -17,7 +17,8 @@ from egsmith.lattice.options import CriterionOptions
 from egsmith.progress import tracked
 from egsmith.recipe import layout
 from egsmith.recipe.config import SilenceOptions
-from egsmith.recipe.receipts import read_receipts, retract
+from egsmith.recipe.provenance.recording import retract
+from egsmith.recipe.receipts import read_receipts
 from egsmith.report.facts import Verification
 from egsmith.steps.hashes import empty_hash, posterior_options, save_hashes, sum_hashes
 

@@ -1,0 +1,79 @@
+"""What a run says on the console when its jobs start and when they have ended."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from egsmith.recipe import layout
+from egsmith.recipe.console import BRIEF_VARIABLE, CONSOLE
+from egsmith.recipe.job_logs import ERROR_MARK, logged_errors, logged_warnings
+from egsmith.recipe.provenance.supervisor import Supervisor
+from egsmith.recipe.tracking import LIBRARY
+
+_WARNINGS_SHOWN = 10
+_FULL_DISK_BYTES = 1 << 20
+
+
+class Failure(NamedTuple):
+    job: str
+    rule: str
+    memory_mb: int | None
+
+
+def announce_start() -> None:
+    if os.environ.get(BRIEF_VARIABLE):
+        CONSOLE.take_over()
+    if not any(LIBRARY.rglob("*.nbi")) and os.access(LIBRARY, os.W_OK):
+        _say("The first run compiles kernels, which adds up to a minute.")
+
+
+def announce_success(supervisor: Supervisor) -> None:
+    """The summary, which has the warnings. A run that makes none gives the warnings alone."""
+    CONSOLE.close()
+    if "report" in supervisor.running:
+        _say("\n" + (supervisor.root / layout.SUMMARY).read_text(errors="replace").rstrip("\n"))
+        return
+    warnings = [line for log in _logs_of_run(supervisor) for line in logged_warnings(log)]
+    for line in warnings[:_WARNINGS_SHOWN]:
+        _say(line)
+    if len(warnings) > _WARNINGS_SHOWN:
+        _say(f"{len(warnings) - _WARNINGS_SHOWN} more warnings in {supervisor.root / layout.LOGS}")
+
+
+def announce_failure(supervisor: Supervisor, failures: Iterable[Failure]) -> None:
+    """What the failed steps said, once for each cause, and why any other may have said nothing."""
+    CONSOLE.close()
+    errors = {log.stem: logged_errors(log) for log in _logs_of_run(supervisor)}
+    lines = [line for job in sorted(errors) for line in errors[job]]
+    silent = {failure.rule: failure for failure in sorted(failures) if not errors.get(failure.job)}
+    lines += [_explain_silence(supervisor.root, failure) for failure in silent.values()]
+    said: dict[str, str] = {}
+    for line in lines or [f"egsmith{ERROR_MARK}the run was interrupted; the same command goes on"]:
+        said.setdefault(line.partition(ERROR_MARK)[2], line)
+    for line in said.values():
+        _say(line)
+
+
+def _explain_silence(root: Path, failure: Failure) -> str:
+    if shutil.disk_usage(root).free < _FULL_DISK_BYTES:
+        return f"egsmith{ERROR_MARK}{root}: the disk is full"
+    return (
+        f"egsmith {failure.job}{ERROR_MARK}the job was killed or never started, and left no "
+        f"message; the usual cause is lack of memory: it asked for {failure.memory_mb} MB, so use "
+        f"fewer --cores, or on a cluster a larger --set-resources {failure.rule}:mem_mb=N"
+    )
+
+
+def _logs_of_run(supervisor: Supervisor) -> list[Path]:
+    """Those that this run wrote. File times come from a coarser clock than the process's."""
+    logs = (supervisor.root / supervisor.jobs[name].log for name in supervisor.running)
+    return [
+        log for log in logs if log.exists() and log.stat().st_mtime >= supervisor.run.started - 0.05
+    ]
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr)

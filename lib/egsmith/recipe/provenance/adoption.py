@@ -1,0 +1,64 @@
+"""Recognising egsmith's files where the ledger is lost, or where a release without one ran."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from egsmith.corpus.stored import load_document
+from egsmith.errors import DataError
+from egsmith.recipe import layout
+from egsmith.recipe.manifest import Manifest
+from egsmith.recipe.provenance import names
+from egsmith.recipe.provenance.ledger import Claim, link_of
+from egsmith.recipe.receipts import FileRecord, read_receipts
+
+_SIGNATURES = {
+    layout.REPORT: b"<title>egsmith report: ",
+    layout.SKIPPED: b"product\tutterance\treason\tdetail\n",
+}
+_SIGNATURE_REACH = 1000
+
+
+def inherited_claims(root: Path) -> Iterator[Claim]:
+    """Results by the checksums in receipts and the manifest, and the workings by their names."""
+    scratch = list(names.existing(root, names.scratch(*names.PRODUCTS)))
+    files: list[FileRecord] = []
+    for receipt in (path for path in scratch if path.endswith(".receipt")):
+        with contextlib.suppress(OSError, DataError):
+            files += read_receipts([root / receipt])
+    with contextlib.suppress(OSError, DataError):
+        files += load_document(root / layout.MANIFEST, Manifest).outputs
+        files.append(FileRecord.of(layout.MANIFEST, root=root))
+    if not files and not _has_started(root, scratch):
+        return
+    for path, signature in _SIGNATURES.items():
+        with contextlib.suppress(OSError), (root / path).open("rb") as file:
+            if signature in file.read(_SIGNATURE_REACH):
+                files.append(FileRecord.of(path, root=root))
+    for record in files:
+        link = link_of(root / record.path) if record.path.endswith(".ark") else b""
+        yield Claim(record.path, record.size, record.sha256, link=link)
+    # The folders of sums hold numbered files and Snakemake's mark, and what else is the user's.
+    stray = re.compile(r"\.d/(?!(\d+|\.snakemake_timestamp)$)")
+    yield from (Claim(path) for path in scratch if not stray.search(path))
+    yield from _partials(root)
+
+
+def _has_started(root: Path, scratch: list[str]) -> bool:
+    """Whether a run that made no result has been here."""
+    for document in (path for path in scratch if path.endswith(".json")):
+        with contextlib.suppress(OSError, DataError):
+            load_document(root / document, object)
+            return True
+    return (root / ".snakemake" / "egsmith.lock").exists()
+
+
+def _partials(root: Path) -> Iterator[Claim]:
+    """What a killed run left half-written."""
+    written = names.scratch(*names.PRODUCTS)
+    written += [name for product in names.PRODUCTS for name in names.results(product)]
+    hidden = [str(path.with_name(f".{path.name}.partial")) for path in map(Path, written)]
+    for path in names.existing(root, hidden):
+        yield Claim(path, partial=os.fsencode(path))

@@ -1,0 +1,96 @@
+"""Versions of the input files, which change when their bytes may have."""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from egsmith.corpus.stored import load_document, save_document
+from egsmith.errors import DataError
+from egsmith.recipe import layout
+from egsmith.recipe.provenance.records import digest
+from egsmith.recipe.receipts import FileRecord, checksum
+from egsmith.recipe.run import Run, Source
+from egsmith.recipe.tracking import Stamp, stamp
+
+_HISTORY = layout.PROVENANCE / "inputs.json"
+
+
+@dataclass(frozen=True)
+class InputFile:
+    name: bytes
+    stamp: Stamp | None
+    """None for a file that is absent, since its coming would change the run too."""
+    version: str
+    sha256: str = ""
+
+
+@dataclass(frozen=True)
+class _History:
+    root: str
+    files: list[InputFile]
+
+
+class InputVersions:
+    """The input files as they are when a run starts.
+
+    A new size or time of modification is a new version. A new time of change alone comes of
+    `chmod` as well as of a replacement that keeps the old time, so there the bytes decide.
+    """
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._root = run.experiment.root
+        known: dict[str, InputFile] = {}
+        with contextlib.suppress(OSError, DataError):
+            history = load_document(run.output_dir / _HISTORY, _History)
+            if history.root == str(self._root):
+                known = {os.fsdecode(file.name): file for file in history.files}
+        stamps = {n: s for source in run.sources for n, s in run.watched(source).stamps.items()}
+        self._files = {n: self._follow(n, stamps[n], known.get(n)) for n in sorted(stamps)}
+
+    def version(self, source: Source) -> str:
+        files = (f"{file.name!r} {file.version}" for file in self._of([source]))
+        return digest(repr(self._run.sources[source]), *files)
+
+    def check_unchanged(self, sources: Iterable[Source]) -> None:
+        _check_unchanged(self._root, self._of(sources))
+
+    def learn_checksums(self, records: Iterable[FileRecord]) -> None:
+        checksums = {record.path: record.sha256 for record in records}
+        for name, file in self._files.items():
+            self._files[name] = dataclasses.replace(file, sha256=checksums.get(str(Path(name)), ""))
+
+    def save(self) -> None:
+        history = _History(str(self._root), list(self._files.values()))
+        save_document(self._run.output_dir / _HISTORY, history)
+
+    def _of(self, sources: Iterable[Source]) -> list[InputFile]:
+        return [self._files[n] for source in sources for n in self._run.watched(source).stamps]
+
+    def _follow(self, name: str, now: Stamp | None, before: InputFile | None) -> InputFile:
+        if before is not None and before.stamp == now:
+            return before
+        if before and before.sha256 and before.stamp and now and before.stamp[:2] == now[:2]:
+            with contextlib.suppress(OSError):
+                if checksum(self._root / name) == before.sha256:
+                    return dataclasses.replace(before, stamp=now)
+        return InputFile(os.fsencode(name), now, digest(repr(now)))
+
+
+def input_files() -> tuple[Path, list[str]]:
+    """In a job: the experiment's root and the run's input files, which must not have changed."""
+    history = load_document(_HISTORY, _History)
+    _check_unchanged(Path(history.root), history.files)
+    return Path(history.root), [os.fsdecode(file.name) for file in history.files if file.stamp]
+
+
+def _check_unchanged(root: Path, files: Iterable[InputFile]) -> None:
+    for file in files:
+        if stamp(root / os.fsdecode(file.name)) != file.stamp:
+            raise DataError(
+                f"{os.fsdecode(file.name)}: changed during the run, so the results may be of its "
+                "old bytes; run again"
+            )

@@ -1,0 +1,191 @@
+"""The ledger of the files that egsmith wrote. No other file is ever replaced or removed.
+
+A job appends a claim to its own journal before a file takes its name, so that no kill leaves a
+file unaccounted for. The controller settles the journals into one document.
+"""
+
+import contextlib
+import dataclasses
+import hashlib
+import os
+import stat
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from egsmith.corpus.stored import load_document, save_document
+from egsmith.errors import DataError
+from egsmith.io.sinks import PARTIAL_SUFFIX, sync_directory
+from egsmith.recipe import layout
+from egsmith.recipe.receipts import checksum
+
+SETTLED = layout.PROVENANCE / "files.json"
+JOURNALS = layout.PROVENANCE / "claims"
+
+_ARCHIVE_SUFFIXES = (".ark", ".egs")
+_HEAD_BYTES = 4096
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A file as egsmith wrote it. In `work/` and `logs/`, the path alone makes it egsmith's."""
+
+    path: str
+    size: int = -1
+    sha256: str = ""
+    head: str = ""
+    """The checksum of an archive's start, which tells a damaged archive from another one."""
+    link: bytes = b""
+    """Where the path leads, if it is a symbolic link."""
+    times: tuple[int, int] = (0, 0)
+    """The times of modification and of change at which the file was known to have these bytes."""
+    partial: bytes = b""
+    """In place of all the above: the hidden file that is being written for the path."""
+
+
+@dataclass(frozen=True)
+class _Settled:
+    files: list[Claim]
+
+
+def describe_file(path: Path, content: Path) -> Claim:
+    """The claim to `path`, for when it has the bytes of the file `content`."""
+    head = _head(content) if path.name.endswith(_ARCHIVE_SUFFIXES) else ""
+    return Claim(str(path), content.stat().st_size, checksum(content), head, link_of(path))
+
+
+def link_of(path: Path) -> bytes:
+    return os.fsencode(os.readlink(path)) if path.is_symlink() else b""
+
+
+def times_of(status: os.stat_result) -> tuple[int, int]:
+    return status.st_mtime_ns, status.st_ctime_ns
+
+
+def journal(job: str) -> Path:
+    return JOURNALS / f"{job}.jsonl"
+
+
+def append_claim(job: str, claim: Claim, *, durable: bool = False) -> None:
+    with journal(job).open("ab") as file:
+        # The line before may have been cut short.
+        file.write(b"\n" + msgspec.json.encode(claim))
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
+            sync_directory(JOURNALS)
+
+
+class Ledger:
+    """The claims in an output directory: the settled ones, and those in the journals of `jobs`."""
+
+    def __init__(self, root: Path, jobs: str = "*") -> None:
+        self.root = root
+        self._claims: dict[str, list[Claim]] = {}
+        self._partials: list[bytes] = []
+        self._checksums: dict[tuple[str, tuple[int, int]], str] = {}
+        self._journals = sorted(root.glob(str(journal(jobs))), key=os.path.getmtime)
+        self.is_new = True
+        """No run of this release has settled its claims here, or they are lost."""
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError, DataError):
+            self.add(load_document(root / SETTLED, _Settled).files)
+            self.is_new = False
+        for path in self._journals:
+            for line in path.read_bytes().splitlines():
+                with contextlib.suppress(msgspec.DecodeError):
+                    self.add([msgspec.json.decode(line, type=Claim)])
+
+    def add(self, claims: Iterable[Claim]) -> None:
+        for claim in claims:
+            if claim.partial:
+                self._partials.append(claim.partial)
+            else:
+                self._claims.setdefault(claim.path, []).append(claim)
+
+    @property
+    def paths(self) -> list[str]:
+        return list(self._claims)
+
+    def has_claim(self, path: str) -> bool:
+        return path in self._claims
+
+    def intact(self, path: str, *, reading: bool = False) -> Claim | None:
+        """The claim whose bytes the file has. Only with `reading` are its times never trusted."""
+        try:
+            status, link = (self.root / path).stat(), link_of(self.root / path)
+        except OSError:
+            return None
+        times = times_of(status)
+        claims = [
+            c for c in self._claims.get(path, []) if (c.size, c.link) == (status.st_size, link)
+        ]
+        if not claims or not stat.S_ISREG(status.st_mode):
+            return None
+        if (path, times) not in self._checksums:
+            if not reading and (unchanged := [claim for claim in claims if claim.times == times]):
+                return unchanged[-1]
+            self._checksums[path, times] = checksum(self.root / path)
+        same = [claim for claim in claims if claim.sha256 == self._checksums[path, times]]
+        return dataclasses.replace(same[-1], times=times) if same else None
+
+    def owns(self, path: str) -> bool:
+        """Whether there is a file of egsmith's at `path`, whole or damaged."""
+        file = self.root / path
+        if path not in self._claims or not file.is_file():
+            return False
+        if layout.is_scratch(path):
+            return not file.is_symlink()
+        return self.intact(path) is not None or self._is_damaged_archive(path)
+
+    def may_write(self, path: str) -> bool:
+        file = self.root / path
+        if file.is_symlink() and not file.exists():
+            # Kaldi's users spread archives over disks by making their links in advance.
+            return file.suffix == ".ark"
+        return not file.exists() or self.owns(path)
+
+    def remove(self, path: str) -> None:
+        """Remove a file if it is egsmith's. A link to it is the user's, and stays."""
+        # Another job may be removing the same file.
+        with contextlib.suppress(FileNotFoundError):
+            if self.owns(path):
+                (self.root / path).resolve().unlink()
+
+    def settle(self, ahead: Iterable[str] = (), touched: Collection[str] = ()) -> None:
+        """Fold the journals into one document, while no job runs, and clear up after kills.
+
+        `ahead` are files of `work/` and `logs/` that are about to be written. Those in `touched`
+        were just written, and have other times only because Snakemake set them.
+        """
+        settled = {path: Claim(path) for path in ahead}
+        for path, claims in self._claims.items():
+            if (file := self.root / path).is_file():
+                if path in touched:
+                    claims.append(dataclasses.replace(claims[-1], times=times_of(file.stat())))
+                settled[path] = self.intact(path) or claims[-1]
+        leftovers = [self.root / os.fsdecode(partial) for partial in self._partials]
+        for partial in [*leftovers, *self.root.glob(f"{layout.PROVENANCE}/**/.*{PARTIAL_SUFFIX}")]:
+            partial.unlink(missing_ok=True)
+        (self.root / JOURNALS).mkdir(exist_ok=True)
+        save_document(self.root / SETTLED, _Settled(list(settled.values())))
+        for folded in self._journals:
+            folded.unlink(missing_ok=True)
+        self._claims = {path: [claim] for path, claim in settled.items()}
+        self._partials, self._journals = [], []
+
+    def _is_damaged_archive(self, path: str) -> bool:
+        file = self.root / path
+        return any(
+            claim.head
+            and claim.link == link_of(file)
+            and file.stat().st_size <= claim.size
+            and (file.stat().st_size == 0 or claim.head == _head(file))
+            for claim in self._claims[path]
+        )
+
+
+def _head(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.sha256(file.read(_HEAD_BYTES)).hexdigest()[:16]

@@ -1,0 +1,72 @@
+"""One run at a time in an output directory, counting the jobs that outlive their controller.
+
+The controller holds one lock, and each job a share of another. A job that is still queued holds
+nothing, so each run also has an id, and a job whose run has been succeeded writes nothing.
+"""
+
+import contextlib
+import errno
+import fcntl
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from egsmith.errors import DataError, OptionError
+from egsmith.io.sinks import write_file
+from egsmith.recipe import layout
+
+RUN_VARIABLE = "EGSMITH_RUN"
+
+_CONTROLLER_LOCK = layout.PROVENANCE / "run.lock"
+_JOBS_LOCK = layout.PROVENANCE / "jobs.lock"
+_RUN_ID = layout.PROVENANCE / "run.id"
+
+
+@contextlib.contextmanager
+def taking_over(root: Path) -> Iterator[bool]:
+    """Hold the directory until this process ends. Gives False if its file system has no locks.
+
+    No job writes during the context. If that ends well, this run succeeds all earlier ones.
+    """
+    (root / layout.PROVENANCE).mkdir(parents=True, exist_ok=True)
+    try:
+        held = _lock(root / _CONTROLLER_LOCK, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise OptionError(f"{root}: another run is writing there") from None
+    try:
+        jobs = _lock(root / _JOBS_LOCK, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise OptionError(
+            f"{root}: jobs of another run are still writing there; wait for them, or cancel them"
+        ) from None
+    try:
+        yield held is not None
+        os.environ[RUN_VARIABLE] = os.urandom(8).hex()
+        write_file(root / _RUN_ID, os.environ[RUN_VARIABLE])
+    finally:
+        if jobs is not None:
+            os.close(jobs)
+
+
+def lock_for_job(root: Path) -> None:
+    """Keep any later run out until this process ends."""
+    _lock(root / _JOBS_LOCK, fcntl.LOCK_SH)
+    check_run_is_latest(root)
+
+
+def check_run_is_latest(root: Path) -> None:
+    if (root / _RUN_ID).read_text() != os.environ.get(RUN_VARIABLE):
+        raise DataError(f"{root}: a later run has started there, so this one writes nothing more")
+
+
+def _lock(path: Path, operation: int) -> int | None:
+    """The descriptor that holds the lock, or None where there are no locks."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+    try:
+        fcntl.flock(descriptor, operation)
+    except OSError as error:
+        os.close(descriptor)
+        if error.errno in (errno.EAGAIN, errno.EACCES):
+            raise BlockingIOError from None
+        return None
+    return descriptor

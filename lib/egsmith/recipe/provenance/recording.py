@@ -1,0 +1,92 @@
+"""The side of provenance that runs inside a job, in the output directory."""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from egsmith.corpus.stored import save_document
+from egsmith.errors import DataError
+from egsmith.io.sinks import Sink
+from egsmith.recipe import layout
+from egsmith.recipe.layout import Product
+from egsmith.recipe.provenance.ledger import Claim, Ledger, append_claim, describe_file, times_of
+from egsmith.recipe.provenance.locks import RUN_VARIABLE, check_run_is_latest, lock_for_job
+from egsmith.recipe.provenance.records import JobRecord, digest, read_orders, record_path
+from egsmith.recipe.receipts import remember_checksum
+
+
+@contextlib.contextmanager
+def recording(job: str, call: str) -> Iterator[None]:
+    """Claim each file that is written in this context, and record the job if it ends well."""
+    lock_for_job(Path.cwd())
+    orders = read_orders()
+    if job not in orders.jobs or orders.jobs[job].call != digest(call):
+        raise DataError("the config or egsmith itself changed during the run; run again")
+    record_path(job).unlink(missing_ok=True)
+    Sink.observer = recorder = _Recorder(job, orders.modes)
+    try:
+        yield
+    finally:
+        Sink.observer = None
+    check_run_is_latest(Path.cwd())
+    record = JobRecord(os.environ[RUN_VARIABLE], orders.jobs[job], recorder.files)
+    save_document(record_path(job), record)
+
+
+def retract(product: Product) -> None:
+    """Make a directory that is about to change look unfinished, to trainers and to `verify`."""
+    Path(product).mkdir(exist_ok=True)
+    marks = [
+        mark for mark in (layout.MANIFEST, Path(product, "info/num_archives")) if mark.exists()
+    ]
+    if marks:
+        ledger = Ledger(Path(), f"{product}.finish")
+        for mark in marks:
+            ledger.remove(str(mark))
+
+
+def remove_all_but(product: Product, kept: set[str]) -> None:
+    """Remove what earlier runs put in a product's directory, and this one does not."""
+    ledger = Ledger(Path(), f"{product}.finish")
+    for path in ledger.paths:
+        if path.startswith(f"{product}/") and path not in kept:
+            ledger.remove(path)
+
+
+class _Recorder:
+    def __init__(self, job: str, modes: dict[str, int]) -> None:
+        self._job = job
+        self._modes = modes
+        self._ledger: Ledger | None = None
+        self.files: dict[str, str] = {}
+
+    def opening(self, path: Path, partial: Path) -> None:
+        name = os.path.relpath(path)
+        self._check_is_free(name)
+        append_claim(self._job, Claim(name, partial=os.fsencode(os.path.relpath(partial))))
+
+    @contextlib.contextmanager
+    def landing(self, path: Path, partial: Path) -> Iterator[None]:
+        claim = describe_file(Path(os.path.relpath(path)), partial)
+        check_run_is_latest(Path.cwd())
+        self._check_is_free(claim.path)
+        if claim.path in self._modes and not path.exists():
+            partial.chmod(self._modes[claim.path])
+        append_claim(self._job, claim, durable=True)
+        yield
+        append_claim(self._job, dataclasses.replace(claim, times=times_of(path.stat())))
+        remember_checksum(path, claim.sha256)
+        self.files[claim.path] = claim.sha256
+
+    def _check_is_free(self, name: str) -> None:
+        """The controller has looked already, but a file may have come since."""
+        if not os.path.lexists(name):
+            return
+        self._ledger = self._ledger or Ledger(Path(), self._job)
+        if not (self._ledger.may_write(name) or Ledger(Path()).may_write(name)):
+            raise DataError(
+                f"{os.path.abspath(name)}: would be replaced, but egsmith has no record of writing "
+                "it; move it away"
+            )

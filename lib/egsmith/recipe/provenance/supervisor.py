@@ -1,0 +1,141 @@
+"""The side of provenance that runs in the controller, before the first job and after the last."""
+
+import contextlib
+import functools
+import os
+import stat
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+
+from egsmith.corpus.stored import save_document
+from egsmith.errors import DataError
+from egsmith.recipe import layout
+from egsmith.recipe.provenance.currency import Currency, Job
+from egsmith.recipe.provenance.inputs import InputVersions
+from egsmith.recipe.provenance.ledger import Ledger
+from egsmith.recipe.provenance.locks import RUN_VARIABLE, check_run_is_latest, taking_over
+from egsmith.recipe.provenance.obstacles import find_in_the_way, find_obstacles, open_ledger
+from egsmith.recipe.provenance.records import ORDERS, RECORDS, Orders, read_record, record_path
+from egsmith.recipe.receipts import read_receipts
+from egsmith.recipe.run import Run
+
+_CHECKSUM_JOB = "inputs.checksum"
+_LAST_JOBS = (".finish", ".update")
+_FOLDER_MARK = ".snakemake_timestamp"
+
+
+class Supervisor:
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.root = run.output_dir
+        self.has_lock = False
+        self.jobs: Mapping[str, Job] = {}
+        self.running: Collection[str] = ()
+        self._is_admitted = False
+
+    @functools.cached_property
+    def _ledger(self) -> Ledger:
+        return open_ledger(self.root)
+
+    @functools.cached_property
+    def _inputs(self) -> InputVersions:
+        return InputVersions(self.run)
+
+    @functools.cached_property
+    def _currency(self) -> Currency:
+        return Currency(self.jobs, self._inputs, self._ledger)
+
+    def admit(self, targets: Collection[str], *, writing: bool) -> None:
+        """Refuse a run that would do harm, and take the directory for one that is `writing`."""
+        if self._is_admitted:
+            return
+        # A directory that is refused must not be left with a lock file.
+        if not writing or not (self.root / layout.PROVENANCE).is_dir():
+            _refuse(find_obstacles(self.run, self._ledger, targets))
+        if writing:
+            with taking_over(self.root) as self.has_lock:
+                self._ledger = open_ledger(self.root)
+                _refuse(find_obstacles(self.run, self._ledger, targets))
+        self._is_admitted = True
+
+    def lock(self) -> None:
+        with taking_over(self.root) as self.has_lock:
+            self._ledger = open_ledger(self.root)
+
+    def check_outputs(self, job: str) -> None:
+        """Snakemake is about to remove them, and a file may have come since the run began."""
+        outputs = self.jobs[job].outputs if job in self.jobs else []
+        if results := [path for path in outputs if not layout.is_scratch(path)]:
+            _refuse(find_in_the_way(self.run, Ledger(self.root), results))
+
+    def stale_jobs(self, jobs: Mapping[str, Job], *, forced: bool) -> set[str]:
+        self.jobs = jobs
+        return self._currency.stale_jobs(forced=forced)
+
+    def begin(self, running: Collection[str]) -> None:
+        """Claim what the jobs that are about to run will write, and give them their orders."""
+        self.running = running
+        jobs = [self.jobs[name] for name in running]
+        ahead = [path for job in jobs for path in (*job.outputs, job.log)]
+        ahead += [f"{path}/{_FOLDER_MARK}" for path in ahead if path.endswith(".d")]
+        self._ledger.settle(filter(layout.is_scratch, ahead))
+        self._inputs.save()
+        (self.root / RECORDS).mkdir(exist_ok=True)
+        results = [path for path in self._ledger.paths if not layout.is_scratch(path)]
+        orders = Orders(
+            self._currency.bases(running, os.environ[RUN_VARIABLE]),
+            {table: parts for group in self.run.tables.values() for table, parts in group.items()},
+            {path: stat.S_IMODE((self.root / path).stat().st_mode) for path in results},
+        )
+        save_document(self.root / ORDERS, orders)
+
+    def has_finished(self, job: str) -> bool:
+        """Whether a job has done its work in this run."""
+        record = read_record(self.root, job)
+        return record is not None and record.run == os.environ[RUN_VARIABLE]
+
+    def end(self) -> None:
+        """After all jobs have ended well: refuse results whose inputs changed meanwhile."""
+        check_run_is_latest(self.root)
+        ledger = Ledger(self.root)
+        for path in ledger.paths:
+            if layout.is_scratch(path) and layout.job_number(path) > self.run.config.jobs:
+                self._remove(ledger, path)
+        ran = [read_record(self.root, name) for name in self.running]
+        written = {path for record in ran if record for path in record.files}
+        ledger.settle(touched=set(filter(layout.is_scratch, written)))
+        self._inputs.check_unchanged({s for job in self.jobs.values() for s in job.sources})
+        if _CHECKSUM_JOB in self.jobs:
+            self._inputs.learn_checksums(read_receipts([self.root / layout.INPUT_CHECKSUMS]))
+            self._inputs.save()
+
+    def files_of_jobs(self) -> list[str]:
+        """All that the jobs wrote. The marks of a whole result come first."""
+        products = {name.partition(".")[0] for name in self.jobs if name.endswith(_LAST_JOBS)}
+        declared = {path for job in self.jobs.values() for path in job.outputs}
+        paths = [
+            path
+            for path in self._ledger.paths
+            if not {path, os.path.dirname(path)}.isdisjoint(declared)
+            or path.partition("/")[0] in products
+            or (products and path == str(layout.MANIFEST))
+        ]
+        marks = (str(layout.MANIFEST), "num_archives")
+        return sorted(filter(self._ledger.owns, paths), key=lambda path: not path.endswith(marks))
+
+    def delete(self, path: str) -> None:
+        self._remove(self._ledger, path)
+
+    def _remove(self, ledger: Ledger, path: str) -> None:
+        ledger.remove(path)
+        if Path(path).parent == layout.LOGS:
+            (self.root / record_path(Path(path).stem)).unlink(missing_ok=True)
+        elif Path(path).parent.suffix == ".d":
+            # It goes with its last file.
+            with contextlib.suppress(OSError):
+                (self.root / path).parent.rmdir()
+
+
+def _refuse(problems: Iterable[str]) -> None:
+    if line := "; ".join(problems):
+        raise DataError(line)

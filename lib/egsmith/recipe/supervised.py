@@ -1,0 +1,167 @@
+"""Snakemake's workflow under egsmith's provenance. No other module reaches into its planning.
+
+Snakemake's own hooks run too late to stop or add a job, and can be switched off. So this overrides
+a few of its methods, which is why its major version is pinned.
+"""
+
+import contextlib
+import json
+import logging
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from snakemake.exceptions import WorkflowError
+from snakemake.io import is_flagged
+from snakemake.workflow import Workflow
+
+from egsmith.errors import EgsmithError, OptionError
+from egsmith.process import one_line
+from egsmith.recipe import layout, outcome
+from egsmith.recipe.job_logs import ERROR_MARK
+from egsmith.recipe.polling import never_lose_a_job
+from egsmith.recipe.provenance.currency import Job
+from egsmith.recipe.provenance.locks import RUN_VARIABLE
+from egsmith.recipe.provenance.supervisor import Supervisor
+
+
+@contextlib.contextmanager
+def refusing() -> Iterator[None]:
+    """End with one line, where Snakemake would print a traceback."""
+    try:
+        yield
+    except (EgsmithError, OSError) as error:
+        sys.exit(f"egsmith{ERROR_MARK}{one_line(error)}")
+
+
+class SupervisedWorkflow(Workflow):  # type: ignore[misc]
+    _supervisor: Supervisor
+
+    @classmethod
+    def take_over(cls, workflow: Any, supervisor: Supervisor) -> None:
+        """Snakemake has made the workflow before it reads the Snakefile."""
+        workflow.__class__ = cls
+        workflow._supervisor = supervisor
+
+    def execute(self, executor_plugin: Any, *arguments: Any, **settings: Any) -> Any:
+        supervisor, kind = self._supervisor, executor_plugin.common_settings
+        with refusing():
+            if kind.touch_exec or self.dag_settings.allowed_rules:
+                flag = "--touch" if kind.touch_exec else "--allowed-rules"
+                raise OptionError(f"{flag} is refused, since it passes old results off as current")
+            supervisor.admit(self.dag_settings.targets, writing=not kind.dryrun_exec)
+            if kind.dryrun_exec:
+                return super().execute(executor_plugin, *arguments, **settings)
+            self.register_envvars(RUN_VARIABLE)
+            # On a full disk, each line of Snakemake's log would print a traceback.
+            logging.raiseExceptions = False
+            self.onstart(lambda _: outcome.announce_start())
+            try:
+                result = super().execute(executor_plugin, *arguments, **settings)
+            except WorkflowError:
+                if self.scheduler is not None:
+                    outcome.announce_failure(supervisor, map(_failure, self.scheduler.failed))
+                raise
+            if not self.remote_execution_settings.immediate_submit:
+                supervisor.end()
+                outcome.announce_success(supervisor)
+            return result
+
+    @Workflow.scheduler.setter  # type: ignore[untyped-decorator]
+    def scheduler(self, scheduler: Any) -> None:
+        self._scheduler, supervisor, start = scheduler, self._supervisor, scheduler.run
+        if self.dryrun:
+            return
+
+        def check_and_start(jobs: Any, *arguments: Any, **settings: Any) -> None:
+            for job in (job for job in jobs if not job.is_group() and job.log):
+                supervisor.check_outputs(_name(job))
+            start(jobs, *arguments, **settings)
+
+        scheduler.run = check_and_start
+        if self.executor_plugin.name == "slurm":
+            never_lose_a_job(scheduler._executor, lambda job: supervisor.has_finished(_name(job)))
+
+    def delete_output(self, only_temp: bool = False, dryrun: bool = False) -> None:
+        """Snakemake would leave the archives, of which it knows nothing."""
+        supervisor = self._supervisor
+        with refusing():
+            if not dryrun and supervisor.root.exists():
+                supervisor.lock()
+            self._prepare_dag(forceall=False, ignore_incomplete=True, lock_warn_only=True)
+            self._build_dag()
+            temporary = {path for job in supervisor.jobs.values() for path in job.temporary}
+            for path in supervisor.files_of_jobs():
+                if path in temporary or not only_temp:
+                    print(f"{'would delete' if dryrun else 'deleting'} {path}", file=sys.stderr)
+                    if not dryrun:
+                        supervisor.delete(path)
+
+    def create_report(self, report_plugin: Any, report_settings: Any, **settings: Any) -> None:
+        root, path = self._supervisor.root, getattr(report_settings, "path", None)
+        with refusing():
+            if path is not None and (root / path).resolve() == root / layout.REPORT:
+                raise OptionError(
+                    f"--report would replace egsmith's own {layout.REPORT}; give it another name"
+                )
+        super().create_report(report_plugin, report_settings, **settings)
+
+    def _prepare_dag(self, **settings: Any) -> None:
+        supervisor, dag = self._supervisor, self.dag_settings
+        # The jobs' records decide what runs, so Snakemake's own would only add needless work.
+        dag.rerun_triggers = {trigger for trigger in dag.rerun_triggers if trigger.name == "MTIME"}
+        dag.max_checksum_file_size = 0
+        dag.trust_io_cache = False
+        settings["ignore_incomplete"] = True
+        # Snakemake's lock outlives a killed run, and is needed only where egsmith's cannot be had.
+        settings["nolock"] = supervisor.has_lock or settings.get("nolock", False)
+        if dag.until or dag.omit_from or not all(map(self.is_rule, dag.targets)):
+            # The job that would keep the spills until they are gathered may be left out.
+            self.storage_settings.notemp = True
+        if not (self.dryrun or self.output_settings.dryrun):
+            self.workdir(supervisor.root)
+            super()._prepare_dag(**settings)
+            return
+        # Snakemake writes its state where it is prepared, even for a dry run.
+        elsewhere = tempfile.mkdtemp(dir=self.snakemake_tmp_dir)
+        self.workdir(supervisor.root if supervisor.root.exists() else elsewhere)
+        with contextlib.chdir(elsewhere):
+            super()._prepare_dag(**settings)
+
+    def _build_dag(self) -> None:
+        super()._build_dag()
+        dag, supervisor = self.dag, self._supervisor
+        wanted = set(dag.bfs(dag._dependencies, *dag.targetjobs))
+        jobs = {_name(j): j for level in dag.toposorted() for j in level if j.log and j in wanted}
+        described = {name: _describe(job, dag._dependencies[job]) for name, job in jobs.items()}
+        with refusing():
+            stale = supervisor.stale_jobs(described, forced=any(map(dag.needrun, jobs.values())))
+        if overlooked := [jobs[name] for name in stale if not dag.needrun(jobs[name])]:
+            dag.forcefiles.update(path for job in overlooked for path in job.output)
+            self.async_run(dag.update_needrun())
+        if self.executor_plugin is not None and not self.dryrun:
+            supervisor.begin([name for name, job in jobs.items() if dag.needrun(job)])
+
+
+def _name(job: Any) -> str:
+    log = Path(job.log[0])
+    return log.stem if log.parent == layout.LOGS else os.fspath(job.output[0])
+
+
+def _describe(job: Any, before: Any) -> Job:
+    call = job.params.get("call")
+    return Job(
+        call=call,
+        sources=json.loads(call)["sources"] if call else [],
+        after=[_name(earlier) for earlier in before],
+        outputs=list(map(str, job.output)),
+        temporary=[str(path) for path in job.output if is_flagged(path, "temp")],
+        log=str(job.log[0]),
+    )
+
+
+def _failure(job: Any) -> outcome.Failure:
+    return outcome.Failure(_name(job), job.rule.name, job.resources.get("mem_mb"))
