@@ -2,8 +2,13 @@
 
 import contextlib
 import hashlib
+import os
 import re
 import shutil
+import signal
+import subprocess
+import sys
+import time
 
 import yaml
 
@@ -119,3 +124,65 @@ def at(index, change):
         return records
 
     return apply
+
+
+def small_demo(folder):
+    """A copy of the demo with a tenth of its utterances, for runs whose results matter little."""
+    copy_demo(folder)
+    for name in ("feats.scp", "utt2spk"):
+        edit_lines(folder / "data/train" / name, lambda lines: lines[9::10])
+    return folder
+
+
+def snapshot(folder):
+    """All that is under a folder, for showing that nothing has changed."""
+
+    def state(path):
+        status = path.lstat()
+        is_file = path.is_file() and not path.is_symlink()
+        return (status.st_mode, status.st_mtime_ns, path.read_bytes()) if is_file else None
+
+    return {path: state(path) for path in folder.rglob("*")}
+
+
+def put(folder, *names):
+    """Files of the user's, with what each must still hold afterwards."""
+    files = {folder / name: f"my {name}\n" for name in names}
+    for path, text in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    return files
+
+
+def assert_kept(files):
+    assert {path: path.read_text() for path in files} == files
+
+
+@contextlib.contextmanager
+def paused_run(config, sign, command=None):
+    """A run on one core, stopped with its jobs once a file matches `sign`, and then let go on.
+
+    Afterwards the process has ended, and `said` is what it wrote to the console.
+    """
+    command = command or [sys.executable, "-m", "egsmith", "run", config]
+    output, console = config.parent / "out", config.parent / "console"
+    with console.open("w") as stream:
+        process = subprocess.Popen(
+            [*map(str, command), "--cores", "1"],
+            cwd=config.parent,
+            stderr=stream,
+            process_group=0,
+            # A test run in the background would pass on its deafness to Ctrl-C.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
+    try:
+        while not list(output.glob(sign)):
+            assert process.poll() is None, console.read_text()
+            time.sleep(0.002)
+        os.killpg(process.pid, signal.SIGSTOP)
+        yield process
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGCONT)
+        process.wait()
+        process.said = console.read_text()

@@ -11,11 +11,12 @@ from typing import NoReturn
 from egsmith.errors import EgsmithError
 
 BLAS_THREAD_VARIABLES = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS")
-INTERRUPTED = "interrupted by Ctrl-C"
 _STOPS: dict[int, str] = {
-    signal.SIGINT: INTERRUPTED,
+    signal.SIGINT: "interrupted by Ctrl-C",
     signal.SIGTERM: "stopped by SIGTERM, as from `kill`, `scancel` or a time limit",
 }
+_LONGEST_LINE = 2000
+_received: list[int] = []
 
 
 class _Formatter(logging.Formatter):
@@ -41,14 +42,14 @@ def run_as_program(name: str, work: Callable[[], object]) -> NoReturn:
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     log.propagate = False
-    received = _unwind_on_signals()
+    _unwind_on_signals()
     try:
         work()
     except BaseException as error:
         # Code that a signal cuts short may turn the exit into any other exception.
-        if received:
-            log.error("%s", _STOPS[received[0]])
-            sys.exit(128 + received[0])
+        if was_stopped():
+            log.error("%s", _STOPS[_received[0]])
+            sys.exit(128 + _received[0])
         if not isinstance(error, EgsmithError | OSError | MemoryError):
             raise
         log.error("%s", one_line(error))
@@ -59,19 +60,22 @@ def run_as_program(name: str, work: Callable[[], object]) -> NoReturn:
     sys.exit(0)
 
 
-def _unwind_on_signals() -> list[int]:
-    """Unwinding removes half-written files. The list gets the signals that arrive."""
-    received: list[int] = []
+def was_stopped() -> bool:
+    """Whether a signal is ending this program, which will then say so."""
+    return bool(_received)
+
+
+def _unwind_on_signals() -> None:
+    """Unwinding removes half-written files."""
 
     def stop(number: int, _: object) -> None:
-        received.append(number)
+        _received.append(number)
         sys.exit(128 + number)
 
     for number in _STOPS:
         # A shell's background job is meant to outlive Ctrl-C.
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, stop)
-    return received
 
 
 def keep_freed_memory() -> None:
@@ -89,4 +93,6 @@ def one_line(error: Exception) -> str:
         return error.strerror
     if isinstance(error, MemoryError):
         return f"out of memory {error}".strip()
-    return " ".join(str(error).splitlines())
+    line, half = " ".join(str(error).splitlines()), _LONGEST_LINE // 2
+    # A message may quote a path or a value of any length.
+    return line if len(line) <= _LONGEST_LINE else f"{line[:half]}...{line[-half:]}"

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from egsmith.process import was_stopped
 from egsmith.recipe import layout
 from egsmith.recipe.console import BRIEF_VARIABLE, CONSOLE
 from egsmith.recipe.job_logs import ERROR_MARK, logged_errors, logged_warnings
@@ -46,6 +47,8 @@ def announce_success(supervisor: Supervisor) -> None:
 def announce_failure(supervisor: Supervisor, failures: Iterable[Failure]) -> None:
     """What the failed steps said, once for each cause, and why any other may have said nothing."""
     CONSOLE.close()
+    if was_stopped():
+        return
     errors = {log.stem: logged_errors(log) for log in _logs_of_run(supervisor)}
     lines = [line for job in sorted(errors) for line in errors[job]]
     silent = {failure.rule: failure for failure in sorted(failures) if not errors.get(failure.job)}

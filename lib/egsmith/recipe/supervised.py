@@ -14,7 +14,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from snakemake.exceptions import WorkflowError
 from snakemake.io import is_flagged
 from snakemake.workflow import Workflow
 
@@ -59,12 +58,8 @@ class SupervisedWorkflow(Workflow):  # type: ignore[misc]
             # On a full disk, each line of Snakemake's log would print a traceback.
             logging.raiseExceptions = False
             self.onstart(lambda _: outcome.announce_start())
-            try:
-                result = super().execute(executor_plugin, *arguments, **settings)
-            except WorkflowError:
-                if self.scheduler is not None:
-                    outcome.announce_failure(supervisor, map(_failure, self.scheduler.failed))
-                raise
+            self.onerror(lambda _: outcome.announce_failure(supervisor, self._failures()))
+            result = super().execute(executor_plugin, *arguments, **settings)
             if not self.remote_execution_settings.immediate_submit:
                 supervisor.end()
                 outcome.announce_success(supervisor)
@@ -108,6 +103,10 @@ class SupervisedWorkflow(Workflow):  # type: ignore[misc]
                     f"--report would replace egsmith's own {layout.REPORT}; give it another name"
                 )
         super().create_report(report_plugin, report_settings, **settings)
+
+    def _failures(self) -> Iterator[outcome.Failure]:
+        for job in (job for job in self.scheduler.failed if not job.is_group()):
+            yield outcome.Failure(_name(job), job.rule.name, job.resources.get("mem_mb"))
 
     def _prepare_dag(self, **settings: Any) -> None:
         supervisor, dag = self._supervisor, self.dag_settings
@@ -161,7 +160,3 @@ def _describe(job: Any, before: Any) -> Job:
         temporary=[str(path) for path in job.output if is_flagged(path, "temp")],
         log=str(job.log[0]),
     )
-
-
-def _failure(job: Any) -> outcome.Failure:
-    return outcome.Failure(_name(job), job.rule.name, job.resources.get("mem_mb"))

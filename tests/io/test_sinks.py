@@ -1,0 +1,66 @@
+"""A file appears whole, once it is on disk."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+from egsmith.io.sinks import Sink, write_file
+
+
+def test_two_writers_of_one_path_never_mix(tmp_path):
+    with Sink(tmp_path / "f") as first:
+        with Sink(tmp_path / "f") as second:
+            for sink, data in ((first, b"a" * 9), (second, b"b" * 5)):
+                sink.write(data)
+                sink.flush()
+        assert (tmp_path / "f").read_bytes() == b"b" * 5
+    assert (tmp_path / "f").read_bytes() == b"a" * 9
+    assert os.listdir(tmp_path) == ["f"]
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o664, 0o444])
+def test_a_replaced_file_keeps_its_mode(mode, tmp_path):
+    write_file(tmp_path / "f", "old")
+    (tmp_path / "f").chmod(mode)
+    write_file(tmp_path / "f", "new")
+    assert (tmp_path / "f").stat().st_mode & 0o777 == mode
+
+
+def test_the_longest_name_can_be_written(tmp_path):
+    write_file(path := tmp_path / ("é" * 127), "text")
+    assert path.read_text() == "text"
+
+
+@pytest.mark.parametrize("name", ["f", "f.gz"])
+def test_bytes_are_synced_before_the_name_and_the_name_before_the_end(name, tmp_path, monkeypatch):
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda d: synced.append((os.fstat(d), path.exists())))
+    write_file(path := tmp_path / name, "text")
+    (file, was_named), (folder, is_named) = synced
+    assert (file.st_ino, file.st_size, was_named) == (
+        path.stat().st_ino,
+        path.stat().st_size,
+        False,
+    )
+    assert (folder.st_ino, is_named) == (tmp_path.stat().st_ino, True)
+
+
+def test_ctrl_c_ends_a_command_in_one_line_and_leaves_no_file(tmp_path):
+    with subprocess.Popen(
+        [sys.executable, "-m", "egsmith", "nnet-copy-egs", "ark:-", f"ark:{tmp_path}/out"],
+        stdin=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        while not os.listdir(tmp_path):
+            assert process.poll() is None
+            time.sleep(0.01)
+        process.send_signal(signal.SIGINT)
+        assert process.stderr.read() == "egsmith nnet-copy-egs: error: interrupted by Ctrl-C\n"
+    assert process.returncode == 130
+    assert os.listdir(tmp_path) == []

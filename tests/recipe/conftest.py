@@ -1,0 +1,40 @@
+import fcntl
+import os
+import shutil
+
+import pytest
+
+from experiments import run_recipe, small_demo, write_config
+
+
+class SmallRun:
+    """A finished run of `frames` on a small corpus, and the config that made it."""
+
+    def __init__(self, folder, root):
+        self.folder, self.root, self.output = folder, root, folder / "out"
+
+    def config(self, inputs=(), **keys):
+        keys = {"frames": {"samples-per-iter": 1500}} | keys
+        return write_config(self.folder, {"root": self.root, **dict(inputs)}, **keys)
+
+
+@pytest.fixture(scope="session")
+def small_original(tmp_path_factory):
+    """Shared by all workers. Do not change it."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "small-run"
+    folder.mkdir(exist_ok=True)
+    run = SmallRun(folder, folder / "experiment")
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not run.root.exists():
+            small_demo(run.root)
+            run_recipe(run.config())
+    return run
+
+
+@pytest.fixture
+def small(small_original, tmp_path):
+    """A copy of the output to change at will. Only its report is out of date, by the move."""
+    shutil.copytree(small_original.output, tmp_path / "out")
+    return SmallRun(tmp_path, small_original.root)

@@ -1,0 +1,115 @@
+"""A result is current, or the run says why not."""
+
+import hashlib
+import json
+import os
+import shutil
+import sys
+
+import pytest
+
+from egsmith.examples.frames.example import FRAME_EXAMPLE
+from egsmith.io.matrices import INT_VECTOR
+from egsmith.io.table_writer import TableWriter
+from egsmith.io.tables import read_table
+from experiments import (
+    digests,
+    paused_run,
+    planned_rules,
+    put,
+    run_recipe,
+    small_demo,
+    write_config,
+)
+from support import PROJECT, egsmith, run
+
+
+def zero(path, offset=200, count=64):
+    """Damage that keeps the size and the time of modification."""
+    before = path.stat()
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.write(bytes(count))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def test_an_option_is_noticed_without_any_help_from_snakemake(small):
+    shutil.rmtree(small.output / ".snakemake")
+    for profile in ("site", "profiles/default"):
+        put(small.folder, f"{profile}/config.yaml")
+        (small.folder / profile / "config.yaml").write_text("rerun-triggers: mtime\n")
+    config = small.config(frames={"samples-per-iter": 1500, "left-context": 6})
+    snakemake = [sys.executable, "-m", "snakemake", "--snakefile", PROJECT / "Snakefile", "-c2"]
+    run([*snakemake, "--configfile", config, "--profile", "site", "--no-hooks"], cwd=small.folder)
+    assert (small.output / "egs/info/left_context").read_text() == "6\n"
+    _, example = next(read_table(f"ark:{small.output}/egs/egs.1.ark", FRAME_EXAMPLE))
+    assert example.left_context == 6
+    assert planned_rules(config) == set()
+
+
+def test_damaged_and_missing_files_are_made_again(small, small_original):
+    zero(small.output / "work/shards/features.1.data")
+    zero(small.output / "work/egs/catalog.npy")
+    (small.output / "work/shards/alignments.1.npz").unlink()
+    (small.output / ".egsmith/jobs/egs.plan.json").write_text("{")
+    zero(small.output / "egs/egs.1.ark", 50_000)
+    os.truncate(small.output / "egs/egs.2.ark", 50_000)
+    done = egsmith("run", small.config())
+    assert "work/shards/features.1.data: is damaged" in done.stderr
+    folders = ["egs", "work/shards"]
+    assert digests(small.output, folders) == digests(small_original.output, folders)
+
+
+@pytest.mark.parametrize(
+    ("name", "rule"),
+    [("work/shards/features.1.data", "ingest_features"), ("work/egs/roles.npz", "select_egs")],
+)
+def test_a_missing_file_reruns_its_job_even_if_no_other_needs_it(small, name, rule):
+    (small.output / name).unlink()
+    assert {rule, "randomize", "finish_egs"} <= planned_rules(small.config())
+
+
+def test_a_lost_sector_is_found_before_the_file_is_used(small):
+    """No time tells of it, so the ledger here is made to vouch for the damaged file's."""
+    zero(path := small.output / "work/egs/catalog.npy")
+    ledger = json.loads((small.output / ".egsmith/files.json").read_text())
+    (claim,) = (claim for claim in ledger["files"] if claim["path"] == "work/egs/catalog.npy")
+    claim["times"] = [path.stat().st_mtime_ns, path.stat().st_ctime_ns]
+    (small.output / ".egsmith/files.json").write_text(json.dumps(ledger))
+    assert planned_rules(small.config(), "egs") == set()
+    assert "select_egs" in planned_rules(small.config(frames={}), "egs")
+
+
+def test_an_input_replaced_during_or_after_a_run_is_noticed(tmp_path):
+    root, output = small_demo(tmp_path), tmp_path / "out"
+    config, alignments = write_config(tmp_path, {"root": root}, nnet3={}), "exp/nnet2_ali/ali.1.gz"
+    with paused_run(config, "work/shards/alignments.1.npz") as process:
+        shutil.copy(root / "exp/tri_ali/ali.1.gz", root / alignments)
+    assert process.returncode == 1
+    assert f"error: {alignments}: changed during the run" in process.said
+    assert not (output / "manifest.json").exists()
+
+    run_recipe(config)
+    listed = {f["path"]: f for f in json.loads((output / "manifest.json").read_text())["inputs"]}
+    assert (
+        listed[alignments]["sha256"] == hashlib.sha256((root / alignments).read_bytes()).hexdigest()
+    )
+
+    (features, *_) = root.glob("mfcc/raw*.ark")
+    features.chmod(0o600)
+    assert planned_rules(config) == set()
+    zero(features)
+    assert "ingest_features" in planned_rules(config)
+
+
+def test_1500_alignment_files(small_original, tmp_path):
+    folder = shutil.copytree(small_original.root / "exp/nnet2_ali", tmp_path / ("ali" * 30))
+    records = [r for path in folder.glob("ali.*") for r in read_table(f"ark:{path}", INT_VECTOR)]
+    for number in range(1500):
+        with TableWriter(folder / f"ali.{number + 1}.gz", INT_VECTOR) as table:
+            for key, alignment in records[number::1500]:
+                table.write(key, alignment)
+    (folder / "num_jobs").write_text("1500\n")
+    inputs = {"root": small_original.root, "alignments": folder}
+    output = run_recipe(write_config(tmp_path, inputs, frames={"samples-per-iter": 1500}))
+    assert digests(output, ["egs"]) == digests(small_original.output, ["egs"])

@@ -1,0 +1,122 @@
+"""One run at a time, and what a run says when something outside it stops it."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from egsmith.recipe.provenance.locks import RUN_VARIABLE
+from experiments import assert_kept, digests, paused_run, put, run_recipe, write_config
+from support import PROJECT, egsmith, need, refusal, run
+
+SNAKEMAKE = [sys.executable, "-m", "snakemake", "--snakefile", PROJECT / "Snakefile"]
+# Enough examples for the job to be caught at work.
+SLOW = {"num-epochs": 20}
+SPILLING = "work/egs/.spill.*.partial"
+
+
+def job_of(process):
+    tasks = Path(f"/proc/{process.pid}/task").iterdir()
+    (child,) = (int(pid) for task in tasks for pid in (task / "children").read_text().split())
+    return child
+
+
+def test_plain_snakemake_and_its_orphans_keep_other_runs_out(small, small_original):
+    config = small.config(frames=SLOW)
+    with paused_run(config, SPILLING, [*SNAKEMAKE, "--configfile", config]) as process:
+        assert "another run is writing there" in refusal("run", config)
+        second = run(
+            [*SNAKEMAKE, "--configfile", config, "-c1", "--nolock"], cwd=small.folder, check=False
+        )
+        assert "another run is writing there" in second.stderr
+        # With a member whose parent lives, the stopped job is not hung up on as an orphan.
+        orphan = job_of(process)
+        anchor = subprocess.Popen(["sleep", "600"], process_group=process.pid)
+        process.kill()
+        process.wait()
+        assert "jobs of another run are still writing there" in refusal("run", config)
+        os.kill(orphan, signal.SIGKILL)
+    anchor.kill()
+    anchor.wait()
+    run([*SNAKEMAKE, "--configfile", small.config(), "-c2"], cwd=small.folder)
+    assert digests(small.output, ["egs"]) == digests(small_original.output, ["egs"])
+    assert not list(small.output.rglob("*.partial"))
+
+
+def test_a_queued_job_of_an_earlier_run_touches_nothing(small):
+    """This is how Snakemake starts a job on a cluster."""
+    before = digests(small.output, ["work"])
+    job = ["--mode", "remote", "--target-jobs", "plan_egs:", "--force", "-c1"]
+    done = run(
+        [*SNAKEMAKE, "--configfile", small.config(), *job],
+        cwd=small.folder,
+        env=os.environ | {RUN_VARIABLE: "earlier"},
+        check=False,
+    )
+    assert done.returncode == 1
+    assert "a later run has started there" in done.stderr
+    assert digests(small.output, ["work"]) == before
+
+
+@pytest.mark.parametrize("name", ["egs/egs.4.ark", "report.html"])
+def test_a_file_that_comes_during_the_run_is_kept(small, name):
+    with paused_run(small.config(frames={"samples-per-iter": 20_000} | SLOW), SPILLING) as process:
+        mine = put(small.output, name)
+    assert process.returncode == 1
+    assert name in process.said.splitlines()[-1]
+    assert_kept(mine)
+
+
+def test_ctrl_c_is_no_fault(small):
+    with paused_run(small.config(frames=SLOW), SPILLING) as process:
+        os.killpg(process.pid, signal.SIGINT)
+    assert process.returncode == 130
+    errors = [line for line in process.said.splitlines() if "error" in line.lower()]
+    assert errors == ["egsmith run: error: interrupted by Ctrl-C"]
+    assert "Traceback" not in (small.output / "logs/egs.randomize.1.log").read_text()
+    assert not list(small.output.rglob("*.partial"))
+
+
+def test_a_job_killed_as_for_memory(small):
+    with paused_run(small.config(frames=SLOW), SPILLING) as process:
+        os.kill(job_of(process), signal.SIGKILL)
+    assert process.returncode == 1
+    (line,) = (line for line in process.said.splitlines() if ": error: " in line)
+    assert line.startswith("egsmith egs.randomize.1: error: the job was killed")
+    assert "lack of memory" in line
+    assert "--set-resources randomize:mem_mb" in line
+
+
+@pytest.fixture
+def disk(tmp_path):
+    folder = tmp_path / "out"
+    folder.mkdir()
+    mounted = run(["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", folder], check=False)
+    need(mounted.returncode == 0, "needs the right to mount a small file system")
+    yield folder
+    run(["umount", folder])
+
+
+def test_a_full_disk(disk, small_original, tmp_path):
+    inputs = {"root": small_original.root}
+    config = write_config(tmp_path, inputs, frames={"samples-per-iter": 1500})
+    assert "No space left on device" in refusal("run", config, "--cores", 1)
+    run(["bash", "-c", f"cat /dev/zero >{disk}/filler"], check=False)
+    assert "No space left on device" in refusal("run", config, "--cores", 1)
+    run(["mount", "-o", "remount,size=50m", disk])
+    assert digests(run_recipe(config), ["egs"]) == digests(small_original.output, ["egs"])
+
+
+@pytest.mark.parametrize("command", [["run", "config.yaml"], ["check", "config.yaml"]])
+def test_a_directory_whose_name_is_not_utf8(command, tmp_path):
+    folder = tmp_path / os.fsdecode(b"caf\xe9")
+    folder.mkdir()
+    config = write_config(tmp_path, frames={}, **{"output-dir": "out"})
+    config.rename(folder / "config.yaml")
+    done = egsmith(*command, cwd=folder, check=False)
+    assert done.returncode == 1
+    assert "caf?/out is not UTF-8" in done.stdout.decode() + done.stderr
+    assert os.listdir(folder) == ["config.yaml"]

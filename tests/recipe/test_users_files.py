@@ -1,0 +1,160 @@
+"""A run removes or replaces only what egsmith recorded writing."""
+
+import shutil
+import sys
+import zipfile
+
+import pytest
+
+from egsmith.recipe.config import load_config
+from egsmith.recipe.provenance import names
+from egsmith.recipe.provenance.obstacles import find_obstacles, open_ledger
+from egsmith.recipe.run import Run
+from experiments import (
+    SECTIONS,
+    assert_kept,
+    digests,
+    put,
+    run_recipe,
+    snapshot,
+    write_config,
+)
+from support import PROJECT, egsmith, refusal, run
+
+BYSTANDERS = [
+    *("logs/train.12.log", "logs/slurm.4815162.out", "logs/egs.mine.log", "logs/egs.gather.9.log"),
+    *("work/thesis/results.2023.csv", "work/thesis/draft.2024.d/ch1.tex", "work/egs/notes.7.txt"),
+    *("egs/final.mdl", "egs/lda.mat", "egs/egs.scp", "egs/phones.txt", "egs/delta_opts"),
+    *("egs/info/mine", "egs/.notes.partial", "degs/degs.1.ark"),
+]
+
+
+def obstacles(config, *targets):
+    recipe = Run(load_config([config]))
+    return list(find_obstacles(recipe, open_ledger(recipe.output_dir), targets))
+
+
+def test_other_files_outlive_a_first_run_a_smaller_one_and_deletion(small_original, tmp_path):
+    inputs, output = {"root": small_original.root}, tmp_path / "out"
+    mine = put(output, *BYSTANDERS)
+    (output / "logs/egs.mine.log").write_text("egsmith mine: warning: not the run's\n")
+    mine.pop(output / "logs/egs.mine.log")
+    run_recipe(write_config(tmp_path, inputs, jobs=2, frames={"samples-per-iter": 1500}))
+    assert "not the run's" not in (output / "report.html").read_text()
+    assert (output / "egs/egs.3.ark").exists()
+
+    for name in ("egs/egs.1.ark", "egs/info/num_archives", "manifest.json", "report.html"):
+        (output / name).chmod(0o640)
+    config = write_config(tmp_path, inputs, frames={})
+    run_recipe(config)
+    for name in ("egs/egs.1.ark", "egs/info/num_archives", "manifest.json", "report.html"):
+        assert (output / name).stat().st_mode & 0o777 == 0o640
+    assert not [*output.glob("egs/egs.[23].ark"), *output.rglob("*.2.*")]
+    egsmith("verify", output)
+
+    egsmith("run", config, "--delete-all-output")
+    left = {path for path in output.glob("[a-z]*/**/*") if path.is_file()} - set(mine)
+    assert {path.parent.name for path in left if path.suffix != ".log"} == {"usage"}
+    assert not (output / "manifest.json").exists()
+    assert_kept(mine)
+
+
+def test_kaldis_own_directory_stops_check_and_run_before_anything_changes(tmp_path):
+    config = write_config(tmp_path, frames={})
+    put(tmp_path / "out", "egs/egs.1.ark", "egs/info/num_archives", "report.html")
+    before = snapshot(tmp_path)
+    listed = "would replace report.html, egs/egs.1.ark, egs/info/num_archives, which egsmith has no"
+    assert listed in refusal("run", config)
+    checked = egsmith("check", config, check=False)
+    assert checked.returncode == 1
+    assert listed in checked.stdout.decode()
+    snakemake = [sys.executable, "-m", "snakemake", "--snakefile", PROJECT / "Snakefile", "-c1"]
+    done = run([*snakemake, "--configfile", config], cwd=tmp_path, check=False)
+    assert done.returncode == 1
+    assert listed in done.stderr
+    # Snakemake itself logs in the directory where it is started.
+    shutil.rmtree(tmp_path / ".snakemake")
+    assert snapshot(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("degs/final.mdl", "degs/priors_egs.12.ark", "egs/final.mat", "nnet3_egs/tree"),
+        *("precondition/final.mdl", "skipped.tsv", "manifest.json", "logs/report.log"),
+        *("work/shards/features.1.data", "work/precondition/sums.1.d/mine", "work", "egs/info"),
+    ],
+)
+def test_a_foreign_file_in_the_way_is_named(name, tmp_path):
+    put(tmp_path / "out", name)
+    (line,) = obstacles(write_config(tmp_path, **SECTIONS))
+    assert name in line
+
+
+def test_only_the_targets_files_are_in_the_way(tmp_path):
+    config = write_config(tmp_path, **SECTIONS)
+    put(tmp_path / "out", "egs/egs.1.ark", "report.html")
+    assert obstacles(config, "degs", "shards") == []
+    assert "replace egs/egs.1.ark, which" in obstacles(config, "precondition")[0]
+
+
+def test_the_names_cover_all_that_a_run_writes(demo_output):
+    optional = "final.mat splice_opts"
+    known = [name for product in names.PRODUCTS for name in names.results(product, optional)]
+    known += [*names.scratch(*names.PRODUCTS), *names.REPORTS, "skipped.tsv"]
+    files = (path for path in demo_output.rglob("*") if path.is_file())
+    written = {str(path.relative_to(demo_output)) for path in files}
+    unknown = written - set(names.existing(demo_output, known))
+    assert {path.partition("/")[0] for path in unknown} == {".egsmith", ".snakemake"}
+
+
+def test_a_file_put_in_place_of_ours_is_the_users(small, tmp_path):
+    put(small.output, "egs/cmvn_opts", "egs/egs.1.ark")
+    # Equal bytes do not make another experiment's file ours.
+    (small.output / "egs/tree").rename(tmp_path / "tree")
+    (small.output / "egs/tree").symlink_to(tmp_path / "tree")
+    (line,) = obstacles(small.config())
+    assert "egs/cmvn_opts, egs/egs.1.ark, egs/tree, which changed after egsmith wrote" in line
+
+
+def test_an_input_that_is_an_output_is_refused(demo_output, tmp_path):
+    output = shutil.copytree(demo_output, tmp_path / "out")
+    (tmp_path / "model").symlink_to(output / "precondition/final.mdl")
+    inputs = {"model": tmp_path / "model"}
+    (line,) = obstacles(write_config(tmp_path, inputs, **SECTIONS))
+    assert "model: is an input, but the run would write it as precondition/final.mdl" in line
+    assert obstacles(write_config(tmp_path, inputs, discriminative={})) == []
+
+
+def test_archives_are_written_through_links_made_in_advance(small, small_original, tmp_path):
+    archive, elsewhere = small.output / "egs/egs.3.ark", tmp_path / "disk2"
+    archive.unlink()
+    archive.symlink_to(elsewhere)
+    run_recipe(small.config(), "egs")
+    assert elsewhere.read_bytes() == (small_original.output / "egs/egs.3.ark").read_bytes()
+    run_recipe(small.config(frames={}), "egs")
+    assert archive.is_symlink()
+    assert not elsewhere.exists()
+
+
+def test_a_directory_of_the_last_release_is_taken_over(small_original, tmp_path):
+    output = tmp_path / "out"
+    with zipfile.ZipFile(PROJECT / "tests/released/format-1.zip") as archive:
+        archive.extractall(output)
+    put(output, "logs/egs.plan.log", "egs/.egs.1.ark.partial")
+    mine = put(output, *BYSTANDERS[:3], "egs/final.mdl")
+    run_recipe(
+        write_config(tmp_path, {"root": small_original.root}, frames={"samples-per-iter": 1500})
+    )
+    assert_kept(mine)
+    (output / "egs/final.mdl").unlink()
+    assert digests(output, ["egs"]) == digests(small_original.output, ["egs"])
+
+
+def test_files_are_known_without_work_or_without_the_ledger(small):
+    (small.output / ".egsmith").rename(small.folder / "ledger")
+    assert obstacles(small.config()) == []
+    (small.folder / "ledger").rename(small.output / ".egsmith")
+    shutil.rmtree(small.output / "work")
+    (small.output / "manifest.json").unlink()
+    assert obstacles(small.config()) == []
