@@ -12,6 +12,7 @@ import difflib
 import functools
 import math
 import numbers
+import os
 import types
 import typing
 from collections.abc import Iterable
@@ -90,7 +91,7 @@ class Declaration:
             return self.default
         try:
             return self._parse_plain(value)
-        except (KeyError, ValueError, msgspec.ValidationError):
+        except (KeyError, ValueError, OverflowError, msgspec.ValidationError):
             raise self._refusal(value) from None
 
     def check(self, value: Any) -> None:
@@ -100,14 +101,18 @@ class Declaration:
             raise self._refusal(value)
         for number in value if isinstance(value, tuple) else (value,):
             if self.at_least is not None and number < self.at_least:
-                raise OptionError(f"{self.name} must be at least {self.at_least}, not {number}")
+                raise self._out_of_range(f"at least {self.at_least}", number)
             if self.above is not None and number <= self.above:
-                raise OptionError(f"{self.name} must be above {self.above}, not {number}")
+                raise self._out_of_range(f"above {self.above}", number)
             if self.at_most is not None and number > self.at_most:
-                raise OptionError(f"{self.name} must be at most {self.at_most}, not {number}")
+                raise self._out_of_range(f"at most {self.at_most}", number)
+
+    def _out_of_range(self, bound: str, number: float) -> OptionError:
+        return OptionError(f"{self.name} must be {bound}, not {shortened(str(number))}")
 
     def _refusal(self, value: object) -> OptionError:
-        return OptionError(f"{self.name} must be {self.describe_kind()}, not {value!r}")
+        found = shortened(repr(value))
+        return OptionError(f"{self.name} must be {self.describe_kind()}, not {found}")
 
     def _has_kind(self, value: Any) -> bool:
         if self.choices:
@@ -132,7 +137,8 @@ class Declaration:
         if self.kind is bool:
             return _BOOLEANS[text.lower()]
         if self.kind is str:
-            if isinstance(value, dict | list | bool):
+            # Text goes into paths and commands, which can hold no NUL.
+            if isinstance(value, dict | list | bool) or b"\0" in os.fsencode(text):
                 raise ValueError(value)
             return str(value)
         if self.kind in (int, float):
@@ -160,13 +166,13 @@ class Options:
     def from_mapping(cls, mapping: object) -> Self:
         """Build from a config section, in which `max_length` may stand for `max-length`."""
         if not isinstance(mapping, dict):
-            raise OptionError(f"expected keys with values, not {mapping!r}")
+            raise OptionError(f"expected keys with values, not {shortened(repr(mapping))}")
         known = {declaration.name: declaration for declaration in declarations(cls)}
         values: dict[str, Any] = {}
         for key, value in mapping.items():
             name = str(key).strip().lower().replace("_", "-")
             if name not in known:
-                raise OptionError(f"unknown key {key!r}{suggestion(name, known)}")
+                raise OptionError(f"unknown key {shortened(repr(key))}{suggestion(name, known)}")
             if known[name].attribute in values:
                 raise OptionError(f"{name} is given twice")
             values[known[name].attribute] = known[name].parse(value)
@@ -206,6 +212,13 @@ def _declarations(options: type[Options]) -> tuple[Declaration, ...]:
             (kind,) = (member for member in typing.get_args(kind) if member is not type(None))
         found.append(Declaration(field.name, kind, optional, field.default, **field.metadata))
     return tuple(found)
+
+
+def shortened(text: str, most: int = 80) -> str:
+    """`text` for a message: on one line, and without its middle if it is longer than `most`."""
+    if len(text) > most:
+        text = f"{text[: most // 2]}...{text[-most // 2 :]}"
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
