@@ -1,13 +1,12 @@
 """Commands with Kaldi's conventions, whose flags come from `Options` classes."""
 
 import logging
-import re
 from collections.abc import Callable
 from typing import Any
 
 import click
 
-from egsmith.errors import OptionError
+from egsmith.errors import OptionError, located
 from egsmith.io.text import decode_text, read_lines
 from egsmith.options import Declaration, Options, declarations
 
@@ -27,7 +26,7 @@ class KaldiCommand(click.Command):
         given: list[str] = []
         for argument in map(self._normalize, args[:end]):
             if argument.startswith("--config="):
-                from_files += map(self._normalize, _read_flags(argument.partition("=")[2]))
+                from_files += self._read_flags(argument.partition("=")[2])
             else:
                 given.append(argument)
         return super().parse_args(ctx, from_files + given + args[end:])
@@ -37,7 +36,26 @@ class KaldiCommand(click.Command):
             return argument
         name, equals, value = argument.partition("=")
         name = name.lower().replace("_", "-")
-        return f"{name}=true" if name in self.switches and not value else name + equals + value
+        if name not in self.switches or value:
+            return name + equals + value
+        if equals:
+            # Most often a shell variable that is not set.
+            raise OptionError(f"{name}= has no value; give true or false")
+        return f"{name}=true"
+
+    def _read_flags(self, name: str) -> list[str]:
+        if not name:
+            raise OptionError("--config= has no value; give a file of flags")
+        flags = []
+        for number, line in read_lines(name):
+            if text := decode_text(line).partition("#")[0].rstrip():
+                with located(f"{name}: line {number}"):
+                    flag = self._normalize(text)
+                # A flag with no value would take the next line for one.
+                if not flag.startswith("--") or "=" not in flag:
+                    raise OptionError(f"{name}: line {number} is not of the form --flag=value")
+                flags.append(flag)
+        return flags
 
 
 def kaldi_command(
@@ -95,13 +113,3 @@ def _standard_flags() -> list[click.Option]:
         click.Option(["--verbose"], type=int, default=0, hidden=True),
         click.Option(["--print-args"], hidden=True, expose_value=False),
     ]
-
-
-def _read_flags(name: str) -> list[str]:
-    flags = []
-    for number, line in read_lines(name):
-        flag = re.sub(r"\s*#.*", "", decode_text(line))
-        if flag and not flag.startswith("--"):
-            raise OptionError(f"{name}: line {number} is not of the form --flag=value")
-        flags += [flag] if flag else []
-    return flags
