@@ -1,6 +1,8 @@
 """What holds for every dataset: the division of an epoch, and its order."""
 
+import contextlib
 import copy
+import multiprocessing
 import os
 import pickle
 import sys
@@ -9,6 +11,8 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch import distributed
+from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils.data import DataLoader
 
 from egsmith.errors import OptionError
@@ -113,6 +117,38 @@ def test_a_copy_keeps_the_epoch_but_has_its_own(dataset):
     order, other = examples(data), pickle.loads(pickle.dumps(data))
     data.set_epoch(5)
     assert examples(other) == order
+
+
+@contextlib.contextmanager
+def as_rank(rank, world_size):
+    distributed.init_process_group("fake", store=FakeStore(), rank=rank, world_size=world_size)
+    try:
+        yield
+    finally:
+        distributed.destroy_process_group()
+
+
+def test_a_pickled_dataset_takes_the_rank_of_its_new_process(dataset):
+    with as_rank(0, 2):
+        pickled = pickle.dumps(dataset())
+        explicit = pickle.dumps(dataset(rank=1, world_size=4))
+    with as_rank(2, 3):
+        data, expected = pickle.loads(pickled), dataset(rank=2, world_size=3)
+        assert examples(data) == examples(expected)
+        assert examples(loader(data)) == examples(loader(expected))
+        assert examples(pickle.loads(explicit)) == examples(dataset(rank=1, world_size=4))
+    data = pickle.loads(pickled)
+    assert examples(data) == examples(loader(data, 1)) == examples(dataset())
+
+
+def test_forked_ranks_keep_their_own_epochs(dataset):
+    data = dataset(rank=0, world_size=3)
+    order = examples(data)
+    other = multiprocessing.get_context("fork").Process(target=data.set_epoch, args=(1,))
+    other.start()
+    other.join()
+    assert other.exitcode == 0
+    assert examples(data) == order
 
 
 def test_a_process_group_gives_the_ranks_and_trains(demo_output, tmp_path):

@@ -17,6 +17,10 @@ def work(rank, results, folder):
     # Made before the group is, as a training script may do.
     frames = ShardFrames(results, "validation")
     distributed.init_process_group("gloo", f"file://{folder}/group", rank=rank, world_size=2)
+    # Both ranks then hold the copy of rank 0.
+    sent = [frames]
+    distributed.broadcast_object_list(sent, src=0)
+    frames = sent[0]
     seen = {"labels": [], "steps": []}
     if rank == 1:
         settings = {"multiprocessing_context": "spawn", "persistent_workers": True}

@@ -1,9 +1,11 @@
 """What the datasets share: the epoch, and each worker's part of it."""
 
-import dataclasses
+import multiprocessing
+import os
+import weakref
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import distributed
@@ -31,39 +33,93 @@ class Share:
         return size * self.index // self.count, size * (self.index + 1) // self.count
 
 
+class _Place(NamedTuple):
+    """A process's place among the ranks."""
+
+    rank: int
+    world_size: int
+
+
+class _Delivery(NamedTuple):
+    """The ids of the processes that pickled and unpickled a dataset, and the first one's place."""
+
+    sender: int
+    receiver: int
+    place: _Place
+
+
 class EpochDataset(IterableDataset[Batch]):
     """Yields whole minibatches. It holds no open file, so it can be forked and pickled."""
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         self._options = DatasetOptions.from_mapping(dict(options))
-        # Persistent workers keep their copy of the dataset, so the epoch lies in shared memory.
-        self._epoch = torch.zeros((), dtype=torch.int64).share_memory_()  # type: ignore[no-untyped-call]
+        self._epoch = torch.zeros((), dtype=torch.int64)
+        self._epoch_owner: int | None = None
+        self._delivery: _Delivery | None = None
+        self._own_epoch()
+        _DATASETS.add(self)
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the order of the next pass. Call it on every rank, before the pass starts."""
+        self._own_epoch()
         self._epoch.fill_(epoch)
 
     def __iter__(self) -> Iterator[Batch]:
-        options, worker = self._with_rank(), get_worker_info()
+        options = self._options
+        if options.rank is None or options.world_size is None:
+            place = self._place_of_process()
+        else:
+            place = _Place(options.rank, options.world_size)
+        worker = get_worker_info()
         number, workers = (0, 1) if worker is None else (worker.id, worker.num_workers)
-        index, count = (options.rank or 0) * workers + number, (options.world_size or 1) * workers
         epoch = int(self._epoch) if options.shuffle else 0
-        return self._batches(Share(index, count, derive_key(options.seed, "epoch", epoch)))
+        key = derive_key(options.seed, "epoch", epoch)
+        return self._batches(Share(place.rank * workers + number, place.world_size * workers, key))
 
     def __getstate__(self) -> dict[str, Any]:
-        # A spawned worker is in no process group, and so cannot find its rank itself.
-        return vars(self) | {"_options": self._with_rank()}
+        self._own_epoch()
+        return vars(self) | {"_sender": (os.getpid(), self._place_of_process())}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        sender, place = state.pop("_sender", (None, None))
         vars(self).update(state)
-        self._epoch.share_memory_()
+        self._epoch.share_memory_()  # type: ignore[no-untyped-call]
+        self._epoch_owner = None
+        self._delivery = None if sender is None else _Delivery(sender, os.getpid(), place)
+        _DATASETS.add(self)
 
-    def _with_rank(self) -> DatasetOptions:
-        in_group = distributed.is_available() and distributed.is_initialized()
-        if self._options.rank is not None or not in_group:
-            return self._options
-        rank, world_size = distributed.get_rank(), distributed.get_world_size()
-        return dataclasses.replace(self._options, rank=rank, world_size=world_size)
+    def _place_of_process(self) -> _Place:
+        # A forked worker still sees its parent's process group, but a spawned one does not.
+        if distributed.is_available() and distributed.is_initialized():
+            return _Place(distributed.get_rank(), distributed.get_world_size())
+        delivery = self._delivery
+        parent = multiprocessing.parent_process()
+        if delivery is None or parent is None or get_worker_info() is None:
+            return _Place(0, 1)
+        # A pickle that came by any other way than to this worker tells nothing of its rank.
+        is_direct = delivery.receiver == os.getpid() and delivery.sender in (
+            parent.pid,
+            os.getpid(),
+        )
+        return delivery.place if is_direct else _Place(0, 1)
+
+    def _own_epoch(self) -> None:
+        """Put the epoch in memory that this process shares with its workers, but no other rank.
+
+        Persistent workers keep their copy of the dataset, and learn of a new epoch only so.
+        """
+        if self._epoch_owner != os.getpid() and get_worker_info() is None:
+            self._epoch = self._epoch.clone().share_memory_()  # type: ignore[no-untyped-call]
+            self._epoch_owner = os.getpid()
 
     def _batches(self, share: Share) -> Iterator[Batch]:
         raise NotImplementedError
+
+
+def _own_epochs() -> None:
+    for dataset in _DATASETS:
+        dataset._own_epoch()
+
+
+_DATASETS: weakref.WeakSet[EpochDataset[Any]] = weakref.WeakSet()
+os.register_at_fork(before=_own_epochs)
