@@ -8,9 +8,25 @@ import time
 import pytest
 
 from experiments import SECTIONS, digests, write_config
-from support import need, run
+from support import need, refusal, run
 
 pytestmark = pytest.mark.slurm
+
+
+@pytest.fixture(autouse=True)
+def cluster():
+    # Only a cluster that was set up for the tests, never the one that a user works on.
+    need(shutil.which("sbatch") and "SLURM_CONF" in os.environ, "needs a SLURM named by SLURM_CONF")
+
+
+def on_cluster(config):
+    command = [sys.executable, "-m", "egsmith", "run", config, "--profile", "slurm"]
+    command += ["--default-resources", "slurm_partition=debug", "--slurm-no-account"]
+    return [
+        *command,
+        "--slurm-init-seconds-before-status-checks=1",
+        "--seconds-between-status-checks=1",
+    ]
 
 
 def queued(output, states):
@@ -23,13 +39,9 @@ def queued(output, states):
 
 
 def test_a_cluster_gives_the_same_bytes_despite_a_cancelled_job(demo_output, tmp_path):
-    # Only a cluster that was set up for the tests, never the one that a user works on.
-    need(shutil.which("sbatch") and "SLURM_CONF" in os.environ, "needs a SLURM named by SLURM_CONF")
     config = write_config(tmp_path, jobs=2, discriminative=SECTIONS["discriminative"])
     output, log = tmp_path / "out", tmp_path / "console"
-    command = [sys.executable, "-m", "egsmith", "run", config, "--profile", "slurm"]
-    command += ["--default-resources", "slurm_partition=debug", "--slurm-no-account"]
-    command += ["--slurm-init-seconds-before-status-checks=1", "--seconds-between-status-checks=1"]
+    command = on_cluster(config)
     with (
         log.open("w") as console,
         subprocess.Popen(command, cwd=tmp_path, stderr=console) as process,
@@ -48,3 +60,28 @@ def test_a_cluster_gives_the_same_bytes_despite_a_cancelled_job(demo_output, tmp
 
     (retry,) = (job for job in queued(output, "CD") if job[3] == cancelled[3])
     assert amounts(retry) == [2 * amount for amount in amounts(cancelled)]
+
+
+def test_a_job_outlives_its_controller_and_the_queue_forgets_all_others(small, small_original):
+    (small.output / "egs/valid_uttlist").unlink()
+    config = small.config(frames={"num-epochs": 50})
+    with subprocess.Popen(on_cluster(config), stderr=subprocess.DEVNULL) as process:
+        while not list(small.output.glob("work/egs/.spill.*.partial")):
+            assert process.poll() is None
+            time.sleep(0.01)
+        (orphan,) = (job[0] for job in queued(small.output, "R") if "randomize" in job[3])
+        run(["scontrol", "suspend", orphan])
+        process.kill()
+    assert "jobs of another run are still writing there" in refusal("run", config)
+    run(["scancel", "--signal=KILL", *(job[0] for job in queued(small.output, "PD,R,S"))])
+    while queued(small.output, "PD,R,S,CG"):
+        time.sleep(0.1)
+
+    # This `squeue` lists no job that has ended, as with the least `MinJobAge`.
+    forgetful = small.folder / "bin/squeue"
+    forgetful.parent.mkdir()
+    forgetful.write_text(f'#!/bin/bash\nexec {shutil.which("squeue")} "${{@/=all/=PD,R,CG}}"\n')
+    forgetful.chmod(0o755)
+    path = {"PATH": f"{forgetful.parent}:{os.environ['PATH']}"}
+    run(on_cluster(small.config()), env=os.environ | path, timeout=600)
+    assert digests(small.output, ["egs"]) == digests(small_original.output, ["egs"])

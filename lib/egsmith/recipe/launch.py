@@ -19,6 +19,7 @@ from egsmith.recipe.provenance.supervisor import Supervisor
 from egsmith.recipe.run import Run
 from egsmith.recipe.tracking import LIBRARY
 from egsmith.recipe.yaml_files import parse_yaml
+from egsmith.user_cache import ensure_user_cache
 
 _log = logging.getLogger(__name__)
 
@@ -59,6 +60,7 @@ def launch(file: str | Path, arguments: Sequence[str], overrides: dict[str, Any]
     hooks.launched.append(supervisor)
     with tempfile.TemporaryDirectory() as scratch:
         state = Path(scratch) if given.dryrun else supervisor.root / ".snakemake"
+        ensure_user_cache(state / "cache")
         given.directory = None if given.dryrun else supervisor.root
         given.configfile = [_freeze(supervisor.run.config, state)]
         sys.exit(0 if cli.args_to_api(given, parser) else 1)
