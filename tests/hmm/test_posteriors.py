@@ -40,7 +40,7 @@ def test_slicing():
 
 @pytest.mark.parametrize("binary", [True, False])
 def test_alignments_are_not_posteriors(binary):
-    with pytest.raises(DataError, match=r"alignments|truncated"):
+    with pytest.raises(DataError, match="but found a vector of integers, such as an alignment"):
         POSTERIORS.decode(INT_VECTOR.encode(np.array([1, 2, 2]), binary=binary))
 
 

@@ -56,7 +56,6 @@ def test_malformed_specifiers(text):
         ("ark:y", "ark,s,cs,o,bg:y"),
         ("ark,t,f:y", "ark:y"),
         ("ark,scp,t:y,y.scp", "scp:y.scp"),
-        ("ark,scp:y.gz,y.scp", "scp:y.scp"),
         ("ark:y.gz", "ark:gunzip -c y.gz |"),
         ("ark:| gzip > y", "ark:y"),
         ("ark,scp:a $b 'c,y.scp", "scp:cat y.scp|"),
@@ -65,6 +64,15 @@ def test_malformed_specifiers(text):
 def test_round_trip(written, read):
     write(written)
     assert_holds_values(read)
+
+
+def test_an_index_into_gzip_is_read_but_not_written(tmp_path):
+    with pytest.raises(OptionError, match="cannot point into a gzip file"):
+        write("ark,scp:y.gz,y.scp")
+    assert sorted(os.listdir()) == ["x.ark", "x.scp"]
+    write("ark:y.gz")
+    (tmp_path / "y.scp").write_text((tmp_path / "x.scp").read_text().replace("x.ark", "y.gz"))
+    assert_holds_values("scp:y.scp")
 
 
 @pytest.mark.parametrize("form", ["", ",t"])

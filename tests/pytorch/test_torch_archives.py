@@ -110,8 +110,8 @@ def test_files_of_any_name_and_form(kaldi, tmp_path):
     [
         (FrameExamples, "absent.ark", {}, "absent.ark: there is no such file"),
         (FrameExamples, "work", {}, "work: is no finished directory of examples"),
-        (FrameExamples, "nnet3_egs", {}, "expected <NnetExample>, but found '<Nnet3Eg>'"),
-        (Nnet3Examples, "egs", {}, "expected <Nnet3Eg>, but found '<NnetExample>'"),
+        (FrameExamples, "nnet3_egs", {}, "expected an nnet2 example, but found an nnet3 example"),
+        (Nnet3Examples, "egs", {}, "expected an nnet3 example, but found an nnet2 example"),
         (DiscriminativeExamples, "degs/final.mdl", {}, "final.mdl: holds a single object"),
         (FrameExamples, "egs", {"left_context": 5}, "ark: example .* of 4, but 5 is needed"),
         (DiscriminativeExamples, "degs", {"right_context": 5}, "4 and 4, but 4 and 5 are needed"),

@@ -134,7 +134,7 @@ def test_two_kinds_in_one_archive(tmp_path):
     (tmp_path / "file").write_bytes(archive_of("nnet2 examples") + archive_of("nnet3 examples"))
     message = complaint(tmp_path / "file")
     assert "nnet2 examples, but is damaged after 3 records" in message
-    assert "found '<Nnet3Eg>'" in message
+    assert "expected an nnet2 example, but found an nnet3 example" in message
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -9,8 +9,10 @@ from numpy.typing import ArrayLike
 
 from egsmith.arrays import Bytes, Float32s, Int32s, Int64s
 from egsmith.errors import DataError
+from egsmith.io.casts import as_integer_vector, as_integers, as_reals, cast_entries
 from egsmith.io.codec import Codec
-from egsmith.io.reader import Reader, parse_floats, parse_ints, quoted
+from egsmith.io.contents import Content
+from egsmith.io.reader import Reader, in_pieces, parse_floats, parse_ints, quoted
 from egsmith.io.unaligned import load_float32, load_int32, store_float32, store_int32
 from egsmith.io.writer import Writer
 from egsmith.kernels import kernel
@@ -27,9 +29,7 @@ class Posteriors:
     weights: Float32s
 
     def __post_init__(self) -> None:
-        for name, dtype in (("bounds", np.int64), ("labels", np.int32), ("weights", np.float32)):
-            array = np.ascontiguousarray(getattr(self, name), dtype)
-            object.__setattr__(self, name, array if array.flags.writeable else array.copy())
+        cast_entries(self, "labels", "weights")
         bounds = self.bounds
         is_flat = bounds.ndim == self.labels.ndim == self.weights.ndim == 1 and len(bounds) > 0
         fits = is_flat and bounds[0] == 0 and bounds[-1] == len(self.labels) == len(self.weights)
@@ -39,7 +39,7 @@ class Posteriors:
     @classmethod
     def from_labels(cls, labels: ArrayLike) -> "Posteriors":
         """One label of weight 1 for each frame."""
-        array = np.asarray(labels, np.int32)
+        array = as_integer_vector(labels, "the labels")
         return cls(np.arange(len(array) + 1), array, np.ones(len(array), np.float32))
 
     @classmethod
@@ -47,8 +47,8 @@ class Posteriors:
         frames = list(frames)
         return cls(
             np.cumsum([0, *map(len, frames)]),
-            np.array([label for frame in frames for label, _ in frame], np.int32),
-            np.array([weight for frame in frames for _, weight in frame], np.float32),
+            as_integers([label for frame in frames for label, _ in frame], "the labels"),
+            as_reals([weight for frame in frames for _, weight in frame], "the weights"),
         )
 
     def to_lists(self) -> list[list[tuple[int, float]]]:
@@ -93,7 +93,7 @@ def read_posteriors(reader: Reader) -> Posteriors:
         if end >= 0:
             break
         if end == _CORRUPT:
-            raise DataError("corrupt posteriors: are these alignments or matrices?")
+            raise DataError("corrupt: expected the labels and weights of a frame")
         needed = 5 * frames + 10 * int(bounds.max())
         if needed > len(data) - reader.position:
             reader.require(needed)
@@ -116,24 +116,30 @@ def write_posteriors(writer: Writer, posteriors: Posteriors) -> None:
     writer.newline()
 
 
-POSTERIORS = Codec(read_posteriors, write_posteriors)
+POSTERIORS = Codec(read_posteriors, write_posteriors, content=Content.POSTERIORS)
 
 
 def _parse_text(line: bytes) -> Posteriors:
-    *frames, rest = line.split(b"]")
+    pieces = map(_parse_frames, in_pieces(line, rb"\]"))
+    counts, labels, weights = map(np.concatenate, zip(*pieces, strict=True))
+    return Posteriors(np.append(0, np.cumsum(counts)), labels, weights)
+
+
+def _parse_frames(text: bytes) -> tuple[Int64s, Int32s, Float32s]:
+    """The number of labels in each frame, the labels and their weights."""
+    *frames, rest = text.split(b"]")
     words: list[bytes] = []
-    bounds = [0]
+    counts = []
     for frame in frames:
         before, bracket, body = frame.partition(b"[")
         fields = body.split()
         if before.strip() or not bracket or len(fields) % 2:
             raise DataError(f"expected [ LABEL WEIGHT ... ], but found {quoted(frame.strip())}")
         words += fields
-        bounds.append(len(words) // 2)
+        counts.append(len(fields) // 2)
     if rest.strip():
-        found = quoted(rest.strip())
-        raise DataError(f"expected [ LABEL WEIGHT ... ], but found {found}: are these alignments?")
-    return Posteriors(np.array(bounds), parse_ints(words[::2]), parse_floats(words[1::2]))
+        raise DataError(f"expected [ LABEL WEIGHT ... ], but found {quoted(rest.strip())}")
+    return np.array(counts, np.int64), parse_ints(words[::2]), parse_floats(words[1::2])
 
 
 @kernel

@@ -16,6 +16,7 @@ import numpy as np
 
 from egsmith.arrays import Float32s, Floats
 from egsmith.errors import DataError
+from egsmith.io.casts import as_reals
 from egsmith.io.quantization import HEADER_BYTES as HEADER_BYTES
 from egsmith.io.quantization import ONE_BYTE_FORM as ONE_BYTE_FORM
 from egsmith.io.quantization import QUANTILE_FORM as QUANTILE_FORM
@@ -83,12 +84,13 @@ class CompressedMatrix:
 
 def compress(matrix: Floats, method: Compression = Compression.AUTOMATIC) -> CompressedMatrix:
     """Compress as Kaldi does. By default that is `CM`, or `CM2` for 8 rows or fewer."""
+    matrix = as_reals(matrix, "the values")
     if matrix.ndim != 2:
         raise DataError(f"only a matrix can be compressed, not an array of shape {matrix.shape}")
     if matrix.size == 0:
         return CompressedMatrix(QUANTILE_FORM, bytes(HEADER_BYTES))
     values = matrix
-    if not (matrix.dtype == np.float32 and matrix.flags.carray):
+    if not matrix.flags.carray:
         values = np.array(matrix, np.float32, order="C")
     if method == Compression.AUTOMATIC:
         method = Compression.SPEECH_FEATURE if len(values) > 8 else Compression.TWO_BYTE
@@ -97,6 +99,20 @@ def compress(matrix: Floats, method: Compression = Compression.AUTOMATIC) -> Com
     if not compress_into(values, form, minimum, span, data, 0, np.empty_like(values)):
         raise DataError("a matrix with NaN or infinite values cannot be compressed")
     return CompressedMatrix(form, data.tobytes())
+
+
+def rounding_steps(matrix: CompressedMatrix) -> Float32s:
+    """For each element, the distance between the values that it could have been rounded to."""
+    _, span, rows, columns = _HEADER.unpack_from(matrix.data)
+    if matrix.form != QUANTILE_FORM:
+        levels = 65535 if matrix.form == TWO_BYTE_FORM else 255
+        return np.full((rows, columns), span / levels, np.float32)
+    quantiles = np.frombuffer(matrix.data, "<u2", 4 * columns, HEADER_BYTES).reshape(columns, 4)
+    widths = np.diff(quantiles.astype(np.float32)) * (span / 65535)
+    steps = widths / np.array([64, 128, 63], np.float32)
+    codes = np.frombuffer(matrix.data, np.uint8, offset=HEADER_BYTES + 8 * columns)
+    pieces = np.searchsorted([64, 192], codes.reshape(columns, rows))
+    return np.take_along_axis(steps, pieces, axis=1).T
 
 
 def read_compressed(reader: Reader) -> CompressedMatrix:

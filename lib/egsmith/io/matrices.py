@@ -1,5 +1,6 @@
 """Matrices and vectors, alone and as table values."""
 
+import functools
 import struct
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -9,17 +10,18 @@ from numpy.typing import ArrayLike, NDArray
 
 from egsmith.arrays import Float32s, Float64s, Floats, Int32s
 from egsmith.errors import DataError
+from egsmith.io.casts import as_integer_vector, as_numbers, as_reals
 from egsmith.io.codec import Codec
 from egsmith.io.compression import CompressedMatrix, read_compressed
+from egsmith.io.contents import SIZED_INTS, Content
 from egsmith.io.plain_arrays import decode_plain, encode_plain
-from egsmith.io.reader import Reader, parse_floats, parse_ints, quoted
+from egsmith.io.reader import Reader, in_pieces, parse_floats, parse_ints, parse_text
 from egsmith.io.specifiers import range_slices
 from egsmith.io.writer import Writer, format_floats, format_ints
 
 StoredMatrix: TypeAlias = Floats | CompressedMatrix
 
 _PRECISIONS: dict[bytes, type[np.floating[Any]]] = {b"F": np.float32, b"D": np.float64}
-_SIZED_INTS = np.dtype([("size", "u1"), ("value", "<i4")])
 
 
 def read_stored_matrix(reader: Reader, text_dtype: type[Any] = np.float32) -> StoredMatrix:
@@ -52,10 +54,10 @@ def read_stored_vector(reader: Reader, text_dtype: type[Any] = np.float32) -> Fl
     """A vector in the precision that it was stored in."""
     if reader.binary:
         return _read_plain(reader, "vector")
-    body = reader.bracketed()
+    body = _bracketed_once(reader)
     if b"\n" in body.strip():
         raise DataError("expected a vector, but found a matrix")
-    return parse_floats(body.split(), text_dtype)
+    return parse_text(body, functools.partial(parse_floats, dtype=text_dtype))
 
 
 def read_vector(reader: Reader) -> Float32s:
@@ -93,10 +95,10 @@ def write_vector(writer: Writer, vector: Floats) -> None:
 
 
 def _writable(values: ArrayLike, dimensions: int) -> Floats:
-    array = np.asarray(values)
+    array = as_numbers(values, "the values")
     if array.ndim != dimensions:
         raise DataError(f"expected {dimensions} dimensions, not an array of shape {array.shape}")
-    return array if array.dtype == np.float64 else dense(array)
+    return array if array.dtype == np.float64 else as_reals(array, "the values")
 
 
 def _read_plain(reader: Reader, kind: str) -> Floats:
@@ -104,7 +106,7 @@ def _read_plain(reader: Reader, kind: str) -> Floats:
     header_bytes = 3 + 5 * dimensions
     token = reader.peek(3)
     if token[:1] not in _PRECISIONS or token[1:] != letter:
-        raise DataError(f"expected a {kind}, but found {quoted(token)}")
+        raise DataError(f"expected a {kind}, but found {reader.describe_next()}")
     reader.require(header_bytes)
     fields = struct.unpack_from("<" + "bi" * dimensions, reader.buffer, reader.position + 3)
     shape = fields[1::2]
@@ -115,32 +117,46 @@ def _read_plain(reader: Reader, kind: str) -> Floats:
     return decode_plain(reader.take(header_bytes + count * dtype().itemsize), dtype, shape)
 
 
+def _bracketed_once(reader: Reader) -> bytes:
+    body = reader.bracketed()
+    if reader.peek() == b" " and reader.peek(2) == b" [":
+        raise DataError("expected one pair of brackets, but found several on a line")
+    return body
+
+
 def _read_text_matrix(reader: Reader, dtype: type[Any]) -> Floats:
-    lines = reader.bracketed().replace(b";", b"\n").splitlines()
-    rows = [words for line in lines if (words := line.split())]
-    for number, row in enumerate(rows):
-        if len(row) != len(rows[0]):
-            raise DataError(f"row {number} has {len(row)} values, but row 0 has {len(rows[0])}")
-    values = parse_floats([word for row in rows for word in row], dtype)
-    return values.reshape(len(rows), len(rows[0]) if rows else 0)
+    parts = []
+    height = width = 0
+    for piece in in_pieces(_bracketed_once(reader), rb"[\n;]"):
+        lines = piece.replace(b";", b"\n").splitlines()
+        rows = [words for line in lines if (words := line.split())]
+        for row in rows:
+            width = width or len(row)
+            if len(row) != width:
+                raise DataError(f"row {height} has {len(row)} values, but row 0 has {width}")
+            height += 1
+        parts.append(parse_floats([word for row in rows for word in row], dtype))
+    return np.concatenate(parts).reshape(height, width)
 
 
 def _read_int_list(reader: Reader) -> Int32s:
     if not reader.binary:
-        return parse_ints(reader.line().split())
-    items = np.frombuffer(data := reader.take(5 * reader.count("integers", 5)), _SIZED_INTS)
+        return parse_text(reader.line(), parse_ints)
+    items = np.frombuffer(data := reader.take(5 * reader.count("integers", 5)), SIZED_INTS)
     if data[::5].strip(b"\4"):
         raise DataError("corrupt: an integer vector holds something other than 4-byte integers")
+    reader.refuse_more_numbers()
     return items["value"].copy()
 
 
 def _write_int_list(writer: Writer, values: Int32s) -> None:
+    vector = as_integer_vector(values, "the values")
     if not writer.binary:
-        writer.raw(format_ints(np.asarray(values).tolist()) + b"\n")
+        writer.raw(format_ints(vector.tolist()) + b"\n")
         return
-    items = np.empty(len(values), _SIZED_INTS)
-    items["size"], items["value"] = 4, values
-    writer.int32(len(values)).raw(items.tobytes())
+    items = np.empty(len(vector), SIZED_INTS)
+    items["size"], items["value"] = 4, vector
+    writer.int32(len(vector)).raw(items.tobytes())
 
 
 def _select(stored: StoredMatrix, selection: str) -> Any:
@@ -148,18 +164,20 @@ def _select(stored: StoredMatrix, selection: str) -> Any:
     return array[range_slices(selection, array.shape)].copy()
 
 
-def _array_codec(
-    read: Callable[[Reader], Any], write: Callable[[Writer, Any], None], dtype: type[Any]
-) -> Codec[Any]:
-    return Codec(
-        read, lambda writer, array: write(writer, np.asarray(array, dtype)), select=_select
-    )
+def _array_codec(read: Callable[[Reader], Any], content: Content, dtype: type[Any]) -> Codec[Any]:
+    def write(writer: Writer, values: ArrayLike) -> None:
+        write_array = write_matrix if content == Content.MATRIX else write_vector
+        write_array(writer, as_reals(values, "the values", dtype))
+
+    return Codec(read, write, select=_select, content=content)
 
 
-MATRIX: Codec[Float32s] = _array_codec(read_matrix, write_matrix, np.float32)
-DOUBLE_MATRIX: Codec[Float64s] = _array_codec(read_double_matrix, write_matrix, np.float64)
-STORED_MATRIX: Codec[StoredMatrix] = Codec(read_stored_matrix, write_matrix, select=_select)
-VECTOR: Codec[Float32s] = _array_codec(read_vector, write_vector, np.float32)
-DOUBLE_VECTOR: Codec[Float64s] = _array_codec(read_double_vector, write_vector, np.float64)
-INT_VECTOR: Codec[Int32s] = Codec(_read_int_list, _write_int_list)
+MATRIX: Codec[Float32s] = _array_codec(read_matrix, Content.MATRIX, np.float32)
+DOUBLE_MATRIX: Codec[Float64s] = _array_codec(read_double_matrix, Content.MATRIX, np.float64)
+STORED_MATRIX: Codec[StoredMatrix] = Codec(
+    read_stored_matrix, write_matrix, select=_select, content=Content.MATRIX
+)
+VECTOR: Codec[Float32s] = _array_codec(read_vector, Content.VECTOR, np.float32)
+DOUBLE_VECTOR: Codec[Float64s] = _array_codec(read_double_vector, Content.VECTOR, np.float64)
+INT_VECTOR: Codec[Int32s] = Codec(_read_int_list, _write_int_list, content=Content.INTEGERS)
 """Integer vectors as table values, such as alignments."""

@@ -9,9 +9,10 @@ from typing import Generic, Self, TypeVar
 
 from egsmith.errors import DataError
 from egsmith.io.codec import Codec
+from egsmith.io.locations import LocationReader
 from egsmith.io.reader import Reader
 from egsmith.io.specifiers import Specifier, parse_specifier
-from egsmith.io.tables import ArchiveCursor, LocationReader, table_name
+from egsmith.io.tables import ArchiveCursor, table_name
 from egsmith.io.text import encode_text, read_mapping
 
 T = TypeVar("T")

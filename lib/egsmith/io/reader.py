@@ -1,8 +1,9 @@
 """Reading Kaldi's tokens and basic values, in binary or text, with every size checked."""
 
+import codecs
 import re
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,6 +11,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from egsmith.arrays import Int32s
 from egsmith.errors import DataError
+from egsmith.io.contents import name_binary
+from egsmith.io.signatures import is_text
 from egsmith.io.sources import Source
 
 T = TypeVar("T")
@@ -17,11 +20,19 @@ T = TypeVar("T")
 MAX_OBJECT_BYTES = 2**31 - 1
 """The most that one size field may ask for."""
 MAX_TOKEN_BYTES = 4096
+MAX_SPACE_BYTES = 1 << 20
+"""The longest run of white space between two items."""
+MAX_LINE_BYTES = 1 << 27
+MAX_BRACKETED_BYTES = 1 << 29
+"""The most text between `[` and `]`."""
 
 _FIRST_READ_BYTES = 1 << 14
 _LARGEST_READ_BYTES = 1 << 20
 _SPACE = re.compile(rb"\s*")
-_WORD = re.compile(rb"\s*(\S*)")
+_WORD = re.compile(rb"\s*(\S{0,%d})" % (MAX_TOKEN_BYTES + 1))
+_LOOK_BACK_BYTES = 2 * MAX_TOKEN_BYTES
+_PIECE_BYTES = 1 << 20
+_QUOTED_BYTES = 40
 _SIZED_INT = struct.Struct("<bi")
 _FLOAT = struct.Struct("<f")
 _DOUBLE = struct.Struct("<d")
@@ -50,8 +61,12 @@ class Reader:
         missing = self.position + count - len(self.buffer)
         if missing <= 0 or self.source is None:
             return missing <= 0
-        kept = self.position if self._mark is None else self._mark - self._base
-        chunks = [self.buffer[kept:]]
+        kept = max(self.position - _LOOK_BACK_BYTES, 0)
+        if self._mark is not None and self._mark - self._base < kept:
+            kept = self._mark - self._base
+            # A long capture is copied at each fill, so fills must grow with it.
+            missing = max(missing, (self.position - kept) // 4)
+        chunks: list[bytes | memoryview] = [memoryview(self.buffer)[kept:]]
         while missing > 0 and (chunk := self.source.read(self._read_bytes)):
             chunks.append(chunk)
             missing -= len(chunk)
@@ -59,15 +74,15 @@ class Reader:
         self.buffer = b"".join(chunks)
         self._base += kept
         self.position -= kept
-        return missing <= 0
+        return self.position + count <= len(self.buffer)
 
-    def extend(self) -> bool:
+    def extend(self, limit: int = MAX_OBJECT_BYTES) -> bool:
         """Bring more bytes to hand, for an object of unknown length. False at the end."""
         held = len(self.buffer) - self.position
-        if held > MAX_OBJECT_BYTES:
-            raise DataError(f"an object is larger than the limit of {MAX_OBJECT_BYTES} bytes")
+        if held > limit:
+            raise DataError(f"an object is larger than the limit of {limit} bytes")
         # Growing by a fraction keeps repeated scans of a large object linear.
-        self.fill(held + 1 + (held // 2 if held > _FIRST_READ_BYTES else 0))
+        self.fill(min(held + (held // 2 if held > _FIRST_READ_BYTES else 0), limit) + 1)
         return len(self.buffer) - self.position > held
 
     def require(self, count: int) -> None:
@@ -96,6 +111,12 @@ class Reader:
             self.source.seek(offset)
             self.buffer, self.position, self._base = b"", 0, offset
             self._read_bytes = _FIRST_READ_BYTES
+
+    def step_back(self, offset: int) -> bool:
+        """Return to `offset` if it is still at hand, as the start of the last token always is."""
+        if offset >= self._base:
+            self.position = offset - self._base
+        return offset >= self._base
 
     def capture(self, parse: "Callable[[Reader], T]") -> tuple[T, bytes]:
         """Run a parser, and return the bytes that it consumed as well."""
@@ -129,36 +150,53 @@ class Reader:
 
     def skip_space(self) -> bool:
         """Move to the next byte that is not white space. False if there is none."""
+        start = self.tell()
         while True:
             self.position = _SPACE.match(self.buffer, self.position).end()  # type: ignore[union-attr]
+            if self.tell() - start > MAX_SPACE_BYTES:
+                raise too_long("a run of white space", MAX_SPACE_BYTES)
             if self.position < len(self.buffer) or not self.fill(1):
                 return self.position < len(self.buffer)
 
-    def word(self) -> bytes:
+    def word(self, what: str = "a token") -> bytes:
         """The next run of bytes without white space; what follows it is left. Empty at the end."""
+        match = _WORD.match(self.buffer, self.position)
+        assert match is not None
+        if match.end() < len(self.buffer) and match.end() - self.position <= MAX_TOKEN_BYTES:
+            self.position = match.end()
+            return match[1]
+        self.skip_space()
         while True:
-            match = _WORD.match(self.buffer, self.position)
-            assert match is not None
-            word = match[1]
+            word = _WORD.match(self.buffer, self.position)[1]  # type: ignore[index]
             if len(word) > MAX_TOKEN_BYTES:
-                raise DataError(f"corrupt: a token is longer than {MAX_TOKEN_BYTES} bytes")
-            if match.end() < len(self.buffer):
-                self.position = match.end()
-                return word
-            self.position = match.start(1)
-            if not self.extend():
+                if not is_text(word):
+                    raise DataError(f"expected {what}, but found {name_binary(self.peek)}")
+                raise too_long(what, MAX_TOKEN_BYTES)
+            if self.position + len(word) < len(self.buffer) or not self.extend():
                 self.position += len(word)
                 return word
 
-    def until(self, delimiter: bytes) -> tuple[bytes, bool]:
+    def _until(self, delimiter: bytes, limit: int, what: str) -> tuple[bytes, bool]:
         """The bytes before a one-byte delimiter, which is consumed, and whether it was found."""
-        while (end := self.buffer.find(delimiter, self.position)) < 0:
-            if not self.extend():
+        while (end := self.buffer.find(delimiter, self.position, self.position + limit + 1)) < 0:
+            if len(self.buffer) - self.position > limit:
+                # An error keeps its reader alive, and `check` keeps its errors.
+                self._base += len(self.buffer)
+                self.buffer, self.position = b"", 0
+                raise too_long(what, limit)
+            if not self.extend(limit):
                 return self.take(len(self.buffer) - self.position), False
-        return self.take(end + 1 - self.position)[:-1], True
+        text = self.buffer[self.position : end]
+        self.position = end + 1
+        return text, True
 
-    def line(self) -> bytes:
-        return self.until(b"\n")[0]
+    def line(self, what: str = "a line") -> bytes:
+        return self._until(b"\n", MAX_LINE_BYTES, what)[0]
+
+    def refuse_more_numbers(self) -> None:
+        """Binary posteriors and pairs start like shorter values. No key starts with a size byte."""
+        if self.binary and self.peek() == b"\4":
+            raise DataError("corrupt: more numbers follow the end of the value")
 
     def token(self) -> str:
         word = self.word()
@@ -166,14 +204,23 @@ class Reader:
             raise DataError("truncated: the data end where a token should stand")
         if self.position < len(self.buffer):
             self.position += 1
-        return word.decode("utf-8", "backslashreplace")
+        return word.decode("utf-8", "replace")
 
     def expect(self, *tokens: str) -> None:
         for expected in tokens:
+            start = self.tell()
             if (found := self.token()) != expected:
                 if expected.startswith(found) and not self.peek():
                     raise DataError(f"truncated: the data end inside {expected}")
-                raise DataError(f"expected {expected}, but found {quoted(found)}")
+                raise DataError(f"expected {expected}, but found {self._misfit(found, start)}")
+
+    def _misfit(self, token: str, start: int) -> str:
+        """Words for a token that may be the start of a whole binary value of another kind."""
+        if not token.startswith("<") and self.step_back(start - 2) and self.peek(2) == b"\0B":
+            return self.describe_next()
+        if _as_text(token.encode()) is None and self.step_back(start):
+            return self.describe_next()
+        return quoted(token)
 
     def accept(self, token: str) -> bool:
         """Consume `token` if it comes next."""
@@ -224,24 +271,62 @@ class Reader:
         """An integer vector as it is written inside another object."""
         if self.binary:
             return self.array(np.int32, self.count("integers", 4))
-        return parse_ints(self.bracketed().split())
+        return parse_text(self.bracketed(), parse_ints)
 
     def bracketed(self) -> bytes:
         """The text between `[` and `]`."""
         self.skip_space()
         if self.peek() != b"[":
-            raise DataError(f"expected [, but found {quoted(self.peek(20))}")
-        body, closed = self.until(b"]")
+            raise DataError(f"expected [, but found {self.describe_next()}")
+        self.position += 1
+        body, closed = self._until(b"]", MAX_BRACKETED_BYTES, "the text after a [")
         if not closed:
             raise DataError("truncated: a [ has no ]")
-        return body[1:]
+        return body
+
+    def describe_next(self) -> str:
+        """What comes next, for a message: the start of text, or a name for binary data."""
+        head = self.peek(_QUOTED_BYTES)
+        if _as_text(head) is None:
+            return name_binary(self.peek)
+        return quoted(head.strip().partition(b"\n")[0] or head)
+
+
+def too_long(what: str, limit: int) -> DataError:
+    size = f"{limit >> 20} MiB" if limit >= 1 << 20 else f"{limit} bytes"
+    return DataError(f"{what} is longer than the limit of {size}")
 
 
 def quoted(found: str | bytes) -> str:
-    """Unexpected input, short and safe enough for a one-line message."""
+    """Unexpected input for a one-line message: the start of text, or a name for binary data."""
     if not found:
         return "the end of the data"
-    return ascii(found[:40]).removeprefix("b")
+    data = found.encode("utf-8", "surrogateescape") if isinstance(found, str) else found
+    text = _as_text(data[:_QUOTED_BYTES])
+    return name_binary(lambda count: data[:count]) if text is None else repr(text)
+
+
+def _as_text(data: bytes) -> str | None:
+    """Printable UTF-8, less a last character that was cut short."""
+    text = codecs.getincrementaldecoder("utf-8")("replace").decode(data)
+    is_printable = re.sub(r"[\t\r\n]", "", text).isprintable() and "\ufffd" not in text
+    return text if is_printable and (text or not data) else None
+
+
+def in_pieces(text: bytes, boundary: bytes = rb"\s") -> Iterator[bytes]:
+    """Long text in pieces that end at a match of `boundary`: its words take far more memory."""
+    pattern, start = re.compile(boundary), 0
+    while found := pattern.search(text, start + _PIECE_BYTES):
+        yield text[start : found.end()]
+        start = found.end()
+    yield text[start:]
+
+
+def parse_text(text: bytes, parse: Callable[[list[bytes]], NDArray[Any]]) -> NDArray[Any]:
+    """Apply `parse_ints` or `parse_floats` to the words of any length of text."""
+    if len(text) <= _PIECE_BYTES:
+        return parse(text.split())
+    return np.concatenate([parse(piece.split()) for piece in in_pieces(text)])
 
 
 def parse_ints(words: Sequence[bytes]) -> Int32s:

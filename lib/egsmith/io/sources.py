@@ -84,7 +84,10 @@ class Source:
 
     def seek(self, offset: int) -> None:
         if self.size is not None and offset > self.size:
-            raise DataError(f"the offset {offset} lies past the end of {self.size} bytes")
+            raise DataError(
+                f"the offset {offset} lies past the end of {self.size} bytes; the archive may be "
+                "cut short, or the index older than the archive"
+            )
         try:
             self._stream.seek(offset)
         except (OSError, EOFError, OverflowError, zlib.error) as error:
@@ -98,7 +101,10 @@ class Source:
 
     def _failure(self, error: Exception) -> DataError:
         if isinstance(self._stream, gzip.GzipFile):
-            return DataError(f"truncated or corrupt gzip data ({error})")
+            # After its last whole member, gzip's own message would quote the bytes.
+            is_junk = str(error).startswith("Not a gzipped file")
+            cause = "other data follow the compressed data" if is_junk else error
+            return DataError(f"truncated or corrupt gzip data ({cause})")
         return DataError(f"cannot be read: {describe(error)}")
 
 

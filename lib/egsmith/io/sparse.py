@@ -11,7 +11,9 @@ import numpy as np
 
 from egsmith.arrays import Bytes, Float32s, Int32s, Int64s
 from egsmith.errors import DataError
+from egsmith.io.casts import cast_entries
 from egsmith.io.codec import Codec
+from egsmith.io.contents import Content
 from egsmith.io.reader import MAX_OBJECT_BYTES, Reader, parse_floats, parse_ints, quoted
 from egsmith.io.unaligned import load_float32, load_int32, store_float32, store_int32
 from egsmith.io.writer import Writer
@@ -39,15 +41,13 @@ class SparseMatrix:
     values: Float32s
 
     def __post_init__(self) -> None:
-        for name, dtype in (("bounds", np.int64), ("columns", np.int32), ("values", np.float32)):
-            array = np.ascontiguousarray(getattr(self, name), dtype)
-            object.__setattr__(self, name, array if array.flags.writeable else array.copy())
+        cast_entries(self, "columns", "values")
         bounds, columns = self.bounds, self.columns
         is_flat = bounds.ndim == columns.ndim == self.values.ndim == 1 and len(bounds) > 0
         fits = is_flat and bounds[0] == 0 and bounds[-1] == len(columns) == len(self.values)
         if not fits or (bounds[1:] < bounds[:-1]).any():
             raise DataError("the bounds of a sparse matrix must rise from 0 to its entry count")
-        if not 0 <= self.dim < 2**31:
+        if not (0 <= self.dim < 2**31 and self.dim == int(self.dim)):
             raise DataError(f"a sparse matrix cannot have the dimension {self.dim}")
         if len(columns) and not 0 <= columns.min() <= columns.max() < self.dim:
             column = columns.min() if columns.min() < 0 else columns.max()
@@ -132,7 +132,7 @@ def write_sparse(writer: Writer, matrix: SparseMatrix) -> None:
     writer.newline()
 
 
-SPARSE_MATRIX = Codec(read_sparse, write_sparse)
+SPARSE_MATRIX = Codec(read_sparse, write_sparse, content=Content.SPARSE_MATRIX)
 
 
 def _read_text(reader: Reader) -> SparseMatrix:

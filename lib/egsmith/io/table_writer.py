@@ -43,6 +43,11 @@ class TableWriter(Generic[T]):
         is_stream = options.archive in ("", "-") or options.archive.lstrip().startswith("|")
         if options.script is not None and is_stream:
             raise OptionError(f"{specifier!r}: a script file cannot point into a pipe")
+        if options.script is not None and options.archive.endswith(".gz"):
+            raise OptionError(
+                f"{specifier!r}: a script file cannot point into a gzip file; "
+                "give the archive a name without .gz"
+            )
         with contextlib.ExitStack() as on_failure:
             self._archive = Sink(options.archive)
             on_failure.callback(self._archive.discard)

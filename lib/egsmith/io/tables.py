@@ -5,17 +5,18 @@ from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from egsmith.errors import DataError, EgsmithError, located
-from egsmith.io.codec import Codec, open_reader, read_object
-from egsmith.io.reader import Reader, quoted
-from egsmith.io.sources import Source
-from egsmith.io.specifiers import parse_specifier, split_offset, split_range
+from egsmith.errors import DataError, EgsmithError
+from egsmith.io.codec import Codec, open_reader
+from egsmith.io.contents import name_binary
+from egsmith.io.locations import LocationReader
+from egsmith.io.specifiers import parse_specifier
 from egsmith.io.text import decode_text, read_pairs
 
 T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
 _CONTROL_BYTES = bytes(range(32)) + b"\x7f"
+_OPENINGS = (b"\0B", b"[", b"<TransitionModel>", b"<Nnet", b"<DiscriminativeNnetExample>")
 
 
 def read_table(
@@ -103,16 +104,19 @@ class ArchiveCursor(Generic[T]):
 
     def _read_key(self) -> str | None:
         reader = self.reader
-        key = reader.word()
+        key = reader.word("a key")
         if not key:
             return None
-        if self._last_key is None and key.startswith((b"\0B", b"[", b"<TransitionModel>")):
-            raise DataError("holds a single object without a key, but a table is expected")
-        if key.translate(None, _CONTROL_BYTES) != key:
-            raise DataError(f"corrupt: expected a key, but found {quoted(key)}")
+        is_keyless = self._last_key is None and key.startswith(_OPENINGS)
+        if is_keyless or key.translate(None, _CONTROL_BYTES) != key:
+            reader.position -= len(key)
+            if is_keyless:
+                raise DataError("holds a single object without a key, but a table is expected")
+            fault = "" if self._last_key is None else "corrupt: "
+            raise DataError(f"{fault}expected a key, but found {name_binary(reader.peek)}")
         following = reader.peek()
         if not following:
-            raise DataError(f"truncated: nothing follows the key {quoted(key)}")
+            raise DataError(f"truncated: nothing follows the key {decode_text(key)[:80]}")
         if following in b" \t":
             reader.position += 1
         return decode_text(key)
@@ -121,45 +125,6 @@ class ArchiveCursor(Generic[T]):
         self.source.close()
 
     def __enter__(self) -> "ArchiveCursor[T]":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-
-class LocationReader(Generic[T]):
-    """Reads values at script-file locations, keeping the last archive open."""
-
-    def __init__(self, codec: Codec[T], root: Path | None = None) -> None:
-        self._codec = codec
-        self._root = root
-        self._open: tuple[str, Reader, Source] | None = None
-
-    def read(self, location: str) -> T:
-        name, selection = split_range(location)
-        path, offset = split_offset(name)
-        if offset is None:
-            value = read_object(name, self._codec, root=self._root)
-        else:
-            if self._open is None or self._open[0] != path:
-                self.close()
-                self._open = (path, *open_reader(Path(path), self._root))
-            with located(name):
-                self._open[1].seek(offset)
-                value = self._codec.read_from(self._open[1])
-        if selection is None:
-            return value
-        with located(name):
-            if self._codec.select is None:
-                raise DataError(f"only matrices and vectors take a range such as [{selection}]")
-            return self._codec.select(value, selection)
-
-    def close(self) -> None:
-        if self._open is not None:
-            self._open[2].close()
-            self._open = None
-
-    def __enter__(self) -> "LocationReader[T]":
         return self
 
     def __exit__(self, *_: object) -> None:

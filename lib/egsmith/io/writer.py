@@ -7,6 +7,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from egsmith.io.casts import as_integer_vector
+
 _SIZED_INT = struct.Struct("<bi")
 _SIZED_FLOAT = struct.Struct("<bf")
 _SIZED_DOUBLE = struct.Struct("<bd")
@@ -48,7 +50,7 @@ class Writer:
 
     def int_vector(self, values: ArrayLike) -> Self:
         """An integer vector as it is written inside another object."""
-        vector = np.asarray(values, np.int32)
+        vector = as_integer_vector(values, "the values")
         if self.binary:
             return self.int32(len(vector)).raw(vector.tobytes())
         return self.raw(b"[ " + format_ints(vector.tolist()) + b"]\n")

@@ -8,6 +8,7 @@ from egsmith.arrays import Bytes, Floats, Int32s, Int64s
 from egsmith.examples.discriminative.example import NO_SPEAKER_VECTOR, DiscriminativeExample
 from egsmith.io.codec import Codec
 from egsmith.io.compression import HEADER_BYTES
+from egsmith.io.contents import Content
 from egsmith.io.matrices import read_stored_matrix, read_stored_vector, write_matrix, write_vector
 from egsmith.io.reader import Reader
 from egsmith.io.unaligned import load_float32, load_int32, load_int64
@@ -88,7 +89,7 @@ def _write(writer: Writer, example: DiscriminativeExample) -> None:
         return
     weight = min(example.weight, _LARGEST_WEIGHT)
     writer.data += _HEAD.pack(_OPENING, weight, _ALIGNMENT, len(example.alignment))
-    writer.data += np.asarray(example.alignment, np.int32).tobytes()
+    writer.data += example.alignment.tobytes()
     write_lattice(writer, example.lattice)
     write_matrix(writer.raw(_FEATURES), example.features)
     speaker = np.asarray(example.speaker_vector, np.float32)
@@ -114,7 +115,7 @@ def _scan(buffer: bytes, position: int) -> Int64s:
 
 
 DISCRIMINATIVE_EXAMPLE: Codec[DiscriminativeExample] = Codec(
-    _read, _write, scan=_scan, item="example"
+    _read, _write, scan=_scan, item="example", content=Content.DISCRIMINATIVE_EXAMPLE
 )
 
 

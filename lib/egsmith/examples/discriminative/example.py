@@ -9,6 +9,7 @@ import numpy as np
 
 from egsmith.arrays import Float32s, Floats, Int32s
 from egsmith.errors import DataError, OptionError, UnusableUtteranceError
+from egsmith.io.casts import as_integer, as_integer_vector, as_reals, as_speaker_vector
 from egsmith.io.compression import CompressedMatrix, compress
 from egsmith.io.matrices import StoredMatrix, dense
 from egsmith.lattice.compact import Lattice
@@ -16,6 +17,7 @@ from egsmith.lattice.survey import count_frames
 
 NO_SPEAKER_VECTOR: Float32s = np.zeros(0, np.float32)
 
+_IDS = "the transition-ids of an alignment"
 # Bytes of an integer; frames, rows, left context; the lattice's states, start, arcs and ids.
 _PIECE_HEADER = struct.Struct("<8i")
 
@@ -37,6 +39,10 @@ class DiscriminativeExample:
     def __post_init__(self) -> None:
         if not 0 < self.weight < math.inf:
             raise DataError(f"an example's weight must be above 0, not {self.weight}")
+        object.__setattr__(self, "alignment", as_integer_vector(self.alignment, _IDS))
+        object.__setattr__(self, "left_context", as_integer(self.left_context, "the left context"))
+        # Only checked, because a vector of doubles is written to text as it is held.
+        as_speaker_vector(self.speaker_vector)
         frames, shape = len(self.alignment), self.features.shape
         if not (len(shape) == 2 and frames > 0 and 0 <= self.left_context <= shape[0] - frames):
             raise DataError(
@@ -159,10 +165,14 @@ def make_example(
 ) -> DiscriminativeExample:
     """A whole utterance as one example. Empty or mismatched input is UnusableUtteranceError."""
     check_context(left_context, right_context)
+    left_context = as_integer(left_context, "the left context")
+    right_context = as_integer(right_context, "the right context")
+    labels = as_integer_vector(alignment, _IDS)
+    if not isinstance(features, CompressedMatrix):
+        features = as_reals(features, "the features")
     check_lengths(len(alignment), len(features), "features")
     check_lengths(len(alignment), count_frames(lattice), "lattice")
     padded = pad_edges(dense(features), left_context, right_context)
     if not (np.isfinite(padded).all() and np.isfinite(speaker_vector).all()):
         raise DataError("has a feature that is NaN or infinite")
-    labels = np.asarray(alignment, np.int32)
     return DiscriminativeExample(labels, lattice, padded, left_context, weight, speaker_vector)

@@ -12,6 +12,7 @@ from egsmith.examples.frames.options import ExampleOptions
 from egsmith.examples.frames.windows import as_features, as_frames, copy_window
 from egsmith.hmm.posteriors import Posteriors
 from egsmith.io.blocks import RecordBlock, make_record
+from egsmith.io.casts import as_speaker_vector
 from egsmith.io.lanes import WIDTH
 from egsmith.io.quantization import QUANTILE_FORM, TWO_BYTE_FORM, compress_into, matrix_bytes
 from egsmith.kernels import kernel
@@ -87,9 +88,7 @@ def check_utterance(
         raise DataError("has features that are NaN or infinite")
     if vector is None:
         return np.empty(0, np.float32)
-    vector = np.asarray(vector, np.float32)
-    if vector.ndim != 1:
-        raise DataError(f"has an array of shape {vector.shape} for a speaker vector")
+    vector = as_speaker_vector(vector)
     if not np.isfinite(vector).all():
         raise DataError("has a speaker vector that is NaN or infinite")
     return vector

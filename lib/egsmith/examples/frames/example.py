@@ -8,8 +8,10 @@ from egsmith.arrays import Float32s, Int64s
 from egsmith.errors import DataError
 from egsmith.examples.frames.layout import locate_records
 from egsmith.hmm.posteriors import Posteriors, write_posteriors
+from egsmith.io.casts import as_integer, as_speaker_vector
 from egsmith.io.codec import Codec
 from egsmith.io.compression import CompressedMatrix, compress
+from egsmith.io.contents import Content
 from egsmith.io.matrices import (
     StoredMatrix,
     dense,
@@ -41,7 +43,8 @@ class FrameExample:
         shape = self.input_frames.shape
         if len(shape) != 2 or 0 in shape:
             raise DataError(f"an example needs a matrix of input frames, not the shape {shape}")
-        object.__setattr__(self, "speaker_vector", np.asarray(self.speaker_vector, np.float32))
+        object.__setattr__(self, "left_context", as_integer(self.left_context, "the left context"))
+        object.__setattr__(self, "speaker_vector", as_speaker_vector(self.speaker_vector))
 
     @property
     def features(self) -> Float32s:
@@ -84,8 +87,7 @@ def _read_labels(reader: Reader) -> Posteriors:
         [(reader.int32(), reader.real()) for _ in range(reader.count("labels", 10))]
         for _ in range(reader.count("frames", 5) if encoding == "<Lab2>" else 1)
     ]
-    with np.errstate(over="ignore"):
-        return Posteriors.from_lists(frames)
+    return Posteriors.from_lists(frames)
 
 
 def _write_example(writer: Writer, example: FrameExample) -> None:
@@ -112,11 +114,13 @@ def _write_labels(writer: Writer, labels: Posteriors) -> None:
 
 
 def _compressed(matrix: StoredMatrix) -> CompressedMatrix:
-    return matrix if isinstance(matrix, CompressedMatrix) else compress(dense(matrix))
+    return matrix if isinstance(matrix, CompressedMatrix) else compress(matrix)
 
 
 def _scan(buffer: bytes, position: int) -> Int64s:
     return locate_records(np.frombuffer(buffer, np.uint8), position)[0]
 
 
-FRAME_EXAMPLE = Codec(_read_example, _write_example, scan=_scan, item="example")
+FRAME_EXAMPLE = Codec(
+    _read_example, _write_example, scan=_scan, item="example", content=Content.NNET2_EXAMPLE
+)

@@ -5,6 +5,7 @@ from numpy.typing import ArrayLike
 
 from egsmith.arrays import Float32s, Int64s
 from egsmith.errors import DataError, OptionError
+from egsmith.io.casts import as_reals
 from egsmith.io.lanes import WIDTH, load, store
 from egsmith.kernels import inline_kernel, kernel
 
@@ -40,8 +41,7 @@ def gather_windows(
 
 def as_features(features: Float32s) -> Float32s:
     """A float32 matrix with one type in Numba. It is copied only if it must be."""
-    with np.errstate(over="ignore"):
-        matrix = np.require(features, np.float32, ["C", "A", "E"]).view()
+    matrix = np.require(as_reals(features, "the features"), None, ["C", "A", "E"]).view()
     if matrix.ndim != 2:
         raise DataError(f"features must be a matrix, not an array of shape {matrix.shape}")
     matrix.flags.writeable = False

@@ -13,6 +13,7 @@ from egsmith.examples.nnet3.layout import Layout, example_end, survey
 from egsmith.examples.nnet3.wire import as_array
 from egsmith.io.blocks import RecordBlock, make_record, read_blocks
 from egsmith.io.codec import Codec
+from egsmith.io.contents import Content
 from egsmith.io.matrices import read_stored_matrix, write_matrix
 from egsmith.io.reader import Reader
 from egsmith.io.sparse import SparseMatrix, read_sparse, write_sparse
@@ -62,7 +63,9 @@ def _scan(buffer: bytes, position: int) -> Int64s:
     return survey(as_array(buffer), position).bounds
 
 
-NNET3_EXAMPLE = Codec(read_example, write_example, scan=_scan, item="example")
+NNET3_EXAMPLE = Codec(
+    read_example, write_example, scan=_scan, item="example", content=Content.NNET3_EXAMPLE
+)
 
 
 def _skim(reader: Reader) -> Nnet3Example | None:
@@ -92,5 +95,6 @@ def lay_out(block: RecordBlock) -> Layout:
             records.append(make_record(key, NNET3_EXAMPLE.encode(example)))
         layout = survey(RecordBlock.join(records).data)
         if len(layout) != len(block):
-            raise DataError(f"the key {records[len(layout)].split()[0][:80]!r} is not allowed")
+            key = decode_text(records[len(layout)].split()[0])
+            raise DataError(f"the key {key[:80]} is not allowed")
     return layout

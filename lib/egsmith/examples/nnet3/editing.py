@@ -21,6 +21,7 @@ from egsmith.examples.nnet3.selection import FrameSelector
 from egsmith.io import sparse
 from egsmith.io.blocks import RecordBlock
 from egsmith.io.codec import Codec
+from egsmith.io.contents import Content
 from egsmith.io.random_access import RandomAccessTable
 from egsmith.io.reader import Reader
 from egsmith.io.sparse import row_entries
@@ -65,6 +66,7 @@ def edited(
 
 def _read_weight(reader: Reader) -> float:
     weight = reader.real()
+    reader.refuse_more_numbers()
     if not math.isfinite(weight) or abs(weight) > float(np.finfo(np.float32).max):
         raise DataError(f"has the weight {weight}")
     return weight
@@ -77,7 +79,12 @@ def _read_name(reader: Reader) -> bytes:
     return name
 
 
-_WEIGHT = Codec(_read_weight, lambda writer, value: writer.float32(value).newline(), item="example")
+_WEIGHT = Codec(
+    _read_weight,
+    lambda writer, value: writer.float32(value).newline(),
+    item="example",
+    content=Content.NUMBER,
+)
 _NAME = Codec(_read_name, lambda writer, name: writer.raw(name + b"\n"), False, item="example")
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from egsmith.arrays import Float32s, Floats, Int32s
 from egsmith.errors import DataError, located
 from egsmith.hmm.posteriors import Posteriors
+from egsmith.io.casts import as_integer, as_reals
 from egsmith.io.compression import CompressedMatrix, compress
 from egsmith.io.matrices import dense
 from egsmith.io.reader import MAX_TOKEN_BYTES, quoted
@@ -49,7 +50,7 @@ class NnetIo:
         check_name(self.name)
         object.__setattr__(self, "indexes", _checked_indexes(self.name, self.indexes))
         if not isinstance(self.matrix, CompressedMatrix | SparseMatrix):
-            object.__setattr__(self, "matrix", dense(np.asarray(self.matrix)))
+            object.__setattr__(self, "matrix", as_reals(self.matrix, f"the values of {self.name}"))
         shape = self.matrix.shape
         if len(shape) != 2 or 0 in shape:
             raise DataError(f"{self.name} needs a matrix with rows and columns, not shape {shape}")
@@ -62,7 +63,8 @@ class NnetIo:
     ) -> "NnetIo":
         """Row r is at the time `first_time + r * time_stride`."""
         indexes = np.zeros((len(features), 3), np.int64)
-        indexes[:, 1] = first_time + time_stride * np.arange(len(features))
+        first = as_integer(first_time, "first_time")
+        indexes[:, 1] = first + as_integer(time_stride, "time_stride") * np.arange(len(features))
         return cls(name, _checked_indexes(name, indexes), features)
 
     @classmethod

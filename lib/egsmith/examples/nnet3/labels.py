@@ -7,6 +7,7 @@ from egsmith.arrays import Bytes
 from egsmith.examples.nnet3.wire import as_array
 from egsmith.hmm.posteriors import Posteriors, read_posteriors, write_posteriors
 from egsmith.io.codec import Codec
+from egsmith.io.contents import Content
 from egsmith.io.reader import Reader
 from egsmith.io.unaligned import load_int32
 from egsmith.io.writer import Writer
@@ -37,7 +38,11 @@ def _read(reader: Reader) -> PackedLabels:
     return PackedLabels(len(posteriors), bytes(writer.data[_COUNT_BYTES:]))
 
 
-PACKED_LABELS = Codec(_read, lambda writer, labels: write_posteriors(writer, unpacked([labels])))
+def _write(writer: Writer, labels: PackedLabels) -> None:
+    write_posteriors(writer, unpacked([labels]))
+
+
+PACKED_LABELS = Codec(_read, _write, content=Content.POSTERIORS)
 
 
 @kernel

@@ -8,13 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from egsmith.errors import DataError, OptionError, located
-from egsmith.io.reader import Reader, quoted
-from egsmith.io.specifiers import Specifier, parse_specifier, split_offset
+from egsmith.io.codec import select_range
+from egsmith.io.contents import HEAD_BYTES, name_first_value
+from egsmith.io.offsets import check_offset
+from egsmith.io.reader import Reader
+from egsmith.io.specifiers import Specifier, parse_specifier, split_offset, split_range
 from egsmith.io.tables import ArchiveCursor
 from egsmith.lattice.options import PosteriorOptions
 from egsmith.report.canvas import Canvas
 from egsmith.report.inspection import foreign, measures, models, scripts
-from egsmith.report.inspection.recognition import HEAD_BYTES, recognise_value
+from egsmith.report.inspection.kinds import Kind
+from egsmith.report.inspection.recognition import recognise_value
 from egsmith.report.inspection.tables import ForeignValueError, Record, UnknownTable
 from egsmith.report.inspection.tally import Summary, Tally
 from egsmith.report.inspection.views import Scoring
@@ -52,6 +56,9 @@ def inspect_file(
     is_specifier = _SPECIFIER.match(name) and not os.path.lexists(name)
     specifier = parse_specifier(name) if is_specifier else Specifier(archive=name)
     target = specifier.script or specifier.archive or ""
+    selection = None
+    if not is_specifier and not os.path.lexists(target):
+        target, selection = split_range(target)
     if os.path.isdir(target):
         raise DataError(f"{target}: is a directory{_hint(Path(target))}")
     source = Path(target) if os.path.lexists(target) else target
@@ -61,7 +68,7 @@ def inspect_file(
     )
     table = UnknownTable()
     with ArchiveCursor(source, table.codec, permissive=specifier.permissive) as cursor:
-        request = _Request(table, cursor, specifier, path, key, first, scoring)
+        request = _Request(table, cursor, specifier, path, selection, key, first, scoring)
         with located(cursor.source.name):
             found = request.answer()
     return Inspection({"file": name} | found.summary, found.drawing)
@@ -73,6 +80,8 @@ class _Request:
     cursor: ArchiveCursor[Any]
     specifier: Specifier
     path: Path
+    selection: str | None
+    """The range that followed the file's name."""
     key: str | None
     first: bool
     scoring: Scoring
@@ -82,11 +91,14 @@ class _Request:
         head = reader.peek(HEAD_BYTES)
         if not head.strip():
             raise DataError("has only white space" if head else "is empty")
+        if self.selection is not None:
+            return self._keyless(head)
         if specifier.script is None:
             if models.is_model(head):
                 self._refuse_key("a model")
                 return Inspection(models.summarise_model(reader) | _read_rest(reader))
-            if _KEYLESS.match(head):
+            is_inside = self.cursor.source.start and not name_first_value(reader.peek)
+            if _KEYLESS.match(head) or is_inside:
                 return self._keyless(head)
             is_foreign = foreign.known_format(head) and not _BINARY_KEY.match(head)
             if is_foreign or not _KEY.match(head):
@@ -100,13 +112,19 @@ class _Request:
 
     def _keyless(self, head: bytes) -> Inspection:
         reader = self.cursor.reader
+        if self.cursor.source.start:
+            check_offset(reader)
         kind = recognise_value(reader)
-        if kind is None:
-            raise _unread(foreign.guess(head))
+        if not isinstance(kind, Kind):
+            if self.selection is not None and name_first_value(reader.peek):
+                raise DataError("is an archive, so a range needs one value, as FILE:OFFSET[RANGE]")
+            raise _unread(kind or foreign.guess(head))
         self._refuse_key(f"one {kind.name}")
         with located(f"seems to be one {kind.name}, but is damaged"):
             value = self.table.codec.read_from(reader)
             rest = _read_rest(reader)
+        if self.selection is not None:
+            value = select_range(value, kind.codec, self.selection)
         summary = {"kind": kind.name, "binary": self.table.binary}
         return self._one((self.path.name, value), summary | rest)
 
@@ -117,9 +135,9 @@ class _Request:
             record = table.find(records, self.key) if is_one else None
             figures = {} if is_one else table.summarise(records)
         except ForeignValueError as error:
-            if form == "archive" and not foreign.identify(error.head):
+            if form == "archive" and not error.name:
                 raise _unread(foreign.guess(head)) from None
-            raise _unread(f"{article} whose first value is {foreign.guess(error.head)}") from None
+            raise _unread(f"{article} whose first value is {error.guess}") from None
         except DataError as error:
             what = f"{article} of {table.kind.plural}" if table.kind else article
             fault = "is damaged" if form == "archive" else "cannot be read"
@@ -176,9 +194,9 @@ def _read_rest(reader: Reader) -> Summary:
     source = reader.source
     if source is None or source.start or not reader.skip_space():
         return {}
-    start = quoted(reader.peek(20))
+    start = reader.describe_next()
     source.drain()
-    return {"note": f"more data follow and are not read, starting {start}"}
+    return {"note": f"more data follow and are not read, starting with {start}"}
 
 
 def _hint(folder: Path) -> str:

@@ -11,7 +11,7 @@ from egsmith.examples.nnet3.codec import NNET3_EXAMPLE
 from egsmith.hmm.posteriors import POSTERIORS as POSTERIORS_CODEC
 from egsmith.io.blocks import RecordBlock
 from egsmith.io.codec import Codec
-from egsmith.io.matrices import INT_VECTOR, STORED_MATRIX, VECTOR, read_stored_vector
+from egsmith.io.matrices import INT_VECTOR, STORED_MATRIX, VECTOR, read_stored_vector, write_vector
 from egsmith.io.sparse import SPARSE_MATRIX
 from egsmith.lattice.codec import COMPACT_LATTICE, LATTICE
 from egsmith.report.inspection import measures, views
@@ -33,7 +33,9 @@ MATRICES = Kind("matrix", "matrices", STORED_MATRIX, measures.matrix, views.matr
 SPARSE_MATRICES = Kind(
     "sparse matrix", "sparse matrices", SPARSE_MATRIX, measures.matrix, views.sparse_matrix
 )
-_STORED_VECTOR: Codec[Any] = dataclasses.replace(VECTOR, read=read_stored_vector)
+_STORED_VECTOR: Codec[Any] = dataclasses.replace(
+    VECTOR, read=read_stored_vector, write=write_vector
+)
 VECTORS = Kind("vector", "vectors", _STORED_VECTOR, measures.vector, views.vector)
 INTEGER_VECTORS = Kind(
     "alignment", "alignments", INT_VECTOR, measures.integer_vector, views.integer_vector

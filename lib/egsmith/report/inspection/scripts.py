@@ -7,9 +7,9 @@ from pathlib import Path
 
 from egsmith.errors import DataError
 from egsmith.io.reader import Reader
+from egsmith.io.signatures import is_text
 from egsmith.io.specifiers import split_offset, split_range
-from egsmith.io.text import decode_text
-from egsmith.report.inspection.foreign import is_text
+from egsmith.io.text import decode_text, split_pair
 
 Entry = tuple[str, str]
 
@@ -27,10 +27,12 @@ def is_script(head: bytes) -> bool:
 
 def read_script(reader: Reader) -> Iterator[Entry]:
     while reader.skip_space():
-        fields = reader.line().split(None, 1)
-        if len(fields) < 2:
-            raise DataError(f"the key {decode_text(fields[0])[:80]} has no location")
-        yield decode_text(fields[0]), decode_text(fields[1].strip())
+        line = reader.line().strip()
+        try:
+            entry = split_pair(line)
+        except DataError as error:
+            raise DataError(f"a line {error}") from None
+        yield entry
 
 
 def is_command(location: str) -> bool:

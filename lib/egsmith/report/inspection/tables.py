@@ -10,25 +10,28 @@ import numpy as np
 
 from egsmith.errors import DataError, located
 from egsmith.io.blocks import RecordBlock
-from egsmith.io.codec import Codec
+from egsmith.io.codec import Codec, select_range
+from egsmith.io.contents import HEAD_BYTES, Content
 from egsmith.io.reader import Reader
 from egsmith.io.tables import ArchiveCursor, read_entries
 from egsmith.io.text import encode_text
+from egsmith.io.writer import Writer
 from egsmith.progress import tracked
 from egsmith.report.inspection import foreign, measures, scripts
 from egsmith.report.inspection.kinds import Kind
-from egsmith.report.inspection.recognition import HEAD_BYTES, recognise_value
+from egsmith.report.inspection.recognition import recognise_value
 from egsmith.report.inspection.tally import Summary, Tally
 
 Record = tuple[str, Any]
 
 
 class ForeignValueError(DataError):
-    """The first value is of no kind that we read. `head` is how it starts."""
+    """The first value is of no kind that we read. `name` is None if there is only a `guess`."""
 
-    def __init__(self, head: bytes) -> None:
-        super().__init__(f"seems to be {foreign.guess(head)}")
-        self.head = head
+    def __init__(self, head: bytes, content: Content | None) -> None:
+        self.name = content or foreign.identify(head)
+        self.guess = self.name or foreign.guess(head)
+        super().__init__(f"seems to be {self.guess}")
 
 
 class UnknownTable:
@@ -38,7 +41,7 @@ class UnknownTable:
         self.kind: Kind | None = None
         self.binary = True
         self.tally = Tally()
-        self.codec = Codec(self._read, lambda *_: None, False, self._select, item="key")
+        self.codec = Codec(self._read, self._write, False, self._select, item="key")
         self.commands = 0
         """The entries of a script file that were left unread for naming a command."""
         self.root: Path | None = None
@@ -46,17 +49,21 @@ class UnknownTable:
     def _read(self, reader: Reader) -> Any:
         if self.kind is not None:
             return self.kind.codec.read_from(reader)
-        self.kind = recognise_value(reader)
-        if self.kind is None:
-            raise ForeignValueError(reader.peek(HEAD_BYTES))
+        kind = recognise_value(reader)
+        if not isinstance(kind, Kind):
+            raise ForeignValueError(reader.peek(HEAD_BYTES), kind)
+        self.kind = kind
         value = self.kind.codec.read_from(reader)
         self.binary = reader.binary
         return value
 
+    def _write(self, writer: Writer, value: Any) -> None:
+        assert self.kind is not None
+        writer.raw(self.kind.codec.encode(value))
+
     def _select(self, value: Any, selection: str) -> Any:
-        if self.kind is None or self.kind.codec.select is None:
-            raise DataError(f"only matrices and vectors take a range such as [{selection}]")
-        return self.kind.codec.select(value, selection)
+        assert self.kind is not None
+        return select_range(value, self.kind.codec, selection)
 
     def archive_records(self, cursor: ArchiveCursor[Any], key: str | None) -> Iterator[Record]:
         """The records, less those that can be passed over or tallied a block at a time."""
