@@ -10,11 +10,11 @@ from egsmith.cli.flags import kaldi_command
 from egsmith.errors import DataError, located
 from egsmith.examples.discriminative.archives import (
     combine_table,
-    hash_table,
     renumbered,
     with_speaker_vectors,
 )
 from egsmith.examples.discriminative.codec import DISCRIMINATIVE_EXAMPLE
+from egsmith.examples.discriminative.comparison import TableHash, compare_hashes
 from egsmith.examples.discriminative.example import DiscriminativeExample
 from egsmith.examples.discriminative.extraction import extract_examples
 from egsmith.examples.discriminative.options import (
@@ -120,14 +120,16 @@ def nnet_compare_hash_discriminative(
 ) -> None:
     """Fail unless two tables of discriminative examples give the same gradient.
 
-    The measure is |A - B| / |B| of their gradient hashes, in the Frobenius norm.
+    The measure is |A - B| / |B| of their gradient hashes, in the Frobenius norm. Compression
+    alone can put small tables over the threshold; the error then says so.
 
     \b
     egsmith nnet-compare-hash-discriminative --criterion=mmi final.mdl ark:1.degs ark:2.degs
     """
     criterion, hashes = Criterion(read_transition_model(model), options), []
     for table in (examples, reference):
-        hashes.append(total := hash_table(table, criterion, lm_scale=options.lm_scale))
+        hashes.append(TableHash.of(table, criterion, options.lm_scale))
+        total = hashes[-1].gradient
         _log.info(
             "%s: %d frames, numerator weight %.7g, denominator weight %.7g",
             table_name(table),
@@ -136,14 +138,7 @@ def nnet_compare_hash_discriminative(
             total.denominator_weight,
         )
     with located(f"{table_name(examples)} and {table_name(reference)}"):
-        difference = hashes[0].difference(hashes[1])
-        if difference > options.threshold:
-            raise DataError(
-                f"their gradient hashes differ by {difference:.3g}, over the threshold of "
-                f"{options.threshold:g}"
-            )
-        if hashes[1].norm() == 0:
-            raise DataError("neither has any gradient, so there is nothing to compare")
+        difference = compare_hashes(hashes[0], hashes[1], options.threshold)
     _log.info("the gradient hashes differ by %.3g", difference)
 
 

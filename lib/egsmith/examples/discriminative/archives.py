@@ -2,16 +2,21 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
+from egsmith.arrays import Float32s
 from egsmith.errors import DataError, located
 from egsmith.examples.discriminative.codec import DISCRIMINATIVE_EXAMPLE
 from egsmith.examples.discriminative.combining import combine_examples
-from egsmith.examples.discriminative.example import DiscriminativeExample, check_lengths
+from egsmith.examples.discriminative.example import (
+    NO_SPEAKER_VECTOR,
+    DiscriminativeExample,
+    check_lengths,
+)
 from egsmith.examples.discriminative.hashing import GradientHash
 from egsmith.examples.discriminative.options import CombineOptions
 from egsmith.io.blocks import RecordBlock, make_record
@@ -59,16 +64,31 @@ def combine_table(specifier: str, options: CombineOptions) -> Iterator[Discrimin
 
 
 def hash_table(
-    specifier: str, criterion: Criterion, *, lm_scale: float = 1.0, root: Path | None = None
+    specifier: str,
+    criterion: Criterion,
+    *,
+    lm_scale: float = 1.0,
+    root: Path | None = None,
+    inputs: Callable[[DiscriminativeExample], Float32s] = DiscriminativeExample.inputs,
 ) -> GradientHash:
-    """The gradient hash of a table that is not empty."""
-    name, total = table_name(specifier), None
+    """The gradient hash of a table that is not empty, over the `inputs` of each example."""
+    name = table_name(specifier)
+    total = dim = None
     with contextlib.closing(read_table(specifier, DISCRIMINATIVE_EXAMPLE, root=root)) as table:
         for key, example in tracked(table, "examples"):
+            rows = inputs(example)
             if total is None:
-                total = GradientHash.zeros(criterion.transitions.num_pdfs, _dimension(example))
+                total = GradientHash.zeros(criterion.transitions.num_pdfs, rows.shape[1])
+                dim = _dimension(example)
             with located(f"{name}: example {key}"):
-                total.add_example(_graph_scaled(example, lm_scale), criterion)
+                if _dimension(example) != dim:
+                    raise DataError(
+                        f"has features of dimension {_dimension(example)}, but {dim} is expected"
+                    )
+                hashed = dataclasses.replace(
+                    example, features=rows, speaker_vector=NO_SPEAKER_VECTOR
+                )
+                total.add_example(_graph_scaled(hashed, lm_scale), criterion)
     if total is None:
         raise DataError(f"{name}: has no examples")
     return total
