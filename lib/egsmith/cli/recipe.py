@@ -33,7 +33,7 @@ class _PassesOptionsOn(click.Command):
 def run(config: str, snakemake_options: tuple[str, ...]) -> None:
     """Run the recipe that CONFIG describes.
 
-    Any Snakemake option or target may follow, such as --cores 8, --profile slurm or -n.
+    Snakemake's options and targets may follow, such as --cores 8, --profile slurm or -n.
     """
     launch(config, snakemake_options, {})
 
