@@ -9,7 +9,7 @@ from egsmith.io.reader import Reader, parse_ints
 from egsmith.io.writer import Writer, format_ints
 
 MAX_PHONE = 1 << 20
-_NO_PDF = -1
+NO_PDF = -1
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ def _read_text(reader: Reader) -> Topology:
 
 
 def _read_text_state(reader: Reader) -> HmmState:
-    forward = self_loop = _NO_PDF
+    forward = self_loop = NO_PDF
     if reader.accept("<PdfClass>"):
         forward = self_loop = reader.int32()
     elif reader.accept("<ForwardPdfClass>"):
@@ -139,9 +139,9 @@ def _write_text(writer: Writer, topology: Topology) -> None:
         writer.raw(format_ints(phones)).newline().token("</ForPhones>").newline()
         for index, state in enumerate(entry):
             writer.token("<State>").int32(index)
-            if state.forward_pdf_class != _NO_PDF and is_hmm:
+            if state.forward_pdf_class != NO_PDF and is_hmm:
                 writer.token("<PdfClass>").int32(state.forward_pdf_class)
-            elif state.forward_pdf_class != _NO_PDF:
+            elif state.forward_pdf_class != NO_PDF:
                 writer.token("<ForwardPdfClass>").int32(state.forward_pdf_class)
                 writer.token("<SelfLoopPdfClass>").int32(state.self_loop_pdf_class)
             for destination, probability in state.transitions:

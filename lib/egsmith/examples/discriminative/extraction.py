@@ -19,6 +19,7 @@ from egsmith.examples.discriminative.options import GetOptions, SplitOptions
 from egsmith.examples.discriminative.split import Split
 from egsmith.examples.discriminative.splitting import Splitter
 from egsmith.examples.discriminative.statistics import SplitStatistics
+from egsmith.hmm.paths import HmmPaths
 from egsmith.io.compression import compress
 from egsmith.io.matrices import INT_VECTOR, MATRIX
 from egsmith.io.random_access import RandomAccessTable
@@ -26,6 +27,7 @@ from egsmith.io.tables import read_table, table_name, unique_keys
 from egsmith.lattice.codec import COMPACT_LATTICE
 from egsmith.lattice.compact import Lattice
 from egsmith.lattice.frames import check_alignment_ids
+from egsmith.lattice.paths import check_paths
 from egsmith.nnet.model import read_model
 from egsmith.progress import tracked
 
@@ -101,6 +103,7 @@ class _Extractor:
                 f"{model}: is not an nnet2 model, so --left-context and --right-context are needed"
             )
         self._splitter = Splitter(transitions, splitting, left_context=left, right_context=right)
+        self._hmms: HmmPaths | None = HmmPaths(transitions)
         self._alignments = stack.enter_context(RandomAccessTable(alignments, INT_VECTOR))
         self._lattices = stack.enter_context(RandomAccessTable(lattices, COMPACT_LATTICE))
         self._scores = None
@@ -139,9 +142,24 @@ class _Extractor:
             check_alignment_ids(alignment, self._splitter.transitions)
         name = f"{self._lattices.name}: utterance {key}"
         with located(name):
-            return self._splitter.split(
+            split = self._splitter.split(
                 lattice, alignment, lambda: self._log_likelihoods(key, features), name=name
             )
+        self._warn_unless_paths(key, alignment, lattice)
+        return split
+
+    def _warn_unless_paths(self, key: str, alignment: Int32s, lattice: Lattice) -> None:
+        """Kaldi's command takes cut or made-up labels, so this only warns, and only once."""
+        if self._hmms is None:
+            return
+        source = self._alignments.name
+        try:
+            self._hmms.check_alignment(alignment)
+            source = self._lattices.name
+            check_paths(lattice, self._hmms)
+        except DataError as error:
+            _log.warning("%s: utterance %s: %s Later ones are not checked.", source, key, error)
+            self._hmms = None
 
     def _example(self, key: str, piece: Piece, features: Float32s) -> DiscriminativeExample:
         rows = features.take(piece.rows, 0)

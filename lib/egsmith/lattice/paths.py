@@ -1,0 +1,84 @@
+"""Whether every path of a lattice is a path of the model's HMMs."""
+
+import numpy as np
+
+from egsmith.arrays import Int32s
+from egsmith.errors import DataError
+from egsmith.hmm.paths import BETWEEN_PHONES, NO_TUPLE, HmmPaths, follow
+from egsmith.kernels import inline_kernel, kernel
+from egsmith.lattice.compact import LENGTH, TARGET, Lattice
+from egsmith.lattice.survey import DEAD, FIRST_ARC, FIRST_ID, FRAMES_LEFT, NEXT_ARC, survey, widened
+
+_UNREACHED = -2
+_MIXED = -3
+"""Stands for a node or tuple on which the paths into a state disagree, so it matches none."""
+_NO_FAULT = -1
+
+
+def check_paths(lattice: Lattice, hmms: HmmPaths) -> None:
+    """Validate as `count_frames` does, and refuse a lattice with a path that the HMMs lack.
+
+    This is for whole utterances: a piece that was cut, excised or collapsed need not pass.
+    """
+    arcs, ids = lattice.arcs, lattice.transition_ids
+    found = survey(
+        lattice.num_states, lattice.start, arcs, widened(lattice.costs), ids, hmms.transitions
+    )
+    faults = []
+    for reordered in (True, False):
+        fault = _fault(hmms.steps, arcs, ids, found.order, found.states, found.links, reordered)
+        if fault[0] == _NO_FAULT:
+            return
+        faults.append(fault)
+    frame, transition_id = max(faults)
+    raise DataError(
+        "the lattice has a path that the model's HMMs do not: "
+        f"{hmms.describe_fault(transition_id, frame)}; is it from another tree?"
+    )
+
+
+@inline_kernel
+def _common_bound(one: int, other: int, reordered: bool) -> int:
+    """After self-loops that come first, a tuple is a demand. Reordered, it is a permission."""
+    if one == other or (not reordered and other == NO_TUPLE):
+        return one
+    return other if not reordered and one == NO_TUPLE else _MIXED
+
+
+@kernel
+def _fault(
+    steps: Int32s,
+    arcs: Int32s,
+    ids: Int32s,
+    order: Int32s,
+    states: Int32s,
+    links: Int32s,
+    reordered: bool,
+) -> tuple[int, int]:
+    """The frame and transition-id at which some path goes wrong.
+
+    Each state keeps only what all paths into it allow next, so each arc is walked once.
+    """
+    nodes = np.full(len(states), _UNREACHED, np.int64)
+    bounds = np.full(len(states), NO_TUPLE, np.int64)
+    start = order[-1]
+    nodes[start] = BETWEEN_PHONES
+    for state in order[::-1]:
+        following = states[state, FIRST_ARC]
+        while following >= 0:
+            arc = following
+            following = links[arc, NEXT_ARC]
+            target = arcs[arc, TARGET]
+            if states[target, FRAMES_LEFT] == DEAD:
+                continue
+            string = ids[links[arc, FIRST_ID] : links[arc, FIRST_ID] + arcs[arc, LENGTH]]
+            fitting, node, bound = follow(steps, string, nodes[state], bounds[state], reordered)
+            if fitting < len(string):
+                time = states[start, FRAMES_LEFT] - states[state, FRAMES_LEFT]
+                return time + fitting, int(string[fitting])
+            if nodes[target] != _UNREACHED:
+                node = node if node == nodes[target] else _MIXED
+                bound = _common_bound(bound, bounds[target], reordered)
+            nodes[target] = node
+            bounds[target] = bound
+    return _NO_FAULT, 0
