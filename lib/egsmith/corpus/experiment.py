@@ -154,8 +154,11 @@ class Experiment:
         return [TablePart(value, value.endswith(".scp"))]
 
     def _numbered(self, directory: Path, stem: str, *, needed: bool = False) -> list[TablePart]:
-        """`stem.1.gz` to `stem.N.gz`, or with another ending, where N is in `num_jobs`."""
-        pattern = re.compile(rf"{stem}\.([1-9]\d*)(\.scp|\.gz|\.ark|\.ark\.gz|)")
+        """`stem.1.gz` to `stem.N.gz`, or with another ending, where N is in `num_jobs`.
+
+        With a `stem.0.gz`, they start there, and end at N - 1 unless there is an N too.
+        """
+        pattern = re.compile(rf"{stem}\.(0|[1-9]\d*)(\.scp|\.gz|\.ark|\.ark\.gz|)")
         names = glob.glob(f"{stem}.*", root_dir=self.root / directory)
         matches = [match for name in names if (match := pattern.fullmatch(name))]
         if not matches:
@@ -164,11 +167,15 @@ class Experiment:
             return []
         endings = {match[2] for match in matches}
         ending = next(e for e in (".scp", ".gz", ".ark.gz", ".ark", "") if e in endings)
-        count = max(int(match[1]) for match in matches)
+        numbers = {int(match[1]) for match in matches if match[2] == ending}
+        first = 0 if 0 in numbers else 1
+        last = max(int(match[1]) for match in matches)
+        count = last + 1 - first
         if self.has(directory / "num_jobs"):
             count = self.number(directory / "num_jobs")
+            last = count if count in numbers else first + count - 1
         parts = []
-        for job in range(1, count + 1):
+        for job in range(first, last + 1):
             path = directory / f"{stem}.{job}{ending}"
             if not self.has(path):
                 raise DataError(f"{path}: does not exist, but {directory} has {count} jobs")
