@@ -75,6 +75,7 @@ rule convert:
     params:
         call=RUN.call(
             "select.convert",
+            "system",
             "speakers",
             inputs=DEGS_INPUTS,
             shards=RUN.shard_counts("features", "labels", "lattices"),

@@ -58,6 +58,7 @@ rule select_egs:
     params:
         call=RUN.call(
             "select.frames",
+            "system",
             "speakers",
             inputs=EGS_INPUTS,
             shards=RUN.shard_counts("features", "labels"),

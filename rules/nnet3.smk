@@ -52,6 +52,7 @@ rule select_nnet3_egs:
     params:
         call=RUN.call(
             "select.chunks",
+            "system",
             "speakers",
             inputs=NNET3_INPUTS,
             shards=RUN.shard_counts("features", "labels"),

@@ -8,6 +8,7 @@ import pytest
 
 from egsmith.errors import DataError
 from egsmith.hmm.posteriors import POSTERIORS, Posteriors
+from egsmith.hmm.transition_model import read_transition_model
 from egsmith.io.codec import write_object
 from egsmith.io.matrices import INT_VECTOR, MATRIX, dense
 from egsmith.io.table_writer import TableWriter
@@ -26,8 +27,10 @@ from experiments import (
     edit_lines,
     write_config,
 )
+from support import DEMO
 
 FEATS = "data/train/feats.scp"
+TRANSITIONS = read_transition_model(DEMO / "exp/nnet2/final.mdl")
 
 
 def truncate(path):
@@ -45,6 +48,15 @@ def set_lattice(root, *arcs):
 
 def edit_alignments(root, change):
     edit_archives(root.glob("exp/nnet2_ali/ali.*"), INT_VECTOR, change)
+
+
+def each(change):
+    return lambda records: [(key, change(value)) for key, value in records]
+
+
+def write_cmvn(root, stats):
+    write_object(root / "stats", MATRIX, stats)
+    edit_lines(root / "data/train/cmvn.scp", lambda x: [f"{v.split()[0]} stats" for v in x])
 
 
 def poisoned(value):
@@ -94,12 +106,28 @@ FAULTS = {
     r"trans\.2: holds a single object without a key": lambda r: write_object(
         r / "exp/tri_ali/trans.2", MATRIX, np.eye(20)
     ),
-    r"at another frame rate, with one label for 3 frames": lambda r: edit_alignments(
-        r, lambda records: [(key, ids[::3]) for key, ids in records]
+    r"another frame rate, with one label for 3 frames; .*frame-subsampling-factor: 3": lambda r: (
+        edit_alignments(r, lambda records: [(key, ids[::3]) for key, ids in records])
     ),
     r"ali\.2\.gz: utterance \S+: .*transition-id.* another tree": lambda r: edit_alignments(
         r, at(1, lambda ids: ids + 9000)
     ),
+    r"ali\.1\.gz: utterance ada-001: the alignment is not a path .* phones or pdfs": lambda r: (
+        edit_alignments(r, each(lambda ids: TRANSITIONS.phones[ids]))
+    ),
+    r"ali\.1\.gz: utterance ada-001: .*frame \d+ has the transition-id 0, but": lambda r: (
+        edit_alignments(r, each(lambda ids: TRANSITIONS.pdfs[ids]))
+    ),
+    r"cmvn\.scp: utterance \S+: the CMVN statistics count 0 frames": lambda r: write_cmvn(
+        r, np.zeros((2, 14))
+    ),
+    r"trans\.1: utterance \S+: the transform is 3 x 3": lambda r: edit_archives(
+        r.glob("exp/tri_ali/trans.*"), MATRIX, at(0, lambda _: np.eye(3))
+    ),
+    r"cmvn_opts: norm-vars must be true or false, not ''": lambda r: (
+        r / "exp/nnet2_ali/cmvn_opts"
+    ).write_text("--norm-vars="),
+    r"final\.mdl: .*truncated": lambda r: os.truncate(r / "exp/nnet2/final.mdl", 100),
     r"11 of 200 utterances are skipped \(no alignment: 11\), more than max-skipped \(5%\)": (
         lambda r: edit_alignments(r, lambda records: records[11:])
     ),
@@ -121,7 +149,8 @@ def assert_refused(config, message, product="degs"):
     with pytest.raises(ValueError, match=message):
         read_all()
     problems = preflight(load_config([config]), float("inf")).problems
-    assert any(re.search(message, problem) for problem in problems), problems
+    assert len(problems) == 1, problems
+    assert re.search(message, problems[0])
 
 
 @pytest.mark.parametrize("message", FAULTS)
@@ -134,6 +163,16 @@ def test_alignments_from_another_tree(an4, tmp_path):
     inputs = AN4_INPUTS | {"root": an4, "alignments": "exp/tri1_ali", "transforms": None}
     config = write_config(tmp_path, inputs, nnet3={})
     assert_refused(config, "exp/tri1_ali: was made with another tree: .* 472 pdfs", "nnet3_egs")
+
+
+@pytest.mark.parametrize("product", ["egs", "nnet3_egs"])
+def test_selection_alone_refuses_phones_for_alignments(tmp_path, product):
+    """The target `shards` runs nothing later."""
+    edit_alignments(copy_demo(tmp_path), at(7, lambda ids: TRANSITIONS.phones[ids]))
+    config = write_config(tmp_path, {"root": tmp_path}, frames={}, nnet3={})
+    with pytest.raises(DataError, match=r"ali\.2\.gz: utterance ada-008: .* not a path"):
+        catalog_of(config, product)
+    assert not (tmp_path / "out/work" / product / "roles.npz").exists()
 
 
 def test_a_label_beyond_the_models_pdfs(tmp_path):

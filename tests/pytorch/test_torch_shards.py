@@ -161,6 +161,5 @@ def test_a_moved_run_is_read_and_a_damaged_shard_is_named(demo_output, tmp_path)
 def test_a_foreign_transition_id_is_named(tmp_path):
     parts = (copy_demo(tmp_path) / "exp/nnet2_ali").glob("ali.*.gz")
     edit_archives(parts, INT_VECTOR, at(3, lambda ids: ids + 10_000))
-    _, output = shards_of(tmp_path, {"root": tmp_path})
     with pytest.raises(DataError, match=r"ali\.\d\.gz: utterance .* is it from another tree"):
-        list(ShardFrames(output))
+        shards_of(tmp_path, {"root": tmp_path})

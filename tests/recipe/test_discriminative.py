@@ -139,7 +139,7 @@ def test_without_a_network_cuts_need_a_table(tmp_path):
 def test_vectors_a_one_frame_utterance_and_unordered_lattices(tmp_path):
     root = copy_demo(tmp_path / "in")
     one_frame = Lattice.from_arcs(
-        [(0, 1, 0, 0, 0, [1]), (0, 1, 0, 1, 0, [90]), (1, FINAL, 0, 0, 0, [])]
+        [(0, 1, 0, 0, 0, [1]), (0, 1, 0, 1, 0, [88]), (1, FINAL, 0, 0, 0, [])]
     )
     edit_features(root, at(0, lambda matrix: dense(matrix)[:1]))
     edit_archives(root.glob("exp/nnet2_ali/ali.*"), INT_VECTOR, at(0, lambda _: [1]))

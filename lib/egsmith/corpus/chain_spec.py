@@ -1,6 +1,5 @@
 """Which steps lead from stored features to a network's input, found as Kaldi's scripts find it."""
 
-import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -8,11 +7,12 @@ from typing import Literal
 import numpy as np
 
 from egsmith.corpus.experiment import Experiment, Table
+from egsmith.corpus.feature_flags import cmvn_flags, delta_flags, feature_type, splice_flags
 from egsmith.corpus.options import CmvnOptions, DeltaOptions, SpliceOptions
-from egsmith.errors import DataError, OptionError, located
+from egsmith.errors import DataError
 from egsmith.io.codec import read_object
 from egsmith.io.matrices import MATRIX
-from egsmith.options import Options, OptionsT
+from egsmith.options import Options
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,8 @@ class ChainSpec:
         if len(self.lda[0]) not in (spliced, spliced + 1):
             raise DataError(
                 f"{self.lda_file}: has {len(self.lda[0])} columns, but features of dimension "
-                f"{stored_dim} give {spliced} when spliced with {as_flags(self.splice)}"
+                f"{stored_dim} give {spliced} when spliced with {as_flags(self.splice)}; for other "
+                "features than it was made for, set `feat-type: raw` under inputs"
             )
         return len(self.lda)
 
@@ -64,13 +65,7 @@ def find_nnet2_chain(experiment: Experiment) -> ChainSpec:
     has_trans, has_raw_trans = (bool(experiment.parts(t)) for t in ("transforms", "raw_transforms"))
     if inputs.transforms is not None and not (has_trans or has_raw_trans):
         raise DataError(f"{inputs.transforms}: has neither trans.1 nor raw_trans.1")
-    kind = inputs.feat_type
-    if kind is None and experiment.has(system / "final.mat") and not has_raw_trans:
-        kind = "lda"
-    if kind is None:
-        # Without LDA, trans.N can only have been estimated on deltas.
-        asks_for_trans = inputs.transforms is not None and not has_raw_trans
-        kind = "delta" if asks_for_trans or _delta_flags(experiment) is not None else "raw"
+    kind = feature_type(experiment)
 
     transforms: Literal["transforms", "raw_transforms"] | None = None
     if has_trans and (kind == "lda" or (kind == "delta" and inputs.transforms)):
@@ -80,35 +75,20 @@ def find_nnet2_chain(experiment: Experiment) -> ChainSpec:
     elif inputs.transforms is not None:
         raise DataError(f"{inputs.transforms}: has no raw_trans.1, which raw features need")
 
-    cmvn = _options(experiment, CmvnOptions, "cmvn_opts", inputs.cmvn_opts)
+    cmvn = cmvn_flags(experiment).parse(CmvnOptions, experiment.root)
     if kind == "raw":
         return ChainSpec(cmvn, transforms=transforms)
     if kind == "delta":
-        with located("delta options"):
-            deltas = parse_flags(DeltaOptions, _delta_flags(experiment) or "")
+        flags = delta_flags(experiment)
+        deltas = DeltaOptions() if flags is None else flags.parse(DeltaOptions, experiment.root)
         return ChainSpec(cmvn, deltas=deltas, transforms=transforms)
-    splice = _options(experiment, SpliceOptions, "splice_opts", inputs.splice_opts)
+    splice = splice_flags(experiment).parse(SpliceOptions, experiment.root)
     lda = _read_lda(experiment, system / "final.mat", transforms == "transforms")
     return ChainSpec(cmvn, None, splice, lda, str(system / "final.mat"), transforms)
 
 
-def parse_flags(kind: type[OptionsT], text: str) -> OptionsT:
-    """Options from command-line text such as `--norm-vars=true`."""
-    values: dict[str, str] = {}
-    try:
-        words = shlex.split(text, comments=True)
-    except ValueError as error:
-        raise OptionError(f"{text!r}: {error}") from None
-    for word in words:
-        if not word.startswith("--"):
-            raise OptionError(f"expected --flag=value, but found {word!r}")
-        name, equals, value = word[2:].partition("=")
-        values[name] = value if equals else "true"
-    return kind.from_mapping(values)
-
-
 def as_flags(options: Options, *, with_defaults: bool = True) -> str:
-    """The inverse of `parse_flags`."""
+    """The inverse of `Flags.parse`."""
     flags, defaults = [], type(options)().to_mapping()
     for name, value in options.to_mapping().items():
         if value == defaults[name] and not with_defaults:
@@ -116,26 +96,6 @@ def as_flags(options: Options, *, with_defaults: bool = True) -> str:
         text = ":".join(map(str, value)) if isinstance(value, list) else str(value).lower()
         flags += [f"--{name}={text}"] if text else []
     return " ".join(flags)
-
-
-def _options(
-    experiment: Experiment, kind: type[OptionsT], name: str, override: str | None
-) -> OptionsT:
-    path = experiment.system_directory / name
-    text = experiment.text(path) if override is None else override
-    with located(str(path) if override is None else f"inputs: {name.replace('_', '-')}"):
-        return parse_flags(kind, text)
-
-
-def _delta_flags(experiment: Experiment) -> str | None:
-    """nnet2 scripts record deltas in `delta_order`, and GMM scripts in `delta_opts`."""
-    if experiment.inputs.delta_opts is not None:
-        return experiment.inputs.delta_opts
-    system = experiment.system_directory
-    for directory in (system, experiment.model.parent):
-        if order := experiment.text(directory / "delta_order"):
-            return f"--delta-order={order}"
-    return experiment.text(system / "delta_opts") if experiment.has(system / "delta_opts") else None
 
 
 def _read_lda(experiment: Experiment, path: Path, with_transforms: bool) -> list[list[float]]:

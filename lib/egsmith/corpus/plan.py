@@ -1,6 +1,5 @@
 """What a product is made from, checked against the model before any archive is read."""
 
-import logging
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,12 +8,10 @@ from egsmith.corpus.chain_spec import ChainSpec
 from egsmith.corpus.experiment import Experiment, Table
 from egsmith.corpus.ingest import read_part
 from egsmith.errors import DataError, OptionError
-from egsmith.hmm.transition_model import TRANSITION_MODEL, TransitionModel
+from egsmith.hmm.transition_model import TRANSITION_MODEL, TransitionModel, read_transition_model
 from egsmith.io.codec import read_object
 from egsmith.io.text import read_mapping
 from egsmith.nnet.model import AcousticModel, read_model
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -56,7 +53,7 @@ def load_nnet2_model(experiment: Experiment) -> AcousticModel:
 
 
 def load_transitions(experiment: Experiment) -> TransitionModel:
-    return read_object(experiment.model, TRANSITION_MODEL, root=experiment.root)
+    return read_transition_model(experiment.root / experiment.model)
 
 
 def make_plan(
@@ -69,7 +66,9 @@ def make_plan(
     fallback_context: int | None = None,
 ) -> Plan:
     """Check that the inputs fit together. `context` left unset comes from an nnet2 model."""
-    transitions, model = load_model(experiment)
+    transitions, model = (
+        load_model(experiment) if for_nnet2 else (load_transitions(experiment), None)
+    )
     for key in ("alignments", "lattices"):
         if key in labels:
             check_same_tree(experiment, experiment.directory(key), transitions)
@@ -80,17 +79,10 @@ def make_plan(
     ivector_dim = _first_dim(experiment, "ivectors")
     speaker_dim = _first_dim(experiment, "speaker_vectors") if for_nnet2 else 0
     left, right = context
-    if for_nnet2 and model is not None:
+    if model is not None:
         network = model.network
-        if ivector_dim and network.input_dim == feature_dim + speaker_dim:
-            _log.warning("%s takes no iVectors, so these examples have none", experiment.model)
+        if network.input_dim == feature_dim + speaker_dim:
             ivector_dim = 0
-        if network.input_dim != feature_dim + ivector_dim + speaker_dim:
-            raise DataError(
-                f"{experiment.model}: takes input of dimension {network.input_dim}, but gets "
-                f"{feature_dim + ivector_dim + speaker_dim} ({feature_dim} from "
-                f"`{chain.describe()}`, {ivector_dim} iVector, {speaker_dim} speaker vector)"
-            )
         left = network.left_context if left is None else left
         right = network.right_context if right is None else right
     left, right = (fallback_context if side is None else side for side in (left, right))
@@ -118,6 +110,18 @@ def make_plan(
         right_context=right,
         num_pdfs=transitions.num_pdfs,
         pdfs=transitions.pdfs.tolist(),
+    )
+
+
+def model_misfit(experiment: Experiment, model: AcousticModel, plan: Plan) -> str | None:
+    """Why the network cannot take the plan's features, if it cannot."""
+    dim = plan.feature_dim + plan.ivector_dim + plan.speaker_dim
+    if model.network.input_dim == dim:
+        return None
+    return (
+        f"{experiment.model}: takes input of dimension {model.network.input_dim}, but gets {dim} "
+        f"({plan.feature_dim} from `{plan.chain.describe()}`, {plan.ivector_dim} iVector, "
+        f"{plan.speaker_dim} speaker vector)"
     )
 
 

@@ -101,6 +101,20 @@ def select(
     return Selection(utterances, sorted(join.skips))
 
 
+def used_entries(experiment: Experiment, table: Table, index: TableIndex, keys: Keys) -> Int64s:
+    """The entry of a table that `select` gave each of these usable utterances."""
+    if table not in _BY_SPEAKER:
+        return index.find(keys)
+    listed, speakers = read_key_map(experiment, "utt2spk")
+    return _find(index, keys, speakers[find_sorted(listed, keys)])
+
+
+def _find(index: TableIndex, keys: Keys, speakers: Keys | None) -> Int64s:
+    """Look each utterance up, by its own key or else by its speaker's."""
+    entries = index.find(keys)
+    return entries if speakers is None else np.where(entries >= 0, entries, index.find(speakers))
+
+
 class _Join:
     def __init__(self, keys: Keys, indexes: Mapping[Table, TableIndex]) -> None:
         self.keys = keys
@@ -110,11 +124,8 @@ class _Join:
         self.skips: list[Skip] = []
 
     def attach(self, table: Table, speakers: Keys | None) -> None:
-        """Look each utterance up, by its own key or else by its speaker's."""
         index, noun = self.indexes[table], _NOUNS[table]
-        entries = index.find(self.keys)
-        if speakers is not None:
-            entries = np.where(entries >= 0, entries, index.find(speakers))
+        entries = _find(index, self.keys, speakers)
         self.entries[table] = entries
         files = index.sources[0] + (" and the rest" if len(index.sources) > 1 else "")
         self.skip(entries < 0, f"no {noun}", lambda u: f"{files}: no entry for {self.name(u)}")
@@ -167,9 +178,16 @@ def _check_lengths(join: _Join, table: Table, rule: LengthRule) -> None:
         if not any(0.8 < ratio / rate < 1.25 for rate in (1, rule.subsampling)):
             raise DataError(
                 f"{explain(int(wrong.argmax()))}; the {table} are at another frame rate, with one "
-                f"label for {ratio:.2g} frames in place of {rule.subsampling}"
+                f"label for {ratio:.2g} frames; {_rate_remedy(table, ratio)}"
             )
     join.skip(wrong, f"{_NOUNS[table]} of the wrong length", explain)
+
+
+def _rate_remedy(table: Table, ratio: float) -> str:
+    remedy = f"`{table}` under inputs must be at the frame rate of `data`"
+    if table == "lattices" or ratio < 1.5:
+        return remedy
+    return f"{remedy}, except for nnet3 with `frame-subsampling-factor: {round(ratio)}`"
 
 
 def _check_ivector_count(join: _Join, period: int, tolerance: int) -> None:

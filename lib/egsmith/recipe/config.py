@@ -18,6 +18,8 @@ from egsmith.recipe.layout import Product
 from egsmith.recipe.yaml_files import read_yaml
 
 DEFAULT_FRAME_CONTEXT = 4
+MAX_JOBS = 4000
+"""Snakemake takes minutes and most of a gigabyte to plan that many."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,7 +112,9 @@ class Nnet3(_ArchiveOptions, ToleranceOptions, RecipeChunkOptions):
 @dataclass(frozen=True, kw_only=True)
 class Config(Options):
     output_dir: str = option("results", "Where the products go.")
-    jobs: int = option(4, "Jobs for each parallel step. No result depends on it.", at_least=1)
+    jobs: int = option(
+        4, "Jobs for each parallel step. No result depends on it.", at_least=1, at_most=MAX_JOBS
+    )
     seed: int = option(0, "Seed for every random choice.")
     max_skipped: float = option(
         0.05, "Fail if a larger share of the utterances is skipped.", at_least=0, at_most=1

@@ -2,26 +2,32 @@
 
 import dataclasses
 import json
+import logging
 import os
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from egsmith.corpus.experiment import Experiment
+from egsmith.corpus.feature_flags import feature_type
 from egsmith.corpus.options import Inputs
-from egsmith.errors import OptionError
+from egsmith.errors import DataError, OptionError
 from egsmith.options import Declaration, Options, declarations
 from egsmith.recipe.config import Config
 
+_log = logging.getLogger(__name__)
+
+_TRANSFORMS = "*trans.[01]"
 # A directory is the first of these whose file it has, and that is still free.
 _SIGNS = (
     ("data", "feats.scp"),
     ("lang", "phones/silence.csl"),
-    ("lattices", "lat.1*"),
+    ("lattices", "lat.[01]*"),
     ("online_ivectors", "ivector_online.scp"),
-    ("posteriors", "post.1*"),
-    ("alignments", "ali.1*"),
-    ("transforms", "*trans.1"),
+    ("posteriors", "post.[01]*"),
+    ("alignments", "ali.[01]*"),
+    ("transforms", _TRANSFORMS),
     ("model", "final.mdl"),
 )
 _PLAIN_TEXT = re.compile(r"(?!null$)[\w./][\w./+-]*", re.IGNORECASE)
@@ -32,7 +38,7 @@ def recognise(given: Inputs, paths: Sequence[str]) -> Inputs:
     root = Path(os.path.abspath(os.path.expanduser(given.root)))
     found = {key: value for key, value in vars(given).items() if value is not None}
     # Of two alignment directories, the one with transforms is given for those.
-    for path in sorted(paths, key=lambda path: any((root / path).glob("*trans.1"))):
+    for path in sorted(paths, key=lambda path: any((root / path).glob(_TRANSFORMS))):
         if not (root / path).exists():
             raise OptionError(f"{path}: does not exist in {root}")
         keys = [key for key, sign in _SIGNS if any((root / path).glob(sign))]
@@ -43,7 +49,30 @@ def recognise(given: Inputs, paths: Sequence[str]) -> Inputs:
         found[free[0]] = os.path.normpath(path)
     if "data" not in found or not {"alignments", "posteriors"} & set(found):
         raise OptionError("give at least a data directory and an alignment directory")
-    return dataclasses.replace(Inputs(**found), root=str(root))
+    return _trainable(dataclasses.replace(Inputs(**found), root=str(root)), given)
+
+
+def _trainable(inputs: Inputs, given: Inputs) -> Inputs:
+    """Kaldi's nnet2 trainers add no deltas, so `frames` gets none unless a flag asks for them."""
+    if inputs.lattices or not inputs.alignments or given.feat_type or given.delta_opts is not None:
+        return inputs
+    experiment = Experiment(inputs)
+    try:
+        if feature_type(experiment) != "delta":
+            return inputs
+        on_deltas = inputs.transforms is not None and not experiment.parts("raw_transforms")
+    except DataError:
+        return inputs  # `check` says what is wrong with the directories.
+    if on_deltas and given.transforms:
+        return inputs
+    if on_deltas:
+        _log.warning(
+            "%s: is left out, since its transforms need deltas, which Kaldi's nnet2 trainers do "
+            "not add; --transforms keeps it",
+            inputs.transforms,
+        )
+        inputs = dataclasses.replace(inputs, transforms=None)
+    return dataclasses.replace(inputs, feat_type="raw")
 
 
 def commented_config(inputs: Inputs) -> str:

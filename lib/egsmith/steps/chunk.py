@@ -10,6 +10,7 @@ from egsmith.progress import tracked
 from egsmith.randomness import derive_key, permute
 from egsmith.recipe import layout
 from egsmith.steps.makers import make_chunks
+from egsmith.steps.output_size import OutputSizes, check_room
 from egsmith.steps.roles import Roles
 from egsmith.steps.tallies import SpillTally
 
@@ -18,6 +19,8 @@ def run(
     chunking: ChunkOptions, compress: bool, samples_per_iter: int, seed: int, jobs: int, job: int
 ) -> None:
     catalog, roles = Catalog(layout.folder("nnet3_egs")), Roles.load("nnet3_egs")
+    sizes = OutputSizes(catalog.plan, catalog.frames)
+    check_room("nnet3_egs", sizes.chunk_archives(roles, chunking, compress, samples_per_iter))
     archives = Archives.of_about(int(roles.training_examples().sum()), samples_per_iter)
     key, weights, lost = derive_key(seed, "chunk order"), np.zeros(catalog.plan.num_pdfs), 0
     with SpillWriter(layout.part("nnet3_egs", "spill", job, "data"), archives) as spill:

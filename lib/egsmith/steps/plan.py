@@ -2,12 +2,23 @@
 
 import logging
 
-from egsmith.corpus.chain_spec import ChainSpec, find_nnet2_chain, parse_flags
+from egsmith.corpus.cautions import training_cautions, unused_input_cautions
+from egsmith.corpus.chain_spec import ChainSpec, find_nnet2_chain
 from egsmith.corpus.experiment import Experiment, Table
+from egsmith.corpus.feature_flags import nnet3_flags
 from egsmith.corpus.options import CmvnOptions, Inputs
-from egsmith.corpus.plan import Plan, load_model, load_nnet2_model, make_plan, silence_phones
+from egsmith.corpus.plan import (
+    Plan,
+    load_model,
+    load_nnet2_model,
+    make_plan,
+    model_misfit,
+    silence_phones,
+)
 from egsmith.corpus.stored import save_document
 from egsmith.errors import DataError, located
+from egsmith.nnet.affine import Affine
+from egsmith.nnet.gradient import check_finite
 from egsmith.recipe import layout
 from egsmith.recipe.config import DEFAULT_FRAME_CONTEXT, Config, ContextOptions, SilenceOptions
 from egsmith.recipe.layout import Product
@@ -16,19 +27,19 @@ _log = logging.getLogger(__name__)
 
 
 def degs(inputs: Inputs, context: ContextOptions, silence: SilenceOptions) -> None:
-    _save("degs", plan_degs(Experiment(inputs), context, silence))
+    _save("degs", inputs, plan_degs(Experiment(inputs), context, silence))
 
 
 def precondition(inputs: Inputs, context: ContextOptions) -> None:
-    _save("precondition", plan_precondition(Experiment(inputs), context))
+    _save("precondition", inputs, plan_precondition(Experiment(inputs), context))
 
 
 def egs(inputs: Inputs, context: ContextOptions) -> None:
-    _save("egs", plan_egs(Experiment(inputs), context))
+    _save("egs", inputs, plan_egs(Experiment(inputs), context))
 
 
 def nnet3_egs(inputs: Inputs, cmvn_opts: str) -> None:
-    _save("nnet3_egs", plan_nnet3_egs(Experiment(inputs), cmvn_opts))
+    _save("nnet3_egs", inputs, plan_nnet3_egs(Experiment(inputs), cmvn_opts))
 
 
 def plan_product(experiment: Experiment, config: Config, product: Product) -> Plan:
@@ -40,12 +51,21 @@ def plan_product(experiment: Experiment, config: Config, product: Product) -> Pl
     return plan(experiment, config.frames or ContextOptions())
 
 
+def plan_cautions(experiment: Experiment, product: Product, plan: Plan) -> list[str]:
+    if product not in ("degs", "egs"):
+        return []
+    cautions = list(unused_input_cautions(experiment, plan))
+    if product == "egs":
+        cautions += training_cautions(experiment, plan)
+    return cautions
+
+
 def plan_degs(experiment: Experiment, context: ContextOptions, silence: SilenceOptions) -> Plan:
     if silence.silence_phones is None:
         silence_phones(experiment)
     chain, wanted = find_nnet2_chain(experiment), (context.left_context, context.right_context)
     plan = make_plan(experiment, chain, ["alignments", "lattices"], wanted, for_nnet2=True)
-    _check_context(experiment, plan)
+    _check_fit(experiment, plan)
     return plan
 
 
@@ -61,21 +81,29 @@ def plan_precondition(experiment: Experiment, context: ContextOptions) -> Plan:
     plan, model = plan_egs(experiment, context), load_nnet2_model(experiment)
     with located(str(experiment.model)):
         model.network.check_runs()
-    _check_context(experiment, plan)
+        check_finite(model, "value of a parameter")
+        if not any(isinstance(layer, Affine) for layer in model.network.components):
+            raise DataError("the network has no affine layer")
+        if (outputs := model.network.output_dim) < plan.num_pdfs:
+            raise DataError(
+                f"the network has {outputs} outputs, but there are {plan.num_pdfs} pdfs"
+            )
+    _check_fit(experiment, plan)
     return plan
 
 
 def plan_nnet3_egs(experiment: Experiment, cmvn_opts: str) -> Plan:
-    with located("nnet3: cmvn-opts"):
-        chain = ChainSpec(parse_flags(CmvnOptions, cmvn_opts))
+    chain = ChainSpec(nnet3_flags(cmvn_opts).parse(CmvnOptions, experiment.root))
     return make_plan(experiment, chain, _frame_labels(experiment), (0, 0), for_nnet2=False)
 
 
-def _check_context(experiment: Experiment, plan: Plan) -> None:
-    """Refuse examples that the experiment's own network could not take."""
+def _check_fit(experiment: Experiment, plan: Plan) -> None:
+    """Refuse examples that the experiment's network could not take, if it runs or is handed on."""
     _, model = load_model(experiment)
     if model is None:
         return
+    if misfit := model_misfit(experiment, model, plan):
+        raise DataError(misfit)
     left, right = model.network.left_context, model.network.right_context
     if plan.left_context < left or plan.right_context < right:
         raise DataError(
@@ -88,6 +116,8 @@ def _frame_labels(experiment: Experiment) -> list[Table]:
     return ["posteriors"] if experiment.inputs.posteriors else ["alignments"]
 
 
-def _save(product: Product, plan: Plan) -> None:
+def _save(product: Product, inputs: Inputs, plan: Plan) -> None:
     _log.info("features: %s", plan.describe())
+    for caution in plan_cautions(Experiment(inputs), product, plan):
+        _log.warning("%s", caution)
     save_document(layout.plan(product), plan)

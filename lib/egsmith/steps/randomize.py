@@ -12,6 +12,7 @@ from egsmith.examples.spill import Archives, SpillWriter
 from egsmith.progress import tracked
 from egsmith.recipe import layout
 from egsmith.steps.makers import frame_options
+from egsmith.steps.output_size import OutputSizes, check_room
 from egsmith.steps.roles import Roles
 from egsmith.steps.tallies import SpillTally
 
@@ -29,6 +30,8 @@ def run(
     sampling: SamplingOptions, frames_per_eg: int, samples_per_iter: int, jobs: int, job: int
 ) -> None:
     catalog, roles = Catalog(layout.folder("egs")), Roles.load("egs")
+    sizes = OutputSizes(catalog.plan, catalog.frames)
+    check_room("egs", sizes.frame_archives(roles, sampling, frames_per_eg, samples_per_iter))
     counts, before = _class_counts(jobs, job) if sampling.frequency_power != 1 else (None, None)
     sampler = Sampler(sampling, int(roles.training_examples().sum()), counts)
     archives = Archives.of_about(sampler.count, samples_per_iter)

@@ -11,18 +11,21 @@ import os
 import numpy as np
 
 from egsmith.arrays import Int64s
-from egsmith.corpus.catalog import CatalogHeader, save_catalog
+from egsmith.corpus.catalog import Catalog, CatalogHeader, save_catalog
 from egsmith.corpus.experiment import Experiment, Table
 from egsmith.corpus.holdout import choose_validation, sample
 from egsmith.corpus.options import Inputs
-from egsmith.corpus.plan import Plan
-from egsmith.corpus.selection import LengthRule, Selection, select
+from egsmith.corpus.plan import Plan, load_transitions
+from egsmith.corpus.selection import Keys, LengthRule, Selection, select
 from egsmith.corpus.shards import TableIndex, index_path
 from egsmith.corpus.skips import Skip, check_skips, count_reasons, write_skips
 from egsmith.corpus.stored import load_document
 from egsmith.errors import DataError, UnusableUtteranceError
 from egsmith.examples.nnet3.options import ChunkOptions, ToleranceOptions
+from egsmith.hmm.paths import HmmPaths
+from egsmith.io.matrices import INT_VECTOR
 from egsmith.io.text import decode_text
+from egsmith.progress import tracked
 from egsmith.randomness import derive_key
 from egsmith.recipe import layout
 from egsmith.recipe.layout import Product
@@ -37,6 +40,7 @@ _DEFAULT_TRAIN_SUBSET = 300
 def convert(inputs: Inputs, shards: dict[Table, int], max_skipped: float) -> None:
     header, selection = _join("degs", inputs, shards, LengthRule())
     _save("degs", header, selection, max_skipped)
+    _check_alignments("degs", inputs)
 
 
 def frames(
@@ -49,8 +53,9 @@ def frames(
 ) -> None:
     header, selection = _join("egs", inputs, shards, LengthRule())
     _save("egs", header, selection, max_skipped)
-    examples = -(-selection.utterances["frames"].astype(np.int64) // frames_per_eg)
-    _roles(inputs, selection, examples, held_out, seed).save("egs")
+    _check_alignments("egs", inputs)
+    examples = count_frame_examples(selection, frames_per_eg)
+    _save_roles("egs", choose_roles(inputs, selection.utterances["key"], examples, held_out, seed))
 
 
 def chunks(
@@ -65,12 +70,18 @@ def chunks(
     header, selection = _join("nnet3_egs", inputs, shards, nnet3_lengths(chunking, tolerances))
     selection, examples = count_chunks(selection, chunking, seed)
     _save("nnet3_egs", header, selection, max_skipped)
-    _roles(inputs, selection, examples, held_out, seed).save("nnet3_egs")
+    _check_alignments("nnet3_egs", inputs)
+    roles = choose_roles(inputs, selection.utterances["key"], examples, held_out, seed)
+    _save_roles("nnet3_egs", roles)
 
 
 def nnet3_lengths(chunking: ChunkOptions, tolerances: ToleranceOptions) -> LengthRule:
     labels, ivectors = tolerances.targets_length_tolerance, tolerances.length_tolerance
     return LengthRule(chunking.frame_subsampling_factor, labels, ivectors)
+
+
+def count_frame_examples(selection: Selection, frames_per_eg: int) -> Int64s:
+    return -(-selection.utterances["frames"].astype(np.int64) // frames_per_eg)
 
 
 def count_chunks(
@@ -120,10 +131,29 @@ def _save(product: Product, header: CatalogHeader, selection: Selection, limit: 
     save_catalog(layout.folder(product), header, selection.utterances)
 
 
-def _roles(inputs: Inputs, selection: Selection, examples: Int64s, count: int, seed: int) -> Roles:
-    validation = choose_validation(Experiment(inputs), selection.utterances["key"], count, seed)
+def _check_alignments(product: Product, inputs: Inputs) -> None:
+    """Ingestion knows no model, and no later step is sure to see every utterance."""
+    with Catalog(layout.folder(product)) as catalog:
+        if "alignments" not in catalog.plan.tables:
+            return
+        hmms = HmmPaths(load_transitions(Experiment(inputs)))
+        for utterance in tracked(range(len(catalog)), "alignments", len(catalog)):
+            alignment = INT_VECTOR.decode(catalog.stored("alignments", utterance))
+            try:
+                hmms.check_alignment(alignment)
+            except DataError:
+                with catalog.blame("alignments", utterance):
+                    raise
+
+
+def _save_roles(product: Product, roles: Roles) -> None:
+    _log.info("holding out %d utterances for validation", len(roles.validation))
+    roles.save(product)
+
+
+def choose_roles(inputs: Inputs, keys: Keys, examples: Int64s, count: int, seed: int) -> Roles:
+    validation = choose_validation(Experiment(inputs), keys, count, seed)
     training = np.setdiff1d(np.arange(len(examples)), validation)
     key = derive_key(seed, "training subset")
     subset = training[sample(len(training), count or _DEFAULT_TRAIN_SUBSET, key)]
-    _log.info("holding out %d utterances for validation", len(validation))
     return Roles(examples, validation, subset)

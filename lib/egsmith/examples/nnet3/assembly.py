@@ -27,7 +27,7 @@ _IVECTOR = wire.as_array(b"<NnetIo> ivector <I1V> \4")
 _OUTPUT = wire.as_array(b"<NnetIo> output <I1V> \4")
 # Covers the tokens, headers and first indexes of an example, and the number in its key.
 _FIXED_BYTES = 320
-_MOST_BYTES = 1 << 33
+MAX_UTTERANCE_BYTES = 1 << 33
 
 
 def assemble(
@@ -51,7 +51,7 @@ def assemble(
     room = len(chunks) * (each_chunk + 4 * ivectors.shape[1])
     room += int(rows.sum()) * (1 + columns * (2 if compress else 4))
     room += int(chunks[:, SIZE].sum()) * each_label
-    if room > _MOST_BYTES:
+    if room > MAX_UTTERANCE_BYTES:
         raise DataError(f"its examples may need {room} bytes, past the limit of 8 GiB")
     data, bounds = np.empty(room, np.uint8), np.zeros(len(chunks) + 1, np.int64)
     scratch = np.empty(2 * max(rows.max() * values.shape[1], ivectors.shape[1]), np.float32)

@@ -1,0 +1,80 @@
+"""Warnings about nnet2 examples that can be made, but may not be the ones that were meant."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from egsmith.corpus.experiment import Experiment
+from egsmith.corpus.feature_flags import cmvn_flags, feature_type, splice_flags
+from egsmith.corpus.options import CmvnOptions, Inputs, SpliceOptions
+from egsmith.corpus.plan import Plan, load_model, model_misfit
+from egsmith.errors import EgsmithError
+
+_TRAINER = "Kaldi's train_pnorm_simple2.sh"
+
+
+def unused_input_cautions(experiment: Experiment, plan: Plan) -> Iterator[str]:
+    """The keys of `inputs` that have no part in the chain that was found."""
+    inputs, kind = experiment.inputs, feature_type(experiment)
+    if inputs.splice_opts is not None and kind != "lda":
+        yield f"inputs: splice-opts is not used, since feat-type is {kind}"
+    if inputs.delta_opts is not None and kind != "delta":
+        yield f"inputs: delta-opts is not used, since feat-type is {kind}"
+    if inputs.online_ivectors and not plan.ivector_dim:
+        yield (
+            f"{experiment.model}: takes no iVectors, so nnet2 examples have none; to keep them, "
+            "set `model` under inputs to a GMM model of the same tree"
+        )
+
+
+def training_cautions(experiment: Experiment, plan: Plan) -> Iterator[str]:
+    """What would go wrong in training on `egs/`."""
+    _, model = load_model(experiment)
+    misfit = None if model is None else model_misfit(experiment, model, plan)
+    if misfit:
+        yield f"{misfit}, so egs/ can train only a new network"
+    if experiment.inputs.alignments is None:
+        return
+    directory = experiment.directory("alignments")
+    # nnet2's scripts copy no transforms to their alignments, so naming them is no departure.
+    its_own_transforms = model is not None and not misfit
+    for difference, remedy in _differences(experiment, plan, directory, its_own_transforms):
+        yield f"egs/ gets {difference} that {_TRAINER} will not derive from {directory}; {remedy}"
+
+
+def _differences(
+    experiment: Experiment, plan: Plan, directory: Path, its_own_transforms: bool
+) -> Iterator[tuple[str, str]]:
+    """The trainer sizes and whitens its input from features that it computes itself.
+
+    It takes their options and transforms from the alignment directory, and never adds deltas.
+    """
+    inputs, chain, root = experiment.inputs, plan.chain, experiment.root
+    theirs = Experiment(Inputs(root=inputs.root, alignments=inputs.alignments, model=inputs.model))
+    has_lda = theirs.has(directory / "final.mat") and not theirs.has(directory / "raw_trans.1")
+    kind, their_kind = feature_type(experiment), "lda" if has_lda else "raw"
+    if kind != their_kind:
+        remedy = f"set `feat-type: {their_kind}` under inputs"
+        if kind != "delta":
+            remedy += f", or give it --feat-type {kind}"
+        elif their_kind == "raw" and chain.transforms == "transforms" and inputs.transforms:
+            remedy += ", and remove `transforms`"
+        yield f"{kind} features of dimension {plan.feature_dim}", remedy
+        if kind == "delta":
+            return
+    # A key may be there to replace a file that cannot be read, and that leaves nothing to compare.
+    with contextlib.suppress(EgsmithError):
+        if chain.cmvn != cmvn_flags(theirs).parse(CmvnOptions, root):
+            flag = ", or give it --cmvn-opts" if kind == "raw" else ""
+            yield "a normalization", f"remove `cmvn-opts` under inputs{flag}"
+        if chain.splice and chain.splice != splice_flags(theirs).parse(SpliceOptions, root):
+            yield "a splicing", "remove `splice-opts` under inputs"
+    is_elsewhere = inputs.transforms and not (root / inputs.transforms).samefile(root / directory)
+    if is_elsewhere and not its_own_transforms:
+        flag = f"--transform-dir {inputs.transforms}"
+        yield "transforms", f"give it {flag}, or remove `transforms` under inputs"
+    if plan.ivector_dim:
+        flag = f"--online-ivector-dir {inputs.online_ivectors}"
+        yield "iVectors", f"give it {flag}, or remove `online-ivectors` under inputs"
+    if plan.speaker_dim:
+        yield "speaker vectors", "remove `spk-vecs` under inputs"

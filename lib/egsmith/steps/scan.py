@@ -1,0 +1,120 @@
+"""Reading an experiment's tables for `check`, and keeping what is wrong with their entries."""
+
+import contextlib
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from egsmith.corpus.chain import FeatureChain
+from egsmith.corpus.experiment import Experiment, Table
+from egsmith.corpus.ingest import read_part
+from egsmith.corpus.plan import Plan
+from egsmith.corpus.shards import IndexBuilder, TableIndex
+from egsmith.errors import DataError, UnusableUtteranceError
+from egsmith.hmm.paths import HmmPaths
+from egsmith.hmm.posteriors import POSTERIORS
+from egsmith.io.matrices import DOUBLE_MATRIX, INT_VECTOR, MATRIX
+from egsmith.lattice.codec import COMPACT_LATTICE
+from egsmith.lattice.paths import check_paths
+from egsmith.recipe.layout import Product
+
+ValueCheck = Callable[[bytes], object]
+"""Raises DataError for an encoded value that a product could not use."""
+
+_SAMPLE_BYTES = 1 << 26
+
+
+@dataclass
+class Scan:
+    """What was read of one table."""
+
+    index: TableIndex
+    is_whole: bool
+    """Whether there was time to read it to the end."""
+    faults: dict[str, list[str]]
+    """Those that stop ingestion, by cause."""
+    misfits: dict[Product, dict[str, str]]
+    """By key, those that stop a product if it uses the entry."""
+    sample: dict[str, bytes] = field(default_factory=dict)
+    """The first values, encoded."""
+
+
+def value_checks(
+    table: Table, plans: Mapping[Product, Plan], hmms: HmmPaths
+) -> dict[Product, ValueCheck]:
+    """What the steps of each product demand of a table's values, beyond what ingestion does."""
+
+    def alignment(data: bytes) -> None:
+        hmms.check_alignment(INT_VECTOR.decode(data))
+
+    def lattice(data: bytes) -> None:
+        with contextlib.suppress(UnusableUtteranceError):
+            check_paths(COMPACT_LATTICE.decode(data), hmms)
+
+    def posteriors(data: bytes) -> None:
+        POSTERIORS.decode(data).check_labels(hmms.transitions.num_pdfs)
+
+    def for_plan(plan: Plan) -> ValueCheck | None:
+        if table not in plan.chain.tables:
+            labels = {"alignments": alignment, "lattices": lattice, "posteriors": posteriors}
+            return labels.get(table)
+        chain = FeatureChain(plan.chain, plan.stored_dim)
+        if table == "cmvn":
+            return lambda data: chain.prepare_cmvn(DOUBLE_MATRIX.decode(data))
+        return lambda data: chain.prepare_transform(MATRIX.decode(data))
+
+    users = {product: plan for product, plan in plans.items() if table in plan.tables}
+    return {product: check for product, plan in users.items() if (check := for_plan(plan))}
+
+
+def scan_table(
+    experiment: Experiment,
+    table: Table,
+    checks: Mapping[Product, ValueCheck],
+    seconds: float,
+    is_sampled: Callable[[str], bool],
+) -> Scan:
+    parts = experiment.parts(table)
+    index = IndexBuilder(1, [part.name for part in parts])
+    faults: dict[str, list[str]] = {}
+    misfits: dict[Product, dict[str, str]] = {product: {} for product in checks}
+    sample: dict[str, bytes] = {}
+    room, deadline = _SAMPLE_BYTES, None
+
+    def note(fault: DataError) -> None:
+        faults.setdefault(_cause(str(fault)), []).append(str(fault))
+
+    for number, part in enumerate(parts):
+        for key, data, shape in read_part(experiment.root, table, part, on_fault=note):
+            index.add(key, number, len(data), shape)
+            for product, message in _misfits(checks, data):
+                misfits[product][key] = f"{part.name}: utterance {key}: {message}"
+            if room > 0 and is_sampled(key):
+                sample[key] = data
+                room -= len(data)
+            # The clock starts after the first entry, which may wait for a compilation.
+            deadline = deadline or time.monotonic() + seconds
+            if time.monotonic() > deadline:
+                return Scan(index.build(), False, faults, misfits, sample)
+    return Scan(index.build(), True, faults, misfits, sample)
+
+
+def _misfits(checks: Mapping[Product, ValueCheck], data: bytes) -> Iterator[tuple[Product, str]]:
+    for check in set(checks.values()):
+        try:
+            check(data)
+        except DataError as error:
+            yield from ((product, str(error)) for product in checks if checks[product] is check)
+
+
+def _cause(message: str) -> str:
+    """What the faults of a script file's entries share if they have one cause.
+
+    That is the file that the entries point to, or else the words without their numbers.
+    """
+    match = re.fullmatch(r"(.*?): \w+ \S+: (.*)", message)
+    if match is None:
+        return message
+    location, colon, _ = match[2].partition(": ")
+    return f"{match[1]} {re.sub(r':[0-9].*' if colon else r'[0-9]+', '', location)}"
