@@ -49,3 +49,15 @@ def test_places_past_2_to_the_31():
         9000,
         9000,
     ]
+
+
+def test_every_changed_byte_is_noticed(tmp_path):
+    archives, path = Archives(6, 2), tmp_path / "spill.data"
+    with SpillWriter(path, archives, 10) as writer:
+        for places in np.array([[4, 0, 2], [5, 1, 3]]):
+            writer.add(RecordBlock.join(list(map(record, places))), places)
+    sound = path.read_bytes()
+    for offset, byte in enumerate(sound):
+        path.write_bytes(sound[:offset] + bytes([byte ^ 1]) + sound[offset + 1 :])
+        with pytest.raises(DataError, match=f"^{path}: is damaged.*delete it and run again"):
+            [read_spilled([path], archives, number) for number in range(2)]

@@ -1,4 +1,5 @@
 import shutil
+import zipfile
 from collections import Counter
 
 import numpy as np
@@ -7,12 +8,14 @@ import torch
 
 from egsmith.errors import DataError, OptionError
 from egsmith.hmm.posteriors import POSTERIORS, Posteriors
+from egsmith.io.compression import compress
 from egsmith.io.matrices import INT_VECTOR, MATRIX, VECTOR
 from egsmith.io.tables import read_table
 from egsmith.torch import FrameExamples, ShardFrames
-from experiments import at, catalog_of, copy_demo, edit_archives, write_config
+from experiments import at, catalog_of, copy_demo, edit_archives, edit_features, write_config
+from long_utterances import bytes_read, long_config
 from nnet3_support import soft_labels, write_table
-from support import DEMO, relative_error
+from support import DEMO, PROJECT, relative_error
 
 pytestmark = pytest.mark.kernels
 
@@ -163,3 +166,43 @@ def test_a_foreign_transition_id_is_named(tmp_path):
     edit_archives(parts, INT_VECTOR, at(3, lambda ids: ids + 10_000))
     with pytest.raises(DataError, match=r"ali\.\d\.gz: utterance .* is it from another tree"):
         shards_of(tmp_path, {"root": tmp_path})
+
+
+def test_a_dataset_never_reads_what_a_later_run_put_in_its_place(tmp_path):
+    inputs = {"root": copy_demo(tmp_path)}
+    _, output = shards_of(tmp_path, inputs)
+    frames, work = ShardFrames(output), output / "work"
+    shutil.copytree(work / "egs", tmp_path / "first catalog")
+    shards_of(tmp_path, inputs)
+    assert sum(len(batch.inputs) for batch in frames) == frames.num_frames
+
+    edit_features(tmp_path, at(7, lambda matrix: compress(matrix.decompress() + 1)))
+    shards_of(tmp_path, inputs)
+    with pytest.raises(DataError, match="has changed since this dataset was made"):
+        next(iter(frames))
+    shutil.copy(tmp_path / "first catalog/catalog.npy", work / "egs")
+    with pytest.raises(DataError, match=r"catalog\.npy: is damaged, or is from another run"):
+        ShardFrames(output)
+    shutil.copy(tmp_path / "first catalog/catalog.json", work / "egs")
+    with pytest.raises(DataError, match=r"features\.1\.data: .* is from another run"):
+        list(frames)
+
+
+def test_a_run_of_the_first_release_is_read(tmp_path):
+    with zipfile.ZipFile(PROJECT / "tests/released/format-1.zip") as archive:
+        archive.extractall(tmp_path)
+    frames = ShardFrames(tmp_path)
+    assert sum(len(batch.inputs) for batch in frames) == frames.num_frames > 0
+
+
+@pytest.mark.parametrize("posteriors", [False, True])
+def test_a_long_utterance_is_not_read_again_for_each_buffer(tmp_path, posteriors):
+    config = long_config(
+        tmp_path, 100, store=np.asarray, inputs=GMM, posteriors=posteriors, frames=SECTION
+    )
+    catalog, _ = catalog_of(config, "egs")
+    batches = check_against_catalog(catalog, tmp_path / "out")
+    pdfs = torch.cat([batch.labels.pdfs for batch in batches])
+    assert np.array_equal(pdfs[:, 0], catalog.labels(0).labels)
+    read = bytes_read(lambda: list(ShardFrames(tmp_path / "out", buffer_size=1024)))
+    assert read < 1.1 * sum(path.stat().st_size for path in tmp_path.glob("out/work/shards/*.data"))

@@ -1,17 +1,22 @@
 """The utterances that a product uses, read from the shards through its feature chain."""
 
+import dataclasses
 import functools
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from egsmith.arrays import Float32s, Int32s, Int64s
 from egsmith.corpus.chain import FeatureChain
+from egsmith.corpus.matrix_rows import MatrixRows
 from egsmith.corpus.plan import Plan
-from egsmith.corpus.shards import ShardReader
+from egsmith.corpus.shard_data import Place, ShardReader
+from egsmith.corpus.sizes import CorpusSizes
 from egsmith.corpus.stored import load_document, map_rows, save_document, save_rows
 from egsmith.errors import DataError, located
 from egsmith.hmm.posteriors import POSTERIORS, Posteriors
@@ -19,6 +24,8 @@ from egsmith.io.matrices import DOUBLE_MATRIX, INT_VECTOR, MATRIX, VECTOR
 from egsmith.io.text import decode_text
 
 _SPEAKERS_REMEMBERED = 1024
+# Up to this length, decoding all of an utterance is as quick as fetching some of its rows.
+_MOST_FRAMES_READ_WHOLE = 2048
 
 
 @dataclass(frozen=True)
@@ -28,17 +35,27 @@ class CatalogHeader:
     """The shard folder, relative to the catalog's."""
     sources: dict[str, list[str]]
     """The input files of each table, for messages."""
+    sizes: CorpusSizes | None = None
+    checksum: int | None = None
+    """The CRC-32 of the list of utterances. `save_catalog` fills in this and `sizes`."""
 
 
 def save_catalog(folder: Path, header: CatalogHeader, utterances: NDArray[Any]) -> None:
     save_rows(folder / "catalog.npy", utterances)
-    save_document(folder / "catalog.json", header)
+    sizes = CorpusSizes.of(utterances, list(header.sources))
+    filled = dataclasses.replace(header, sizes=sizes, checksum=_checksum(utterances))
+    save_document(folder / "catalog.json", filled)
+
+
+def _checksum(utterances: NDArray[Any]) -> int:
+    return zlib.crc32(np.ascontiguousarray(utterances).view(np.uint8).data)
 
 
 class Catalog:
     """Utterances by number, in order of their keys. Its list is mapped, not loaded."""
 
     def __init__(self, folder: Path) -> None:
+        self._folder = folder
         self._header = load_document(folder / "catalog.json", CatalogHeader)
         self.plan = self._header.plan
         self.utterances = map_rows(folder / "catalog.npy")
@@ -53,12 +70,20 @@ class Catalog:
     def __len__(self) -> int:
         return len(self.utterances)
 
+    def fingerprint(self) -> int:
+        """Differs for catalogs of other utterances, values or plans. It checks the whole list."""
+        checksum = _checksum(self.utterances)
+        if self._header.checksum not in (None, checksum):
+            path = self._folder / "catalog.npy"
+            raise DataError(f"{path}: is damaged, or is from another run; delete it and run again")
+        return zlib.crc32(msgspec.json.encode(self.plan), checksum)
+
     def key(self, utterance: int) -> str:
         return decode_text(self._keys[utterance])
 
     def blame(self, table: str, utterance: int) -> located:
         """A context that names the input file and the utterance in any error."""
-        source = self._header.sources[table][self._places[table].item(utterance)[3]]
+        source = self._header.sources[table][self._place(table, utterance).source]
         return located(f"{source}: utterance {self.key(utterance)}")
 
     def share(self, job: int, jobs: int) -> range:
@@ -67,12 +92,15 @@ class Catalog:
 
     def stored(self, table: str, utterance: int) -> bytes:
         """A value in Kaldi's binary form."""
-        return self._shards.read(table, *self._places[table].item(utterance)[:3])
+        return self._shards.read(table, self._place(table, utterance))
 
     def features(self, utterance: int, rows: Int32s | Int64s | None = None) -> Float32s:
         """The chain's output for the frames `rows`, or for all."""
         chain = self.plan.chain
-        stored = MATRIX.decode(self.stored("features", utterance))
+        if rows is None:
+            stored = MATRIX.decode(self.stored("features", utterance))
+        else:
+            stored, rows = self._around("features", utterance, rows, self._chain.context)
         cmvn = self._of_speaker("cmvn", utterance) if chain.cmvn.norm_means else None
         transform = self._of_speaker(chain.transforms, utterance) if chain.transforms else None
         return self._chain.apply(stored, cmvn, transform, rows)
@@ -81,11 +109,12 @@ class Catalog:
         self, utterance: int, rows: Int32s | Int64s | None = None
     ) -> Float32s:
         """`features`, and then each frame's online iVector as further columns."""
-        features, ivectors = self.features(utterance, rows), self.ivectors(utterance)
-        if ivectors is None:
+        features = self.features(utterance, rows)
+        if not self.plan.ivector_dim:
             return features
         times = np.arange(len(features)) if rows is None else rows
-        repeated = ivectors.take(times // self.plan.ivector_period, axis=0, mode="clip")
+        ivectors, chosen = self._around("ivectors", utterance, times // self.plan.ivector_period)
+        repeated = ivectors.take(chosen, axis=0, mode="clip")
         return np.concatenate([features, repeated], axis=1)
 
     def network_input(self, utterance: int, rows: Int32s | Int64s | None = None) -> Float32s:
@@ -123,15 +152,38 @@ class Catalog:
             posteriors.check_labels(self.plan.num_pdfs)
         return posteriors
 
+    def _place(self, table: str, utterance: int) -> Place:
+        return Place(*self._places[table].item(utterance))
+
+    def _around(
+        self, table: str, utterance: int, rows: NDArray[Any], context: tuple[int, int] = (0, 0)
+    ) -> tuple[Float32s, NDArray[Any]]:
+        """A stretch of a matrix that holds `rows` and their context, and their numbers in it.
+
+        Rows beyond an edge of the matrix are beyond the same edge of the stretch.
+        """
+        place = self._place(table, utterance)
+        if self.frames.item(utterance) > _MOST_FRAMES_READ_WHOLE and len(rows):
+            matrix = MatrixRows(functools.partial(self._shards.read_part, table, place))
+            last = matrix.rows - 1
+            first = max(min(int(rows.min()), last) - context[0], 0)
+            end = min(max(int(rows.max()), 0) + context[1], last) + 1
+            if end - first < matrix.rows // 2:
+                return matrix.decode(first, end), rows - first
+        return MATRIX.decode(self._shards.read(table, place)), rows
+
     def _of_speaker(self, table: str, utterance: int) -> Float32s:
+        place = self._place(table, utterance)
         try:
-            return self._prepared(table, self._places[table].item(utterance)[:3])
+            return self._prepared(table, place)
         except DataError:
+            # A damaged shard raises here, since it is no fault of the input file.
+            self._shards.read(table, place)
             with self.blame(table, utterance):
                 raise
 
-    def _prepare(self, table: str, place: tuple[int, int, int]) -> Float32s:
-        data = self._shards.read(table, *place)
+    def _prepare(self, table: str, place: Place) -> Float32s:
+        data = self._shards.read(table, place)
         if table == "cmvn":
             return self._chain.prepare_cmvn(DOUBLE_MATRIX.decode(data))
         return self._chain.prepare_transform(MATRIX.decode(data))

@@ -20,7 +20,13 @@ class FeatureChain:
         self._stored_dim = stored_dim
         self.output_dim = spec.output_dim(stored_dim)
         self._delta_weights = None if spec.deltas is None else _delta_weights(spec.deltas)
+        self.context = (0, 0)
+        """The stored frames before and after its own that a frame of output depends on."""
+        if self._delta_weights is not None:
+            reach = self._delta_weights.shape[1] // 2
+            self.context = (reach, reach)
         if spec.splice is not None:
+            self.context = (spec.splice.left_context, spec.splice.right_context)
             width = spec.splice.left_context + 1 + spec.splice.right_context
             self._lda = _by_input(np.array(spec.lda, np.float32), width * stored_dim)
 

@@ -8,7 +8,6 @@ from egsmith.arrays import Float32s, Float64s, Int32s, Int64s
 from egsmith.corpus.affine import in_lanes, splice_and_map
 from egsmith.corpus.catalog import Catalog
 from egsmith.errors import DataError
-from egsmith.io.matrices import MATRIX
 from egsmith.kernels import kernel
 
 _MOST_BYTES_OF_MAPS = 1 << 26
@@ -47,10 +46,12 @@ class FoldedCatalog(Catalog):
             self._write_features(utterance, rows, output)
 
     def _write_features(self, utterance: int, rows: Int64s, output: Float32s) -> None:
-        stored = MATRIX.decode(self.stored("features", utterance))
-        if stored.shape != (expected := (self.frames.item(utterance), self.plan.stored_dim)):
+        stored, rows = self._around("features", utterance, rows, self._chain.context)
+        if stored.shape[1] != self.plan.stored_dim:
             with self.blame("features", utterance):
-                raise DataError(f"has the shape {stored.shape} in its shard, not {expected}")
+                raise DataError(
+                    f"has dimension {stored.shape[1]} in its shard, not {self.plan.stored_dim}"
+                )
         speaker = tuple([places.item(utterance) for places in self._speakers])
         if (weights := self._maps.get(speaker)) is None:
             weights = self._fold(utterance)

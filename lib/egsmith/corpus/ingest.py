@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-import zstandard
 
 from egsmith.arrays import Floats
 from egsmith.corpus.experiment import Table, TablePart
-from egsmith.corpus.shards import PACKED_TABLES, IndexBuilder, data_path, index_path
+from egsmith.corpus.shard_data import ShardWriter
+from egsmith.corpus.shards import IndexBuilder, data_path, index_path
 from egsmith.errors import DataError, UnusableUtteranceError
 from egsmith.hmm.posteriors import POSTERIORS, Posteriors
 from egsmith.io.codec import Codec, as_stored
@@ -37,8 +37,8 @@ def ingest(
 ) -> int:
     """Write shard `job` (from 1) of `jobs`, and return its number of values."""
     index = IndexBuilder(job, [part.name for part in parts])
-    packer = zstandard.ZstdCompressor(level=1, write_checksum=True)
     with Sink(data_path(folder, table, job)) as sink:
+        shard = ShardWriter(sink, table, job)
         for number, part in enumerate(parts):
             # A script file is shared out by lines. An archive, or a command, is read by one job.
             divisible = part.is_script and not part.name.rstrip().endswith("|")
@@ -46,9 +46,7 @@ def ingest(
                 continue
             entries = read_part(root, table, part, (job, jobs) if divisible else (1, 1))
             for key, data, shape in tracked(entries, f"entries of {part.name}"):
-                stored = packer.compress(data) if table in PACKED_TABLES else data
-                sink.write(stored)
-                index.add(key, number, len(stored), shape)
+                index.add_stored(key, shard.write(data, number), shape)
     built = index.build()
     built.save(index_path(folder, table, job))
     return len(built.keys)

@@ -1,35 +1,27 @@
 """Shards: one job's share of one input table, stored so that any value can be read at once.
 
-`TABLE.JOB.data` holds the values back to back in Kaldi's binary form, each in a Zstandard frame
-if the table is a packed one. `TABLE.JOB.npz` is its index.
+`TABLE.JOB.data` holds the values, as `shard_data` describes. `TABLE.JOB.npz` is its index.
 """
 
-import os
 from array import array
-from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import zstandard
 from numpy.typing import NDArray
 
-from egsmith.corpus.experiment import Table
+from egsmith.corpus.shard_data import NO_CHECKSUM, Place
+from egsmith.corpus.shard_data import data_path as data_path
 from egsmith.corpus.stored import load_arrays, save_arrays
 from egsmith.errors import DataError
 from egsmith.io.text import decode_text, encode_text
 
-PACKED_TABLES = frozenset({"alignments", "posteriors", "lattices"})
-PLACE = np.dtype([("job", "<i4"), ("size", "<i4"), ("offset", "<i8"), ("source", "<i4")])
-"""Where a value lies, and the number of the input file that it came from."""
-
-_MOST_OPEN_FILES = 24
-
-
-def data_path(folder: Path, table: str, job: int | str) -> Path:
-    return folder / f"{table}.{job}.data"
+PLACE = np.dtype(
+    [("job", "<i4"), ("size", "<i4"), ("offset", "<i8"), ("source", "<i4"), ("checksum", "<i8")]
+)
+"""A `Place` in an array."""
 
 
 def index_path(folder: Path, table: str, job: int | str) -> Path:
@@ -53,7 +45,11 @@ class TableIndex:
     def load(cls, path: Path) -> "TableIndex":
         arrays = load_arrays(path)
         sources = list(map(decode_text, arrays["sources"].tolist()))
-        return cls(arrays["keys"], arrays["places"], arrays["shapes"], sources)
+        stored = arrays["places"]
+        places = np.zeros(len(stored), PLACE)
+        places["checksum"] = NO_CHECKSUM
+        places[list(stored.dtype.names or ())] = stored
+        return cls(arrays["keys"], places, arrays["shapes"], sources)
 
     @classmethod
     def merge(cls, shards: Sequence["TableIndex"]) -> "TableIndex":
@@ -85,50 +81,27 @@ def find_sorted(sorted_keys: NDArray[np.bytes_], keys: NDArray[np.bytes_]) -> ND
 
 
 class IndexBuilder:
-    """Collects the index of a shard whose values are written back to back."""
+    """Collects the index of a shard."""
 
     def __init__(self, job: int, sources: list[str]) -> None:
         self._job = job
         self._sources = sources
         self._keys: list[bytes] = []
-        self._numbers = array("i")
+        self._places = array("q")
+        self._shapes = array("i")
 
     def add(self, key: str, source: int, size: int, shape: tuple[int, int]) -> None:
+        """Enter a value that is not stored, for an index that is only joined with others."""
+        self.add_stored(key, Place(self._job, size, 0, source), shape)
+
+    def add_stored(self, key: str, place: Place, shape: tuple[int, int]) -> None:
         self._keys.append(encode_text(key))
-        self._numbers.extend((source, size, *shape))
+        self._places.extend(place)
+        self._shapes.extend(shape)
 
     def build(self) -> TableIndex:
-        numbers = np.array(self._numbers, np.int32).reshape(-1, 4)
-        places = np.zeros(len(numbers), PLACE)
-        places["job"], places["source"], places["size"] = self._job, numbers[:, 0], numbers[:, 1]
-        places["offset"] = np.cumsum(places["size"], dtype=np.int64) - places["size"]
-        return TableIndex(np.array(self._keys, np.bytes_), places, numbers[:, 2:], self._sources)
-
-
-class ShardReader:
-    """Reads values from the shards of a folder, with few files open at a time."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._open: OrderedDict[tuple[str, int], int] = OrderedDict()
-        self._unpacker = zstandard.ZstdDecompressor()
-
-    def read(self, table: Table | str, job: int, size: int, offset: int) -> bytes:
-        descriptor = self._open.get((table, job))
-        if descriptor is None:
-            if len(self._open) >= _MOST_OPEN_FILES:
-                os.close(self._open.popitem(last=False)[1])
-            descriptor = os.open(data_path(self._folder, table, job), os.O_RDONLY)
-            self._open[table, job] = descriptor
-        data = os.pread(descriptor, size, offset)
-        try:
-            if len(data) == size:
-                return self._unpacker.decompress(data) if table in PACKED_TABLES else data
-        except zstandard.ZstdError:
-            pass
-        path = data_path(self._folder, table, job)
-        raise DataError(f"{path}: is damaged at byte {offset}; delete it and run again")
-
-    def close(self) -> None:
-        while self._open:
-            os.close(self._open.popitem()[1])
+        places = np.zeros(len(self._keys), PLACE)
+        for column, name in enumerate(Place._fields):
+            places[name] = self._places[column :: len(Place._fields)]
+        shapes = np.array(self._shapes, np.int32).reshape(-1, 2)
+        return TableIndex(np.array(self._keys, np.bytes_), places, shapes, self._sources)

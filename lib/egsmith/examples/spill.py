@@ -2,10 +2,11 @@
 
 A job spills its records to one file as sorted runs, each grouped by destination archive, with an
 index. An archive then reads its ranges from each job's file. In the file, a range is the records'
-places (int64), their sizes (int64) and their bytes.
+places (int64), their sizes (int64) and their bytes. The index has the CRC-32 of each range.
 """
 
 import io
+import zlib
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -23,7 +24,7 @@ from egsmith.io.sinks import Sink, write_file
 
 _RUN_BYTES = 1 << 27
 _MAGIC = b"egsmith spill 1\n"
-_RANGE = np.dtype([("archive", "<i8"), ("offset", "<i8"), ("count", "<i8"), ("size", "<i8")])
+_RANGE = np.dtype([(name, "<i8") for name in ("archive", "offset", "count", "size", "checksum")])
 
 
 @dataclass(frozen=True)
@@ -89,10 +90,14 @@ class SpillWriter:
         ranges = []
         for archive, (first, end) in zip(archives, pairwise([*firsts, len(places)]), strict=True):
             sizes = ends[first:end] - starts[first:end]
-            ranges.append((archive, self._sink.position, end - first, sizes.sum()))
-            self._sink.write(places[first:end].tobytes() + sizes.tobytes())
+            offset = self._sink.position
+            header = places[first:end].tobytes() + sizes.tobytes()
+            self._sink.write(header)
+            checksum = zlib.crc32(header)
             for block in gather_in_blocks(data, starts[first:end], ends[first:end]):
                 self._sink.write(block.data.data)
+                checksum = zlib.crc32(block.data.data, checksum)
+            ranges.append((archive, offset, end - first, sizes.sum(), checksum))
         self._index.append(np.array(ranges, _RANGE))
         self._data, self._ends, self._places = bytearray(), [], []
 
@@ -113,20 +118,23 @@ class SpillWriter:
 def read_spilled(spills: Sequence[Path], archives: Archives, archive: int) -> Iterator[RecordBlock]:
     """The records of one archive, in order. Each of its places must be filled exactly once."""
     ranges = [_ranges(spill, archive) for spill in spills]
-    data = np.empty(sum(size for found in ranges for _, _, _, size in found), np.uint8)
+    data = np.empty(sum(size for found in ranges for _, _, _, size, _ in found), np.uint8)
     headers = [np.zeros((2, 0), np.int64)]
     filled = 0
     for spill, found in zip(spills, ranges, strict=True):
         with spill.open("rb") as file:
             whole = file.read(len(_MAGIC)) == _MAGIC
-            for _, offset, count, size in found:
-                headers.append(np.zeros((2, count), np.int64))
+            for _, offset, count, size, checksum in found:
+                header = np.zeros((2, count), np.int64)
+                records = data[filled : filled + size]
                 file.seek(offset)
-                whole &= file.readinto(headers[-1].data) == 16 * count
-                whole &= file.readinto(data[filled : filled + size].data) == size
+                whole &= file.readinto(header.data) == header.nbytes
+                whole &= file.readinto(records.data) == size
+                whole &= zlib.crc32(records.data, zlib.crc32(header.data)) == checksum
+                headers.append(header)
                 filled += size
         if not whole:
-            raise DataError(f"{spill}: is damaged, or of another version; delete it and run again")
+            raise _damage(spill)
     places, sizes = np.concatenate(headers, axis=1)
     order = np.argsort(places)
     expected = np.arange(archives.start(archive), archives.start(archive + 1))
@@ -136,8 +144,19 @@ def read_spilled(spills: Sequence[Path], archives: Archives, archive: int) -> It
     return gather_in_blocks(data, (ends - sizes)[order], ends[order])
 
 
-def _ranges(spill: Path, archive: int) -> list[tuple[int, int, int, int]]:
-    index = np.load(index_of(spill), "r")
+def _ranges(spill: Path, archive: int) -> list[tuple[int, ...]]:
+    try:
+        index = np.load(index_of(spill), "r")
+    except (ValueError, EOFError):
+        raise _damage(index_of(spill)) from None
+    if index.dtype != _RANGE:
+        raise _damage(index_of(spill))
     first, end = (bisect_left(index["archive"], bound) for bound in (archive, archive + 1))
-    found: list[tuple[int, int, int, int]] = index[first:end].tolist()
+    found: list[tuple[int, ...]] = index[first:end].tolist()
     return found
+
+
+def _damage(path: Path) -> DataError:
+    return DataError(
+        f"{path.absolute()}: is damaged, or is from another run; delete it and run again"
+    )

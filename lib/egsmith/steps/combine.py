@@ -14,7 +14,7 @@ from egsmith.corpus.catalog import Catalog
 from egsmith.corpus.experiment import Experiment
 from egsmith.corpus.options import Inputs
 from egsmith.corpus.plan import load_transitions
-from egsmith.corpus.shards import ShardReader
+from egsmith.corpus.shard_data import Place, ShardReader
 from egsmith.corpus.stored import map_rows
 from egsmith.errors import located
 from egsmith.examples.discriminative.codec import DISCRIMINATIVE_EXAMPLE
@@ -82,8 +82,9 @@ def _placed_pieces(first: int, end: int, jobs: int) -> NDArray[Any]:
 
 
 def _read(pieces: ShardReader, row: tuple[int, ...]) -> tuple[int, Piece]:
-    _, job, utterance, offset, size, _ = row
-    return utterance, Piece.decode(pieces.read("pieces", job, size, offset))
+    _, job, utterance, offset, size, _, checksum = row
+    data = pieces.read("pieces", Place(job, size, offset, checksum=checksum))
+    return utterance, Piece.decode(data)
 
 
 def _separate(

@@ -8,9 +8,8 @@ from egsmith.randomness import derive_key, permute
 from egsmith.recipe import layout
 from egsmith.steps.tallies import ShuffleTally, split_tallies
 
-PLACED_PIECE = np.dtype(
-    [(name, "<i8") for name in ("place", "job", "utterance", "offset", "size", "frames")]
-)
+_FIELDS = ("place", "job", "utterance", "offset", "size", "frames", "checksum")
+PLACED_PIECE = np.dtype([(name, "<i8") for name in _FIELDS])
 
 
 def run(samples_per_iter: int, seed: int, jobs: int, job: int) -> None:

@@ -12,6 +12,7 @@ from egsmith.corpus.experiment import Experiment
 from egsmith.corpus.likelihoods import Likelihoods
 from egsmith.corpus.options import Inputs
 from egsmith.corpus.plan import load_model
+from egsmith.corpus.shard_data import ShardWriter
 from egsmith.corpus.stored import save_arrays, save_document
 from egsmith.examples.discriminative.hashing import UtteranceGradient, hash_criterion
 from egsmith.examples.discriminative.options import SplitOptions
@@ -53,11 +54,13 @@ def run(
         contextlib.closing(Likelihoods(experiment, catalog, model)) as likelihoods,
         Sink(layout.part("degs", "pieces", job, "data")) as sink,
     ):
+        shard = ShardWriter(sink, "pieces", job)
         for utterance in tracked(share, "utterances", len(share)):
             alignment, key = catalog.alignment(utterance), catalog.key(utterance)
             scores = functools.partial(likelihoods.of, utterance)
+            stored = catalog.stored("lattices", utterance)
             with catalog.blame("lattices", utterance):
-                lattice = COMPACT_LATTICE.decode(catalog.stored("lattices", utterance))
+                lattice = COMPACT_LATTICE.decode(stored)
                 split = splitter.split(lattice, alignment, scores, name=f"utterance {key}")
                 gradient = UtteranceGradient(split, hashed)
             if len(gradient.rows):
@@ -66,15 +69,17 @@ def run(
                 gradient.add_cut_change(cuts, features)
                 gradient.add_cut_change(cuts_in_training, features, rescored=trained)
             for piece in split.pieces:
-                data = piece.encode()
-                index.extend((utterance, sink.position, len(data), len(piece.alignment)))
-                sink.write(data)
+                place = shard.write(piece.encode())
+                frames = len(piece.alignment)
+                index.extend((utterance, place.offset, place.size, frames, place.checksum))
                 np.add.at(id_counts, piece.alignment, 1.0)
             statistics += split.statistics
             if utterance < _DRAWING_CANDIDATES and len(alignment) <= _LONGEST_DRAWING:
                 drawn = [max([*drawn, (utterance, split)], key=_interest)]
+            # They may hold log-likelihoods, which two utterances should not do at once.
+            del split, gradient
 
-    pieces = np.array(index, np.int64).reshape(-1, 4)
+    pieces = np.array(index, np.int64).reshape(-1, 5)
     save_arrays(layout.part("degs", "pieces", job), pieces=pieces)
     save_hashes("split", job, whole=whole, cuts=cuts, cuts_in_training=cuts_in_training)
     drawing = _drawing(catalog, *drawn[0], hashed) if drawn else None

@@ -1,8 +1,9 @@
 """Reading a buffer of frames from the shards: runs of them, each from one utterance."""
 
 import contextlib
-from collections.abc import Callable
-from typing import NamedTuple
+import functools
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -10,9 +11,12 @@ from egsmith.arrays import Float32s, Int32s, Int64s
 from egsmith.corpus.catalog import Catalog
 from egsmith.corpus.folded import FoldedCatalog
 from egsmith.errors import DataError
+from egsmith.hmm.posteriors import Posteriors
 from egsmith.io.matrices import INT_VECTOR
 from egsmith.kernels import kernel
 from egsmith.torch.batches import Labels, hard_labels, padded_labels
+
+T = TypeVar("T")
 
 
 class Run(NamedTuple):
@@ -35,29 +39,56 @@ def load_features(
         row += len(times)
 
 
-def load_labels(catalog: Catalog, runs: list[Run], order: Int64s) -> Callable[[slice], Labels]:
-    """Gives the labels of any stretch of `order`, which numbers the frames of the runs."""
-    if "posteriors" not in catalog.plan.tables:
-        ids, pdfs = _alignment(catalog, runs), np.array(catalog.plan.pdfs, np.int64)
-        return lambda chosen: hard_labels(pdfs.take(ids.take(order[chosen])))
-    parts = [catalog.labels(utterance).frames(first, end) for utterance, first, end in runs]
-    bounds = np.cumsum(np.concatenate([[0], *(np.diff(part.bounds) for part in parts)]))
-    starts, ends = bounds[order], bounds[1:][order]
-    labels = np.concatenate([part.labels for part in parts])
-    weights = np.concatenate([part.weights for part in parts])
-    return lambda chosen: padded_labels(starts[chosen], ends[chosen], labels, weights)
+class LabelReader:
+    """Reads the labels of successive buffers.
 
+    Labels are stored packed, so only whole. Those of an utterance that goes on in the next buffer
+    are therefore kept, or a long one would be unpacked again for each.
+    """
 
-def _alignment(catalog: Catalog, runs: list[Run]) -> Int32s:
-    """The runs' transition-ids, decoded as one vector: it has 7 bytes, and then 5 for each."""
-    parts = [catalog.stored("alignments", u)[7 + 5 * first : 7 + 5 * end] for u, first, end in runs]
-    count = sum(run.end - run.first for run in runs)
-    with contextlib.suppress(DataError):
-        ids = INT_VECTOR.decode(b"".join([b"\0B\4", count.to_bytes(4, "little"), *parts]))
-        if ids.min() >= 1 and ids.max() < len(catalog.plan.pdfs):
-            return ids
-    # One at a time, a fault is reported with its utterance.
-    return np.concatenate([catalog.alignment(u)[first:end] for u, first, end in runs])
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._pdfs = np.array(catalog.plan.pdfs, np.int64)
+        self._alignments: dict[int, bytes] = {}
+        self._posteriors: dict[int, Posteriors] = {}
+
+    def load(self, runs: list[Run], order: Int64s) -> Callable[[slice], Labels]:
+        """Gives the labels of any stretch of `order`, which numbers the frames of the runs."""
+        if "posteriors" not in self._catalog.plan.tables:
+            ids = self._transition_ids(runs)
+            return lambda chosen: hard_labels(self._pdfs.take(ids.take(order[chosen])))
+        wholes = self._wholes(runs, self._catalog.labels, self._posteriors)
+        parts = [whole.frames(run.first, run.end) for run, whole in wholes]
+        bounds = np.cumsum(np.concatenate([[0], *(np.diff(part.bounds) for part in parts)]))
+        starts, ends = bounds[order], bounds[1:][order]
+        labels = np.concatenate([part.labels for part in parts])
+        weights = np.concatenate([part.weights for part in parts])
+        return lambda chosen: padded_labels(starts[chosen], ends[chosen], labels, weights)
+
+    def _transition_ids(self, runs: list[Run]) -> Int32s:
+        """Those of all runs, decoded as one vector: it has 7 bytes, and then 5 for each."""
+        catalog = self._catalog
+        read = functools.partial(catalog.stored, "alignments")
+        wholes = self._wholes(runs, read, self._alignments)
+        parts = [whole[7 + 5 * run.first : 7 + 5 * run.end] for run, whole in wholes]
+        count = sum(run.end - run.first for run in runs)
+        with contextlib.suppress(DataError):
+            ids = INT_VECTOR.decode(b"".join([b"\0B\4", count.to_bytes(4, "little"), *parts]))
+            if ids.min() >= 1 and ids.max() < len(self._pdfs):
+                return ids
+        # One at a time, a fault is reported with its utterance.
+        return np.concatenate([catalog.alignment(u)[first:end] for u, first, end in runs])
+
+    def _wholes(
+        self, runs: list[Run], read: Callable[[int], T], unfinished: dict[int, T]
+    ) -> Iterator[tuple[Run, T]]:
+        """Each run with the labels of its whole utterance."""
+        for run in runs:
+            utterance = run.utterance
+            whole = unfinished.pop(utterance) if utterance in unfinished else read(utterance)
+            if run.end < self._catalog.frames.item(utterance):
+                unfinished[utterance] = whole
+            yield run, whole
 
 
 @kernel

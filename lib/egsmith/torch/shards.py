@@ -21,7 +21,7 @@ from egsmith.randomness import derive_key, permute, random_fraction
 from egsmith.torch.batches import FrameBatch
 from egsmith.torch.epochs import EpochDataset, Share
 from egsmith.torch.options import Context, Reading
-from egsmith.torch.runs import Run, load_features, load_labels
+from egsmith.torch.runs import LabelReader, Run, load_features
 
 _UTTERANCES_AT_ONCE = 1 << 16
 _CACHE_LINE_BYTES = 64
@@ -49,7 +49,7 @@ class ShardFrames(EpochDataset[FrameBatch]):
         if part not in ("train", "validation"):
             raise OptionError(f"part must be train or validation, not {part!r}")
         self._folder = Path(output_dir).absolute() / "work" / "egs"
-        if not all((self._folder / name).is_file() for name in ("catalog.json", "roles.npz")):
+        if not self._has_catalog():
             raise DataError(
                 f"{output_dir}: has no catalog of frames: run `egsmith run CONFIG shards` "
                 "with a `frames:` section in the config"
@@ -57,6 +57,7 @@ class ShardFrames(EpochDataset[FrameBatch]):
         self._held_out = load_arrays(self._folder / "roles.npz")["validation"]
         self._is_training = part == "train"
         with Catalog(self._folder) as catalog:
+            self._fingerprint = catalog.fingerprint()
             plan, frames = catalog.plan, catalog.frames
             held_out = int(frames[self._held_out].sum(dtype=np.int64))
             total = int(frames.sum(dtype=np.int64))
@@ -71,7 +72,8 @@ class ShardFrames(EpochDataset[FrameBatch]):
     def _batches(self, share: Share) -> Iterator[FrameBatch]:
         options, window = self._options, self.left_context + 1 + self.right_context
         features = np.empty((0, self.input_dim), np.float32)
-        with FoldedCatalog(self._folder) as catalog:
+        with self._reopened() as catalog:
+            labeller = LabelReader(catalog)
             for number, runs in enumerate(self._buffers(catalog, share)):
                 runs.sort()  # The order of the files, and of the speakers.
                 lengths = [run.end - run.first for run in runs]
@@ -86,7 +88,7 @@ class ShardFrames(EpochDataset[FrameBatch]):
                 load_features(catalog, runs, self.left_context, self.right_context, features)
                 if options.shuffle:
                     _shuffle(derive_key(share.key, "frames", share.index, number), order)
-                labels = load_labels(catalog, runs, order)
+                labels = labeller.load(runs, order)
                 cuts = [*range(0, frames, options.batch_size), frames]
                 if number == 0 and cuts[1] > 1 and self._lacks_a_minibatch(share):
                     cuts.insert(1, cuts[1] // 2)
@@ -95,6 +97,21 @@ class ShardFrames(EpochDataset[FrameBatch]):
                     inputs = np.empty((len(places), window, self.input_dim), np.float32)
                     _copy_windows(features, places, inputs)
                     yield FrameBatch(torch.from_numpy(inputs), labels(chosen))
+
+    def _has_catalog(self) -> bool:
+        names = ("catalog.json", "catalog.npy", "roles.npz")
+        return all((self._folder / name).is_file() for name in names)
+
+    def _reopened(self) -> FoldedCatalog:
+        """The catalog that the counts of frames and the held-out utterances were taken from."""
+        if self._has_catalog():
+            catalog = FoldedCatalog(self._folder)
+            if catalog.fingerprint() == self._fingerprint:
+                return catalog
+        raise DataError(
+            f"{self._folder}: has changed since this dataset was made; make the dataset again "
+            "once the run has finished"
+        )
 
     def _lacks_a_minibatch(self, share: Share) -> bool:
         """Another share may have one more frame, and ranks in lockstep need equal steps."""
