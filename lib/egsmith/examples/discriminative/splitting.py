@@ -1,6 +1,7 @@
 """Splitting an utterance's lattice where its paths meet, and excising the frames not needed."""
 
 import logging
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from itertools import pairwise
 from typing import NamedTuple
@@ -158,7 +159,8 @@ class Splitter:
         return segment.rows[self.left_context : len(segment.rows) - self.right_context]
 
     def _divided(self, needs: Bytes, segment: _Segment, times: list[int]) -> list[_Segment]:
-        inside = [time for time in times if segment.start < time < segment.end]
+        """The parts of a segment between `times`, which rise."""
+        inside = times[bisect_right(times, segment.start) : bisect_left(times, segment.end)]
         return [
             self._segment(needs, start, end)
             for start, end in pairwise([segment.start, *inside, segment.end])

@@ -33,18 +33,23 @@ def build_examples(
     """One example for each of `starts`, its first labelled frame. By default they tile the input.
 
     `keys` is the utterance, which gives Kaldi's keys `UTTERANCE-START`, or a number for each
-    example. `speaker_vector` is stored after the means of any constant columns.
+    example. `speaker_vector` is stored after the means of any constant columns. Only the stretch
+    that the examples span is checked, so a long utterance can be made a part at a time.
     """
     features = as_features(features)
-    vector = check_utterance(features, posteriors, speaker_vector, options.num_pdfs)
+    _check_lengths(features, posteriors)
     total, step = len(features), options.num_frames
+    firsts = np.arange(0, total, step) if starts is None else as_frames(starts, total)
+    low = max(int(firsts.min(initial=total)) - options.left_context, 0)
+    high = max(int(firsts.max(initial=0)) + step + options.right_context, low)
+    labels = posteriors if low == 0 and high >= total else posteriors.frames(low, high)
+    vector = check_utterance(features[low:high], labels, speaker_vector, options.num_pdfs)
     columns = features.shape[1] - options.const_feat_dim
     if columns < 1:
         raise DataError(
             f"const-feat-dim is {options.const_feat_dim}, "
             f"but the features have only {features.shape[1]} dimensions"
         )
-    firsts = np.arange(0, total, step) if starts is None else as_frames(starts, total)
     plans = np.zeros(len(firsts), PLAN)
     plans["first_frame"], plans["frames"] = firsts, np.minimum(step, total - firsts)
     plans["label_scale"] = 1 if label_scales is None else _each(label_scales, plans, "label scale")
@@ -63,14 +68,20 @@ def utterance_blocks(
     utterance: str, features: Float32s, posteriors: Posteriors, options: ExampleOptions
 ) -> Iterator[RecordBlock]:
     """All of an utterance's examples, in blocks that stay small however long it is."""
+    blocks = block_starts(features, options)
+    if len(blocks) > 1:
+        # A fault late in the utterance must come before the first block.
+        check_utterance(as_features(features), posteriors, None, options.num_pdfs)
+    for starts in blocks:
+        yield build_examples(features, posteriors, options, keys=utterance, starts=starts)
+
+
+def block_starts(features: Float32s, options: ExampleOptions) -> list[Int64s]:
+    """The `starts` that tile an utterance, in lots that each make a small block."""
     rows = options.left_context + options.num_frames + options.right_context
     count = examples_per_block(rows, features.shape[1])
-    # Each call checks the whole utterance, so a long one gets longer blocks.
-    count = max(count, len(features) // options.num_frames // 64)
     starts = np.arange(0, len(features), options.num_frames)
-    for first in range(0, len(starts), count):
-        chosen = starts[first : first + count]
-        yield build_examples(features, posteriors, options, keys=utterance, starts=chosen)
+    return [starts[first : first + count] for first in range(0, len(starts), count)]
 
 
 def examples_per_block(rows: int, columns: int) -> int:
@@ -81,8 +92,7 @@ def check_utterance(
     features: Float32s, posteriors: Posteriors, vector: Float32s | None, num_pdfs: int | None
 ) -> Float32s:
     """Refuse what no example may hold. Returns the speaker vector, which may be empty."""
-    if len(features) != len(posteriors):
-        raise DataError(f"has {len(posteriors)} frames of labels, but {len(features)} of features")
+    _check_lengths(features, posteriors)
     posteriors.check_labels(num_pdfs)
     if not np.isfinite(features).all():
         raise DataError("has features that are NaN or infinite")
@@ -120,6 +130,11 @@ def encode_examples(
         raise DataError("has features too far apart to be compressed")
     keys = np.frombuffer(key_prefix, np.uint8)
     return assemble(plans, keys, labels, matrices, vectors.ravel().view(np.uint8))
+
+
+def _check_lengths(features: Float32s, posteriors: Posteriors) -> None:
+    if len(features) != len(posteriors):
+        raise DataError(f"has {len(posteriors)} frames of labels, but {len(features)} of features")
 
 
 def _each(values: ArrayLike, plans: Plans, what: str) -> ArrayLike:
