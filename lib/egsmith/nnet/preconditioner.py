@@ -3,6 +3,7 @@
 A preconditioner is a model whose affine layers are of the kind `AffineComponentA`.
 """
 
+import copy
 import logging
 import math
 from collections.abc import Iterable, Iterator
@@ -90,9 +91,11 @@ def sum_preconditioners(parts: Iterable[AcousticModel | str | Path]) -> Acoustic
             check_fits(part, first or part)
             terms = [_summed_fields(layer) for layer in part.network.components]
             if first is None:
-                first, totals = part, terms
+                first = part
+                totals = copy.deepcopy(terms)
             else:
                 _add_to(totals, terms)
+        del part, terms  # Or their scatters would stay while the next part is read.
     if first is None:
         raise DataError("there are no preconditioners to sum")
     with np.errstate(over="ignore"):
@@ -145,12 +148,14 @@ def _origin(settings: CacheSettings | None) -> str:
 
 
 def _inverse(mean_scatter: Float64s, side: str, options: FisherOptions) -> Float64s:
+    """It overwrites `mean_scatter`, since a copy for 9,000 pdfs takes 650 MB."""
     if not np.isfinite(mean_scatter).all():
         raise DataError(f"the {side} scatter is NaN or infinite")
     level = mean_scatter.diagonal().mean()
     if level == 0:
         raise DataError(f"the {side} scatter is zero: no derivative reaches this layer")
-    fisher = mean_scatter + options.alpha * level * np.eye(len(mean_scatter))
+    fisher = mean_scatter
+    fisher[np.diag_indices_from(fisher)] += options.alpha * level
     try:
         np.linalg.cholesky(fisher)
         inverse = np.linalg.inv(fisher)
@@ -181,7 +186,7 @@ def _summed_fields(layer: Component) -> dict[str, Float64s]:
         names += ["input_scatter", "output_scatter"]
     if isinstance(layer, Nonlinearity):
         names += ["value_sum", "deriv_sum", "count"]
-    return {name: np.array(getattr(layer, name), np.float64) for name in names}
+    return {name: np.asarray(getattr(layer, name), np.float64) for name in names}
 
 
 def _add_to(totals: list[dict[str, Float64s]], terms: list[dict[str, Float64s]]) -> None:

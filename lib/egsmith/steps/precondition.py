@@ -31,6 +31,7 @@ def accumulate(inputs: Inputs, options: MinibatchOptions, seed: int, jobs: int, 
         tables = [f"ark:egs/egs.{number + 1}.ark" for number in numbers]
         part = compute_preconditioner(model, tables, options, seed=derive_key(seed, "group", group))
         write_acoustic_model(folder / str(group), part)
+        del part  # Or its scatters would stay beside the next group's.
 
 
 def update(inputs: Inputs, options: PreconditionOptions, jobs: int) -> None:

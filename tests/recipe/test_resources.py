@@ -1,0 +1,100 @@
+"""Requests follow the run's dimensions. `python -m benchmarks memory` compares them with peaks."""
+
+import contextlib
+import json
+import sys
+
+import pytest
+
+from egsmith.recipe.config import load_config
+from egsmith.recipe.resources import Requests
+from egsmith.recipe.run import Run
+from egsmith.steps import chunk
+from experiments import SECTIONS, catalog_of, write_config
+from support import PROJECT, run
+
+TARGETS = {"all", "degs", "egs", "nnet3_egs", "precondition", "shards"}
+RULES = sorted(set((PROJECT / "tests/released/rules.txt").read_text().split()) - TARGETS)
+
+
+def memory_of(config, rule):
+    """A function that asks afresh, as Snakemake does when a job's inputs have been made."""
+    request = Requests(Run(load_config([config]))).of(rule)["mem_mb"]
+    return lambda attempt=1: request(None, attempt)
+
+
+def edit_catalog(folder, product, **parts):
+    path = folder / "out/work" / product / "catalog.json"
+    document = json.loads(path.read_text())
+    for name, values in parts.items():
+        document[name] |= values
+    path.write_text(json.dumps(document))
+
+
+@pytest.mark.parametrize("content", [None, "", '{"format-version": 1, "sizes": null}', "[1]"])
+def test_absent_or_unusable_files_give_a_request_that_grows_with_attempts(tmp_path, content):
+    requests = Requests(Run(load_config([write_config(tmp_path, **SECTIONS)])))
+    for product in ("degs", "egs", "nnet3_egs") if content is not None else ():
+        (tmp_path / "out/work" / product).mkdir(parents=True)
+        for name in ("catalog.json", "tally.1.json"):
+            (tmp_path / "out/work" / product / name).write_text(content)
+    for rule in RULES:
+        for request in requests.of(rule).values():
+            assert request(None, 3) == 3 * request(None, 1) > 0
+
+
+def test_gathering_asks_for_an_archive_of_the_real_size(tmp_path):
+    config = write_config(tmp_path, nnet3={"left-context": 40, "right-context": 40})
+    request = memory_of(config, "gather_nnet3_egs")
+    catalog_of(config, "nnet3_egs")
+    narrow = request()
+    edit_catalog(tmp_path, "nnet3_egs", plan={"feature_dim": 80})
+    assert narrow < 400_000 * 88 * 80 / 1e6 < request()
+
+    options = load_config([config]).nnet3
+    with contextlib.chdir(tmp_path / "out"):
+        chunk.run(options.chunk_options(), True, 400_000, 0, 1, 1)
+    with (tmp_path / "out/work/nnet3_egs/spill.1.data").open("r+b") as spill:
+        spill.truncate(9 * 10**9)
+    assert 9000 < request() < 12_000
+
+
+def test_gathering_follows_the_models_context(tmp_path):
+    config = write_config(tmp_path, frames={})
+    request = memory_of(config, "gather_egs")
+    catalog_of(config, "egs")
+    edit_catalog(tmp_path, "egs", plan={"left_context": 200, "right_context": 200})
+    assert request() > 400_000 * 401 * 20 / 1e6
+
+
+def test_readers_of_an_utterance_follow_the_longest(tmp_path):
+    config = write_config(tmp_path, discriminative={})
+    catalog, _ = catalog_of(config)
+    sizes = json.loads((tmp_path / "out/work/degs/catalog.json").read_text())["sizes"]
+    assert (sizes["longest"], sizes["frames"]) == (catalog.frames.max(), 43_180)
+    edit_catalog(tmp_path, "degs", sizes={"longest": 3_600_000}, plan={"feature_dim": 200})
+    for rule in ("priors", "split"):
+        assert memory_of(config, rule)() > 3_600_000 * 200 * 4 / 1e6
+
+
+def test_preconditioning_follows_the_scatters(tmp_path):
+    config = write_config(tmp_path, precondition={})
+    catalog, _ = catalog_of(config, "egs")
+    assert catalog.plan.network.largest_scatter >= catalog.plan.num_pdfs**2
+    scatters = sum(side**2 for side in (361, 3000, 301, 3000, 301, 3000, 301, 9000))
+    network = {"scatters": scatters, "largest_scatter": 9000**2, "activations": 0, "context": 8}
+    edit_catalog(tmp_path, "egs", plan={"network": network})
+    assert memory_of(config, "accumulate")() > 2228
+    assert memory_of(config, "update")() > 4562
+
+
+def test_asking_does_not_load_numba(tmp_path):
+    config = write_config(tmp_path, **SECTIONS)
+    catalog_of(config)
+    program = f"""
+import sys
+from egsmith.recipe import config, resources, run
+requests = resources.Requests(run.Run(config.load_config([{str(config)!r}])))
+print(min(requests.of(rule)["mem_mb"](None, 1) for rule in {RULES}), "numba" in sys.modules)
+"""
+    assert run([sys.executable, "-c", program]).stdout.split() == [b"600", b"False"]
