@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import commands, datasets, overheads, recipes
+from benchmarks import commands, datasets, overheads, recipes, scaling
 from benchmarks.bench import Bench
 from benchmarks.measuring import BenchmarkError, shell
 from egsmith.process import BLAS_THREAD_VARIABLES
@@ -24,6 +24,8 @@ _BENCHMARKS = {
     "scoring": commands.scoring,
     "recipe": recipes.recipe,
     "preconditioning": recipes.preconditioning,
+    "memory": scaling.memory,
+    "lengths": scaling.lengths,
     "dataset": datasets.shard_frames,
     "start-up": overheads.start_up,
     "compilation": overheads.compilation,
