@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from egsmith.errors import OptionError, located
-from egsmith.io.text import decode_text, read_lines
+from egsmith.io.text import read_flags
 from egsmith.options import Declaration, Options, declarations
 
 _METAVARS = {bool: "BOOL", int: "INT", float: "FLOAT", str: "TEXT"}
@@ -47,14 +47,13 @@ class KaldiCommand(click.Command):
         if not name:
             raise OptionError("--config= has no value; give a file of flags")
         flags = []
-        for number, line in read_lines(name):
-            if text := decode_text(line).partition("#")[0].rstrip():
-                with located(f"{name}: line {number}"):
-                    flag = self._normalize(text)
-                # A flag with no value would take the next line for one.
-                if not flag.startswith("--") or "=" not in flag:
-                    raise OptionError(f"{name}: line {number} is not of the form --flag=value")
-                flags.append(flag)
+        for number, text in read_flags(name):
+            with located(f"{name}: line {number}"):
+                flag = self._normalize(text)
+            # A flag with no value would take the next line for one.
+            if "=" not in flag:
+                raise OptionError(f"{name}: line {number} is not of the form --flag=value")
+            flags.append(flag)
         return flags
 
 

@@ -11,8 +11,7 @@ from egsmith.io.sinks import write_file
 from egsmith.recipe.config import load_config
 from egsmith.recipe.launch import WORKFLOW, launch
 from egsmith.recipe.manifest import differences, read_manifest
-from egsmith.recipe.provenance.obstacles import find_obstacles, open_ledger
-from egsmith.recipe.run import Run, check_is_utf8
+from egsmith.recipe.run import check_is_utf8
 from egsmith.recipe.starter import commented_config, recognise
 
 _PASSES_OPTIONS_ON = {"ignore_unknown_options": True, "help_option_names": ["--help"]}
@@ -77,13 +76,7 @@ def check(config: str, seconds: float) -> None:
     """List the problems in the inputs of CONFIG, and estimate the archives and disk space."""
     from egsmith.steps.preflight import preflight
 
-    loaded = load_config([config])
-    findings = preflight(loaded, seconds)
-    with findings.catching():
-        recipe = Run(loaded)
-        findings.problems += find_obstacles(recipe, open_ledger(recipe.output_dir))
-        for name in (name for source in recipe.sources for name in recipe.watched(source).files):
-            check_is_utf8(name, "an input file")
+    findings = preflight(load_config([config]), seconds)
     lines = [*findings.notes, *(f"problem: {problem}" for problem in findings.problems)]
     write_file("-", "".join(f"{line}\n" for line in lines))
     if count := len(findings.problems):

@@ -5,13 +5,12 @@ Nothing here imports Numba, so `init` and the Snakefile can use it.
 
 import contextlib
 import shlex
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from egsmith.corpus.experiment import Experiment
 from egsmith.errors import EgsmithError, OptionError, located
-from egsmith.io.text import decode_text, read_lines
+from egsmith.io.text import read_flags
 from egsmith.options import OptionsT
 
 FeatureType = Literal["lda", "delta", "raw"]
@@ -27,7 +26,7 @@ class Flags(NamedTuple):
         """As in Kaldi, each `--config=FILE` is read first, and a later flag replaces an earlier."""
         with located(self.origin):
             files, given = self._divided()
-            flags = [flag for file in files for flag in read_flag_file(file, root)] + given
+            flags = [flag for file in files for _, flag in read_flags(file, root)] + given
             return kind.from_mapping(dict(map(_name_and_value, flags)))
 
     def files(self) -> list[Path]:
@@ -55,16 +54,6 @@ def _name_and_value(flag: str) -> tuple[str, str]:
         raise OptionError(f"expected --flag=value, but found {flag!r}")
     name, equals, value = flag[2:].partition("=")
     return name.lower().replace("_", "-"), value.strip() if equals else "true"
-
-
-def read_flag_file(name: str | Path, root: Path | None = None) -> Iterator[str]:
-    """The flags of a file for `--config`: one on each line, with comments after `#`."""
-    for number, line in read_lines(name, root):
-        flag = decode_text(line).partition("#")[0].strip()
-        if flag.startswith("--"):
-            yield flag
-        elif flag:
-            raise OptionError(f"{name}: line {number} is not of the form --flag=value")
 
 
 def flag_files(experiment: Experiment, nnet3_cmvn_opts: str = "") -> list[Path]:

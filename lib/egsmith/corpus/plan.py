@@ -7,6 +7,7 @@ from pathlib import Path
 from egsmith.corpus.chain_spec import ChainSpec
 from egsmith.corpus.experiment import Experiment, Table
 from egsmith.corpus.ingest import read_part
+from egsmith.corpus.sizes import NetworkSizes
 from egsmith.errors import DataError, OptionError
 from egsmith.hmm.transition_model import TRANSITION_MODEL, TransitionModel, read_transition_model
 from egsmith.io.codec import read_object
@@ -30,6 +31,8 @@ class Plan:
     num_pdfs: int
     pdfs: list[int]
     """The pdf of each transition-id."""
+    network: NetworkSizes | None = None
+    """Of an nnet2 model, for memory requests."""
 
     def describe(self) -> str:
         text = f"{self.chain.describe()} (dimension {self.stored_dim} to {self.feature_dim})"
@@ -110,6 +113,7 @@ def make_plan(
         right_context=right,
         num_pdfs=transitions.num_pdfs,
         pdfs=transitions.pdfs.tolist(),
+        network=None if model is None else NetworkSizes.of(model.network),
     )
 
 

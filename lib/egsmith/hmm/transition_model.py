@@ -7,6 +7,7 @@ import numpy as np
 from egsmith.arrays import Float32s, Int32s
 from egsmith.errors import DataError
 from egsmith.hmm.topology import Topology, read_topology, write_topology
+from egsmith.io.casts import as_integers
 from egsmith.io.codec import Codec, read_object
 from egsmith.io.matrices import read_vector, write_vector
 from egsmith.io.reader import Reader, quoted
@@ -54,6 +55,7 @@ class TransitionModel:
             )
 
     def to_pdfs(self, alignment: Int32s) -> Int32s:
+        alignment = as_integers(alignment, "transition-ids")
         self.check_ids(alignment)
         return self.pdfs[alignment]
 

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from egsmith.errors import DataError, located
+from egsmith.errors import DataError, OptionError, located
 from egsmith.io.codec import open_reader
 from egsmith.io.contents import name_binary
 from egsmith.io.reader import MAX_SPACE_BYTES, MAX_TOKEN_BYTES, Reader, too_long
@@ -60,6 +60,16 @@ def read_text(name: str | Path, root: Path | None = None) -> str:
             raise too_long(f"{name}: the file", MAX_SHORT_FILE_BYTES)
         lines.append(decode_text(line))
     return "\n".join(lines)
+
+
+def read_flags(name: str | Path, root: Path | None = None) -> Iterator[tuple[int, str]]:
+    """The flags of a file for `--config`, with their lines' numbers. `#` starts a comment."""
+    for number, line in read_lines(name, root):
+        flag = decode_text(line).partition("#")[0].strip()
+        if flag.startswith("--"):
+            yield number, flag
+        elif flag:
+            raise OptionError(f"{name}: line {number} is not of the form --flag=value")
 
 
 def read_pairs(name: str | Path, root: Path | None = None) -> Iterator[tuple[str, str]]:

@@ -100,7 +100,7 @@ def _read_header(reader: Reader) -> tuple[bytes, bool, int]:
     if not ahead.startswith(MAGIC):
         raise DataError(f"expected a lattice, but found {quoted(ahead)}")
     reader.require(len(COMPACT_PREFIX))
-    raise DataError(f"expected a lattice, but found an FST of the type {quoted(ahead[8:])}")
+    raise DataError("expected a lattice, but found another kind of FST, such as a decoding graph")
 
 
 @kernel

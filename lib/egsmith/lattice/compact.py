@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from egsmith.arrays import Float32s, Int32s
 from egsmith.errors import DataError
+from egsmith.io.casts import as_integers, as_reals
 from egsmith.kernels import kernel
 
 SOURCE, TARGET, WORD, LENGTH = range(4)
@@ -55,7 +56,8 @@ class Lattice:
     def _conform(self, name: str, dtype: np.dtype[Any]) -> NDArray[Any]:
         array: NDArray[Any] = getattr(self, name)
         if not (isinstance(array, np.ndarray) and array.dtype == dtype and array.flags.carray):
-            array = np.array(array, dtype, order="C")
+            cast = as_integers if dtype == _INT32 else as_reals
+            array = np.array(cast(array, f"a lattice's {name}"), order="C")
             object.__setattr__(self, name, array)
         return array
 
@@ -63,10 +65,11 @@ class Lattice:
     def from_arcs(cls, arcs: Iterable[Arc], *, start: int = 0, num_states: int = 0) -> "Lattice":
         """Build from arcs in any order."""
         ordered = sorted(arcs, key=lambda arc: (arc[SOURCE], arc[TARGET] != FINAL))
-        table = np.array([(*arc[:3], len(arc[5])) for arc in ordered], np.int32).reshape(-1, 4)
+        rows = [(*arc[:3], len(arc[5])) for arc in ordered]
+        table = as_integers(rows, "states and words").reshape(-1, 4)
         with np.errstate(over="ignore"):
             costs = np.array([arc[3:5] for arc in ordered], np.float32).reshape(-1, 2)
-        ids = np.array([label for arc in ordered for label in arc[5]], np.int32)
+        ids = as_integers([label for arc in ordered for label in arc[5]], "transition-ids")
         num_states = max(num_states, int(table[:, :WORD].max(initial=-1)) + 1)
         return cls(num_states, start if num_states else -1, table, costs, ids)
 

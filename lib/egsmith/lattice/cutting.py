@@ -18,6 +18,7 @@ class Cutter:
         self._lattice = lattice
         self._forward, self._backward = state_scores(lattice, arc_scores(lattice, acoustic_scale))
         self._first_states = np.cumsum(lattice.widths) - lattice.widths
+        self._prices = self.uncertainty() + _COST_OF_A_CUT
 
     def uncertainty(self) -> Float64s:
         """The entropy of the state at each time."""
@@ -26,7 +27,7 @@ class Cutter:
 
     def choose(self, frames: Int32s, max_length: int) -> list[int]:
         """The times, least uncertain in sum, that divide `frames` into parts of `max_length`."""
-        prices = self.uncertainty()[frames] + _COST_OF_A_CUT
+        prices = self._prices[frames]
         totals, previous = np.zeros(len(frames)), [0] * (len(frames) + 1)
         for place in range(1, len(frames) + 1):
             earliest = max(0, place - max_length)

@@ -7,6 +7,7 @@ import numpy as np
 from egsmith.arrays import Float32s, Float64s, Floats, Int32s
 from egsmith.errors import DataError
 from egsmith.hmm.transition_model import TransitionModel
+from egsmith.io.casts import as_integers
 from egsmith.kernels import kernel
 from egsmith.lattice.compact import ACOUSTIC, FINAL, GRAPH, LENGTH, SOURCE, TARGET, WORD, Lattice
 from egsmith.lattice.options import HASH_ACOUSTIC_SCALE
@@ -49,7 +50,7 @@ class FrameLattice:
 
     def checked_alignment(self, alignment: Int32s, transitions: TransitionModel) -> Int32s:
         """An alignment that kernels may use with this lattice and model."""
-        alignment = np.array(alignment, np.int32)
+        alignment = np.array(as_integers(alignment, "transition-ids"))
         if alignment.shape != (self.num_frames,):
             raise DataError(
                 f"the alignment has {alignment.size} frames, but the lattice has {self.num_frames}"

@@ -142,7 +142,7 @@ def load_config(files: Sequence[str | Path], overrides: Mapping[str, Any] | None
     """Read and merge config files. `output-dir` and `root` start in the current directory."""
     merged: dict[str, Any] = {}
     for document in [*(read_yaml(Path(file)) for file in files), overrides or {}]:
-        merged = _merge(merged, document)
+        merged = merge_settings(merged, document)
     with located(", ".join(map(str, files)) or "config"):
         config = Config.from_mapping(merged)
         if not config.products:
@@ -156,14 +156,14 @@ def load_config(files: Sequence[str | Path], overrides: Mapping[str, Any] | None
     return _with_full_paths(config)
 
 
-def _merge(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+def merge_settings(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
     """`new` over `old`, section by section. Keys of `old` give way to any spelling in `new`."""
     merged = dict(old)
     spellings = {str(key).replace("_", "-"): key for key in old}
     for key, value in new.items():
         earlier = merged.pop(spellings.pop(str(key).replace("_", "-"), ""), None)
         both = isinstance(earlier, Mapping) and isinstance(value, Mapping)
-        merged[key] = _merge(earlier, value) if both else value
+        merged[key] = merge_settings(earlier, value) if both else value
     return merged
 
 

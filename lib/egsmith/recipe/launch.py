@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 from egsmith.errors import OptionError
 from egsmith.io.sinks import write_file
-from egsmith.recipe.config import Config, _merge, load_config
+from egsmith.recipe.config import Config, load_config, merge_settings
 from egsmith.recipe.console import BRIEF_VARIABLE
 from egsmith.recipe.provenance.supervisor import Supervisor
 from egsmith.recipe.run import Run
@@ -81,7 +81,7 @@ def _settings(settings: Sequence[str], overrides: Mapping[str, Any]) -> Mapping[
         key, equals, value = setting.partition("=")
         if not equals:
             raise OptionError(f"--config takes KEY=VALUE, not {setting!r}; put targets after `--`")
-        overrides = _merge(overrides, parse_yaml(f"{key}: {value}", f"--config {setting}"))
+        overrides = merge_settings(overrides, parse_yaml(f"{key}: {value}", f"--config {setting}"))
     return overrides
 
 

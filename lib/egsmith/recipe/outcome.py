@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from egsmith.process import was_stopped
 from egsmith.recipe import layout
+from egsmith.recipe.cautions import config_cautions
+from egsmith.recipe.config import Config
 from egsmith.recipe.console import BRIEF_VARIABLE, CONSOLE
 from egsmith.recipe.job_logs import ERROR_MARK, logged_errors, logged_warnings
 from egsmith.recipe.provenance.supervisor import Supervisor
@@ -22,6 +24,11 @@ class Failure(NamedTuple):
     job: str
     rule: str
     memory_mb: int | None
+
+
+def announce_cautions(config: Config) -> None:
+    for caution in config_cautions(config):
+        _say(f"egsmith: warning: {caution}")
 
 
 def announce_start() -> None:

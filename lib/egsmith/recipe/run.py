@@ -12,6 +12,7 @@ import msgspec
 
 from egsmith.corpus import shards
 from egsmith.corpus.experiment import Experiment, Table, TablePart
+from egsmith.corpus.feature_flags import flag_files
 from egsmith.corpus.options import Inputs
 from egsmith.errors import OptionError
 from egsmith.recipe import layout
@@ -158,6 +159,7 @@ class Run:
         data, model = experiment.directory("data"), experiment.model
         system = [model, experiment.tree, model.parent / "tree", model.parent / "delta_order"]
         system += [experiment.system_directory / name for name in _SYSTEM_FILES]
+        system += flag_files(experiment, self.config.nnet3.cmvn_opts if self.config.nnet3 else "")
         if inputs.transforms:
             system.append(experiment.directory("transforms") / "final.mat")
         if inputs.online_ivectors:

@@ -52,6 +52,7 @@ class SupervisedWorkflow(Workflow):  # type: ignore[misc]
                 flag = "--touch" if kind.touch_exec else "--allowed-rules"
                 raise OptionError(f"{flag} is refused, since it passes old results off as current")
             supervisor.admit(self.dag_settings.targets, writing=not kind.dryrun_exec)
+            outcome.announce_cautions(supervisor.run.config)
             if kind.dryrun_exec:
                 return super().execute(executor_plugin, *arguments, **settings)
             self.register_envvars(RUN_VARIABLE)

@@ -22,6 +22,7 @@ from egsmith.recipe.provenance.recording import retract
 from egsmith.recipe.receipts import publish, write_receipt
 from egsmith.steps.gather import write_archive
 from egsmith.steps.makers import frame_options, make_chunks
+from egsmith.steps.output_size import OutputSizes
 from egsmith.steps.roles import Roles
 
 _Maker = Callable[[int, Int64s], RecordBlock]
@@ -31,6 +32,7 @@ _Maker = Callable[[int, Int64s], RecordBlock]
 def frames(options: DiagnosticOptions, seed: int) -> None:
     """As in Kaldi, these examples have one frame each, whatever `frames-per-eg` is."""
     catalog = Catalog(layout.folder("egs"))
+    OutputSizes(catalog.plan, catalog.frames).frame_subsets(Roles.load("egs"), options)
     shape = frame_options(catalog)
 
     def make(utterance: int, starts: Int64s) -> RecordBlock:
@@ -51,6 +53,8 @@ def chunks(
     seed: int,
 ) -> None:
     catalog = Catalog(layout.folder("nnet3_egs"))
+    sizes = OutputSizes(catalog.plan, catalog.frames)
+    sizes.chunk_subsets(Roles.load("nnet3_egs"), options, chunking, compress)
 
     def make(utterance: int, numbers: Int64s) -> RecordBlock:
         return take(make_chunks(catalog, utterance, chunking, seed, compress=compress)[0], numbers)

@@ -24,7 +24,8 @@ from egsmith.io.text import decode_text, encode_text
 from egsmith.recipe.cautions import config_cautions
 from egsmith.recipe.config import Config, Discriminative
 from egsmith.recipe.layout import Product
-from egsmith.recipe.run import TABLES, Run
+from egsmith.recipe.provenance.obstacles import find_obstacles, open_ledger
+from egsmith.recipe.run import TABLES, Run, check_is_utf8
 from egsmith.steps import estimate
 from egsmith.steps.output_size import OutputSizes, Size, as_bytes
 from egsmith.steps.plan import plan_cautions, plan_product
@@ -94,7 +95,16 @@ def preflight(config: Config, seconds: float) -> Findings:
         )
     with findings.catching():
         estimate.check_output_dir(Path(config.output_dir), total, config.products)
+        if run is not None:
+            _check_files(run, findings)
     return findings
+
+
+def _check_files(run: Run, findings: Findings) -> None:
+    findings.problems += find_obstacles(run, open_ledger(run.output_dir))
+    for source in run.sources:
+        for name in run.watched(source).files:
+            check_is_utf8(name, "an input file")
 
 
 class _Checker:

@@ -16,11 +16,13 @@ from egsmith.recipe.config import PriorsOptions
 from egsmith.recipe.provenance.recording import retract
 from egsmith.recipe.receipts import FileRecord, publish, write_receipt
 from egsmith.steps.makers import frame_options
+from egsmith.steps.output_size import OutputSizes
 
 
 def run(options: PriorsOptions, seed: int) -> None:
     retract("degs")
     catalog = Catalog(layout.folder("degs"))
+    OutputSizes(catalog.plan, catalog.frames).priors(options.num_utts_subset)
     chosen = sample(len(catalog), options.num_utts_subset, derive_key(seed, "priors")).tolist()
     count = min(options.num_archives_priors, len(chosen))
     files = [publish(Path("degs/priors_uttlist"), "".join(f"{catalog.key(u)}\n" for u in chosen))]

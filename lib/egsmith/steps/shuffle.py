@@ -2,10 +2,13 @@
 
 import numpy as np
 
+from egsmith.corpus.catalog import Catalog
 from egsmith.corpus.stored import load_arrays, save_document, save_rows
 from egsmith.errors import DataError
+from egsmith.examples.discriminative.statistics import SplitStatistics
 from egsmith.randomness import derive_key, permute
 from egsmith.recipe import layout
+from egsmith.steps.output_size import OutputSizes, check_room
 from egsmith.steps.tallies import ShuffleTally, split_tallies
 
 _FIELDS = ("place", "job", "utterance", "offset", "size", "frames", "checksum")
@@ -18,6 +21,9 @@ def run(samples_per_iter: int, seed: int, jobs: int, job: int) -> None:
     total, frames = sum(counts), sum(each.frames for each in statistics)
     if total == 0:
         raise DataError("no lattice has competing paths, so there is nothing to train on")
+    catalog = Catalog(layout.folder("degs"))
+    sizes = OutputSizes(catalog.plan, catalog.frames)
+    check_room("degs", sizes.pieces(sum(statistics, SplitStatistics()), samples_per_iter))
     pieces = load_arrays(layout.part("degs", "pieces", job))["pieces"]
     numbers = sum(counts[: job - 1]) + np.arange(len(pieces))
     places = permute(derive_key(seed, "pieces"), total, numbers)

@@ -19,9 +19,11 @@ from egsmith.examples.discriminative.options import SplitOptions
 from egsmith.examples.discriminative.split import Split
 from egsmith.examples.discriminative.splitting import Splitter
 from egsmith.examples.discriminative.statistics import SplitStatistics
+from egsmith.hmm.paths import HmmPaths
 from egsmith.io.sinks import Sink
 from egsmith.lattice.codec import COMPACT_LATTICE
 from egsmith.lattice.criteria import Criterion
+from egsmith.lattice.paths import check_paths
 from egsmith.progress import tracked
 from egsmith.recipe import layout
 from egsmith.recipe.config import SilenceOptions
@@ -40,6 +42,7 @@ def run(
 ) -> None:
     experiment, catalog = Experiment(inputs), Catalog(layout.folder("degs"))
     transitions, model = load_model(experiment)
+    hmms = HmmPaths(transitions)
     left, right = catalog.plan.left_context, catalog.plan.right_context
     splitter = Splitter(transitions, options, left_context=left, right_context=right)
     posteriors = posterior_options(experiment, options, silence)
@@ -61,6 +64,7 @@ def run(
             stored = catalog.stored("lattices", utterance)
             with catalog.blame("lattices", utterance):
                 lattice = COMPACT_LATTICE.decode(stored)
+                check_paths(lattice, hmms)
                 split = splitter.split(lattice, alignment, scores, name=f"utterance {key}")
                 gradient = UtteranceGradient(split, hashed)
             if len(gradient.rows):
