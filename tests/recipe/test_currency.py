@@ -54,8 +54,14 @@ def test_damaged_and_missing_files_are_made_again(small, small_original):
     (small.output / ".egsmith/jobs/egs.plan.json").write_text("{")
     zero(small.output / "egs/egs.1.ark", 50_000)
     os.truncate(small.output / "egs/egs.2.ark", 50_000)
+    damaged = {path.name: path.read_bytes() for path in small.output.glob("egs/egs.[12].ark")}
     done = egsmith("run", small.config())
     assert "work/shards/features.1.data: is damaged" in done.stderr
+    for name in damaged:
+        kept = small.output / f"egs/{name}.damaged-1"
+        assert f"is kept as {kept}" in done.stderr
+        assert kept.read_bytes() == damaged[name]
+        kept.unlink()
     folders = ["egs", "work/shards"]
     assert digests(small.output, folders) == digests(small_original.output, folders)
 
@@ -113,3 +119,14 @@ def test_1500_alignment_files(small_original, tmp_path):
     inputs = {"root": small_original.root, "alignments": folder}
     output = run_recipe(write_config(tmp_path, inputs, frames={"samples-per-iter": 1500}))
     assert digests(output, ["egs"]) == digests(small_original.output, ["egs"])
+
+
+def test_a_file_of_flags_is_an_input_and_an_unused_key_gets_a_warning(small):
+    flags = small.folder / "cmvn.conf"
+    flags.write_text("--norm-vars=false\n")
+    config = small.config({"cmvn-opts": f"--config={flags}"})
+    said = egsmith("run", config, "plan_egs").stderr
+    assert "warning: inputs: lattices is not used without a section discriminative" in said
+    assert planned_rules(config, "plan_egs") == set()
+    flags.write_text("--norm-vars=true\n")
+    assert planned_rules(config, "plan_egs") == {"plan_egs"}

@@ -1,5 +1,6 @@
 """`degs/` from the recipe."""
 
+import contextlib
 import dataclasses
 import json
 import re
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 from egsmith.corpus.catalog import Catalog
+from egsmith.errors import DataError
 from egsmith.examples.discriminative.codec import DISCRIMINATIVE_EXAMPLE
 from egsmith.examples.discriminative.hashing import GradientHash, hash_criterion
 from egsmith.hmm.transition_model import read_transition_model
@@ -18,6 +20,8 @@ from egsmith.lattice.codec import COMPACT_LATTICE
 from egsmith.lattice.compact import FINAL, Lattice
 from egsmith.lattice.options import PosteriorOptions
 from egsmith.nnet.model import read_acoustic_model
+from egsmith.recipe.config import load_config
+from egsmith.steps import verify
 from experiments import (
     AN4_INPUTS,
     at,
@@ -28,7 +32,7 @@ from experiments import (
     run_recipe,
     write_config,
 )
-from support import DEMO, refusal
+from support import DEMO
 
 FILES = "degs.1.ark priors_egs.1.ark final.mdl tree final.mat splice_opts cmvn_opts"
 INFO = "num_archives num_archives_priors num_frames frames_per_archive ivector_dim silence.csl"
@@ -107,10 +111,15 @@ def test_forced_cuts_and_then_corrupted_archives(tmp_path):
     def realigned(example):
         return dataclasses.replace(example, alignment=np.roll(example.alignment, 2))
 
+    # A run would make a changed archive again, so the steps are called as if it were just written.
+    loaded = load_config([config])
     for damage in (louder, realigned):
         path.write_bytes(intact)
         edit_archives([path], DISCRIMINATIVE_EXAMPLE, at(3, damage))
-        assert "verification failed" in refusal("run", config, "--forcerun", "rehash")
+        with contextlib.chdir(output):
+            verify.rehash(loaded.inputs, loaded.discriminative, loaded.discriminative, 1)
+            with pytest.raises(DataError, match="verification failed"):
+                verify.compare(1)
         assert not (output / "degs/info/num_archives").exists()
 
 

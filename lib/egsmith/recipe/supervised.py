@@ -14,8 +14,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from snakemake.api import Workflow
 from snakemake.io import is_flagged
-from snakemake.workflow import Workflow
 
 from egsmith.errors import EgsmithError, OptionError
 from egsmith.process import one_line

@@ -20,9 +20,9 @@ from egsmith.steps.output_size import OutputSizes
 
 
 def run(options: PriorsOptions, seed: int) -> None:
-    retract("degs")
     catalog = Catalog(layout.folder("degs"))
     OutputSizes(catalog.plan, catalog.frames).priors(options.num_utts_subset)
+    retract("degs")
     chosen = sample(len(catalog), options.num_utts_subset, derive_key(seed, "priors")).tolist()
     count = min(options.num_archives_priors, len(chosen))
     files = [publish(Path("degs/priors_uttlist"), "".join(f"{catalog.key(u)}\n" for u in chosen))]

@@ -131,20 +131,20 @@ class Ledger:
         return dataclasses.replace(same[-1], times=times) if same else None
 
     def owns(self, path: str) -> bool:
-        """Whether there is a file of egsmith's at `path`, whole or damaged."""
+        """Whether there is a file of egsmith's at `path`. A result must be as it was written."""
         file = self.root / path
         if path not in self._claims or not file.is_file():
             return False
         if layout.is_scratch(path):
             return not file.is_symlink()
-        return self.intact(path) is not None or self._is_damaged_archive(path)
+        return self.intact(path) is not None
 
     def may_write(self, path: str) -> bool:
         file = self.root / path
         if file.is_symlink() and not file.exists():
             # Kaldi's users spread archives over disks by making their links in advance.
             return file.suffix == ".ark"
-        return not file.exists() or self.owns(path)
+        return not file.exists() or self.owns(path) or self.is_damaged_archive(path)
 
     def remove(self, path: str) -> None:
         """Remove a file if it is egsmith's. A link to it is the user's, and stays."""
@@ -175,14 +175,18 @@ class Ledger:
         self._claims = {path: [claim] for path, claim in settled.items()}
         self._partials, self._journals = [], []
 
-    def _is_damaged_archive(self, path: str) -> bool:
+    def is_damaged_archive(self, path: str) -> bool:
+        """Whether it starts as egsmith wrote it and has not grown, but is not whole."""
         file = self.root / path
+        if not file.is_file() or self.intact(path):
+            return False
+        size = file.stat().st_size
         return any(
             claim.head
             and claim.link == link_of(file)
-            and file.stat().st_size <= claim.size
-            and (file.stat().st_size == 0 or claim.head == _head(file))
-            for claim in self._claims[path]
+            and size <= claim.size
+            and (size == 0 or claim.head == _head(file))
+            for claim in self._claims.get(path, [])
         )
 
 

@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import itertools
+import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +17,8 @@ from egsmith.recipe.provenance.ledger import Claim, Ledger, append_claim, descri
 from egsmith.recipe.provenance.locks import RUN_VARIABLE, check_run_is_latest, lock_for_job
 from egsmith.recipe.provenance.records import JobRecord, digest, read_orders, record_path
 from egsmith.recipe.receipts import remember_checksum
+
+_log = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
@@ -72,6 +76,8 @@ class _Recorder:
         claim = describe_file(Path(os.path.relpath(path)), partial)
         check_run_is_latest(Path.cwd())
         self._check_is_free(claim.path)
+        if self._ledger is not None and self._ledger.is_damaged_archive(claim.path):
+            _set_aside(path.resolve())
         if claim.path in self._modes and not path.exists():
             partial.chmod(self._modes[claim.path])
         append_claim(self._job, claim, durable=True)
@@ -90,3 +96,10 @@ class _Recorder:
                 f"{os.path.abspath(name)}: would be replaced, but egsmith has no record of writing "
                 "it; move it away"
             )
+
+
+def _set_aside(archive: Path) -> None:
+    """What looks like damage may be an edit of the user's."""
+    names = (Path(f"{archive}.damaged-{number}") for number in itertools.count(1))
+    kept = archive.rename(next(name for name in names if not os.path.lexists(name)))
+    _log.warning("%s was damaged or edited, and is kept as %s", archive.name, kept)
