@@ -6,12 +6,16 @@ import os
 import shutil
 import sys
 
+import numpy as np
 import pytest
 
+from egsmith.corpus.experiment import TablePart
 from egsmith.examples.frames.example import FRAME_EXAMPLE
-from egsmith.io.matrices import INT_VECTOR
+from egsmith.hmm.posteriors import POSTERIORS, Posteriors
+from egsmith.io.matrices import INT_VECTOR, MATRIX
 from egsmith.io.table_writer import TableWriter
 from egsmith.io.tables import read_table
+from egsmith.recipe.tracking import watch
 from experiments import (
     digests,
     paused_run,
@@ -53,6 +57,7 @@ def test_damaged_and_missing_files_are_made_again(small, small_original):
     (small.output / "work/shards/alignments.1.npz").unlink()
     (small.output / ".egsmith/jobs/egs.plan.json").write_text("{")
     zero(small.output / "egs/egs.1.ark", 50_000)
+    os.truncate(small.output / "egs/info/num_frames", 0)
     os.truncate(small.output / "egs/egs.2.ark", 50_000)
     damaged = {path.name: path.read_bytes() for path in small.output.glob("egs/egs.[12].ark")}
     done = egsmith("run", small.config())
@@ -130,3 +135,52 @@ def test_a_file_of_flags_is_an_input_and_an_unused_key_gets_a_warning(small):
     assert planned_rules(config, "plan_egs") == set()
     flags.write_text("--norm-vars=true\n")
     assert planned_rules(config, "plan_egs") == {"plan_egs"}
+
+
+def test_an_input_that_is_swapped_and_put_back_leaves_no_trace(small_original, tmp_path):
+    root = small_demo(tmp_path)
+    config = write_config(tmp_path, {"root": root}, frames={"samples-per-iter": 1500})
+    alignments, other = (
+        root / "exp/nnet2_ali",
+        shutil.copytree(root / "exp/nnet2_ali", root / "other"),
+    )
+    for path in root.glob("exp/tri_ali/ali.*.gz"):
+        shutil.copy(path, other)
+    with paused_run(config, "work/egs/plan.json") as process:
+        alignments.rename(root / "kept")
+        other.rename(alignments)
+    assert "changed during the run" in process.said
+    alignments.rename(other)
+    (root / "kept").rename(alignments)
+    assert digests(run_recipe(config), ["egs"]) == digests(small_original.output, ["egs"])
+
+
+@pytest.mark.parametrize(
+    ("command", "files"),
+    [
+        ('ali-to-pdf m "ark:gunzip -c a.1.gz a.2.gz |" ark:- |', {"m", "a.1.gz", "a.2.gz"}),
+        ("gunzip -c a.*.gz 2>log | cat |", {"a.1.gz", "a.2.gz"}),
+        ("gunzip -c a.{1,2}.gz|", {"a.1.gz", "a.2.gz"}),
+        ("copy-post --config=m scp,p:list ark:- |", {"m", "list", "a.1.gz", "a b"}),
+        ("awk '{print}' m | sed '*' |", {"m"}),
+        ("copy-post ark:'a b' ark:- |", {"a b"}),
+    ],
+)
+def test_the_files_of_a_command_are_watched(command, files, tmp_path):
+    put(tmp_path, "m", "a.1.gz", "a.2.gz", "a b", "log")
+    (tmp_path / "list").write_text("one a.1.gz:12\ntwo cat 'a b' scp:list |\n")
+    assert set(watch(tmp_path, [TablePart(command, False, from_specifier=True)]).files) == files
+
+
+def test_a_command_that_writes_a_file_which_it_names(small):
+    side, posteriors = small.folder / "side", small.folder / "post"
+    with TableWriter(posteriors, POSTERIORS) as table:
+        for key, matrix in read_table("scp:data/train/feats.scp", MATRIX, root=small.root):
+            table.write(key, Posteriors.from_labels(np.zeros(len(matrix), np.int32)))
+    side.touch()
+    config = small.config({"posteriors": f"ark:cat {posteriors} $NOTHING | tee {side} |"})
+    said = egsmith("run", config).stderr
+    assert "posteriors: not every file that its command reads can be watched" in said
+    assert f"{side} changed during the run, so the next run reads it again" in said
+    egsmith("verify", small.output, "--inputs")
+    assert "ingest_labels" in planned_rules(config)

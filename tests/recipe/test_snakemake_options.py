@@ -65,6 +65,12 @@ def test_options_that_would_certify_old_results_are_refused(small, flag):
     assert "passes old results off as current" in refusal("run", small.config(), flag)
 
 
+@pytest.mark.parametrize("flags", [["--all-temp"], ["-n", "--report=jobs.html"]])
+def test_options_that_cannot_work_are_refused_by_name(small, flags):
+    assert flags[-1].partition("=")[0] in refusal("run", small.config(), *flags, cwd=small.folder)
+    assert not (small.folder / "jobs.html").exists()
+
+
 def test_a_users_profile_named_slurm_is_not_hidden_silently(tmp_path):
     put(tmp_path, "snakemake/slurm/config.yaml")
     config, home = write_config(tmp_path, frames={}), {"XDG_CONFIG_HOME": str(tmp_path)}

@@ -1,5 +1,6 @@
 """A run removes or replaces only what egsmith recorded writing."""
 
+import contextlib
 import shutil
 import sys
 import zipfile
@@ -8,6 +9,7 @@ import pytest
 
 from egsmith.recipe.config import load_config
 from egsmith.recipe.provenance import names
+from egsmith.recipe.provenance.ledger import Claim, append_claim
 from egsmith.recipe.provenance.obstacles import find_obstacles, open_ledger
 from egsmith.recipe.run import Run
 from experiments import (
@@ -122,7 +124,9 @@ def test_an_input_that_is_an_output_is_refused(demo_output, tmp_path):
     (tmp_path / "model").symlink_to(output / "precondition/final.mdl")
     inputs = {"model": tmp_path / "model"}
     (line,) = obstacles(write_config(tmp_path, inputs, **SECTIONS))
-    assert "model: is an input, but the run would write it as precondition/final.mdl" in line
+    assert "model: is an input, but also the run's own output precondition/final.mdl" in line
+    assert "is an input" in refusal("run", tmp_path / "config.yaml", "--delete-all-output")
+    assert (tmp_path / "model").exists()
     assert obstacles(write_config(tmp_path, inputs, discriminative={})) == []
 
 
@@ -158,3 +162,22 @@ def test_files_are_known_without_work_or_without_the_ledger(small):
     shutil.rmtree(small.output / "work")
     (small.output / "manifest.json").unlink()
     assert obstacles(small.config()) == []
+
+
+@pytest.mark.parametrize("left_out", [[], [".egsmith"]])
+def test_a_copy_does_not_own_what_its_links_share_with_the_original(
+    small_original, tmp_path, left_out
+):
+    shutil.copytree(small_original.output, tmp_path / "out", ignore=lambda *_: ["egs", *left_out])
+    (tmp_path / "out/egs").symlink_to(small_original.output / "egs")
+    (line,) = obstacles(write_config(tmp_path, frames={}))
+    assert "egs/egs.1.ark" in line
+
+
+def test_what_a_kill_left_half_written_is_not_in_the_way(small):
+    name = "work/precondition/sums.1.d/.0.0123456789ab.partial"
+    put(small.output, name)
+    assert name in obstacles(small.config(precondition={}))[0]
+    with contextlib.chdir(small.output):
+        append_claim("precondition.accumulate.1", Claim("0", partial=name.encode()))
+    assert obstacles(small.config(precondition={})) == []

@@ -1,6 +1,7 @@
 """Warnings that depend on the config alone. Nothing here imports Numba."""
 
 from egsmith.recipe.config import Config
+from egsmith.recipe.shell_words import hides_files
 
 _NNET2 = ("discriminative", "frames")
 _USERS = {
@@ -19,7 +20,7 @@ _USERS = {
 
 
 def config_cautions(config: Config) -> list[str]:
-    """A line for each key of `inputs` that is given, but that no product uses."""
+    """A line for each key of `inputs` that is given, but that no product uses or no run tracks."""
     given = config.inputs.to_mapping()
     cautions = []
     for key, sections in _USERS.items():
@@ -32,4 +33,10 @@ def config_cautions(config: Config) -> list[str]:
     discriminative = config.discriminative
     if given["lang"] and discriminative and discriminative.silence_phones is not None:
         cautions.append("inputs: lang is not used, since silence-phones is given")
+    for key in ("posteriors", "spk-vecs", "log-likelihoods"):
+        if (table := str(given[key])).rstrip().endswith("|") and hides_files(table):
+            cautions.append(
+                f"inputs: {key}: not every file that its command reads can be watched; after "
+                "changing one, run with --forceall"
+            )
     return cautions

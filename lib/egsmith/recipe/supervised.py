@@ -51,6 +51,8 @@ class SupervisedWorkflow(Workflow):  # type: ignore[misc]
             if kind.touch_exec or self.dag_settings.allowed_rules:
                 flag = "--touch" if kind.touch_exec else "--allowed-rules"
                 raise OptionError(f"{flag} is refused, since it passes old results off as current")
+            if self.storage_settings.all_temp:
+                raise OptionError("--all-temp is refused, since it deletes shards that are in use")
             supervisor.admit(self.dag_settings.targets, writing=not kind.dryrun_exec)
             outcome.announce_cautions(supervisor.run.config)
             if kind.dryrun_exec:
@@ -99,6 +101,8 @@ class SupervisedWorkflow(Workflow):  # type: ignore[misc]
     def create_report(self, report_plugin: Any, report_settings: Any, **settings: Any) -> None:
         root, path = self._supervisor.root, getattr(report_settings, "path", None)
         with refusing():
+            if self.output_settings.dryrun:
+                raise OptionError("--report writes a file, so it cannot be part of a dry run")
             if path is not None and (root / path).resolve() == root / layout.REPORT:
                 raise OptionError(
                     f"--report would replace egsmith's own {layout.REPORT}; give it another name"

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import hashlib
 import os
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,12 +12,9 @@ from typing import NamedTuple
 from egsmith.corpus.experiment import TablePart
 from egsmith.errors import DataError
 from egsmith.io.text import read_lines
+from egsmith.recipe.shell_words import named_files
 
 LIBRARY = Path(__file__).resolve().parents[1]
-
-_COMMAND_WORD = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s'"|;<>]+)""")
-_REDIRECTED_OUTPUT = re.compile(r""">\s*('[^']*'|"[^"]*"|[^\s'"|;<>]+)""")
-_DECORATION = re.compile(r"^(--[\w-]+=)?([a-z,]+:)?|:\d+(\[.*\])?$")
 
 
 class Stamp(NamedTuple):
@@ -36,6 +32,8 @@ class Watched:
     """None for a missing file: the step that needs it says why it fails."""
     entries: int
     """Lines in the first script file."""
+    loose: set[str]
+    """Those that reading may change: a pipe, or what a command names and so may also write."""
 
     @functools.cached_property
     def files(self) -> list[str]:
@@ -57,16 +55,21 @@ def stamp(path: Path) -> Stamp | None:
 def watch(root: Path, parts: Iterable[TablePart]) -> Watched:
     """The files of tables, with those that their scripts and commands refer to."""
     names: set[str] = set()
+    commands: set[str] = set()
     entries = 0
     for part in parts:
-        is_command = part.from_specifier and part.name.rstrip().endswith("|")
-        names |= _files_in_command(root, part.name) if is_command else {part.name}
-        if part.is_script and not is_command:
-            targets, lines = _script_targets(root, Path(part.name))
+        if part.from_specifier and part.name.rstrip().endswith("|"):
+            commands.add(part.name)
+            continue
+        names.add(part.name)
+        if part.is_script:
+            files, piped, lines = _script_targets(root, part.name)
+            names |= files
+            commands |= piped
             entries = entries or lines
-            for target in targets:
-                names |= _files_in_command(root, target) if target.endswith("|") else {target}
-    return Watched({name: stamp(root / name) for name in sorted(names)}, entries)
+    loose = _files_of_commands(root, commands) - names
+    loose |= {name for name in names if _is_pipe(root / name)}
+    return Watched({name: stamp(root / name) for name in sorted(names | loose)}, entries, loose)
 
 
 @functools.cache
@@ -77,21 +80,39 @@ def code_fingerprint() -> str:
     return digest.hexdigest()[:16]
 
 
-def _script_targets(root: Path, script: Path) -> tuple[set[str], int]:
+def _is_pipe(path: Path) -> bool:
+    with contextlib.suppress(OSError):
+        return path.is_fifo()
+    return False
+
+
+def _script_targets(root: Path, script: str) -> tuple[set[str], set[str], int]:
+    """The files and the commands that a script file lists, and its number of lines."""
     targets, lines = set(), 0
     with contextlib.suppress(DataError):
-        for _, line in read_lines(script, root):
+        for _, line in read_lines(Path(script), root):
             lines += 1
             location = line.split(None, 1)[-1]
             if location.endswith(b"]"):
                 location = location.rpartition(b"[")[0]
             name, _, offset = location.rpartition(b":")
             targets.add(name if offset.isdigit() else location)
-    return set(map(os.fsdecode, targets)), lines
+    decoded = set(map(os.fsdecode, targets))
+    commands = {target for target in decoded if target.endswith("|")}
+    return decoded - commands, commands, lines
 
 
-def _files_in_command(root: Path, command: str) -> set[str]:
-    """The words of a command that name files. What else it reads cannot be known."""
-    reading = _REDIRECTED_OUTPUT.sub(" ", command)
-    words = {_DECORATION.sub("", "".join(word)) for word in _COMMAND_WORD.findall(reading)}
-    return {word for word in words if os.path.isfile(root / word)}
+def _files_of_commands(root: Path, commands: set[str]) -> set[str]:
+    """Those that they name, and those behind any script file among them."""
+    names: set[str] = set()
+    scripts: set[str] = set()
+    pending = list(commands)
+    while pending:
+        for name, is_script in named_files(root, pending.pop()):
+            names.add(name)
+            if is_script and name not in scripts:
+                scripts.add(name)
+                files, piped, _ = _script_targets(root, name)
+                names |= files
+                pending += piped
+    return names

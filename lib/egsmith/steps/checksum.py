@@ -10,11 +10,9 @@ from egsmith.recipe.run import check_is_utf8
 
 
 def run() -> None:
-    root, names = input_files()
+    root, names, _ = input_files()
     for name in names:
         check_is_utf8(name, "an input file")
     files = [Path(name) for name in names if (root / name).is_file()]
     records = [FileRecord.of(file, root=root) for file in tracked(files, "files", len(files))]
-    # Again, since a file may have been replaced while it was read.
-    input_files()
     write_receipt(layout.INPUT_CHECKSUMS, records)

@@ -35,7 +35,7 @@ def main(log: Path, call: str) -> NoReturn:
         kinds = typing.get_type_hints(step)
         arguments = {key: msgspec.convert(v, kinds[key]) for key, v in request["with"].items()}
         try:
-            with recording(log.stem, call):
+            with recording(log.stem, call, request["sources"]):
                 step(**arguments)
                 _save_usage(log, time.monotonic() - started)
         except Exception:

@@ -34,7 +34,7 @@ _WARNINGS_SHOWN = 10
 def run(config: Config) -> None:
     recipe = Run(config)
     # Refuses to go on if the checksums may be of other bytes than the jobs read.
-    input_files()
+    unsteady = {Path(name) for name in input_files().unsteady}
     products = [product for product in config.products if product != "precondition"]
     skips = {product: read_skips(layout.skips(product)) for product in products}
     write_skips(layout.SKIPPED, {str(product): listed for product, listed in skips.items()})
@@ -54,7 +54,8 @@ def run(config: Config) -> None:
     )
     write_file(layout.REPORT, render_page(gathered))
     write_file(layout.SUMMARY, "".join(f"{line}\n" for line in summary_lines(gathered)))
-    inputs, outputs = read_receipts([layout.INPUT_CHECKSUMS]), read_receipts(recipe.all_receipts())
+    inputs = [f for f in read_receipts([layout.INPUT_CHECKSUMS]) if Path(f.path) not in unsteady]
+    outputs = read_receipts(recipe.all_receipts())
     save_document(layout.MANIFEST, Manifest(config.to_mapping(), versions(), inputs, outputs))
 
 

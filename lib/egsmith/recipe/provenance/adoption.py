@@ -46,6 +46,13 @@ def inherited_claims(root: Path) -> Iterator[Claim]:
     yield from _partials(root)
 
 
+def inherited_root(root: Path) -> Path:
+    """Where the run was made, by its manifest."""
+    with contextlib.suppress(OSError, DataError):
+        return Path(load_document(root / layout.MANIFEST, Manifest).config.get("output-dir", root))
+    return root
+
+
 def _has_started(root: Path, scratch: list[str]) -> bool:
     """Whether a run that made no result has been here."""
     for document in (path for path in scratch if path.endswith(".json")):

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from egsmith.corpus.stored import load_document, save_document
 from egsmith.errors import DataError
@@ -31,6 +32,10 @@ class InputFile:
 class _History:
     root: str
     files: list[InputFile]
+    sources: dict[str, list[int]]
+    """The numbers of each source's files."""
+    loose: list[int]
+    """See `Watched.loose`."""
 
 
 class InputVersions:
@@ -56,7 +61,7 @@ class InputVersions:
         return digest(repr(self._run.sources[source]), *files)
 
     def check_unchanged(self, sources: Iterable[Source]) -> None:
-        _check_unchanged(self._root, self._of(sources))
+        _steady_files(self._history(), sources)
 
     def learn_checksums(self, records: Iterable[FileRecord]) -> None:
         checksums = {record.path: record.sha256 for record in records}
@@ -64,8 +69,15 @@ class InputVersions:
             self._files[name] = dataclasses.replace(file, sha256=checksums.get(str(Path(name)), ""))
 
     def save(self) -> None:
-        history = _History(str(self._root), list(self._files.values()))
-        save_document(self._run.output_dir / _HISTORY, history)
+        save_document(self._run.output_dir / _HISTORY, self._history())
+
+    def _history(self) -> _History:
+        numbers = {name: number for number, name in enumerate(self._files)}
+        watched = {str(source): self._run.watched(source) for source in self._run.sources}
+        sources = {key: [numbers[name] for name in each.stamps] for key, each in watched.items()}
+        firm = {name for each in watched.values() for name in each.stamps.keys() - each.loose}
+        loose = [number for name, number in numbers.items() if name not in firm]
+        return _History(str(self._root), list(self._files.values()), sources, loose)
 
     def _of(self, sources: Iterable[Source]) -> list[InputFile]:
         return [self._files[n] for source in sources for n in self._run.watched(source).stamps]
@@ -80,17 +92,31 @@ class InputVersions:
         return InputFile(os.fsencode(name), now, digest(repr(now)))
 
 
-def input_files() -> tuple[Path, list[str]]:
-    """In a job: the experiment's root and the run's input files, which must not have changed."""
+class InputFiles(NamedTuple):
+    root: Path
+    steady: list[str]
+    """Those that exist, and are as they were when the run began."""
+    unsteady: list[str]
+    """Those that are not, but that reading may have changed."""
+
+
+def input_files(sources: Iterable[str] | None = None) -> InputFiles:
+    """In a job: the files of some sources, or of all. Any other change to one is an error."""
     history = load_document(_HISTORY, _History)
-    _check_unchanged(Path(history.root), history.files)
-    return Path(history.root), [os.fsdecode(file.name) for file in history.files if file.stamp]
+    return _steady_files(history, history.sources if sources is None else sources)
 
 
-def _check_unchanged(root: Path, files: Iterable[InputFile]) -> None:
-    for file in files:
-        if stamp(root / os.fsdecode(file.name)) != file.stamp:
+def _steady_files(history: _History, sources: Iterable[str]) -> InputFiles:
+    found, loose = InputFiles(Path(history.root), [], []), set(history.loose)
+    for number in sorted({number for source in sources for number in history.sources[source]}):
+        file = history.files[number]
+        name = os.fsdecode(file.name)
+        if stamp(found.root / name) == file.stamp:
+            found.steady.extend([name] if file.stamp else [])
+        elif number in loose:
+            found.unsteady.append(name)
+        else:
             raise DataError(
-                f"{os.fsdecode(file.name)}: changed during the run, so the results may be of its "
-                "old bytes; run again"
+                f"{name}: changed during the run, so the results may be of its old bytes; run again"
             )
+    return found

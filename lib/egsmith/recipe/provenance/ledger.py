@@ -47,6 +47,7 @@ class Claim:
 
 @dataclass(frozen=True)
 class _Settled:
+    root: str
     files: list[Claim]
 
 
@@ -89,13 +90,23 @@ class Ledger:
         self._journals = sorted(root.glob(str(journal(jobs))), key=os.path.getmtime)
         self.is_new = True
         """No run of this release has settled its claims here, or they are lost."""
+        origin = root
         with contextlib.suppress(FileNotFoundError, NotADirectoryError, DataError):
-            self.add(load_document(root / SETTLED, _Settled).files)
-            self.is_new = False
+            settled = load_document(root / SETTLED, _Settled)
+            self.add(settled.files)
+            self.is_new, origin = False, Path(settled.root)
         for path in self._journals:
             for line in path.read_bytes().splitlines():
                 with contextlib.suppress(msgspec.DecodeError):
                     self.add([msgspec.json.decode(line, type=Claim)])
+        self.leave_to(origin)
+
+    def leave_to(self, origin: Path) -> None:
+        """In a copy of the directory `origin`, what links still lead to is that directory's."""
+        if os.path.isdir(origin) and os.path.isdir(self.root) and not origin.samefile(self.root):
+            for path in self.paths:
+                if os.path.realpath(origin / path) == os.path.realpath(self.root / path):
+                    del self._claims[path]
 
     def add(self, claims: Iterable[Claim]) -> None:
         for claim in claims:
@@ -131,19 +142,22 @@ class Ledger:
         return dataclasses.replace(same[-1], times=times) if same else None
 
     def owns(self, path: str) -> bool:
-        """Whether there is a file of egsmith's at `path`. A result must be as it was written."""
+        """Whether there is a file of egsmith's at `path`. A result must be as written, or empty."""
         file = self.root / path
         if path not in self._claims or not file.is_file():
             return False
         if layout.is_scratch(path):
             return not file.is_symlink()
-        return self.intact(path) is not None
+        is_emptied = file.stat().st_size == 0 and not file.is_symlink()
+        return is_emptied or self.intact(path) is not None
 
     def may_write(self, path: str) -> bool:
         file = self.root / path
         if file.is_symlink() and not file.exists():
             # Kaldi's users spread archives over disks by making their links in advance.
             return file.suffix == ".ark"
+        if file.suffix == PARTIAL_SUFFIX:
+            return any(file.resolve() == left.resolve() for left in self._leftovers())
         return not file.exists() or self.owns(path) or self.is_damaged_archive(path)
 
     def remove(self, path: str) -> None:
@@ -165,15 +179,18 @@ class Ledger:
                 if path in touched:
                     claims.append(dataclasses.replace(claims[-1], times=times_of(file.stat())))
                 settled[path] = self.intact(path) or claims[-1]
-        leftovers = [self.root / os.fsdecode(partial) for partial in self._partials]
-        for partial in [*leftovers, *self.root.glob(f"{layout.PROVENANCE}/**/.*{PARTIAL_SUFFIX}")]:
+        ours = self.root.glob(f"{layout.PROVENANCE}/**/.*{PARTIAL_SUFFIX}")
+        for partial in [*self._leftovers(), *ours]:
             partial.unlink(missing_ok=True)
         (self.root / JOURNALS).mkdir(exist_ok=True)
-        save_document(self.root / SETTLED, _Settled(list(settled.values())))
+        save_document(self.root / SETTLED, _Settled(str(self.root), list(settled.values())))
         for folded in self._journals:
             folded.unlink(missing_ok=True)
         self._claims = {path: [claim] for path, claim in settled.items()}
         self._partials, self._journals = [], []
+
+    def _leftovers(self) -> list[Path]:
+        return [self.root / os.fsdecode(partial) for partial in self._partials]
 
     def is_damaged_archive(self, path: str) -> bool:
         """Whether it starts as egsmith wrote it and has not grown, but is not whole."""
@@ -185,7 +202,7 @@ class Ledger:
             claim.head
             and claim.link == link_of(file)
             and size <= claim.size
-            and (size == 0 or claim.head == _head(file))
+            and claim.head == _head(file)
             for claim in self._claims.get(path, [])
         )
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from egsmith.recipe import layout
 from egsmith.recipe.layout import Product
 from egsmith.recipe.provenance import names
-from egsmith.recipe.provenance.adoption import inherited_claims
+from egsmith.recipe.provenance.adoption import inherited_claims, inherited_root
 from egsmith.recipe.provenance.ledger import Ledger
 from egsmith.recipe.run import Run
 
@@ -19,6 +19,7 @@ def open_ledger(root: Path) -> Ledger:
     ledger = Ledger(root)
     if ledger.is_new:
         ledger.add(inherited_claims(root))
+        ledger.leave_to(inherited_root(root))
     return ledger
 
 
@@ -31,15 +32,22 @@ def find_obstacles(run: Run, ledger: Ledger, targets: Collection[str] = ()) -> I
             yield f"{folder}: is not a directory, but the run needs one there"
             return
     paths = [p for p in names.existing(root, wanted) if _is_written(run, p)]
-    outputs = {os.path.realpath(root / path): path for path in paths}
+    inputs = find_inputs_among(run, paths)
+    yield from inputs.values()
+    yield from find_in_the_way(run, ledger, [path for path in paths if path not in inputs])
+
+
+def find_inputs_among(run: Run, paths: list[str]) -> dict[str, str]:
+    """A line for each of these outputs that is an input too."""
+    outputs = {os.path.realpath(run.output_dir / path): path for path in paths}
+    lines = {}
     for name in sorted({name for source in run.sources for name in run.watched(source).files}):
-        if (path := outputs.pop(os.path.realpath(run.experiment.root / name), None)) is not None:
-            paths.remove(path)
-            yield (
-                f"{name}: is an input, but the run would write it as {path}; copy it elsewhere and "
+        if path := outputs.get(os.path.realpath(run.experiment.root / name)):
+            lines[path] = (
+                f"{name}: is an input, but also the run's own output {path}; copy it elsewhere and "
                 "name the copy, or set another output-dir"
             )
-    yield from find_in_the_way(run, ledger, paths)
+    return lines
 
 
 def find_in_the_way(run: Run, ledger: Ledger, paths: list[str]) -> Iterator[str]:

@@ -13,6 +13,7 @@ from egsmith.errors import DataError
 from egsmith.io.sinks import Sink
 from egsmith.recipe import layout
 from egsmith.recipe.layout import Product
+from egsmith.recipe.provenance.inputs import input_files
 from egsmith.recipe.provenance.ledger import Claim, Ledger, append_claim, describe_file, times_of
 from egsmith.recipe.provenance.locks import RUN_VARIABLE, check_run_is_latest, lock_for_job
 from egsmith.recipe.provenance.records import JobRecord, digest, read_orders, record_path
@@ -22,21 +23,31 @@ _log = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
-def recording(job: str, call: str) -> Iterator[None]:
+def recording(job: str, call: str, sources: list[str]) -> Iterator[None]:
     """Claim each file that is written in this context, and record the job if it ends well."""
     lock_for_job(Path.cwd())
     orders = read_orders()
     if job not in orders.jobs or orders.jobs[job].call != digest(call):
         raise DataError("the config or egsmith itself changed during the run; run again")
     record_path(job).unlink(missing_ok=True)
+    unsteady = _unsteady_inputs(sources)
     Sink.observer = recorder = _Recorder(job, orders.modes)
     try:
         yield
     finally:
         Sink.observer = None
     check_run_is_latest(Path.cwd())
-    record = JobRecord(os.environ[RUN_VARIABLE], orders.jobs[job], recorder.files)
+    basis = orders.jobs[job]
+    if unsteady := unsteady or _unsteady_inputs(sources):
+        _log.warning("%s changed during the run, so the next run reads it again", unsteady[0])
+        basis = dataclasses.replace(basis, reads="")
+    record = JobRecord(os.environ[RUN_VARIABLE], basis, recorder.files)
     save_document(record_path(job), record)
+
+
+def _unsteady_inputs(sources: list[str]) -> list[str]:
+    """Each job looks for itself, since a file may be swapped and be back before the run ends."""
+    return input_files(sources).unsteady if sources else []
 
 
 def retract(product: Product) -> None:

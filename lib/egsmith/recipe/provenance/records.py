@@ -21,7 +21,8 @@ class Basis:
     call: str
     """Its step, the step's arguments, and the library's code."""
     reads: str
-    """The versions of its input files, and the run in which each job before it last ran."""
+    """The versions of its input files, and the run in which each job before it last ran.
+    Empty in the record of a job whose input changed while it ran."""
 
 
 @dataclass(frozen=True)

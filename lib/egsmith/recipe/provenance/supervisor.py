@@ -14,7 +14,12 @@ from egsmith.recipe.provenance.currency import Currency, Job
 from egsmith.recipe.provenance.inputs import InputVersions
 from egsmith.recipe.provenance.ledger import Ledger
 from egsmith.recipe.provenance.locks import RUN_VARIABLE, check_run_is_latest, taking_over
-from egsmith.recipe.provenance.obstacles import find_in_the_way, find_obstacles, open_ledger
+from egsmith.recipe.provenance.obstacles import (
+    find_in_the_way,
+    find_inputs_among,
+    find_obstacles,
+    open_ledger,
+)
 from egsmith.recipe.provenance.records import ORDERS, RECORDS, Orders, read_record, record_path
 from egsmith.recipe.receipts import read_receipts
 from egsmith.recipe.run import Run
@@ -105,9 +110,13 @@ class Supervisor:
         written = {path for record in ran if record for path in record.files}
         ledger.settle(touched=set(filter(layout.is_scratch, written)))
         self._inputs.check_unchanged({s for job in self.jobs.values() for s in job.sources})
-        if _CHECKSUM_JOB in self.jobs:
+        if _CHECKSUM_JOB in self.jobs and self._is_steady(_CHECKSUM_JOB):
             self._inputs.learn_checksums(read_receipts([self.root / layout.INPUT_CHECKSUMS]))
             self._inputs.save()
+
+    def _is_steady(self, job: str) -> bool:
+        record = read_record(self.root, job)
+        return record is not None and bool(record.basis.reads)
 
     def files_of_jobs(self) -> list[str]:
         """All that the jobs wrote. The marks of a whole result come first."""
@@ -120,6 +129,7 @@ class Supervisor:
             or path.partition("/")[0] in products
             or (products and path == str(layout.MANIFEST))
         ]
+        _refuse(find_inputs_among(self.run, paths).values())
         marks = (str(layout.MANIFEST), "num_archives")
         return sorted(filter(self._ledger.owns, paths), key=lambda path: not path.endswith(marks))
 
