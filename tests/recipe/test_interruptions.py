@@ -14,7 +14,7 @@ from support import PROJECT, egsmith, need, refusal, run
 
 SNAKEMAKE = [sys.executable, "-m", "snakemake", "--snakefile", PROJECT / "Snakefile"]
 # Enough examples for the job to be caught at work.
-SLOW = {"num-epochs": 20}
+SLOW = {"num-epochs": 300}
 SPILLING = "work/egs/.spill.*.partial"
 
 
@@ -63,7 +63,9 @@ def test_a_queued_job_of_an_earlier_run_touches_nothing(small):
 
 @pytest.mark.parametrize("name", ["egs/egs.4.ark", "report.html"])
 def test_a_file_that_comes_during_the_run_is_kept(small, name):
-    with paused_run(small.config(frames={"samples-per-iter": 20_000} | SLOW), SPILLING) as process:
+    with paused_run(
+        small.config(frames={"samples-per-iter": 50_000, "num-epochs": 60}), SPILLING
+    ) as process:
         mine = put(small.output, name)
     assert process.returncode == 1
     assert name in process.said.splitlines()[-1]
@@ -103,7 +105,8 @@ def disk(tmp_path):
 def test_a_full_disk(disk, small_original, tmp_path):
     inputs = {"root": small_original.root}
     config = write_config(tmp_path, inputs, frames={"samples-per-iter": 1500})
-    assert "No space left on device" in refusal("run", config, "--cores", 1)
+    assert "egs: needs about 3.4 MB, but the disk" in refusal("run", config, "--until", "randomize")
+    assert "No space left on device" in refusal("run", config, "diagnostics_egs")
     run(["bash", "-c", f"cat /dev/zero >{disk}/filler"], check=False)
     assert "No space left on device" in refusal("run", config, "--cores", 1)
     run(["mount", "-o", "remount,size=50m", disk])

@@ -64,7 +64,7 @@ def test_a_cluster_gives_the_same_bytes_despite_a_cancelled_job(demo_output, tmp
 
 def test_a_job_outlives_its_controller_and_the_queue_forgets_all_others(small, small_original):
     (small.output / "egs/valid_uttlist").unlink()
-    config = small.config(frames={"num-epochs": 50})
+    config = small.config(frames={"num-epochs": 900})
     with subprocess.Popen(on_cluster(config), stderr=subprocess.DEVNULL) as process:
         while not list(small.output.glob("work/egs/.spill.*.partial")):
             assert process.poll() is None
@@ -73,7 +73,10 @@ def test_a_job_outlives_its_controller_and_the_queue_forgets_all_others(small, s
         run(["scontrol", "suspend", orphan])
         process.kill()
     assert "jobs of another run are still writing there" in refusal("run", config)
-    run(["scancel", "--signal=KILL", *(job[0] for job in queued(small.output, "PD,R,S"))])
+    run(
+        ["scancel", "--signal=KILL", *(job[0] for job in queued(small.output, "PD,R,S"))],
+        check=False,
+    )
     while queued(small.output, "PD,R,S,CG"):
         time.sleep(0.1)
 
