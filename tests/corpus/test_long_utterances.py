@@ -8,7 +8,6 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from egsmith.corpus.matrix_rows import MatrixRows
 from egsmith.errors import DataError
 from egsmith.examples.discriminative.options import SplitOptions
 from egsmith.examples.frames import building
@@ -16,6 +15,7 @@ from egsmith.examples.frames.options import ExampleOptions
 from egsmith.hmm.posteriors import Posteriors
 from egsmith.io.compression import Compression, compress
 from egsmith.io.matrices import MATRIX, STORED_MATRIX
+from egsmith.io.ranges import Extent, StoredRows
 from egsmith.lattice.cutting import Cutter
 from egsmith.recipe.config import load_config
 from egsmith.steps import combine, priors, randomize, shuffle, split
@@ -42,9 +42,9 @@ def test_rows_decode_as_in_the_whole(form, columns):
     values = np.random.default_rng(0).normal(size=(50, columns)).astype(np.float32)
     data = STORED_MATRIX.encode(FORMS[form](values))
     assert data.startswith(b"\0B%s " % form.encode())
-    matrix, whole = MatrixRows(lambda start, end: data[start:end]), MATRIX.decode(data)
+    matrix, whole = StoredRows.at(Extent.of(data)), MATRIX.decode(data)
     for first, end in [(0, 1), (0, 50), (7, 10), (13, 44), (49, 50)]:
-        assert matrix.decode(first, end).tobytes() == whole[first:end].tobytes()
+        assert MATRIX.decode(matrix.cut(first, end)).tobytes() == whole[first:end].tobytes()
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from egsmith.arrays import Float32s, Int32s, Int64s
 from egsmith.corpus.chain import FeatureChain
-from egsmith.corpus.matrix_rows import MatrixRows
 from egsmith.corpus.plan import Plan
 from egsmith.corpus.shard_data import Place, ShardReader
 from egsmith.corpus.sizes import CorpusSizes
@@ -21,6 +20,7 @@ from egsmith.corpus.stored import load_document, map_rows, save_document, save_r
 from egsmith.errors import DataError, located
 from egsmith.hmm.posteriors import POSTERIORS, Posteriors
 from egsmith.io.matrices import DOUBLE_MATRIX, INT_VECTOR, MATRIX, VECTOR
+from egsmith.io.ranges import Extent, StoredRows
 from egsmith.io.text import decode_text
 
 _SPEAKERS_REMEMBERED = 1024
@@ -164,13 +164,22 @@ class Catalog:
         """
         place = self._place(table, utterance)
         if self.frames.item(utterance) > _MOST_FRAMES_READ_WHOLE and len(rows):
-            matrix = MatrixRows(functools.partial(self._shards.read_part, table, place))
-            last = matrix.rows - 1
+            matrix = self._stored_rows(table, place)
+            last = matrix.shape[0] - 1
             first = max(min(int(rows.min()), last) - context[0], 0)
             end = min(max(int(rows.max()), 0) + context[1], last) + 1
-            if end - first < matrix.rows // 2:
-                return matrix.decode(first, end), rows - first
+            if end - first < matrix.shape[0] // 2:
+                return MATRIX.decode(matrix.cut(first, end)), rows - first
         return MATRIX.decode(self._shards.read(table, place)), rows
+
+    def _stored_rows(self, table: str, place: Place) -> StoredRows:
+        def read_at(offset: int, count: int) -> bytes:
+            return self._shards.read_part(table, place, offset, offset + count)
+
+        stored = StoredRows.at(Extent(read_at, 0, place.size))
+        if stored is None or len(stored.shape) != 2:
+            raise DataError("corrupt: a shard holds something else where a matrix should be")
+        return stored
 
     def _of_speaker(self, table: str, utterance: int) -> Float32s:
         place = self._place(table, utterance)

@@ -1,5 +1,6 @@
 """Cutting rows out of a binary matrix or vector, without reading its other rows."""
 
+import dataclasses
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -52,40 +53,68 @@ _FORMS = {
 }
 
 
+@dataclass(frozen=True)
+class StoredRows:
+    """A binary matrix or vector, of which only the header has been read."""
+
+    extent: Extent
+    token: bytes
+    fields: tuple[int | bytes, ...]
+    shape: tuple[int, ...]
+
+    @classmethod
+    def at(cls, extent: Extent) -> "StoredRows | None":
+        """None if `extent` does not start with a whole one."""
+        head = extent.read(0, _HEAD_BYTES)
+        token = head[: head.find(b" ") + 1]
+        form = _FORMS.get(token)
+        if form is None or len(head) < len(token) + form.fields.size:
+            return None
+        fields = form.fields.unpack_from(head, len(token))
+        found = cls(extent, token, fields, fields[form.shape])
+        return found if min(found.shape) >= 0 and found.size <= extent.end - extent.start else None
+
+    @property
+    def form(self) -> _Form:
+        return _FORMS[self.token]
+
+    @property
+    def size(self) -> int:
+        return self._values_start + self.shape[0] * self._row_bytes
+
+    def cut(self, first: int, end: int) -> bytes:
+        """The rows from `first` up to `end`, as a value of the same form."""
+        read, start, count = self.extent.read, self._values_start, end - first
+        fields = list(self.fields)
+        fields[self.form.shape.start] = count
+        header = self.token + self.form.fields.pack(*fields)
+        if not self.form.by_column:
+            return header + read(start + first * self._row_bytes, count * self._row_bytes)
+        rows, columns = self.shape
+        quantiles = read(len(header), start - len(header))
+        parts = [read(start + column * rows + first, count) for column in range(columns)]
+        return b"".join([header, quantiles, *parts])
+
+    @property
+    def _row_bytes(self) -> int:
+        return (*self.shape, 1)[1] * self.form.element_bytes
+
+    @property
+    def _values_start(self) -> int:
+        quantiles = _QUANTILE_BYTES * self.shape[1] if self.form.by_column else 0
+        return len(self.token) + self.form.fields.size + quantiles
+
+
 def cut_rows(extent: Extent, selection: str) -> tuple[bytes, str] | None:
     """The rows of a range as a value of the same form, and the range that is left to apply to it.
 
     None if `extent` does not start with a whole binary matrix or vector.
     """
-    head = extent.read(0, _HEAD_BYTES)
-    token = head[: head.find(b" ") + 1]
-    form = _FORMS.get(token)
-    if form is None or len(head) < len(token) + form.fields.size:
+    stored = StoredRows.at(extent)
+    if stored is None:
         return None
-    fields = list(form.fields.unpack_from(head, len(token)))
-    shape = tuple(fields[form.shape])
-    rows, columns = (*shape, 1)[:2]
-    body = len(token) + form.fields.size
-    row_bytes = columns * form.element_bytes
-    size = body + rows * row_bytes + (_QUANTILE_BYTES * columns if form.by_column else 0)
-    if min(shape) < 0 or size > extent.end - extent.start:
-        return None
-    first, end, _ = range_slices(selection, shape)[0].indices(rows)
-    if form.by_column:
-        values = _cut_columns(extent, body, (rows, columns), range(first, end))
-    else:
-        values = extent.read(body + first * row_bytes, (end - first) * row_bytes)
-    fields[form.shape.start] = end - first
+    first, end, _ = range_slices(selection, stored.shape)[0].indices(stored.shape[0])
+    if stored.form.by_column and stored.shape[0] <= _SHORT_COLUMN_BYTES:
+        stored = dataclasses.replace(stored, extent=Extent.of(extent.read(0, stored.size)))
     _, comma, column_range = selection.partition(",")
-    return token + form.fields.pack(*fields) + values, f":{comma}{column_range}"
-
-
-def _cut_columns(extent: Extent, body: int, shape: tuple[int, int], wanted: range) -> bytes:
-    """The quantiles of all columns, and then the wanted part of each column."""
-    rows, columns = shape
-    first_column = body + _QUANTILE_BYTES * columns
-    if rows <= _SHORT_COLUMN_BYTES:
-        extent = Extent.of(extent.read(0, first_column + rows * columns))
-    starts = (first_column + column * rows + wanted.start for column in range(columns))
-    parts = [extent.read(start, len(wanted)) for start in starts]
-    return b"".join([extent.read(body, first_column - body), *parts])
+    return stored.cut(first, end), f":{comma}{column_range}"
