@@ -21,6 +21,21 @@ DEFAULT_FRAME_CONTEXT = 4
 MAX_JOBS = 4000
 """Snakemake takes minutes and most of a gigabyte to plan that many."""
 
+_NNET2 = ("discriminative", "frames")
+INPUT_USERS = {
+    "lang": ("discriminative",),
+    "lattices": ("discriminative",),
+    "log-likelihoods": ("discriminative",),
+    "posteriors": ("frames", "nnet3"),
+    "transforms": _NNET2,
+    "spk-vecs": _NNET2,
+    "feat-type": _NNET2,
+    "cmvn-opts": _NNET2,
+    "splice-opts": _NNET2,
+    "delta-opts": _NNET2,
+}
+"""The sections that read a key of `inputs`, for the keys that not all of them read."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class ContextOptions(Options):

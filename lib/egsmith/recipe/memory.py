@@ -17,6 +17,7 @@ from egsmith.recipe import layout
 from egsmith.recipe.config import Discriminative, Frames, Nnet3
 from egsmith.recipe.layout import Product
 from egsmith.recipe.run import Run, Source
+from egsmith.recipe.tracking import Stamp, stamp
 
 _FLOAT = 4
 _DOUBLE = 8
@@ -163,8 +164,8 @@ class Memory:
             each = self._nnet3_example(self._usual_chunk())
         folder = self._run.output_dir
         with contextlib.suppress(OSError, DataError):
-            stamp = _stamp(folder / layout.part(product, "tally", 1, "json"))
-            return 1.1 * _mean_archive(folder, product, self._run.config.jobs, stamp) + 8 * each
+            version = stamp(folder / layout.part(product, "tally", 1, "json"))
+            return 1.1 * _mean_archive(folder, product, self._run.config.jobs, version) + 8 * each
         return count * each
 
     def accumulation(self) -> float:
@@ -214,24 +215,19 @@ class Memory:
     def _catalog(self, product: Product) -> _Catalog:
         path = self._run.output_dir / layout.catalog(product)[0]
         try:
-            return _read_catalog(path, _stamp(path))
+            return _read_catalog(path, stamp(path))
         except (OSError, DataError):
             return _Catalog()
 
 
-def _stamp(path: Path) -> tuple[int, ...]:
-    status = path.stat()
-    return status.st_ino, status.st_size, status.st_mtime_ns
-
-
-# Every job of a rule asks. A `stamp` makes these look again once a job has replaced its file.
+# Every job of a rule asks. A `version` makes these look again once a job has replaced its file.
 @functools.lru_cache(maxsize=8)
-def _read_catalog(path: Path, stamp: tuple[int, ...]) -> _Catalog:
+def _read_catalog(path: Path, version: Stamp | None) -> _Catalog:
     return load_document(path, _Catalog)
 
 
 @functools.lru_cache(maxsize=4)
-def _mean_archive(folder: Path, product: Product, jobs: int, stamp: tuple[int, ...]) -> float:
+def _mean_archive(folder: Path, product: Product, jobs: int, version: Stamp | None) -> float:
     """Its share of the spills, and 100 bytes a record for sorting them."""
     tally = load_document(folder / layout.part(product, "tally", 1, "json"), _SpillTally)
     spills = (folder / layout.part(product, "spill", job + 1, "data") for job in range(jobs))

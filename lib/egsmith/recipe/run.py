@@ -16,7 +16,7 @@ from egsmith.corpus.feature_flags import flag_files
 from egsmith.corpus.options import Inputs
 from egsmith.errors import OptionError
 from egsmith.recipe import layout
-from egsmith.recipe.config import Config
+from egsmith.recipe.config import INPUT_USERS, Config
 from egsmith.recipe.layout import Job, Product
 from egsmith.recipe.tracking import Watched, code_fingerprint, watch
 
@@ -34,15 +34,7 @@ _SYSTEM_FILES = (
     *("final.mdl", "tree", "phones.txt", "final.mat"),
     *("cmvn_opts", "splice_opts", "delta_opts", "delta_order"),
 )
-# Keys of `inputs` that a product ignores, so that changing them does not rerun it.
-_UNUSED_INPUTS: dict[Product, tuple[str, ...]] = {
-    "degs": ("posteriors",),
-    "egs": ("lang", "lattices", "log_likelihoods"),
-    "nnet3_egs": (
-        *("lang", "lattices", "log_likelihoods", "spk_vecs", "transforms"),
-        *("feat_type", "cmvn_opts", "splice_opts", "delta_opts"),
-    ),
-}
+_SECTIONS: dict[Product, str] = {"degs": "discriminative", "egs": "frames", "nnet3_egs": "nnet3"}
 
 
 def check_is_utf8(name: str, role: str) -> None:
@@ -80,7 +72,9 @@ class Run:
         self.watched = functools.cache(self._watch)
 
     def inputs_for(self, product: Product) -> Inputs:
-        unused: dict[str, Any] = dict.fromkeys(_UNUSED_INPUTS[product])
+        """Without the keys that the product ignores, so that changing them does not rerun it."""
+        keys = (key for key, sections in INPUT_USERS.items() if _SECTIONS[product] not in sections)
+        unused: dict[str, Any] = {key.replace("-", "_"): None for key in keys}
         return dataclasses.replace(self.config.inputs, **unused)
 
     def ingest_jobs(self, group: Group) -> int:

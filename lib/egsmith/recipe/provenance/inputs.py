@@ -57,8 +57,9 @@ class InputVersions:
         self._files = {n: self._follow(n, stamps[n], known.get(n)) for n in sorted(stamps)}
 
     def version(self, source: Source) -> str:
-        files = (f"{file.name!r} {file.version}" for file in self._of([source]))
-        return digest(repr(self._run.sources[source]), *files)
+        files = (self._files[name] for name in self._run.watched(source).stamps)
+        versions = (f"{file.name!r} {file.version}" for file in files)
+        return digest(repr(self._run.sources[source]), *versions)
 
     def check_unchanged(self, sources: Iterable[Source]) -> None:
         _steady_files(self._history(), sources)
@@ -78,9 +79,6 @@ class InputVersions:
         firm = {name for each in watched.values() for name in each.stamps.keys() - each.loose}
         loose = [number for name, number in numbers.items() if name not in firm]
         return _History(str(self._root), list(self._files.values()), sources, loose)
-
-    def _of(self, sources: Iterable[Source]) -> list[InputFile]:
-        return [self._files[n] for source in sources for n in self._run.watched(source).stamps]
 
     def _follow(self, name: str, now: Stamp | None, before: InputFile | None) -> InputFile:
         if before is not None and before.stamp == now:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import get_args
 
+from egsmith.corpus.experiment import Table
 from egsmith.recipe import layout
 from egsmith.recipe.layout import Product
 
@@ -46,8 +47,6 @@ _JOBS = {
     "precondition": "plan accumulate.N update",
     "inputs": "features.N labels.N lattices.N checksum",
 }
-_TABLES = """features cmvn transforms raw_transforms ivectors speaker_vectors alignments posteriors
-    lattices"""
 
 REPORTS = [str(layout.MANIFEST), str(layout.REPORT)]
 
@@ -61,9 +60,9 @@ def scratch(*products: Product) -> list[str]:
     """The files of `work/` and `logs/` that ingestion, the report and these products have."""
     families = ("inputs", *products)
     jobs = ["report", *(f"{family}.{job}" for family in families for job in _JOBS[family].split())]
-    logs = [layout.LOGS / f"{job}.log" for job in jobs]
+    logs = list(map(layout.log, jobs))
     files = [*logs, *map(layout.usage, logs), layout.INPUT_CHECKSUMS, layout.SUMMARY]
-    files += [layout.SHARDS / f"{t}.N.{end}" for t in _TABLES.split() for end in ("data", "npz")]
+    files += [layout.SHARDS / f"{t}.N.{end}" for t in get_args(Table) for end in ("data", "npz")]
     files += [layout.folder(p) / name for p in products for name in _WORK[p].split()]
     return list(map(str, files))
 

@@ -12,7 +12,7 @@ from egsmith.errors import DataError
 from egsmith.recipe import layout
 from egsmith.recipe.provenance.currency import Currency, Job
 from egsmith.recipe.provenance.inputs import InputVersions
-from egsmith.recipe.provenance.ledger import Ledger
+from egsmith.recipe.provenance.ledger import SETTLED, Ledger
 from egsmith.recipe.provenance.locks import RUN_VARIABLE, check_run_is_latest, taking_over
 from egsmith.recipe.provenance.obstacles import (
     find_in_the_way,
@@ -59,7 +59,9 @@ class Supervisor:
             _refuse(find_obstacles(self.run, self._ledger, targets))
         if writing:
             with taking_over(self.root) as self.has_lock:
-                self._ledger = open_ledger(self.root)
+                # Unless a run has settled here, the first look holds, and its checksums with it.
+                if (self.root / SETTLED).exists():
+                    self._ledger = open_ledger(self.root)
                 _refuse(find_obstacles(self.run, self._ledger, targets))
         self._is_admitted = True
 
