@@ -1,11 +1,10 @@
-import fcntl
 import os
 import shutil
 from pathlib import Path
 
 import pytest
 
-from support import PROJECT, SHARED, egsmith, need, run
+from support import PROJECT, SHARED, egsmith, folder_of_all_workers, need, run
 
 
 def pytest_collection_modifyitems(items):
@@ -60,11 +59,7 @@ def an4_features(kaldi, an4, tmp_path_factory):
 @pytest.fixture(scope="session")
 def demo_output(tmp_path_factory):
     """The output of one whole run on the demo, shared by all workers. Do not change it."""
-    base = tmp_path_factory.getbasetemp()
-    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "demo-run"
-    folder.mkdir(exist_ok=True)
-    with (folder / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with folder_of_all_workers(tmp_path_factory, "demo-run") as folder:
         if not (folder / "out/manifest.json").exists():
             egsmith("demo", "--output-dir", folder / "out", "--cores", 2)
     return folder / "out"

@@ -1,5 +1,7 @@
 """What the tests share: the demo corpus, outside data, and running programs."""
 
+import contextlib
+import fcntl
 import os
 import subprocess
 import sys
@@ -13,12 +15,24 @@ from egsmith.errors import DataError
 PROJECT = Path(__file__).resolve().parents[1]
 DEMO = PROJECT / "demo"
 SHARED = PROJECT.parent / "shared"
+SNAKEMAKE = [sys.executable, "-m", "snakemake", "--snakefile", PROJECT / "Snakefile"]
 
 
 def need(available, reason):
     """Skip a test that lacks something, except in CI, which must have everything."""
     if not available:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@contextlib.contextmanager
+def folder_of_all_workers(tmp_path_factory, name):
+    """A folder that every worker sees, held by one at a time."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / name
+    folder.mkdir(exist_ok=True)
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield folder
 
 
 def run(arguments, *, check=True, **settings):

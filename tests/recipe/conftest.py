@@ -1,10 +1,9 @@
-import fcntl
-import os
 import shutil
 
 import pytest
 
 from experiments import run_recipe, small_demo, write_config
+from support import folder_of_all_workers
 
 
 class SmallRun:
@@ -21,12 +20,8 @@ class SmallRun:
 @pytest.fixture(scope="session")
 def small_original(tmp_path_factory):
     """Shared by all workers. Do not change it."""
-    base = tmp_path_factory.getbasetemp()
-    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "small-run"
-    folder.mkdir(exist_ok=True)
-    run = SmallRun(folder, folder / "experiment")
-    with (folder / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with folder_of_all_workers(tmp_path_factory, "small-run") as folder:
+        run = SmallRun(folder, folder / "experiment")
         if not run.root.exists():
             small_demo(run.root)
             run_recipe(run.config())

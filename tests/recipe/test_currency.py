@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import shutil
-import sys
 
 import numpy as np
 import pytest
@@ -25,7 +24,7 @@ from experiments import (
     small_demo,
     write_config,
 )
-from support import PROJECT, egsmith, run
+from support import SNAKEMAKE, egsmith, run
 
 
 def zero(path, offset=200, count=64):
@@ -43,8 +42,10 @@ def test_an_option_is_noticed_without_any_help_from_snakemake(small):
         put(small.folder, f"{profile}/config.yaml")
         (small.folder / profile / "config.yaml").write_text("rerun-triggers: mtime\n")
     config = small.config(frames={"samples-per-iter": 1500, "left-context": 6})
-    snakemake = [sys.executable, "-m", "snakemake", "--snakefile", PROJECT / "Snakefile", "-c2"]
-    run([*snakemake, "--configfile", config, "--profile", "site", "--no-hooks"], cwd=small.folder)
+    run(
+        [*SNAKEMAKE, "-c2", "--configfile", config, "--profile", "site", "--no-hooks"],
+        cwd=small.folder,
+    )
     assert (small.output / "egs/info/left_context").read_text() == "6\n"
     _, example = next(read_table(f"ark:{small.output}/egs/egs.1.ark", FRAME_EXAMPLE))
     assert example.left_context == 6

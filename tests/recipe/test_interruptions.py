@@ -3,16 +3,14 @@
 import os
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from egsmith.recipe.provenance.locks import RUN_VARIABLE
 from experiments import assert_kept, digests, paused_run, put, run_recipe, write_config
-from support import PROJECT, egsmith, need, refusal, run
+from support import SNAKEMAKE, egsmith, need, refusal, run
 
-SNAKEMAKE = [sys.executable, "-m", "snakemake", "--snakefile", PROJECT / "Snakefile"]
 # Enough examples for the job to be caught at work.
 SLOW = {"num-epochs": 300}
 SPILLING = "work/egs/.spill.*.partial"

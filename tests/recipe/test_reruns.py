@@ -27,7 +27,7 @@ from experiments import (
     run_recipe,
     write_config,
 )
-from support import PROJECT, egsmith, refusal, run
+from support import PROJECT, SNAKEMAKE, egsmith, refusal, run
 
 AFTER_SHUFFLE = {"combine", "rehash", "verify", "finish_degs", "report"}
 SMALL = {"discriminative": SECTIONS["discriminative"]}
@@ -86,8 +86,7 @@ class TestOneDirectory:
     def test_a_second_run_does_nothing(self, folder):
         assert self.plan(folder) == set()
         config = folder / "config.yaml"
-        snakemake = [sys.executable, "-m", "snakemake", "--snakefile", PROJECT / "Snakefile"]
-        done = run([*snakemake, "--configfile", config, "--cores", 1], cwd=folder)
+        done = run([*SNAKEMAKE, "--configfile", config, "--cores", 1], cwd=folder)
         assert "Nothing to be done" in done.stderr
 
     @pytest.mark.parametrize(

@@ -1,12 +1,11 @@
 """Snakemake's options work through `egsmith run`, or are refused clearly."""
 
 import os
-import sys
 
 import pytest
 
 from experiments import digests, planned_rules, put, run_recipe, snapshot, write_config
-from support import PROJECT, egsmith, refusal, run
+from support import SNAKEMAKE, egsmith, refusal, run
 
 
 @pytest.mark.parametrize("spelling", ["-np", "--dry-r", "--executor=dryrun", "--profile=dry"])
@@ -24,8 +23,7 @@ def test_a_dry_run_changes_nothing(small, spelling):
 def test_a_dry_run_makes_no_directory(tmp_path):
     config = write_config(tmp_path, frames={})
     assert "randomize" in planned_rules(config, cwd=tmp_path)
-    snakemake = [sys.executable, "-m", "snakemake", "--snakefile", PROJECT / "Snakefile"]
-    run([*snakemake, "--configfile", config, "-n"], cwd=tmp_path)
+    run([*SNAKEMAKE, "--configfile", config, "-n"], cwd=tmp_path)
     assert os.listdir(tmp_path) == ["config.yaml"]
 
 

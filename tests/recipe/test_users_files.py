@@ -2,7 +2,6 @@
 
 import contextlib
 import shutil
-import sys
 import zipfile
 
 import pytest
@@ -21,7 +20,7 @@ from experiments import (
     snapshot,
     write_config,
 )
-from support import PROJECT, egsmith, refusal, run
+from support import PROJECT, SNAKEMAKE, egsmith, refusal, run
 
 BYSTANDERS = [
     *("logs/train.12.log", "logs/slurm.4815162.out", "logs/egs.mine.log", "logs/egs.gather.9.log"),
@@ -70,8 +69,7 @@ def test_kaldis_own_directory_stops_check_and_run_before_anything_changes(tmp_pa
     checked = egsmith("check", config, check=False)
     assert checked.returncode == 1
     assert listed in checked.stdout.decode()
-    snakemake = [sys.executable, "-m", "snakemake", "--snakefile", PROJECT / "Snakefile", "-c1"]
-    done = run([*snakemake, "--configfile", config], cwd=tmp_path, check=False)
+    done = run([*SNAKEMAKE, "-c1", "--configfile", config], cwd=tmp_path, check=False)
     assert done.returncode == 1
     assert listed in done.stderr
     # Snakemake itself logs in the directory where it is started.
