@@ -46,7 +46,7 @@ def shard_frames(bench: Bench) -> None:
 
 
 def _through_kaldiio(root: Path) -> _Batches:
-    """The usual NumPy loader. Its features have been through the chain already; ours have not."""
+    """The usual NumPy loader. Unlike ours, its features are through the pipeline already."""
     rng, offsets = np.random.default_rng(0), np.arange(2 * _CONTEXT + 1)
     tables = (kaldiio.load_ark(str(root / name)) for name in ("feats.ark", "pdfs.ark"))
     utterances = zip(*tables, strict=True)

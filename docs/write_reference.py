@@ -35,7 +35,7 @@ def config_reference(options: type[Options] = Config, path: tuple[str, ...] = ()
 def command_reference() -> Iterator[str]:
     """A heading, the usage, the description and the flags of each command."""
     for name, (module, _) in COMMANDS.items():
-        home = importlib.import_module(f"egsmith.cli.{module}")
+        home = importlib.import_module(module)
         command: click.Command = getattr(home, name.replace("-", "_"))
         usage = " ".join(command.collect_usage_pieces(click.Context(command)))
         yield f"### `{name}`"

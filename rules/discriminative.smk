@@ -9,7 +9,7 @@ rule degs:
 
 
 rule plan_degs:
-    """Find the feature chain, and check the inputs against the model."""
+    """Find the feature pipeline, and check the inputs against the model."""
     output:
         layout.plan("degs"),
     log:

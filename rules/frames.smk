@@ -16,7 +16,7 @@ rule shards:
 
 
 rule plan_egs:
-    """Find the feature chain, and check the inputs against the model."""
+    """Find the feature pipeline, and check the inputs against the model."""
     output:
         layout.plan("egs"),
     log:

@@ -10,7 +10,7 @@ rule nnet3_egs:
 
 
 rule plan_nnet3_egs:
-    """Find the feature chain, and check the inputs against the model."""
+    """Find the feature pipeline, and check the inputs against the model."""
     output:
         layout.plan("nnet3_egs"),
     log:

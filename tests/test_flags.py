@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import pytest
 
-from egsmith.cli.flags import kaldi_command
 from egsmith.errors import OptionError
+from egsmith.flags import kaldi_command
 from egsmith.options import Options, option
 
 

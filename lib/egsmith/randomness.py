@@ -10,7 +10,7 @@ import numpy as np
 
 from egsmith.arrays import Float64s, Int64s
 from egsmith.errors import OptionError
-from egsmith.kernels import inline_kernel, kernel
+from egsmith.jit import inline_kernel, kernel
 
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 _ROUNDS = 8

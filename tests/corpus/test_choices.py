@@ -76,7 +76,7 @@ def test_a_config_file_gives_kaldis_features(kaldi, tmp_path):
     flags = "--skip-dims=3 --config=a.conf"
     config = write_config(tmp_path, {"root": root}, nnet3={"cmvn-opts": flags})
     catalog, _ = catalog_of(config, "nnet3_egs")
-    assert catalog.plan.chain.cmvn == CmvnOptions(norm_vars=True, skip_dims=(3,))
+    assert catalog.plan.pipeline.cmvn == CmvnOptions(norm_vars=True, skip_dims=(3,))
     tables = "--utt2spk=ark:data/train/utt2spk scp:data/train/cmvn.scp scp:data/train/feats.scp"
     theirs = dict(read_table(f"ark:apply-cmvn {flags} {tables} ark:- |", MATRIX, root=root))
     assert relative_error(catalog.features(0), theirs[catalog.key(0)]) < 1e-5
@@ -89,8 +89,8 @@ def test_config_files_of_keys_and_of_the_experiment_are_read_and_listed(tmp_path
     (root / "cmvn.conf").write_text("--norm-vars")
     inputs = {"root": root, "cmvn-opts": "--config=cmvn.conf", "delta-opts": "'"}
     config = write_config(tmp_path, inputs, frames={})
-    chain = planned(config)[0].chain
-    assert (chain.cmvn.norm_vars, chain.splice.left_context) == (True, 3)
+    pipeline = planned(config)[0].pipeline
+    assert (pipeline.cmvn.norm_vars, pipeline.splice.left_context) == (True, 3)
     files = flag_files(Experiment(load_config([config]).inputs), "--config=absent.conf")
     assert list(map(str, files)) == ["cmvn.conf", "splice.conf", "absent.conf"]
 

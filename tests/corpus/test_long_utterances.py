@@ -48,7 +48,7 @@ def test_rows_decode_as_in_the_whole(form, columns):
 
 
 @pytest.mark.parametrize(
-    "chain",
+    "pipeline",
     [
         {"splice-opts": "--left-context=5 --right-context=1"},
         {"transforms": None, "feat-type": "delta", "delta-opts": "--delta-order=3"},
@@ -56,8 +56,8 @@ def test_rows_decode_as_in_the_whole(form, columns):
     ],
     ids=["lda", "deltas", "raw"],
 )
-def test_the_chain_gives_some_rows_the_bytes_that_it_gives_all(tmp_path, chain):
-    config = long_config(tmp_path, 100, inputs=WITH_IVECTORS | chain, frames=NONE_HELD_OUT)
+def test_the_pipeline_gives_some_rows_the_bytes_that_it_gives_all(tmp_path, pipeline):
+    config = long_config(tmp_path, 100, inputs=WITH_IVECTORS | pipeline, frames=NONE_HELD_OUT)
     catalog, _ = catalog_of(config, "egs")
     whole = catalog.network_input(0)
     last = len(whole) - 1

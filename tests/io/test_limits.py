@@ -8,10 +8,10 @@ import pytest
 
 import egsmith
 from egsmith import DataError, read_table
+from egsmith.inspection.files import inspect_file
 from egsmith.io import reader
 from egsmith.io.blocks import read_blocks
 from egsmith.io.text import read_mapping, read_text
-from egsmith.report.inspection.files import inspect_file
 
 MIB = 1 << 20
 

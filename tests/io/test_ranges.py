@@ -10,6 +10,7 @@ import pytest
 from egsmith.corpus.experiment import TablePart
 from egsmith.corpus.ingest import read_part
 from egsmith.errors import DataError
+from egsmith.inspection.files import inspect_file
 from egsmith.io.codec import read_object, write_object
 from egsmith.io.compression import Compression, compress
 from egsmith.io.matrices import DOUBLE_VECTOR, INT_VECTOR, MATRIX, STORED_MATRIX
@@ -17,7 +18,6 @@ from egsmith.io.random_access import RandomAccessTable
 from egsmith.io.sources import Source
 from egsmith.io.table_writer import TableWriter
 from egsmith.io.tables import read_table
-from egsmith.report.inspection.files import inspect_file
 
 ROWS = 5000
 STORED = {

@@ -11,8 +11,8 @@ import pytest
 import egsmith
 from egsmith import DataError, read_table
 from egsmith.examples.nnet3.labels import PACKED_LABELS
+from egsmith.inspection.files import inspect_file
 from egsmith.io.text import read_mapping
-from egsmith.report.inspection.files import inspect_file
 from support import DEMO, damaged
 
 ROWS = np.random.default_rng(0).normal(size=(9, 3))

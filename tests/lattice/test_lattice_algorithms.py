@@ -8,7 +8,7 @@ from egsmith.lattice.determinization import determinize
 from egsmith.lattice.expansion import expand
 from egsmith.lattice.forward_backward import arc_posteriors, arc_scores
 from egsmith.lattice.frames import LABEL, collapse, rescore
-from egsmith.lattice.survey import count_frames
+from egsmith.lattice.state_times import count_frames
 from random_lattices import (
     exponential_lattice,
     paths,

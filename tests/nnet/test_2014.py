@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 
-from egsmith.cli import precondition as commands
+from egsmith.products.precondition import commands
 from egsmith.examples.scoring import compute_prob
 from egsmith.nnet.model import ACOUSTIC_MODEL, read_acoustic_model
 from support import relative_error

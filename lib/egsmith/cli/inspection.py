@@ -4,8 +4,8 @@ import logging
 
 import click
 
-from egsmith.cli.flags import kaldi_command
 from egsmith.errors import OptionError
+from egsmith.flags import kaldi_command
 from egsmith.io.sinks import write_file
 from egsmith.lattice.options import PosteriorOptions
 
@@ -44,8 +44,8 @@ def inspect(
     egsmith inspect data/train/feats.scp --key utt1 --json
     """
     # These import Numba, and the last Matplotlib, which `--help` should not wait for.
-    from egsmith.report.inspection.files import inspect_file
-    from egsmith.report.inspection.printing import as_json, as_lines
+    from egsmith.inspection.files import inspect_file
+    from egsmith.inspection.printing import as_json, as_lines
 
     if plot is not None and not plot.lower().endswith(".png"):
         raise OptionError(f"--plot needs the name of a .png file, not {plot!r}")

@@ -6,35 +6,19 @@ import sys
 
 import click
 
+from egsmith import products
 from egsmith.process import run_as_program
 
+_RECIPE = "egsmith.cli.recipe"
 # The module and summary of each command. Its function has its name, with `_` for `-`.
 COMMANDS = {
-    "run": ("recipe", "Run the recipe that a config describes."),
-    "init": ("recipe", "Write a commented config for a Kaldi experiment."),
-    "check": ("recipe", "List the problems in a config's inputs, and estimate its output."),
-    "verify": ("recipe", "Check a finished run against its manifest."),
-    "demo": ("recipe", "Run the recipe on the bundled demo corpus."),
-    "inspect": ("inspection", "Summarise any archive or model, or draw one example."),
-    "nnet-get-egs-discriminative": ("discriminative", "Make discriminative examples."),
-    "nnet-combine-egs-discriminative": ("discriminative", "Pack short examples into longer ones."),
-    "nnet-shuffle-egs-discriminative": ("discriminative", "Shuffle discriminative examples."),
-    "nnet-copy-egs-discriminative": ("discriminative", "Copy discriminative examples."),
-    "nnet-compare-hash-discriminative": ("discriminative", "Compare two tables' gradient hashes."),
-    "nnet-randomize-frames": ("frames", "Make frame examples in random order."),
-    "nnet-get-egs": ("frames", "Make nnet2 examples."),
-    "nnet-copy-egs": ("frames", "Copy nnet2 examples."),
-    "nnet-shuffle-egs": ("frames", "Shuffle nnet2 examples."),
-    "nnet-subset-egs": ("frames", "Take a random subset of nnet2 examples."),
-    "nnet3-get-egs": ("nnet3", "Make nnet3 examples."),
-    "nnet3-copy-egs": ("nnet3", "Copy nnet3 examples."),
-    "nnet3-shuffle-egs": ("nnet3", "Shuffle nnet3 examples."),
-    "nnet3-subset-egs": ("nnet3", "Take a random subset of nnet3 examples."),
-    "nnet3-merge-egs": ("nnet3", "Merge nnet3 examples into minibatches."),
-    "nnet-compute-prob": ("precondition", "Score nnet2 examples with a model."),
-    "nnet-gradient": ("precondition", "Compute a model's gradient on examples."),
-    "nnet-get-preconditioner": ("precondition", "Accumulate the statistics for preconditioning."),
-    "nnet-precondition": ("precondition", "Precondition a gradient."),
+    "run": (_RECIPE, "Run the recipe that a config describes."),
+    "init": (_RECIPE, "Write a commented config for a Kaldi experiment."),
+    "check": (_RECIPE, "List the problems in a config's inputs, and estimate its output."),
+    "verify": (_RECIPE, "Check a finished run against its manifest."),
+    "demo": (_RECIPE, "Run the recipe on the bundled demo corpus."),
+    "inspect": ("egsmith.cli.inspection", "Summarise any archive or model, or draw one example."),
+    **products.commands(),
 }
 
 
@@ -47,7 +31,7 @@ class _LazyGroup(click.Group):
             if close := difflib.get_close_matches(cmd_name, COMMANDS, 1):
                 ctx.fail(f"No such command {cmd_name!r}. Did you mean {close[0]!r}?")
             return None
-        module = importlib.import_module(f"egsmith.cli.{COMMANDS[cmd_name][0]}")
+        module = importlib.import_module(COMMANDS[cmd_name][0])
         command: click.Command = getattr(module, cmd_name.replace("-", "_"))
         return command
 

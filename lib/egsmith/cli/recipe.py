@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
-from egsmith.cli.flags import kaldi_command
 from egsmith.corpus.options import Inputs
 from egsmith.errors import DataError, OptionError
+from egsmith.flags import kaldi_command
 from egsmith.io.sinks import write_file
 from egsmith.recipe.config import load_config
 from egsmith.recipe.launch import WORKFLOW, launch

@@ -1,1 +1,1 @@
-"""A Kaldi experiment on disk: directories, the feature chain, shards."""
+"""A Kaldi experiment on disk: directories, the feature pipeline, shards."""

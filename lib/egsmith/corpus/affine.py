@@ -6,8 +6,8 @@ A map has a row for each input, and last a row of offsets.
 import numpy as np
 
 from egsmith.arrays import Float32s, Floats, Int64s
-from egsmith.io.lanes import WIDTH, load, singles, store
-from egsmith.kernels import kernel
+from egsmith.jit import kernel
+from egsmith.jit.simd import WIDTH, load, singles, store
 
 
 def in_lanes(weights: Floats) -> Float32s:

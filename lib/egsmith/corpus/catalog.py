@@ -1,4 +1,4 @@
-"""The utterances that a product uses, read from the shards through its feature chain."""
+"""The utterances that a product uses, read from the shards through its feature pipeline."""
 
 import dataclasses
 import functools
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from egsmith.arrays import Float32s, Int32s, Int64s
-from egsmith.corpus.chain import FeatureChain
+from egsmith.corpus.pipeline import FeaturePipeline
 from egsmith.corpus.plan import Plan
 from egsmith.corpus.shard_data import Place, ShardReader
 from egsmith.corpus.sizes import CorpusSizes
@@ -63,7 +63,7 @@ class Catalog:
         self._keys = self.utterances["key"]
         self._places = {table: self.utterances[table] for table in self._header.sources}
         self._shards = ShardReader(folder / self._header.shards)
-        self._chain = FeatureChain(self.plan.chain, self.plan.stored_dim)
+        self._pipeline = FeaturePipeline(self.plan.pipeline, self.plan.stored_dim)
         self._pdfs = np.array(self.plan.pdfs, np.int32)
         self._prepared = functools.lru_cache(_SPEAKERS_REMEMBERED)(self._prepare)
 
@@ -95,15 +95,17 @@ class Catalog:
         return self._shards.read(table, self._place(table, utterance))
 
     def features(self, utterance: int, rows: Int32s | Int64s | None = None) -> Float32s:
-        """The chain's output for the frames `rows`, or for all."""
-        chain = self.plan.chain
+        """The pipeline's output for the frames `rows`, or for all."""
+        pipeline = self.plan.pipeline
         if rows is None:
             stored = MATRIX.decode(self.stored("features", utterance))
         else:
-            stored, rows = self._around("features", utterance, rows, self._chain.context)
-        cmvn = self._of_speaker("cmvn", utterance) if chain.cmvn.norm_means else None
-        transform = self._of_speaker(chain.transforms, utterance) if chain.transforms else None
-        return self._chain.apply(stored, cmvn, transform, rows)
+            stored, rows = self._around("features", utterance, rows, self._pipeline.context)
+        cmvn = self._of_speaker("cmvn", utterance) if pipeline.cmvn.norm_means else None
+        transform = (
+            self._of_speaker(pipeline.transforms, utterance) if pipeline.transforms else None
+        )
+        return self._pipeline.apply(stored, cmvn, transform, rows)
 
     def features_with_ivectors(
         self, utterance: int, rows: Int32s | Int64s | None = None
@@ -194,8 +196,8 @@ class Catalog:
     def _prepare(self, table: str, place: Place) -> Float32s:
         data = self._shards.read(table, place)
         if table == "cmvn":
-            return self._chain.prepare_cmvn(DOUBLE_MATRIX.decode(data))
-        return self._chain.prepare_transform(MATRIX.decode(data))
+            return self._pipeline.prepare_cmvn(DOUBLE_MATRIX.decode(data))
+        return self._pipeline.prepare_transform(MATRIX.decode(data))
 
     def close(self) -> None:
         self._shards.close()

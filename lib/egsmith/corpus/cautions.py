@@ -14,7 +14,7 @@ _TRAINER = "Kaldi's train_pnorm_simple2.sh"
 
 
 def unused_input_cautions(experiment: Experiment, plan: Plan) -> Iterator[str]:
-    """The keys of `inputs` that have no part in the chain that was found."""
+    """The keys of `inputs` that have no part in the pipeline that was found."""
     inputs, kind = experiment.inputs, feature_type(experiment)
     if inputs.splice_opts is not None and kind != "lda":
         yield f"inputs: splice-opts is not used, since feat-type is {kind}"
@@ -49,7 +49,7 @@ def _differences(
 
     It takes their options and transforms from the alignment directory, and never adds deltas.
     """
-    inputs, chain, root = experiment.inputs, plan.chain, experiment.root
+    inputs, pipeline, root = experiment.inputs, plan.pipeline, experiment.root
     theirs = Experiment(Inputs(root=inputs.root, alignments=inputs.alignments, model=inputs.model))
     has_lda = theirs.has(directory / "final.mat") and not theirs.has(directory / "raw_trans.1")
     kind, their_kind = feature_type(experiment), "lda" if has_lda else "raw"
@@ -57,17 +57,17 @@ def _differences(
         remedy = f"set `feat-type: {their_kind}` under inputs"
         if kind != "delta":
             remedy += f", or give it --feat-type {kind}"
-        elif their_kind == "raw" and chain.transforms == "transforms" and inputs.transforms:
+        elif their_kind == "raw" and pipeline.transforms == "transforms" and inputs.transforms:
             remedy += ", and remove `transforms`"
         yield f"{kind} features of dimension {plan.feature_dim}", remedy
         if kind == "delta":
             return
     # A key may be there to replace a file that cannot be read, and that leaves nothing to compare.
     with contextlib.suppress(EgsmithError):
-        if chain.cmvn != cmvn_flags(theirs).parse(CmvnOptions, root):
+        if pipeline.cmvn != cmvn_flags(theirs).parse(CmvnOptions, root):
             flag = ", or give it --cmvn-opts" if kind == "raw" else ""
             yield "a normalization", f"remove `cmvn-opts` under inputs{flag}"
-        if chain.splice and chain.splice != splice_flags(theirs).parse(SpliceOptions, root):
+        if pipeline.splice and pipeline.splice != splice_flags(theirs).parse(SpliceOptions, root):
             yield "a splicing", "remove `splice-opts` under inputs"
     is_elsewhere = inputs.transforms and not (root / inputs.transforms).samefile(root / directory)
     if is_elsewhere and not its_own_transforms:

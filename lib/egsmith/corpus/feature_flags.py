@@ -1,4 +1,4 @@
-"""The options of the feature chain, as the config and the experiment's files give them.
+"""The options of the feature pipeline, as the config and the experiment's files give them.
 
 Nothing here imports Numba, so `init` and the Snakefile can use it.
 """

@@ -23,7 +23,7 @@ from egsmith.io.tables import read_archive, read_entries
 from egsmith.io.text import read_lines, read_pairs
 from egsmith.lattice.codec import COMPACT_LATTICE
 from egsmith.lattice.compact import Lattice
-from egsmith.lattice.survey import count_frames
+from egsmith.lattice.state_times import count_frames
 from egsmith.progress import tracked
 
 T = TypeVar("T")

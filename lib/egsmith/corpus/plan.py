@@ -1,12 +1,13 @@
 """What a product is made from, checked against the model before any archive is read."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
-from egsmith.corpus.chain_spec import ChainSpec
+import msgspec
+
 from egsmith.corpus.experiment import Experiment, Table
 from egsmith.corpus.ingest import read_part
+from egsmith.corpus.pipeline_spec import PipelineSpec
 from egsmith.corpus.sizes import NetworkSizes
 from egsmith.errors import DataError, OptionError
 from egsmith.hmm.transition_model import TRANSITION_MODEL, TransitionModel, read_transition_model
@@ -15,14 +16,13 @@ from egsmith.io.text import read_mapping
 from egsmith.nnet.model import AcousticModel, read_model
 
 
-@dataclass(frozen=True)
-class Plan:
-    chain: ChainSpec
+class Plan(msgspec.Struct, frozen=True):
+    pipeline: PipelineSpec = msgspec.field(name="chain")
     tables: list[Table]
     """The tables in which an utterance needs an entry, beside the features."""
     stored_dim: int
     feature_dim: int
-    """After the chain, without iVectors or speaker vectors."""
+    """After the pipeline, without iVectors or speaker vectors."""
     ivector_dim: int
     ivector_period: int
     speaker_dim: int
@@ -35,7 +35,7 @@ class Plan:
     """Of an nnet2 model, for memory requests."""
 
     def describe(self) -> str:
-        text = f"{self.chain.describe()} (dimension {self.stored_dim} to {self.feature_dim})"
+        text = f"{self.pipeline.describe()} (dimension {self.stored_dim} to {self.feature_dim})"
         if self.ivector_dim:
             text += f", online iVectors of dimension {self.ivector_dim}"
         if self.speaker_dim:
@@ -61,7 +61,7 @@ def load_transitions(experiment: Experiment) -> TransitionModel:
 
 def make_plan(
     experiment: Experiment,
-    chain: ChainSpec,
+    pipeline: PipelineSpec,
     labels: list[Table],
     context: tuple[int | None, int | None],
     *,
@@ -75,10 +75,10 @@ def make_plan(
     for key in ("alignments", "lattices"):
         if key in labels:
             check_same_tree(experiment, experiment.directory(key), transitions)
-    if chain.cmvn.norm_means:
+    if pipeline.cmvn.norm_means:
         experiment.file("data", "cmvn.scp")
     stored_dim = _first_dim(experiment, "features")
-    feature_dim = chain.output_dim(stored_dim)
+    feature_dim = pipeline.output_dim(stored_dim)
     ivector_dim = _first_dim(experiment, "ivectors")
     speaker_dim = _first_dim(experiment, "speaker_vectors") if for_nnet2 else 0
     left, right = context
@@ -94,7 +94,7 @@ def make_plan(
             f"{experiment.model}: is no nnet2 model, so the section needs left-context and "
             "right-context"
         )
-    tables = [*labels, *chain.tables]
+    tables = [*labels, *pipeline.tables]
     period = 0
     if ivector_dim:
         tables.append("ivectors")
@@ -102,7 +102,7 @@ def make_plan(
     if speaker_dim:
         tables.append("speaker_vectors")
     return Plan(
-        chain=chain,
+        pipeline=pipeline,
         tables=tables,
         stored_dim=stored_dim,
         feature_dim=feature_dim,
@@ -124,7 +124,7 @@ def model_misfit(experiment: Experiment, model: AcousticModel, plan: Plan) -> st
         return None
     return (
         f"{experiment.model}: takes input of dimension {model.network.input_dim}, but gets {dim} "
-        f"({plan.feature_dim} from `{plan.chain.describe()}`, {plan.ivector_dim} iVector, "
+        f"({plan.feature_dim} from `{plan.pipeline.describe()}`, {plan.ivector_dim} iVector, "
         f"{plan.speaker_dim} speaker vector)"
     )
 

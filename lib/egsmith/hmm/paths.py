@@ -10,7 +10,7 @@ from egsmith.arrays import Int32s
 from egsmith.errors import DataError
 from egsmith.hmm.topology import NO_PDF, HmmState
 from egsmith.hmm.transition_model import TransitionModel
-from egsmith.kernels import inline_kernel, kernel
+from egsmith.jit import inline_kernel, kernel
 
 BETWEEN_PHONES = 0
 """The node at which every phone starts and ends. The other nodes are states within a phone."""

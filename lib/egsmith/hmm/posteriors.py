@@ -13,9 +13,9 @@ from egsmith.io.casts import as_integer_vector, as_integers, as_reals, cast_entr
 from egsmith.io.codec import Codec
 from egsmith.io.contents import Content
 from egsmith.io.reader import Reader, in_pieces, parse_floats, parse_ints, quoted
-from egsmith.io.unaligned import load_float32, load_int32, store_float32, store_int32
 from egsmith.io.writer import Writer
-from egsmith.kernels import kernel
+from egsmith.jit import kernel
+from egsmith.jit.unaligned import load_float32, load_int32, store_float32, store_int32
 
 _INCOMPLETE, _CORRUPT = -1, -2
 

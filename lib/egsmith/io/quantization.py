@@ -6,7 +6,8 @@ Where float32 and float64 mix below, that is the format. `compression` describes
 import numpy as np
 
 from egsmith.arrays import Bytes, Float32s
-from egsmith.io.lanes import (
+from egsmith.jit import inline_kernel, kernel
+from egsmith.jit.simd import (
     WIDTH,
     Lanes,
     doubles,
@@ -24,8 +25,7 @@ from egsmith.io.lanes import (
     where,
     widen,
 )
-from egsmith.io.unaligned import load_float32, load_int32, load_uint16, store_float32, store_int32
-from egsmith.kernels import inline_kernel, kernel
+from egsmith.jit.unaligned import load_float32, load_int32, load_uint16, store_float32, store_int32
 
 HEADER_BYTES = 16
 QUANTILE_FORM, TWO_BYTE_FORM, ONE_BYTE_FORM = 1, 2, 3

@@ -15,9 +15,9 @@ from egsmith.io.casts import cast_entries
 from egsmith.io.codec import Codec
 from egsmith.io.contents import Content
 from egsmith.io.reader import MAX_OBJECT_BYTES, Reader, parse_floats, parse_ints, quoted
-from egsmith.io.unaligned import load_float32, load_int32, store_float32, store_int32
 from egsmith.io.writer import Writer
-from egsmith.kernels import inline_kernel, kernel
+from egsmith.jit import inline_kernel, kernel
+from egsmith.jit.unaligned import load_float32, load_int32, store_float32, store_int32
 
 HEADER_BYTES, ROW_BYTES, ENTRY_BYTES = 8, 13, 10
 INCOMPLETE, _CORRUPT, _RAGGED, _OUTSIDE = -1, -2, -3, -4

@@ -11,7 +11,8 @@ import numpy as np
 from egsmith.arrays import Bytes, Float32s, Int32s
 from egsmith.errors import DataError
 from egsmith.io.reader import Reader, quoted
-from egsmith.io.unaligned import (
+from egsmith.jit import inline_kernel, kernel
+from egsmith.jit.unaligned import (
     load_float32,
     load_int32,
     load_int64,
@@ -19,7 +20,6 @@ from egsmith.io.unaligned import (
     store_int32,
     store_int64,
 )
-from egsmith.kernels import inline_kernel, kernel
 from egsmith.lattice.compact import (
     ACOUSTIC,
     FINAL,

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from egsmith.arrays import Float32s, Int32s
 from egsmith.errors import DataError
 from egsmith.io.casts import as_integers, as_reals
-from egsmith.kernels import kernel
+from egsmith.jit import kernel
 
 SOURCE, TARGET, WORD, LENGTH = range(4)
 GRAPH, ACOUSTIC = range(2)

@@ -7,7 +7,7 @@ import numpy as np
 from egsmith.arrays import Bools, Float64s, Floats, Int32s
 from egsmith.errors import DataError
 from egsmith.hmm.transition_model import TransitionModel
-from egsmith.kernels import kernel
+from egsmith.jit import kernel
 from egsmith.lattice.compact import Lattice, without_acoustic_costs
 from egsmith.lattice.expansion import expand
 from egsmith.lattice.forward_backward import arc_posteriors, arc_scores, reward_derivatives

@@ -7,7 +7,7 @@ Only two times' subsets are ever held. Doing this backwards and then forwards al
 import numpy as np
 
 from egsmith.arrays import Float64s, Int32s
-from egsmith.kernels import inline_kernel, kernel
+from egsmith.jit import inline_kernel, kernel
 from egsmith.lattice.compact import ACOUSTIC, GRAPH, SOURCE, TARGET
 from egsmith.lattice.frames import LABEL, MAX_ARCS, FrameLattice
 from egsmith.lattice.options import DETERMINIZE_BUDGET

@@ -4,7 +4,7 @@ import numpy as np
 
 from egsmith.arrays import Float64s, Int32s
 from egsmith.errors import DataError
-from egsmith.kernels import kernel
+from egsmith.jit import kernel
 from egsmith.lattice.compact import ACOUSTIC, FINAL, GRAPH, LENGTH, SOURCE, TARGET, WORD
 from egsmith.lattice.expansion import expand_arrays
 from egsmith.lattice.frames import LABEL, FrameLattice

@@ -7,11 +7,19 @@ import numpy as np
 from egsmith.arrays import Float64s, Int32s
 from egsmith.errors import DataError
 from egsmith.hmm.transition_model import TransitionModel
-from egsmith.kernels import inline_kernel, kernel
+from egsmith.jit import inline_kernel, kernel
 from egsmith.lattice.compact import ACOUSTIC, FINAL, GRAPH, LENGTH, SOURCE, TARGET, Lattice
 from egsmith.lattice.frames import LABEL, MAX_ARCS, FrameLattice
 from egsmith.lattice.options import HASH_ACOUSTIC_SCALE
-from egsmith.lattice.survey import DEAD, FIRST_ARC, FIRST_ID, FRAMES_LEFT, NEXT_ARC, survey, widened
+from egsmith.lattice.state_times import (
+    DEAD,
+    FIRST_ARC,
+    FIRST_ID,
+    FRAMES_LEFT,
+    NEXT_ARC,
+    survey,
+    widened,
+)
 
 # A row of a closure holds the two costs of reaching a state by epsilons, and that state.
 _STATE = 2

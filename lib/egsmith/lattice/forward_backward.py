@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from egsmith.arrays import Float64s, Int32s
-from egsmith.kernels import kernel
+from egsmith.jit import kernel
 from egsmith.lattice.compact import ACOUSTIC, GRAPH, SOURCE, TARGET
 from egsmith.lattice.frames import FrameLattice
 

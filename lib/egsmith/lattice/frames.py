@@ -8,7 +8,7 @@ from egsmith.arrays import Float32s, Float64s, Floats, Int32s
 from egsmith.errors import DataError
 from egsmith.hmm.transition_model import TransitionModel
 from egsmith.io.casts import as_integers
-from egsmith.kernels import kernel
+from egsmith.jit import kernel
 from egsmith.lattice.compact import ACOUSTIC, FINAL, GRAPH, LENGTH, SOURCE, TARGET, WORD, Lattice
 from egsmith.lattice.options import HASH_ACOUSTIC_SCALE
 

@@ -5,9 +5,17 @@ import numpy as np
 from egsmith.arrays import Int32s
 from egsmith.errors import DataError
 from egsmith.hmm.paths import BETWEEN_PHONES, NO_TUPLE, HmmPaths, follow
-from egsmith.kernels import inline_kernel, kernel
+from egsmith.jit import inline_kernel, kernel
 from egsmith.lattice.compact import LENGTH, TARGET, Lattice
-from egsmith.lattice.survey import DEAD, FIRST_ARC, FIRST_ID, FRAMES_LEFT, NEXT_ARC, survey, widened
+from egsmith.lattice.state_times import (
+    DEAD,
+    FIRST_ARC,
+    FIRST_ID,
+    FRAMES_LEFT,
+    NEXT_ARC,
+    survey,
+    widened,
+)
 
 _UNREACHED = -2
 _MIXED = -3

@@ -36,7 +36,7 @@ def shell_prefix(workflow: Any) -> str:
     """Defines `egsmith_step`. Paths here are not tracked, so moving the install reruns nothing."""
     methods = workflow.deployment_settings.deployment_method
     python = "python" if any(method.name == "CONDA" for method in methods) else sys.executable
-    program = shlex.join([python, "-P", str(LIBRARY / "steps" / "__main__.py")])
+    program = shlex.join([python, "-P", str(LIBRARY / "recipe/jobs/__main__.py")])
     # A call can be longer than a program's argument may be.
     function = f'egsmith_step() {{ exec {program} "$1" < <(printf %s "$2"); }}; '
     return function.replace("{", "{{").replace("}", "}}")

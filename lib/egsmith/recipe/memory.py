@@ -90,7 +90,7 @@ class Memory:
         return sizes.utterances * (sizes.key_bytes + 28 * len(sizes.largest) + 64)
 
     def utterance(self, product: Product) -> float:
-        """The longest one's values as stored, at each stage of the chain, and its labels."""
+        """The longest one's values as stored, at each stage of the pipeline, and its labels."""
         catalog = self._catalog(product)
         plan, largest = catalog.plan, catalog.sizes.largest
         stored = 3 * (largest.get("features", 0) + largest.get("ivectors", 0))

@@ -8,14 +8,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-import msgspec
-
 from egsmith.corpus import shards
 from egsmith.corpus.experiment import Experiment, Table, TablePart
 from egsmith.corpus.feature_flags import flag_files
 from egsmith.corpus.options import Inputs
 from egsmith.errors import OptionError
 from egsmith.recipe import layout
+from egsmith.recipe.calls import call
 from egsmith.recipe.config import INPUT_USERS, Config
 from egsmith.recipe.layout import Job, Product
 from egsmith.recipe.tracking import Watched, code_fingerprint, watch
@@ -135,10 +134,10 @@ class Run:
 
         def encode(wildcards: Any) -> str:
             values = arguments | {key: int(value) for key, value in wildcards.items()}
+            whole = call("egsmith.steps." + step.replace(".", ":"), **values)
             request = {
-                "step": step,
-                "with": msgspec.to_builtins(values, enc_hook=str),
-                "code": code_fingerprint(),
+                "step": vars(whole),
+                "code": code_fingerprint(*whole.modules),
                 "sources": [source for source in sources if source in self.sources],
             }
             return json.dumps(request)

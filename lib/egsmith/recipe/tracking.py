@@ -73,7 +73,7 @@ def watch(root: Path, parts: Iterable[TablePart]) -> Watched:
 
 
 @functools.cache
-def code_fingerprint() -> str:
+def code_fingerprint(*modules: str) -> str:
     digest = hashlib.sha256()
     for path in sorted(LIBRARY.rglob("*.py")):
         digest.update(path.read_bytes())

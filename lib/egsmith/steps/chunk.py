@@ -5,7 +5,7 @@ import numpy as np
 from egsmith.corpus.catalog import Catalog
 from egsmith.corpus.stored import save_document
 from egsmith.examples.nnet3.options import ChunkOptions
-from egsmith.examples.spill import Archives, SpillWriter
+from egsmith.io.spill import Archives, SpillWriter
 from egsmith.progress import tracked
 from egsmith.randomness import derive_key, permute
 from egsmith.recipe import layout

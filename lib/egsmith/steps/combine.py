@@ -22,7 +22,7 @@ from egsmith.examples.discriminative.combining import join_pieces, pack
 from egsmith.examples.discriminative.example import DiscriminativeExample, Piece
 from egsmith.examples.discriminative.hashing import hash_criterion
 from egsmith.examples.discriminative.options import CombineOptions
-from egsmith.examples.spill import Archives
+from egsmith.io.spill import Archives
 from egsmith.io.table_writer import TableWriter
 from egsmith.lattice.options import CriterionOptions
 from egsmith.progress import tracked

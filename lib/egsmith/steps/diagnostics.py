@@ -10,10 +10,10 @@ from egsmith.arrays import Int64s
 from egsmith.corpus.catalog import Catalog
 from egsmith.corpus.holdout import sample
 from egsmith.examples.frames.building import build_examples
-from egsmith.examples.moving import shuffled, take
 from egsmith.examples.nnet3.options import ChunkOptions
-from egsmith.examples.options import ShuffleOptions
 from egsmith.io.blocks import RecordBlock
+from egsmith.io.options import ShuffleOptions
+from egsmith.io.streams import shuffled, take
 from egsmith.randomness import derive_key
 from egsmith.recipe import layout
 from egsmith.recipe.config import DiagnosticOptions

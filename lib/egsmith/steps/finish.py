@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from egsmith.corpus.chain_spec import ChainSpec, as_flags
 from egsmith.corpus.experiment import Experiment
 from egsmith.corpus.options import Inputs
+from egsmith.corpus.pipeline_spec import PipelineSpec, as_flags
 from egsmith.corpus.plan import Plan, silence_phones
 from egsmith.corpus.stored import load_document, map_rows
 from egsmith.examples.nnet3.options import ChunkOptions
@@ -33,7 +33,7 @@ def degs(inputs: Inputs, silence: tuple[int, ...] | None, receipts: list[str]) -
         "num_archives": tally.archives,
     }
     model = {"final.mdl": (experiment.root / experiment.model).read_bytes()}
-    _finish("degs", model | _system_files(experiment, plan.chain), info, written)
+    _finish("degs", model | _system_files(experiment, plan.pipeline), info, written)
 
 
 def egs(inputs: Inputs, frames_per_eg: int, receipts: list[str]) -> None:
@@ -44,7 +44,7 @@ def egs(inputs: Inputs, frames_per_eg: int, receipts: list[str]) -> None:
         "frames_per_eg": frames_per_eg,
         **_frame_info("egs", plan),
     }
-    files = _system_files(Experiment(inputs), plan.chain)
+    files = _system_files(Experiment(inputs), plan.pipeline)
     _finish("egs", files, info, read_receipts(map(Path, receipts)))
 
 
@@ -69,7 +69,7 @@ def nnet3_egs(inputs: Inputs, chunking: ChunkOptions, receipts: list[str]) -> No
             for script in scripts:
                 sink.write(script.read_bytes())
         made.append(FileRecord.of(index))
-    _finish("nnet3_egs", _system_files(experiment, plan.chain), info, written, *made)
+    _finish("nnet3_egs", _system_files(experiment, plan.pipeline), info, written, *made)
 
 
 def _frame_info(product: Product, plan: Plan) -> dict[str, int]:
@@ -83,18 +83,21 @@ def _frame_info(product: Product, plan: Plan) -> dict[str, int]:
     }
 
 
-def _system_files(experiment: Experiment, chain: ChainSpec) -> dict[str, bytes]:
+def _system_files(experiment: Experiment, pipeline: PipelineSpec) -> dict[str, bytes]:
     """What a trainer copies to its own directory, so that decoding finds the same features."""
     copied = {"tree": experiment.tree}
-    texts = {"cmvn_opts": as_flags(chain.cmvn, with_defaults=False)}
+    texts = {"cmvn_opts": as_flags(pipeline.cmvn, with_defaults=False)}
     if experiment.has(phones := experiment.system_directory / "phones.txt"):
         copied["phones.txt"] = phones
-    if chain.splice is not None and chain.lda_file is not None:
-        copied["final.mat"], texts["splice_opts"] = Path(chain.lda_file), as_flags(chain.splice)
-    if chain.deltas is not None:
+    if pipeline.splice is not None and pipeline.lda_file is not None:
+        copied["final.mat"], texts["splice_opts"] = (
+            Path(pipeline.lda_file),
+            as_flags(pipeline.splice),
+        )
+    if pipeline.deltas is not None:
         texts |= {
-            "delta_order": str(chain.deltas.delta_order),
-            "delta_opts": as_flags(chain.deltas),
+            "delta_order": str(pipeline.deltas.delta_order),
+            "delta_opts": as_flags(pipeline.deltas),
         }
     files = {name: (experiment.root / path).read_bytes() for name, path in copied.items()}
     return files | {name: f"{text}\n".encode() for name, text in texts.items()}

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from egsmith.corpus.stored import load_document
-from egsmith.examples.spill import Archives, read_spilled
 from egsmith.io.blocks import RecordBlock
 from egsmith.io.codec import Codec
 from egsmith.io.specifiers import Specifier
+from egsmith.io.spill import Archives, read_spilled
 from egsmith.io.table_writer import TableWriter
 from egsmith.progress import tracked
 from egsmith.recipe import layout

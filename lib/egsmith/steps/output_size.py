@@ -19,7 +19,7 @@ from egsmith.examples.frames.options import SamplingOptions
 from egsmith.examples.frames.sampling import count_draws
 from egsmith.examples.nnet3.assembly import MAX_UTTERANCE_BYTES
 from egsmith.examples.nnet3.options import WHOLE_UTTERANCE, ChunkOptions
-from egsmith.examples.spill import Archives
+from egsmith.io.spill import Archives
 from egsmith.recipe import layout
 from egsmith.recipe.config import DiagnosticOptions
 from egsmith.recipe.layout import Product

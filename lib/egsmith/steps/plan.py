@@ -1,12 +1,12 @@
-"""Find a product's feature chain, and check its inputs against the model."""
+"""Find a product's feature pipeline, and check its inputs against the model."""
 
 import logging
 
 from egsmith.corpus.cautions import training_cautions, unused_input_cautions
-from egsmith.corpus.chain_spec import ChainSpec, find_nnet2_chain
 from egsmith.corpus.experiment import Experiment, Table
 from egsmith.corpus.feature_flags import nnet3_flags
 from egsmith.corpus.options import CmvnOptions, Inputs
+from egsmith.corpus.pipeline_spec import PipelineSpec, find_nnet2_pipeline
 from egsmith.corpus.plan import (
     Plan,
     load_model,
@@ -63,17 +63,23 @@ def plan_cautions(experiment: Experiment, product: Product, plan: Plan) -> list[
 def plan_degs(experiment: Experiment, context: ContextOptions, silence: SilenceOptions) -> Plan:
     if silence.silence_phones is None:
         silence_phones(experiment)
-    chain, wanted = find_nnet2_chain(experiment), (context.left_context, context.right_context)
-    plan = make_plan(experiment, chain, ["alignments", "lattices"], wanted, for_nnet2=True)
+    pipeline, wanted = (
+        find_nnet2_pipeline(experiment),
+        (context.left_context, context.right_context),
+    )
+    plan = make_plan(experiment, pipeline, ["alignments", "lattices"], wanted, for_nnet2=True)
     _check_fit(experiment, plan)
     return plan
 
 
 def plan_egs(experiment: Experiment, context: ContextOptions) -> Plan:
-    chain, wanted = find_nnet2_chain(experiment), (context.left_context, context.right_context)
+    pipeline, wanted = (
+        find_nnet2_pipeline(experiment),
+        (context.left_context, context.right_context),
+    )
     labels = _frame_labels(experiment)
     return make_plan(
-        experiment, chain, labels, wanted, for_nnet2=True, fallback_context=DEFAULT_FRAME_CONTEXT
+        experiment, pipeline, labels, wanted, for_nnet2=True, fallback_context=DEFAULT_FRAME_CONTEXT
     )
 
 
@@ -93,8 +99,8 @@ def plan_precondition(experiment: Experiment, context: ContextOptions) -> Plan:
 
 
 def plan_nnet3_egs(experiment: Experiment, cmvn_opts: str) -> Plan:
-    chain = ChainSpec(nnet3_flags(cmvn_opts).parse(CmvnOptions, experiment.root))
-    return make_plan(experiment, chain, _frame_labels(experiment), (0, 0), for_nnet2=False)
+    pipeline = PipelineSpec(nnet3_flags(cmvn_opts).parse(CmvnOptions, experiment.root))
+    return make_plan(experiment, pipeline, _frame_labels(experiment), (0, 0), for_nnet2=False)
 
 
 def _check_fit(experiment: Experiment, plan: Plan) -> None:

@@ -7,7 +7,7 @@ from egsmith.corpus.options import Inputs
 from egsmith.corpus.plan import load_nnet2_model
 from egsmith.corpus.stored import save_document
 from egsmith.examples.scoring import compute_preconditioner, update_model
-from egsmith.examples.spill import Archives
+from egsmith.io.spill import Archives
 from egsmith.nnet.model import ACOUSTIC_MODEL, write_acoustic_model
 from egsmith.nnet.options import MinibatchOptions, PreconditionOptions
 from egsmith.nnet.preconditioner import sum_preconditioners

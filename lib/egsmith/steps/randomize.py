@@ -8,7 +8,7 @@ from egsmith.corpus.stored import load_arrays, save_arrays, save_document
 from egsmith.examples.frames.building import build_examples
 from egsmith.examples.frames.options import SamplingOptions
 from egsmith.examples.frames.sampling import Sampler, frame_classes
-from egsmith.examples.spill import Archives, SpillWriter
+from egsmith.io.spill import Archives, SpillWriter
 from egsmith.progress import tracked
 from egsmith.recipe import layout
 from egsmith.steps.makers import frame_options

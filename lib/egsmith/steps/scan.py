@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from egsmith.corpus.chain import FeatureChain
 from egsmith.corpus.experiment import Experiment, Table
 from egsmith.corpus.ingest import read_part
+from egsmith.corpus.pipeline import FeaturePipeline
 from egsmith.corpus.plan import Plan
 from egsmith.corpus.shards import IndexBuilder, TableIndex
 from egsmith.errors import DataError, UnusableUtteranceError
@@ -56,13 +56,13 @@ def value_checks(
         POSTERIORS.decode(data).check_labels(hmms.transitions.num_pdfs)
 
     def for_plan(plan: Plan) -> ValueCheck | None:
-        if table not in plan.chain.tables:
+        if table not in plan.pipeline.tables:
             labels = {"alignments": alignment, "lattices": lattice, "posteriors": posteriors}
             return labels.get(table)
-        chain = FeatureChain(plan.chain, plan.stored_dim)
+        pipeline = FeaturePipeline(plan.pipeline, plan.stored_dim)
         if table == "cmvn":
-            return lambda data: chain.prepare_cmvn(DOUBLE_MATRIX.decode(data))
-        return lambda data: chain.prepare_transform(MATRIX.decode(data))
+            return lambda data: pipeline.prepare_cmvn(DOUBLE_MATRIX.decode(data))
+        return lambda data: pipeline.prepare_transform(MATRIX.decode(data))
 
     users = {product: plan for product, plan in plans.items() if table in plan.tables}
     return {product: check for product, plan in users.items() if (check := for_plan(plan))}

@@ -16,7 +16,7 @@ from egsmith.corpus.shard_data import ShardWriter
 from egsmith.corpus.stored import save_arrays, save_document
 from egsmith.examples.discriminative.hashing import UtteranceGradient, hash_criterion
 from egsmith.examples.discriminative.options import SplitOptions
-from egsmith.examples.discriminative.split import Split
+from egsmith.examples.discriminative.segmentation import Segmentation
 from egsmith.examples.discriminative.splitting import Splitter
 from egsmith.examples.discriminative.statistics import SplitStatistics
 from egsmith.hmm.paths import HmmPaths
@@ -50,7 +50,7 @@ def run(
     whole, cuts, cuts_in_training = (empty_hash(catalog) for _ in range(3))
     statistics, index = SplitStatistics(), array("q")
     id_counts = np.zeros(len(transitions.pdfs))
-    drawn: list[tuple[int, Split]] = []
+    drawn: list[tuple[int, Segmentation]] = []
     share = catalog.share(job, jobs)
 
     with (
@@ -94,7 +94,7 @@ def run(
         _log.info("%s", line)
 
 
-def _interest(candidate: tuple[int, Split]) -> tuple[int, int, int]:
+def _interest(candidate: tuple[int, Segmentation]) -> tuple[int, int, int]:
     """The report draws an utterance with cuts and excised frames, if there is one."""
     counts = candidate[1].statistics
     excised = counts.frames_after_split - counts.frames_after_excise
@@ -102,7 +102,7 @@ def _interest(candidate: tuple[int, Split]) -> tuple[int, int, int]:
 
 
 def _drawing(
-    catalog: Catalog, utterance: int, split: Split, criterion: Criterion
+    catalog: Catalog, utterance: int, split: Segmentation, criterion: Criterion
 ) -> UtteranceDrawing:
     return UtteranceDrawing(
         key=catalog.key(utterance).encode(errors="backslashreplace").decode(),

@@ -14,14 +14,14 @@ from egsmith.examples.discriminative.codec import DISCRIMINATIVE_EXAMPLE
 from egsmith.examples.discriminative.example import DiscriminativeExample
 from egsmith.examples.frames.batches import decode_block, regrouped
 from egsmith.examples.frames.example import FRAME_EXAMPLE
-from egsmith.examples.moving import shuffled
 from egsmith.examples.nnet3.codec import read_records
 from egsmith.examples.nnet3.example import Nnet3Example
 from egsmith.examples.nnet3.merging import minibatches
 from egsmith.examples.nnet3.options import MergeOptions
-from egsmith.examples.options import ShuffleOptions
 from egsmith.io.blocks import RecordBlock, read_blocks
+from egsmith.io.options import ShuffleOptions
 from egsmith.io.sparse import SparseMatrix
+from egsmith.io.streams import shuffled
 from egsmith.io.tables import table_name
 from egsmith.randomness import derive_key
 from egsmith.torch.batches import FrameBatch, Nnet3Batch, SequenceBatch, padded_labels

@@ -9,11 +9,11 @@ import numpy as np
 
 from egsmith.arrays import Float32s, Int32s, Int64s
 from egsmith.corpus.catalog import Catalog
-from egsmith.corpus.folded import FoldedCatalog
+from egsmith.corpus.composed_transforms import ComposedCatalog
 from egsmith.errors import DataError
 from egsmith.hmm.posteriors import Posteriors
 from egsmith.io.matrices import INT_VECTOR
-from egsmith.kernels import kernel
+from egsmith.jit import kernel
 from egsmith.torch.batches import Labels, hard_labels, padded_labels
 
 T = TypeVar("T")
@@ -28,7 +28,7 @@ class Run(NamedTuple):
 
 
 def load_features(
-    catalog: FoldedCatalog, runs: list[Run], left: int, right: int, features: Float32s
+    catalog: ComposedCatalog, runs: list[Run], left: int, right: int, features: Float32s
 ) -> None:
     """Fill `features` with the runs and their context."""
     row = 0

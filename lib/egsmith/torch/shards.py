@@ -11,12 +11,12 @@ import torch
 
 from egsmith.arrays import Float32s, Int64s
 from egsmith.corpus.catalog import Catalog
-from egsmith.corpus.folded import FoldedCatalog
+from egsmith.corpus.composed_transforms import ComposedCatalog
 from egsmith.corpus.stored import load_arrays
 from egsmith.errors import DataError, OptionError
-from egsmith.io.lanes import prefetch
-from egsmith.io.unaligned import copy_bytes
-from egsmith.kernels import kernel
+from egsmith.jit import kernel
+from egsmith.jit.simd import prefetch
+from egsmith.jit.unaligned import copy_bytes
 from egsmith.randomness import derive_key, permute, random_fraction
 from egsmith.torch.batches import FrameBatch
 from egsmith.torch.epochs import EpochDataset, Share
@@ -28,7 +28,7 @@ _CACHE_LINE_BYTES = 64
 
 
 class ShardFrames(EpochDataset[FrameBatch]):
-    """Every frame of a run's training or validation utterances, through the feature chain.
+    """Every frame of a run's training or validation utterances, through the feature pipeline.
 
     An epoch puts the utterances in random order and cuts that sequence into equal shares of
     frames. A worker shuffles its share `buffer_size` frames at a time. The contexts default to
@@ -102,10 +102,10 @@ class ShardFrames(EpochDataset[FrameBatch]):
         names = ("catalog.json", "catalog.npy", "roles.npz")
         return all((self._folder / name).is_file() for name in names)
 
-    def _reopened(self) -> FoldedCatalog:
+    def _reopened(self) -> ComposedCatalog:
         """The catalog that the counts of frames and the held-out utterances were taken from."""
         if self._has_catalog():
-            catalog = FoldedCatalog(self._folder)
+            catalog = ComposedCatalog(self._folder)
             if catalog.fingerprint() == self._fingerprint:
                 return catalog
         raise DataError(

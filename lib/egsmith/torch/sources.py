@@ -9,9 +9,9 @@ from typing import TypeAlias
 import numpy as np
 
 from egsmith.errors import DataError, OptionError
-from egsmith.examples.moving import take
 from egsmith.io.blocks import RecordBlock
 from egsmith.io.specifiers import parse_specifier, split_offset
+from egsmith.io.streams import take
 from egsmith.randomness import derive_key, permutation
 from egsmith.torch.epochs import Share
 

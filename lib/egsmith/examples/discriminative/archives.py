@@ -23,7 +23,7 @@ from egsmith.io.blocks import RecordBlock, make_record
 from egsmith.io.tables import read_table, table_name
 from egsmith.lattice.compact import GRAPH
 from egsmith.lattice.criteria import Criterion
-from egsmith.lattice.survey import count_frames
+from egsmith.lattice.state_times import count_frames
 from egsmith.progress import tracked
 
 

@@ -11,9 +11,9 @@ from egsmith.io.compression import HEADER_BYTES
 from egsmith.io.contents import Content
 from egsmith.io.matrices import read_stored_matrix, read_stored_vector, write_matrix, write_vector
 from egsmith.io.reader import Reader
-from egsmith.io.unaligned import load_float32, load_int32, load_int64
 from egsmith.io.writer import Writer, format_ints
-from egsmith.kernels import kernel
+from egsmith.jit import kernel
+from egsmith.jit.unaligned import load_float32, load_int32, load_int64
 from egsmith.lattice.binary import COMPACT_PREFIX, CORRUPT, measure_states, read_binary
 from egsmith.lattice.codec import write_lattice
 from egsmith.lattice.text import read_text

@@ -12,7 +12,7 @@ from egsmith.errors import DataError
 from egsmith.examples.discriminative.example import DiscriminativeExample, Piece
 from egsmith.examples.discriminative.options import CombineOptions
 from egsmith.io.matrices import StoredMatrix
-from egsmith.kernels import kernel
+from egsmith.jit import kernel
 from egsmith.lattice.compact import ACOUSTIC, FINAL, TARGET, Lattice, concatenate
 from egsmith.lattice.expansion import expand
 from egsmith.lattice.frames import fold

@@ -13,7 +13,7 @@ from egsmith.io.casts import as_integer, as_integer_vector, as_reals, as_speaker
 from egsmith.io.compression import CompressedMatrix, compress
 from egsmith.io.matrices import StoredMatrix, dense
 from egsmith.lattice.compact import Lattice
-from egsmith.lattice.survey import count_frames
+from egsmith.lattice.state_times import count_frames
 
 NO_SPEAKER_VECTOR: Float32s = np.zeros(0, np.float32)
 

@@ -16,7 +16,7 @@ from egsmith.examples.discriminative.example import (
     pad_edges,
 )
 from egsmith.examples.discriminative.options import GetOptions, SplitOptions
-from egsmith.examples.discriminative.split import Split
+from egsmith.examples.discriminative.segmentation import Segmentation
 from egsmith.examples.discriminative.splitting import Splitter
 from egsmith.examples.discriminative.statistics import SplitStatistics
 from egsmith.hmm.paths import HmmPaths
@@ -130,7 +130,7 @@ class _Extractor:
 
     def _split(
         self, key: str, features: Float32s, alignment: Int32s | None, lattice: Lattice | None
-    ) -> Split:
+    ) -> Segmentation:
         with located(f"{self._features_name}: utterance {key}"):
             if alignment is None:
                 raise UnusableUtteranceError(f"is not in {self._alignments.name}", "no alignment")

@@ -14,9 +14,9 @@ import numpy as np
 from egsmith.arrays import Float32s, Float64s, Floats, Int32s
 from egsmith.errors import DataError
 from egsmith.examples.discriminative.example import DiscriminativeExample
-from egsmith.examples.discriminative.split import Split
+from egsmith.examples.discriminative.segmentation import Segmentation
 from egsmith.hmm.transition_model import TransitionModel
-from egsmith.kernels import kernel
+from egsmith.jit import kernel
 from egsmith.lattice.criteria import Criterion, Derivative
 from egsmith.lattice.options import HASH_ACOUSTIC_SCALE, PosteriorOptions
 
@@ -126,7 +126,7 @@ class UtteranceGradient:
     Each method takes the features of the frames `rows` alone, speaker vector included.
     """
 
-    def __init__(self, split: Split, criterion: Criterion) -> None:
+    def __init__(self, split: Segmentation, criterion: Criterion) -> None:
         self.derivative = split.derivative(criterion)
         self._split, self._criterion = split, criterion
         frames = self.derivative.frames

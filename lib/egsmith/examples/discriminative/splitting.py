@@ -15,9 +15,14 @@ from egsmith.examples.discriminative.example import (
     check_context,
     check_lengths,
 )
-from egsmith.examples.discriminative.needs import DERIVATIVE, find_segments, frame_needs, kept_rows
+from egsmith.examples.discriminative.needed_frames import (
+    DERIVATIVE,
+    find_segments,
+    frame_needs,
+    kept_rows,
+)
 from egsmith.examples.discriminative.options import SplitOptions
-from egsmith.examples.discriminative.split import ForcedCuts, Split
+from egsmith.examples.discriminative.segmentation import ForcedCuts, Segmentation
 from egsmith.examples.discriminative.statistics import SplitStatistics
 from egsmith.hmm.transition_model import TransitionModel
 from egsmith.io.matrices import dense
@@ -72,7 +77,7 @@ class Splitter:
         log_likelihoods: LikelihoodSource | None = None,
         *,
         name: str = "an utterance",
-    ) -> Split:
+    ) -> Segmentation:
         """`log_likelihoods` is called only if a cut must be forced. `name` starts any warning.
 
         An empty lattice or alignment, or lengths that differ, are UnusableUtteranceError.
@@ -125,7 +130,7 @@ class Splitter:
             longest_after_excise=max(lengths) if lengths else 0,
         )
         context = (self.left_context, self.right_context)
-        split = Split(pieces, statistics, alignment, whole, needs, cuts, *context)
+        split = Segmentation(pieces, statistics, alignment, whole, needs, cuts, *context)
         if options.test:
             split.check(self._criterion)
         return split

@@ -19,8 +19,8 @@ from egsmith.examples.frames.layout import (
 from egsmith.hmm.posteriors import Posteriors
 from egsmith.io.blocks import RecordBlock
 from egsmith.io.quantization import QUANTILE_FORM
-from egsmith.io.unaligned import copy_bytes, store_float32, store_int32
-from egsmith.kernels import inline_kernel, kernel
+from egsmith.jit import inline_kernel, kernel
+from egsmith.jit.unaligned import copy_bytes, store_float32, store_int32
 
 NO_NUMBER = -1
 # The tokens, counts and key number of a record take no more than this.

@@ -15,8 +15,8 @@ from egsmith.hmm.posteriors import Posteriors
 from egsmith.io.blocks import RecordBlock, read_blocks
 from egsmith.io.compression import decompress_into
 from egsmith.io.tables import table_name
-from egsmith.io.unaligned import load_float32
-from egsmith.kernels import kernel
+from egsmith.jit import kernel
+from egsmith.jit.unaligned import load_float32
 
 
 @dataclass(frozen=True, eq=False)

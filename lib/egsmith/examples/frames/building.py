@@ -13,9 +13,9 @@ from egsmith.examples.frames.windows import as_features, as_frames, copy_window
 from egsmith.hmm.posteriors import Posteriors
 from egsmith.io.blocks import RecordBlock, make_record
 from egsmith.io.casts import as_speaker_vector
-from egsmith.io.lanes import WIDTH
 from egsmith.io.quantization import QUANTILE_FORM, TWO_BYTE_FORM, compress_into, matrix_bytes
-from egsmith.kernels import kernel
+from egsmith.jit import kernel
+from egsmith.jit.simd import WIDTH
 
 _BLOCK_BYTES = 1 << 20
 

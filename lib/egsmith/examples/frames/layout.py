@@ -14,8 +14,8 @@ from egsmith.io.quantization import (
     matrix_bytes,
 )
 from egsmith.io.reader import MAX_TOKEN_BYTES
-from egsmith.io.unaligned import load_float32, load_int32, load_int64
-from egsmith.kernels import inline_kernel, kernel
+from egsmith.jit import inline_kernel, kernel
+from egsmith.jit.unaligned import load_float32, load_int32, load_int64
 
 
 def _constant(text: bytes) -> Bytes:

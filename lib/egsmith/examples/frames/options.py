@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from egsmith.errors import OptionError
-from egsmith.examples.options import SeedOptions
+from egsmith.io.options import SeedOptions
 from egsmith.options import Options, option
 
 MAX_CONTEXT = 10_000

@@ -11,8 +11,8 @@ from egsmith.examples.frames.layout import Layouts, locate_records, read_only
 from egsmith.hmm.posteriors import Posteriors
 from egsmith.io.blocks import RecordBlock, make_record
 from egsmith.io.text import decode_text
-from egsmith.io.unaligned import load_float32, load_int32
-from egsmith.kernels import kernel
+from egsmith.jit import kernel
+from egsmith.jit.unaligned import load_float32, load_int32
 
 
 @dataclass(frozen=True)

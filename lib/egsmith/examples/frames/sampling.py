@@ -16,7 +16,7 @@ from egsmith.arrays import Float32s, Int64s
 from egsmith.errors import DataError, OptionError
 from egsmith.examples.frames.options import SamplingOptions
 from egsmith.hmm.posteriors import Posteriors
-from egsmith.kernels import kernel
+from egsmith.jit import kernel
 from egsmith.randomness import derive_key, permute, random_bits, uniform
 
 MAX_CLASSES = 1 << 20

@@ -11,10 +11,10 @@ from egsmith.examples.frames.building import check_utterance
 from egsmith.examples.frames.windows import as_features, as_frames
 from egsmith.hmm.posteriors import Posteriors
 from egsmith.io.compression import CompressedMatrix, Compression, compress
-from egsmith.io.lanes import prefetch
 from egsmith.io.matrices import StoredMatrix, dense
 from egsmith.io.quantization import HEADER_BYTES, QUANTILE_FORM, decode_rows
-from egsmith.kernels import kernel
+from egsmith.jit import kernel
+from egsmith.jit.simd import prefetch
 
 _CACHE_LINE_BYTES = 64
 

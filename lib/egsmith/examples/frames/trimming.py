@@ -22,8 +22,8 @@ from egsmith.io.quantization import (
     decompress_into,
     matrix_bytes,
 )
-from egsmith.io.unaligned import copy_bytes, store_int32
-from egsmith.kernels import kernel
+from egsmith.jit import kernel
+from egsmith.jit.unaligned import copy_bytes, store_int32
 from egsmith.progress import tracked
 from egsmith.randomness import derive_key, uniform
 

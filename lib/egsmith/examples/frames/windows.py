@@ -6,8 +6,8 @@ from numpy.typing import ArrayLike
 from egsmith.arrays import Float32s, Int64s
 from egsmith.errors import DataError, OptionError
 from egsmith.io.casts import as_reals
-from egsmith.io.lanes import WIDTH, load, store
-from egsmith.kernels import inline_kernel, kernel
+from egsmith.jit import inline_kernel, kernel
+from egsmith.jit.simd import WIDTH, load, store
 
 
 def gather_windows(

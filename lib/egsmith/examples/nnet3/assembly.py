@@ -12,8 +12,8 @@ from egsmith.hmm.posteriors import Posteriors
 from egsmith.io import sparse
 from egsmith.io.blocks import RecordBlock
 from egsmith.io.compression import QUANTILE_FORM
-from egsmith.io.unaligned import store_int32
-from egsmith.kernels import inline_kernel, kernel
+from egsmith.jit import inline_kernel, kernel
+from egsmith.jit.unaligned import store_int32
 
 LEAST_SLICED_ROWS = 8
 """Kaldi turns a shorter slice of a `CM` into a `CM2`, which has no column headers."""

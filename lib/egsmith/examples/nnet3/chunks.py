@@ -8,9 +8,9 @@ import numpy as np
 
 from egsmith.arrays import Int64s
 from egsmith.errors import UnusableUtteranceError
+from egsmith.examples.nnet3.chunk_sizes import SplitTable
 from egsmith.examples.nnet3.options import WHOLE_UTTERANCE, ChunkOptions
-from egsmith.examples.nnet3.splits import SplitTable
-from egsmith.kernels import inline_kernel, kernel
+from egsmith.jit import inline_kernel, kernel
 from egsmith.randomness import random_fraction
 
 TOO_SHORT = "too short for a chunk"

@@ -11,7 +11,6 @@ import numpy as np
 
 from egsmith.arrays import Bools, Bytes, Float32s, Int64s
 from egsmith.errors import DataError, located
-from egsmith.examples.moving import gather, resampled, take
 from egsmith.examples.nnet3 import wire
 from egsmith.examples.nnet3.codec import lay_out
 from egsmith.examples.nnet3.example import check_name
@@ -25,9 +24,10 @@ from egsmith.io.contents import Content
 from egsmith.io.random_access import RandomAccessTable
 from egsmith.io.reader import Reader
 from egsmith.io.sparse import row_entries
+from egsmith.io.streams import gather, resampled, take
 from egsmith.io.text import decode_text
-from egsmith.io.unaligned import load_float32, store_float32
-from egsmith.kernels import inline_kernel, kernel
+from egsmith.jit import inline_kernel, kernel
+from egsmith.jit.unaligned import load_float32, store_float32
 
 T = TypeVar("T")
 

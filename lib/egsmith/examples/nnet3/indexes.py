@@ -9,9 +9,9 @@ import numpy as np
 from egsmith.arrays import Bytes, Int32s
 from egsmith.errors import DataError
 from egsmith.io.reader import Reader, parse_ints
-from egsmith.io.unaligned import load_int32, store_int32
 from egsmith.io.writer import Writer
-from egsmith.kernels import inline_kernel, kernel
+from egsmith.jit import inline_kernel, kernel
+from egsmith.jit.unaligned import load_int32, store_int32
 
 LONG_INDEX_BYTES = 16
 INCOMPLETE, CORRUPT = -1, -2

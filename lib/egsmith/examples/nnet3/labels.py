@@ -9,9 +9,9 @@ from egsmith.hmm.posteriors import Posteriors, read_posteriors, write_posteriors
 from egsmith.io.codec import Codec
 from egsmith.io.contents import Content
 from egsmith.io.reader import Reader
-from egsmith.io.unaligned import load_int32
 from egsmith.io.writer import Writer
-from egsmith.kernels import kernel
+from egsmith.jit import kernel
+from egsmith.jit.unaligned import load_int32
 
 _COUNT_BYTES, _ENTRY_BYTES = 5, 10
 

@@ -12,8 +12,8 @@ from egsmith.io import compression, sparse
 from egsmith.io.reader import MAX_OBJECT_BYTES, MAX_TOKEN_BYTES
 from egsmith.io.sparse import skip_sparse_rows
 from egsmith.io.text import decode_text
-from egsmith.io.unaligned import load_int32
-from egsmith.kernels import inline_kernel, kernel
+from egsmith.jit import inline_kernel, kernel
+from egsmith.jit.unaligned import load_int32
 
 # The columns of `Layout.ios`. The first six are positions: of the name and its end, of the first
 # index, of the matrix's token, of its numbers (the header, if it is compressed), and of its end.

@@ -10,7 +10,6 @@ import numpy as np
 
 from egsmith.arrays import Bytes, Int64s
 from egsmith.errors import located
-from egsmith.examples.moving import gather
 from egsmith.examples.nnet3.codec import lay_out, read_records
 from egsmith.examples.nnet3.example import IoStructure, Nnet3Example, Structure
 from egsmith.examples.nnet3.indexes import read_indexes
@@ -20,9 +19,10 @@ from egsmith.examples.nnet3.options import MergeOptions
 from egsmith.examples.nnet3.stacking import merge_records
 from egsmith.io.blocks import RecordBlock
 from egsmith.io.reader import Reader
+from egsmith.io.streams import gather
 from egsmith.io.tables import table_name
 from egsmith.io.text import decode_text
-from egsmith.kernels import inline_kernel, kernel
+from egsmith.jit import inline_kernel, kernel
 
 _log = logging.getLogger(__name__)
 

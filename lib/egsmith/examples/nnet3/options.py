@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from egsmith.errors import OptionError
 from egsmith.examples.nnet3.minibatch_sizes import parse_rules
-from egsmith.examples.options import CopyOptions
+from egsmith.io.options import CopyOptions
 from egsmith.options import Options, option
 
 WHOLE_UTTERANCE = (-1,)

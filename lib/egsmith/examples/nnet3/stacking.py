@@ -7,7 +7,6 @@ import numpy as np
 
 from egsmith.arrays import Bytes, Float32s, Int32s, Int64s
 from egsmith.errors import DataError
-from egsmith.examples.moving import gather
 from egsmith.examples.nnet3 import wire
 from egsmith.examples.nnet3.codec import NNET3_EXAMPLE
 from egsmith.examples.nnet3.example import GeneralMatrix, Nnet3Example, NnetIo, Structure
@@ -16,9 +15,10 @@ from egsmith.io.blocks import RecordBlock
 from egsmith.io.compression import decompress_into
 from egsmith.io.reader import Reader
 from egsmith.io.sparse import SparseMatrix, read_sparse_rows
+from egsmith.io.streams import gather
 from egsmith.io.text import encode_text
-from egsmith.io.unaligned import copy_bytes
-from egsmith.kernels import kernel
+from egsmith.jit import kernel
+from egsmith.jit.unaligned import copy_bytes
 
 
 def merge_examples(examples: Sequence[Nnet3Example]) -> Nnet3Example:

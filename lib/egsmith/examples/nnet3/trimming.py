@@ -25,8 +25,8 @@ from egsmith.io.blocks import RecordBlock
 from egsmith.io.compression import decompress_into
 from egsmith.io.sparse import row_entries
 from egsmith.io.text import decode_text
-from egsmith.io.unaligned import copy_bytes, store_int32
-from egsmith.kernels import inline_kernel, kernel
+from egsmith.jit import inline_kernel, kernel
+from egsmith.jit.unaligned import copy_bytes, store_int32
 
 
 def trimmed(layout: Layout, records: Int64s, times: Int64s, shifts: Int64s) -> RecordBlock:

@@ -8,8 +8,8 @@ from egsmith.examples.nnet3.indexes import put_index
 from egsmith.io import sparse
 from egsmith.io.compression import HEADER_BYTES, QUANTILE_FORM, TWO_BYTE_FORM, compress_into
 from egsmith.io.sparse import put_entry, put_row_header
-from egsmith.io.unaligned import copy_bytes, store_float32, store_int32
-from egsmith.kernels import inline_kernel
+from egsmith.jit import inline_kernel
+from egsmith.jit.unaligned import copy_bytes, store_float32, store_int32
 
 
 @inline_kernel

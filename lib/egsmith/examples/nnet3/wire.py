@@ -10,8 +10,8 @@ import numpy as np
 from egsmith.arrays import Bytes
 from egsmith.io import sparse
 from egsmith.io.compression import ONE_BYTE_FORM, QUANTILE_FORM, TWO_BYTE_FORM
-from egsmith.io.unaligned import copy_bytes, store_int32
-from egsmith.kernels import inline_kernel
+from egsmith.jit import inline_kernel
+from egsmith.jit.unaligned import copy_bytes, store_int32
 
 
 def as_array(data: bytes) -> Bytes:

@@ -104,10 +104,10 @@ def _is_for_other_features(run: Run, path: str) -> bool:
     name = os.path.basename(path)
     if name not in _NNET2_FEATURE_FILES:
         return False
-    from egsmith.corpus.chain_spec import find_nnet2_chain
+    from egsmith.corpus.pipeline_spec import find_nnet2_pipeline
 
-    chain = find_nnet2_chain(run.experiment)
-    return (chain.deltas if name.startswith("delta") else chain.splice) is None
+    pipeline = find_nnet2_pipeline(run.experiment)
+    return (pipeline.deltas if name.startswith("delta") else pipeline.splice) is None
 
 
 def _listing(paths: list[str]) -> str:

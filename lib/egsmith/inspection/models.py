@@ -1,0 +1,117 @@
+"""Summaries of model files: GMM, nnet2 and nnet3."""
+
+import re
+
+from egsmith.errors import DataError, located
+from egsmith.hmm.transition_model import read_transitions
+from egsmith.inspection.tally import Summary
+from egsmith.io.matrices import read_matrix, read_vector
+from egsmith.io.reader import Reader
+from egsmith.io.text import decode_text
+from egsmith.nnet.component import Component, Trainable
+from egsmith.nnet.network import read_network
+from egsmith.nnet.scatters import AffineComponentA
+
+_MODEL = re.compile(rb"(\0B)?\s*(<TransitionModel>|<Nnet3>|<Nnet>\s+<NumComponents>)")
+_NNET3_END = b"</Nnet3>"
+
+
+def is_model(head: bytes) -> bool:
+    return bool(_MODEL.match(head))
+
+
+def summarise_model(reader: Reader) -> Summary:
+    reader.detect_binary()
+    summary: Summary = {"kind": "transition model", "binary": reader.binary}
+    reader.skip_space()
+    has_transitions = reader.peek(2) == b"<T"
+    if has_transitions:
+        with located("seems to be a model, but is damaged"):
+            transitions = read_transitions(reader)
+        summary |= {
+            "phones": len(transitions.topology.entry_of_phone),
+            "pdfs": transitions.num_pdfs,
+            "transition_ids": transitions.num_transition_ids,
+        }
+    if reader.accept("<DIMENSION>"):
+        with located("seems to be a GMM model, but is damaged"):
+            return summary | _gmm(reader)
+    if reader.accept("<Nnet>"):
+        with located("seems to be an nnet2 model, but is damaged"):
+            return summary | _nnet2(reader, has_transitions)
+    if reader.accept("<Nnet3>"):
+        with located("seems to be an nnet3 model, but is damaged"):
+            return summary | _nnet3(reader, has_transitions)
+    return summary
+
+
+def _gmm(reader: Reader) -> Summary:
+    dimension, gaussians = reader.int32(), 0
+    reader.expect("<NUMPDFS>")
+    for _ in range(reader.count("pdfs")):
+        reader.expect("<DiagGMM>")
+        if reader.accept("<GCONSTS>"):
+            read_vector(reader)
+        reader.expect("<WEIGHTS>")
+        gaussians += len(read_vector(reader))
+        for token in ("<MEANS_INVVARS>", "<INV_VARS>"):
+            reader.expect(token)
+            read_matrix(reader)
+        reader.expect("</DiagGMM>")
+    return {"kind": "GMM model", "dimension": dimension, "gaussians": gaussians}
+
+
+def _nnet2(reader: Reader, has_priors: bool) -> Summary:
+    network = read_network(reader)
+    trainable = [layer for layer in network.components if isinstance(layer, Trainable)]
+    kind = "model" if has_priors else "raw network"
+    if any(isinstance(layer, AffineComponentA) for layer in trainable):
+        kind = "preconditioner"
+    elif _is_gradient(trainable):
+        kind = "gradient"
+    return {
+        "kind": f"nnet2 {kind}",
+        "dimension": network.input_dim,
+        "output_dimension": network.output_dim,
+        "left_context": network.left_context,
+        "right_context": network.right_context,
+        "parameters": sum(layer.linear.size + layer.bias.size for layer in trainable),
+        "priors": len(read_vector(reader)) if has_priors else 0,
+        "layers": list(map(_layer, network.components)),
+    }
+
+
+def _is_gradient(layers: list[Trainable]) -> bool:
+    """Not every kind of layer has a flag, but Kaldi gives each a learning rate of 1."""
+    flagged = any(getattr(layer, "is_gradient", False) for layer in layers)
+    return flagged or {layer.learning_rate for layer in layers} == {1.0}
+
+
+def _layer(layer: Component) -> Summary:
+    return {"name": layer.name, "input": layer.input_dim, "output": layer.output_dim}
+
+
+def _nnet3(reader: Reader, has_priors: bool) -> Summary:
+    """The nodes are text even in a binary file. The components are passed over."""
+    inputs, outputs = {}, []
+    reader.skip_space()
+    while line := decode_text(reader.line()).strip():
+        if node := re.match(r"input-node name=(\S+) dim=(\d{1,9})", line):
+            inputs[node[1]] = int(node[2])
+        elif node := re.match(r"output-node name=(\S+)", line):
+            outputs.append(node[1])
+    reader.expect("<NumComponents>")
+    summary = {"inputs": inputs, "outputs": outputs, "components": reader.int32()}
+    while (end := reader.buffer.find(_NNET3_END, reader.position)) < 0:
+        reader.position = max(reader.position, len(reader.buffer) - len(_NNET3_END))
+        if not reader.extend():
+            raise DataError("truncated: the network has no end")
+    reader.position = end
+    reader.token()
+    if not has_priors:
+        return {"kind": "nnet3 raw network"} | summary
+    for name, token in (("left_context", "<LeftContext>"), ("right_context", "<RightContext>")):
+        reader.expect(token)
+        summary[name] = reader.int32()
+    reader.expect("<Priors>")
+    return {"kind": "nnet3 model"} | summary | {"priors": len(read_vector(reader))}

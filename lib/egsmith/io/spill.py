@@ -1,0 +1,162 @@
+"""Shuffling out of core, by sorting: each record is given its place in the final order.
+
+A job spills its records to one file as sorted runs, each grouped by destination archive, with an
+index. An archive then reads its ranges from each job's file. In the file, a range is the records'
+places (int64), their sizes (int64) and their bytes. The index has the CRC-32 of each range.
+"""
+
+import io
+import zlib
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from egsmith.arrays import Int64s
+from egsmith.errors import DataError
+from egsmith.io.blocks import RecordBlock
+from egsmith.io.sinks import Sink, write_file
+from egsmith.io.streams import gather_in_blocks
+
+_RUN_BYTES = 1 << 27
+_MAGIC = b"egsmith spill 1\n"
+_RANGE = np.dtype([(name, "<i8") for name in ("archive", "offset", "count", "size", "checksum")])
+
+
+@dataclass(frozen=True)
+class Archives:
+    """`records` places in a row, cut into `count` archives whose sizes differ by one at most."""
+
+    records: int
+    count: int
+
+    @classmethod
+    def of_about(cls, records: int, size: int) -> "Archives":
+        """As many archives as Kaldi's scripts make, but none empty."""
+        return cls(records, min(records, records // size + 1))
+
+    def start(self, archive: int) -> int:
+        """The first place of an archive, counting archives from 0."""
+        return self.records * archive // self.count
+
+    def of(self, places: Int64s) -> Int64s:
+        starts = np.array([self.start(archive) for archive in range(self.count)])
+        return np.searchsorted(starts, places, side="right") - 1
+
+    def share(self, job: int, jobs: int) -> range:
+        """The archives that job `job` (from 1) writes."""
+        return range(self.count * (job - 1) // jobs, self.count * job // jobs)
+
+
+def index_of(spill: Path) -> Path:
+    return spill.with_suffix(".npy")
+
+
+class SpillWriter:
+    """Use it as a context: the file and its index appear at the end."""
+
+    def __init__(self, path: Path, archives: Archives, run_bytes: int = _RUN_BYTES) -> None:
+        self._path = path
+        self._archives = archives
+        self._run_bytes = run_bytes
+        self._sink = Sink(path)
+        self._sink.write(_MAGIC)
+        self._data = bytearray()
+        self._ends: list[Int64s] = []
+        self._places: list[Int64s] = []
+        self._index = [np.zeros(0, _RANGE)]
+
+    def add(self, block: RecordBlock, places: Int64s) -> None:
+        if len(block):
+            self._ends.append(len(self._data) + block.bounds[1:])
+            self._places.append(places)
+            self._data += block.data.data
+        if len(self._data) >= self._run_bytes:
+            self._write_run()
+
+    def _write_run(self) -> None:
+        if not self._places:
+            return
+        data = np.frombuffer(self._data, np.uint8)
+        bounds = np.concatenate([[0], *self._ends])
+        places = np.concatenate(self._places)
+        order = np.argsort(places)
+        places, starts, ends = places[order], bounds[order], bounds[order + 1]
+        archives, firsts = np.unique(self._archives.of(places), return_index=True)
+        ranges = []
+        for archive, (first, end) in zip(archives, pairwise([*firsts, len(places)]), strict=True):
+            sizes = ends[first:end] - starts[first:end]
+            offset = self._sink.position
+            header = places[first:end].tobytes() + sizes.tobytes()
+            self._sink.write(header)
+            checksum = zlib.crc32(header)
+            for block in gather_in_blocks(data, starts[first:end], ends[first:end]):
+                self._sink.write(block.data.data)
+                checksum = zlib.crc32(block.data.data, checksum)
+            ranges.append((archive, offset, end - first, sizes.sum(), checksum))
+        self._index.append(np.array(ranges, _RANGE))
+        self._data, self._ends, self._places = bytearray(), [], []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is not None:
+            self._sink.discard()
+            return
+        with self._sink:
+            self._write_run()
+        index, stream = np.concatenate(self._index), io.BytesIO()
+        np.save(stream, index[np.argsort(index["archive"], kind="stable")])
+        write_file(index_of(self._path), stream.getvalue())
+
+
+def read_spilled(spills: Sequence[Path], archives: Archives, archive: int) -> Iterator[RecordBlock]:
+    """The records of one archive, in order. Each of its places must be filled exactly once."""
+    ranges = [_ranges(spill, archive) for spill in spills]
+    data = np.empty(sum(size for found in ranges for _, _, _, size, _ in found), np.uint8)
+    headers = [np.zeros((2, 0), np.int64)]
+    filled = 0
+    for spill, found in zip(spills, ranges, strict=True):
+        with spill.open("rb") as file:
+            whole = file.read(len(_MAGIC)) == _MAGIC
+            for _, offset, count, size, checksum in found:
+                header = np.zeros((2, count), np.int64)
+                records = data[filled : filled + size]
+                file.seek(offset)
+                whole &= file.readinto(header.data) == header.nbytes
+                whole &= file.readinto(records.data) == size
+                whole &= zlib.crc32(records.data, zlib.crc32(header.data)) == checksum
+                headers.append(header)
+                filled += size
+        if not whole:
+            raise _damage(spill)
+    places, sizes = np.concatenate(headers, axis=1)
+    order = np.argsort(places)
+    expected = np.arange(archives.start(archive), archives.start(archive + 1))
+    if not np.array_equal(places[order], expected):
+        raise DataError(f"archive {archive + 1} gets {len(places)} of {len(expected)} examples")
+    ends = np.cumsum(sizes)
+    return gather_in_blocks(data, (ends - sizes)[order], ends[order])
+
+
+def _ranges(spill: Path, archive: int) -> list[tuple[int, ...]]:
+    try:
+        index = np.load(index_of(spill), "r")
+    except (ValueError, EOFError):
+        raise _damage(index_of(spill)) from None
+    if index.dtype != _RANGE:
+        raise _damage(index_of(spill))
+    first, end = (bisect_left(index["archive"], bound) for bound in (archive, archive + 1))
+    found: list[tuple[int, ...]] = index[first:end].tolist()
+    return found
+
+
+def _damage(path: Path) -> DataError:
+    return DataError(
+        f"{path.absolute()}: is damaged, or is from another run; delete it and run again"
+    )

@@ -1,0 +1,165 @@
+"""Commands for nnet2's discriminative examples."""
+
+import contextlib
+import logging
+from collections.abc import Iterable, Sequence
+
+import click
+
+from egsmith.errors import DataError, located
+from egsmith.examples.discriminative.archives import (
+    combine_table,
+    renumbered,
+    with_speaker_vectors,
+)
+from egsmith.examples.discriminative.codec import DISCRIMINATIVE_EXAMPLE
+from egsmith.examples.discriminative.comparison import TableHash, compare_hashes
+from egsmith.examples.discriminative.example import DiscriminativeExample
+from egsmith.examples.discriminative.extraction import extract_examples
+from egsmith.examples.discriminative.options import (
+    CombineOptions,
+    CompareOptions,
+    GetOptions,
+    SpeakerVectorOptions,
+    SplitOptions,
+)
+from egsmith.flags import kaldi_command
+from egsmith.hmm.transition_model import read_transition_model
+from egsmith.io.blocks import RecordBlock, read_blocks
+from egsmith.io.options import CopyOptions, ShuffleOptions
+from egsmith.io.streams import deal, resampled, shuffled
+from egsmith.io.table_writer import TableWriter
+from egsmith.io.tables import table_name
+from egsmith.lattice.criteria import Criterion
+from egsmith.progress import tracked
+
+_log = logging.getLogger(__name__)
+
+
+@kaldi_command("nnet-get-egs-discriminative", splitting=SplitOptions, options=GetOptions)
+@click.argument("model")
+@click.argument("features")
+@click.argument("alignments")
+@click.argument("lattices")
+@click.argument("examples")
+def nnet_get_egs_discriminative(
+    splitting: SplitOptions,
+    options: GetOptions,
+    model: str,
+    features: str,
+    alignments: str,
+    lattices: str,
+    examples: str,
+) -> None:
+    """Make examples for sequence training, split and cut down to the frames that it needs.
+
+    \b
+    egsmith nnet-get-egs-discriminative --criterion=mmi final.mdl ark:feats.ark \\
+        ark:ali.ark ark:lat.1.gz ark:1.degs
+    """
+    made = extract_examples(model, features, alignments, lattices, splitting, options)
+    with contextlib.closing(made):
+        _write_examples(made, examples)
+
+
+@kaldi_command("nnet-combine-egs-discriminative", options=CombineOptions)
+@click.argument("examples_in")
+@click.argument("examples_out")
+def nnet_combine_egs_discriminative(
+    options: CombineOptions, examples_in: str, examples_out: str
+) -> None:
+    """Pack short discriminative examples into longer ones, which train faster.
+
+    \b
+    egsmith nnet-combine-egs-discriminative --max-length=512 ark:1.degs ark:combined.degs
+    """
+    _write_examples(combine_table(examples_in, options), examples_out, source=examples_in)
+
+
+@kaldi_command("nnet-shuffle-egs-discriminative", options=ShuffleOptions)
+@click.argument("examples_in")
+@click.argument("examples_out")
+def nnet_shuffle_egs_discriminative(
+    options: ShuffleOptions, examples_in: str, examples_out: str
+) -> None:
+    """Put discriminative examples in random order.
+
+    \b
+    egsmith nnet-shuffle-egs-discriminative --srand=1 ark:1.degs ark:shuffled.degs
+    """
+    blocks = shuffled(read_blocks(examples_in, DISCRIMINATIVE_EXAMPLE), options)
+    _write_blocks(blocks, examples_in, [examples_out], CopyOptions())
+
+
+@kaldi_command("nnet-copy-egs-discriminative", options=CopyOptions, vectors=SpeakerVectorOptions)
+@click.argument("examples_in")
+@click.argument("examples_out", nargs=-1, required=True)
+def nnet_copy_egs_discriminative(
+    options: CopyOptions,
+    vectors: SpeakerVectorOptions,
+    examples_in: str,
+    examples_out: tuple[str, ...],
+) -> None:
+    """Copy discriminative examples to one table or several.
+
+    \b
+    egsmith nnet-copy-egs-discriminative ark:all.degs ark:1.degs ark:2.degs
+    """
+    blocks = resampled(read_blocks(examples_in, DISCRIMINATIVE_EXAMPLE), options)
+    if vectors.const_feat_dim:
+        blocks = with_speaker_vectors(blocks, vectors.const_feat_dim, table_name(examples_in))
+    _write_blocks(blocks, examples_in, examples_out, options)
+
+
+@kaldi_command("nnet-compare-hash-discriminative", options=CompareOptions)
+@click.argument("model")
+@click.argument("examples")
+@click.argument("reference")
+def nnet_compare_hash_discriminative(
+    options: CompareOptions, model: str, examples: str, reference: str
+) -> None:
+    """Fail unless two tables of discriminative examples give the same gradient.
+
+    The measure is |A - B| / |B| of their gradient hashes, in the Frobenius norm. Compression
+    alone can put small tables over the threshold; the error then says so.
+
+    \b
+    egsmith nnet-compare-hash-discriminative --criterion=mmi final.mdl ark:1.degs ark:2.degs
+    """
+    criterion, hashes = Criterion(read_transition_model(model), options), []
+    for table in (examples, reference):
+        hashes.append(TableHash.of(table, criterion, options.lm_scale))
+        total = hashes[-1].gradient
+        _log.info(
+            "%s: %d frames, numerator weight %.7g, denominator weight %.7g",
+            table_name(table),
+            total.frames,
+            total.numerator_weight,
+            total.denominator_weight,
+        )
+    with located(f"{table_name(examples)} and {table_name(reference)}"):
+        difference = compare_hashes(hashes[0], hashes[1], options.threshold)
+    _log.info("the gradient hashes differ by %.3g", difference)
+
+
+def _write_examples(
+    examples: Iterable[DiscriminativeExample], target: str, *, source: str | None = None
+) -> None:
+    """Given a `source`, to have no examples is its fault."""
+    with TableWriter(target, DISCRIMINATIVE_EXAMPLE) as writer:
+        for number, example in enumerate(examples):
+            writer.write(str(number), example)
+        if source is not None and writer.count == 0:
+            raise DataError(f"{table_name(source)}: gives no examples to write")
+    _log.info("wrote %d examples", writer.count)
+
+
+def _write_blocks(
+    blocks: Iterable[RecordBlock], source: str, targets: Sequence[str], options: CopyOptions
+) -> None:
+    with contextlib.ExitStack() as stack:
+        writers = [stack.enter_context(TableWriter(to, DISCRIMINATIVE_EXAMPLE)) for to in targets]
+        written = deal(renumbered(tracked(blocks, "blocks")), writers, options)
+        if written == 0:
+            raise DataError(f"{table_name(source)}: gives no examples to write")
+    _log.info("wrote %d examples", written)

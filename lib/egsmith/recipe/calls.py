@@ -1,0 +1,36 @@
+"""Calls of functions that are named, not imported, so that they pass from a rule to a job."""
+
+import functools
+import pkgutil
+import typing
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+
+@dataclass(frozen=True)
+class Call:
+    """A function with some of its arguments. It is plain data, and imports nothing until bound."""
+
+    function: str
+    """Such as `egsmith.steps.gather:run`."""
+    arguments: dict[str, Any]
+    modules: list[str]
+    """That of the function, and those of any calls among the arguments."""
+
+    def bind(self) -> Callable[..., Any]:
+        """The function, given these arguments in the types that it declares."""
+        function = pkgutil.resolve_name(self.function)
+        kinds = typing.get_type_hints(function)
+        typed = {key: msgspec.convert(value, kinds[key]) for key, value in self.arguments.items()}
+        return functools.partial(function, **typed)
+
+
+def call(function: str, /, **arguments: Any) -> Call:
+    modules = {function.partition(":")[0]}
+    for value in arguments.values():
+        for item in value if isinstance(value, list) else [value]:
+            modules.update(item.modules if isinstance(item, Call) else ())
+    return Call(function, msgspec.to_builtins(arguments, enc_hook=str), sorted(modules))

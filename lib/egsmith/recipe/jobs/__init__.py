@@ -1,0 +1,1 @@
+"""Running one job of a rule."""
