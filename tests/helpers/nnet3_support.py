@@ -6,8 +6,8 @@ import numpy as np
 
 from egsmith.examples.nnet3.codec import NNET3_EXAMPLE
 from egsmith.examples.nnet3.example import Nnet3Example, NnetIo
-from egsmith.examples.nnet3.extraction import extract_examples
-from egsmith.examples.nnet3.options import GetOptions
+from egsmith.examples.nnet3.extraction import extract_nnet3_examples
+from egsmith.examples.nnet3.options import Nnet3ExampleOptions
 from egsmith.hmm.posteriors import POSTERIORS, Posteriors
 from egsmith.io.blocks import RecordBlock, make_record
 from egsmith.io.compression import Compression, compress
@@ -54,8 +54,8 @@ def write_corpus(folder, lengths, method=None):
 
 
 def extract(flags, features, posteriors, **settings):
-    options = options_of(GetOptions, flags)
-    return list(extract_examples(features, posteriors, options, **settings))
+    options = options_of(Nnet3ExampleOptions, flags)
+    return list(extract_nnet3_examples(features, posteriors, options, **settings))
 
 
 def as_bytes(blocks):

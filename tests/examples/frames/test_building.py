@@ -5,7 +5,7 @@ from egsmith.errors import DataError
 from egsmith.examples.frames.building import build_examples
 from egsmith.examples.frames.example import FrameExample
 from egsmith.examples.frames.from_tables import write_examples
-from egsmith.examples.frames.options import ExampleOptions
+from egsmith.examples.frames.options import FrameExampleOptions
 from egsmith.examples.frames.store import FrameStore
 from egsmith.examples.frames.windows import gather_windows
 from egsmith.hmm.posteriors import Posteriors
@@ -36,7 +36,7 @@ LABELS = soft_posteriors(RNG, 20)
 )
 def test_examples_are_kaldis_byte_for_byte(kaldi, tmp_path, flags):
     tables = write_corpus(tmp_path, (1, 2, 9, 40, 2500))
-    write_examples(*tables, f"ark:{tmp_path}/ours", ExampleOptions.from_mapping(flags))
+    write_examples(*tables, f"ark:{tmp_path}/ours", FrameExampleOptions.from_mapping(flags))
     arguments = " ".join([*(f"--{name}={value}" for name, value in flags.items()), *tables])
     assert (tmp_path / "ours").read_bytes() == kaldi(f"nnet-get-egs {arguments} ark:-").stdout
 
@@ -61,7 +61,7 @@ def test_compression_at_rounding_edges_is_kaldis(kaldi, tmp_path, method):
 
 def test_chosen_starts_with_scales_numbers_and_a_speaker_vector():
     starts, keys, scales = [19, 0, 7, 7], [0, 2**40, 9, 10], [1, 0.5, 1, 3]
-    options = ExampleOptions(left_context=3, right_context=6, num_frames=2, const_feat_dim=1)
+    options = FrameExampleOptions(left_context=3, right_context=6, num_frames=2, const_feat_dim=1)
     block = build_examples(
         FEATURES, LABELS, options, keys=keys, starts=starts, label_scales=scales, speaker_vector=[8]
     )
@@ -87,12 +87,17 @@ def test_chosen_starts_with_scales_numbers_and_a_speaker_vector():
         ({"features": FEATURES * np.inf}, "NaN or infinite"),
         ({"features": np.sign(FEATURES) * np.float32(3e38)}, "too far apart"),
         ({"speaker_vector": [np.nan]}, "speaker vector that is NaN"),
-        ({"options": ExampleOptions(const_feat_dim=5)}, "is 5, but the features have only 5"),
-        ({"options": ExampleOptions(num_pdfs=3)}, "label 11, but there are 3 pdfs"),
+        ({"options": FrameExampleOptions(const_feat_dim=5)}, "is 5, but the features have only 5"),
+        ({"options": FrameExampleOptions(num_pdfs=3)}, "label 11, but there are 3 pdfs"),
     ],
 )
 def test_refusals(change, message):
-    given = {"features": FEATURES, "posteriors": LABELS, "options": ExampleOptions(), "keys": "u"}
+    given = {
+        "features": FEATURES,
+        "posteriors": LABELS,
+        "options": FrameExampleOptions(),
+        "keys": "u",
+    }
     with pytest.raises(DataError, match=message):
         build_examples(**given | change)
 

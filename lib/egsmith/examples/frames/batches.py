@@ -20,7 +20,7 @@ from egsmith.jit.unaligned import load_float32
 
 
 @dataclass(frozen=True, eq=False)
-class FrameBatch:
+class DecodedFrames:
     """One row for each labelled frame: an example with several gives several rows."""
 
     inputs: Float32s
@@ -53,7 +53,7 @@ def read_batches(
     right_context: int | None = None,
     num_pdfs: int | None = None,
     root: Path | None = None,
-) -> Iterator[FrameBatch]:
+) -> Iterator[DecodedFrames]:
     """Yield a table, `batch_size` examples at a time. Its first example fixes the dimensions.
 
     The other arguments are those of `decode_block`.
@@ -80,7 +80,7 @@ def decode_block(
     right_context: int | None = None,
     num_pdfs: int | None = None,
     dimensions: tuple[int, int] | None = None,
-) -> FrameBatch:
+) -> DecodedFrames:
     """Decode and check examples. Context beyond what is asked for is dropped; less is an error.
 
     `dimensions` are those of the features and the speaker vector. They and the contexts default
@@ -103,7 +103,7 @@ def decode_block(
     whole = np.empty((layouts["rows"].max(), columns), np.float32)
     if (bad := _decode(records.block.data, layouts, left, whole, inputs, vectors)) >= 0:
         raise DataError(f"example {records.key(bad)}: has input that is NaN or infinite")
-    batch = FrameBatch(inputs, left, vectors, records.labels(), examples, records)
+    batch = DecodedFrames(inputs, left, vectors, records.labels(), examples, records)
     _check_labels(batch, num_pdfs)
     return batch
 
@@ -150,7 +150,7 @@ def _check_dimension(records: ExampleRecords, what: str, held: Int64s, wanted: i
         )
 
 
-def _check_labels(batch: FrameBatch, num_pdfs: int | None) -> None:
+def _check_labels(batch: DecodedFrames, num_pdfs: int | None) -> None:
     labels = batch.labels
     faulty = (labels.labels < 0) | ~np.isfinite(labels.weights)
     if num_pdfs is not None:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from egsmith.arrays import Bytes, Float32s, Int64s
 from egsmith.errors import DataError
 from egsmith.examples.frames.assembly import PLAN, Plans, assemble
-from egsmith.examples.frames.options import ExampleOptions
+from egsmith.examples.frames.options import FrameExampleOptions
 from egsmith.examples.frames.windows import as_features, as_frames, copy_window
 from egsmith.hmm.posteriors import Posteriors
 from egsmith.io.blocks import RecordBlock, make_record
@@ -23,7 +23,7 @@ _BLOCK_BYTES = 1 << 20
 def build_examples(
     features: Float32s,
     posteriors: Posteriors,
-    options: ExampleOptions,
+    options: FrameExampleOptions,
     *,
     keys: str | ArrayLike,
     starts: ArrayLike | None = None,
@@ -64,8 +64,8 @@ def build_examples(
     return encode_examples(plans, prefix, features, firsts, columns, context, posteriors, vectors)
 
 
-def utterance_blocks(
-    utterance: str, features: Float32s, posteriors: Posteriors, options: ExampleOptions
+def build_frame_examples(
+    utterance: str, features: Float32s, posteriors: Posteriors, options: FrameExampleOptions
 ) -> Iterator[RecordBlock]:
     """All of an utterance's examples, in blocks that stay small however long it is."""
     blocks = block_starts(features, options)
@@ -76,7 +76,7 @@ def utterance_blocks(
         yield build_examples(features, posteriors, options, keys=utterance, starts=starts)
 
 
-def block_starts(features: Float32s, options: ExampleOptions) -> list[Int64s]:
+def block_starts(features: Float32s, options: FrameExampleOptions) -> list[Int64s]:
     """The `starts` that tile an utterance, in lots that each make a small block."""
     rows = options.left_context + options.num_frames + options.right_context
     count = examples_per_block(rows, features.shape[1])

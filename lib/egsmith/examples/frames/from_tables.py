@@ -9,9 +9,9 @@ from typing import TypeVar
 
 from egsmith.arrays import Float32s
 from egsmith.errors import DataError, UnusableUtteranceError, located
-from egsmith.examples.frames.building import utterance_blocks
+from egsmith.examples.frames.building import build_frame_examples
 from egsmith.examples.frames.example import FRAME_EXAMPLE
-from egsmith.examples.frames.options import ExampleOptions, RandomizerOptions
+from egsmith.examples.frames.options import FrameExampleOptions, RandomizerOptions
 from egsmith.examples.frames.randomizer import FrameRandomizer
 from egsmith.examples.frames.store import check_dimension
 from egsmith.hmm.posteriors import POSTERIORS, Posteriors
@@ -40,7 +40,9 @@ class Tally:
         return f"{summary} ({reasons})" if reasons else summary
 
 
-def write_examples(features: str, posteriors: str, examples: str, options: ExampleOptions) -> Tally:
+def write_examples(
+    features: str, posteriors: str, examples: str, options: FrameExampleOptions
+) -> Tally:
     """Write examples in input order. It fails if more utterances are skipped than used."""
     tally, columns = Tally(), None
     with TableWriter(examples, FRAME_EXAMPLE) as writer:
@@ -51,7 +53,7 @@ def write_examples(features: str, posteriors: str, examples: str, options: Examp
             with located(f"{table_name(features)}: utterance {key}"):
                 columns = columns or matrix.shape[1]
                 check_dimension("features", matrix.shape[1], columns)
-                for block in utterance_blocks(key, matrix, labels, options):
+                for block in build_frame_examples(key, matrix, labels, options):
                     writer.write_block(block)
         if tally.skipped.total() > tally.used:
             raise DataError(f"{table_name(features)}: too few utterances are usable: {tally}")

@@ -21,7 +21,7 @@ class WindowOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ExampleOptions(WindowOptions):
+class FrameExampleOptions(WindowOptions):
     num_frames: int = option(
         1,
         "Labelled frames in an example. An utterance's last may have fewer.",

@@ -11,7 +11,7 @@ from egsmith.errors import DataError, EgsmithError, UnusableUtteranceError
 from egsmith.examples.nnet3.building import Utterance, build_group, check_lengths
 from egsmith.examples.nnet3.chunks import TOO_SHORT, KaldiPlanner, plan_chunks
 from egsmith.examples.nnet3.labels import PACKED_LABELS, PackedLabels, unpacked
-from egsmith.examples.nnet3.options import GetOptions
+from egsmith.examples.nnet3.options import Nnet3ExampleOptions
 from egsmith.io.blocks import RecordBlock
 from egsmith.io.matrices import MATRIX, STORED_MATRIX, StoredMatrix
 from egsmith.io.random_access import RandomAccessTable
@@ -26,8 +26,8 @@ _FRAMES_AT_A_TIME = 8000
 _Usable = tuple[Utterance, PackedLabels]
 
 
-def extract_examples(
-    features: str, posteriors: str, options: GetOptions, *, root: Path | None = None
+def extract_nnet3_examples(
+    features: str, posteriors: str, options: Nnet3ExampleOptions, *, root: Path | None = None
 ) -> Iterator[RecordBlock]:
     """Yield the examples of the usable utterances. The arguments are table specifiers."""
     name = table_name(features)
@@ -62,7 +62,7 @@ class _Cutter:
         name: str,
         posteriors: RandomAccessTable[PackedLabels],
         ivectors: RandomAccessTable[Float32s] | None,
-        options: GetOptions,
+        options: Nnet3ExampleOptions,
     ) -> None:
         self._name = name
         self._posteriors = posteriors

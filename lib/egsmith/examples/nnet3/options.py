@@ -105,7 +105,7 @@ class ToleranceOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class GetOptions(ToleranceOptions, ChunkOptions):
+class Nnet3ExampleOptions(ToleranceOptions, ChunkOptions):
     num_pdfs: int = option(-1, "Dimension of the output. Required.", at_most=2**31 - 1)
     compress: bool = option(True, "Compress the inputs. Compressed features always stay so.")
     online_ivectors: str = option("", "Table with a matrix of iVectors for each utterance.")
