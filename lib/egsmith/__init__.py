@@ -129,10 +129,6 @@ _HOMES = {
 }
 _NAMES_AT_HOME = {
     "make_discriminative_example": "make_example",
-    "build_frame_examples": "utterance_blocks",
-    "FrameExampleOptions": "ExampleOptions",
-    "extract_nnet3_examples": "extract_examples",
-    "Nnet3ExampleOptions": "GetOptions",
 }
 
 if TYPE_CHECKING:
@@ -145,17 +141,15 @@ if TYPE_CHECKING:
     from egsmith.examples.discriminative.options import CombineOptions, SplitOptions
     from egsmith.examples.discriminative.splitting import split_example
     from egsmith.examples.discriminative.statistics import SplitStatistics
-    from egsmith.examples.frames.building import utterance_blocks as build_frame_examples
+    from egsmith.examples.frames.building import build_frame_examples
     from egsmith.examples.frames.example import FRAME_EXAMPLE, FrameExample
-    from egsmith.examples.frames.options import ExampleOptions as FrameExampleOptions
-    from egsmith.examples.frames.options import RandomizerOptions
+    from egsmith.examples.frames.options import FrameExampleOptions, RandomizerOptions
     from egsmith.examples.frames.randomizer import FrameRandomizer
     from egsmith.examples.nnet3.codec import NNET3_EXAMPLE
     from egsmith.examples.nnet3.example import Nnet3Example, NnetIo
-    from egsmith.examples.nnet3.extraction import extract_examples as extract_nnet3_examples
+    from egsmith.examples.nnet3.extraction import extract_nnet3_examples
     from egsmith.examples.nnet3.merging import read_minibatches
-    from egsmith.examples.nnet3.options import GetOptions as Nnet3ExampleOptions
-    from egsmith.examples.nnet3.options import MergeOptions
+    from egsmith.examples.nnet3.options import MergeOptions, Nnet3ExampleOptions
     from egsmith.examples.nnet3.stacking import merge_examples
     from egsmith.examples.scoring import (
         compute_gradient,

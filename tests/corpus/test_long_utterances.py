@@ -11,7 +11,7 @@ import pytest
 from egsmith.errors import DataError
 from egsmith.examples.discriminative.options import SplitOptions
 from egsmith.examples.frames import building
-from egsmith.examples.frames.options import ExampleOptions
+from egsmith.examples.frames.options import FrameExampleOptions
 from egsmith.hmm.posteriors import Posteriors
 from egsmith.io.compression import Compression, compress
 from egsmith.io.matrices import MATRIX, STORED_MATRIX
@@ -108,12 +108,12 @@ def test_randomize_checks_rows_in_proportion_to_length(tmp_path, monkeypatch, po
 def test_a_fault_anywhere_in_an_examples_window_is_refused():
     features, labels = np.zeros((9000, 40), np.float32), Posteriors.from_labels(np.zeros(9000))
     features[8000, 3] = np.nan
-    options = ExampleOptions(left_context=3, right_context=5, num_frames=2)
+    options = FrameExampleOptions(left_context=3, right_context=5, num_frames=2)
     for start in (7994, 8003):
         with pytest.raises(DataError, match="NaN"):
             building.build_examples(features, labels, options, keys="u", starts=[start])
     with pytest.raises(DataError, match="NaN"):
-        next(building.utterance_blocks("u", features, labels, options))
+        next(building.build_frame_examples("u", features, labels, options))
 
 
 def test_priors_never_hold_all_examples_of_an_utterance(tmp_path):

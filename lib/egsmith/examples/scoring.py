@@ -10,7 +10,7 @@ import numpy as np
 
 from egsmith.arrays import Float32s
 from egsmith.errors import DataError, located
-from egsmith.examples.frames.batches import FrameBatch, read_batches
+from egsmith.examples.frames.batches import DecodedFrames, read_batches
 from egsmith.io.tables import table_name
 from egsmith.nnet.gradient import GradientAccumulator
 from egsmith.nnet.model import AcousticModel
@@ -123,7 +123,7 @@ def _keep_freed_memory() -> None:
     np.empty(30 << 20, np.uint8)
 
 
-def _network_input(batch: FrameBatch, input_dim: int) -> Float32s:
+def _network_input(batch: DecodedFrames, input_dim: int) -> Float32s:
     frames, window, feature_dim = batch.inputs.shape
     speaker_dim = batch.speaker_vectors.shape[1]
     if feature_dim + speaker_dim != input_dim:

@@ -1,7 +1,7 @@
 """Making one catalog utterance's frame-level examples, for the steps that need them."""
 
 from egsmith.corpus.catalog import Catalog
-from egsmith.examples.frames.options import ExampleOptions
+from egsmith.examples.frames.options import FrameExampleOptions
 from egsmith.examples.nnet3.building import build_examples
 from egsmith.examples.nnet3.chunks import ChunkPlan, plan_chunks
 from egsmith.examples.nnet3.options import ChunkOptions
@@ -10,10 +10,10 @@ from egsmith.io.blocks import RecordBlock
 from egsmith.randomness import derive_key
 
 
-def frame_options(catalog: Catalog, frames_per_eg: int = 1) -> ExampleOptions:
+def frame_options(catalog: Catalog, frames_per_eg: int = 1) -> FrameExampleOptions:
     """As in Kaldi, an nnet2 example keeps the mean of its iVectors as its speaker vector."""
     plan = catalog.plan
-    return ExampleOptions(
+    return FrameExampleOptions(
         left_context=plan.left_context,
         right_context=plan.right_context,
         num_frames=frames_per_eg,

@@ -9,7 +9,7 @@ import click
 from egsmith.errors import DataError
 from egsmith.examples.frames.example import FRAME_EXAMPLE
 from egsmith.examples.frames.from_tables import write_examples, write_randomized
-from egsmith.examples.frames.options import ExampleOptions, RandomizerOptions, TrimOptions
+from egsmith.examples.frames.options import FrameExampleOptions, RandomizerOptions, TrimOptions
 from egsmith.examples.frames.trimming import read_current_blocks, trimmed
 from egsmith.flags import kaldi_command
 from egsmith.io.blocks import RecordBlock
@@ -43,12 +43,12 @@ def nnet_randomize_frames(
     _log.info("wrote %d examples; %s", tally.examples, tally)
 
 
-@kaldi_command("nnet-get-egs", options=ExampleOptions)
+@kaldi_command("nnet-get-egs", options=FrameExampleOptions)
 @click.argument("features")
 @click.argument("pdf_posteriors")
 @click.argument("examples")
 def nnet_get_egs(
-    options: ExampleOptions, features: str, pdf_posteriors: str, examples: str
+    options: FrameExampleOptions, features: str, pdf_posteriors: str, examples: str
 ) -> None:
     """Make nnet2 examples in the order of the features.
 

@@ -9,9 +9,9 @@ import click
 from egsmith.errors import DataError
 from egsmith.examples.nnet3.codec import NNET3_EXAMPLE, read_records
 from egsmith.examples.nnet3.editing import edited
-from egsmith.examples.nnet3.extraction import extract_examples
+from egsmith.examples.nnet3.extraction import extract_nnet3_examples
 from egsmith.examples.nnet3.merging import minibatches
-from egsmith.examples.nnet3.options import EditOptions, GetOptions, MergeOptions
+from egsmith.examples.nnet3.options import EditOptions, MergeOptions, Nnet3ExampleOptions
 from egsmith.flags import kaldi_command
 from egsmith.io import streams
 from egsmith.io.blocks import RecordBlock
@@ -24,12 +24,12 @@ from egsmith.progress import tracked
 _log = logging.getLogger(__name__)
 
 
-@kaldi_command("nnet3-get-egs", options=GetOptions)
+@kaldi_command("nnet3-get-egs", options=Nnet3ExampleOptions)
 @click.argument("features")
 @click.argument("pdf_posteriors")
 @click.argument("examples_out")
 def nnet3_get_egs(
-    options: GetOptions, features: str, pdf_posteriors: str, examples_out: str
+    options: Nnet3ExampleOptions, features: str, pdf_posteriors: str, examples_out: str
 ) -> None:
     """Cut utterances into nnet3 examples: chunks of labelled frames with their context.
 
@@ -37,7 +37,7 @@ def nnet3_get_egs(
     egsmith nnet3-get-egs --num-pdfs=648 --left-context=16 --right-context=12 \\
         --num-frames=8 scp:feats.scp ark:post.ark ark:egs.ark
     """
-    _write(extract_examples(features, pdf_posteriors, options), examples_out)
+    _write(extract_nnet3_examples(features, pdf_posteriors, options), examples_out)
 
 
 @kaldi_command("nnet3-copy-egs", options=EditOptions)
