@@ -5,9 +5,9 @@ import dataclasses
 import numpy as np
 import pytest
 
-from egsmith.products.precondition import commands
 from egsmith.examples.scoring import compute_prob
 from egsmith.nnet.model import ACOUSTIC_MODEL, read_acoustic_model
+from egsmith.products.precondition import commands
 from support import relative_error
 
 EXAMPLES = {"tanh": "tanh.egs", "pnorm": "pnorm.egs", "block": "tanh.egs"}

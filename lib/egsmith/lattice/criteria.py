@@ -1,6 +1,7 @@
 """MMI, MPFE and sMBR: their objectives, and the signed posteriors that Kaldi trains with."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -42,6 +43,16 @@ class Derivative:
         return np.bincount(self.frames, np.abs(self.values), self.num_frames).astype(np.float64)
 
 
+class CriterionTables(NamedTuple):
+    """A criterion as kernels take it. `pdfs` and `phones` are indexed by transition-id."""
+
+    pdfs: Int32s
+    phones: Int32s
+    num_pdfs: int
+    is_mmi: bool
+    drop_frames: bool
+
+
 class Criterion:
     """A sequence-training criterion, ready to apply to many lattices."""
 
@@ -50,10 +61,14 @@ class Criterion:
     ) -> None:
         self.transitions = transitions
         self.options = options = options or PosteriorOptions()
+        is_mmi = options.criterion == "mmi"
+        self.tables = CriterionTables(
+            transitions.pdfs, transitions.phones, transitions.num_pdfs, is_mmi, options.drop_frames
+        )
         self._is_silence = np.isin(transitions.phones, options.silence_phones)
         self._classes = transitions.pdfs if options.criterion == "smbr" else transitions.phones
         self._reward = _ACCURACY_ONE_SILENCE if options.one_silence_class else _ACCURACY
-        if options.criterion == "mmi":
+        if is_mmi:
             self._reward = _BOOSTED_ERROR
 
     def derivative(
@@ -72,8 +87,7 @@ class Criterion:
         if log_likelihoods is not None:
             lattice = rescore(lattice, log_likelihoods, transitions)
         scores = arc_scores(lattice, options.acoustic_scale)
-        is_mmi = options.criterion == "mmi"
-        if is_mmi:
+        if self.tables.is_mmi:
             if options.boost:
                 scores += options.boost * self._rewards(lattice, alignment)
             values, log_total = arc_posteriors(lattice, scores)
@@ -81,17 +95,10 @@ class Criterion:
         else:
             rewards = self._rewards(lattice, alignment)
             values, objective = reward_derivatives(lattice, scores, rewards)
-        entries = _sum_by_pdf(
-            lattice.bounds,
-            lattice.arcs,
-            values,
-            alignment,
-            transitions.pdfs,
-            transitions.num_pdfs,
-            is_mmi,
-            options.drop_frames,
+        frames, pdfs, sums = _sum_by_pdf(
+            lattice.bounds, lattice.arcs, values, alignment, self.tables
         )
-        return Derivative(lattice.num_frames, *entries, objective)
+        return Derivative(lattice.num_frames, frames, pdfs, sums, objective)
 
     def _rewards(self, lattice: FrameLattice, alignment: Int32s) -> Float64s:
         return _rewards(
@@ -128,16 +135,10 @@ def _rewards(
 
 @kernel
 def _sum_by_pdf(
-    bounds: Int32s,
-    arcs: Int32s,
-    arc_values: Float64s,
-    alignment: Int32s,
-    pdf_of: Int32s,
-    num_pdfs: int,
-    is_mmi: bool,
-    drop_frames: bool,
+    bounds: Int32s, arcs: Int32s, arc_values: Float64s, alignment: Int32s, tables: CriterionTables
 ) -> tuple[Int32s, Int32s, Float64s]:
     """For MMI, the arcs' values are subtracted from the alignment's 1."""
+    pdf_of, _, num_pdfs, is_mmi, drop_frames = tables
     most = len(arcs) + len(alignment)
     frames, pdfs = np.empty(most, np.int32), np.empty(most, np.int32)
     values, entry_of = np.empty(most, np.float64), np.empty(num_pdfs, np.int32)

@@ -55,4 +55,4 @@ class Cutter:
                 costs[span, GRAPH] += scores[states].max() - scores[states][arcs[span, column]]
                 arcs[span, column] = 0
             widths[time] = 1
-        return FrameLattice(old.bounds, widths, arcs, costs, old.max_id)
+        return old._replace(widths=widths, arcs=arcs, costs=costs)

@@ -34,12 +34,9 @@ def determinize(
 
 
 def _one_pass(lattice: FrameLattice, reverse: bool, steps: int) -> FrameLattice | None:
-    arrays = (lattice.bounds, lattice.widths, lattice.arcs, lattice.costs)
     room = len(lattice.arcs) * 3 // 2 + 256
     while True:
-        status, bounds, widths, arcs, costs = _determinize(
-            *arrays, lattice.max_id, reverse, room, steps
-        )
+        status, bounds, widths, arcs, costs = _determinize(lattice, reverse, room, steps)
         if status == _DONE:
             return FrameLattice(bounds, widths, arcs, costs, lattice.max_id)
         if status == _OVER_BUDGET or room >= MAX_ARCS:
@@ -81,16 +78,10 @@ def _matching(
 
 @kernel
 def _determinize(
-    bounds: Int32s,
-    widths: Int32s,
-    arcs: Int32s,
-    costs: Float64s,
-    max_id: int,
-    reverse: bool,
-    room: int,
-    steps: int,
+    lattice: FrameLattice, reverse: bool, room: int, steps: int
 ) -> tuple[int, Int32s, Int32s, Int32s, Float64s]:
     """Determinize the lattice, or its mirror image, in at most `room` arcs."""
+    bounds, widths, arcs, costs, max_id = lattice
     frames, widest, deepest = len(bounds) - 1, 1, 1
     for frame in range(frames):
         widest = max(widest, widths[frame])

@@ -6,9 +6,10 @@ from egsmith.arrays import Float64s, Int32s
 from egsmith.errors import DataError
 from egsmith.jit import kernel
 from egsmith.lattice.compact import ACOUSTIC, FINAL, GRAPH, LENGTH, SOURCE, TARGET, WORD
-from egsmith.lattice.expansion import expand_arrays
+from egsmith.lattice.expansion import expand_timed
 from egsmith.lattice.frames import LABEL, FrameLattice
 from egsmith.lattice.options import HASH_ACOUSTIC_SCALE
+from egsmith.lattice.state_times import assign_times_to_arrays
 
 
 def excise(lattice: FrameLattice, start: int, end: int, kept: Int32s) -> FrameLattice:
@@ -24,23 +25,17 @@ def excise(lattice: FrameLattice, start: int, end: int, kept: Int32s) -> FrameLa
         times, span = slice(first, stop + 1), slice(bounds.item(first), bounds.item(stop))
         arcs, costs = lattice.arcs[span], lattice.costs[span]
         return FrameLattice(bounds[times] - span.start, widths[times], arcs, costs, lattice.max_id)
-    num_states, arcs, costs, ids = _unlabelled(
-        bounds, widths, lattice.arcs, lattice.costs, start, end, np.array(kept, np.int32)
-    )
-    return expand_arrays(num_states, 0, arcs, costs, ids, None, HASH_ACOUSTIC_SCALE)
+    num_states, arcs, costs, ids = _unlabelled(lattice, start, end, np.array(kept, np.int32))
+    timed = assign_times_to_arrays(num_states, 0, arcs, costs, ids)
+    return expand_timed(timed, HASH_ACOUSTIC_SCALE)
 
 
 @kernel
 def _unlabelled(
-    bounds: Int32s,
-    widths: Int32s,
-    arcs: Int32s,
-    costs: Float64s,
-    start: int,
-    end: int,
-    kept: Int32s,
+    lattice: FrameLattice, start: int, end: int, kept: Int32s
 ) -> tuple[int, Int32s, Float64s, Int32s]:
     """The arrays of a `Lattice` in which the frames that are not kept are epsilons."""
+    bounds, widths, arcs, costs, _ = lattice
     most = bounds[end] - bounds[start] + 1
     new_arcs, new_costs = np.empty((most, 4), np.int32), np.empty((most, 2), np.float64)
     ids = np.empty(most, np.int32)

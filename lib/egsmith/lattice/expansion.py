@@ -17,8 +17,8 @@ from egsmith.lattice.state_times import (
     FIRST_ID,
     FRAMES_LEFT,
     NEXT_ARC,
-    survey,
-    widened,
+    TimedLattice,
+    assign_times,
 )
 
 # A row of a closure holds the two costs of reaching a state by epsilons, and that state.
@@ -34,33 +34,23 @@ def expand(
     acoustic_scale: float = HASH_ACOUSTIC_SCALE,
     keep_best: bool = False,
 ) -> FrameLattice:
-    """Validate as `count_frames` does, and drop words, epsilons and dead states.
+    """Validate as `assign_times` does, and drop words, epsilons and dead states.
 
     Runs of epsilons between the same two states become one that has their summed probability,
     both at `acoustic_scale` and after any rescoring. With `keep_best` only the cheapest of them
     stays, which is what determinization would leave.
     """
-    arrays = (lattice.arcs, widened(lattice.costs), lattice.transition_ids)
     scale = _KEEP_BEST if keep_best else float(acoustic_scale)
-    return expand_arrays(lattice.num_states, lattice.start, *arrays, transitions, scale)
+    return expand_timed(assign_times(lattice, transitions), scale)
 
 
-def expand_arrays(
-    num_states: int,
-    start: int,
-    arcs: Int32s,
-    costs: Float64s,
-    ids: Int32s,
-    transitions: TransitionModel | None,
-    scale: float,
-) -> FrameLattice:
-    """`expand` for the arrays of a lattice, with float64 costs and arcs in any order."""
-    _, max_id, order, states, links = survey(num_states, start, arcs, costs, ids, transitions)
-    spans, closures, count = _close(arcs, costs, order, states, links, scale)
+def expand_timed(lattice: TimedLattice, scale: float) -> FrameLattice:
+    """`expand` for a lattice that has passed validation, at the acoustic `scale`."""
+    spans, closures, count = _close(lattice, scale)
     if count > MAX_ARCS:
         raise DataError(f"the lattice is too large: the limit is {MAX_ARCS} arcs of one frame")
-    arrays = _expand(arcs, costs, ids, order, states, links, spans, closures, count)
-    return FrameLattice(*arrays, max_id)
+    bounds, widths, arcs, costs = _expand(lattice, spans, closures, count)
+    return FrameLattice(bounds, widths, arcs, costs, lattice.max_id)
 
 
 @inline_kernel
@@ -84,13 +74,12 @@ def _merge(closures: Float64s, row: int, graph: float, acoustic: float, scale: f
 
 
 @kernel
-def _close(
-    arcs: Int32s, costs: Float64s, order: Int32s, states: Int32s, links: Int32s, scale: float
-) -> tuple[Int32s, Float64s, int]:
+def _close(lattice: TimedLattice, scale: float) -> tuple[Int32s, Float64s, int]:
     """Find what each state reaches by epsilons: states with labelled arcs, or the end.
 
     Returns each state's span of closure rows, the rows, and the number of arcs after expansion.
     """
+    arcs, costs, _, order, states, links, _, _ = lattice
     spans, row_of = np.empty((len(states), 2), np.int32), np.empty(len(states), np.int32)
     closures = np.empty((2 * len(states) + 2, 3), np.float64)
     for state in range(len(states)):
@@ -136,19 +125,11 @@ def _close(
 
 @kernel
 def _expand(
-    arcs: Int32s,
-    costs: Float64s,
-    ids: Int32s,
-    order: Int32s,
-    states: Int32s,
-    links: Int32s,
-    spans: Int32s,
-    closures: Float64s,
-    count: int,
+    lattice: TimedLattice, spans: Int32s, closures: Float64s, count: int
 ) -> tuple[Int32s, Int32s, Int32s, Float64s]:
-    """Each string becomes a chain, whose last arc is repeated for its target's closure."""
+    """Each string becomes a linear path, whose last arc is repeated for its target's closure."""
+    arcs, costs, ids, order, states, links, frames, _ = lattice
     start = order[len(order) - 1]
-    frames = states[start, FRAMES_LEFT]
     bounds, widths = np.empty(frames + 1, np.int32), np.empty(frames + 1, np.int32)
     cursors, numbers = np.empty(frames + 1, np.int32), np.empty(len(states), np.int32)
     for time in range(frames + 1):

@@ -45,9 +45,9 @@ def reward_derivatives(
 def _forward_backward(
     lattice: FrameLattice, scores: Float64s, rewards: Float64s
 ) -> tuple[Float64s, Float64s, float, float]:
-    shape = (lattice.bounds, lattice.widths, lattice.arcs)
-    forward, shares = _forward(*shape, scores)
-    return *_backward(*shape, len(forward), shares, rewards), float(forward[-1])
+    bounds, widths, arcs = lattice.bounds, lattice.widths, lattice.arcs
+    forward, shares = _forward(bounds, widths, arcs, scores)
+    return *_backward(bounds, widths, arcs, len(forward), shares, rewards), float(forward[-1])
 
 
 @kernel

@@ -1,6 +1,6 @@
 """Lattices with one arc a frame, the form that every algorithm works on."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,7 @@ LABEL = 2
 MAX_ARCS = 1 << 26
 
 
-@dataclass(frozen=True, eq=False)
-class FrameLattice:
+class FrameLattice(NamedTuple):
     """Frame t has the arcs `bounds[t]:bounds[t + 1]`, in any order. Make one with `expand`.
 
     `arcs` has the columns SOURCE, TARGET and LABEL (a transition-id, at most `max_id`), and `costs`
@@ -81,7 +80,7 @@ def rescore(
         raise DataError("a log-likelihood is NaN or infinite")
     costs = lattice.costs.copy()
     costs[:, ACOUSTIC] = -used
-    return FrameLattice(lattice.bounds, lattice.widths, lattice.arcs, costs, lattice.max_id)
+    return lattice._replace(costs=costs)
 
 
 def collapse(
@@ -96,7 +95,7 @@ def collapse(
     alignment = lattice.checked_alignment(alignment, transitions)
     arcs = lattice.arcs.copy()
     _collapse(lattice.bounds, arcs, alignment, transitions.pdfs, transitions.num_pdfs)
-    return FrameLattice(lattice.bounds, lattice.widths, arcs, lattice.costs, lattice.max_id)
+    return lattice._replace(arcs=arcs)
 
 
 def fold(lattice: FrameLattice) -> Lattice:

@@ -13,8 +13,8 @@ from egsmith.lattice.state_times import (
     FIRST_ID,
     FRAMES_LEFT,
     NEXT_ARC,
-    survey,
-    widened,
+    TimedLattice,
+    assign_times,
 )
 
 _UNREACHED = -2
@@ -24,17 +24,14 @@ _NO_FAULT = -1
 
 
 def check_paths(lattice: Lattice, hmms: HmmPaths) -> None:
-    """Validate as `count_frames` does, and refuse a lattice with a path that the HMMs lack.
+    """Validate as `assign_times` does, and refuse a lattice with a path that the HMMs lack.
 
     This is for whole utterances: a piece that was cut, excised or collapsed need not pass.
     """
-    arcs, ids = lattice.arcs, lattice.transition_ids
-    found = survey(
-        lattice.num_states, lattice.start, arcs, widened(lattice.costs), ids, hmms.transitions
-    )
+    timed = assign_times(lattice, hmms.transitions)
     faults = []
     for reordered in (True, False):
-        fault = _fault(hmms.steps, arcs, ids, found.order, found.states, found.links, reordered)
+        fault = _fault(hmms.steps, timed, reordered)
         if fault[0] == _NO_FAULT:
             return
         faults.append(fault)
@@ -54,19 +51,12 @@ def _common_bound(one: int, other: int, reordered: bool) -> int:
 
 
 @kernel
-def _fault(
-    steps: Int32s,
-    arcs: Int32s,
-    ids: Int32s,
-    order: Int32s,
-    states: Int32s,
-    links: Int32s,
-    reordered: bool,
-) -> tuple[int, int]:
+def _fault(steps: Int32s, lattice: TimedLattice, reordered: bool) -> tuple[int, int]:
     """The frame and transition-id at which some path goes wrong.
 
     Each state keeps only what all paths into it allow next, so each arc is walked once.
     """
+    arcs, _, ids, order, states, links, _, _ = lattice
     nodes = np.full(len(states), _UNREACHED, np.int64)
     bounds = np.full(len(states), NO_TUPLE, np.int64)
     start = order[-1]

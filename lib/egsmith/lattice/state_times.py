@@ -12,9 +12,9 @@ from egsmith.lattice.compact import ACOUSTIC, GRAPH, LENGTH, SOURCE, TARGET, Lat
 
 MAX_TRANSITION_ID = 1 << 26
 
-# Columns of `Survey.states`.
+# Columns of `TimedLattice.states`.
 FIRST_ARC, FRAMES_LEFT = range(2)
-# Columns of `Survey.links`.
+# Columns of `TimedLattice.links`.
 NEXT_ARC, FIRST_ID = range(2)
 DEAD = -1
 
@@ -27,40 +27,50 @@ _FAULTS = {
 }
 
 
-class Survey(NamedTuple):
-    """The part of a lattice that lies on complete paths.
+class TimedLattice(NamedTuple):
+    """A `Lattice`'s arrays, with a time for each state that lies on a complete path.
 
     `states` has a last row for the end of all paths, which FINAL therefore indexes. A state's
-    arcs of finite cost run from its FIRST_ARC through NEXT_ARC to -1. In `order`, each live state
-    follows those that it leads to.
+    arcs of finite cost run from its FIRST_ARC through NEXT_ARC to -1. `order` lists the live
+    states in reverse topological order.
     """
 
-    num_frames: int
-    max_id: int
+    arcs: Int32s
+    costs: Float64s
+    ids: Int32s
     order: Int32s
     states: Int32s
     links: Int32s
+    num_frames: int
+    max_id: int
 
 
 def count_frames(lattice: Lattice, transitions: TransitionModel | None = None) -> int:
-    """Validate a lattice, and return the length of its paths.
+    """Validate as `assign_times` does, and return the length of the lattice's paths."""
+    return assign_times(lattice, transitions).num_frames
 
-    One without a path, or without frames, raises UnusableUtteranceError.
+
+def assign_times(lattice: Lattice, transitions: TransitionModel | None = None) -> TimedLattice:
+    """Refuse a cycle, paths of different lengths, a NaN cost or an unknown transition-id.
+
+    A lattice without a path, or without frames, raises UnusableUtteranceError.
     """
-    arrays = (lattice.arcs, widened(lattice.costs), lattice.transition_ids)
-    return survey(lattice.num_states, lattice.start, *arrays, transitions).num_frames
+    costs = _as_float64(lattice.costs)
+    return assign_times_to_arrays(
+        lattice.num_states, lattice.start, lattice.arcs, costs, lattice.transition_ids, transitions
+    )
 
 
-def survey(
+def assign_times_to_arrays(
     num_states: int,
     start: int,
     arcs: Int32s,
     costs: Float64s,
     ids: Int32s,
-    transitions: TransitionModel | None,
-) -> Survey:
-    """Survey the arrays of a `Lattice`. Here its arcs may have any order."""
-    frames, lowest, highest, order, states, links = _survey(num_states, start, arcs, costs, ids)
+    transitions: TransitionModel | None = None,
+) -> TimedLattice:
+    """`assign_times` for a lattice's arrays, with float64 costs and arcs in any order."""
+    frames, lowest, highest, order, states, links = _search(num_states, start, arcs, costs, ids)
     if frames in _FAULTS:
         raise DataError(_FAULTS[frames])
     if frames <= 0:
@@ -69,11 +79,11 @@ def survey(
         transitions.check_ids(ids, "the lattice")
     if lowest < 1 or highest > MAX_TRANSITION_ID:
         raise DataError(f"the lattice has the transition-id {lowest if lowest < 1 else highest}")
-    return Survey(frames, highest, order, states, links)
+    return TimedLattice(arcs, costs, ids, order, states, links, frames, highest)
 
 
 @kernel
-def widened(costs: Float32s) -> Float64s:
+def _as_float64(costs: Float32s) -> Float64s:
     """`astype`, without NumPy's warning for a signalling NaN."""
     wide = np.empty((len(costs), 2), np.float64)
     for arc in range(len(costs)):
@@ -82,7 +92,7 @@ def widened(costs: Float32s) -> Float64s:
 
 
 @kernel
-def _survey(
+def _search(
     num_states: int, start: int, arcs: Int32s, costs: Float64s, ids: Int32s
 ) -> tuple[int, int, int, Int32s, Int32s, Int32s]:
     """A depth-first search from the start. In place of the frames it may return a fault."""
@@ -131,11 +141,5 @@ def _survey(
             order[live] = state
             live += 1
         depth -= 1
-    return (
-        fault or states[start, FRAMES_LEFT],
-        int(lowest),
-        int(highest),
-        order[:live],
-        states,
-        links,
-    )
+    result = fault or states[start, FRAMES_LEFT]
+    return result, int(lowest), int(highest), order[:live], states, links

@@ -204,9 +204,7 @@ def test_past_the_budget_a_lattice_stays_undeterminized(caplog):
 def test_the_self_test_notices_a_fault(monkeypatch, fault):
     fold, kept_rows = splitting.fold, splitting.kept_rows
     if fault == "costs":
-        monkeypatch.setattr(
-            splitting, "fold", lambda x: fold(dataclasses.replace(x, costs=x.costs * 1.001))
-        )
+        monkeypatch.setattr(splitting, "fold", lambda x: fold(x._replace(costs=x.costs * 1.001)))
     else:
         monkeypatch.setattr(splitting, "kept_rows", lambda *a: np.delete(kept_rows(*a), 2))
     case = rivals(True, False, False, False, True)

@@ -14,7 +14,13 @@ from egsmith.io.reader import Reader
 from egsmith.io.writer import Writer, format_ints
 from egsmith.jit import kernel
 from egsmith.jit.unaligned import load_float32, load_int32, load_int64
-from egsmith.lattice.binary import COMPACT_PREFIX, CORRUPT, measure_states, read_binary
+from egsmith.lattice.binary import (
+    COMPACT_FLOAT32,
+    COMPACT_PREFIX,
+    CORRUPT,
+    measure_states,
+    read_binary,
+)
 from egsmith.lattice.codec import write_lattice
 from egsmith.lattice.text import read_text
 
@@ -109,9 +115,7 @@ def _write_text(writer: Writer, example: DiscriminativeExample) -> None:
 
 
 def _scan(buffer: bytes, position: int) -> Int64s:
-    # As constants in the kernel, the last two would compile `measure_states` a second time.
-    data = np.frombuffer(buffer, np.uint8)
-    return _find_records(data, position, _MARK_BYTES, _MARK_BOUNDS, True, 4)
+    return _find_records(np.frombuffer(buffer, np.uint8), position, _MARK_BYTES, _MARK_BOUNDS)
 
 
 DISCRIMINATIVE_EXAMPLE: Codec[DiscriminativeExample] = Codec(
@@ -120,9 +124,7 @@ DISCRIMINATIVE_EXAMPLE: Codec[DiscriminativeExample] = Codec(
 
 
 @kernel
-def _find_records(
-    data: Bytes, at: int, marks: Bytes, mark_bounds: Int64s, compact: bool, cost_bytes: int
-) -> Int64s:
+def _find_records(data: Bytes, at: int, marks: Bytes, mark_bounds: Int64s) -> Int64s:
     """The bounds of the records that have the usual form: compact, compressed and float32."""
     bounds = np.empty((len(data) - at) // len(marks) + 1, np.int64)
     bounds[0], count = at, 1
@@ -147,7 +149,7 @@ def _find_records(
             elif part == _AT_LATTICE:
                 start, states = load_int64(data, at + 8), load_int64(data, at + 16)
                 if good and -1 <= start < states < 2**31 - 1:
-                    at = measure_states(data, at + 32, states, compact, cost_bytes)[0]
+                    at = measure_states(data, at + 32, states, COMPACT_FLOAT32)[0]
                 good &= -1 <= start < states < 2**31 - 1 and at != CORRUPT
             elif part == _AT_FEATURES:
                 two_bytes = data[at] == ord("2")

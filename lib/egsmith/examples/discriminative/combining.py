@@ -36,9 +36,10 @@ def pack(sizes: Sequence[int] | Int64s, options: CombineOptions) -> list[list[in
             size,
             options.hard_max_length,
         )
-    limits = (min(options.max_length, 2**62), min(options.batch_size, len(rows) + 1))
+    capacity = min(options.max_length, 2**62)
+    batch_size = min(options.batch_size, len(rows) + 1)
     groups: list[list[int]] = []
-    for index, group in enumerate(_first_fit(rows, *limits).tolist()):
+    for index, group in enumerate(_first_fit(rows, capacity, batch_size).tolist()):
         if group == len(groups):
             groups.append([])
         groups[group].append(index)

@@ -7,7 +7,7 @@ import dataclasses
 import math
 import struct
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -21,6 +21,14 @@ from egsmith.lattice.criteria import Criterion, Derivative
 from egsmith.lattice.options import HASH_ACOUSTIC_SCALE, PosteriorOptions
 
 _HEADER = struct.Struct("<iiddq")
+
+
+class _Windows(NamedTuple):
+    """The window of frame t is the rows `inputs[rows[t : t + length]]`."""
+
+    inputs: Float32s
+    rows: Int32s
+    length: int
 
 
 def hash_criterion(transitions: TransitionModel, options: PosteriorOptions) -> Criterion:
@@ -111,9 +119,9 @@ class GradientHash:
             raise DataError("has a derivative, but no features")
         if not (inputs.dtype == np.float32 and inputs.flags.carray):
             inputs = np.array(inputs, np.float32, order="C")
-        entries = (derivative.frames, derivative.pdfs, derivative.values)
-        window = len(places) - derivative.num_frames + 1
-        up, down = _accumulate(self.matrix, *entries, inputs, places, window, float(weight))
+        windows = _Windows(inputs, places, len(places) - derivative.num_frames + 1)
+        frames, pdfs, values = derivative.frames, derivative.pdfs, derivative.values
+        up, down = _accumulate(self.matrix, frames, pdfs, values, windows, float(weight))
         if up < 0:
             raise DataError(f"has a pdf beyond the hash's {len(self.matrix)}")
         self.numerator_weight += weight * up
@@ -133,8 +141,8 @@ class UtteranceGradient:
         if split.cuts is not None:
             # Rescoring may bring back a frame that drop-frames left out.
             frames = np.flatnonzero(split.needed).astype(np.int32)
-        context = (split.left_context, split.right_context)
-        self.rows, self._places = _window_rows(frames, len(split.alignment), *context)
+        left, right = split.context
+        self.rows, self._places = _window_rows(frames, len(split.alignment), left, right)
 
     def add_whole(self, total: GradientHash, features: Floats, weight: float = 1.0) -> None:
         """Add the hash of the whole determinized lattice."""
@@ -198,12 +206,11 @@ def _accumulate(
     frames: Int32s,
     pdfs: Int32s,
     values: Float64s,
-    inputs: Float32s,
-    places: Int32s,
-    window: int,
+    windows: _Windows,
     weight: float,
 ) -> tuple[float, float]:
     """Returns the totals of the positive and the negative values, or -1 for a bad pdf."""
+    inputs, places, window = windows
     dim = inputs.shape[1]
     total = np.empty(dim, np.float64)
     up = down = 0.0

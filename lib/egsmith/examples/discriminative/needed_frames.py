@@ -6,10 +6,9 @@ Nothing here looks at costs, so it holds however a trainer rescores the lattice.
 import numpy as np
 
 from egsmith.arrays import Bytes, Int32s
-from egsmith.hmm.transition_model import TransitionModel
 from egsmith.jit import kernel
+from egsmith.lattice.criteria import CriterionTables
 from egsmith.lattice.frames import LABEL, FrameLattice
-from egsmith.lattice.options import CriterionOptions
 
 NOTHING, LABELS, LIKELIHOODS, DERIVATIVE = range(4)
 """What a frame is needed for; each includes those before it.
@@ -19,27 +18,11 @@ LIKELIHOODS: it has rival pdfs, so it needs its whole context window.
 """
 
 
-def frame_needs(
-    lattice: FrameLattice,
-    checked_alignment: Int32s,
-    transitions: TransitionModel,
-    options: CriterionOptions,
-) -> Bytes:
-    model = (transitions.pdfs, transitions.phones)
-    criterion = (options.criterion == "mmi", options.drop_frames)
-    return _frame_needs(lattice.bounds, lattice.arcs, checked_alignment, *model, *criterion)
-
-
 @kernel
-def _frame_needs(
-    bounds: Int32s,
-    arcs: Int32s,
-    alignment: Int32s,
-    pdfs: Int32s,
-    phones: Int32s,
-    is_mmi: bool,
-    drop_frames: bool,
-) -> Bytes:
+def frame_needs(lattice: FrameLattice, alignment: Int32s, tables: CriterionTables) -> Bytes:
+    """The level of each frame. `alignment` must come from `lattice.checked_alignment`."""
+    bounds, arcs = lattice.bounds, lattice.arcs
+    pdfs, phones, _, is_mmi, drop_frames = tables
     needs = np.empty(len(alignment), np.uint8)
     for frame in range(len(alignment)):
         first = arcs[bounds[frame], LABEL]

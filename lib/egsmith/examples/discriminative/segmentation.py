@@ -35,8 +35,8 @@ class Segmentation:
     lattice: FrameLattice
     needs: Bytes
     cuts: ForcedCuts | None
-    left_context: int
-    right_context: int
+    context: tuple[int, int]
+    """The frames of left and of right context."""
 
     @property
     def needed(self) -> Bools:
@@ -81,8 +81,9 @@ class Segmentation:
             )
 
     def _check_windows(self, piece: Piece) -> None:
-        offsets = np.arange(self.left_context + 1 + self.right_context)
+        left, right = self.context
+        offsets = np.arange(left + 1 + right)
         places = np.flatnonzero(self.needs[piece.frames] >= LIKELIHOODS)[:, None]
-        windows = piece.frames[places] - self.left_context + offsets
+        windows = piece.frames[places] - left + offsets
         if (piece.rows[places + offsets] != windows.clip(0, len(self.alignment) - 1)).any():
             raise DataError("the self-test failed: excising changed a frame's context")

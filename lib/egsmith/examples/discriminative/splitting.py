@@ -62,8 +62,8 @@ class Splitter:
         self.transitions = transitions
         self.options = options
         self.left_context, self.right_context = int(left_context), int(right_context)
-        self._context = self.left_context + self.right_context
-        self._most_rows = options.max_length + self._context
+        self._context = (self.left_context, self.right_context)
+        self._most_rows = options.max_length + sum(self._context)
         self._keeps_everything = not (options.split or options.excise)
         self._criterion = Criterion(
             transitions,
@@ -84,7 +84,7 @@ class Splitter:
         """
         options = self.options
         whole, alignment, gave_up = self._prepare(lattice, alignment, name)
-        needs = frame_needs(whole, alignment, self.transitions, options)
+        needs = frame_needs(whole, alignment, self._criterion.tables)
         found = find_segments(whole.widths, needs, options.split).tolist()
         segments: list[_Segment] = []
         made, cuts = len(found), None
@@ -107,7 +107,7 @@ class Splitter:
                 "%s: keeping a piece of %d frames, over max-length, for want of an nnet2 model or "
                 "log-likelihoods to cut it with",
                 name,
-                len(segment.rows) - self._context,
+                len(self._frames(segment)),
             )
         source = whole if cuts is None else cuts.lattice
         pieces = [self._piece(source, alignment, segment) for segment in segments]
@@ -129,8 +129,7 @@ class Splitter:
             longest_after_split=max(spans) if spans else 0,
             longest_after_excise=max(lengths) if lengths else 0,
         )
-        context = (self.left_context, self.right_context)
-        split = Segmentation(pieces, statistics, alignment, whole, needs, cuts, *context)
+        split = Segmentation(pieces, statistics, alignment, whole, needs, cuts, self._context)
         if options.test:
             split.check(self._criterion)
         return split
@@ -157,8 +156,8 @@ class Splitter:
         return lattice
 
     def _segment(self, needs: Bytes, start: int, end: int) -> _Segment:
-        context = (self.left_context, self.right_context)
-        return _Segment(start, end, kept_rows(needs, start, end, *context, self.options.excise))
+        left, right = self._context
+        return _Segment(start, end, kept_rows(needs, start, end, left, right, self.options.excise))
 
     def _frames(self, segment: _Segment) -> Int32s:
         return segment.rows[self.left_context : len(segment.rows) - self.right_context]
@@ -191,8 +190,8 @@ class Splitter:
         for segment in segments:
             arcs = slice(whole.bounds[segment.start], whole.bounds[segment.end])
             costs[arcs] = rescored[arcs]
-        lattice = FrameLattice(whole.bounds, whole.widths, whole.arcs, costs, whole.max_id)
-        cutter, limit = Cutter(lattice, self.options.acoustic_scale), self.options.max_length
+        cutter = Cutter(whole._replace(costs=costs), self.options.acoustic_scale)
+        limit = self.options.max_length
         times = [time for each in segments for time in cutter.choose(self._frames(each), limit)]
         return ForcedCuts(times, cutter.pinched(times), log_likelihoods)
 
