@@ -22,7 +22,7 @@ from egsmith.io.text import encode_text, read_text
 from egsmith.lattice.compact import LENGTH, SOURCE, TARGET, Lattice
 from egsmith.lattice.criteria import Criterion
 from egsmith.lattice.options import PosteriorOptions
-from egsmith.lattice.state_times import FRAMES_LEFT, survey, widened
+from egsmith.lattice.state_times import FRAMES_LEFT, assign_times
 from egsmith.report import timeline
 from egsmith.report.figures import CRITERIA
 from egsmith.report.timeline import Curve, Heatmap, Marks, Track
@@ -150,8 +150,8 @@ def _derivative(example: DiscriminativeExample, model: str | Path, scoring: Scor
 
 def _depths(value: Lattice) -> Int64s:
     """The arcs on complete paths that cover each frame, without expanding any epsilons."""
-    arcs, costs = value.arcs, widened(value.costs)
-    found = survey(value.num_states, value.start, arcs, costs, value.transition_ids, None)
+    found = assign_times(value)
+    arcs, costs = found.arcs, found.costs
     left = found.states[:, FRAMES_LEFT]
     is_live = (left[arcs[:, [SOURCE, TARGET]]] >= 0).all(axis=1) & np.isfinite(costs).all(axis=1)
     starts = found.num_frames - left[arcs[is_live, SOURCE]]
