@@ -5,7 +5,6 @@ a weight and a target (int32). A weight is two costs and, if compact, a length a
 """
 
 import struct
-from typing import NamedTuple
 
 import numpy as np
 
@@ -42,28 +41,23 @@ _VERSION = 2
 _NO_PROPERTIES_KNOWN = 3
 
 
-class ArcType(NamedTuple):
-    compact: bool
-    cost_bytes: int
-
-
-def _prefix(name: bytes) -> bytes:
-    return MAGIC + struct.pack("<i6si", 6, b"vector", len(name)) + name
+def _prefix(arc_type: bytes) -> bytes:
+    return MAGIC + struct.pack("<i6si", 6, b"vector", len(arc_type)) + arc_type
 
 
 COMPACT_PREFIX = _prefix(b"compactlattice44")
 _PLAIN_PREFIX = _prefix(b"lattice4")
-COMPACT_FLOAT32 = ArcType(compact=True, cost_bytes=4)
+# Whether each type is compact, and the bytes of its costs.
 _TYPES = {
-    COMPACT_PREFIX: COMPACT_FLOAT32,
-    _PLAIN_PREFIX: ArcType(compact=False, cost_bytes=4),
-    _prefix(b"compactlattice84"): ArcType(compact=True, cost_bytes=8),
-    _prefix(b"lattice8"): ArcType(compact=False, cost_bytes=8),
+    COMPACT_PREFIX: (True, 4),
+    _PLAIN_PREFIX: (False, 4),
+    _prefix(b"compactlattice84"): (True, 8),
+    _prefix(b"lattice8"): (False, 8),
 }
 
 
 def read_binary(reader: Reader) -> Lattice:
-    header, arc_type = _read_header(reader)
+    header, compact, cost_bytes = _read_header(reader)
     version, flags, _, start, states, _ = _FIELDS.unpack(header[-_FIELDS.size :])
     if version != _VERSION or flags:
         raise DataError(
@@ -74,14 +68,13 @@ def read_binary(reader: Reader) -> Lattice:
         raise DataError(f"corrupt: a lattice of {states} states starts at state {start}")
     while True:
         data = np.frombuffer(reader.buffer, np.uint8)
-        end, num_arcs, num_ids = measure_states(data, reader.position, states, arc_type)
+        end, arcs, costs, ids = _unpack(data, reader.position, states, compact, cost_bytes)
         if end == CORRUPT:
             raise DataError("corrupt: a lattice has an impossible count or target state")
         if end <= len(data):
             break
         reader.require(end - reader.position)
         reader.extend()
-    arcs, costs, ids = _unpack(data, reader.position, states, arc_type, num_arcs, num_ids)
     reader.position = end
     lattice = Lattice(states, start, arcs, costs, ids)
     object.__setattr__(lattice, "header", header)
@@ -98,26 +91,25 @@ def encode_binary(lattice: Lattice, *, compact: bool) -> bytes:
     return header + _pack(states, lattice.arcs, lattice.costs, lattice.transition_ids, compact).data
 
 
-def _read_header(reader: Reader) -> tuple[bytes, ArcType]:
+def _read_header(reader: Reader) -> tuple[bytes, bool, int]:
     ahead = reader.peek(len(COMPACT_PREFIX))
-    for prefix, arc_type in _TYPES.items():
+    for prefix, kind in _TYPES.items():
         if ahead.startswith(prefix):
-            return reader.take(len(prefix) + _FIELDS.size), arc_type
+            return reader.take(len(prefix) + _FIELDS.size), *kind
     if not ahead.startswith(MAGIC):
         raise DataError(f"expected a lattice, but found {quoted(ahead)}")
     reader.require(len(COMPACT_PREFIX))
     raise DataError("expected a lattice, but found another kind of FST, such as a decoding graph")
 
 
-@kernel
+@inline_kernel
 def measure_states(
-    data: Bytes, position: int, states: int, arc_type: ArcType
+    data: Bytes, position: int, states: int, compact: bool, cost_bytes: int
 ) -> tuple[int, int, int]:
     """Where the states end, and bounds on their numbers of arcs and transition-ids.
 
     The end is CORRUPT, or past the data if at least so many bytes are needed.
     """
-    compact, cost_bytes = arc_type
     weight_bytes = 2 * cost_bytes + (4 if compact else 0)
     num_arcs = num_ids = 0
     for state in range(states):
@@ -159,11 +151,14 @@ def _load_cost(data: Bytes, position: int, cost_bytes: int) -> np.float32:
 
 @kernel
 def _unpack(
-    data: Bytes, at: int, states: int, arc_type: ArcType, num_arcs: int, num_ids: int
-) -> tuple[Int32s, Float32s, Int32s]:
-    compact, cost_bytes = arc_type
+    data: Bytes, at: int, states: int, compact: bool, cost_bytes: int
+) -> tuple[int, Int32s, Float32s, Int32s]:
+    """The end that `measure_states` finds and, if it is within the data, a `Lattice`'s arrays."""
+    end, num_arcs, num_ids = measure_states(data, at, states, compact, cost_bytes)
     arcs, costs = np.empty((num_arcs, 4), np.int32), np.empty((num_arcs, 2), np.float32)
     ids = np.empty(num_ids, np.int32)
+    if end == CORRUPT or end > len(data):
+        return end, arcs, costs, ids
     arc = written = 0
     for state in range(states):
         # The final weight is read as an arc without labels or target.
@@ -194,7 +189,7 @@ def _unpack(
             if not (is_final and graph == np.inf and acoustic == np.inf):
                 arc, written = arc + 1, written + length
             is_final = False
-    return arcs[:arc], costs[:arc], ids[:written]
+    return end, arcs[:arc], costs[:arc], ids[:written]
 
 
 @kernel

@@ -46,10 +46,9 @@ def expand(
 
 def expand_timed(lattice: TimedLattice, scale: float) -> FrameLattice:
     """`expand` for a lattice that has passed validation, at the acoustic `scale`."""
-    spans, closures, count = _close(lattice, scale)
+    count, bounds, widths, arcs, costs = _expand(lattice, scale)
     if count > MAX_ARCS:
         raise DataError(f"the lattice is too large: the limit is {MAX_ARCS} arcs of one frame")
-    bounds, widths, arcs, costs = _expand(lattice, spans, closures, count)
     return FrameLattice(bounds, widths, arcs, costs, lattice.max_id)
 
 
@@ -73,7 +72,7 @@ def _merge(closures: Float64s, row: int, graph: float, acoustic: float, scale: f
         closures[row, ACOUSTIC] = (total - closures[row, GRAPH]) / scale
 
 
-@kernel
+@inline_kernel
 def _close(lattice: TimedLattice, scale: float) -> tuple[Int32s, Float64s, int]:
     """Find what each state reaches by epsilons: states with labelled arcs, or the end.
 
@@ -124,11 +123,15 @@ def _close(lattice: TimedLattice, scale: float) -> tuple[Int32s, Float64s, int]:
 
 
 @kernel
-def _expand(
-    lattice: TimedLattice, spans: Int32s, closures: Float64s, count: int
-) -> tuple[Int32s, Int32s, Int32s, Float64s]:
-    """Each string becomes a linear path, whose last arc is repeated for its target's closure."""
+def _expand(lattice: TimedLattice, scale: float) -> tuple[int, Int32s, Int32s, Int32s, Float64s]:
+    """The number of arcs and, unless that is over MAX_ARCS, the arrays of a `FrameLattice`.
+
+    Each string becomes a linear path, whose last arc is repeated for its target's closure.
+    """
     arcs, costs, ids, order, states, links, frames, _ = lattice
+    spans, closures, count = _close(lattice, scale)
+    if count > MAX_ARCS:
+        return count, order, order, arcs, costs
     start = order[len(order) - 1]
     bounds, widths = np.empty(frames + 1, np.int32), np.empty(frames + 1, np.int32)
     cursors, numbers = np.empty(frames + 1, np.int32), np.empty(len(states), np.int32)
@@ -185,4 +188,4 @@ def _expand(
                     new_costs[at, GRAPH] = graph + closures[row, GRAPH]
                     new_costs[at, ACOUSTIC] = acoustic + closures[row, ACOUSTIC]
             arc = links[arc, NEXT_ARC]
-    return bounds, widths, new_arcs, new_costs
+    return count, bounds, widths, new_arcs, new_costs

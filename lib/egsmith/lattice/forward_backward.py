@@ -30,7 +30,9 @@ def state_scores(lattice: FrameLattice, scores: Float64s) -> tuple[Float64s, Flo
 
 def arc_posteriors(lattice: FrameLattice, scores: Float64s) -> tuple[Float64s, float]:
     """The posterior of each arc, and the log of the paths' total weight."""
-    posteriors, _, _, log_total = _forward_backward(lattice, scores, np.zeros(len(scores)))
+    rewards = np.zeros(len(scores))
+    found = _forward_backward(lattice.bounds, lattice.widths, lattice.arcs, scores, rewards)
+    posteriors, _, _, log_total = found
     return posteriors, log_total
 
 
@@ -38,16 +40,9 @@ def reward_derivatives(
     lattice: FrameLattice, scores: Float64s, rewards: Float64s
 ) -> tuple[Float64s, float]:
     """The derivative of a path's expected reward by each arc's score, and that expectation."""
-    _, derivatives, expected, _ = _forward_backward(lattice, scores, rewards)
+    found = _forward_backward(lattice.bounds, lattice.widths, lattice.arcs, scores, rewards)
+    _, derivatives, expected, _ = found
     return derivatives, expected
-
-
-def _forward_backward(
-    lattice: FrameLattice, scores: Float64s, rewards: Float64s
-) -> tuple[Float64s, Float64s, float, float]:
-    bounds, widths, arcs = lattice.bounds, lattice.widths, lattice.arcs
-    forward, shares = _forward(bounds, widths, arcs, scores)
-    return *_backward(bounds, widths, arcs, len(forward), shares, rewards), float(forward[-1])
 
 
 @kernel
@@ -86,15 +81,12 @@ def _forward(
 
 
 @kernel
-def _backward(
-    bounds: Int32s,
-    widths: Int32s,
-    arcs: Int32s,
-    num_states: int,
-    shares: Float64s,
-    rewards: Float64s,
-) -> tuple[Float64s, Float64s, float]:
-    """Hand each state's posterior back to its arcs by their shares."""
+def _forward_backward(
+    bounds: Int32s, widths: Int32s, arcs: Int32s, scores: Float64s, rewards: Float64s
+) -> tuple[Float64s, Float64s, float, float]:
+    """The backward pass hands each state's posterior to the arcs that enter it, by their shares."""
+    forward, shares = _forward(bounds, widths, arcs, scores)
+    num_states = len(forward)
     # A state's posterior, its expected reward so far, and its posterior times the reward to come.
     mass, past = np.empty(num_states, np.float64), np.empty(num_states, np.float64)
     future = np.empty(num_states, np.float64)
@@ -119,4 +111,4 @@ def _backward(
             future[source] += to_come
             posteriors[arc] = posterior
             derivatives[arc] = posterior * (past[source] - expected) + to_come
-    return posteriors, derivatives, expected
+    return posteriors, derivatives, expected, forward[num_states - 1]

@@ -89,10 +89,10 @@ def collapse(
     """Give all arcs of a frame that share a pdf one transition-id, so that more paths merge.
 
     That is the alignment's if it is among them: boosting must not take a right phone for wrong.
+    `alignment` must come from `lattice.checked_alignment`.
     """
     if len(lattice.arcs) == lattice.num_frames:
         return lattice
-    alignment = lattice.checked_alignment(alignment, transitions)
     arcs = lattice.arcs.copy()
     _collapse(lattice.bounds, arcs, alignment, transitions.pdfs, transitions.num_pdfs)
     return lattice._replace(arcs=arcs)

@@ -14,13 +14,7 @@ from egsmith.io.reader import Reader
 from egsmith.io.writer import Writer, format_ints
 from egsmith.jit import kernel
 from egsmith.jit.unaligned import load_float32, load_int32, load_int64
-from egsmith.lattice.binary import (
-    COMPACT_FLOAT32,
-    COMPACT_PREFIX,
-    CORRUPT,
-    measure_states,
-    read_binary,
-)
+from egsmith.lattice.binary import COMPACT_PREFIX, CORRUPT, measure_states, read_binary
 from egsmith.lattice.codec import write_lattice
 from egsmith.lattice.text import read_text
 
@@ -149,7 +143,7 @@ def _find_records(data: Bytes, at: int, marks: Bytes, mark_bounds: Int64s) -> In
             elif part == _AT_LATTICE:
                 start, states = load_int64(data, at + 8), load_int64(data, at + 16)
                 if good and -1 <= start < states < 2**31 - 1:
-                    at = measure_states(data, at + 32, states, COMPACT_FLOAT32)[0]
+                    at = measure_states(data, at + 32, states, compact=True, cost_bytes=4)[0]
                 good &= -1 <= start < states < 2**31 - 1 and at != CORRUPT
             elif part == _AT_FEATURES:
                 two_bytes = data[at] == ord("2")

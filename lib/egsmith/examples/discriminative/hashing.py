@@ -24,7 +24,7 @@ _HEADER = struct.Struct("<iiddq")
 
 
 class _Windows(NamedTuple):
-    """The window of frame t is the rows `inputs[rows[t : t + length]]`."""
+    """The context window of frame t is `inputs[rows[t : t + length]]`."""
 
     inputs: Float32s
     rows: Int32s
@@ -202,12 +202,7 @@ def _window_rows(frames: Int32s, num_frames: int, left: int, right: int) -> tupl
 
 @kernel
 def _accumulate(
-    matrix: Float64s,
-    frames: Int32s,
-    pdfs: Int32s,
-    values: Float64s,
-    windows: _Windows,
-    weight: float,
+    sums: Float64s, frames: Int32s, pdfs: Int32s, values: Float64s, windows: _Windows, weight: float
 ) -> tuple[float, float]:
     """Returns the totals of the positive and the negative values, or -1 for a bad pdf."""
     inputs, places, window = windows
@@ -216,7 +211,7 @@ def _accumulate(
     up = down = 0.0
     for entry in range(len(values)):
         frame, pdf = frames[entry], pdfs[entry]
-        if pdf >= len(matrix):
+        if pdf >= len(sums):
             return -1.0, 0.0
         if entry == 0 or frame != frames[entry - 1]:
             for column in range(dim):
@@ -227,6 +222,6 @@ def _accumulate(
                     total[column] += inputs[row, column]
         factor = weight * values[entry] / window
         for column in range(dim):
-            matrix[pdf, column] += factor * total[column]
+            sums[pdf, column] += factor * total[column]
         up, down = up + max(values[entry], 0.0), down + max(-values[entry], 0.0)
     return up, down

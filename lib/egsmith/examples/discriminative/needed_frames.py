@@ -8,7 +8,7 @@ import numpy as np
 from egsmith.arrays import Bytes, Int32s
 from egsmith.jit import kernel
 from egsmith.lattice.criteria import CriterionTables
-from egsmith.lattice.frames import LABEL, FrameLattice
+from egsmith.lattice.frames import LABEL
 
 NOTHING, LABELS, LIKELIHOODS, DERIVATIVE = range(4)
 """What a frame is needed for; each includes those before it.
@@ -19,9 +19,8 @@ LIKELIHOODS: it has rival pdfs, so it needs its whole context window.
 
 
 @kernel
-def frame_needs(lattice: FrameLattice, alignment: Int32s, tables: CriterionTables) -> Bytes:
-    """The level of each frame. `alignment` must come from `lattice.checked_alignment`."""
-    bounds, arcs = lattice.bounds, lattice.arcs
+def frame_needs(bounds: Int32s, arcs: Int32s, alignment: Int32s, tables: CriterionTables) -> Bytes:
+    """The level of each frame of a `FrameLattice`, given its `checked_alignment`."""
     pdfs, phones, _, is_mmi, drop_frames = tables
     needs = np.empty(len(alignment), np.uint8)
     for frame in range(len(alignment)):

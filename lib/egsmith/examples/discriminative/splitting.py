@@ -84,7 +84,7 @@ class Splitter:
         """
         options = self.options
         whole, alignment, gave_up = self._prepare(lattice, alignment, name)
-        needs = frame_needs(whole, alignment, self._criterion.tables)
+        needs = frame_needs(whole.bounds, whole.arcs, alignment, self._criterion.tables)
         found = find_segments(whole.widths, needs, options.split).tolist()
         segments: list[_Segment] = []
         made, cuts = len(found), None
