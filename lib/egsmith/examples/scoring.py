@@ -86,7 +86,8 @@ def update_model(
             with _naming(validation):
                 raise DataError(f"gave {before.frames} frames, but {frames} when read again")
 
-    plain, best = best_step(model, gradient, batches), best_step(model, direction, batches)
+    plain = best_step(model, gradient, batches)
+    best = best_step(model, direction, batches)
     _log.info("validation log-probability: %.6f before", before.log_prob)
     for name, step in (("plain", plain), ("preconditioned", best)):
         _log.info("%.6f after a %s step of %g", step.log_prob, name, step.size)

@@ -85,7 +85,8 @@ def encode_binary(lattice: Lattice, *, compact: bool) -> bytes:
     prefix = COMPACT_PREFIX if compact else _PLAIN_PREFIX
     if not compact:
         lattice = unfold(lattice)
-    header, states = lattice.header, lattice.num_states
+    header = lattice.header
+    states = lattice.num_states
     if not header.startswith(prefix):
         header = prefix + _FIELDS.pack(_VERSION, 0, _NO_PROPERTIES_KNOWN, lattice.start, states, 0)
     return header + _pack(states, lattice.arcs, lattice.costs, lattice.transition_ids, compact).data
@@ -125,7 +126,8 @@ def measure_states(
         count = load_int64(data, position - 8)
         if not 0 <= count < 2**31:
             return CORRUPT, 0, 0
-        num_arcs, num_ids = num_arcs + 1 + count, num_ids + length
+        num_arcs = num_arcs + 1 + count
+        num_ids += length
         for arc in range(count):
             least = position + (count - arc) * (weight_bytes + 12)
             if least > len(data):
@@ -162,7 +164,8 @@ def _unpack(
     arc = written = 0
     for state in range(states):
         # The final weight is read as an arc without labels or target.
-        is_final, left = True, 1
+        is_final = True
+        left = 1
         while left > 0:
             label = word = length = 0
             if not is_final:
@@ -177,17 +180,21 @@ def _unpack(
                     ids[written + i] = load_int32(data, at + 4 + 4 * i)
                 at += 4 + 4 * length
             elif label != 0:
-                ids[written], length = label, 1
+                ids[written] = label
+                length = 1
             arcs[arc, SOURCE], arcs[arc, WORD], arcs[arc, LENGTH] = state, word, length
             costs[arc, GRAPH], costs[arc, ACOUSTIC] = graph, acoustic
             if is_final:
-                arcs[arc, TARGET], left = FINAL, load_int64(data, at)
+                arcs[arc, TARGET] = FINAL
+                left = load_int64(data, at)
                 at += 8
             else:
-                arcs[arc, TARGET], left = load_int32(data, at), left - 1
+                arcs[arc, TARGET] = load_int32(data, at)
+                left -= 1
                 at += 4
             if not (is_final and graph == np.inf and acoustic == np.inf):
-                arc, written = arc + 1, written + length
+                arc += 1
+                written += length
             is_final = False
     return end, arcs[:arc], costs[:arc], ids[:written]
 
@@ -226,5 +233,6 @@ def _pack(states: int, arcs: Int32s, costs: Float32s, ids: Int32s, compact: bool
             else:
                 store_int32(data, at, target)
                 at += 4
-            arc, read = arc + 1, read + length
+            arc += 1
+            read += length
     return data[:at]

@@ -74,7 +74,8 @@ class Lattice:
         return cls(num_states, start if num_states else -1, table, costs, ids)
 
     def to_arcs(self) -> list[Arc]:
-        ids, ends = self.transition_ids.tolist(), np.cumsum(self.arcs[:, LENGTH]).tolist()
+        ids = self.transition_ids.tolist()
+        ends = np.cumsum(self.arcs[:, LENGTH]).tolist()
         return [
             (source, target, word, graph, acoustic, ids[end - length : end])
             for (source, target, word, length), (graph, acoustic), end in zip(
@@ -174,5 +175,6 @@ def _link(arcs: Int32s, ids: Int32s, parts: NDArray[Any], filler: Int32s) -> tup
                 for i in range(len(filler)):
                     linked[written] = filler[i]
                     written += 1
-        first, offset = first + count, offset + states
+        first += count
+        offset += states
     return linked[:written], offset

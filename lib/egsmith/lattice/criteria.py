@@ -78,7 +78,8 @@ class Criterion:
         log_likelihoods: Floats | None = None,
     ) -> Derivative:
         """Use the lattice's own acoustic costs or, as a trainer does, (frames, pdfs) new ones."""
-        transitions, options = self.transitions, self.options
+        transitions = self.transitions
+        options = self.options
         if isinstance(lattice, Lattice):
             if log_likelihoods is not None:
                 lattice = without_acoustic_costs(lattice)
@@ -123,7 +124,8 @@ def _rewards(
         aligned = alignment[frame]
         for arc in range(bounds[frame], bounds[frame + 1]):
             label = arcs[arc, LABEL]
-            same, silent = classes[label] == classes[aligned], is_silence[label]
+            same = classes[label] == classes[aligned]
+            silent = is_silence[label]
             if kind == _BOOSTED_ERROR:
                 rewards[arc] = not same and not silent
             elif kind == _ACCURACY:
@@ -141,7 +143,8 @@ def _sum_by_pdf(
     pdf_of, _, num_pdfs, is_mmi, drop_frames = tables
     most = len(arcs) + len(alignment)
     frames, pdfs = np.empty(most, np.int32), np.empty(most, np.int32)
-    values, entry_of = np.empty(most, np.float64), np.empty(num_pdfs, np.int32)
+    values = np.empty(most, np.float64)
+    entry_of = np.empty(num_pdfs, np.int32)
     for pdf in range(num_pdfs):
         entry_of[pdf] = -1
     end = 0
@@ -149,11 +152,14 @@ def _sum_by_pdf(
         first = end
         if is_mmi:
             pdf = pdf_of[alignment[frame]]
-            frames[end], pdfs[end], values[end], entry_of[pdf], end = frame, pdf, 0.0, end, end + 1
+            frames[end], pdfs[end], values[end] = frame, pdf, 0.0
+            entry_of[pdf] = end
+            end += 1
         for arc in range(bounds[frame], bounds[frame + 1]):
             pdf = pdf_of[arcs[arc, LABEL]]
             if entry_of[pdf] < 0:
-                frames[end], pdfs[end], values[end], entry_of[pdf] = frame, pdf, 0.0, end
+                frames[end], pdfs[end], values[end] = frame, pdf, 0.0
+                entry_of[pdf] = end
                 end += 1
             values[entry_of[pdf]] += -arc_values[arc] if is_mmi else arc_values[arc]
         for entry in range(first, end):

@@ -28,13 +28,15 @@ class Cutter:
     def choose(self, frames: Int32s, max_length: int) -> list[int]:
         """The times, least uncertain in sum, that divide `frames` into parts of `max_length`."""
         prices = self._prices[frames]
-        totals, previous = np.zeros(len(frames)), [0] * (len(frames) + 1)
+        totals = np.zeros(len(frames))
+        previous = [0] * (len(frames) + 1)
         for place in range(1, len(frames) + 1):
             earliest = max(0, place - max_length)
             previous[place] = earliest + int(totals[earliest:place].argmin())
             if place < len(frames):
                 totals[place] = totals[previous[place]] + prices[place]
-        times, place = [], len(frames)
+        times = []
+        place = len(frames)
         while place := previous[place]:
             times.append(int(frames[place]))
         return times[::-1]

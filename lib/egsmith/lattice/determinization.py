@@ -82,7 +82,8 @@ def _determinize(
 ) -> tuple[int, Int32s, Int32s, Int32s, Float64s]:
     """Determinize the lattice, or its mirror image, in at most `room` arcs."""
     bounds, widths, arcs, costs, max_id = lattice
-    frames, widest, deepest = len(bounds) - 1, 1, 1
+    frames = len(bounds) - 1
+    widest = deepest = 1
     for frame in range(frames):
         widest = max(widest, widths[frame])
         deepest = max(deepest, bounds[frame + 1] - bounds[frame])
@@ -92,22 +93,27 @@ def _determinize(
     # The pool's halves hold this time's subsets and the next's. Subset i begins at `begins[i]`.
     half = max(room // 8, 2 * deepest) + 2
     members, owed = np.empty(2 * half, np.int32), np.empty((2 * half, 2), np.float64)
-    begins, table = np.empty(2 * half, np.int32), np.empty(4 * half, np.int32)
+    begins = np.empty(2 * half, np.int32)
+    table = np.empty(4 * half, np.int32)
     # Linked lists: a frame's arcs by their state, and a subset's moves by their label.
     first_arc, next_arc = np.empty(widest, np.int32), np.empty(deepest, np.int32)
     first_move, moves = np.empty(max_id + 1, np.int32), np.empty((deepest, 3), np.int32)
-    degrees, places = np.empty(widest, np.int32), np.empty(widest, np.int32)
+    degrees = np.empty(widest, np.int32)
+    places = np.empty(widest, np.int32)
     labels = np.empty(deepest, np.int32)
     for label in range(max_id + 1):
         first_move[label] = -1
     for state in range(widest):
         places[state] = -1
-    members[0], owed[0, GRAPH], owed[0, ACOUSTIC], begins[0], begins[1] = 0, 0.0, 0.0, 0, 1
+    members[0], owed[0, GRAPH], owed[0, ACOUSTIC] = 0, 0.0, 0.0
+    begins[0], begins[1] = 0, 1
     new_bounds[0], new_widths[0] = 0, 1
-    here, count, status = 0, 0, _DONE
+    here = count = 0
+    status = _DONE
     for step in range(frames):
         frame = frames - 1 - step if reverse else step
-        first, stop, subsets = bounds[frame], bounds[frame + 1], new_widths[step]
+        first, stop = bounds[frame], bounds[frame + 1]
+        subsets = new_widths[step]
         if stop - first == 1 and subsets == 1 and count < room:
             # A lone arc between lone states leaves the one subset as it is.
             new_arcs[count, SOURCE] = new_arcs[count, TARGET] = 0
@@ -136,7 +142,8 @@ def _determinize(
         for slot in range(mask + 1):
             table[slot] = -1
         there = end = half - here
-        made, begins[there] = 0, there
+        made = 0
+        begins[there] = there
         for subset in range(subsets):
             num_labels = num_moves = 0
             for member in range(begins[here + subset], begins[here + subset + 1]):
@@ -147,9 +154,12 @@ def _determinize(
                     num_labels += first_move[label] < 0
                     moves[num_moves, 0], moves[num_moves, 1] = member, arc
                     moves[num_moves, 2], first_move[label] = first_move[label], num_moves
-                    arc, num_moves = next_arc[arc - first], num_moves + 1
+                    arc = next_arc[arc - first]
+                    num_moves += 1
             for i in range(num_labels):
-                label, begin, digest = labels[i], end, 0
+                label = labels[i]
+                begin = end
+                digest = 0
                 move, first_move[label] = first_move[label], -1
                 while move >= 0:
                     member, arc, move = moves[move, 0], moves[move, 1], moves[move, 2]
@@ -162,23 +172,29 @@ def _determinize(
                         if gain < 0 or (gain == 0 and graph >= owed[place, GRAPH]):
                             continue
                     else:
-                        place, places[state], members[end], end = end, end, state, end + 1
+                        place = end
+                        places[state] = end
+                        members[end] = state
+                        end += 1
                         # A sum, since members come in any order.
                         digest += ((state + 40503) * (state + 40503) * 0x9E3779B1) >> 24
                     owed[place, GRAPH], owed[place, ACOUSTIC] = graph, acoustic
                 graph, acoustic = _normalize(owed, begin, end)
                 slot = digest & mask
                 while table[slot] >= 0:
-                    other, same = begins[there + table[slot]], 0
+                    other = begins[there + table[slot]]
+                    same = 0
                     if begins[there + table[slot] + 1] - other == end - begin:
                         same = _matching(members, owed, places, other, begin, end)
                     if same == end - begin:
                         break
-                    slot, steps = (slot + 1) & mask, steps - 1 - same
+                    slot = (slot + 1) & mask
+                    steps = steps - 1 - same
                 if table[slot] >= 0:
                     end = begin
                 else:
-                    table[slot], made = made, made + 1
+                    table[slot] = made
+                    made += 1
                     begins[there + made] = end
                 new_arcs[count, SOURCE], new_arcs[count, TARGET] = subset, table[slot]
                 new_arcs[count, LABEL] = label
@@ -186,5 +202,6 @@ def _determinize(
                 count += 1
             if steps < 0:
                 return _OVER_BUDGET, new_bounds, new_widths, new_arcs, new_costs
-        new_bounds[step + 1], new_widths[step + 1], here = count, made, there
+        new_bounds[step + 1], new_widths[step + 1] = count, made
+        here = there
     return status, new_bounds, new_widths, new_arcs[:count], new_costs[:count]

@@ -22,7 +22,8 @@ def excise(lattice: FrameLattice, start: int, end: int, kept: Int32s) -> FrameLa
     if not (0 <= start <= first < stop <= end < len(widths) and widths[start] == widths[end] == 1):
         raise DataError(f"a lattice cannot be split exactly at the times {start} and {end}")
     if stop - first == len(kept) and widths.item(first) == widths.item(stop) == 1:
-        times, span = slice(first, stop + 1), slice(bounds.item(first), bounds.item(stop))
+        times = slice(first, stop + 1)
+        span = slice(bounds.item(first), bounds.item(stop))
         arcs, costs = lattice.arcs[span], lattice.costs[span]
         return FrameLattice(bounds[times] - span.start, widths[times], arcs, costs, lattice.max_id)
     num_states, arcs, costs, ids = _unlabelled(lattice, start, end, np.array(kept, np.int32))
@@ -52,7 +53,8 @@ def _unlabelled(
             new_costs[count, GRAPH] = costs[arc, GRAPH]
             new_costs[count, ACOUSTIC] = costs[arc, ACOUSTIC]
             ids[num_ids] = arcs[arc, LABEL]
-            count, num_ids = count + 1, num_ids + is_kept
+            count += 1
+            num_ids += is_kept
         base += widths[frame]
     new_arcs[count, SOURCE], new_arcs[count, TARGET] = base, FINAL
     new_arcs[count, WORD] = new_arcs[count, LENGTH] = 0

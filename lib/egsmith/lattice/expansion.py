@@ -79,13 +79,15 @@ def _close(lattice: TimedLattice, scale: float) -> tuple[Int32s, Float64s, int]:
     Returns each state's span of closure rows, the rows, and the number of arcs after expansion.
     """
     arcs, costs, _, order, states, links, _, _ = lattice
-    spans, row_of = np.empty((len(states), 2), np.int32), np.empty(len(states), np.int32)
+    spans = np.empty((len(states), 2), np.int32)
+    row_of = np.empty(len(states), np.int32)
     closures = np.empty((2 * len(states) + 2, 3), np.float64)
     for state in range(len(states)):
         row_of[state] = -1
     closures[0, GRAPH], closures[0, ACOUSTIC], closures[0, _STATE] = 0.0, 0.0, FINAL
     spans[FINAL, 0], spans[FINAL, 1] = 0, 1
-    end, count, work = 1, 0, 0
+    end = 1
+    count = work = 0
     for i in range(len(order)):
         if end + len(states) > len(closures):
             larger = np.empty((2 * len(closures), 3), np.float64)
@@ -93,7 +95,8 @@ def _close(lattice: TimedLattice, scale: float) -> tuple[Int32s, Float64s, int]:
                 for column in range(3):
                     larger[row, column] = closures[row, column]
             closures = larger
-        state, first = order[i], end
+        state = order[i]
+        first = end
         arc = states[state, FIRST_ARC]
         while arc >= 0:
             target = arcs[arc, TARGET]
@@ -103,7 +106,9 @@ def _close(lattice: TimedLattice, scale: float) -> tuple[Int32s, Float64s, int]:
                 count += arcs[arc, LENGTH] - 1 + spans[target, 1] - spans[target, 0]
                 if row_of[state] < first:
                     closures[end, GRAPH] = closures[end, ACOUSTIC] = 0.0
-                    closures[end, _STATE], row_of[state], end = state, end, end + 1
+                    closures[end, _STATE] = state
+                    row_of[state] = end
+                    end += 1
             else:
                 work += spans[target, 1] - spans[target, 0]
                 for row in range(spans[target, 0], spans[target, 1]):
@@ -114,7 +119,9 @@ def _close(lattice: TimedLattice, scale: float) -> tuple[Int32s, Float64s, int]:
                         _merge(closures, row_of[reached], graph, acoustic, scale)
                     else:
                         closures[end, GRAPH], closures[end, ACOUSTIC] = graph, acoustic
-                        closures[end, _STATE], row_of[reached], end = reached, end, end + 1
+                        closures[end, _STATE] = reached
+                        row_of[reached] = end
+                        end += 1
             arc = links[arc, NEXT_ARC]
         spans[state, 0], spans[state, 1] = first, end
         if end > _MOST_CLOSURE_ROWS or work > MAX_ARCS:
@@ -134,24 +141,29 @@ def _expand(lattice: TimedLattice, scale: float) -> tuple[int, Int32s, Int32s, I
         return count, order, order, arcs, costs
     start = order[len(order) - 1]
     bounds, widths = np.empty(frames + 1, np.int32), np.empty(frames + 1, np.int32)
-    cursors, numbers = np.empty(frames + 1, np.int32), np.empty(len(states), np.int32)
+    cursors = np.empty(frames + 1, np.int32)
+    numbers = np.empty(len(states), np.int32)
     for time in range(frames + 1):
         widths[time] = cursors[time] = 0
     # First `cursors` holds how the number of arcs changes from each frame to the next.
     for i in range(len(order)):
         state = order[i]
-        time, arc, labelled = frames - states[state, FRAMES_LEFT], states[state, FIRST_ARC], False
+        time = frames - states[state, FRAMES_LEFT]
+        arc = states[state, FIRST_ARC]
+        labelled = False
         while arc >= 0:
             target, length = arcs[arc, TARGET], arcs[arc, LENGTH]
             if length > 0 and states[target, FRAMES_LEFT] != DEAD:
-                copies, labelled = spans[target, 1] - spans[target, 0], True
+                copies = spans[target, 1] - spans[target, 0]
+                labelled = True
                 cursors[time] += 1
                 cursors[time + length - 1] += copies - 1
                 cursors[time + length] -= copies
             arc = links[arc, NEXT_ARC]
         numbers[state] = widths[time] if time > 0 else 0
         widths[time] += labelled
-    widths[0], widths[frames], numbers[FINAL] = 1, 1, 0
+    widths[0] = widths[frames] = 1
+    numbers[FINAL] = 0
     depth = total = 0
     for time in range(frames + 1):
         depth += cursors[time]
@@ -164,22 +176,28 @@ def _expand(lattice: TimedLattice, scale: float) -> tuple[int, Int32s, Int32s, I
     new_arcs, new_costs = np.empty((count, 3), np.int32), np.empty((count, 2), np.float64)
     for i in range(len(order)):
         state = order[i]
-        time, arc = frames - states[state, FRAMES_LEFT], states[state, FIRST_ARC]
+        time = frames - states[state, FRAMES_LEFT]
+        arc = states[state, FIRST_ARC]
         while arc >= 0:
-            target, length, first_id = arcs[arc, TARGET], arcs[arc, LENGTH], links[arc, FIRST_ID]
+            target, length = arcs[arc, TARGET], arcs[arc, LENGTH]
+            first_id = links[arc, FIRST_ID]
             if length > 0 and states[target, FRAMES_LEFT] != DEAD:
-                source, graph, acoustic = numbers[state], costs[arc, GRAPH], costs[arc, ACOUSTIC]
+                source = numbers[state]
+                graph, acoustic = costs[arc, GRAPH], costs[arc, ACOUSTIC]
                 if time == 0:
                     graph += closures[opening[state], GRAPH]
                     acoustic += closures[opening[state], ACOUSTIC]
                 last = time + length - 1
                 for frame in range(time, last):
-                    at, inner = cursors[frame], widths[frame + 1]
-                    cursors[frame], widths[frame + 1] = at + 1, inner + 1
+                    at = cursors[frame]
+                    inner = widths[frame + 1]
+                    cursors[frame] = at + 1
+                    widths[frame + 1] = inner + 1
                     new_arcs[at, SOURCE], new_arcs[at, TARGET] = source, inner
                     new_arcs[at, LABEL] = ids[first_id + frame - time]
                     new_costs[at, GRAPH], new_costs[at, ACOUSTIC] = graph, acoustic
-                    source, graph, acoustic = inner, 0.0, 0.0
+                    source = inner
+                    graph = acoustic = 0.0
                 for row in range(spans[target, 0], spans[target, 1]):
                     at = cursors[last]
                     cursors[last] = at + 1

@@ -55,9 +55,11 @@ def _forward(
         num_states += widths[time]
     forward, sums = np.empty(num_states, np.float64), np.empty(num_states, np.float64)
     shares = np.empty(len(arcs), np.float64)
-    forward[0], here = 0.0, 0
+    forward[0] = 0.0
+    here = 0
     for frame in range(len(bounds) - 1):
-        first, end, there = bounds[frame], bounds[frame + 1], here + widths[frame]
+        first, end = bounds[frame], bounds[frame + 1]
+        there = here + widths[frame]
         for state in range(there, there + widths[frame + 1]):
             forward[state], sums[state] = -np.inf, 0.0
         for arc in range(first, end):
@@ -99,7 +101,8 @@ def _forward_backward(
             earned = past[here + arcs[arc, SOURCE]] + rewards[arc]
             past[there + arcs[arc, TARGET]] += shares[arc] * earned
         here = there
-    expected, mass[here] = past[here], 1.0
+    expected = past[here]
+    mass[here] = 1.0
     posteriors, derivatives = np.empty(len(arcs), np.float64), np.empty(len(arcs), np.float64)
     for frame in range(len(bounds) - 2, -1, -1):
         there, here = here, here - widths[frame]

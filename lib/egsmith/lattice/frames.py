@@ -150,7 +150,8 @@ def _fold(
     for frame in range(len(bounds) - 1):
         for arc in range(bounds[frame + 1] - 1, bounds[frame] - 1, -1):
             source, target = base + arcs[arc, SOURCE], base + widths[frame] + arcs[arc, TARGET]
-            targets[arc], next_arc[arc], first_arc[source] = target, first_arc[source], arc
+            targets[arc] = target
+            next_arc[arc], first_arc[source] = first_arc[source], arc
             graph = best[source, GRAPH] + costs[arc, GRAPH]
             acoustic = best[source, ACOUSTIC] + costs[arc, ACOUSTIC]
             if entering[target] == 0 or (
@@ -161,23 +162,30 @@ def _fold(
             entering[target] += 1
         base += widths[frame]
     # States inside a chain get the number -1, and vanish.
-    numbers, junctions, count = np.empty(num_states, np.int32), 0, len(arcs) + 1
+    numbers = np.empty(num_states, np.int32)
+    junctions = 0
+    count = len(arcs) + 1
     for state in range(num_states):
         if entering[state] == 1 and first_arc[state] >= 0 and next_arc[first_arc[state]] < 0:
-            numbers[state], count = -1, count - 1
+            numbers[state] = -1
+            count -= 1
         else:
-            numbers[state], junctions = junctions, junctions + 1
+            numbers[state] = junctions
+            junctions += 1
     chains, chain_costs = np.empty((count, 4), np.int32), np.empty((count, 2), np.float32)
     ids = np.empty(len(arcs), np.int32)
     chain = written = 0
     for state in range(num_states):
         head = first_arc[state] if numbers[state] >= 0 else -1
         while head >= 0:
-            arc, length, graph, acoustic = head, 0, best[state, GRAPH], best[state, ACOUSTIC]
+            arc = head
+            length = 0
+            graph, acoustic = best[state, GRAPH], best[state, ACOUSTIC]
             while True:
                 ids[written + length] = arcs[arc, LABEL]
                 graph, acoustic = graph + costs[arc, GRAPH], acoustic + costs[arc, ACOUSTIC]
-                target, length = targets[arc], length + 1
+                target = targets[arc]
+                length += 1
                 if numbers[target] >= 0:
                     break
                 arc = first_arc[target]
@@ -185,7 +193,9 @@ def _fold(
             chains[chain, WORD], chains[chain, LENGTH] = 0, length
             chain_costs[chain, GRAPH] = graph - best[target, GRAPH]
             chain_costs[chain, ACOUSTIC] = acoustic - best[target, ACOUSTIC]
-            chain, written, head = chain + 1, written + length, next_arc[head]
+            chain += 1
+            written += length
+            head = next_arc[head]
     chains[chain, SOURCE], chains[chain, TARGET] = junctions - 1, FINAL
     chains[chain, WORD] = chains[chain, LENGTH] = 0
     chain_costs[chain, GRAPH] = best[num_states - 1, GRAPH]

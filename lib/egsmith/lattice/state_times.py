@@ -97,14 +97,16 @@ def _search(
 ) -> tuple[int, int, int, Int32s, Int32s, Int32s]:
     """A depth-first search from the start. In place of the frames it may return a fault."""
     states, links = np.empty((num_states + 1, 2), np.int32), np.empty((len(arcs), 2), np.int32)
-    order, stack = np.empty(num_states, np.int32), np.empty((num_states + 1, 2), np.int32)
+    order = np.empty(num_states, np.int32)
+    stack = np.empty((num_states + 1, 2), np.int32)
     lowest = highest = np.int32(1)
     for i in range(len(ids)):
         lowest, highest = min(lowest, ids[i]), max(highest, ids[i])
     for state in range(num_states + 1):
         states[state, FIRST_ARC], states[state, FRAMES_LEFT] = -1, _UNSEEN
     states[num_states, FRAMES_LEFT] = 0
-    fault, first_id = 0, len(ids)
+    fault = 0
+    first_id = len(ids)
     for arc in range(len(arcs) - 1, -1, -1):
         first_id -= arcs[arc, LENGTH]
         cost = costs[arc, GRAPH] + costs[arc, ACOUSTIC]
@@ -114,7 +116,8 @@ def _search(
             source = arcs[arc, SOURCE]
             links[arc, NEXT_ARC], links[arc, FIRST_ID] = states[source, FIRST_ARC], first_id
             states[source, FIRST_ARC] = arc
-    depth, live = (0 if start >= 0 else -1), 0
+    depth = 0 if start >= 0 else -1
+    live = 0
     stack[0, 0], stack[0, 1] = start, states[start, FIRST_ARC]
     while depth >= 0 and not fault:
         state, arc = stack[depth, 0], stack[depth, 1]
@@ -128,7 +131,8 @@ def _search(
                 depth += 1
                 stack[depth, 0], stack[depth, 1] = target, states[target, FIRST_ARC]
             continue
-        frames, arc = DEAD, states[state, FIRST_ARC]
+        frames = DEAD
+        arc = states[state, FIRST_ARC]
         while arc >= 0:
             beyond = states[arcs[arc, TARGET], FRAMES_LEFT]
             if beyond != DEAD:

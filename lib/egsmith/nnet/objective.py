@@ -72,7 +72,8 @@ def score_output(network: Network, y: Floats, labels: Posteriors) -> Score:
     if len(labels) != len(y):
         raise DataError(f"{len(y)} frames of output have {len(labels)} frames of labels")
     labels.check_labels(network.output_dim)
-    rows, weights = _rows(labels), labels.weights.astype(np.float64)
+    rows = _rows(labels)
+    weights = labels.weights.astype(np.float64)
     chosen = y[rows, labels.labels].astype(np.float64)
     logs = chosen if network.gives_logs else np.log(chosen)
     correct = y.argmax(axis=1)[rows] == labels.labels

@@ -101,7 +101,8 @@ def maximize(objective: Callable[[float], float], unit: float) -> Step:
         farther = high if high - middle > middle - low else low
         power = middle + _GOLDEN_SHARE * (farther - middle)
         if (trial := attempt(power)).log_prob > best.log_prob:
-            best, middle, power = trial, power, middle
+            best = trial
+            middle, power = power, middle
         low, high = (power, high) if power < middle else (low, power)
     return best if best.log_prob > start.log_prob + _LEAST_GAIN else start
 

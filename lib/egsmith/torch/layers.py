@@ -101,7 +101,8 @@ def _dropout(layer: Layer, x: Tensor) -> Tensor:
 def _splice(layer: Layer, x: Tensor) -> Tensor:
     component = layer.component
     shifts = (component.context - component.context[0]).tolist()
-    frames, varying = x.shape[-2] - shifts[-1], component.dim - component.const_dim
+    frames = x.shape[-2] - shifts[-1]
+    varying = component.dim - component.const_dim
     parts = [x[..., shift : shift + frames, :varying] for shift in shifts]
     return torch.cat([*parts, x[..., :frames, varying:]], -1)
 
@@ -119,7 +120,8 @@ def _maxout(layer: Layer, x: Tensor) -> Tensor:
 
 
 def _pnorm(layer: Layer, x: Tensor) -> Tensor:
-    groups, p = _groups(layer, x), layer.component.p
+    groups = _groups(layer, x)
+    p = layer.component.p
     norms: Tensor
     if p in (1, 2):
         norms = torch.linalg.vector_norm(groups, p, -1)

@@ -64,7 +64,8 @@ class SequenceLoss(nn.Module):
         check_reduction(reduction)
         self._reduction = reduction
         if isinstance(model, Nnet2Model):
-            transitions, priors = model.transitions, model.priors if priors is None else priors
+            transitions = model.transitions
+            priors = model.priors if priors is None else priors
         else:
             transitions, whole = read_model(file_name(model))
             if priors is None:
@@ -97,9 +98,11 @@ class _Objective(torch.autograd.Function):
     def forward(
         context: Any, log_likelihoods: Tensor, batch: SequenceBatch, criterion: Criterion
     ) -> Tensor:
-        scores, alignments = log_likelihoods.detach().cpu().numpy(), batch.alignments.cpu().numpy()
+        scores = log_likelihoods.detach().cpu().numpy()
+        alignments = batch.alignments.cpu().numpy()
         _, longest, num_pdfs = scores.shape
-        objective, places, values = 0.0, [], []
+        objective = 0.0
+        places, values = [], []
         weights = batch.weights.tolist()
         for row, length in enumerate(batch.lengths.tolist()):
             with located(batch.names[row]):

@@ -70,7 +70,8 @@ class ShardFrames(EpochDataset[FrameBatch]):
             raise DataError(f"{output_dir}: has no {part} utterances; see `num-utts-subset`")
 
     def _batches(self, share: Share) -> Iterator[FrameBatch]:
-        options, window = self._options, self.left_context + 1 + self.right_context
+        options = self._options
+        window = self.left_context + 1 + self.right_context
         features = np.empty((0, self.input_dim), np.float32)
         with self._reopened() as catalog:
             labeller = LabelReader(catalog)
@@ -132,17 +133,20 @@ class ShardFrames(EpochDataset[FrameBatch]):
             while first < last:
                 taken = min(room, last - first)
                 runs.append(Run(utterance, first, first + taken))
-                first, room = first + taken, room - taken
+                first += taken
+                room -= taken
                 if room == 0:
                     yield runs
-                    runs, room = [], size
+                    runs = []
+                    room = size
         if runs:
             yield runs
 
     def _runs(self, catalog: Catalog, key: int, start: int, end: int) -> Iterator[Run]:
         """The frames from `start` up to `end` of the epoch, whose order is never held whole."""
         count = len(catalog) if self._is_training else len(self._held_out)
-        key, passed = derive_key(key, "utterances"), 0
+        key = derive_key(key, "utterances")
+        passed = 0
         for first in range(0, count, _UTTERANCES_AT_ONCE):
             if passed >= end:
                 return

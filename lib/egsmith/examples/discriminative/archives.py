@@ -31,7 +31,8 @@ def renumbered(blocks: Iterable[RecordBlock]) -> Iterator[RecordBlock]:
     """The records under the keys 0, 1, 2 and so on, which Kaldi gives discriminative examples."""
     count = 0
     for block in blocks:
-        data, sizes = block.data.tobytes(), [0]
+        data = block.data.tobytes()
+        sizes = [0]
         parts: list[bytes | memoryview] = []
         view = memoryview(data)
         for start, end in pairwise(block.bounds.tolist()):

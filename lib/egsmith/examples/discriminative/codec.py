@@ -121,11 +121,13 @@ DISCRIMINATIVE_EXAMPLE: Codec[DiscriminativeExample] = Codec(
 def _find_records(data: Bytes, at: int, marks: Bytes, mark_bounds: Int64s) -> Int64s:
     """The bounds of the records that have the usual form: compact, compressed and float32."""
     bounds = np.empty((len(data) - at) // len(marks) + 1, np.int64)
-    bounds[0], count = at, 1
+    bounds[0] = at
+    count = 1
     while True:
         while at < len(data) and data[at] > 32 and data[at] != 127:
             at += 1
-        good, frames, rows = 0 < at - bounds[count - 1] <= _LONGEST_KEY, 0, 0
+        good = 0 < at - bounds[count - 1] <= _LONGEST_KEY
+        frames = rows = 0
         for part in range(len(mark_bounds) - 1):
             first, size = mark_bounds[part], mark_bounds[part + 1] - mark_bounds[part]
             if not good or at + size + (_LOOK_AHEAD if part <= _AT_SPEAKER else 0) > len(data):
@@ -159,4 +161,5 @@ def _find_records(data: Bytes, at: int, marks: Bytes, mark_bounds: Int64s) -> In
                 at += 4 + 4 * load_int32(data, at)
         if not good:
             return bounds[:count]
-        bounds[count], count = at, count + 1
+        bounds[count] = at
+        count += 1

@@ -77,7 +77,8 @@ def combine_examples(
     examples: Iterable[DiscriminativeExample], options: CombineOptions | None = None
 ) -> Iterator[DiscriminativeExample]:
     """`pack` and `append_examples`, holding one batch at a time."""
-    options, remaining = options or CombineOptions(), iter(examples)
+    options = options or CombineOptions()
+    remaining = iter(examples)
     while batch := list(itertools.islice(remaining, min(options.batch_size, 2**62))):
         for group in pack([len(example.features) for example in batch], options):
             yield append_examples([batch[index] for index in group])
@@ -121,17 +122,20 @@ def _first_fit(sizes: Int64s, capacity: int, batch_size: int) -> Int64s:
     leaves = 1
     while leaves < batch_size:
         leaves *= 2
-    room, groups = np.empty(2 * leaves, np.int64), np.empty(len(sizes), np.int64)
+    room = np.empty(2 * leaves, np.int64)
+    groups = np.empty(len(sizes), np.int64)
     earlier = opened = 0
     for item in range(len(sizes)):
         if item % batch_size == 0:
-            earlier, opened = earlier + opened, 0
+            earlier += opened
+            opened = 0
             for node in range(2 * leaves):
                 room[node] = capacity
         node = 1 if sizes[item] <= capacity else leaves + opened
         while node < leaves:
             node = 2 * node + (room[2 * node] < sizes[item])
-        groups[item], opened = earlier + node - leaves, max(opened, node - leaves + 1)
+        groups[item] = earlier + node - leaves
+        opened = max(opened, node - leaves + 1)
         room[node] -= sizes[item]
         while node > 1:
             node //= 2

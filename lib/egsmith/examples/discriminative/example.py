@@ -43,7 +43,8 @@ class DiscriminativeExample:
         object.__setattr__(self, "left_context", as_integer(self.left_context, "the left context"))
         # Only checked, because a vector of doubles is written to text as it is held.
         as_speaker_vector(self.speaker_vector)
-        frames, shape = len(self.alignment), self.features.shape
+        frames = len(self.alignment)
+        shape = self.features.shape
         if not (len(shape) == 2 and frames > 0 and 0 <= self.left_context <= shape[0] - frames):
             raise DataError(
                 f"an example of {frames} frames with a left context of {self.left_context} "

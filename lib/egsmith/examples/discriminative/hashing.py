@@ -136,7 +136,8 @@ class UtteranceGradient:
 
     def __init__(self, split: Segmentation, criterion: Criterion) -> None:
         self.derivative = split.derivative(criterion)
-        self._split, self._criterion = split, criterion
+        self._split = split
+        self._criterion = criterion
         frames = self.derivative.frames
         if split.cuts is not None:
             # Rescoring may bring back a frame that drop-frames left out.
@@ -223,5 +224,6 @@ def _accumulate(
         factor = weight * values[entry] / window
         for column in range(dim):
             sums[pdf, column] += factor * total[column]
-        up, down = up + max(values[entry], 0.0), down + max(-values[entry], 0.0)
+        up += max(values[entry], 0.0)
+        down += max(-values[entry], 0.0)
     return up, down

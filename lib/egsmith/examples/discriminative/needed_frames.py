@@ -52,7 +52,9 @@ def find_segments(widths: Int32s, needs: Bytes, split: bool) -> Int32s:
         needed += needs[end - 1] == DERIVATIVE
         if end == len(needs) or (split and widths[end] == 1 and widths[end - 1] > 1):
             segments[count, 0], segments[count, 1], segments[count, 2] = start, end, needed
-            count, start, needed = count + 1, end, 0
+            count += 1
+            start = end
+            needed = 0
     return segments[:count]
 
 
@@ -68,7 +70,8 @@ def kept_rows(needs: Bytes, start: int, end: int, left: int, right: int, excise:
     while excise and needs[end - 1] == NOTHING:
         end -= 1
     rows = np.empty(left + end - start + right, np.int32)
-    count, behind, ahead = 0, start - left - right - 1, start
+    count = 0
+    behind, ahead = start - left - right - 1, start
     for frame in range(start - left, end + right):
         if start <= frame < end and excise:
             while ahead < end and (ahead < frame or needs[ahead] < LIKELIHOODS):

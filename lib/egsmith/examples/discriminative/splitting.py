@@ -87,7 +87,8 @@ class Splitter:
         needs = frame_needs(whole.bounds, whole.arcs, alignment, self._criterion.tables)
         found = find_segments(whole.widths, needs, options.split).tolist()
         segments: list[_Segment] = []
-        made, cuts = len(found), None
+        made = len(found)
+        cuts = None
         for start, end, needed in found:
             if needed or self._keeps_everything:
                 segment = self._segment(needs, start, end)
@@ -137,7 +138,8 @@ class Splitter:
     def _prepare(
         self, lattice: Lattice, alignment: Int32s, name: str
     ) -> tuple[FrameLattice, Int32s, bool]:
-        options, transitions = self.options, self.transitions
+        options = self.options
+        transitions = self.transitions
         whole = expand(lattice, transitions, keep_best=options.determinize)
         check_lengths(len(alignment), whole.num_frames, "lattice")
         alignment = whole.checked_alignment(alignment, transitions)
@@ -175,7 +177,8 @@ class Splitter:
         """Times with one state that divide a segment as far as `max_length` asks, or they can."""
         times = segment.start + np.flatnonzero(widths[segment.start : segment.end + 1] == 1)
         kept_before = np.searchsorted(self._frames(segment), times)
-        chosen, here = [], 0
+        chosen = []
+        here = 0
         while here < len(times) - 1:
             limit = kept_before[here] + self.options.max_length
             here = max(here + 1, int(np.searchsorted(kept_before, limit, "right")) - 1)
@@ -216,7 +219,8 @@ def split_example(
     options = options or SplitOptions()
     splitter = Splitter(transitions, options, left_context=left, right_context=right)
     split = splitter.split(example.lattice, example.alignment, log_likelihoods)
-    features, examples = dense(example.features), []
+    features = dense(example.features)
+    examples = []
     for piece in split.pieces:
         # An example brings its own context, which need not repeat its edge frames.
         frames = piece.frames
