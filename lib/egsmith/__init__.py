@@ -85,7 +85,7 @@ __all__ = [
     "write_object",
 ]
 
-# The public names of each module, and the module's own name for those that it shortens.
+# The public names of each module.
 _HOMES = {
     "errors": "DataError EgsmithError OptionError UnusableUtteranceError",
     "examples.discriminative.codec": "DISCRIMINATIVE_EXAMPLE",
@@ -127,16 +127,15 @@ _HOMES = {
     "nnet.preconditioner": "precondition sum_preconditioners",
     "nnet.step_search": "Update",
 }
-_NAMES_AT_HOME = {
-    "make_discriminative_example": "make_example",
-}
 
 if TYPE_CHECKING:
     from egsmith.errors import DataError, EgsmithError, OptionError, UnusableUtteranceError
     from egsmith.examples.discriminative.codec import DISCRIMINATIVE_EXAMPLE
     from egsmith.examples.discriminative.combining import append_examples, combine_examples
-    from egsmith.examples.discriminative.example import DiscriminativeExample
-    from egsmith.examples.discriminative.example import make_example as make_discriminative_example
+    from egsmith.examples.discriminative.example import (
+        DiscriminativeExample,
+        make_discriminative_example,
+    )
     from egsmith.examples.discriminative.hashing import GradientHash
     from egsmith.examples.discriminative.options import CombineOptions, SplitOptions
     from egsmith.examples.discriminative.splitting import split_example
@@ -190,7 +189,7 @@ else:
         for home, names in _HOMES.items():
             if name in names.split():
                 module = _importlib.import_module(f"egsmith.{home}")
-                globals()[name] = getattr(module, _NAMES_AT_HOME.get(name, name))
+                globals()[name] = getattr(module, name)
                 return globals()[name]
         raise AttributeError(f"module 'egsmith' has no attribute {name!r}")
 

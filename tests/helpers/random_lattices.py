@@ -8,7 +8,7 @@ import numpy as np
 from egsmith.hmm.transition_model import read_transition_model
 from egsmith.io.tables import read_table
 from egsmith.lattice.compact import FINAL, Lattice
-from egsmith.lattice.frames import fold
+from egsmith.lattice.frames import to_compact
 from support import DEMO
 
 MODEL = DEMO / "exp/nnet2/final.mdl"
@@ -81,7 +81,7 @@ def exponential_lattice(depth):
 def paths(lattice):
     """The transition-ids, graph cost and acoustic cost of each complete path."""
     if not isinstance(lattice, Lattice):
-        lattice = fold(lattice)
+        lattice = to_compact(lattice)
     leaving = {}
     for arc in lattice.to_arcs():
         leaving.setdefault(arc[0], []).append(arc)

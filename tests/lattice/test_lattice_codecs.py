@@ -11,7 +11,7 @@ from egsmith.lattice.codec import COMPACT_LATTICE, LATTICE
 from egsmith.lattice.compact import FINAL, Lattice
 from egsmith.lattice.determinization import determinize
 from egsmith.lattice.expansion import expand
-from egsmith.lattice.frames import fold
+from egsmith.lattice.frames import to_compact
 from random_lattices import paths, random_lattice, tied_model
 from support import DEMO, assert_survives_damage
 
@@ -102,6 +102,6 @@ def test_arrays_that_do_not_match_are_refused():
 def test_damage(codec):
     def use(lattice):
         whole = expand(lattice, tied_model())
-        fold(determinize(whole) or whole)
+        to_compact(determinize(whole) or whole)
 
     assert_survives_damage(codec, samples()["u7"], use)

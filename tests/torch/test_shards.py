@@ -61,7 +61,7 @@ def check_against_catalog(catalog, output):
     ],
     ids=["fmllr", "variances", "lda-alone", "deltas", "raw"],
 )
-def test_windows_and_labels_are_the_chains(tmp_path, inputs):
+def test_windows_and_labels_are_the_pipelines(tmp_path, inputs):
     catalog, output = shards_of(tmp_path, inputs)
     batches = check_against_catalog(catalog, output)
     pdfs = np.concatenate([catalog.labels(u).labels for u in range(len(catalog))])

@@ -31,14 +31,14 @@ class HmmPaths:
     def __init__(self, transitions: TransitionModel) -> None:
         self.transitions = transitions
         topology = transitions.topology
-        stand_ins = [_stand_ins(entry) for entry in topology.entries]
+        representatives = [_representatives(entry) for entry in topology.entries]
         nodes: dict[tuple[int, int], int] = {}
 
         def node(phone: int, state: int) -> int:
-            stand_in = stand_ins[topology.entry_of_phone[phone]].get(state, 0)
-            if stand_in == 0:
+            lowest = representatives[topology.entry_of_phone[phone]].get(state, 0)
+            if lowest == 0:
                 return BETWEEN_PHONES
-            return nodes.setdefault((phone, stand_in), len(nodes) + 1)
+            return nodes.setdefault((phone, lowest), len(nodes) + 1)
 
         steps = [(BETWEEN_PHONES, BETWEEN_PHONES, NO_TUPLE)]
         for row, (phone, state) in enumerate(transitions.tuples[:, :2].tolist()):
@@ -66,7 +66,7 @@ class HmmPaths:
         return f"{fault} (phone {phone}, state {state}), which cannot {why}"
 
 
-def _stand_ins(entry: tuple[HmmState, ...]) -> dict[int, int]:
+def _representatives(entry: tuple[HmmState, ...]) -> dict[int, int]:
     """For each state of an HMM, the lowest state that a path can be in at the same time.
 
     The last state is the next phone's first, and a state without a pdf is left in no time.
@@ -92,7 +92,7 @@ def _stand_ins(entry: tuple[HmmState, ...]) -> dict[int, int]:
 def follow(
     steps: Int32s, ids: Int32s, node: int, bound: int, reordered: bool
 ) -> tuple[int, int, int]:
-    """Walk `ids` from `node`. Gives how many of them fit, and the `node` and `bound` after those.
+    """Walk `ids` from `node`. Returns how many fit, and the `node` and `bound` after those.
 
     A state's self-loops and the transition that leaves it share a tuple. `bound` is the tuple of
     whichever of them came first, or NO_TUPLE.

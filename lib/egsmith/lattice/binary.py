@@ -29,7 +29,7 @@ from egsmith.lattice.compact import (
     TARGET,
     WORD,
     Lattice,
-    unfold,
+    to_noncompact,
 )
 
 MAGIC = b"\xd6\xfd\xb2\x7e"
@@ -84,7 +84,7 @@ def read_binary(reader: Reader) -> Lattice:
 def encode_binary(lattice: Lattice, *, compact: bool) -> bytes:
     prefix = COMPACT_PREFIX if compact else _PLAIN_PREFIX
     if not compact:
-        lattice = unfold(lattice)
+        lattice = to_noncompact(lattice)
     header = lattice.header
     states = lattice.num_states
     if not header.startswith(prefix):
@@ -126,7 +126,7 @@ def measure_states(
         count = load_int64(data, position - 8)
         if not 0 <= count < 2**31:
             return CORRUPT, 0, 0
-        num_arcs = num_arcs + 1 + count
+        num_arcs += 1 + count
         num_ids += length
         for arc in range(count):
             least = position + (count - arc) * (weight_bytes + 12)

@@ -90,28 +90,28 @@ class Lattice:
         )
 
 
-def unfold(lattice: Lattice) -> Lattice:
-    """The non-compact form: strings become chains of new states, numbered as Kaldi does."""
+def to_noncompact(lattice: Lattice) -> Lattice:
+    """Turn each string into a linear path through new states, numbered as Kaldi does."""
     arcs, lengths = lattice.arcs, lattice.arcs[:, LENGTH]
-    # A final weight with a string needs one more link, to be the chain's own final weight.
-    links = np.where(arcs[:, TARGET] == FINAL, lengths + 1, np.maximum(lengths, 1))
-    if (links == 1).all():
+    # A final weight with a string needs one more arc, to be the path's own final weight.
+    counts = np.where(arcs[:, TARGET] == FINAL, lengths + 1, np.maximum(lengths, 1))
+    if (counts == 1).all():
         return lattice
-    parent = np.repeat(np.arange(len(arcs)), links)
-    step = np.arange(len(parent)) - (np.cumsum(links) - links)[parent]
-    is_first, is_last = step == 0, step == links[parent] - 1
+    parent = np.repeat(np.arange(len(arcs)), counts)
+    step = np.arange(len(parent)) - (np.cumsum(counts) - counts)[parent]
+    is_first, is_last = step == 0, step == counts[parent] - 1
     newest = lattice.num_states - 1 + np.cumsum(~is_first)
-    chain = arcs[parent]
-    chain[~is_first, SOURCE] = newest[~is_first]
-    chain[~is_last, TARGET] = newest[~is_last] + 1
-    chain[~is_first, WORD] = 0
-    chain[:, LENGTH] = step < lengths[parent]
+    new_arcs = arcs[parent]
+    new_arcs[~is_first, SOURCE] = newest[~is_first]
+    new_arcs[~is_last, TARGET] = newest[~is_last] + 1
+    new_arcs[~is_first, WORD] = 0
+    new_arcs[:, LENGTH] = step < lengths[parent]
     costs = np.where(is_first[:, None], lattice.costs[parent], np.float32(0))
-    labels = np.zeros(len(chain), np.int32)
-    labels[chain[:, LENGTH] == 1] = lattice.transition_ids
-    order = np.argsort(chain[:, SOURCE], kind="stable")
-    ids = labels[order][chain[order, LENGTH] == 1]
-    return Lattice(int(newest[-1]) + 1, lattice.start, chain[order], costs[order], ids)
+    labels = np.zeros(len(new_arcs), np.int32)
+    labels[new_arcs[:, LENGTH] == 1] = lattice.transition_ids
+    order = np.argsort(new_arcs[:, SOURCE], kind="stable")
+    ids = labels[order][new_arcs[order, LENGTH] == 1]
+    return Lattice(int(newest[-1]) + 1, lattice.start, new_arcs[order], costs[order], ids)
 
 
 def without_acoustic_costs(lattice: Lattice) -> Lattice:

@@ -21,7 +21,7 @@ class Cutter:
         self._prices = self.uncertainty() + _COST_OF_A_CUT
 
     def uncertainty(self) -> Float64s:
-        """The entropy of the state at each time."""
+        """The entropy of the state at each time, in nats."""
         log_posteriors = self._forward + self._backward - self._forward[-1]
         return -np.add.reduceat(np.exp(log_posteriors) * log_posteriors, self._first_states)
 

@@ -1,6 +1,6 @@
 """Determinization, a frame at a time: of the paths with the same labels, the cheapest stays.
 
-A new state is a subset of one time's old states, each with the costs still owed on reaching it.
+A new state is a subset of one time's old states, each with its residual costs.
 Only two times' subsets are ever held. Doing this backwards and then forwards also minimizes.
 """
 
@@ -16,7 +16,7 @@ from egsmith.lattice.options import DETERMINIZE_BUDGET
 _TOLERANCE = 1 / 1024
 # Small lattices get the budget of one with this many arcs.
 _LEAST_ARCS = 10_000
-_DONE, _OUT_OF_ROOM, _OVER_BUDGET = range(3)
+_DONE, _OVER_CAPACITY, _OVER_BUDGET = range(3)
 
 
 def determinize(
@@ -34,31 +34,34 @@ def determinize(
 
 
 def _one_pass(lattice: FrameLattice, reverse: bool, steps: int) -> FrameLattice | None:
-    room = len(lattice.arcs) * 3 // 2 + 256
+    capacity = len(lattice.arcs) * 3 // 2 + 256
     while True:
-        status, bounds, widths, arcs, costs = _determinize(lattice, reverse, room, steps)
+        status, bounds, widths, arcs, costs = _determinize(lattice, reverse, capacity, steps)
         if status == _DONE:
             return FrameLattice(bounds, widths, arcs, costs, lattice.max_id)
-        if status == _OVER_BUDGET or room >= MAX_ARCS:
+        if status == _OVER_BUDGET or capacity >= MAX_ARCS:
             return None
-        room = min(4 * room, MAX_ARCS)
+        capacity = min(4 * capacity, MAX_ARCS)
 
 
 @inline_kernel
-def _normalize(owed: Float64s, begin: int, end: int) -> tuple[float, float]:
-    """Take out of a subset the costs that all its members owe."""
-    graph, acoustic = owed[begin, GRAPH], owed[begin, ACOUSTIC]
+def _normalize(residual: Float64s, begin: int, end: int) -> tuple[float, float]:
+    """Take the common part out of a subset's residual costs, and return it."""
+    graph, acoustic = residual[begin, GRAPH], residual[begin, ACOUSTIC]
     for member in range(begin + 1, end):
-        graph, acoustic = min(graph, owed[member, GRAPH]), min(acoustic, owed[member, ACOUSTIC])
+        graph, acoustic = (
+            min(graph, residual[member, GRAPH]),
+            min(acoustic, residual[member, ACOUSTIC]),
+        )
     for member in range(begin, end):
-        owed[member, GRAPH] -= graph
-        owed[member, ACOUSTIC] -= acoustic
+        residual[member, GRAPH] -= graph
+        residual[member, ACOUSTIC] -= acoustic
     return graph, acoustic
 
 
 @inline_kernel
 def _matching(
-    members: Int32s, owed: Float64s, places: Int32s, other: int, begin: int, end: int
+    members: Int32s, residual: Float64s, places: Int32s, other: int, begin: int, end: int
 ) -> int:
     """How many members from `other` on are in the newest subset too, at the same costs."""
     count = 0
@@ -68,8 +71,8 @@ def _matching(
         if not (
             begin <= place < end
             and members[place] == members[member]
-            and abs(owed[place, GRAPH] - owed[member, GRAPH]) <= _TOLERANCE
-            and abs(owed[place, ACOUSTIC] - owed[member, ACOUSTIC]) <= _TOLERANCE
+            and abs(residual[place, GRAPH] - residual[member, GRAPH]) <= _TOLERANCE
+            and abs(residual[place, ACOUSTIC] - residual[member, ACOUSTIC]) <= _TOLERANCE
         ):
             break
         count += 1
@@ -78,9 +81,9 @@ def _matching(
 
 @kernel
 def _determinize(
-    lattice: FrameLattice, reverse: bool, room: int, steps: int
+    lattice: FrameLattice, reverse: bool, capacity: int, steps: int
 ) -> tuple[int, Int32s, Int32s, Int32s, Float64s]:
-    """Determinize the lattice, or its mirror image, in at most `room` arcs."""
+    """Determinize the lattice, or its reverse, in at most `capacity` arcs."""
     bounds, widths, arcs, costs, max_id = lattice
     frames = len(bounds) - 1
     widest = deepest = 1
@@ -89,10 +92,10 @@ def _determinize(
         deepest = max(deepest, bounds[frame + 1] - bounds[frame])
     leave, enter = (TARGET, SOURCE) if reverse else (SOURCE, TARGET)
     new_bounds, new_widths = np.empty(frames + 1, np.int32), np.empty(frames + 1, np.int32)
-    new_arcs, new_costs = np.empty((room, 3), np.int32), np.empty((room, 2), np.float64)
-    # The pool's halves hold this time's subsets and the next's. Subset i begins at `begins[i]`.
-    half = max(room // 8, 2 * deepest) + 2
-    members, owed = np.empty(2 * half, np.int32), np.empty((2 * half, 2), np.float64)
+    new_arcs, new_costs = np.empty((capacity, 3), np.int32), np.empty((capacity, 2), np.float64)
+    # The buffer's halves hold this time's subsets and the next's. Subset i begins at `begins[i]`.
+    half = max(capacity // 8, 2 * deepest) + 2
+    members, residual = np.empty(2 * half, np.int32), np.empty((2 * half, 2), np.float64)
     begins = np.empty(2 * half, np.int32)
     table = np.empty(4 * half, np.int32)
     # Linked lists: a frame's arcs by their state, and a subset's moves by their label.
@@ -105,7 +108,7 @@ def _determinize(
         first_move[label] = -1
     for state in range(widest):
         places[state] = -1
-    members[0], owed[0, GRAPH], owed[0, ACOUSTIC] = 0, 0.0, 0.0
+    members[0], residual[0, GRAPH], residual[0, ACOUSTIC] = 0, 0.0, 0.0
     begins[0], begins[1] = 0, 1
     new_bounds[0], new_widths[0] = 0, 1
     here = count = 0
@@ -114,7 +117,7 @@ def _determinize(
         frame = frames - 1 - step if reverse else step
         first, stop = bounds[frame], bounds[frame + 1]
         subsets = new_widths[step]
-        if stop - first == 1 and subsets == 1 and count < room:
+        if stop - first == 1 and subsets == 1 and count < capacity:
             # A lone arc between lone states leaves the one subset as it is.
             new_arcs[count, SOURCE] = new_arcs[count, TARGET] = 0
             new_arcs[count, LABEL] = arcs[first, LABEL]
@@ -133,8 +136,8 @@ def _determinize(
         for member in range(here, begins[here + subsets]):
             work += degrees[members[member]]
         steps -= work
-        if steps < 0 or work >= half or count + work > room:
-            status = _OVER_BUDGET if steps < 0 else _OUT_OF_ROOM
+        if steps < 0 or work >= half or count + work > capacity:
+            status = _OVER_BUDGET if steps < 0 else _OVER_CAPACITY
             break
         mask = 1
         while mask < 2 * work - 1:
@@ -163,33 +166,34 @@ def _determinize(
                 move, first_move[label] = first_move[label], -1
                 while move >= 0:
                     member, arc, move = moves[move, 0], moves[move, 1], moves[move, 2]
-                    graph = owed[member, GRAPH] + costs[arc, GRAPH]
-                    acoustic = owed[member, ACOUSTIC] + costs[arc, ACOUSTIC]
+                    graph = residual[member, GRAPH] + costs[arc, GRAPH]
+                    acoustic = residual[member, ACOUSTIC] + costs[arc, ACOUSTIC]
                     state = arcs[arc, enter]
                     place = places[state]
                     if begin <= place < end and members[place] == state:
-                        gain = owed[place, GRAPH] + owed[place, ACOUSTIC] - (graph + acoustic)
-                        if gain < 0 or (gain == 0 and graph >= owed[place, GRAPH]):
+                        gain = (
+                            residual[place, GRAPH] + residual[place, ACOUSTIC] - (graph + acoustic)
+                        )
+                        if gain < 0 or (gain == 0 and graph >= residual[place, GRAPH]):
                             continue
                     else:
-                        place = end
-                        places[state] = end
+                        place = places[state] = end
                         members[end] = state
                         end += 1
                         # A sum, since members come in any order.
                         digest += ((state + 40503) * (state + 40503) * 0x9E3779B1) >> 24
-                    owed[place, GRAPH], owed[place, ACOUSTIC] = graph, acoustic
-                graph, acoustic = _normalize(owed, begin, end)
+                    residual[place, GRAPH], residual[place, ACOUSTIC] = graph, acoustic
+                graph, acoustic = _normalize(residual, begin, end)
                 slot = digest & mask
                 while table[slot] >= 0:
                     other = begins[there + table[slot]]
                     same = 0
                     if begins[there + table[slot] + 1] - other == end - begin:
-                        same = _matching(members, owed, places, other, begin, end)
+                        same = _matching(members, residual, places, other, begin, end)
                     if same == end - begin:
                         break
                     slot = (slot + 1) & mask
-                    steps = steps - 1 - same
+                    steps -= 1 + same
                 if table[slot] >= 0:
                     end = begin
                 else:

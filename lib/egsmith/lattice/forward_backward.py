@@ -18,7 +18,7 @@ def arc_scores(lattice: FrameLattice, acoustic_scale: float) -> Float64s:
 def state_scores(lattice: FrameLattice, scores: Float64s) -> tuple[Float64s, Float64s]:
     """The forward and backward log-probabilities of all states, in order of time."""
     forward, _ = _forward(lattice.bounds, lattice.widths, lattice.arcs, scores)
-    # The mirror image numbers each time's states backwards too, so its scores need only reversing.
+    # The reversed lattice numbers each time's states backwards too, so its scores are in reverse.
     frames, arcs, widths = lattice.arc_frames, lattice.arcs, lattice.widths
     mirrored = arcs.copy()
     mirrored[:, SOURCE] = widths[frames + 1] - 1 - arcs[:, TARGET]

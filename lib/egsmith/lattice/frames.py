@@ -98,13 +98,13 @@ def collapse(
     return lattice._replace(arcs=arcs)
 
 
-def fold(lattice: FrameLattice) -> Lattice:
+def to_compact(lattice: FrameLattice) -> Lattice:
     """The compact form, without words or epsilons, in topological order and with one final state.
 
     Costs move forwards, so that the best path's whole cost is the final weight and arcs hold only
     differences from it. Rounding them to float32 then hardly changes a posterior.
     """
-    arcs, costs, ids = _fold(lattice.bounds, lattice.widths, lattice.arcs, lattice.costs)
+    arcs, costs, ids = _to_compact(lattice.bounds, lattice.widths, lattice.arcs, lattice.costs)
     return Lattice(int(arcs[-1, SOURCE]) + 1, 0, arcs, costs, ids)
 
 
@@ -134,7 +134,7 @@ def _collapse(bounds: Int32s, arcs: Int32s, alignment: Int32s, pdfs: Int32s, num
 
 
 @kernel
-def _fold(
+def _to_compact(
     bounds: Int32s, widths: Int32s, arcs: Int32s, costs: Float64s
 ) -> tuple[Int32s, Float32s, Int32s]:
     num_states = 0
@@ -161,7 +161,7 @@ def _fold(
                 best[target, GRAPH], best[target, ACOUSTIC] = graph, acoustic
             entering[target] += 1
         base += widths[frame]
-    # States inside a chain get the number -1, and vanish.
+    # States inside a linear path get the number -1, and vanish.
     numbers = np.empty(num_states, np.int32)
     junctions = 0
     count = len(arcs) + 1
@@ -172,9 +172,9 @@ def _fold(
         else:
             numbers[state] = junctions
             junctions += 1
-    chains, chain_costs = np.empty((count, 4), np.int32), np.empty((count, 2), np.float32)
+    new_arcs, new_costs = np.empty((count, 4), np.int32), np.empty((count, 2), np.float32)
     ids = np.empty(len(arcs), np.int32)
-    chain = written = 0
+    row = written = 0
     for state in range(num_states):
         head = first_arc[state] if numbers[state] >= 0 else -1
         while head >= 0:
@@ -189,15 +189,15 @@ def _fold(
                 if numbers[target] >= 0:
                     break
                 arc = first_arc[target]
-            chains[chain, SOURCE], chains[chain, TARGET] = numbers[state], numbers[target]
-            chains[chain, WORD], chains[chain, LENGTH] = 0, length
-            chain_costs[chain, GRAPH] = graph - best[target, GRAPH]
-            chain_costs[chain, ACOUSTIC] = acoustic - best[target, ACOUSTIC]
-            chain += 1
+            new_arcs[row, SOURCE], new_arcs[row, TARGET] = numbers[state], numbers[target]
+            new_arcs[row, WORD], new_arcs[row, LENGTH] = 0, length
+            new_costs[row, GRAPH] = graph - best[target, GRAPH]
+            new_costs[row, ACOUSTIC] = acoustic - best[target, ACOUSTIC]
+            row += 1
             written += length
             head = next_arc[head]
-    chains[chain, SOURCE], chains[chain, TARGET] = junctions - 1, FINAL
-    chains[chain, WORD] = chains[chain, LENGTH] = 0
-    chain_costs[chain, GRAPH] = best[num_states - 1, GRAPH]
-    chain_costs[chain, ACOUSTIC] = best[num_states - 1, ACOUSTIC]
-    return chains, chain_costs, ids
+    new_arcs[row, SOURCE], new_arcs[row, TARGET] = junctions - 1, FINAL
+    new_arcs[row, WORD] = new_arcs[row, LENGTH] = 0
+    new_costs[row, GRAPH] = best[num_states - 1, GRAPH]
+    new_costs[row, ACOUSTIC] = best[num_states - 1, ACOUSTIC]
+    return new_arcs, new_costs, ids

@@ -4,7 +4,7 @@ import math
 
 from egsmith.errors import DataError
 from egsmith.io.reader import Reader, quoted
-from egsmith.lattice.compact import FINAL, Arc, Lattice, unfold
+from egsmith.lattice.compact import FINAL, Arc, Lattice, to_noncompact
 
 _NOT_FINAL = (math.inf, math.inf)
 # State numbers may skip this many beyond what the lines can use before they are renumbered.
@@ -39,7 +39,7 @@ def read_text(reader: Reader) -> Lattice:
 
 def encode_text(lattice: Lattice, *, compact: bool, digits: int) -> bytes:
     if not compact:
-        lattice = unfold(lattice)
+        lattice = to_noncompact(lattice)
     if lattice.start < 0:
         return b"\n\n"
     leaving: list[list[Arc]] = [[] for _ in range(lattice.num_states)]

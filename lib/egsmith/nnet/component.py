@@ -99,7 +99,7 @@ class Component:
                 reader.expect(token)
             elif not reader.accept(token):
                 continue
-            values[field.name] = field.metadata["kind"].read(reader)
+            values[field.name] = field.metadata["type"].read(reader)
         cls.read_end(reader)
         return cls(**values)
 
@@ -116,7 +116,7 @@ class Component:
         writer.token(f"<{self.name}>")
         for field in _stored_fields(type(self)):
             if (value := getattr(self, field.name)) is not None:
-                field.metadata["kind"].write(writer.token(field.metadata["token"]), value)
+                field.metadata["type"].write(writer.token(field.metadata["token"]), value)
         writer.token(f"</{self.name}>")
 
 

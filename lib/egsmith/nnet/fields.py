@@ -1,4 +1,4 @@
-"""The kinds of value that a component stores, each behind its own token."""
+"""The types of value that a component stores, each behind its own token."""
 
 import dataclasses
 from collections.abc import Callable
@@ -12,25 +12,25 @@ from egsmith.io.reader import Reader
 from egsmith.io.writer import Writer
 
 
-class Kind(NamedTuple):
+class FieldType(NamedTuple):
     read: Callable[[Reader], Any]
     write: Callable[[Writer, Any], object]
 
 
-def stored(token: str, kind: Kind, *, default: Any = dataclasses.MISSING) -> Any:
+def stored(token: str, field_type: FieldType, *, default: Any = dataclasses.MISSING) -> Any:
     """Declare a field of a component. One with a default may be absent from a file."""
-    return dataclasses.field(default=default, metadata={"token": token, "kind": kind})
+    return dataclasses.field(default=default, metadata={"token": token, "type": field_type})
 
 
-def _array(read: Callable[[Reader], Any], write: Callable[[Writer, Any], None]) -> Kind:
-    return Kind(read, lambda writer, array: write(writer, matrices.dense(np.asarray(array))))
+def _array(read: Callable[[Reader], Any], write: Callable[[Writer, Any], None]) -> FieldType:
+    return FieldType(read, lambda writer, array: write(writer, matrices.dense(np.asarray(array))))
 
 
-INT = Kind(Reader.int32, Writer.int32)
-FLOAT = Kind(Reader.real, Writer.float32)
-DOUBLE = Kind(Reader.real, Writer.float64)
-BOOL = Kind(Reader.boolean, Writer.boolean)
-INTS = Kind(Reader.int_vector, Writer.int_vector)
+INT = FieldType(Reader.int32, Writer.int32)
+FLOAT = FieldType(Reader.real, Writer.float32)
+DOUBLE = FieldType(Reader.real, Writer.float64)
+BOOL = FieldType(Reader.boolean, Writer.boolean)
+INTS = FieldType(Reader.int_vector, Writer.int_vector)
 MATRIX = _array(matrices.read_matrix, matrices.write_matrix)
 VECTOR = _array(matrices.read_vector, matrices.write_vector)
 

@@ -15,7 +15,7 @@ from egsmith.randomness import derive_key
 
 
 class GradientAccumulator:
-    """Takes minibatches, and gives their gradient or, with `scatters`, their preconditioner.
+    """Takes minibatches, and returns their gradient or, with `scatters`, their preconditioner.
 
     Each minibatch passes through the network in its own precision and is summed in double.
     """

@@ -1,4 +1,4 @@
-"""A chain of components, and the passes through it."""
+"""A sequence of components, and the forward and backward passes through it."""
 
 import contextlib
 import functools

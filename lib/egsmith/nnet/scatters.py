@@ -11,7 +11,7 @@ from egsmith.io.reader import Reader, parse_floats, quoted
 from egsmith.io.writer import Writer, format_floats
 from egsmith.nnet.affine import Affine
 from egsmith.nnet.component import Trainable, component
-from egsmith.nnet.fields import BOOL, Kind, require, stored
+from egsmith.nnet.fields import BOOL, FieldType, require, stored
 
 _CACHE_VERSION = 1
 _PRECISIONS = {b"DP ": np.float64, b"FP ": np.float32}
@@ -71,8 +71,8 @@ def _write_packed(writer: Writer, matrix: Float64s) -> None:
         writer.raw(b"[\n" + b"\n".join(rows) + b"]\n")
 
 
-_PACKED = Kind(_read_packed, _write_packed)
-_SETTINGS = Kind(_read_settings, _write_settings)
+_PACKED = FieldType(_read_packed, _write_packed)
+_SETTINGS = FieldType(_read_settings, _write_settings)
 
 
 @component

@@ -21,7 +21,7 @@ from egsmith.randomness import derive_key, permute, random_fraction
 from egsmith.torch.batches import FrameBatch
 from egsmith.torch.epochs import EpochDataset, Share
 from egsmith.torch.options import Context, Reading
-from egsmith.torch.runs import LabelReader, Run, load_features
+from egsmith.torch.spans import LabelReader, Span, load_features
 
 _UTTERANCES_AT_ONCE = 1 << 16
 _CACHE_LINE_BYTES = 64
@@ -75,21 +75,21 @@ class ShardFrames(EpochDataset[FrameBatch]):
         features = np.empty((0, self.input_dim), np.float32)
         with self._reopened() as catalog:
             labeller = LabelReader(catalog)
-            for number, runs in enumerate(self._buffers(catalog, share)):
-                runs.sort()  # The order of the files, and of the speakers.
-                lengths = [run.end - run.first for run in runs]
+            for number, spans in enumerate(self._buffers(catalog, share)):
+                spans.sort()  # The order of the files, and of the speakers.
+                lengths = [span.end - span.first for span in spans]
                 frames = sum(lengths)
-                # Each run is stored with its context, so that a window is one stretch of memory.
-                starts = np.repeat((window - 1) * np.arange(len(runs)), lengths)
+                # Each span is stored with its context, so that a window is one stretch of memory.
+                starts = np.repeat((window - 1) * np.arange(len(spans)), lengths)
                 order = np.arange(frames)
                 starts += order
                 if len(features) < (rows := int(starts[-1]) + window):
                     del features
                     features = np.empty((rows + rows // 32, self.input_dim), np.float32)
-                load_features(catalog, runs, self.left_context, self.right_context, features)
+                load_features(catalog, spans, self.left_context, self.right_context, features)
                 if options.shuffle:
                     _shuffle(derive_key(share.key, "frames", share.index, number), order)
-                labels = labeller.load(runs, order)
+                labels = labeller.load(spans, order)
                 cuts = [*range(0, frames, options.batch_size), frames]
                 if number == 0 and cuts[1] > 1 and self._lacks_a_minibatch(share):
                     cuts.insert(1, cuts[1] // 2)
@@ -120,29 +120,29 @@ class ShardFrames(EpochDataset[FrameBatch]):
         size = self._options.batch_size
         return end - start <= size * ((self.num_frames - 1) // (share.count * size))
 
-    def _buffers(self, catalog: Catalog, share: Share) -> Iterator[list[Run]]:
-        """A worker's frames in lots of whole minibatches, all of about one size."""
+    def _buffers(self, catalog: Catalog, share: Share) -> Iterator[list[Span]]:
+        """A worker's frames in buffers of whole minibatches, all of about one size."""
         start, end = share.of(self.num_frames)
         batch_size = self._options.batch_size
         batches = -(-(end - start) // batch_size)
-        lots = -(-batches // max(1, self._options.buffer_size // batch_size))
-        size = batch_size * -(-batches // max(1, lots))
-        runs: list[Run] = []
+        buffers = -(-batches // max(1, self._options.buffer_size // batch_size))
+        size = batch_size * -(-batches // max(1, buffers))
+        spans: list[Span] = []
         room = size
-        for utterance, first, last in self._runs(catalog, share.key, start, end):
+        for utterance, first, last in self._spans(catalog, share.key, start, end):
             while first < last:
                 taken = min(room, last - first)
-                runs.append(Run(utterance, first, first + taken))
+                spans.append(Span(utterance, first, first + taken))
                 first += taken
                 room -= taken
                 if room == 0:
-                    yield runs
-                    runs = []
+                    yield spans
+                    spans = []
                     room = size
-        if runs:
-            yield runs
+        if spans:
+            yield spans
 
-    def _runs(self, catalog: Catalog, key: int, start: int, end: int) -> Iterator[Run]:
+    def _spans(self, catalog: Catalog, key: int, start: int, end: int) -> Iterator[Span]:
         """The frames from `start` up to `end` of the epoch, whose order is never held whole."""
         count = len(catalog) if self._is_training else len(self._held_out)
         key = derive_key(key, "utterances")
@@ -160,7 +160,7 @@ class ShardFrames(EpochDataset[FrameBatch]):
             lengths = catalog.frames[numbers].astype(np.int64)
             offsets = passed + np.cumsum(lengths) - lengths
             firsts, ends = np.maximum(start - offsets, 0), np.minimum(end - offsets, lengths)
-            yield from map(Run._make, np.stack([numbers, firsts, ends], 1)[firsts < ends].tolist())
+            yield from map(Span._make, np.stack([numbers, firsts, ends], 1)[firsts < ends].tolist())
             passed += int(lengths.sum())
 
 

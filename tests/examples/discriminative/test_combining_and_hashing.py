@@ -7,7 +7,7 @@ import pytest
 from egsmith.errors import DataError, OptionError
 from egsmith.examples.discriminative.codec import DISCRIMINATIVE_EXAMPLE
 from egsmith.examples.discriminative.combining import append_examples, combine_examples, pack
-from egsmith.examples.discriminative.example import make_example
+from egsmith.examples.discriminative.example import make_discriminative_example
 from egsmith.examples.discriminative.hashing import GradientHash
 from egsmith.examples.discriminative.options import CombineOptions
 from egsmith.io.blocks import make_record
@@ -23,7 +23,7 @@ def example(frames=7, dim=3, left_context=2, **settings):
     rng = np.random.default_rng(frames)
     lattice, alignment = random_lattice(rng, tied_model(), frames)
     features = rng.normal(size=(frames, dim))
-    return make_example(
+    return make_discriminative_example(
         lattice, alignment, features, left_context=left_context, right_context=1, **settings
     )
 

@@ -8,7 +8,7 @@ import pytest
 from egsmith.errors import DataError, UnusableUtteranceError
 from egsmith.examples.discriminative import splitting
 from egsmith.examples.discriminative.combining import append_examples, join_pieces
-from egsmith.examples.discriminative.example import Piece, make_example, pad_edges
+from egsmith.examples.discriminative.example import Piece, make_discriminative_example, pad_edges
 from egsmith.examples.discriminative.hashing import GradientHash, UtteranceGradient, hash_criterion
 from egsmith.examples.discriminative.options import SplitOptions
 from egsmith.examples.discriminative.splitting import Splitter, split_example
@@ -110,7 +110,7 @@ def test_without_determinizing_the_original_lattices_hash_is_kept(criterion):
     before, after = GradientHash.zeros(5, 5), GradientHash.zeros(5, 5)
     for lattice, alignment, features, left, right in utterances():
         context = {"left_context": left, "right_context": right}
-        example = make_example(
+        example = make_discriminative_example(
             lattice, alignment, features, **context, weight=0.5, speaker_vector=features[0, :2]
         )
         # Context of its own, as a piece of a longer utterance has.
@@ -202,9 +202,11 @@ def test_past_the_budget_a_lattice_stays_undeterminized(caplog):
 
 @pytest.mark.parametrize("fault", ["costs", "rows"])
 def test_the_self_test_notices_a_fault(monkeypatch, fault):
-    fold, kept_rows = splitting.fold, splitting.kept_rows
+    to_compact, kept_rows = splitting.to_compact, splitting.kept_rows
     if fault == "costs":
-        monkeypatch.setattr(splitting, "fold", lambda x: fold(x._replace(costs=x.costs * 1.001)))
+        monkeypatch.setattr(
+            splitting, "to_compact", lambda x: to_compact(x._replace(costs=x.costs * 1.001))
+        )
     else:
         monkeypatch.setattr(splitting, "kept_rows", lambda *a: np.delete(kept_rows(*a), 2))
     case = rivals(True, False, False, False, True)
@@ -223,7 +225,7 @@ def test_unusable_input_has_a_reason():
         ((lattice, alignment[:1], features[:1]), "alignment and lattice differ in length"),
     ]:
         with pytest.raises(UnusableUtteranceError) as caught:
-            make_example(*arguments, **context)
+            make_discriminative_example(*arguments, **context)
         assert caught.value.reason == reason
 
 

@@ -15,7 +15,7 @@ from egsmith.io.matrices import StoredMatrix
 from egsmith.jit import kernel
 from egsmith.lattice.compact import ACOUSTIC, FINAL, TARGET, Lattice, concatenate
 from egsmith.lattice.expansion import expand
-from egsmith.lattice.frames import fold
+from egsmith.lattice.frames import to_compact
 
 _log = logging.getLogger(__name__)
 
@@ -46,15 +46,13 @@ def pack(sizes: Sequence[int] | Int64s, options: CombineOptions) -> list[list[in
     return groups
 
 
-def join_pieces(
-    pieces: Sequence[Piece], features: StoredMatrix, weight: float = 1.0
-) -> DiscriminativeExample:
+def join_pieces(pieces: Sequence[Piece], features: StoredMatrix) -> DiscriminativeExample:
     """One example of pieces with the same context. `features` has each one's `rows` in turn."""
     _require_equal("left contexts", [piece.left_context for piece in pieces])
     _require_equal("contexts", [len(piece.rows) - len(piece.alignment) for piece in pieces])
     if len(features) != (rows := sum([len(piece.rows) for piece in pieces])):
         raise DataError(f"the pieces have {rows} rows, but there are {len(features)} of features")
-    return _joined(pieces, features, len(pieces[0].rows) - len(pieces[0].alignment), weight)
+    return _joined(pieces, features, len(pieces[0].rows) - len(pieces[0].alignment), weight=1.0)
 
 
 def append_examples(examples: Sequence[DiscriminativeExample]) -> DiscriminativeExample:
@@ -110,10 +108,10 @@ def _joined(
 
 def _ending_plainly(lattice: Lattice) -> Lattice:
     """Without filler, final weights become epsilon arcs, whose acoustic costs a trainer keeps."""
-    folded = fold(expand(lattice))
-    costs = folded.costs.copy()
-    costs[folded.arcs[:, TARGET] == FINAL, ACOUSTIC] = 0
-    return dataclasses.replace(folded, costs=costs)
+    compact = to_compact(expand(lattice))
+    costs = compact.costs.copy()
+    costs[compact.arcs[:, TARGET] == FINAL, ACOUSTIC] = 0
+    return dataclasses.replace(compact, costs=costs)
 
 
 @kernel

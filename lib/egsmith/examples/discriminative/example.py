@@ -154,7 +154,7 @@ def pad_edges(features: Floats, left_context: int, right_context: int) -> Floats
     return features.take(np.arange(-left_context, len(features) + right_context), 0, mode="clip")
 
 
-def make_example(
+def make_discriminative_example(
     lattice: Lattice,
     alignment: Int32s,
     features: StoredMatrix,

@@ -145,18 +145,13 @@ class UtteranceGradient:
         left, right = split.context
         self.rows, self._places = _window_rows(frames, len(split.alignment), left, right)
 
-    def add_whole(self, total: GradientHash, features: Floats, weight: float = 1.0) -> None:
+    def add_whole(self, total: GradientHash, features: Floats) -> None:
         """Add the hash of the whole determinized lattice."""
-        self._add(total, self.derivative, features, weight)
+        self._add(total, self.derivative, features, 1)
         total.frames += self.derivative.num_frames
 
     def add_cut_change(
-        self,
-        total: GradientHash,
-        features: Floats,
-        weight: float = 1.0,
-        *,
-        rescored: Criterion | None = None,
+        self, total: GradientHash, features: Floats, *, rescored: Criterion | None = None
     ) -> None:
         """Add the hash after any forced cuts less that before them.
 
@@ -172,14 +167,14 @@ class UtteranceGradient:
             criterion, scores = rescored, cuts.log_likelihoods
         for lattice, sign in ((cuts.lattice, 1), (split.lattice, -1)):
             derivative = criterion.derivative(lattice, split.alignment, scores)
-            self._add(total, derivative, features, sign * weight)
+            self._add(total, derivative, features, sign)
 
     def _add(
-        self, total: GradientHash, derivative: Derivative, features: Floats, weight: float
+        self, total: GradientHash, derivative: Derivative, features: Floats, sign: int
     ) -> None:
         if len(features) != len(self.rows):
             raise DataError(f"{len(self.rows)} rows of features are needed, not {len(features)}")
-        total._add(derivative, features, self._places, weight)
+        total._add(derivative, features, self._places, sign)
 
 
 @kernel

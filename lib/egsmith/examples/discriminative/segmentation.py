@@ -18,7 +18,7 @@ _TOLERANCE = 1e-5
 
 @dataclass(frozen=True, eq=False)
 class ForcedCuts:
-    """`lattice` is the utterance's, with the over-long segments rescored and pinched at `times`."""
+    """`lattice` is the utterance's, with the over-long segments rescored and cut at `times`."""
 
     times: list[int]
     lattice: FrameLattice
@@ -27,13 +27,13 @@ class ForcedCuts:
 
 @dataclass(frozen=True, eq=False)
 class Segmentation:
-    """`lattice` is the whole utterance's after determinization, and `needs` is by frame."""
+    """`lattice` is the whole utterance's after determinization, and `relevance` is by frame."""
 
     pieces: list[Piece]
     statistics: SplitStatistics
     alignment: Int32s
     lattice: FrameLattice
-    needs: Bytes
+    relevance: Bytes
     cuts: ForcedCuts | None
     context: tuple[int, int]
     """The frames of left and of right context."""
@@ -41,7 +41,7 @@ class Segmentation:
     @property
     def needed(self) -> Bools:
         """For each frame, whether it can have a derivative."""
-        return np.equal(self.needs, DERIVATIVE)
+        return np.equal(self.relevance, DERIVATIVE)
 
     @property
     def kept(self) -> Bools:
@@ -83,7 +83,7 @@ class Segmentation:
     def _check_windows(self, piece: Piece) -> None:
         left, right = self.context
         offsets = np.arange(left + 1 + right)
-        places = np.flatnonzero(self.needs[piece.frames] >= LIKELIHOODS)[:, None]
+        places = np.flatnonzero(self.relevance[piece.frames] >= LIKELIHOODS)[:, None]
         windows = piece.frames[places] - left + offsets
         if (piece.rows[places + offsets] != windows.clip(0, len(self.alignment) - 1)).any():
             raise DataError("the self-test failed: excising changed a frame's context")

@@ -18,7 +18,7 @@ from egsmith.examples.discriminative.example import (
 from egsmith.examples.discriminative.needed_frames import (
     DERIVATIVE,
     find_segments,
-    frame_needs,
+    frame_relevance,
     kept_rows,
 )
 from egsmith.examples.discriminative.options import SplitOptions
@@ -32,13 +32,13 @@ from egsmith.lattice.cutting import Cutter
 from egsmith.lattice.determinization import determinize
 from egsmith.lattice.excision import excise
 from egsmith.lattice.expansion import expand
-from egsmith.lattice.frames import FrameLattice, collapse, fold, rescore
+from egsmith.lattice.frames import FrameLattice, collapse, rescore, to_compact
 from egsmith.lattice.options import PosteriorOptions
 
 _log = logging.getLogger(__name__)
 
 LikelihoodSource = Callable[[], Floats | None]
-"""Gives an utterance's (frames, pdfs) log-likelihoods, or None if there are none."""
+"""Returns an utterance's (frames, pdfs) log-likelihoods, or None if there are none."""
 
 
 class _Segment(NamedTuple):
@@ -84,24 +84,26 @@ class Splitter:
         """
         options = self.options
         whole, alignment, gave_up = self._prepare(lattice, alignment, name)
-        needs = frame_needs(whole.bounds, whole.arcs, alignment, self._criterion.tables)
-        found = find_segments(whole.widths, needs, options.split).tolist()
+        relevance = frame_relevance(whole.bounds, whole.arcs, alignment, self._criterion.tables)
+        found = find_segments(whole.widths, relevance, options.split).tolist()
         segments: list[_Segment] = []
         made = len(found)
         cuts = None
         for start, end, needed in found:
             if needed or self._keeps_everything:
-                segment = self._segment(needs, start, end)
+                segment = self._segment(relevance, start, end)
                 if len(segment.rows) <= self._most_rows:
                     segments.append(segment)
                 else:
                     times = self._exact_cuts(segment, whole.widths)
-                    segments += self._divided(needs, segment, times)
+                    segments += self._divided(relevance, segment, times)
                     made += len(times)
         too_long = [segment for segment in segments if len(segment.rows) > self._most_rows]
         if too_long and log_likelihoods and (scores := log_likelihoods()) is not None:
             cuts = self._force_cuts(whole, too_long, scores)
-            segments = [part for old in segments for part in self._divided(needs, old, cuts.times)]
+            segments = [
+                part for old in segments for part in self._divided(relevance, old, cuts.times)
+            ]
             too_long = []
         for segment in too_long:
             _log.warning(
@@ -130,7 +132,7 @@ class Splitter:
             longest_after_split=max(spans) if spans else 0,
             longest_after_excise=max(lengths) if lengths else 0,
         )
-        split = Segmentation(pieces, statistics, alignment, whole, needs, cuts, self._context)
+        split = Segmentation(pieces, statistics, alignment, whole, relevance, cuts, self._context)
         if options.test:
             split.check(self._criterion)
         return split
@@ -157,20 +159,22 @@ class Splitter:
             return collapse(lattice, alignment, self.transitions)
         return lattice
 
-    def _segment(self, needs: Bytes, start: int, end: int) -> _Segment:
+    def _segment(self, relevance: Bytes, start: int, end: int) -> _Segment:
         left, right = self._context
-        return _Segment(start, end, kept_rows(needs, start, end, left, right, self.options.excise))
+        return _Segment(
+            start, end, kept_rows(relevance, start, end, left, right, self.options.excise)
+        )
 
     def _frames(self, segment: _Segment) -> Int32s:
         return segment.rows[self.left_context : len(segment.rows) - self.right_context]
 
-    def _divided(self, needs: Bytes, segment: _Segment, times: list[int]) -> list[_Segment]:
+    def _divided(self, relevance: Bytes, segment: _Segment, times: list[int]) -> list[_Segment]:
         """The parts of a segment between `times`, which rise."""
         inside = times[bisect_right(times, segment.start) : bisect_left(times, segment.end)]
         return [
-            self._segment(needs, start, end)
+            self._segment(relevance, start, end)
             for start, end in pairwise([segment.start, *inside, segment.end])
-            if self._keeps_everything or DERIVATIVE in needs[start:end]
+            if self._keeps_everything or DERIVATIVE in relevance[start:end]
         ]
 
     def _exact_cuts(self, segment: _Segment, widths: Int32s) -> list[int]:
@@ -200,7 +204,7 @@ class Splitter:
 
     def _piece(self, lattice: FrameLattice, alignment: Int32s, segment: _Segment) -> Piece:
         frames = self._frames(segment)
-        part = fold(excise(lattice, segment.start, segment.end, frames))
+        part = to_compact(excise(lattice, segment.start, segment.end, frames))
         return Piece(alignment.take(frames), part, segment.rows, self.left_context)
 
 

@@ -1,4 +1,4 @@
-"""Reading a buffer of frames from the shards: runs of them, each from one utterance."""
+"""Reading a buffer of frames from the shards: spans of them, each from one utterance."""
 
 import contextlib
 import functools
@@ -19,7 +19,7 @@ from egsmith.torch.batches import Labels, hard_labels, padded_labels
 T = TypeVar("T")
 
 
-class Run(NamedTuple):
+class Span(NamedTuple):
     """The frames of an utterance from `first` up to `end`."""
 
     utterance: int
@@ -28,11 +28,11 @@ class Run(NamedTuple):
 
 
 def load_features(
-    catalog: ComposedCatalog, runs: list[Run], left: int, right: int, features: Float32s
+    catalog: ComposedCatalog, spans: list[Span], left: int, right: int, features: Float32s
 ) -> None:
-    """Fill `features` with the runs and their context."""
+    """Fill `features` with the spans and their context."""
     row = 0
-    for utterance, first, end in runs:
+    for utterance, first, end in spans:
         length = catalog.frames.item(utterance)
         times = _clipped_range(first - left, end + right, length)
         catalog.write_input(utterance, times, features[row : row + len(times)])
@@ -52,43 +52,43 @@ class LabelReader:
         self._alignments: dict[int, bytes] = {}
         self._posteriors: dict[int, Posteriors] = {}
 
-    def load(self, runs: list[Run], order: Int64s) -> Callable[[slice], Labels]:
-        """Gives the labels of any stretch of `order`, which numbers the frames of the runs."""
+    def load(self, spans: list[Span], order: Int64s) -> Callable[[slice], Labels]:
+        """Returns the labels of any slice of `order`, which numbers the frames of the spans."""
         if "posteriors" not in self._catalog.plan.tables:
-            ids = self._transition_ids(runs)
+            ids = self._transition_ids(spans)
             return lambda chosen: hard_labels(self._pdfs.take(ids.take(order[chosen])))
-        wholes = self._wholes(runs, self._catalog.labels, self._posteriors)
-        parts = [whole.frames(run.first, run.end) for run, whole in wholes]
+        wholes = self._wholes(spans, self._catalog.labels, self._posteriors)
+        parts = [whole.frames(span.first, span.end) for span, whole in wholes]
         bounds = np.cumsum(np.concatenate([[0], *(np.diff(part.bounds) for part in parts)]))
         starts, ends = bounds[order], bounds[1:][order]
         labels = np.concatenate([part.labels for part in parts])
         weights = np.concatenate([part.weights for part in parts])
         return lambda chosen: padded_labels(starts[chosen], ends[chosen], labels, weights)
 
-    def _transition_ids(self, runs: list[Run]) -> Int32s:
-        """Those of all runs, decoded as one vector: it has 7 bytes, and then 5 for each."""
+    def _transition_ids(self, spans: list[Span]) -> Int32s:
+        """Those of all spans, decoded as one vector: it has 7 bytes, and then 5 for each."""
         catalog = self._catalog
         read = functools.partial(catalog.stored, "alignments")
-        wholes = self._wholes(runs, read, self._alignments)
-        parts = [whole[7 + 5 * run.first : 7 + 5 * run.end] for run, whole in wholes]
-        count = sum(run.end - run.first for run in runs)
+        wholes = self._wholes(spans, read, self._alignments)
+        parts = [whole[7 + 5 * span.first : 7 + 5 * span.end] for span, whole in wholes]
+        count = sum(span.end - span.first for span in spans)
         with contextlib.suppress(DataError):
             ids = INT_VECTOR.decode(b"".join([b"\0B\4", count.to_bytes(4, "little"), *parts]))
             if ids.min() >= 1 and ids.max() < len(self._pdfs):
                 return ids
         # One at a time, a fault is reported with its utterance.
-        return np.concatenate([catalog.alignment(u)[first:end] for u, first, end in runs])
+        return np.concatenate([catalog.alignment(u)[first:end] for u, first, end in spans])
 
     def _wholes(
-        self, runs: list[Run], read: Callable[[int], T], unfinished: dict[int, T]
-    ) -> Iterator[tuple[Run, T]]:
-        """Each run with the labels of its whole utterance."""
-        for run in runs:
-            utterance = run.utterance
+        self, spans: list[Span], read: Callable[[int], T], unfinished: dict[int, T]
+    ) -> Iterator[tuple[Span, T]]:
+        """Each span with the labels of its whole utterance."""
+        for span in spans:
+            utterance = span.utterance
             whole = unfinished.pop(utterance) if utterance in unfinished else read(utterance)
-            if run.end < self._catalog.frames.item(utterance):
+            if span.end < self._catalog.frames.item(utterance):
                 unfinished[utterance] = whole
-            yield run, whole
+            yield span, whole
 
 
 @kernel
