@@ -30,7 +30,11 @@ _log = logging.getLogger(__name__)
 def compute_prob(
     model: AcousticModel, examples: Tables, options: MinibatchOptions | None = None
 ) -> Score:
-    """The log-probability and accuracy of the examples' labels."""
+    """The log-probability and accuracy of the labels in tables of nnet2 examples.
+
+    The examples need at least the network's context, labels below its `output_dim`, and features
+    that make up its `input_dim` with any speaker vector.
+    """
     model.network.check_runs()
     batches = minibatches(model.network, examples, options)
     score = score_batches(model.network, tracked(batches, "minibatches"))
@@ -46,7 +50,7 @@ def compute_gradient(
     *,
     seed: int = 0,
 ) -> AcousticModel:
-    """The gradient of the labels' summed log-probability, laid out as the model is."""
+    """The gradient of the summed log-probability in `compute_prob`, laid out as the model is."""
     return _accumulate(model, examples, options, scatters=False, seed=seed)
 
 
@@ -57,7 +61,10 @@ def compute_preconditioner(
     *,
     seed: int = 0,
 ) -> AcousticModel:
-    """The gradient with the scatters of each affine layer. Only dropout uses `seed`."""
+    """`compute_gradient`, with two scatters for each affine layer. Only dropout uses `seed`.
+
+    Those of its inputs and its output derivatives are square, of sizes inputs + 1 and outputs.
+    """
     return _accumulate(model, examples, options, scatters=True, seed=seed)
 
 
@@ -69,7 +76,8 @@ def update_model(
 ) -> Update:
     """Take the best step along the preconditioner's own gradient, preconditioned.
 
-    The best plain step is found too, for comparison. `validation` is read about 60 times.
+    `preconditioner` must be for this network. The best plain step is found too, for comparison.
+    `validation` is read about 60 times, so it cannot be standard input.
     """
     options = options or PreconditionOptions()
     gradient = gradient_in(preconditioner, model)

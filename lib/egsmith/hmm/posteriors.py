@@ -22,7 +22,10 @@ _INCOMPLETE, _CORRUPT = -1, -2
 
 @dataclass(frozen=True, eq=False)
 class Posteriors:
-    """Frame t has `labels[bounds[t]:bounds[t + 1]]`, with the `weights` at the same places."""
+    """Frame t has `labels[bounds[t]:bounds[t + 1]]`, with the `weights` at the same indexes.
+
+    `bounds` is (frames + 1,), and rises from 0 to the length of `labels` and of `weights`.
+    """
 
     bounds: Int64s
     labels: Int32s
@@ -38,12 +41,13 @@ class Posteriors:
 
     @classmethod
     def from_labels(cls, labels: ArrayLike) -> "Posteriors":
-        """One label of weight 1 for each frame."""
+        """One label of weight 1 for each frame, from (frames,) integers."""
         array = as_integer_vector(labels, "the labels")
         return cls(np.arange(len(array) + 1), array, np.ones(len(array), np.float32))
 
     @classmethod
     def from_lists(cls, frames: Iterable[Sequence[tuple[int, float]]]) -> "Posteriors":
+        """From a list of (label, weight) pairs for each frame, as `to_lists` returns them."""
         frames = list(frames)
         return cls(
             np.cumsum([0, *map(len, frames)]),

@@ -19,7 +19,7 @@ MAX_PDFS = 1 << 24
 class TransitionModel:
     """Maps transition-ids, which count from 1, to pdfs and phones.
 
-    `pdfs`, `phones` and `log_probs` are indexed by transition-id; their element 0 means nothing.
+    `pdfs`, `phones` and `log_probs` are (num_transition_ids + 1,); their element 0 means nothing.
     Each row of `tuples` is a phone, an HMM state, its forward pdf and its self-loop pdf.
     """
 
@@ -55,6 +55,7 @@ class TransitionModel:
             )
 
     def to_pdfs(self, alignment: Int32s) -> Int32s:
+        """The pdf of each of (frames,) transition-ids, which must be this model's."""
         alignment = as_integers(alignment, "transition-ids")
         self.check_ids(alignment)
         return self.pdfs[alignment]

@@ -27,9 +27,9 @@ Arc: TypeAlias = tuple[int, int, int, float, float, Sequence[int]]
 class Lattice:
     """A compact lattice. A non-compact one is the case of at most one transition-id an arc.
 
-    `arcs` has the columns SOURCE, TARGET, WORD and LENGTH, and `costs` GRAPH and ACOUSTIC. Arcs
-    are ordered by source, a state's FINAL arc first, and take their LENGTH `transition_ids` in
-    turn. States may have any order. `start` is -1 if there is none.
+    `arcs` is (arcs, 4), with the columns SOURCE, TARGET, WORD and LENGTH, and `costs` is (arcs, 2),
+    with GRAPH and ACOUSTIC. Arcs are ordered by source, a state's FINAL arc first, and take their
+    LENGTH `transition_ids` in turn. States may have any order. `start` is -1 if there is none.
     """
 
     num_states: int
@@ -63,7 +63,10 @@ class Lattice:
 
     @classmethod
     def from_arcs(cls, arcs: Iterable[Arc], *, start: int = 0, num_states: int = 0) -> "Lattice":
-        """Build from arcs in any order."""
+        """Build from (source, target, word, graph cost, acoustic cost, transition-ids) tuples.
+
+        They may have any order. The target -1 stands for a final weight: at most one a state.
+        """
         ordered = sorted(arcs, key=lambda arc: (arc[SOURCE], arc[TARGET] != FINAL))
         rows = [(*arc[:3], len(arc[5])) for arc in ordered]
         table = as_integers(rows, "states and words").reshape(-1, 4)
@@ -74,6 +77,7 @@ class Lattice:
         return cls(num_states, start if num_states else -1, table, costs, ids)
 
     def to_arcs(self) -> list[Arc]:
+        """The tuples that `from_arcs` takes, ordered by source."""
         ids = self.transition_ids.tolist()
         ends = np.cumsum(self.arcs[:, LENGTH]).tolist()
         return [

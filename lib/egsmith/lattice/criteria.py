@@ -34,6 +34,7 @@ class Derivative:
     objective: float
 
     def dense(self, num_pdfs: int) -> Float64s:
+        """The (num_frames, num_pdfs) matrix. `num_pdfs` must be above every one of `pdfs`."""
         matrix = np.zeros((self.num_frames, num_pdfs))
         matrix[self.frames, self.pdfs] = self.values
         return matrix
@@ -77,7 +78,11 @@ class Criterion:
         alignment: Int32s,
         log_likelihoods: Floats | None = None,
     ) -> Derivative:
-        """Use the lattice's own acoustic costs or, as a trainer does, (frames, pdfs) new ones."""
+        """The derivative for an acyclic lattice whose paths are all as long as `alignment`.
+
+        `alignment` is (frames,) transition-ids. Finite (frames, pdfs) `log_likelihoods` replace
+        the lattice's acoustic costs, as they do in a trainer.
+        """
         transitions = self.transitions
         options = self.options
         if isinstance(lattice, Lattice):

@@ -23,7 +23,7 @@ _BATCH_FRAMES = 512
 
 @dataclass(frozen=True, eq=False)
 class AcousticModel:
-    """A model, a gradient or a preconditioner. `priors` has a value for each pdf, or none."""
+    """A model, a gradient or a preconditioner. `priors` is (pdfs,), or empty."""
 
     transitions: TransitionModel
     network: Network
@@ -44,9 +44,10 @@ class AcousticModel:
             raise DataError(f"the prior of pdf {bad[0]} is {self.priors[bad[0]]}")
 
     def log_likelihoods(self, features: Floats) -> Float32s:
-        """log(posterior / prior) for each frame and pdf, with posteriors floored at 1e-20.
+        """The (frames, pdfs) matrix of log(posterior / prior), with posteriors floored at 1e-20.
 
-        `features` has the shape (left_context + frames + right_context, input_dim).
+        `features` has the shape (left_context + frames + right_context, input_dim). The model
+        needs an output and a prior above 0 for each pdf.
         """
         self.check_scores()
         network = self.network
@@ -101,6 +102,7 @@ def read_acoustic_model(name: str | Path) -> AcousticModel:
 
 
 def write_acoustic_model(name: str | Path, model: AcousticModel, *, binary: bool = True) -> None:
+    """Write an nnet2 model, gradient or preconditioner."""
     write_object(name, ACOUSTIC_MODEL, model, binary=binary)
 
 

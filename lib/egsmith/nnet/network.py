@@ -31,7 +31,7 @@ class Network:
     """An nnet2 network. Layers count from 0, as in Kaldi's `nnet-am-info`.
 
     The passes take chunks of shape (chunks, left_context + frames + right_context, input_dim)
-    and give a row for each of the chunks x frames. Run them inside `repeatable_arithmetic`.
+    and return (chunks x frames, output_dim). Run them inside `repeatable_arithmetic`.
     """
 
     components: tuple[Component, ...]

@@ -44,6 +44,7 @@ class Score:
 
     @property
     def accuracy(self) -> float:
+        """The share of the labels' weight that is on their frames' likeliest pdfs."""
         return self.correct_weight / self.weight if self.weight else math.nan
 
     def check(self) -> None:

@@ -1,5 +1,6 @@
-"""Preconditioning: a gradient M becomes P_out M P_in, each P the inverse of a smoothed scatter.
+"""Preconditioning: an affine layer's gradient M becomes P_out M P_in.
 
+M is (outputs, inputs + 1), and each P is the inverse of the smoothed scatter on that side.
 A preconditioner is a model whose affine layers are of the kind `AffineComponentA`.
 """
 
@@ -28,7 +29,10 @@ _log = logging.getLogger(__name__)
 def precondition(
     preconditioner: AcousticModel, gradient: AcousticModel, options: ApplyOptions | None = None
 ) -> AcousticModel:
-    """Precondition, scale and normalize the trainable layers of `gradient`. The rest is kept."""
+    """Precondition, scale and normalize the trainable layers of `gradient`. The rest is kept.
+
+    `preconditioner` must have been computed for a network with the same layers and dimensions.
+    """
     options = options or ApplyOptions()
     check_fits(preconditioner, gradient)
     if options.do_precondition:
@@ -77,7 +81,8 @@ def gradient_in(preconditioner: AcousticModel, model: AcousticModel) -> Acoustic
 def sum_preconditioners(parts: Iterable[AcousticModel | str | Path]) -> AcousticModel:
     """Add preconditioners, or their files, in the order given and in double precision.
 
-    A binary file holds a preconditioner without loss, so the sum is the same either way.
+    There must be one or more, all for one network. A binary file holds a preconditioner without
+    loss, so the sum is the same either way.
     """
     first: AcousticModel | None = None
     totals: list[dict[str, Float64s]] = []

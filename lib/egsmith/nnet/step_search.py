@@ -36,7 +36,7 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Update:
-    """`model` is the original after the `preconditioned` step."""
+    """The best step along each gradient. `model` is the original after the `preconditioned` one."""
 
     model: AcousticModel
     log_prob_before: float

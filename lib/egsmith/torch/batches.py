@@ -13,7 +13,7 @@ Device = torch.device | str | int
 
 
 class Labels(NamedTuple):
-    """Two tensors of shape (..., most labels on a frame). Spare places have pdf 0 and weight 0."""
+    """Two tensors of shape (..., most labels on a frame). Padding has pdf 0 and weight 0."""
 
     pdfs: Tensor
     weights: Tensor
@@ -23,7 +23,7 @@ class Labels(NamedTuple):
 
 
 class FrameBatch(NamedTuple):
-    """`inputs` is frames x (left context + 1 + right context) x dimension."""
+    """`inputs` is frames x (left context + 1 + right context) x dim; `labels` has a row a frame."""
 
     inputs: Tensor
     labels: Labels
@@ -36,7 +36,7 @@ class Nnet3Batch(NamedTuple):
     """Examples of one structure, by the names of their inputs and outputs.
 
     Dense matrices are in `features`, as examples x rows x dimension, and sparse ones in `labels`.
-    `indexes` has the (n, t, x) of each row, which all the examples share.
+    `indexes` is rows x 3, for all examples alike: Kaldi's sequence n, time t and extra index x.
     """
 
     features: dict[str, Tensor]
@@ -55,7 +55,8 @@ class SequenceBatch(NamedTuple):
     """Discriminative examples, padded at the end with zeros to the longest of `lengths`.
 
     `inputs` is examples x (left context + frames + right context) x dimension, and `alignments`
-    examples x frames of transition-ids. `names` gives each one's archive and key.
+    examples x frames of transition-ids. `lengths`, `weights`, `lattices` and `names` (archive and
+    key) have one entry for each example.
     """
 
     inputs: Tensor

@@ -21,7 +21,7 @@ from egsmith.torch.options import Reduction, check_reduction
 def cross_entropy(log_probs: Tensor, labels: Labels, *, reduction: Reduction = "sum") -> Tensor:
     """Minus the weighted log-probability of the labels. "mean" divides by their total weight.
 
-    `log_probs` has a row of pdfs for each frame of `labels`. Axes of length 1 are ignored.
+    `log_probs` is (..., pdfs), with the leading axes of `labels`. Axes of length 1 are ignored.
     """
     check_reduction(reduction)
     pdfs, weights = labels
@@ -34,7 +34,7 @@ def cross_entropy(log_probs: Tensor, labels: Labels, *, reduction: Reduction = "
     if pdfs.numel() and (highest := int(pdfs.max())) >= log_probs.shape[-1]:
         raise DataError(f"there is a label {highest}, but only {log_probs.shape[-1]} outputs")
     chosen = log_probs.reshape(*pdfs.shape[:-1], log_probs.shape[-1]).gather(-1, pdfs)
-    # A spare place may point at a log-probability of minus infinity.
+    # Padding may point at a log-probability of minus infinity.
     loss = -(chosen.masked_fill(weights == 0, 0) * weights).sum()
     if reduction == "sum":
         return loss
@@ -45,9 +45,9 @@ def cross_entropy(log_probs: Tensor, labels: Labels, *, reduction: Reduction = "
 class SequenceLoss(nn.Module):
     """Minus the MMI, MPFE or sMBR objective of a minibatch, summed over its weighted examples.
 
-    `model` gives the transition model and, unless `priors` does, the priors. The other keywords
-    are Kaldi's flags: `criterion`, `acoustic_scale`, `silence_phones`, `one_silence_class`, `boost`
-    and `drop_frames`. The reduction "mean" divides by the weighted number of frames.
+    `model` gives the transition model and, unless `priors` does, (pdfs,) priors above 0. The other
+    keywords are Kaldi's flags: `criterion`, `acoustic_scale`, `silence_phones`, `boost`,
+    `one_silence_class` and `drop_frames`. "mean" divides by the weighted number of frames.
     """
 
     log_priors: Tensor

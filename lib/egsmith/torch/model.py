@@ -18,7 +18,7 @@ ModelFile = str | os.PathLike[str]
 
 
 class Nnet2Model(nn.Module):
-    """Gives log-posteriors, floored at log(1e-20). It starts in evaluation mode, without dropout.
+    """Returns log-posteriors, floored at log(1e-20). It starts in evaluation mode: no dropout.
 
     The input has the shape (..., left_context + frames + right_context, input_dim), and the output
     (..., frames, output_dim). `layers` has a module for each component, numbered as in Kaldi.

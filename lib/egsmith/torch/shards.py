@@ -32,7 +32,7 @@ class ShardFrames(EpochDataset[FrameBatch]):
 
     An epoch puts the utterances in random order and cuts that sequence into equal shares of
     frames. A worker shuffles its share `buffer_size` frames at a time. The contexts default to
-    those of the run's `frames:` section.
+    those of the run's `frames:` section. Each `FrameBatch` has inputs of dimension `input_dim`.
     """
 
     def __init__(

@@ -58,7 +58,8 @@ def join_pieces(pieces: Sequence[Piece], features: StoredMatrix) -> Discriminati
 def append_examples(examples: Sequence[DiscriminativeExample]) -> DiscriminativeExample:
     """One example of several, with their speaker vectors moved into the features.
 
-    A lone example without a speaker vector is returned as it is; other results are uncompressed.
+    They must agree in weight, contexts and the width of `inputs()`. A lone example without a
+    speaker vector is returned as it is; other results are uncompressed.
     """
     if len(examples) == 1 and len(examples[0].speaker_vector) == 0:
         return examples[0]
@@ -74,7 +75,7 @@ def append_examples(examples: Sequence[DiscriminativeExample]) -> Discriminative
 def combine_examples(
     examples: Iterable[DiscriminativeExample], options: CombineOptions | None = None
 ) -> Iterator[DiscriminativeExample]:
-    """`pack` and `append_examples`, holding one batch at a time."""
+    """Group examples as Kaldi does, a batch at a time, and yield `append_examples` of each."""
     options = options or CombineOptions()
     remaining = iter(examples)
     while batch := list(itertools.islice(remaining, min(options.batch_size, 2**62))):

@@ -24,9 +24,10 @@ _PIECE_HEADER = struct.Struct("<8i")
 
 @dataclass(frozen=True, eq=False)
 class DiscriminativeExample:
-    """`features` has `left_context` rows, one for each frame of `alignment`, and any more.
+    """A lattice and a (frames,) `alignment` of transition-ids, with at least one frame.
 
-    They are written as they are held: see `compressed`.
+    `features` is (left_context + frames + right_context, dim), and is written as it is held: see
+    `compressed`. `weight` is above 0, and `speaker_vector` is (speaker dim,) or empty.
     """
 
     alignment: Int32s
@@ -60,7 +61,7 @@ class DiscriminativeExample:
         return len(self.features) - len(self.alignment) - self.left_context
 
     def inputs(self) -> Float32s:
-        """What a network sees: the features, with the speaker vector appended to each row."""
+        """A network's (rows, dim + speaker dim) input: the features, then the speaker vector."""
         features = dense(self.features)
         if len(self.speaker_vector) == 0:
             return features
@@ -68,6 +69,7 @@ class DiscriminativeExample:
         return np.hstack([features, repeated], dtype=np.float32)
 
     def compressed(self) -> "DiscriminativeExample":
+        """The example with compressed features, as Kaldi writes them."""
         if isinstance(self.features, CompressedMatrix):
             return self
         return dataclasses.replace(self, features=compress(self.features))
@@ -164,7 +166,11 @@ def make_discriminative_example(
     weight: float = 1.0,
     speaker_vector: Floats = NO_SPEAKER_VECTOR,
 ) -> DiscriminativeExample:
-    """A whole utterance as one example. Empty or mismatched input is UnusableUtteranceError."""
+    """A whole utterance as one example, with its edge rows repeated as context.
+
+    `alignment` is (frames,) transition-ids, `features` is (frames, dim) and finite, and the
+    lattice's paths have as many frames. Empty or mismatched input is UnusableUtteranceError.
+    """
     check_context(left_context, right_context)
     left_context = as_integer(left_context, "the left context")
     right_context = as_integer(right_context, "the right context")

@@ -39,7 +39,7 @@ def hash_criterion(transitions: TransitionModel, options: PosteriorOptions) -> C
 
 @dataclass(eq=False)
 class GradientHash:
-    """A (pdfs, dimension) sum, with the totals of the positive and the negative derivatives."""
+    """`matrix` is (pdfs, dim). The weights total the positive and the negative derivatives."""
 
     matrix: Float64s
     numerator_weight: float = 0.0
@@ -48,6 +48,7 @@ class GradientHash:
 
     @classmethod
     def zeros(cls, num_pdfs: int, dim: int) -> Self:
+        """An empty hash, for examples whose `inputs()` have `dim` columns."""
         return cls(np.zeros((num_pdfs, dim)))
 
     def __add__(self, other: "GradientHash") -> "GradientHash":
@@ -67,6 +68,7 @@ class GradientHash:
         return gap / size if size > 0 and math.isfinite(gap) else math.inf
 
     def add_example(self, example: DiscriminativeExample, criterion: Criterion) -> None:
+        """Add an example, scored with its stored costs. Its pdfs and inputs must fit `matrix`."""
         self._add_inputs(example, example.inputs(), criterion)
         self.frames += example.num_frames
 

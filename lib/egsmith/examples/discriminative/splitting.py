@@ -217,7 +217,8 @@ def split_example(
 ) -> tuple[list[DiscriminativeExample], SplitStatistics]:
     """Split and excise an example. The results are not compressed.
 
-    With a model, `log_likelihoods` is `lambda: model.log_likelihoods(example.inputs())`.
+    Its transition-ids must be those of `transitions`. `log_likelihoods` returns (frames, pdfs)
+    scores for forced cuts: with a model, it is `lambda: model.log_likelihoods(example.inputs())`.
     """
     left, right = example.left_context, example.right_context
     options = options or SplitOptions()
