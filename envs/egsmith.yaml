@@ -8,10 +8,12 @@ dependencies:
       - click==8.5.1
       - jinja2==3.1.6
       - kaldiio==2.18.1
+      - lazy-loader==0.6
       - llvmlite==0.50.0
       - msgspec==0.23.0
       - numba==0.68.1
       - numpy==2.5.5
+      - packaging==25.0
       - pyyaml==6.0.5
       - threadpoolctl==3.8.0
       - tqdm==4.70.2
