@@ -1,6 +1,5 @@
 """What users' programs rely on. Entries here may be added to, but never changed or removed."""
 
-import ast
 import dataclasses
 import functools
 import importlib.util
@@ -219,13 +218,12 @@ def test_classes_keep_their_members(name, pinned):
 
 
 def test_type_checkers_see_what_programs_get():
-    tree = ast.parse(Path(egsmith.__file__).read_text())
-    (typed,) = (node.body for node in tree.body if isinstance(node, ast.If))
+    """A stub exports only what it imports as `NAME as NAME`."""
+    stub = Path(egsmith.__file__).with_suffix(".pyi").read_text()
+    assert sorted(re.findall(r"\b(\w+) as \1\b", stub)) == sorted(egsmith.__all__)
     seen = {}
-    exec(compile(ast.Module(typed, []), egsmith.__file__, "exec"), {}, seen)
-    assert seen == {
-        name: getattr(egsmith, name) for name in egsmith.__all__ if name != "__version__"
-    }
+    exec(stub, {"__package__": "egsmith"}, seen)
+    assert seen == {name: getattr(egsmith, name) for name in egsmith.__all__}
 
 
 def test_the_manual_has_every_name():
