@@ -13,6 +13,7 @@ from egsmith.corpus.plan import Plan
 from egsmith.corpus.shards import PLACE, TableIndex, find_sorted
 from egsmith.corpus.skips import Skip
 from egsmith.errors import DataError
+from egsmith.examples.lengths import LengthRule
 from egsmith.io.text import decode_text, encode_text, read_pairs
 
 Keys = NDArray[np.bytes_]
@@ -30,17 +31,6 @@ _NOUNS: dict[Table, str] = {
 }
 _BY_SPEAKER = ("cmvn", "transforms", "raw_transforms", "speaker_vectors")
 _LABELS = ("alignments", "posteriors", "lattices")
-
-
-@dataclass(frozen=True)
-class LengthRule:
-    """How many labels and iVectors an utterance's frames call for."""
-
-    subsampling: int = 1
-    """Labels may be at the features' rate, or at this fraction of it."""
-    tolerance: int = 0
-    ivector_tolerance: int = 0
-    """In frames. One period is always allowed."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +76,7 @@ def select(
         _check_lengths(join, table, lengths)
     if plan.ivector_dim:
         _check_dimension(join, "ivectors", plan.ivector_dim)
-        _check_ivector_count(join, plan.ivector_period, lengths.ivector_tolerance)
+        _check_ivector_count(join, plan.ivector_period, lengths)
     if plan.speaker_dim:
         _check_dimension(join, "speaker_vectors", plan.speaker_dim)
 
@@ -163,10 +153,7 @@ def _check_dimension(join: _Join, table: Table, expected: int) -> None:
 
 def _check_lengths(join: _Join, table: Table, rule: LengthRule) -> None:
     frames, labels = join.rows("features"), join.rows(table)
-    subsampled = -(-frames // rule.subsampling)
-    wrong = join.usable & (
-        np.minimum(abs(labels - subsampled), abs(labels - frames)) > rule.tolerance
-    )
+    wrong = join.usable & rule.refuses_labels(frames, labels)
 
     def explain(u: int) -> str:
         unit = "frames" if table == "lattices" else "labels"
@@ -190,10 +177,10 @@ def _rate_remedy(table: Table, ratio: float) -> str:
     return f"{remedy}, except for nnet3 with `frame-subsampling-factor: {round(ratio)}`"
 
 
-def _check_ivector_count(join: _Join, period: int, tolerance: int) -> None:
+def _check_ivector_count(join: _Join, period: int, rule: LengthRule) -> None:
     frames, count = join.rows("features"), join.rows("ivectors")
     join.skip(
-        abs(count * period - frames) > max(period, tolerance),
+        rule.refuses_ivectors(frames, count, period),
         "iVectors of the wrong length",
         lambda u: (
             f"{join.place('ivectors', u)} has {count[u]} iVectors at period {period}, "

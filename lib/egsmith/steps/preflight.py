@@ -15,10 +15,11 @@ import numpy as np
 from egsmith.arrays import Int64s
 from egsmith.corpus.experiment import Experiment, Table
 from egsmith.corpus.plan import Plan, load_transitions
-from egsmith.corpus.selection import Keys, LengthRule, Selection, read_key_map, select, used_entries
+from egsmith.corpus.selection import Keys, Selection, read_key_map, select, used_entries
 from egsmith.corpus.shards import TableIndex
 from egsmith.corpus.skips import check_skips, count_reasons
 from egsmith.errors import DataError, EgsmithError, OptionError
+from egsmith.examples.lengths import LengthRule
 from egsmith.hmm.paths import HmmPaths
 from egsmith.io.text import decode_text, encode_text
 from egsmith.recipe.cautions import config_cautions

@@ -16,11 +16,12 @@ from egsmith.corpus.experiment import Experiment, Table
 from egsmith.corpus.holdout import choose_validation, sample
 from egsmith.corpus.options import Inputs
 from egsmith.corpus.plan import Plan, load_transitions
-from egsmith.corpus.selection import Keys, LengthRule, Selection, select
+from egsmith.corpus.selection import Keys, Selection, select
 from egsmith.corpus.shards import TableIndex, index_path
 from egsmith.corpus.skips import Skip, check_skips, count_reasons, write_skips
 from egsmith.corpus.stored import load_document
 from egsmith.errors import DataError, UnusableUtteranceError
+from egsmith.examples.lengths import LengthRule
 from egsmith.examples.nnet3.options import ChunkOptions, ToleranceOptions
 from egsmith.hmm.paths import HmmPaths
 from egsmith.io.matrices import INT_VECTOR

@@ -8,11 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from egsmith.arrays import Float32s, Floats
-from egsmith.errors import DataError, OptionError, UnusableUtteranceError
+from egsmith.errors import DataError, OptionError
 from egsmith.examples.nnet3 import wire
 from egsmith.examples.nnet3.assembly import LEAST_SLICED_ROWS, assemble
 from egsmith.examples.nnet3.chunks import ChunkPlan
-from egsmith.examples.nnet3.options import ToleranceOptions
 from egsmith.hmm.posteriors import Posteriors
 from egsmith.io.blocks import RecordBlock, make_record
 from egsmith.io.compression import QUANTILE_FORM, CompressedMatrix
@@ -30,32 +29,6 @@ class Utterance(NamedTuple):
     ivectors: Floats | None
 
 
-def check_lengths(
-    num_frames: int,
-    num_labels: int,
-    options: ToleranceOptions,
-    *,
-    frame_subsampling_factor: int = 1,
-    num_ivectors: int | None = None,
-    ivector_period: int = 1,
-) -> None:
-    """Raise UnusableUtteranceError unless labels and iVectors last as long as the features."""
-    if num_ivectors is not None and (
-        num_ivectors == 0
-        or abs(num_frames - num_ivectors * ivector_period) > options.length_tolerance
-    ):
-        raise UnusableUtteranceError(
-            f"has {num_frames} frames, but {num_ivectors} iVectors of period {ivector_period}",
-            "wrong iVector length",
-        )
-    expected = -(-num_frames // frame_subsampling_factor)
-    if abs(num_labels - expected) > options.targets_length_tolerance:
-        subsampled = "" if expected == num_frames else f" ({expected} after subsampling)"
-        raise UnusableUtteranceError(
-            f"has {num_labels} labels, but {num_frames} frames{subsampled}", "wrong length"
-        )
-
-
 def build_examples(
     utterance: str,
     plan: ChunkPlan,
@@ -67,7 +40,7 @@ def build_examples(
     ivector_period: int = 1,
     compress: bool = True,
 ) -> RecordBlock:
-    """One record for each chunk, keyed `UTTERANCE-START`. Call `check_lengths` first.
+    """One record for each chunk, keyed `UTTERANCE-START`. Apply a `LengthRule` first.
 
     `posteriors` has a frame for each of the plan's label frames; any that it lacks stay unlabelled.
     If its length is nearer to that of the features, it is subsampled here. Compressed features

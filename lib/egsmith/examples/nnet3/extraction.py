@@ -8,7 +8,8 @@ from pathlib import Path
 
 from egsmith.arrays import Float32s
 from egsmith.errors import DataError, EgsmithError, UnusableUtteranceError
-from egsmith.examples.nnet3.building import Utterance, build_group, check_lengths
+from egsmith.examples.lengths import LengthRule
+from egsmith.examples.nnet3.building import Utterance, build_group
 from egsmith.examples.nnet3.chunks import TOO_SHORT, KaldiPlanner, plan_chunks
 from egsmith.examples.nnet3.labels import PACKED_LABELS, PackedLabels, unpacked
 from egsmith.examples.nnet3.options import Nnet3ExampleOptions
@@ -68,6 +69,13 @@ class _Cutter:
         self._posteriors = posteriors
         self._ivectors = ivectors
         self._options = options
+        self._lengths = LengthRule(
+            subsampling=options.frame_subsampling_factor,
+            tolerance=options.targets_length_tolerance,
+            ivector_tolerance=options.length_tolerance,
+            allows_full_rate=False,
+            allows_one_period=False,
+        )
         self._kaldi = KaldiPlanner(options, has_ivectors=ivectors is not None)
         self._first_dims: dict[str, tuple[str, int]] = {}
         self._skipped: Counter[str] = Counter()
@@ -133,14 +141,7 @@ class _Cutter:
         if self._ivectors is not None and ivectors is None:
             raise UnusableUtteranceError(f"is not in {self._ivectors.name}", "no iVectors")
         options, (length, dim) = self._options, features.shape
-        check_lengths(
-            length,
-            posteriors.frames,
-            options,
-            frame_subsampling_factor=options.frame_subsampling_factor,
-            num_ivectors=None if ivectors is None else len(ivectors),
-            ivector_period=options.online_ivector_period,
-        )
+        self._check_lengths(length, posteriors.frames, ivectors)
         key = derive_key(options.srand or 0, "nnet3 chunks", utterance)
         is_seeded = options.srand is not None
         plan = plan_chunks(length, options, key) if is_seeded else self._kaldi.plan(length, key)
@@ -152,6 +153,20 @@ class _Cutter:
         self._label_frames += plan.label_frames
         self._lost_frames += plan.lost_frames
         return Utterance(utterance, plan, features, posteriors.frames, ivectors), posteriors
+
+    def _check_lengths(self, frames: int, labels: int, ivectors: Float32s | None) -> None:
+        period = self._options.online_ivector_period
+        if ivectors is not None and self._lengths.refuses_ivectors(frames, len(ivectors), period):
+            raise UnusableUtteranceError(
+                f"has {frames} frames, but {len(ivectors)} iVectors of period {period}",
+                "wrong iVector length",
+            )
+        if self._lengths.refuses_labels(frames, labels):
+            expected = self._lengths.expected_labels(frames)
+            subsampled = "" if expected == frames else f" ({expected} after subsampling)"
+            raise UnusableUtteranceError(
+                f"has {labels} labels, but {frames} frames{subsampled}", "wrong length"
+            )
 
     def _check_dim(self, what: str, utterance: str, dim: int) -> None:
         first, expected = self._first_dims.setdefault(what, (utterance, dim))
