@@ -11,7 +11,7 @@ from egsmith.io.codec import read_object, write_object
 from egsmith.io.matrices import INT_VECTOR, MATRIX, VECTOR
 from egsmith.io.random_access import RandomAccessTable
 from egsmith.io.reader import Reader
-from egsmith.io.specifiers import Specifier, parse_specifier
+from egsmith.io.specifiers import Specifier, is_specifier, parse_specifier
 from egsmith.io.table_writer import TableWriter
 from egsmith.io.tables import read_table
 from support import damaged, run
@@ -243,3 +243,8 @@ def test_damage(tmp_path, form):
         except DataError:
             refused += 1
     assert refused
+
+
+def test_specifiers_are_told_from_file_names():
+    assert all(map(is_specifier, ["ark:-", "scp,p:a.scp", "t,ark:a", "ark, s, cs:cat a |"]))
+    assert not any(map(is_specifier, ["ark", "a.ark:12", "park:1", "exp/ark:1", "ark,t"]))

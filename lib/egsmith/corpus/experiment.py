@@ -9,7 +9,7 @@ from typing import Literal
 
 from egsmith.corpus.options import Inputs
 from egsmith.errors import DataError, OptionError
-from egsmith.io.specifiers import parse_specifier
+from egsmith.io.specifiers import is_specifier, parse_specifier
 from egsmith.io.text import read_text
 
 Table = Literal[
@@ -23,8 +23,6 @@ Table = Literal[
     "posteriors",
     "lattices",
 ]
-
-_SPECIFIER = re.compile(r"(\w+, ?)*(ark|scp)(, ?\w+)*:")
 
 
 @dataclass(frozen=True)
@@ -141,7 +139,7 @@ class Experiment:
 
     def _named_table(self, key: str, value: str, stem: str) -> list[TablePart]:
         """A table given as a specifier, a file, or a directory of numbered files."""
-        if _SPECIFIER.match(value):
+        if is_specifier(value):
             parsed = parse_specifier(value)
             name = parsed.script or parsed.archive or "-"
             if name == "-":

@@ -18,14 +18,19 @@ from egsmith.io.codec import select_range
 from egsmith.io.contents import HEAD_BYTES, name_first_value
 from egsmith.io.offsets import check_offset
 from egsmith.io.reader import Reader
-from egsmith.io.specifiers import Specifier, parse_specifier, split_offset, split_range
+from egsmith.io.specifiers import (
+    Specifier,
+    is_specifier,
+    parse_specifier,
+    split_offset,
+    split_range,
+)
 from egsmith.io.tables import ArchiveCursor
 from egsmith.lattice.options import PosteriorOptions
 from egsmith.report.canvas import Canvas
 from egsmith.report.timeline import draw_tracks
 from egsmith.report.wording import counted
 
-_SPECIFIER = re.compile(r"([a-z]{1,3}, ?)*(ark|scp)(, ?[a-z]{1,3})*:")
 _KEYLESS = re.compile(rb"\0B|\s*\[\s|\xd6\xfd\xb2\x7e|\s*rows=|\s*<\w+Example> |\s*<Nnet3Eg> ")
 _KEY = re.compile(rb"\s*[^\0- \x7f]+[ \t\r\n]")
 _BINARY_KEY = re.compile(rb"[^\0- \x7f]+ \0B")
@@ -53,11 +58,11 @@ def inspect_file(
     are for the derivative of a discriminative example.
     """
     # A file's name can be as hostile as its content, so one that exists is never a command.
-    is_specifier = _SPECIFIER.match(name) and not os.path.lexists(name)
-    specifier = parse_specifier(name) if is_specifier else Specifier(archive=name)
+    is_table = is_specifier(name) and not os.path.lexists(name)
+    specifier = parse_specifier(name) if is_table else Specifier(archive=name)
     target = specifier.script or specifier.archive or ""
     selection = None
-    if not is_specifier and not os.path.lexists(target):
+    if not is_table and not os.path.lexists(target):
         target, selection = split_range(target)
     if os.path.isdir(target):
         raise DataError(f"{target}: is a directory{_hint(Path(target))}")

@@ -13,6 +13,7 @@ _SWITCHES = {
     "f": "flush",
     "bg": "background",
 }
+_PREFIX = re.compile(r"(\w+, ?)*(ark|scp)(, ?\w+)*:")
 _RANGE = re.compile(r"(.+)\[([-\d:, ]*)\]", re.DOTALL)
 _OFFSET = re.compile(r"(.+):(\d+)", re.DOTALL)
 
@@ -30,6 +31,11 @@ class Specifier:
     permissive: bool = False
     flush: bool = False
     background: bool = False
+
+
+def is_specifier(text: str) -> bool:
+    """Whether `text` starts as a table specifier does. `parse_specifier` checks its options."""
+    return bool(_PREFIX.match(text))
 
 
 def parse_specifier(text: str, *, writing: bool = False) -> Specifier:

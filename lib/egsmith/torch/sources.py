@@ -10,7 +10,7 @@ import numpy as np
 
 from egsmith.errors import DataError, OptionError
 from egsmith.io.blocks import RecordBlock
-from egsmith.io.specifiers import parse_specifier, split_offset
+from egsmith.io.specifiers import is_specifier, parse_specifier, split_offset
 from egsmith.io.streams import take
 from egsmith.randomness import derive_key, permutation
 from egsmith.torch.epochs import Share
@@ -19,7 +19,6 @@ Archive: TypeAlias = str | os.PathLike[str]
 Archives: TypeAlias = Archive | Iterable[Archive]
 """Files, specifiers such as `scp:egs.scp`, or directories of numbered archives."""
 
-_SPECIFIER = re.compile(r"(\w+,)*(ark|scp)(,\w+)*:")
 # Each record has one of its archive's places. Steps of the golden ratio spread any run of records
 # evenly over them, so an archive can be divided without knowing its length.
 _PLACES = 1 << 32
@@ -30,7 +29,7 @@ def find_specifiers(archives: Archives, stem: str) -> list[str]:
     """A directory stands for its `STEM.1.ark` and so on, as many as `info/num_archives` says."""
     specifiers = []
     for archive in [archives] if isinstance(archives, str | os.PathLike) else archives:
-        if isinstance(archive, str) and _SPECIFIER.match(archive):
+        if isinstance(archive, str) and is_specifier(archive):
             parsed = parse_specifier(archive)
             if (parsed.archive or parsed.script or "-") == "-":
                 raise OptionError(f"{archive}: standard input cannot be read for each epoch")
