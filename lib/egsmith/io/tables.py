@@ -1,7 +1,7 @@
 """Reading tables in order."""
 
 import logging
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -129,13 +129,3 @@ class ArchiveCursor(Generic[T]):
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def unique_keys(records: Iterable[tuple[str, T]], name: str) -> Iterator[tuple[str, T]]:
-    """Pass records on, refusing a key that comes twice."""
-    seen: set[str] = set()
-    for record in records:
-        if record[0] in seen:
-            raise DataError(f"{name}: the key {record[0]} appears twice")
-        seen.add(record[0])
-        yield record

@@ -21,8 +21,8 @@ SYMMETRIC = {"left_context": 2, "right_context": 2}
 def randomized(folder, tmp_path, prefix="", vectors=None, **options):
     tables = f"ark:{folder}/{prefix}feats.ark", f"ark:{folder}/{prefix}post.txt"
     vectors = vectors and f"ark:{folder}/{vectors}"
-    tally = write_randomized(*tables, f"ark:{tmp_path}/a", RandomizerOptions(**options), vectors)
-    return read_examples(tmp_path / "a"), tally
+    written = write_randomized(*tables, f"ark:{tmp_path}/a", RandomizerOptions(**options), vectors)
+    return read_examples(tmp_path / "a"), written
 
 
 def by_labels(examples):
@@ -42,11 +42,13 @@ def by_labels(examples):
 )
 def test_counts_labels_and_windows_are_the_originals(kaldi_2014, tmp_path, name, options):
     folder = kaldi_2014 / "randomize"
-    ours, tally = randomized(folder, tmp_path, **SYMMETRIC, **options)
+    ours, written = randomized(folder, tmp_path, **SYMMETRIC, **options)
     theirs = read_examples(folder / f"{name}.egs")
     assert list(ours) == list(theirs) == [str(key) for key in range(len(theirs))]
     skipped = {"no posteriors": 1, "the wrong length": 1}
-    assert tally.skipped == skipped | ({"no speaker vector": 1} if name == "spk" else {})
+    assert written.utterances.skipped == skipped | (
+        {"no speaker vector": 1} if name == "spk" else {}
+    )
     ours_repeats, their_repeats = (
         sorted(Counter(str(e.labels.to_lists()) for e in examples.values()).values())
         for examples in (ours, theirs)

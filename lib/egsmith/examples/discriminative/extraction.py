@@ -1,14 +1,13 @@
 """Examples from tables of features, alignments and lattices."""
 
-import contextlib
 import logging
-from collections import Counter
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator
+from typing import NamedTuple
 
 import numpy as np
 
 from egsmith.arrays import Float32s, Floats, Int32s
-from egsmith.errors import DataError, OptionError, UnusableUtteranceError, located
+from egsmith.errors import DataError, OptionError, located
 from egsmith.examples.discriminative.example import (
     DiscriminativeExample,
     Piece,
@@ -16,23 +15,26 @@ from egsmith.examples.discriminative.example import (
     pad_edges,
 )
 from egsmith.examples.discriminative.options import GetOptions, SplitOptions
-from egsmith.examples.discriminative.segmentation import Segmentation
 from egsmith.examples.discriminative.splitting import Splitter
 from egsmith.examples.discriminative.statistics import SplitStatistics
 from egsmith.hmm.paths import HmmPaths
 from egsmith.io.compression import compress
+from egsmith.io.join import TableJoin, fail_if_none_used
 from egsmith.io.matrices import INT_VECTOR, MATRIX
-from egsmith.io.random_access import RandomAccessTable
-from egsmith.io.tables import read_table, table_name, unique_keys
 from egsmith.lattice.codec import COMPACT_LATTICE
 from egsmith.lattice.compact import Lattice
 from egsmith.lattice.frames import check_alignment_ids
 from egsmith.lattice.paths import check_paths
 from egsmith.nnet.model import read_model
-from egsmith.progress import tracked
 
 _log = logging.getLogger(__name__)
 _BATCH_FRAMES = 8192
+
+
+class _Split(NamedTuple):
+    key: str
+    features: Float32s
+    pieces: list[Piece]
 
 
 def extract_examples(
@@ -44,50 +46,33 @@ def extract_examples(
     options: GetOptions,
 ) -> Generator[DiscriminativeExample, None, None]:
     """Yield the examples of each usable utterance, of which there must be one."""
-    name = table_name(features)
-    with contextlib.ExitStack() as stack:
-        extractor = _Extractor(stack, model, name, alignments, lattices, splitting, options)
-        table = stack.enter_context(contextlib.closing(read_table(features, MATRIX)))
-        for batch in _batches(tracked(unique_keys(table, name), "utterances")):
-            yield from extractor.extract(batch)
-    statistics, skipped = extractor.statistics, extractor.skipped
-    reasons = "".join(f"; {reason}: {count}" for reason, count in sorted(skipped.items()))
-    if statistics.lattices == 0:
-        raise DataError(f"{name}: none of its {skipped.total()} utterances can be used{reasons}")
-    for line in statistics.describe():
+    with TableJoin(features, fail_if_none_used) as join:
+        extractor = _Extractor(join, model, alignments, lattices, splitting, options)
+        for splits in join.walk(MATRIX, extractor.split, _BATCH_FRAMES):
+            yield from extractor.examples(splits)
+    for line in extractor.statistics.describe():
         _log.info("%s", line)
-    _log.info("used %d utterances and skipped %d%s", statistics.lattices, skipped.total(), reasons)
-
-
-def _batches(utterances: Iterable[tuple[str, Float32s]]) -> Iterator[dict[str, Float32s]]:
-    batch: dict[str, Float32s] = {}
-    frames = 0
-    for key, features in utterances:
-        batch[key] = features
-        frames += len(features)
-        if frames >= _BATCH_FRAMES:
-            yield batch
-            batch, frames = {}, 0
-    yield batch
+    used, skipped = join.counts.used, join.counts.skipped.total()
+    _log.info("used %d utterances and skipped %d%s", used, skipped, join.counts.reasons)
 
 
 class _Extractor:
     def __init__(
         self,
-        stack: contextlib.ExitStack,
+        join: TableJoin,
         model: str,
-        features_name: str,
         alignments: str,
         lattices: str,
         splitting: SplitOptions,
         options: GetOptions,
     ) -> None:
-        self._model_name, self._features_name = model, features_name
+        self._model_name = model
+        self._features_name = join.name
         self._compress = options.compress
         self.statistics = SplitStatistics()
-        self.skipped: Counter[str] = Counter()
         transitions, self._model = read_model(model)
-        left, right, self._dim = options.left_context, options.right_context, 0
+        left, right = options.left_context, options.right_context
+        self._dim = 0
         if self._model is not None:
             network = self._model.network
             left = network.left_context if left is None else left
@@ -104,38 +89,15 @@ class _Extractor:
             )
         self._splitter = Splitter(transitions, splitting, left_context=left, right_context=right)
         self._hmms: HmmPaths | None = HmmPaths(transitions)
-        self._alignments = stack.enter_context(RandomAccessTable(alignments, INT_VECTOR))
-        self._lattices = stack.enter_context(RandomAccessTable(lattices, COMPACT_LATTICE))
-        self._scores = None
-        if options.log_likelihoods:
-            self._scores = stack.enter_context(RandomAccessTable(options.log_likelihoods, MATRIX))
+        self._alignments = join.attach(alignments, INT_VECTOR, "alignment")
+        self._lattices = join.attach(lattices, COMPACT_LATTICE, "lattice")
+        scores = options.log_likelihoods
+        self._scores = join.open(scores, MATRIX) if scores else None
 
-    def extract(self, batch: dict[str, Float32s]) -> list[DiscriminativeExample]:
-        """Take a batch through each stage in turn, which keeps that stage in the CPU's caches."""
-        alignments = [self._alignments.get(key) for key in batch]
-        lattices = [self._lattices.get(key) for key in batch]
-        pieces = []
-        for (key, features), alignment, lattice in zip(
-            batch.items(), alignments, lattices, strict=True
-        ):
-            try:
-                split = self._split(key, features, alignment, lattice)
-            except UnusableUtteranceError as error:
-                _log.warning("%s; skipping it", error)
-                self.skipped[error.reason] += 1
-            else:
-                self.statistics += split.statistics
-                pieces += [(key, piece) for piece in split.pieces]
-        return [self._example(key, piece, batch[key]) for key, piece in pieces]
-
-    def _split(
-        self, key: str, features: Float32s, alignment: Int32s | None, lattice: Lattice | None
-    ) -> Segmentation:
+    def split(self, key: str, features: Float32s) -> _Split:
         with located(f"{self._features_name}: utterance {key}"):
-            if alignment is None:
-                raise UnusableUtteranceError(f"is not in {self._alignments.name}", "no alignment")
-            if lattice is None:
-                raise UnusableUtteranceError(f"is not in {self._lattices.name}", "no lattice")
+            alignment = self._alignments.require(key)
+            lattice = self._lattices.require(key)
             check_lengths(len(alignment), len(features), "features")
             self._check(features)
         with located(f"{self._alignments.name}: utterance {key}"):
@@ -146,7 +108,16 @@ class _Extractor:
                 lattice, alignment, lambda: self._log_likelihoods(key, features), name=name
             )
         self._warn_unless_paths(key, alignment, lattice)
-        return split
+        self.statistics += split.statistics
+        return _Split(key, features, split.pieces)
+
+    def examples(self, splits: list[_Split]) -> list[DiscriminativeExample]:
+        """Making all of a batch at once keeps this stage in the CPU's caches."""
+        return [
+            self._example(key, piece, features)
+            for key, features, pieces in splits
+            for piece in pieces
+        ]
 
     def _warn_unless_paths(self, key: str, alignment: Int32s, lattice: Lattice) -> None:
         """Kaldi's command takes cut or made-up labels, so this only warns, and only once."""
