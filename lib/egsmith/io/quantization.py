@@ -9,12 +9,12 @@ from egsmith.arrays import Bytes, Float32s
 from egsmith.jit import inline_kernel, kernel
 from egsmith.jit.simd import (
     WIDTH,
-    Lanes,
+    SimdVector,
     doubles,
+    extract,
     gather_uint8,
     gather_uint16,
     in_order,
-    lane,
     load,
     narrow,
     scatter_uint8,
@@ -30,7 +30,7 @@ from egsmith.jit.unaligned import load_float32, load_int32, load_uint16, store_f
 HEADER_BYTES = 16
 QUANTILE_FORM, TWO_BYTE_FORM, ONE_BYTE_FORM = 1, 2, 3
 
-_Quantiles = tuple[Lanes, Lanes, Lanes, Lanes]
+_Quantiles = tuple[SimdVector, SimdVector, SimdVector, SimdVector]
 # Adding this in float32 and truncating gives what adding 0.5 in float64 does.
 _NEARLY_HALF = float(np.nextafter(np.float32(0.5), np.float32(0)))
 
@@ -44,18 +44,20 @@ def matrix_bytes(form: int, rows: int, columns: int) -> int:
 
 
 @inline_kernel
-def _lesser(a: Lanes, b: Lanes) -> Lanes:
+def _lesser(a: SimdVector, b: SimdVector) -> SimdVector:
     """`b` where either is NaN, as in `_greater`."""
     return where(a < b, a, b)
 
 
 @inline_kernel
-def _greater(a: Lanes, b: Lanes) -> Lanes:
+def _greater(a: SimdVector, b: SimdVector) -> SimdVector:
     return where(b < a, a, b)
 
 
 @inline_kernel
-def _level(values: Lanes, minimum: Lanes, span: Lanes, levels: Lanes) -> Lanes:
+def _level(
+    values: SimdVector, minimum: SimdVector, span: SimdVector, levels: SimdVector
+) -> SimdVector:
     scaled = _lesser(_greater((values - minimum) / span, singles(0)), singles(1)) * levels
     whole = truncate(scaled)
     # The same as adding 0.499 in float64 and truncating.
@@ -63,7 +65,7 @@ def _level(values: Lanes, minimum: Lanes, span: Lanes, levels: Lanes) -> Lanes:
 
 
 @inline_kernel
-def _column_code(values: Lanes, quantiles: _Quantiles) -> Lanes:
+def _column_code(values: SimdVector, quantiles: _Quantiles) -> SimdVector:
     p0, p25, p75, p100 = quantiles
     bottom, middle = values < p25, values < p75
     low = where(bottom, p0, where(middle, p25, p75))
@@ -77,7 +79,7 @@ def _column_code(values: Lanes, quantiles: _Quantiles) -> Lanes:
 
 
 @inline_kernel
-def _column_value(codes: Lanes, quantiles: _Quantiles) -> Lanes:
+def _column_value(codes: SimdVector, quantiles: _Quantiles) -> SimdVector:
     p0, p25, p75, p100 = quantiles
     bottom, middle = codes < singles(65), codes < singles(193)
     low = where(bottom, p0, where(middle, p25, p75))
@@ -88,7 +90,7 @@ def _column_value(codes: Lanes, quantiles: _Quantiles) -> Lanes:
 
 
 @inline_kernel
-def _quantiles(levels: _Quantiles, minimum: Lanes, span: Lanes) -> _Quantiles:
+def _quantiles(levels: _Quantiles, minimum: SimdVector, span: SimdVector) -> _Quantiles:
     step = span * singles(1 / 65535)
     a, b, c, d = levels
     return minimum + step * a, minimum + step * b, minimum + step * c, minimum + step * d
@@ -101,16 +103,16 @@ def _extremes(matrix: Float32s) -> tuple[np.float32, np.float32]:
     for at in range(0, matrix.size, WIDTH):
         values = _lesser(load(matrix, at, matrix.size - at), singles(np.inf))
         lows, highs = _lesser(values, lows), _greater(values, highs)
-    low, high = lane(lows, 0), lane(highs, 0)
+    low, high = extract(lows, 0), extract(highs, 0)
     for number in range(1, WIDTH):
-        low = lane(lows, number) if lane(lows, number) < low else low
-        high = lane(highs, number) if lane(highs, number) > high else high
+        low = extract(lows, number) if extract(lows, number) < low else low
+        high = extract(highs, number) if extract(highs, number) > high else high
     if low == 0:
         # Of 0 and -0, Kaldi stores the one that comes first.
         at = 0
-        while lane(load(matrix, at, 1), 0) != 0:
+        while extract(load(matrix, at, 1), 0) != 0:
             at += 1
-        low = lane(load(matrix, at, 1), 0)
+        low = extract(load(matrix, at, 1), 0)
     return low, high
 
 
@@ -141,7 +143,12 @@ def _sort_columns(ordered: Float32s, rows: int, width: int) -> None:
 
 @inline_kernel
 def _encode_columns(
-    matrix: Float32s, minimum: Lanes, span: Lanes, output: Bytes, body: int, ordered: Float32s
+    matrix: Float32s,
+    minimum: SimdVector,
+    span: SimdVector,
+    output: Bytes,
+    body: int,
+    ordered: Float32s,
 ) -> None:
     rows, columns = matrix.shape
     width = (columns + WIDTH - 1) & -WIDTH

@@ -1,8 +1,9 @@
-"""Eight numbers at a time, for use inside kernels.
+"""SIMD vectors of eight numbers, for use inside kernels.
 
 The compiler does not vectorise loops as short as a row of features, so these say it outright.
-Each lane is rounded as a lone number would be, so results are the same on every CPU. Where there
-is a `count`, of 1 or more, only that many lanes touch memory. NUMBA_BOUNDSCHECK=1 checks them.
+Each element is rounded as a lone number would be, so results are the same on every CPU. Where
+there is a `count`, of 1 or more, only that many elements touch memory. NUMBA_BOUNDSCHECK=1 checks
+them.
 """
 
 import operator
@@ -20,39 +21,40 @@ from egsmith.arrays import Bytes, Float32s
 WIDTH = 8
 
 
-class Lanes(Protocol):
-    def __add__(self, other: "Lanes") -> "Lanes": ...
-    def __sub__(self, other: "Lanes") -> "Lanes": ...
-    def __mul__(self, other: "Lanes") -> "Lanes": ...
-    def __truediv__(self, other: "Lanes") -> "Lanes": ...
-    def __lt__(self, other: "Lanes") -> "Lanes": ...
+class SimdVector(Protocol):
+    def __add__(self, other: "SimdVector") -> "SimdVector": ...
+    def __sub__(self, other: "SimdVector") -> "SimdVector": ...
+    def __mul__(self, other: "SimdVector") -> "SimdVector": ...
+    def __truediv__(self, other: "SimdVector") -> "SimdVector": ...
+    def __lt__(self, other: "SimdVector") -> "SimdVector": ...
 
 
-class _LanesType(types.Type):
+class _SimdType(types.Type):
     def __init__(self, element: str) -> None:
         self.element = element
-        super().__init__(f"Lanes({element})")
+        super().__init__(f"SimdVector({element})")
 
 
 _INT32 = ir.IntType(32)
 _ELEMENTS = {"float32": ir.FloatType(), "float64": ir.DoubleType(), "bool": ir.IntType(1)}
-_SINGLES, _DOUBLES, _FLAGS = map(_LanesType, _ELEMENTS)
-_SINGLES_IR, _DOUBLES_IR, _FLAGS_IR = (ir.VectorType(kind, WIDTH) for kind in _ELEMENTS.values())
+_SINGLES, _DOUBLES, _FLAGS = map(_SimdType, _ELEMENTS)
+_SINGLES_IR = ir.VectorType(ir.FloatType(), WIDTH)
+_DOUBLES_IR = ir.VectorType(ir.DoubleType(), WIDTH)
 _INTEGERS_IR = ir.VectorType(_INT32, WIDTH)
 
 
-@register_model(_LanesType)
-class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, kind: _LanesType) -> None:
+@register_model(_SimdType)
+class _SimdModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: _SimdType) -> None:
         super().__init__(manager, kind, ir.VectorType(_ELEMENTS[kind.element], WIDTH))
 
 
 def _define_operator(symbol: Any, generate: Any, result: Any = None) -> None:
     def infer(a: Any, b: Any) -> Any:
-        return (result or a) if isinstance(a, _LanesType) and a == b else None
+        return (result or a) if isinstance(a, _SimdType) and a == b else None
 
     type_callable(symbol)(lambda _: infer)
-    lower_builtin(symbol, _LanesType, _LanesType)(lambda _, ir, __, pair: generate(ir, *pair))
+    lower_builtin(symbol, _SimdType, _SimdType)(lambda _, ir, __, pair: generate(ir, *pair))
 
 
 _define_operator(operator.add, ir.IRBuilder.fadd)
@@ -114,12 +116,12 @@ def _truncate(_: Any, a: Any) -> Any:
     return _SINGLES(_SINGLES), _generator(generate)
 
 
-def _lane(_: Any, a: Any, number: Any) -> Any:
+def _extract(_: Any, a: Any, number: Any) -> Any:
     return types.float32(_SINGLES, types.intp), _generator(ir.IRBuilder.extract_element)
 
 
 def _places(context: Any, builder: Any, kind: Any, arguments: Any, size: int = 1) -> list[Any]:
-    """The address of each lane, given (array, position, step, count). Spare ones repeat."""
+    """The address of each extract, given (array, position, step, count). Spare ones repeat."""
     array, position, step, count = arguments
     view = context.make_array(kind)(context, builder, array)
     places = []
@@ -135,7 +137,7 @@ def _places(context: Any, builder: Any, kind: Any, arguments: Any, size: int = 1
 
 
 def _run(context: Any, builder: Any, kind: Any, array: Any, position: Any, count: Any) -> Any:
-    """The address of adjacent lanes, and the mask of those in use."""
+    """The address of adjacent elements, and the mask of those in use."""
     first = _places(context, builder, kind, (array, position, count.type(1), count))[0]
     counts = _repeat(builder, count)
     mask = builder.icmp_signed("<", counts.type(list(range(WIDTH))), counts)
@@ -143,7 +145,7 @@ def _run(context: Any, builder: Any, kind: Any, array: Any, position: Any, count
 
 
 def _if_full(builder: Any, count: Any) -> Any:
-    """Masked accesses are slow on some CPUs, even with every lane in use."""
+    """Masked accesses are slow on some CPUs, even with every element in use."""
     return builder.if_else(builder.icmp_signed(">=", count, count.type(WIDTH)), likely=True)
 
 
@@ -201,7 +203,7 @@ def _scatterer(size: int) -> Any:
         def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
             places = _places(context, builder, data, arguments[:4], size)
             whole = builder.fptosi(arguments[4], _INTEGERS_IR)
-            # Last lane first, so that spare lanes are overwritten.
+            # Last element first, so that spare elements are overwritten.
             for number in reversed(range(WIDTH)):
                 value = builder.trunc(builder.extract_element(whole, _INT32(number)), element)
                 builder.store(value, builder.bitcast(places[number], element.as_pointer()), align=1)
@@ -223,23 +225,25 @@ def _prefetch(_: Any, data: Any, position: Any) -> Any:
     return types.void(data, types.intp), generate
 
 
-singles = cast(Callable[[float | np.float32], Lanes], intrinsic(_singles))
-doubles = cast(Callable[[float], Lanes], intrinsic(_doubles))
-widen = cast(Callable[[Lanes], Lanes], intrinsic(_widen))
-narrow = cast(Callable[[Lanes], Lanes], intrinsic(_narrow))
-where = cast(Callable[[Lanes, Lanes, Lanes], Lanes], intrinsic(_where))
-truncate = cast(Callable[[Lanes], Lanes], intrinsic(_truncate))
+singles = cast(Callable[[float | np.float32], SimdVector], intrinsic(_singles))
+doubles = cast(Callable[[float], SimdVector], intrinsic(_doubles))
+widen = cast(Callable[[SimdVector], SimdVector], intrinsic(_widen))
+narrow = cast(Callable[[SimdVector], SimdVector], intrinsic(_narrow))
+where = cast(Callable[[SimdVector, SimdVector, SimdVector], SimdVector], intrinsic(_where))
+truncate = cast(Callable[[SimdVector], SimdVector], intrinsic(_truncate))
 """Drops the fraction of numbers that fit in 32-bit integers."""
-in_order = cast(Callable[[Lanes, Lanes], tuple[Lanes, Lanes]], intrinsic(_in_order))
+in_order = cast(
+    Callable[[SimdVector, SimdVector], tuple[SimdVector, SimdVector]], intrinsic(_in_order)
+)
 """The lesser and the greater of numbers that are not NaN."""
-lane = cast(Callable[[Lanes, int], np.float32], intrinsic(_lane))
-load = cast(Callable[[Float32s, int, int], Lanes], intrinsic(_load))
-"""`load(array, position, count)`, in a C-ordered array taken as flat. Spare lanes copy lane 0."""
-store = cast(Callable[[Float32s, int, int, Lanes], None], intrinsic(_store))
-gather_uint8 = cast(Callable[[Bytes, int, int, int], Lanes], _gatherer(1))
+extract = cast(Callable[[SimdVector, int], np.float32], intrinsic(_extract))
+load = cast(Callable[[Float32s, int, int], SimdVector], intrinsic(_load))
+"""`load(array, position, count)`, in a C-ordered array taken flat. Spares copy the first element."""
+store = cast(Callable[[Float32s, int, int, SimdVector], None], intrinsic(_store))
+gather_uint8 = cast(Callable[[Bytes, int, int, int], SimdVector], _gatherer(1))
 """`gather_uint8(data, position, step, count)`."""
-gather_uint16 = cast(Callable[[Bytes, int, int, int], Lanes], _gatherer(2))
-scatter_uint8 = cast(Callable[[Bytes, int, int, int, Lanes], None], _scatterer(1))
-scatter_uint16 = cast(Callable[[Bytes, int, int, int, Lanes], None], _scatterer(2))
+gather_uint16 = cast(Callable[[Bytes, int, int, int], SimdVector], _gatherer(2))
+scatter_uint8 = cast(Callable[[Bytes, int, int, int, SimdVector], None], _scatterer(1))
+scatter_uint16 = cast(Callable[[Bytes, int, int, int, SimdVector], None], _scatterer(2))
 prefetch = cast(Callable[[Bytes, int], None], intrinsic(_prefetch))
 """Asks for a byte that will soon be read. Any position is harmless."""
