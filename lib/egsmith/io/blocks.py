@@ -11,7 +11,7 @@ import numpy as np
 from egsmith.arrays import Bytes, Int64s
 from egsmith.errors import DataError, located
 from egsmith.io.codec import Codec, as_stored
-from egsmith.io.reader import MAX_TOKEN_BYTES, too_long
+from egsmith.io.reader import MAX_TOKEN_BYTES, is_word, too_long
 from egsmith.io.specifiers import parse_specifier
 from egsmith.io.tables import ArchiveCursor, read_table
 from egsmith.io.text import decode_text, encode_text
@@ -51,7 +51,7 @@ def make_record(key: str, encoded: bytes) -> bytes:
     raw_key = encode_text(key)
     if len(raw_key) > MAX_TOKEN_BYTES:
         raise too_long(f"the key {key[:40]}...", MAX_TOKEN_BYTES)
-    if not raw_key or min(raw_key) <= 32 or 127 in raw_key:
+    if not is_word(raw_key):
         raise DataError(f"the key {key[:80]!r} is empty or has white space or control characters")
     return b"%s %s" % (raw_key, encoded)
 

@@ -30,6 +30,7 @@ _FIRST_READ_BYTES = 1 << 14
 _LARGEST_READ_BYTES = 1 << 20
 _SPACE = re.compile(rb"\s*")
 _WORD = re.compile(rb"\s*(\S{0,%d})" % (MAX_TOKEN_BYTES + 1))
+_NOT_IN_WORDS = bytes(range(33)) + b"\x7f"
 _LOOK_BACK_BYTES = 2 * MAX_TOKEN_BYTES
 _PIECE_BYTES = 1 << 20
 _QUOTED_BYTES = 40
@@ -290,6 +291,11 @@ class Reader:
         if _as_text(head) is None:
             return name_binary(self.peek)
         return quoted(head.strip().partition(b"\n")[0] or head)
+
+
+def is_word(raw: bytes) -> bool:
+    """Whether `raw` can be a key or a name: it has no white space and no control character."""
+    return 0 < len(raw) <= MAX_TOKEN_BYTES and len(raw.translate(None, _NOT_IN_WORDS)) == len(raw)
 
 
 def too_long(what: str, limit: int) -> DataError:

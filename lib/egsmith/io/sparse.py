@@ -17,7 +17,8 @@ from egsmith.io.contents import Content
 from egsmith.io.reader import MAX_OBJECT_BYTES, Reader, parse_floats, parse_ints, quoted
 from egsmith.io.writer import Writer
 from egsmith.jit import inline_kernel, kernel
-from egsmith.jit.unaligned import load_float32, load_int32, store_float32, store_int32
+from egsmith.jit.buffers import put_sized_int, put_sized_pair
+from egsmith.jit.unaligned import load_float32, load_int32, store_int32
 
 HEADER_BYTES, ROW_BYTES, ENTRY_BYTES = 8, 13, 10
 INCOMPLETE, _CORRUPT, _RAGGED, _OUTSIDE = -1, -2, -3, -4
@@ -195,15 +196,7 @@ def row_entries(data: Bytes, position: int) -> int:
 def put_row_header(data: Bytes, position: int, dim: int, entries: int) -> None:
     store_int32(data, position, _ROW_MARK)
     store_int32(data, position + 4, dim)
-    data[position + 8] = 4
-    store_int32(data, position + 9, entries)
-
-
-@inline_kernel
-def put_entry(data: Bytes, position: int, column: int, value: np.float32) -> None:
-    data[position] = data[position + 5] = 4
-    store_int32(data, position + 1, column)
-    store_float32(data, position + 6, value)
+    put_sized_int(data, position + 8, entries)
 
 
 @kernel
@@ -227,5 +220,4 @@ def _pack(dim: int, bounds: Int64s, columns: Int32s, values: Float32s, data: Byt
         put_row_header(data, position, dim, bounds[row + 1] - bounds[row])
         position += ROW_BYTES
         for entry in range(bounds[row], bounds[row + 1]):
-            put_entry(data, position, columns[entry], values[entry])
-            position += ENTRY_BYTES
+            position = put_sized_pair(data, position, columns[entry], values[entry])

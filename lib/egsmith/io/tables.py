@@ -9,13 +9,13 @@ from egsmith.errors import DataError, EgsmithError
 from egsmith.io.codec import Codec, open_reader
 from egsmith.io.contents import name_binary
 from egsmith.io.locations import LocationReader
+from egsmith.io.reader import is_word
 from egsmith.io.specifiers import parse_specifier
 from egsmith.io.text import decode_text, read_pairs
 
 T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
-_CONTROL_BYTES = bytes(range(32)) + b"\x7f"
 _OPENINGS = (b"\0B", b"[", b"<TransitionModel>", b"<Nnet", b"<DiscriminativeNnetExample>")
 
 
@@ -108,7 +108,7 @@ class ArchiveCursor(Generic[T]):
         if not key:
             return None
         is_keyless = self._last_key is None and key.startswith(_OPENINGS)
-        if is_keyless or key.translate(None, _CONTROL_BYTES) != key:
+        if is_keyless or not is_word(key):
             reader.position -= len(key)
             if is_keyless:
                 raise DataError("holds a single object without a key, but a table is expected")

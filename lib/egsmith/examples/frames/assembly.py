@@ -14,13 +14,21 @@ from egsmith.examples.frames.layout import (
     OPENING,
     SIMPLE_LABELS,
     SPEAKER_VECTOR,
-    read_only,
 )
 from egsmith.hmm.posteriors import Posteriors
 from egsmith.io.blocks import RecordBlock
 from egsmith.io.quantization import QUANTILE_FORM
 from egsmith.jit import inline_kernel, kernel
-from egsmith.jit.unaligned import copy_bytes, store_float32, store_int32
+from egsmith.jit.buffers import (
+    put,
+    put_decimal,
+    put_field,
+    put_range,
+    put_sized_int,
+    put_sized_pair,
+    read_only,
+)
+from egsmith.jit.unaligned import store_int32
 
 NO_NUMBER = -1
 # The tokens, counts and key number of a record take no more than this.
@@ -75,45 +83,21 @@ def _assemble(
 ) -> None:
     for record in range(len(plans)):
         plan, at = plans[record], bounds[record]
-        at = _put(data, at, keys, plan["key_at"], plan["key_bytes"])
+        at = put_range(data, at, keys, plan["key_at"], plan["key_bytes"])
         if plan["number"] != NO_NUMBER:
-            at = _put_decimal(data, at, plan["number"])
-        at = _put(data, at, OPENING, 0, len(OPENING))
+            at = put_decimal(data, at, plan["number"])
+        at = put(data, at, OPENING)
         at = _put_labels(data, at, plan, label_bounds, labels, weights)
-        at = _put(data, at, INPUT_FRAMES, 0, len(INPUT_FRAMES))
+        at = put(data, at, INPUT_FRAMES)
         if plan["form"] != QUANTILE_FORM:
-            data[at] = 48 + plan["form"]
+            data[at] = ord("0") + plan["form"]
             at += 1
-        data[at] = 32
-        at = _put(data, at + 1, matrices, plan["matrix_at"], plan["matrix_bytes"])
-        at = _put_field(data, at, LEFT_CONTEXT, plan["left_context"])
-        at = _put_field(data, at, SPEAKER_VECTOR, plan["speaker_dim"])
-        at = _put(data, at, vectors, plan["speaker_at"], 4 * plan["speaker_dim"])
-        bounds[record + 1] = _put(data, at, CLOSING, 0, len(CLOSING))
-
-
-@inline_kernel
-def _put(data: Bytes, at: int, source: Bytes, start: int, count: int) -> int:
-    copy_bytes(data, at, source, start, count)
-    return at + count
-
-
-@inline_kernel
-def _put_field(data: Bytes, at: int, name: Bytes, value: int) -> int:
-    copy_bytes(data, at, name, 0, len(name))
-    store_int32(data, at + len(name), value)
-    return at + len(name) + 4
-
-
-@inline_kernel
-def _put_decimal(data: Bytes, at: int, number: int) -> int:
-    end, rest = at + 1, number
-    while rest > 9:
-        end, rest = end + 1, rest // 10
-    for place in range(end - 1, at - 1, -1):
-        data[place] = 48 + number % 10
-        number //= 10
-    return end
+        data[at] = ord(" ")
+        at = put_range(data, at + 1, matrices, plan["matrix_at"], plan["matrix_bytes"])
+        at = put_field(data, at, LEFT_CONTEXT, plan["left_context"])
+        at = put_field(data, at, SPEAKER_VECTOR, plan["speaker_dim"])
+        at = put_range(data, at, vectors, plan["speaker_at"], 4 * plan["speaker_dim"])
+        bounds[record + 1] = put(data, at, CLOSING)
 
 
 @inline_kernel
@@ -129,18 +113,13 @@ def _put_labels(
     for frame in range(first, end):
         if bounds[frame + 1] - bounds[frame] != 1 or weights[bounds[frame]] * scale != 1:
             simple = False
-    at = _put_field(data, at, SIMPLE_LABELS if simple else GENERAL_LABELS, end - first)
+    at = put_field(data, at, SIMPLE_LABELS if simple else GENERAL_LABELS, end - first)
     for frame in range(first, end):
         if simple:
             store_int32(data, at, labels[bounds[frame]])
             at += 4
             continue
-        data[at] = 4
-        store_int32(data, at + 1, bounds[frame + 1] - bounds[frame])
-        at += 5
+        at = put_sized_int(data, at, bounds[frame + 1] - bounds[frame])
         for entry in range(bounds[frame], bounds[frame + 1]):
-            data[at] = data[at + 5] = 4
-            store_int32(data, at + 1, labels[entry])
-            store_float32(data, at + 6, weights[entry] * scale)
-            at += 10
+            at = put_sized_pair(data, at, labels[entry], weights[entry] * scale)
     return at

@@ -15,25 +15,20 @@ from egsmith.io.quantization import (
 )
 from egsmith.io.reader import MAX_TOKEN_BYTES
 from egsmith.jit import inline_kernel, kernel
-from egsmith.jit.unaligned import load_float32, load_int32, load_int64
-
-
-def _constant(text: bytes) -> Bytes:
-    return np.frombuffer(text, np.uint8)
-
+from egsmith.jit.buffers import as_array, matches, read_only, word_end
+from egsmith.jit.unaligned import load_float32, load_int32
 
 # The fixed bytes between the fields of a record. `\4` is the size byte of the integer after it.
-OPENING = _constant(b" \0B<NnetExample> ")
-SIMPLE_LABELS = _constant(b"<Lab1> \4")
-GENERAL_LABELS = _constant(b"<Lab2> \4")
-_ONE_FRAME_LABELS = _constant(b"<Labels> \4")
-INPUT_FRAMES = _constant(b"<InputFrames> CM")
-LEFT_CONTEXT = _constant(b"<LeftContext> \4")
-SPEAKER_VECTOR = _constant(b"<SpkInfo> FV \4")
-CLOSING = _constant(b"</NnetExample> ")
+OPENING = as_array(b" \0B<NnetExample> ")
+SIMPLE_LABELS = as_array(b"<Lab1> \4")
+GENERAL_LABELS = as_array(b"<Lab2> \4")
+_ONE_FRAME_LABELS = as_array(b"<Labels> \4")
+INPUT_FRAMES = as_array(b"<InputFrames> CM")
+LEFT_CONTEXT = as_array(b"<LeftContext> \4")
+SPEAKER_VECTOR = as_array(b"<SpkInfo> FV \4")
+CLOSING = as_array(b"</NnetExample> ")
 
 _SHORTEST_RECORD_BYTES = 100
-_SPACE, _DELETE = 32, 127
 
 LAYOUT = np.dtype(
     [
@@ -59,13 +54,6 @@ LAYOUT = np.dtype(
 Layouts: TypeAlias = NDArray[np.void]
 
 
-def read_only(data: Bytes) -> Bytes:
-    """A view that has one type in Numba, wherever the bytes came from."""
-    view = np.ascontiguousarray(data).view()
-    view.flags.writeable = False
-    return view
-
-
 def locate_records(data: Bytes, position: int, most: int | None = None) -> tuple[Int64s, Layouts]:
     """The boundaries and layouts of the whole, valid records that start at `position`."""
     if most is None:
@@ -80,51 +68,36 @@ def locate_records(data: Bytes, position: int, most: int | None = None) -> tuple
 def _locate_records(data: Bytes, bounds: Int64s, layouts: Layouts) -> int:
     for record in range(len(layouts)):
         layout = layouts[record]
-        start = at = bounds[record]
-        while at < len(data) and data[at] > _SPACE and data[at] != _DELETE:
-            at += 1
-        layout["key_end"] = at
-        if not (0 < at - start <= MAX_TOKEN_BYTES and _holds(data, at, OPENING, 0)):
+        layout["key_end"] = at = word_end(data, bounds[record], MAX_TOKEN_BYTES)
+        if not matches(data, at, OPENING, 0):
             return record
         at = _locate_labels(data, at + len(OPENING), layout)
         if at >= 0:
             layout["matrix_end"] = at = _locate_matrix(data, at, layout)
-        if at < 0 or not _holds(data, at, LEFT_CONTEXT, 4):
+        if at < 0 or not matches(data, at, LEFT_CONTEXT, 4):
             return record
         layout["left_context"] = load_int32(data, at + len(LEFT_CONTEXT))
         at += len(LEFT_CONTEXT) + 4
-        if not _holds(data, at, SPEAKER_VECTOR, 4):
+        if not matches(data, at, SPEAKER_VECTOR, 4):
             return record
         at += len(SPEAKER_VECTOR) + 4
         layout["speaker_at"], layout["speaker_dim"] = at, load_int32(data, at - 4)
         at += 4 * layout["speaker_dim"]
-        if layout["speaker_dim"] < 0 or not _holds(data, at, CLOSING, 0):
+        if layout["speaker_dim"] < 0 or not matches(data, at, CLOSING, 0):
             return record
         bounds[record + 1] = at + len(CLOSING)
     return len(layouts)
 
 
 @inline_kernel
-def _holds(data: Bytes, at: int, text: Bytes, following: int) -> bool:
-    """Whether `text`, of 8 bytes or more, stands at `at` with `following` bytes after it."""
-    last = len(text) - 8
-    if at + len(text) + following > len(data):
-        return False
-    differences = load_int64(data, at + last) ^ load_int64(text, last)
-    for offset in range(0, last, 8):
-        differences |= load_int64(data, at + offset) ^ load_int64(text, offset)
-    return differences == 0
-
-
-@inline_kernel
 def _locate_labels(data: Bytes, at: int, layout: Any) -> int:
     """Where the labels end, or -1."""
-    simple = _holds(data, at, SIMPLE_LABELS, 4)
-    has_frame_count = simple or _holds(data, at, GENERAL_LABELS, 4)
+    simple = matches(data, at, SIMPLE_LABELS, 4)
+    has_frame_count = simple or matches(data, at, GENERAL_LABELS, 4)
     if has_frame_count:
         at += len(SIMPLE_LABELS) + 4
         frames = np.int64(load_int32(data, at - 4))
-    elif _holds(data, at, _ONE_FRAME_LABELS, 4):
+    elif matches(data, at, _ONE_FRAME_LABELS, 4):
         at += len(_ONE_FRAME_LABELS) - 1
         frames = np.int64(1)
     else:
@@ -157,14 +130,14 @@ def _locate_labels(data: Bytes, at: int, layout: Any) -> int:
 @inline_kernel
 def _locate_matrix(data: Bytes, at: int, layout: Any) -> int:
     """Where the compressed input ends, or -1."""
-    if not _holds(data, at, INPUT_FRAMES, 2 + HEADER_BYTES):
+    if not matches(data, at, INPUT_FRAMES, 2 + HEADER_BYTES):
         return -1
     at += len(INPUT_FRAMES)
     form = QUANTILE_FORM
-    if data[at] != _SPACE:
-        form = data[at] - 48
+    if data[at] != ord(" "):
+        form = data[at] - ord("0")
         at += 1
-        if data[at] != _SPACE or not TWO_BYTE_FORM <= form <= ONE_BYTE_FORM:
+        if data[at] != ord(" ") or not TWO_BYTE_FORM <= form <= ONE_BYTE_FORM:
             return -1
     at += 1
     rows, columns = load_int32(data, at + 8), load_int32(data, at + 12)

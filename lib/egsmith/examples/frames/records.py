@@ -7,11 +7,12 @@ import numpy as np
 from egsmith.arrays import Bools, Bytes, Float32s, Int32s, Int64s
 from egsmith.errors import DataError, located
 from egsmith.examples.frames.example import FRAME_EXAMPLE
-from egsmith.examples.frames.layout import Layouts, locate_records, read_only
+from egsmith.examples.frames.layout import Layouts, locate_records
 from egsmith.hmm.posteriors import Posteriors
 from egsmith.io.blocks import RecordBlock, make_record
 from egsmith.io.text import decode_text
 from egsmith.jit import kernel
+from egsmith.jit.buffers import read_only
 from egsmith.jit.unaligned import load_float32, load_int32
 
 

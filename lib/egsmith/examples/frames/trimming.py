@@ -10,7 +10,7 @@ from egsmith.arrays import Bytes, Int64s
 from egsmith.errors import DataError, located
 from egsmith.examples.frames.assembly import NO_NUMBER, PLAN, Plans, assemble
 from egsmith.examples.frames.example import FRAME_EXAMPLE
-from egsmith.examples.frames.layout import Layouts, read_only
+from egsmith.examples.frames.layout import Layouts
 from egsmith.examples.frames.options import TrimOptions
 from egsmith.examples.frames.records import ExampleRecords
 from egsmith.io.blocks import RecordBlock, read_blocks
@@ -23,6 +23,7 @@ from egsmith.io.quantization import (
     matrix_bytes,
 )
 from egsmith.jit import kernel
+from egsmith.jit.buffers import read_only
 from egsmith.jit.unaligned import copy_bytes, store_int32
 from egsmith.progress import tracked
 from egsmith.randomness import derive_key, uniform

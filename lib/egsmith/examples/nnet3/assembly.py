@@ -13,7 +13,7 @@ from egsmith.io import sparse
 from egsmith.io.blocks import RecordBlock
 from egsmith.io.compression import QUANTILE_FORM
 from egsmith.jit import inline_kernel, kernel
-from egsmith.jit.unaligned import store_int32
+from egsmith.jit.buffers import as_array, put, put_decimal, put_field
 
 LEAST_SLICED_ROWS = 8
 """Kaldi turns a shorter slice of a `CM` into a `CM2`, which has no column headers."""
@@ -22,9 +22,9 @@ LEAST_SLICED_ROWS = 8
 _KEY_BYTES, _STORED_BYTES, _CHUNKS, _LABELS, _VALUE_ROWS, _IVECTOR_ROWS = range(6)
 _LENGTH, _FACTOR, _FORM = range(6, 9)
 
-_INPUT = wire.as_array(b"<NnetIo> input <I1V> \4")
-_IVECTOR = wire.as_array(b"<NnetIo> ivector <I1V> \4")
-_OUTPUT = wire.as_array(b"<NnetIo> output <I1V> \4")
+_INPUT = as_array(b"<NnetIo> input <I1V> \4")
+_IVECTOR = as_array(b"<NnetIo> ivector <I1V> \4")
+_OUTPUT = as_array(b"<NnetIo> output <I1V> \4")
 # Covers the tokens, headers and first indexes of an example, and the number in its key.
 _FIXED_BYTES = 320
 MAX_UTTERANCE_BYTES = 1 << 33
@@ -77,17 +77,11 @@ def _count_sharers(chunks: Int64s, length: int, factor: int, sharers: Int32s) ->
 @inline_kernel
 def _put_opening(data: Bytes, position: int, key: Bytes, start: int, num_ios: int) -> int:
     """`KEY-START`, and all that comes before the first input."""
-    position = wire.put(data, position, key) + 1
-    data[position - 1] = ord("-")
-    end, rest = position + 1, start
-    while rest >= 10:
-        end, rest = end + 1, rest // 10
-    for place in range(end - 1, position - 1, -1):
-        data[place] = ord("0") + start % 10
-        start //= 10
-    position = wire.put(data, wire.put(data, end, wire.AFTER_KEY), wire.EXAMPLE_START)
-    store_int32(data, position, num_ios)
-    return position + 4
+    position = put(data, position, key)
+    data[position] = ord("-")
+    position = put_decimal(data, position + 1, start)
+    position = put(data, position, wire.AFTER_KEY)
+    return put_field(data, position, wire.EXAMPLE_START, num_ios)
 
 
 @kernel
@@ -136,13 +130,13 @@ def _assemble(
                         return False
                 else:
                     at = put_compressed_rows(data, at, stored, form, (length, columns), first, rows)
-                at = wire.put(data, at, wire.IO_END)
+                at = put(data, at, wire.IO_END)
             at = put_times(data, at, _OUTPUT, (0, factor, size // factor))
             at = wire.put_sparse_header(data, at, size // factor)
             for frame in range(start // factor, (start + size) // factor):
                 scale = np.float32(1.0 / sharers[frame])
                 at = put_labels(data, at, num_pdfs, own_labels, frame * step, scale)
-            bounds[i + 1] = wire.put(data, wire.put(data, at, wire.IO_END), wire.EXAMPLE_END)
+            bounds[i + 1] = put(data, put(data, at, wire.IO_END), wire.EXAMPLE_END)
         done += count
         stored, label_bounds = stored[table[u, _STORED_BYTES] :], label_bounds[num_labels:]
         values, ivectors = values[len(own_values) :], ivectors[len(own_ivectors) :]

@@ -16,6 +16,7 @@ from egsmith.hmm.posteriors import Posteriors
 from egsmith.io.blocks import RecordBlock, make_record
 from egsmith.io.compression import QUANTILE_FORM, CompressedMatrix
 from egsmith.io.matrices import StoredMatrix, dense
+from egsmith.jit.buffers import as_array
 
 _NO_MATRIX = np.empty((0, 0), np.float32)
 _RANGE = struct.Struct("<ff")
@@ -85,7 +86,7 @@ def build_group(
         raise DataError("a group of utterances differs in dimensions, or lacks its posteriors")
     return assemble(
         np.array(table, np.int64),
-        wire.as_array(b"".join(pieces)),
+        as_array(b"".join(pieces)),
         np.concatenate([each.plan.chunks for each in group]),
         _in_order(posteriors),
         _joined(matrices),

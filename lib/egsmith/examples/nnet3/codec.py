@@ -10,7 +10,6 @@ from egsmith.errors import DataError, located
 from egsmith.examples.nnet3.example import GeneralMatrix, Nnet3Example, NnetIo, check_name
 from egsmith.examples.nnet3.indexes import read_indexes, write_indexes
 from egsmith.examples.nnet3.layout import Layout, example_end, survey
-from egsmith.examples.nnet3.wire import as_array
 from egsmith.io.blocks import RecordBlock, make_record, read_blocks
 from egsmith.io.codec import Codec
 from egsmith.io.contents import Content
@@ -19,6 +18,7 @@ from egsmith.io.reader import Reader
 from egsmith.io.sparse import SparseMatrix, read_sparse, write_sparse
 from egsmith.io.text import decode_text, encode_text
 from egsmith.io.writer import Writer
+from egsmith.jit.buffers import as_array
 
 
 def read_example(reader: Reader) -> Nnet3Example:

@@ -12,7 +12,7 @@ from egsmith.hmm.posteriors import Posteriors
 from egsmith.io.casts import as_integer, as_reals
 from egsmith.io.compression import CompressedMatrix, compress
 from egsmith.io.matrices import dense
-from egsmith.io.reader import MAX_TOKEN_BYTES, quoted
+from egsmith.io.reader import is_word, quoted
 from egsmith.io.sparse import SparseMatrix
 from egsmith.io.text import encode_text
 
@@ -158,7 +158,7 @@ class Nnet3Example:
 
 def check_name(name: str) -> None:
     raw = encode_text(name)
-    if not 0 < len(raw) <= MAX_TOKEN_BYTES or min(raw) <= 32 or 127 in raw:
+    if not is_word(raw):
         raise DataError(f"an input or output needs one word as its name, not {quoted(raw or ' ')}")
 
 

@@ -11,7 +11,8 @@ from egsmith.errors import DataError
 from egsmith.io.reader import Reader, parse_ints
 from egsmith.io.writer import Writer
 from egsmith.jit import inline_kernel, kernel
-from egsmith.jit.unaligned import load_int32, store_int32
+from egsmith.jit.buffers import put_sized_int
+from egsmith.jit.unaligned import load_int32
 
 LONG_INDEX_BYTES = 16
 INCOMPLETE, CORRUPT = -1, -2
@@ -81,11 +82,9 @@ def put_index(
         data[position] = step & 255
         return position + 1
     data[position] = _LONG_MARK
-    data[position + 1] = data[position + 6] = data[position + 11] = 4
-    store_int32(data, position + 2, index[0])
-    store_int32(data, position + 7, index[1])
-    store_int32(data, position + 12, index[2])
-    return position + LONG_INDEX_BYTES
+    position = put_sized_int(data, position + 1, index[0])
+    position = put_sized_int(data, position, index[1])
+    return put_sized_int(data, position, index[2])
 
 
 @kernel

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from egsmith.arrays import Bytes
-from egsmith.examples.nnet3.wire import as_array
 from egsmith.hmm.posteriors import Posteriors, read_posteriors, write_posteriors
 from egsmith.io.codec import Codec
 from egsmith.io.contents import Content
 from egsmith.io.reader import Reader
 from egsmith.io.writer import Writer
 from egsmith.jit import kernel
+from egsmith.jit.buffers import as_array
 from egsmith.jit.unaligned import load_int32
 
 _COUNT_BYTES, _ENTRY_BYTES = 5, 10

@@ -7,12 +7,12 @@ import numpy as np
 from egsmith.arrays import Bools, Bytes, Int64s
 from egsmith.examples.nnet3 import wire
 from egsmith.examples.nnet3.indexes import next_index
-from egsmith.examples.nnet3.wire import matches
 from egsmith.io import compression, sparse
 from egsmith.io.reader import MAX_OBJECT_BYTES, MAX_TOKEN_BYTES
 from egsmith.io.sparse import skip_sparse_rows
 from egsmith.io.text import decode_text
 from egsmith.jit import inline_kernel, kernel
+from egsmith.jit.buffers import as_array, matches, read_only, word_end
 from egsmith.jit.unaligned import load_int32
 
 # The columns of `Layout.ios`. The first six are positions: of the name and its end, of the first
@@ -55,8 +55,7 @@ class Layout:
 
 def survey(data: Bytes, position: int = 0) -> Layout:
     """The records from `position` on, for as long as they are whole, valid and as Kaldi writes."""
-    data = data.view()
-    data.flags.writeable = False  # One type for the kernels, so one compilation.
+    data = read_only(data)
     most = (len(data) - position) // _LEAST_IO_BYTES + 1
     bounds, io_bounds = np.empty(most + 1, np.int64), np.empty(most + 1, np.int64)
     ios = np.empty((most, _FIELDS), np.int64)
@@ -66,18 +65,10 @@ def survey(data: Bytes, position: int = 0) -> Layout:
 
 def example_end(buffer: bytes, position: int) -> int:
     """Where the example at `position` ends if `survey` would accept it, or else -1."""
-    return _walk_example(wire.as_array(buffer), position, _UNUSED, 0)[0]
+    return _walk_example(as_array(buffer), position, _UNUSED, 0)[0]
 
 
 _UNUSED = np.empty((1, _FIELDS), np.int64)
-
-
-@inline_kernel
-def _word_end(data: Bytes, start: int) -> int:
-    end = start
-    while end < len(data) and data[end] > 32 and data[end] != 127:
-        end += 1
-    return end if 0 < end - start <= MAX_TOKEN_BYTES else len(data)
 
 
 @inline_kernel
@@ -118,15 +109,16 @@ def _walk_matrix(data: Bytes, position: int, rows: int) -> tuple[int, int, int, 
 def _walk_example(data: Bytes, position: int, ios: Int64s, filled: int) -> tuple[int, int]:
     """The example's end, and the rows of `ios` filled by then. The last row takes any excess."""
     start = position + len(wire.EXAMPLE_START) + 4
-    if start > len(data) or not matches(data, position, wire.EXAMPLE_START):
+    if start > len(data) or not matches(data, position, wire.EXAMPLE_START, 0):
         return _INVALID, filled
     count, position = load_int32(data, start - 4), start
     for _ in range(count):
         name = position + len(wire.IO_START)
-        name_end = _word_end(data, name)
+        name_end = word_end(data, name, MAX_TOKEN_BYTES)
         indexes = name_end + len(wire.AFTER_NAME) + 4
         if indexes > len(data) or not (
-            matches(data, position, wire.IO_START) and matches(data, name_end, wire.AFTER_NAME)
+            matches(data, position, wire.IO_START, 0)
+            and matches(data, name_end, wire.AFTER_NAME, 0)
         ):
             return _INVALID, filled
         rows, position = int(np.int64(load_int32(data, indexes - 4))), indexes
@@ -138,7 +130,7 @@ def _walk_example(data: Bytes, position: int, ios: Int64s, filled: int) -> tuple
                 return _INVALID, filled
             first, last, merged = min(first, t), max(last, t), merged | n
         end, form, values, columns = _walk_matrix(data, position, rows)
-        if rows < 1 or end < 0 or not matches(data, end, wire.IO_END):
+        if rows < 1 or end < 0 or not matches(data, end, wire.IO_END, 0):
             return _INVALID, filled
         i = min(filled, len(ios) - 1)
         ios[i, NAME], ios[i, NAME_END], ios[i, INDEXES] = name, name_end, indexes
@@ -146,7 +138,7 @@ def _walk_example(data: Bytes, position: int, ios: Int64s, filled: int) -> tuple
         ios[i, FORM], ios[i, ROWS], ios[i, COLUMNS] = form, rows, columns
         ios[i, FIRST_TIME], ios[i, LAST_TIME], ios[i, IS_MERGED] = first, last, merged != 0
         position, filled = end + len(wire.IO_END), filled + 1
-    if count < 1 or not matches(data, position, wire.EXAMPLE_END):
+    if count < 1 or not matches(data, position, wire.EXAMPLE_END, 0):
         return _INVALID, filled
     return position + len(wire.EXAMPLE_END), filled
 
@@ -156,8 +148,8 @@ def _walk(data: Bytes, position: int, bounds: Int64s, io_bounds: Int64s, ios: In
     count = 0
     bounds[0], io_bounds[0] = position, 0
     while True:
-        key_end = _word_end(data, bounds[count])
-        if not matches(data, key_end, wire.AFTER_KEY):
+        key_end = word_end(data, bounds[count], MAX_TOKEN_BYTES)
+        if not matches(data, key_end, wire.AFTER_KEY, 0):
             return count
         end, filled = _walk_example(data, key_end + len(wire.AFTER_KEY), ios, io_bounds[count])
         if end < 0:

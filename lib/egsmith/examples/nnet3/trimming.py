@@ -25,7 +25,8 @@ from egsmith.io.blocks import RecordBlock
 from egsmith.io.compression import decompress_into
 from egsmith.io.sparse import row_entries
 from egsmith.io.text import decode_text
-from egsmith.jit import inline_kernel, kernel
+from egsmith.jit import kernel
+from egsmith.jit.buffers import put_range
 from egsmith.jit.unaligned import copy_bytes, store_int32
 
 
@@ -53,12 +54,6 @@ def trimmed(layout: Layout, records: Int64s, times: Int64s, shifts: Int64s) -> R
     return RecordBlock(data[: bounds[-1]], bounds)
 
 
-@inline_kernel
-def _copy(data: Bytes, at: int, source: Bytes, start: int, end: int) -> int:
-    copy_bytes(data, at, source, start, end - start)
-    return at + end - start
-
-
 @kernel
 def _trim(
     source: Bytes,
@@ -80,7 +75,7 @@ def _trim(
         for i in range(io_bounds[record], io_bounds[record + 1]):
             rows, columns, form = ios[i, ROWS], ios[i, COLUMNS], ios[i, FORM]
             position = ios[i, INDEXES]
-            at = first_index = _copy(data, at, source, done, position)
+            at = first_index = put_range(data, at, source, done, position - done)
             n = t = x = kept = 0
             previous = (0, 0, 0)
             for row in range(rows):
@@ -101,7 +96,7 @@ def _trim(
                 for row in range(rows):
                     size = sparse.ROW_BYTES + sparse.ENTRY_BYTES * row_entries(source, position)
                     if keep[row]:
-                        at = _copy(data, at, source, position, position + size)
+                        at = put_range(data, at, source, position, size)
                     position += size
                 continue
             at, width = wire.put_plain_header(data, at, kept, columns), 4 * columns
@@ -113,7 +108,6 @@ def _trim(
                 decompress_into(form, source, position, matrix)
             for row in range(rows):
                 if keep[row]:
-                    copy_bytes(data, at, decoded, row * width, width)
-                    at += width
-        bounds[number + 1] = _copy(data, at, source, done, source_bounds[record + 1])
+                    at = put_range(data, at, decoded, row * width, width)
+        bounds[number + 1] = put_range(data, at, source, done, source_bounds[record + 1] - done)
     return -1

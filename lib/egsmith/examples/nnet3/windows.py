@@ -7,8 +7,9 @@ from egsmith.examples.nnet3 import wire
 from egsmith.examples.nnet3.indexes import put_index
 from egsmith.io import sparse
 from egsmith.io.compression import HEADER_BYTES, QUANTILE_FORM, TWO_BYTE_FORM, compress_into
-from egsmith.io.sparse import put_entry, put_row_header
+from egsmith.io.sparse import put_row_header
 from egsmith.jit import inline_kernel
+from egsmith.jit.buffers import put_field, put_sized_pair
 from egsmith.jit.unaligned import copy_bytes, store_float32, store_int32
 
 
@@ -16,8 +17,7 @@ from egsmith.jit.unaligned import copy_bytes, store_float32, store_int32
 def put_times(data: Bytes, position: int, opening: Bytes, times: tuple[int, int, int]) -> int:
     """All of an input or output that comes before its matrix."""
     first, step, rows = times
-    position = wire.put(data, position, opening) + 4
-    store_int32(data, position - 4, rows)
+    position = put_field(data, position, opening, rows)
     previous = 0
     for row in range(rows):
         time = first + row * step
@@ -111,8 +111,8 @@ def put_labels(
             total += weights[entry] * scale
             if entry + 1 == bounds[frame + 1] or labels[entry + 1] != labels[entry]:
                 if total != 0:
-                    put_entry(data, end, labels[entry], total)
-                    end, count = end + sparse.ENTRY_BYTES, count + 1
+                    end = put_sized_pair(data, end, labels[entry], total)
+                    count += 1
                 total = np.float32(0)
     put_row_header(data, position, dim, count)
     return end

@@ -1,22 +1,17 @@
-"""The fixed bytes of a binary nnet3 example, and how kernels match and write them.
+"""The fixed bytes of a binary nnet3 example, and the headers of its matrices.
 
     KEY \\0B<Nnet3Eg> <NumIo> COUNT { <NnetIo> NAME <I1V> ROWS INDEXES MATRIX </NnetIo> } </Nnet3Eg>
 
-Each array here that stands before a number ends with that number's size byte.
+Each array here that stands before a number ends with that number's size byte. Each `put`
+function returns the end of what it wrote.
 """
-
-import numpy as np
 
 from egsmith.arrays import Bytes
 from egsmith.io import sparse
 from egsmith.io.compression import ONE_BYTE_FORM, QUANTILE_FORM, TWO_BYTE_FORM
 from egsmith.jit import inline_kernel
-from egsmith.jit.unaligned import copy_bytes, store_int32
-
-
-def as_array(data: bytes) -> Bytes:
-    return np.frombuffer(data, np.uint8)
-
+from egsmith.jit.buffers import as_array, put_sized_int
+from egsmith.jit.unaligned import store_int32
 
 EXAMPLE_START = as_array(b"<Nnet3Eg> <NumIo> \4")
 EXAMPLE_END = as_array(b"</Nnet3Eg> ")
@@ -37,29 +32,10 @@ ONE_BYTE_MARK = int.from_bytes(b"CM3 ", "little")
 
 
 @inline_kernel
-def matches(data: Bytes, position: int, expected: Bytes) -> bool:
-    if position + len(expected) > len(data):
-        return False
-    same = True
-    for i in range(len(expected)):
-        same &= data[np.uint64(position + i)] == expected[i]
-    return same
-
-
-@inline_kernel
-def put(data: Bytes, position: int, given: Bytes) -> int:
-    """Like each function below, this returns the end of what it wrote."""
-    copy_bytes(data, position, given, 0, len(given))
-    return position + len(given)
-
-
-@inline_kernel
 def put_plain_header(data: Bytes, position: int, rows: int, columns: int) -> int:
     store_int32(data, position, PLAIN_MARK)
     store_int32(data, position + 4, rows)
-    data[position + 8] = 4
-    store_int32(data, position + 9, columns)
-    return position + PLAIN_HEADER_BYTES
+    return put_sized_int(data, position + 8, columns)
 
 
 @inline_kernel
