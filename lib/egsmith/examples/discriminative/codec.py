@@ -10,9 +10,10 @@ from egsmith.io.codec import Codec
 from egsmith.io.compression import HEADER_BYTES
 from egsmith.io.contents import Content
 from egsmith.io.matrices import read_stored_matrix, read_stored_vector, write_matrix, write_vector
-from egsmith.io.reader import Reader
+from egsmith.io.reader import MAX_TOKEN_BYTES, Reader
 from egsmith.io.writer import Writer, format_ints
 from egsmith.jit import kernel
+from egsmith.jit.buffers import word_end
 from egsmith.jit.unaligned import load_float32, load_int32, load_int64
 from egsmith.lattice.binary import COMPACT_PREFIX, CORRUPT, measure_states, read_binary
 from egsmith.lattice.codec import write_lattice
@@ -44,7 +45,6 @@ _MARK_BOUNDS = np.cumsum([0, *map(len, _MARKS)])
 _AT_WEIGHT, _AT_ALIGNMENT, _AT_LATTICE, _AT_FEATURES, _AT_CONTEXT, _AT_SPEAKER = range(6)
 # The most that any value takes before its size is known.
 _LOOK_AHEAD = 32
-_LONGEST_KEY = 1024
 
 
 def _read(reader: Reader) -> DiscriminativeExample:
@@ -124,9 +124,8 @@ def _find_records(data: Bytes, at: int, marks: Bytes, mark_bounds: Int64s) -> In
     bounds[0] = at
     count = 1
     while True:
-        while at < len(data) and data[at] > 32 and data[at] != 127:
-            at += 1
-        good = 0 < at - bounds[count - 1] <= _LONGEST_KEY
+        at = word_end(data, at, MAX_TOKEN_BYTES)
+        good = True
         frames = rows = 0
         for part in range(len(mark_bounds) - 1):
             first, size = mark_bounds[part], mark_bounds[part + 1] - mark_bounds[part]
