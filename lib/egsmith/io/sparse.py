@@ -34,7 +34,10 @@ _FAULTS = {
 
 @dataclass(frozen=True, eq=False)
 class SparseMatrix:
-    """Row r has `values[bounds[r]:bounds[r + 1]]`, in the `columns` at the same places."""
+    """Row r has `values[bounds[r]:bounds[r + 1]]`, in the `columns` at the same places.
+
+    The matrix is rows x `dim`. `bounds` has rows + 1 numbers, and the other two one for each entry.
+    """
 
     dim: int
     bounds: Int64s

@@ -238,7 +238,7 @@ in_order = cast(
 """The lesser and the greater of numbers that are not NaN."""
 extract = cast(Callable[[SimdVector, int], np.float32], intrinsic(_extract))
 load = cast(Callable[[Float32s, int, int], SimdVector], intrinsic(_load))
-"""`load(array, position, count)`, in a C-ordered array taken flat. Spares copy the first element."""
+"""`load(array, position, count)`, in a C-ordered array taken as flat. Spares copy element 0."""
 store = cast(Callable[[Float32s, int, int, SimdVector], None], intrinsic(_store))
 gather_uint8 = cast(Callable[[Bytes, int, int, int], SimdVector], _gatherer(1))
 """`gather_uint8(data, position, step, count)`."""

@@ -28,6 +28,9 @@ from egsmith.io.writer import Writer
 class FrameExample:
     """Frame t of `labels` belongs to row `left_context + t` of `input_frames`.
 
+    `input_frames` is (left context + labelled frames + right context) x dimension, and
+    `speaker_vector` has any length, or is empty.
+
     Plain input is compressed when it is written in binary. The context is checked where it is
     used, not here: the 2014 randomizer left it unset, and its archives can still be copied.
     """
@@ -48,7 +51,7 @@ class FrameExample:
 
     @property
     def features(self) -> Float32s:
-        """The input frames, decompressed."""
+        """The input frames, decompressed: rows x dimension."""
         return dense(self.input_frames)
 
     @property

@@ -102,7 +102,10 @@ class Sampler:
         return min(self.total, self.count - epoch * self.total)
 
     def label_scales(self, classes: Int64s) -> Float32s:
-        """1 / (T q) for frames of these classes, if the sampler is `weighted`."""
+        """For a `weighted` sampler, the factor that makes up for how often each class is drawn.
+
+        It is 1 / (`total` x the chance that one draw picks a given frame of that class).
+        """
         return self._scales[classes]
 
     def draws(

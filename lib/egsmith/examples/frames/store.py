@@ -60,7 +60,7 @@ class FrameStore:
     def add(
         self, features: StoredMatrix, posteriors: Posteriors, speaker_vector: Float32s | None = None
     ) -> None:
-        """Add an utterance. Features that are already in the `CM` form lose nothing more."""
+        """Add frames x dimension features. Those already in the `CM` form lose nothing more."""
         values = as_features(
             dense(features) if isinstance(features, CompressedMatrix) else features
         )
@@ -74,7 +74,8 @@ class FrameStore:
         if not (isinstance(features, CompressedMatrix) and features.form == QUANTILE_FORM):
             features = compress(values, Compression.SPEECH_FEATURE)
         self._add_labels(posteriors)
-        coded, headers = np.frombuffer(features.data, np.uint8), HEADER_BYTES + 8 * columns
+        coded = np.frombuffer(features.data, np.uint8)
+        headers = HEADER_BYTES + 8 * columns
         self._coded.extend(coded[:headers])
         # Row by row, so that a window is one run of memory.
         self._coded.extend(coded[headers:].reshape(columns, rows).T.ravel())
@@ -98,6 +99,7 @@ class FrameStore:
         return windows
 
     def speaker_vectors(self, frames: ArrayLike) -> Float32s:
+        """Frames x speaker dimension, which may be 0."""
         chosen = as_frames(frames, len(self))
         _, dimension = self.dimensions or (0, 0)
         if dimension == 0:

@@ -38,8 +38,9 @@ Structure: TypeAlias = tuple[IoStructure, ...]
 class NnetIo:
     """A named input or output. Row r of `matrix` belongs at `indexes[r]`, which is (n, t, x).
 
-    n numbers the examples of a minibatch, t is the time, and x is usually 0. Two are equal if
-    their structures and values are, however the values are stored.
+    `matrix` is rows x `dim`, and `indexes` rows x 3. n numbers the examples of a minibatch, t is
+    the time in frames, and x is a spare index that is usually 0. Two are equal if their structures
+    and values are, however the values are stored.
     """
 
     name: str
@@ -61,7 +62,7 @@ class NnetIo:
     def from_features(
         cls, name: str, features: GeneralMatrix, *, first_time: int = 0, time_stride: int = 1
     ) -> "NnetIo":
-        """Row r is at the time `first_time + r * time_stride`."""
+        """Row r of `features`, rows x dimension, is at the time `first_time + r * time_stride`."""
         indexes = np.zeros((len(features), 3), np.int64)
         first = as_integer(first_time, "first_time")
         indexes[:, 1] = first + as_integer(time_stride, "time_stride") * np.arange(len(features))
@@ -77,7 +78,7 @@ class NnetIo:
         first_time: int = 0,
         time_stride: int = 1,
     ) -> "NnetIo":
-        """A sparse matrix of `dim` columns. The weights of a repeated label are added."""
+        """A sparse matrix of frames x `dim`. The weights of a repeated label are added."""
         with located(name):
             posteriors.check_labels(dim)
         matrix = SparseMatrix(dim, posteriors.bounds, posteriors.labels, posteriors.weights)
@@ -94,6 +95,7 @@ class NnetIo:
         return IoStructure(self.name, self.dim, self.indexes.tobytes())
 
     def to_dense(self) -> Float32s:
+        """The values, rows x `dim`."""
         matrix = self.matrix
         return matrix.to_dense() if isinstance(matrix, SparseMatrix) else dense(matrix)
 

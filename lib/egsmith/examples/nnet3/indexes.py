@@ -1,4 +1,4 @@
-"""Kaldi's coding of the (n, t, x) index of each row.
+"""Kaldi's coding of the (n, t, x) index of each row: its example, its time and a spare number.
 
 In binary, an index that differs from the one before it (at first, from zeros) only by a short step
 in t is that step, as one signed byte. Any other is the byte 127 and three sized integers.
@@ -22,7 +22,7 @@ _LONGEST_STEP = 124
 
 
 def read_indexes(reader: Reader) -> Int32s:
-    """An array with the columns n, t and x."""
+    """Rows x 3, with the columns n, t and x."""
     reader.expect("<I1V>")
     count = reader.count("indexes")
     if not reader.binary:

@@ -30,7 +30,10 @@ _log = logging.getLogger(__name__)
 def read_minibatches(
     specifier: str, options: MergeOptions, *, root: Path | None = None
 ) -> Iterator[tuple[str, Nnet3Example]]:
-    """The minibatches of a table, with the keys that `nnet3-merge-egs` gives them."""
+    """The minibatches of a table, with the keys that `nnet3-merge-egs` gives them.
+
+    Each matrix is (examples x rows of one example) x dimension, one example after another.
+    """
     return minibatches(read_records(specifier, root=root), options, table_name(specifier))
 
 
@@ -49,7 +52,8 @@ def minibatches(
         with located(f"{name}: minibatch {key}"):
             minibatch = merge_records(records, structure)
             minibatch = minibatch.compressed() if options.compress else minibatch
-        made, merged = made + 1, merged + size
+        made += 1
+        merged += size
         yield key, minibatch
     dropped = queues.seen - merged
     _log.info("merged %d examples into %d minibatches; %d were left over", merged, made, dropped)
