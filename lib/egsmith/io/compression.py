@@ -18,12 +18,12 @@ from egsmith.arrays import Float32s, Floats
 from egsmith.errors import DataError
 from egsmith.io.casts import as_reals
 from egsmith.io.quantization import HEADER_BYTES as HEADER_BYTES
+from egsmith.io.quantization import MEASURED_RANGE, matrix_bytes
 from egsmith.io.quantization import ONE_BYTE_FORM as ONE_BYTE_FORM
 from egsmith.io.quantization import QUANTILE_FORM as QUANTILE_FORM
 from egsmith.io.quantization import TWO_BYTE_FORM as TWO_BYTE_FORM
 from egsmith.io.quantization import compress_into as compress_into
 from egsmith.io.quantization import decompress_into as decompress_into
-from egsmith.io.quantization import matrix_bytes
 from egsmith.io.reader import Reader, quoted
 
 _matrix_bytes: Callable[[int, int, int], int] = inspect.unwrap(matrix_bytes)
@@ -44,14 +44,14 @@ class Compression(enum.IntEnum):
     ONE_BYTE_ZERO_ONE = 7
 
 
-# The form, minimum and range of each method. A range of 0 is measured from the data.
+# The form of each method, and its minimum and span.
 _METHODS = {
-    Compression.SPEECH_FEATURE: (QUANTILE_FORM, 0.0, 0.0),
-    Compression.TWO_BYTE: (TWO_BYTE_FORM, 0.0, 0.0),
-    Compression.TWO_BYTE_SIGNED_INTEGER: (TWO_BYTE_FORM, -32768.0, 65535.0),
-    Compression.ONE_BYTE: (ONE_BYTE_FORM, 0.0, 0.0),
-    Compression.ONE_BYTE_UNSIGNED_INTEGER: (ONE_BYTE_FORM, 0.0, 255.0),
-    Compression.ONE_BYTE_ZERO_ONE: (ONE_BYTE_FORM, 0.0, 1.0),
+    Compression.SPEECH_FEATURE: (QUANTILE_FORM, MEASURED_RANGE),
+    Compression.TWO_BYTE: (TWO_BYTE_FORM, MEASURED_RANGE),
+    Compression.TWO_BYTE_SIGNED_INTEGER: (TWO_BYTE_FORM, (-32768.0, 65535.0)),
+    Compression.ONE_BYTE: (ONE_BYTE_FORM, MEASURED_RANGE),
+    Compression.ONE_BYTE_UNSIGNED_INTEGER: (ONE_BYTE_FORM, (0.0, 255.0)),
+    Compression.ONE_BYTE_ZERO_ONE: (ONE_BYTE_FORM, (0.0, 1.0)),
 }
 
 
@@ -74,6 +74,7 @@ class CompressedMatrix:
         return self.shape[0]
 
     def decompress(self) -> Float32s:
+        """The values, rows x columns."""
         matrix = np.empty(self.shape, np.float32)
         decompress_into(self.form, np.frombuffer(self.data, np.uint8), 0, matrix)
         return matrix
@@ -83,7 +84,7 @@ class CompressedMatrix:
 
 
 def compress(matrix: Floats, method: Compression = Compression.AUTOMATIC) -> CompressedMatrix:
-    """Compress as Kaldi does. By default that is `CM`, or `CM2` for 8 rows or fewer."""
+    """Compress rows x columns as Kaldi does: by default to `CM`, or `CM2` for 8 rows or fewer."""
     matrix = as_reals(matrix, "the values")
     if matrix.ndim != 2:
         raise DataError(f"only a matrix can be compressed, not an array of shape {matrix.shape}")
@@ -94,9 +95,9 @@ def compress(matrix: Floats, method: Compression = Compression.AUTOMATIC) -> Com
         values = np.array(matrix, np.float32, order="C")
     if method == Compression.AUTOMATIC:
         method = Compression.SPEECH_FEATURE if len(values) > 8 else Compression.TWO_BYTE
-    form, minimum, span = _METHODS[method]
+    form, fixed_range = _METHODS[method]
     data = np.empty(stored_size(form, *values.shape), np.uint8)
-    if not compress_into(values, form, minimum, span, data, 0, np.empty_like(values)):
+    if not compress_into(values, form, fixed_range, data, 0, np.empty_like(values)):
         raise DataError("a matrix with NaN or infinite values cannot be compressed")
     return CompressedMatrix(form, data.tobytes())
 

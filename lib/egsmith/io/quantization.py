@@ -29,6 +29,7 @@ from egsmith.jit.unaligned import load_float32, load_int32, load_uint16, store_f
 
 HEADER_BYTES = 16
 QUANTILE_FORM, TWO_BYTE_FORM, ONE_BYTE_FORM = 1, 2, 3
+MEASURED_RANGE = (0.0, 0.0)
 
 _Quantiles = tuple[SimdVector, SimdVector, SimdVector, SimdVector]
 # Adding this in float32 and truncating gives what adding 0.5 in float64 does.
@@ -182,17 +183,18 @@ def _encode_columns(
 def compress_into(
     matrix: Float32s,
     form: int,
-    minimum: float,
-    span: float,
+    fixed_range: tuple[float, float],
     output: Bytes,
     start: int,
     scratch: Float32s,
 ) -> bool:
     """Write `matrix_bytes` bytes at `output[start:]`. False if a value is not finite.
 
-    `matrix` is not empty. A `span` of 0 is measured from the data. `scratch` is any matrix: with
-    as many rows and `WIDTH` more columns, it saves an allocation. Both are in C order.
+    `matrix` is not empty. `fixed_range` is a minimum and a span, or MEASURED_RANGE for those of the
+    data. `scratch` is any matrix: with as many rows and `WIDTH` more columns, it saves an
+    allocation. Both matrices are in C order.
     """
+    minimum, span = fixed_range
     rows, columns = matrix.shape
     low, high = _extremes(matrix)
     if not -np.inf < low <= high < np.inf:

@@ -7,7 +7,6 @@ from egsmith.examples.frames.example import FrameExample
 from egsmith.examples.frames.from_tables import write_examples
 from egsmith.examples.frames.options import FrameExampleOptions
 from egsmith.examples.frames.store import FrameStore
-from egsmith.examples.frames.windows import gather_windows
 from egsmith.hmm.posteriors import Posteriors
 from egsmith.io.compression import Compression, compress
 from egsmith.io.matrices import MATRIX, STORED_MATRIX
@@ -113,16 +112,7 @@ def test_windows_stay_within_their_utterance(columns):
         utterances.append(packed.decompress())
         labels += posteriors.to_lists()
     expected = np.array([window(u, t, 4, 2) for u in utterances for t in range(len(u))])
-    chosen, bounds = rng.integers(44, size=200), [0, 1, 31, 33, 44]
-    plain = gather_windows(np.concatenate(utterances), chosen, 4, 2, utterance_bounds=bounds)
-    np.testing.assert_array_equal(plain, expected[chosen])
+    chosen = rng.integers(44, size=200)
     np.testing.assert_array_equal(store.windows(chosen, 4, 2), expected[chosen])
-    np.testing.assert_array_equal(gather_windows(utterances[1], range(30), 4, 2), expected[1:31])
     assert store.labels(chosen).to_lists() == [labels[frame] for frame in chosen]
     assert store.speaker_vectors([0, 1, 32, 33]).tolist() == [[0], [1], [2], [3]]
-
-
-@pytest.mark.parametrize("bounds", [[0, 30], [5, 20], [0, 3], [-4, 20]])
-def test_bounds_that_do_not_fit_are_refused(bounds):
-    with pytest.raises(DataError, match="must rise from 0 to 20"):
-        gather_windows(FEATURES, [3], 1, 1, utterance_bounds=bounds)

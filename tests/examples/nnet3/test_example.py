@@ -7,7 +7,7 @@ from egsmith.errors import DataError
 from egsmith.examples.nnet3.codec import NNET3_EXAMPLE, lay_out, read_records
 from egsmith.examples.nnet3.editing import edited
 from egsmith.examples.nnet3.example import Nnet3Example, NnetIo
-from egsmith.examples.nnet3.layout import survey
+from egsmith.examples.nnet3.layout import scan_examples
 from egsmith.examples.nnet3.merging import minibatches
 from egsmith.examples.nnet3.options import EditOptions, MergeOptions
 from egsmith.hmm.posteriors import Posteriors
@@ -136,7 +136,7 @@ def test_what_the_scan_accepts_is_valid_and_safe_to_work_on():
     edit = EditOptions(frame="random", left_context=123, frame_shift=200)
     accepted = 0
     for mutant in damaged(as_bytes([as_block([example, example])]), rounds=600):
-        layout = survey(np.frombuffer(mutant, np.uint8))
+        layout = scan_examples(np.frombuffer(mutant, np.uint8))
         block = RecordBlock(layout.data[: layout.bounds[-1]], layout.bounds)
         accepted += len([NNET3_EXAMPLE.decode(encoded) for _, encoded in block.items()])
         try:
@@ -144,5 +144,5 @@ def test_what_the_scan_accepts_is_valid_and_safe_to_work_on():
             results = list(edited([block], edit, "mutant"))
         except DataError:
             continue
-        assert all(len(survey(result.data)) == len(result) for result in results)
+        assert all(len(scan_examples(result.data)) == len(result) for result in results)
     assert accepted

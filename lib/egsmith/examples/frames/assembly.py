@@ -1,6 +1,6 @@
 """Putting binary nnet2 records together from parts that are already encoded."""
 
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,35 +55,44 @@ PLAN = np.dtype(
 Plans: TypeAlias = NDArray[np.void]
 
 
+class _Parts(NamedTuple):
+    """What the places in a `PLAN` refer to."""
+
+    keys: Bytes
+    matrices: Bytes
+    vectors: Bytes
+    label_bounds: Int64s
+    labels: Int32s
+    weights: Float32s
+
+
 def assemble(
     plans: Plans, keys: Bytes, labels: Posteriors, matrices: Bytes, vectors: Bytes
 ) -> RecordBlock:
     """One record for each `PLAN`, whose places in the other arguments are not checked."""
     first, frames = plans["first_frame"], plans["frames"]
     entries = labels.bounds[first + frames] - labels.bounds[first]
-    parts = plans["key_bytes"] + plans["matrix_bytes"] + 4 * plans["speaker_dim"]
-    data = np.empty((parts + 5 * frames + 10 * entries + _FIXED_BYTES).sum(), np.uint8)
+    sizes = plans["key_bytes"] + plans["matrix_bytes"] + 4 * plans["speaker_dim"]
+    data = np.empty((sizes + 5 * frames + 10 * entries + _FIXED_BYTES).sum(), np.uint8)
     bounds = np.zeros(len(plans) + 1, np.int64)
-    sources = read_only(keys), read_only(matrices), read_only(vectors)
-    _assemble(plans, *sources, labels.bounds, labels.labels, labels.weights, data, bounds)
+    parts = _Parts(
+        read_only(keys),
+        read_only(matrices),
+        read_only(vectors),
+        labels.bounds,
+        labels.labels,
+        labels.weights,
+    )
+    _assemble(plans, parts, data, bounds)
     return RecordBlock(data[: bounds[-1]], bounds)
 
 
 @kernel
-def _assemble(
-    plans: Plans,
-    keys: Bytes,
-    matrices: Bytes,
-    vectors: Bytes,
-    label_bounds: Int64s,
-    labels: Int32s,
-    weights: Float32s,
-    data: Bytes,
-    bounds: Int64s,
-) -> None:
+def _assemble(plans: Plans, parts: _Parts, data: Bytes, bounds: Int64s) -> None:
+    keys, matrices, vectors, label_bounds, labels, weights = parts
     for record in range(len(plans)):
-        plan, at = plans[record], bounds[record]
-        at = put_range(data, at, keys, plan["key_at"], plan["key_bytes"])
+        plan = plans[record]
+        at = put_range(data, bounds[record], keys, plan["key_at"], plan["key_bytes"])
         if plan["number"] != NO_NUMBER:
             at = put_decimal(data, at, plan["number"])
         at = put(data, at, OPENING)
@@ -104,11 +113,9 @@ def _assemble(
 def _put_labels(
     data: Bytes, at: int, plan: Any, bounds: Int64s, labels: Int32s, weights: Float32s
 ) -> int:
-    first, end, scale = (
-        plan["first_frame"],
-        plan["first_frame"] + plan["frames"],
-        plan["label_scale"],
-    )
+    first = plan["first_frame"]
+    end = first + plan["frames"]
+    scale = plan["label_scale"]
     simple = True
     for frame in range(first, end):
         if bounds[frame + 1] - bounds[frame] != 1 or weights[bounds[frame]] * scale != 1:

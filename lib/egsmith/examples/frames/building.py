@@ -1,6 +1,7 @@
 """Making nnet2 examples from one utterance."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,11 +14,29 @@ from egsmith.examples.frames.windows import as_features, as_frames, copy_window
 from egsmith.hmm.posteriors import Posteriors
 from egsmith.io.blocks import RecordBlock, make_record
 from egsmith.io.casts import as_speaker_vector
-from egsmith.io.quantization import QUANTILE_FORM, TWO_BYTE_FORM, compress_into, matrix_bytes
+from egsmith.io.quantization import (
+    MEASURED_RANGE,
+    QUANTILE_FORM,
+    TWO_BYTE_FORM,
+    compress_into,
+    matrix_bytes,
+)
 from egsmith.jit import kernel
 from egsmith.jit.simd import WIDTH
 
 _BLOCK_BYTES = 1 << 20
+
+
+class Windows(NamedTuple):
+    """Where the inputs of examples lie in `features`, of which the first `columns` are used."""
+
+    features: Float32s
+    """Frames x dimension, from `as_features`."""
+    centres: Int64s
+    """For each example, the row that goes with its first labelled frame."""
+    columns: int
+    left_context: int
+    right_context: int
 
 
 def build_examples(
@@ -32,13 +51,15 @@ def build_examples(
 ) -> RecordBlock:
     """One example for each of `starts`, its first labelled frame. By default they tile the input.
 
-    `keys` is the utterance, which gives Kaldi's keys `UTTERANCE-START`, or a number for each
-    example. `speaker_vector` is stored after the means of any constant columns. Only the stretch
-    that the examples span is checked, so a long utterance can be made a part at a time.
+    `features` is frames x dimension, and `posteriors` has as many frames. `keys` is the utterance,
+    which gives Kaldi's keys `UTTERANCE-START`, or like `label_scales` a number for each example.
+    `speaker_vector` is stored after the means of any constant columns. Only the stretch that the
+    examples span is checked, so a long utterance can be made a part at a time.
     """
     features = as_features(features)
     _check_lengths(features, posteriors)
-    total, step = len(features), options.num_frames
+    total = len(features)
+    step = options.num_frames
     firsts = np.arange(0, total, step) if starts is None else as_frames(starts, total)
     low = max(int(firsts.min(initial=total)) - options.left_context, 0)
     high = max(int(firsts.max(initial=0)) + step + options.right_context, low)
@@ -51,23 +72,30 @@ def build_examples(
             f"but the features have only {features.shape[1]} dimensions"
         )
     plans = np.zeros(len(firsts), PLAN)
-    plans["first_frame"], plans["frames"] = firsts, np.minimum(step, total - firsts)
+    plans["first_frame"] = firsts
+    plans["frames"] = np.minimum(step, total - firsts)
     plans["label_scale"] = 1 if label_scales is None else _each(label_scales, plans, "label scale")
     plans["number"] = firsts if isinstance(keys, str) else _each(keys, plans, "key")
     prefix = make_record(f"{keys}-", b"")[:-1] if isinstance(keys, str) else b""
     vectors = np.zeros((len(plans), options.const_feat_dim + len(vector)), np.float32)
     vectors[:, options.const_feat_dim :] = vector
-    context = options.left_context, options.right_context
+    left, right = options.left_context, options.right_context
     if options.const_feat_dim:
-        rows = plans["frames"] + sum(context)
-        _average_columns(features, columns, firsts - options.left_context, rows, vectors)
-    return encode_examples(plans, prefix, features, firsts, columns, context, posteriors, vectors)
+        rows = left + plans["frames"] + right
+        _average_columns(features, columns, firsts - left, rows, vectors)
+    windows = Windows(features, firsts, columns, left, right)
+    return encode_examples(plans, prefix, windows, posteriors, vectors)
 
 
 def build_frame_examples(
     utterance: str, features: Float32s, posteriors: Posteriors, options: FrameExampleOptions
 ) -> Iterator[RecordBlock]:
-    """All of an utterance's examples, in blocks that stay small however long it is."""
+    """All of an utterance's examples, in blocks that stay small however long it is.
+
+    `features` is frames x dimension, and `posteriors` has the pdf labels of as many frames. An
+    example's input is (left context + labelled frames + right context) x dimension, with edge
+    frames repeated. Its key is `UTTERANCE-START`, where START is its first labelled frame.
+    """
     blocks = block_starts(features, options)
     if len(blocks) > 1:
         # A fault late in the utterance must come before the first block.
@@ -105,28 +133,20 @@ def check_utterance(
 
 
 def encode_examples(
-    plans: Plans,
-    key_prefix: bytes,
-    features: Float32s,
-    centres: Int64s,
-    columns: int,
-    context: tuple[int, int],
-    labels: Posteriors,
-    vectors: Float32s,
+    plans: Plans, key_prefix: bytes, windows: Windows, labels: Posteriors, vectors: Float32s
 ) -> RecordBlock:
     """Finish plans that have their labels and key numbers. Nothing is checked.
 
-    `centres` are the rows of `features` that go with the first labelled frames, and the first
-    `columns` columns are used. `vectors` has a row for each example.
+    `vectors` is examples x speaker dimension.
     """
-    plans["key_bytes"], plans["left_context"] = len(key_prefix), context[0]
+    plans["key_bytes"] = len(key_prefix)
+    plans["left_context"] = windows.left_context
     plans["speaker_dim"] = vectors.shape[1]
     plans["speaker_at"] = np.arange(len(plans)) * (4 * vectors.shape[1])
-    rows = plans["frames"] + sum(context)
+    rows = plans["frames"] + (windows.left_context + windows.right_context)
     # Room for either form: `CM2` is used for up to 8 rows, where it is the smaller.
-    matrices = np.empty((16 + columns * (8 + rows)).sum(), np.uint8)
-    source, longest = as_features(features), int(rows.max(initial=0))
-    if not _compress(source, centres - context[0], rows, longest, columns, plans, matrices):
+    matrices = np.empty((16 + windows.columns * (8 + rows)).sum(), np.uint8)
+    if not _compress(windows, rows, int(rows.max(initial=0)), plans, matrices):
         raise DataError("has features too far apart to be compressed")
     keys = np.frombuffer(key_prefix, np.uint8)
     return assemble(plans, keys, labels, matrices, vectors.ravel().view(np.uint8))
@@ -147,23 +167,17 @@ def _each(values: ArrayLike, plans: Plans, what: str) -> ArrayLike:
 
 
 @kernel
-def _compress(
-    features: Float32s,
-    firsts: Int64s,
-    rows: Int64s,
-    longest: int,
-    columns: int,
-    plans: Plans,
-    matrices: Bytes,
-) -> bool:
+def _compress(windows: Windows, rows: Int64s, longest: int, plans: Plans, matrices: Bytes) -> bool:
+    features, centres, columns, left_context, _ = windows
     whole = np.empty((longest, columns), np.float32)
     scratch = np.empty((longest, columns + WIDTH), np.float32)
     at = np.int64(0)
     for i in range(len(plans)):
-        window, plan = whole[: rows[i]], plans[i]
-        copy_window(features, firsts[i], 0, len(features), window)
+        plan = plans[i]
+        window = whole[: rows[i]]
+        copy_window(features, centres[i] - left_context, window)
         form = QUANTILE_FORM if rows[i] > 8 else TWO_BYTE_FORM
-        if not compress_into(window, form, 0.0, 0.0, matrices, int(at), scratch):
+        if not compress_into(window, form, MEASURED_RANGE, matrices, int(at), scratch):
             return False
         plan["matrix_at"], plan["form"] = at, form
         plan["matrix_bytes"] = matrix_bytes(form, rows[i], columns)

@@ -7,11 +7,12 @@ import numpy as np
 from egsmith.arrays import Float32s, Int64s
 from egsmith.errors import located
 from egsmith.examples.frames.assembly import PLAN
-from egsmith.examples.frames.building import encode_examples, examples_per_block
+from egsmith.examples.frames.building import Windows, encode_examples, examples_per_block
 from egsmith.examples.frames.example import FRAME_EXAMPLE, FrameExample
 from egsmith.examples.frames.options import RandomizerOptions
 from egsmith.examples.frames.sampling import Sampler, add_class_counts, frame_classes
 from egsmith.examples.frames.store import FrameStore
+from egsmith.examples.frames.windows import as_features
 from egsmith.hmm.posteriors import Posteriors
 from egsmith.io.blocks import RecordBlock
 from egsmith.io.matrices import StoredMatrix
@@ -37,7 +38,11 @@ class FrameRandomizer:
         posteriors: Posteriors,
         speaker_vector: Float32s | None = None,
     ) -> None:
-        """Add frames x dimension features with their pdf labels. If it raises, nothing is added."""
+        """Add frames x dimension features, with the pdf labels of as many frames.
+
+        All utterances need the same dimension, and speaker vectors of the same length or none. If
+        it raises, nothing is added.
+        """
         with located(f"utterance {utterance}"):
             counts = self._class_counts
             if self.options.frequency_power != 1:
@@ -93,15 +98,18 @@ class FrameRandomizer:
                 before = add_class_counts(before, classes)
 
     def _block(self, frames: Int64s, first_key: int, sampler: Sampler) -> RecordBlock:
-        context = self.options.left_context, self.options.right_context
-        windows, labels = self._store.windows(frames, *context), self._store.labels(frames)
-        count, rows, columns = windows.shape
+        left, right = self.options.left_context, self.options.right_context
+        inputs = self._store.windows(frames, left, right)
+        labels = self._store.labels(frames)
+        count, rows, columns = inputs.shape
         numbers = np.arange(count)
         plans = np.zeros(count, PLAN)
-        plans["number"], plans["first_frame"], plans["frames"] = first_key + numbers, numbers, 1
+        plans["number"] = first_key + numbers
+        plans["first_frame"] = numbers
+        plans["frames"] = 1
         plans["label_scale"] = (
             sampler.label_scales(frame_classes(labels)) if sampler.weighted else 1
         )
-        stacked, centres = windows.reshape(-1, columns), numbers * rows + context[0]
-        vectors = self._store.speaker_vectors(frames)
-        return encode_examples(plans, b"", stacked, centres, columns, context, labels, vectors)
+        stacked = as_features(inputs.reshape(-1, columns))
+        windows = Windows(stacked, numbers * rows + left, columns, left, right)
+        return encode_examples(plans, b"", windows, labels, self._store.speaker_vectors(frames))

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from egsmith.examples.frames.records import ExampleRecords
 from egsmith.io.blocks import RecordBlock, read_blocks
 from egsmith.io.quantization import (
     HEADER_BYTES,
+    MEASURED_RANGE,
     QUANTILE_FORM,
     TWO_BYTE_FORM,
     compress_into,
@@ -29,6 +31,13 @@ from egsmith.progress import tracked
 from egsmith.randomness import derive_key, uniform
 
 _log = logging.getLogger(__name__)
+
+
+class _Cuts(NamedTuple):
+    """For each example, the first input row to keep and the number of rows."""
+
+    firsts: Int64s
+    rows: Int64s
 
 
 def read_current_blocks(specifier: str, *, root: Path | None = None) -> Iterator[RecordBlock]:
@@ -55,7 +64,8 @@ def trimmed(
     for block in blocks:
         with located(name):
             records = ExampleRecords.of(block)
-            layouts, plans = records.layouts, _whole_plans(records)
+            layouts = records.layouts
+            plans = _whole_plans(records)
             right = _cut(records.right_contexts(), options.right_context, "right", warned)
             left = _cut(layouts["left_context"], options.left_context, "left", warned)
             offsets = np.zeros(len(block), np.int64)
@@ -68,8 +78,9 @@ def trimmed(
             plans["first_frame"] += offsets
             plans["left_context"] = left
             kept = np.flatnonzero(offsets < layouts["frames"])
-            firsts, rows = layouts["left_context"] - left + offsets, left + plans["frames"] + right
-            result = _with_rows(records, kept, plans[kept], firsts[kept], rows[kept])
+            firsts = layouts["left_context"] - left + offsets
+            rows = left + plans["frames"] + right
+            result = _with_rows(records, kept, plans[kept], _Cuts(firsts[kept], rows[kept]))
         seen += len(block)
         yield result
 
@@ -82,26 +93,24 @@ def _cut(held: Int64s, wanted: int, side: str, warned: set[str]) -> Int64s:
 
 
 def _whole_plans(records: ExampleRecords) -> Plans:
-    layouts, starts = records.layouts, records.block.bounds[:-1]
+    layouts = records.layouts
+    starts = records.block.bounds[:-1]
     plans = np.empty(len(layouts), PLAN)
     for name in ("frames", "matrix_at", "form", "left_context", "speaker_at", "speaker_dim"):
         plans[name] = layouts[name]
     plans["key_at"], plans["key_bytes"] = starts, layouts["key_end"] - starts
-    plans["number"], plans["label_scale"] = NO_NUMBER, 1
+    plans["number"] = NO_NUMBER
+    plans["label_scale"] = 1
     plans["first_frame"] = np.cumsum(layouts["frames"]) - layouts["frames"]
     plans["matrix_bytes"] = layouts["matrix_end"] - layouts["matrix_at"]
     return plans
 
 
-def _with_rows(
-    records: ExampleRecords, kept: Int64s, plans: Plans, firsts: Int64s, rows: Int64s
-) -> RecordBlock:
+def _with_rows(records: ExampleRecords, kept: Int64s, plans: Plans, cuts: _Cuts) -> RecordBlock:
     data = records.block.data
     # No cut makes a matrix larger.
     matrices = np.empty(plans["matrix_bytes"].sum(), np.uint8)
-    bad = _take_rows(
-        data, records.layouts[kept], firsts, rows, plans, matrices, read_only(matrices)
-    )
+    bad = _take_rows(data, records.layouts[kept], cuts, plans, matrices, read_only(matrices))
     if bad >= 0:
         raise DataError(f"example {records.key(kept[bad])}: has input that is NaN or infinite")
     return assemble(plans, data, records.labels(), matrices, data)
@@ -109,13 +118,7 @@ def _with_rows(
 
 @kernel
 def _take_rows(
-    data: Bytes,
-    layouts: Layouts,
-    firsts: Int64s,
-    counts: Int64s,
-    plans: Plans,
-    matrices: Bytes,
-    written: Bytes,
+    data: Bytes, layouts: Layouts, cuts: _Cuts, plans: Plans, matrices: Bytes, written: Bytes
 ) -> int:
     """Copy coded rows as they are. Returns the first example that cannot be recoded, or -1.
 
@@ -123,7 +126,8 @@ def _take_rows(
     """
     at = 0
     for i in range(len(plans)):
-        layout, plan, first, rows = layouts[i], plans[i], firsts[i], counts[i]
+        layout, plan = layouts[i], plans[i]
+        first, rows = cuts.firsts[i], cuts.rows[i]
         form, columns, source = layout["form"], layout["columns"], layout["matrix_at"]
         headers = HEADER_BYTES + (8 * columns if form == QUANTILE_FORM else 0)
         copy_bytes(matrices, at, data, source, headers)
@@ -143,7 +147,7 @@ def _take_rows(
             decompress_into(form, written, plan["matrix_at"], values)
             plan["form"] = TWO_BYTE_FORM
             if not compress_into(
-                values, plan["form"], 0.0, 0.0, matrices, plan["matrix_at"], values
+                values, plan["form"], MEASURED_RANGE, matrices, plan["matrix_at"], values
             ):
                 return i
         plan["matrix_bytes"] = matrix_bytes(plan["form"], rows, columns)

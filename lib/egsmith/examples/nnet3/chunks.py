@@ -23,8 +23,9 @@ START, SIZE, LEFT, RIGHT, IVECTOR_FRAME = range(5)
 class ChunkPlan:
     """The chunks of an utterance of `num_frames` input frames, in order.
 
-    Of its `label_frames`, those in several chunks share their weight equally between them, and
-    `lost_frames` are in none. `shortest_input` is the fewest rows of a chunk with its context.
+    `chunks` is chunks x 5, with the columns START, SIZE, LEFT, RIGHT and IVECTOR_FRAME. Of the
+    utterance's `label_frames`, those in several chunks share their weight equally between them,
+    and `lost_frames` are in none. `shortest_input` is the fewest rows of a chunk with its context.
     """
 
     num_frames: int
@@ -119,15 +120,37 @@ def _plan(
     falling: bool,
     distinct: bool,
 ) -> ChunkPlan:
-    factor, length = int(options.frame_subsampling_factor), int(length)
+    factor = int(options.frame_subsampling_factor)
+    length = int(length)
     chunks = np.empty((len(split) + extra[1], 5), np.int64)
     # A whole utterance loses a last label frame that is only partly there.
     room = length - length % factor if options.num_frames == WHOLE_UTTERANCE else length
-    _place(split, int(extra[0]), falling, room, factor, key, chunks)
-    contexts = (options.left_context, options.right_context)
-    edges = (options.left_context_initial, options.right_context_final)
-    kept, lost, shortest = _finish(chunks, distinct, *contexts, *edges, length, factor, key)
+    contexts = (
+        options.left_context,
+        options.right_context,
+        options.left_context_initial,
+        options.right_context_final,
+    )
+    # Named tuples would make the whole of this function a third slower.
+    order = (int(extra[0]), falling, distinct)
+    kept, lost, shortest = _fill_chunks(split, order, (length, room, factor), contexts, key, chunks)
     return ChunkPlan(length, factor, chunks[:kept], lost, shortest)
+
+
+@kernel
+def _fill_chunks(
+    split: Int64s,
+    order: tuple[int, bool, bool],
+    frames: tuple[int, int, int],
+    contexts: tuple[int, int, int, int],
+    key: int,
+    chunks: Int64s,
+) -> tuple[int, int, int]:
+    usual, falling, distinct = order
+    length, room, factor = frames
+    _put_sizes(split, usual, falling, chunks)
+    _place(room, factor, key, chunks)
+    return _finish(chunks, distinct, contexts, length, factor, key)
 
 
 @inline_kernel
@@ -135,20 +158,26 @@ def _smaller_neighbour(chunks: Int64s, i: int, factor: int) -> int:
     return int(min(chunks[i - 1, SIZE], chunks[i, SIZE]) // factor)
 
 
-@kernel
-def _place(
-    split: Int64s, usual: int, falling: bool, length: int, factor: int, key: int, chunks: Int64s
-) -> None:
-    """Fill in sizes and starts. The spare or missing room is shared out in label frames."""
-    count, taken = len(chunks), 0
-    spare = (length + factor - 1) // factor
+@inline_kernel
+def _put_sizes(split: Int64s, usual: int, falling: bool, chunks: Int64s) -> None:
+    """The sizes of `split`, and `usual` for all other chunks, in rising or falling order."""
+    count = len(chunks)
+    taken = 0
     for i in range(count):
         size = usual
         if taken < len(split) and (split[taken] < usual or count - i == len(split) - taken):
             size = split[taken]
             taken += 1
         chunks[count - 1 - i if falling else i, SIZE] = size
-        spare -= size // factor
+
+
+@inline_kernel
+def _place(length: int, factor: int, key: int, chunks: Int64s) -> None:
+    """Fill in the starts. The spare or missing room is shared out in label frames."""
+    count = len(chunks)
+    spare = (length + factor - 1) // factor
+    for i in range(count):
+        spare -= chunks[i, SIZE] // factor
     end = 0
     if spare >= 0:
         # Gaps, the two ends included, differ by at most 1; a random few are the wider.
@@ -160,7 +189,8 @@ def _place(
             end = chunks[i, START] + chunks[i, SIZE]
         return
     # Overlaps go by the smaller chunk of each pair, and the first few pairs take the remainder.
-    total, remainder = 0, -spare
+    total = 0
+    remainder = -spare
     for i in range(1, count):
         total += _smaller_neighbour(chunks, i, factor)
     for i in range(1, count):
@@ -171,19 +201,17 @@ def _place(
         chunks[i, START] = chunks[i - 1, START] + chunks[i - 1, SIZE] - overlap * factor
 
 
-@kernel
+@inline_kernel
 def _finish(
     chunks: Int64s,
     distinct: bool,
-    left: int,
-    right: int,
-    initial: int,
-    final: int,
+    contexts: tuple[int, int, int, int],
     length: int,
     factor: int,
     key: int,
 ) -> tuple[int, int, int]:
     """Fill in the other columns. Returns the chunks kept, the frames lost, the shortest input."""
+    left, right, initial, final = contexts
     kept = 0
     for i in range(len(chunks)):
         if distinct and kept and chunks[i, START] == chunks[kept - 1, START]:
@@ -191,7 +219,8 @@ def _finish(
         else:
             chunks[kept, START], chunks[kept, SIZE] = chunks[i, START], chunks[i, SIZE]
             kept += 1
-    lost, reached, shortest = 0, 0, 2**62
+    lost = reached = 0
+    shortest = 2**62
     for i in range(kept):
         start = chunks[i, START]
         lost += max(0, start // factor - reached)

@@ -9,7 +9,7 @@ from egsmith.arrays import Int64s
 from egsmith.errors import DataError, located
 from egsmith.examples.nnet3.example import GeneralMatrix, Nnet3Example, NnetIo, check_name
 from egsmith.examples.nnet3.indexes import read_indexes, write_indexes
-from egsmith.examples.nnet3.layout import Layout, example_end, survey
+from egsmith.examples.nnet3.layout import Layout, example_end, scan_examples
 from egsmith.io.blocks import RecordBlock, make_record, read_blocks
 from egsmith.io.codec import Codec
 from egsmith.io.contents import Content
@@ -23,7 +23,7 @@ from egsmith.jit.buffers import as_array
 
 def read_example(reader: Reader) -> Nnet3Example:
     reader.expect("<Nnet3Eg>", "<NumIo>")
-    ios = tuple(_read_io(reader) for _ in range(reader.count("inputs and outputs", 32)))
+    ios = tuple(read_io(reader) for _ in range(reader.count("inputs and outputs", 32)))
     reader.expect("</Nnet3Eg>")
     return Nnet3Example(ios)
 
@@ -31,17 +31,12 @@ def read_example(reader: Reader) -> Nnet3Example:
 def write_example(writer: Writer, example: Nnet3Example) -> None:
     writer.token("<Nnet3Eg>").token("<NumIo>").int32(len(example.io))
     for io in example.io:
-        writer.token("<NnetIo>").raw(encode_text(io.name) + b" ")
-        write_indexes(writer, io.indexes)
-        if isinstance(io.matrix, SparseMatrix):
-            write_sparse(writer, io.matrix)
-        else:
-            write_matrix(writer, io.matrix)
-        writer.token("</NnetIo>")
+        write_io(writer, io)
     writer.token("</Nnet3Eg>")
 
 
-def _read_io(reader: Reader) -> NnetIo:
+def read_io(reader: Reader) -> NnetIo:
+    """One `<NnetIo>`, in any kind of example."""
     reader.expect("<NnetIo>")
     name = decode_text(reader.word())
     check_name(name)
@@ -52,6 +47,16 @@ def _read_io(reader: Reader) -> NnetIo:
     return NnetIo(name, indexes, matrix)
 
 
+def write_io(writer: Writer, io: NnetIo) -> None:
+    writer.token("<NnetIo>").raw(encode_text(io.name) + b" ")
+    write_indexes(writer, io.indexes)
+    if isinstance(io.matrix, SparseMatrix):
+        write_sparse(writer, io.matrix)
+    else:
+        write_matrix(writer, io.matrix)
+    writer.token("</NnetIo>")
+
+
 def _read_matrix(reader: Reader) -> GeneralMatrix:
     if not reader.binary:
         reader.skip_space()
@@ -60,7 +65,7 @@ def _read_matrix(reader: Reader) -> GeneralMatrix:
 
 
 def _scan(buffer: bytes, position: int) -> Int64s:
-    return survey(as_array(buffer), position).bounds
+    return scan_examples(as_array(buffer), position).bounds
 
 
 NNET3_EXAMPLE = Codec(
@@ -86,14 +91,14 @@ def read_records(specifier: str, *, root: Path | None = None) -> Iterator[Record
 
 def lay_out(block: RecordBlock) -> Layout:
     """Find the pieces of all records. Any unusual form, such as doubles, is rewritten first."""
-    layout = survey(block.data)
+    layout = scan_examples(block.data)
     if len(layout) != len(block):
         records = []
         for key, encoded in block.items():
             with located(f"example {key}"):
                 example = NNET3_EXAMPLE.decode(encoded)
             records.append(make_record(key, NNET3_EXAMPLE.encode(example)))
-        layout = survey(RecordBlock.join(records).data)
+        layout = scan_examples(RecordBlock.join(records).data)
         if len(layout) != len(block):
             key = decode_text(records[len(layout)].split()[0])
             raise DataError(f"the key {key[:80]} is not allowed")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from egsmith.arrays import Float32s
-from egsmith.errors import DataError, UnusableUtteranceError, located
+from egsmith.errors import DataError, EgsmithError, UnusableUtteranceError
 from egsmith.examples.lengths import LengthRule
 from egsmith.examples.nnet3.building import Utterance, build_group
 from egsmith.examples.nnet3.chunks import TOO_SHORT, ChunkPlan, KaldiPlanner, plan_chunks
@@ -27,7 +27,13 @@ _Usable = tuple[Utterance, PackedLabels]
 def extract_nnet3_examples(
     features: str, posteriors: str, options: Nnet3ExampleOptions, *, root: Path | None = None
 ) -> Iterator[RecordBlock]:
-    """Yield the examples of the usable utterances. The arguments are table specifiers."""
+    """Yield the examples of the usable utterances. The arguments are table specifiers.
+
+    `features` holds frames x dimension matrices, and `posteriors` the pdf labels of each frame
+    after subsampling. An example has an `input` of (left context + chunk + right context) x
+    dimension, an `ivector` of 1 x iVector dimension if there are iVectors, and a sparse `output`
+    of (chunk / subsampling factor) x pdfs.
+    """
     policy = functools.partial(_fail_if_unlabelled, limit=options.max_skipped)
     with TableJoin(features, policy, root=root) as join:
         cutter = _Cutter(join, posteriors, options)
@@ -68,7 +74,7 @@ class _Cutter:
 
     def plan(self, utterance: str, features: StoredMatrix) -> _Usable:
         """All that an utterance's examples are built from."""
-        with located(f"{self._name}: utterance {utterance}"):
+        try:
             posteriors = self._posteriors.require(utterance)
             ivectors = None if self._ivectors is None else self._ivectors.require(utterance)
             length, dim = features.shape
@@ -77,6 +83,9 @@ class _Cutter:
             self._check_dim("features", utterance, dim)
             if ivectors is not None:
                 self._check_dim("iVectors", utterance, ivectors.shape[1])
+        except EgsmithError as error:
+            error.locate(f"{self._name}: utterance {utterance}")
+            raise
         self.examples += len(plan)
         self.label_frames += plan.label_frames
         self.lost_frames += plan.lost_frames

@@ -20,14 +20,17 @@ from egsmith.jit.unaligned import load_int32
 NAME, NAME_END, INDEXES, MATRIX, VALUES, END = range(6)
 FORM, ROWS, COLUMNS, FIRST_TIME, LAST_TIME, IS_MERGED = range(6, 12)
 
-_FIELDS = 12
+IO_FIELDS = 12
 _LEAST_IO_BYTES = 48
 _INVALID = -1
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Record i is `data[bounds[i]:bounds[i + 1]]`, and has `ios[io_bounds[i]:io_bounds[i + 1]]`."""
+    """Record i is `data[bounds[i]:bounds[i + 1]]`, and has `ios[io_bounds[i]:io_bounds[i + 1]]`.
+
+    `ios` has a row of IO_FIELDS numbers for each input or output.
+    """
 
     data: Bytes
     bounds: Int64s
@@ -53,26 +56,26 @@ class Layout:
         return decode_text(self.data[self.bounds[record] : first_name].tobytes().split(b" ")[0])
 
 
-def survey(data: Bytes, position: int = 0) -> Layout:
+def scan_examples(data: Bytes, position: int = 0) -> Layout:
     """The records from `position` on, for as long as they are whole, valid and as Kaldi writes."""
     data = read_only(data)
     most = (len(data) - position) // _LEAST_IO_BYTES + 1
     bounds, io_bounds = np.empty(most + 1, np.int64), np.empty(most + 1, np.int64)
-    ios = np.empty((most, _FIELDS), np.int64)
-    count = _walk(data, position, bounds, io_bounds, ios)
+    ios = np.empty((most, IO_FIELDS), np.int64)
+    count = _scan_records(data, position, bounds, io_bounds, ios)
     return Layout(data, bounds[: count + 1], io_bounds[: count + 1], ios[: io_bounds[count]])
 
 
 def example_end(buffer: bytes, position: int) -> int:
-    """Where the example at `position` ends if `survey` would accept it, or else -1."""
-    return _walk_example(as_array(buffer), position, _UNUSED, 0)[0]
+    """Where the example at `position` ends if `scan_examples` would accept it, or else -1."""
+    return _scan_example(as_array(buffer), position, _UNUSED, 0)[0]
 
 
-_UNUSED = np.empty((1, _FIELDS), np.int64)
+_UNUSED = np.empty((1, IO_FIELDS), np.int64)
 
 
 @inline_kernel
-def _walk_matrix(data: Bytes, position: int, rows: int) -> tuple[int, int, int, int]:
+def _scan_matrix(data: Bytes, position: int, rows: int) -> tuple[int, int, int, int]:
     """Its end, its form, the position of its numbers, and its columns."""
     # The smallest matrix and the tokens after it are longer than any header.
     if position + 4 + compression.HEADER_BYTES > len(data):
@@ -105,31 +108,33 @@ def _walk_matrix(data: Bytes, position: int, rows: int) -> tuple[int, int, int, 
     return body + wire.body_bytes(form, rows, columns), form, values, columns
 
 
-@kernel
-def _walk_example(data: Bytes, position: int, ios: Int64s, filled: int) -> tuple[int, int]:
-    """The example's end, and the rows of `ios` filled by then. The last row takes any excess."""
-    start = position + len(wire.EXAMPLE_START) + 4
-    if start > len(data) or not matches(data, position, wire.EXAMPLE_START, 0):
-        return _INVALID, filled
-    count, position = load_int32(data, start - 4), start
+@inline_kernel
+def scan_ios(data: Bytes, position: int, count: int, ios: Int64s, filled: int) -> tuple[int, int]:
+    """Check `count` successive `<NnetIo>`s, whatever stands around them.
+
+    `ios` is rows x IO_FIELDS. Each takes a row of it from `filled` on, and the last row takes any
+    excess. Returns where they end, or -1, and the number of rows filled by then.
+    """
     for _ in range(count):
         name = position + len(wire.IO_START)
         name_end = word_end(data, name, MAX_TOKEN_BYTES)
         indexes = name_end + len(wire.AFTER_NAME) + 4
-        if indexes > len(data) or not (
+        if not (
             matches(data, position, wire.IO_START, 0)
-            and matches(data, name_end, wire.AFTER_NAME, 0)
+            and matches(data, name_end, wire.AFTER_NAME, 4)
         ):
             return _INVALID, filled
-        rows, position = int(np.int64(load_int32(data, indexes - 4))), indexes
+        rows = int(np.int64(load_int32(data, indexes - 4)))
+        position = indexes
         n = t = x = merged = 0
         first, last = 2**31, -(2**31)
         for _ in range(rows):
             position, n, t, x = next_index(data, position, n, t, x)
             if position < 0:
                 return _INVALID, filled
-            first, last, merged = min(first, t), max(last, t), merged | n
-        end, form, values, columns = _walk_matrix(data, position, rows)
+            first, last = min(first, t), max(last, t)
+            merged |= n
+        end, form, values, columns = _scan_matrix(data, position, rows)
         if rows < 1 or end < 0 or not matches(data, end, wire.IO_END, 0):
             return _INVALID, filled
         i = min(filled, len(ios) - 1)
@@ -137,21 +142,35 @@ def _walk_example(data: Bytes, position: int, ios: Int64s, filled: int) -> tuple
         ios[i, MATRIX], ios[i, VALUES], ios[i, END] = position, values, end
         ios[i, FORM], ios[i, ROWS], ios[i, COLUMNS] = form, rows, columns
         ios[i, FIRST_TIME], ios[i, LAST_TIME], ios[i, IS_MERGED] = first, last, merged != 0
-        position, filled = end + len(wire.IO_END), filled + 1
-    if count < 1 or not matches(data, position, wire.EXAMPLE_END, 0):
+        position = end + len(wire.IO_END)
+        filled += 1
+    return position, filled
+
+
+@kernel
+def _scan_example(data: Bytes, position: int, ios: Int64s, filled: int) -> tuple[int, int]:
+    """`scan_ios` for one `<Nnet3Eg>`."""
+    if not matches(data, position, wire.EXAMPLE_START, 4):
+        return _INVALID, filled
+    position += len(wire.EXAMPLE_START)
+    count = load_int32(data, position)
+    position, filled = scan_ios(data, position + 4, count, ios, filled)
+    if count < 1 or position < 0 or not matches(data, position, wire.EXAMPLE_END, 0):
         return _INVALID, filled
     return position + len(wire.EXAMPLE_END), filled
 
 
 @kernel
-def _walk(data: Bytes, position: int, bounds: Int64s, io_bounds: Int64s, ios: Int64s) -> int:
+def _scan_records(
+    data: Bytes, position: int, bounds: Int64s, io_bounds: Int64s, ios: Int64s
+) -> int:
     count = 0
     bounds[0], io_bounds[0] = position, 0
     while True:
         key_end = word_end(data, bounds[count], MAX_TOKEN_BYTES)
         if not matches(data, key_end, wire.AFTER_KEY, 0):
             return count
-        end, filled = _walk_example(data, key_end + len(wire.AFTER_KEY), ios, io_bounds[count])
+        end, filled = _scan_example(data, key_end + len(wire.AFTER_KEY), ios, io_bounds[count])
         if end < 0:
             return count
         count += 1

@@ -10,7 +10,7 @@ from egsmith.errors import DataError
 from egsmith.examples.nnet3 import wire
 from egsmith.examples.nnet3.codec import NNET3_EXAMPLE
 from egsmith.examples.nnet3.example import GeneralMatrix, Nnet3Example, NnetIo, Structure
-from egsmith.examples.nnet3.layout import COLUMNS, END, FORM, ROWS, VALUES, survey
+from egsmith.examples.nnet3.layout import COLUMNS, END, FORM, ROWS, VALUES, scan_examples
 from egsmith.io.blocks import RecordBlock
 from egsmith.io.compression import decompress_into
 from egsmith.io.reader import Reader
@@ -22,10 +22,11 @@ from egsmith.jit.unaligned import copy_bytes
 
 
 def merge_examples(examples: Sequence[Nnet3Example]) -> Nnet3Example:
-    """One example with the rows of all, name by name in sorted order, and with n renumbered.
+    """One example with the rows of all, name by name in sorted order and renumbered.
 
-    The structures may differ, and the examples may be minibatches. A matrix is sparse if all that
-    went into it were, and otherwise plain.
+    The first index of a row, n, then tells which example it came from. The structures may differ,
+    and the examples may be minibatches. A matrix is sparse if all that went into it were, and
+    otherwise plain.
     """
     if not examples:
         raise DataError("there are no examples to merge")
@@ -44,7 +45,7 @@ def merge_examples(examples: Sequence[Nnet3Example]) -> Nnet3Example:
 
 def merge_records(data: Bytes, structure: Structure) -> Nnet3Example:
     """`merge_examples` for records that `lay_out` has checked and that all have this structure."""
-    layout = survey(data)
+    layout = scan_examples(data)
     ios = layout.ios.reshape(len(layout), len(structure), -1)
     is_sparse = ios[:, :, FORM] == wire.SPARSE_FORM
     if len({io.name for io in structure}) < len(structure) or (is_sparse != is_sparse[0]).any():

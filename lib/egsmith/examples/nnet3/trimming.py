@@ -1,5 +1,7 @@
 """Rewriting binary examples with fewer rows or shifted times."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from egsmith.arrays import Bools, Bytes, Float32s, Int64s
@@ -30,6 +32,21 @@ from egsmith.jit.buffers import put_range
 from egsmith.jit.unaligned import copy_bytes, store_int32
 
 
+class _Source(NamedTuple):
+    """The arrays of a `Layout`."""
+
+    data: Bytes
+    bounds: Int64s
+    io_bounds: Int64s
+    ios: Int64s
+
+
+class _Edits(NamedTuple):
+    records: Int64s
+    times: Int64s
+    shifts: Int64s
+
+
 def trimmed(layout: Layout, records: Int64s, times: Int64s, shifts: Int64s) -> RecordBlock:
     """The chosen records, each input or output cut to a range of times and then shifted.
 
@@ -42,9 +59,9 @@ def trimmed(layout: Layout, records: Int64s, times: Int64s, shifts: Int64s) -> R
     room = len(layout.data) + int(LONG_INDEX_BYTES * ios[:, ROWS].sum() + 4 * decoded.sum())
     data, bounds = np.empty(room, np.uint8), np.zeros(len(records) + 1, np.int64)
     scratch = np.empty(decoded.max(), np.float32)
-    source = (layout.data, layout.bounds, layout.io_bounds, ios)
+    source = _Source(layout.data, layout.bounds, layout.io_bounds, ios)
     keep = np.empty(ios[:, ROWS].max(), np.bool_)
-    emptied = _trim(*source, records, times, shifts, keep, scratch, data, bounds)
+    emptied = _trim(source, _Edits(records, times, shifts), keep, scratch, data, bounds)
     if emptied >= 0:
         name = decode_text(layout.data[ios[emptied, NAME] : ios[emptied, NAME_END]].tobytes())
         raise DataError(
@@ -56,21 +73,14 @@ def trimmed(layout: Layout, records: Int64s, times: Int64s, shifts: Int64s) -> R
 
 @kernel
 def _trim(
-    source: Bytes,
-    source_bounds: Int64s,
-    io_bounds: Int64s,
-    ios: Int64s,
-    records: Int64s,
-    times: Int64s,
-    shifts: Int64s,
-    keep: Bools,
-    scratch: Float32s,
-    data: Bytes,
-    bounds: Int64s,
+    layout: _Source, edits: _Edits, keep: Bools, scratch: Float32s, data: Bytes, bounds: Int64s
 ) -> int:
     """Returns -1, or an input or output that would be left without rows."""
+    source, source_bounds, io_bounds, ios = layout
+    records, times, shifts = edits
     for number in range(len(records)):
-        record, at = records[number], bounds[number]
+        record = records[number]
+        at = bounds[number]
         done = source_bounds[record]
         for i in range(io_bounds[record], io_bounds[record + 1]):
             rows, columns, form = ios[i, ROWS], ios[i, COLUMNS], ios[i, FORM]
@@ -83,14 +93,17 @@ def _trim(
                 keep[row] = times[i, 0] <= t <= times[i, 1]
                 if keep[row]:
                     index = (n, t + shifts[i], x)
-                    at, previous, kept = put_index(data, at, index, previous), index, kept + 1
+                    at = put_index(data, at, index, previous)
+                    previous = index
+                    kept += 1
             if kept == 0:
                 return i
             store_int32(data, first_index - 4, kept)
             if kept == rows:
                 done = ios[i, MATRIX]
                 continue
-            done, position = ios[i, END], ios[i, VALUES]
+            done = ios[i, END]
+            position = ios[i, VALUES]
             if form == wire.SPARSE_FORM:
                 at = wire.put_sparse_header(data, at, kept)
                 for row in range(rows):
@@ -99,7 +112,8 @@ def _trim(
                         at = put_range(data, at, source, position, size)
                     position += size
                 continue
-            at, width = wire.put_plain_header(data, at, kept, columns), 4 * columns
+            at = wire.put_plain_header(data, at, kept, columns)
+            width = 4 * columns
             decoded = scratch.view(np.uint8)
             if form == wire.PLAIN_FORM:
                 copy_bytes(decoded, 0, source, position, rows * width)

@@ -1,5 +1,7 @@
 """Kernels that write one input or output of a chunk. Each returns the end of what it wrote."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from egsmith.arrays import Bytes, Float32s, Int32s, Int64s
@@ -7,15 +9,32 @@ from egsmith.examples.nnet3 import wire
 from egsmith.examples.nnet3.indexes import put_index
 from egsmith.io import sparse
 from egsmith.io.compression import HEADER_BYTES, QUANTILE_FORM, TWO_BYTE_FORM, compress_into
+from egsmith.io.quantization import MEASURED_RANGE
 from egsmith.io.sparse import put_row_header
 from egsmith.jit import inline_kernel
 from egsmith.jit.buffers import put_field, put_sized_pair
 from egsmith.jit.unaligned import copy_bytes, store_float32, store_int32
 
 
+class Window(NamedTuple):
+    """Rows of a matrix. Those past an edge repeat the edge."""
+
+    first: int
+    rows: int
+
+
+class Labels(NamedTuple):
+    """The arrays of `Posteriors`, with each frame's labels in order, and the number of pdfs."""
+
+    bounds: Int64s
+    labels: Int32s
+    weights: Float32s
+    dim: int
+
+
 @inline_kernel
 def put_times(data: Bytes, position: int, opening: Bytes, times: tuple[int, int, int]) -> int:
-    """All of an input or output that comes before its matrix."""
+    """All of an input or output that comes before its matrix. `times`: first, step, number."""
     first, step, rows = times
     position = put_field(data, position, opening, rows)
     previous = 0
@@ -28,15 +47,10 @@ def put_times(data: Bytes, position: int, opening: Bytes, times: tuple[int, int,
 
 @inline_kernel
 def put_compressed_rows(
-    data: Bytes,
-    position: int,
-    stored: Bytes,
-    form: int,
-    shape: tuple[int, int],
-    first: int,
-    rows: int,
+    data: Bytes, position: int, stored: Bytes, form: int, shape: tuple[int, int], window: Window
 ) -> int:
-    """Rows of a compressed matrix, without decoding them. Those past an edge repeat the edge."""
+    """Rows of a compressed matrix, without decoding them."""
+    first, rows = window
     length, columns = shape
     position = wire.put_compressed_token(data, position, form)
     prefix = HEADER_BYTES + (8 * columns if form == QUANTILE_FORM else 0)
@@ -63,15 +77,10 @@ def put_compressed_rows(
 
 @inline_kernel
 def put_rows(
-    data: Bytes,
-    position: int,
-    matrix: Float32s,
-    first: int,
-    rows: int,
-    compress: bool,
-    scratch: Float32s,
+    data: Bytes, position: int, matrix: Float32s, window: Window, compress: bool, scratch: Float32s
 ) -> int:
-    """Rows of a plain matrix, with edges repeated. -1 if they cannot be compressed."""
+    """Rows of a plain matrix, or -1 if they cannot be compressed. `scratch` holds them twice."""
+    first, rows = window
     length, columns = matrix.shape
     size: int = rows * columns
     for row in range(rows):
@@ -85,24 +94,19 @@ def put_rows(
         return position + 4 * size
     form = QUANTILE_FORM if rows > 8 else TWO_BYTE_FORM
     position = wire.put_compressed_token(data, position, form)
-    window = scratch[:size].reshape(rows, columns)
+    values = scratch[:size].reshape(rows, columns)
     spare = scratch[size : 2 * size].reshape(rows, columns)
-    if not compress_into(window, form, 0.0, 0.0, data, position, spare):
+    if not compress_into(values, form, MEASURED_RANGE, data, position, spare):
         return -1
     return position + HEADER_BYTES + wire.body_bytes(form, rows, columns)
 
 
 @inline_kernel
 def put_labels(
-    data: Bytes,
-    position: int,
-    dim: int,
-    posteriors: tuple[Int64s, Int32s, Float32s],
-    frame: int,
-    scale: np.float32,
+    data: Bytes, position: int, posteriors: Labels, frame: int, scale: np.float32
 ) -> int:
-    """One frame, whose labels are in order, as a sparse row without repeats or zeros."""
-    bounds, labels, weights = posteriors
+    """One frame, as a sparse row without repeats or zeros."""
+    bounds, labels, weights, dim = posteriors
     end = position + sparse.ROW_BYTES
     count = 0
     if frame < len(bounds) - 1:
