@@ -135,7 +135,7 @@ def _find_records(data: Bytes, at: int, marks: Bytes, mark_bounds: Int64s) -> In
                 good &= data[at + i] == marks[first + i]
             at += size
             if part == _AT_WEIGHT:
-                good &= 0 < load_float32(data, at) < np.inf
+                good &= bool(0 < load_float32(data, at) < np.inf)
                 at += 4
             elif part == _AT_ALIGNMENT:
                 frames = load_int32(data, at)
