@@ -25,6 +25,7 @@ from egsmith.io.compression import compress
 from egsmith.io.matrices import INT_VECTOR, STORED_MATRIX, VECTOR
 from egsmith.io.sparse import SPARSE_MATRIX
 from egsmith.lattice.codec import COMPACT_LATTICE, LATTICE
+from egsmith.products import formats
 from egsmith.report.svg import to_svg
 from nnet3_support import every_form
 from report_support import complaint, summary_of
@@ -169,7 +170,7 @@ def assert_mutants_are_shown_or_refused(path, data, rounds, **settings):
     for number, mutant in enumerate(damaged(data, rounds=rounds)):
         path.write_bytes(mutant)
         try:
-            found = inspect_file(str(path), first=number % 2 == 1, **settings)
+            found = inspect_file(str(path), formats(), first=number % 2 == 1, **settings)
         except DataError as error:
             refusals.append(str(error).removeprefix(f"{path}: "))
         else:

@@ -1,18 +1,10 @@
 """`egsmith inspect` on tables that are written here, and its pictures."""
 
 import json
-import shutil
 
-import numpy as np
 import pytest
-from matplotlib.colors import to_rgb
 from matplotlib.image import imread
 
-from egsmith.examples.frames.example import FRAME_EXAMPLE, FrameExample
-from egsmith.hmm.posteriors import Posteriors
-from egsmith.inspection.files import inspect_file
-from egsmith.io.table_writer import TableWriter
-from egsmith.report.canvas import GREEN, ORANGE, Label, Raster
 from report_support import complaint, inspect, spread, summary_of
 from support import DEMO, egsmith, refusal
 
@@ -28,15 +20,6 @@ def file_of(tmp_path, monkeypatch):
         return name
 
     return write
-
-
-def frame_example(label, left_context=1):
-    return FrameExample(Posteriors.from_labels([label]), np.eye(3, dtype="f"), left_context)
-
-
-def coloured(path, colour):
-    """For each column of a picture, how many pixels have this colour."""
-    return (abs(imread(path)[..., :3] - to_rgb(colour)) < 0.01).all(axis=2).sum(axis=0)
 
 
 def test_the_lines_for_a_terminal(file_of):
@@ -67,20 +50,6 @@ def test_the_program_reads_standard_input_and_refuses_in_one_line(file_of):
     assert refusal("inspect", file_of("%PDF-1.4\n")) == (
         "egsmith inspect: error: file: seems to be a PDF document, which inspect does not read"
     )
-
-
-@pytest.mark.kernels
-def test_an_archive_of_many_buffers_is_counted_and_searched(tmp_path):
-    path, count = tmp_path / "egs", 30_000
-    encoded = [FRAME_EXAMPLE.encode(frame_example(label)) for label in range(7)]
-    # Downwards, so that each short key first appears as the end of a longer one.
-    path.write_bytes(b"".join(b"%d %b" % (n, encoded[n % 7]) for n in reversed(range(count))))
-    found = summary_of(path)
-    assert (found["count"], found["frames"]) == (count, count)
-    assert found["labels"] == spread(np.arange(count) % 7)
-    for key in (29_999, 29_998, 12_345, 345, 0):
-        assert summary_of(path, "--key", key)["posteriors"] == [[[key % 7, 1]]]
-    assert complaint(path, "--key", "00").endswith("has no key 00")
 
 
 def test_leading_empty_values_do_not_hide_the_kind(file_of, tmp_path):
@@ -144,36 +113,6 @@ def test_requests_that_cannot_be_met(file_of, tmp_path, arguments, message):
     assert not list(tmp_path.glob("out.*"))
 
 
-def test_a_discriminative_example_is_drawn_with_its_own_figures(demo_output, tmp_path):
-    archive, picture = demo_output / "degs/degs.1.ark", tmp_path / "out.png"
-    found = summary_of(archive, "--plot", picture)
-    assert (found["model"], found["silence_phones"]) == (str(archive.parent / "final.mdl"), [1])
-    for name, colour in (("depths", GREEN), ("derivative", ORANGE)):
-        heights, values = coloured(picture, colour), np.trim_zeros(np.array(found[name]).round(1))
-        drawn = np.trim_zeros(heights * (heights > 1))
-        at_frames = drawn[((np.arange(len(values)) + 0.5) * len(drawn) / len(values)).astype(int)]
-        assert np.corrcoef(at_frames, values)[0, 1] > 0.95
-    shapes = inspect_file(str(archive), first=True).drawing.shapes
-    titles = [shape.text for shape in shapes if isinstance(shape, Label) and shape.bold]
-    assert titles == [found["key"], "Features", "Alignment", "Lattice depth", "Derivative"]
-
-
-def test_without_a_model_the_rest_is_drawn(demo_output, tmp_path):
-    archive, picture = shutil.copy(demo_output / "degs/degs.1.ark", tmp_path), tmp_path / "out.png"
-    assert "give a transition model with --model" in summary_of(archive, "--plot", picture)["note"]
-    assert coloured(picture, GREEN).any()
-    assert not coloured(picture, ORANGE).any()
-
-
 def test_a_key_is_no_formula(file_of, tmp_path):
     inspect(file_of("$\\frac{$_語 [ 1 nan 3 ]\n"), "--plot", "out.png")
     assert imread(tmp_path / "out.png").std() > 0.05
-
-
-def test_an_unset_context_does_not_shrink_the_picture(tmp_path):
-    with TableWriter(tmp_path / "egs", FRAME_EXAMPLE) as table:
-        table.write("a", frame_example(5, left_context=2**30))
-    found = inspect_file(str(tmp_path / "egs"), first=True)
-    (features,) = (shape for shape in found.drawing.shapes if isinstance(shape, Raster))
-    assert features.width > found.drawing.width / 2
-    assert found.summary["unusable"] == "the left context does not fit the input frames"

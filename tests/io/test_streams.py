@@ -7,7 +7,7 @@ import pytest
 from egsmith.io.blocks import RecordBlock, make_record
 from egsmith.io.matrices import INT_VECTOR
 from egsmith.io.options import CopyOptions, ShuffleOptions, SubsetOptions
-from egsmith.io.streams import distribute, resampled, shuffled, subset
+from egsmith.io.streams import deal, resampled, shuffled, subset
 from egsmith.io.table_writer import TableWriter
 from egsmith.io.tables import read_table
 
@@ -68,7 +68,7 @@ def test_distribution(tmp_path, random):
     paths = [tmp_path / name for name in "abc"]
     with ExitStack() as stack:
         writers = [stack.enter_context(TableWriter(path, INT_VECTOR)) for path in paths]
-        assert distribute(blocks(300, 7), writers, CopyOptions(random=random)) == 300
+        assert deal(blocks(300, 7), writers, CopyOptions(random=random)) == 300
     found = [[int(key) for key, _ in read_table(f"ark:{path}", INT_VECTOR)] for path in paths]
     assert sorted(key for keys in found for key in keys) == list(range(300))
     assert (found[1] == list(range(1, 300, 3))) != random

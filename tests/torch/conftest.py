@@ -17,7 +17,7 @@ class TorchModule(pytest.Module):
 
 
 def pytest_pycollect_makemodule(module_path, parent):
-    if module_path.name.startswith("test_torch_"):
+    if module_path.name != "test_optional_extra.py":
         return TorchModule.from_parent(parent, path=module_path)
     return None
 

@@ -4,6 +4,7 @@ import logging
 
 import click
 
+from egsmith import products
 from egsmith.errors import OptionError
 from egsmith.flags import kaldi_command
 from egsmith.io.sinks import write_file
@@ -51,7 +52,9 @@ def inspect(
         raise OptionError(f"--plot needs the name of a .png file, not {plot!r}")
     if key == "":
         raise OptionError("--key is empty")
-    found = inspect_file(file, key=key, first=plot is not None, model=model, options=options)
+    found = inspect_file(
+        file, products.formats(), key=key, first=plot is not None, model=model, options=options
+    )
     if plot is not None:
         if found.drawing is None:
             raise OptionError(f"{file}: this {found.summary['kind']} has no frames to draw")

@@ -4,7 +4,7 @@ import re
 
 from egsmith.errors import DataError, located
 from egsmith.hmm.transition_model import read_transitions
-from egsmith.inspection.tally import Summary
+from egsmith.inspection.statistics import Summary
 from egsmith.io.matrices import read_matrix, read_vector
 from egsmith.io.reader import Reader
 from egsmith.io.text import decode_text
@@ -46,7 +46,8 @@ def summarise_model(reader: Reader) -> Summary:
 
 
 def _gmm(reader: Reader) -> Summary:
-    dimension, gaussians = reader.int32(), 0
+    dimension = reader.int32()
+    gaussians = 0
     reader.expect("<NUMPDFS>")
     for _ in range(reader.count("pdfs")):
         reader.expect("<DiagGMM>")
@@ -93,7 +94,8 @@ def _layer(layer: Component) -> Summary:
 
 def _nnet3(reader: Reader, has_priors: bool) -> Summary:
     """The nodes are text even in a binary file. The components are passed over."""
-    inputs, outputs = {}, []
+    inputs = {}
+    outputs = []
     reader.skip_space()
     while line := decode_text(reader.line()).strip():
         if node := re.match(r"input-node name=(\S+) dim=(\d{1,9})", line):

@@ -2,18 +2,27 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 
 from egsmith.hmm.posteriors import Posteriors
-from egsmith.inspection.tally import Summary
-from egsmith.report.wording import counted, printable
+from egsmith.inspection.statistics import Summary
+from egsmith.report.wording import printable
 
-_MOST_STRUCTURES, _MOST_RUNS = 10, 60
+_MOST_RUNS = 60
 _LINE_WIDTH = 80
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A list in a summary that has its own layout for a terminal."""
+
+    items: list[Summary]
+    lines: Callable[[list[Summary]], Iterable[str]]
 
 
 def as_json(summary: Summary) -> str:
@@ -22,7 +31,7 @@ def as_json(summary: Summary) -> str:
 
 
 def as_lines(summary: Summary) -> list[str]:
-    rows = [(name.replace("_", " "), _lines(name, value)) for name, value in summary.items()]
+    rows = [(name.replace("_", " "), value_lines(value, name)) for name, value in summary.items()]
     width = max(len(name) for name, _ in rows) + 2
     return [
         printable(f"{'' if number else name:<{width}}{line}".rstrip())
@@ -37,6 +46,8 @@ def _plain(value: Any) -> Any:
             return {name: _plain(item) for name, item in value.items()}
         case list() | tuple():
             return list(map(_plain, value))
+        case Listing():
+            return _plain(value.items)
         case np.ndarray():
             return value.tolist() if np.isfinite(value).all() else _plain(value.tolist())
         case Posteriors():
@@ -46,12 +57,10 @@ def _plain(value: Any) -> Any:
     return value
 
 
-def _lines(name: str, value: Any) -> list[str]:
+def value_lines(value: Any, name: str = "") -> list[str]:
     match value:
-        case list() if name == "structures":
-            return list(_structure_lines(value))
-        case list() if name == "parts":
-            return [line for part in value for line in [_io(part), *_lines("", part["values"])]]
+        case Listing():
+            return list(value.lines(value.items))
         case list() if name == "outputs":
             return [", ".join(value)]
         case list():
@@ -98,16 +107,3 @@ def _runs(words: list[str]) -> list[str]:
             lines.append("")
         lines[-1] += f"{run} "
     return lines
-
-
-def _structure_lines(structures: list[Summary]) -> Iterator[str]:
-    for structure in structures[:_MOST_STRUCTURES]:
-        yield f"{counted(structure['count'], 'example')}:"
-        yield from (f"  {_io(part)}" for part in structure["parts"])
-    if len(structures) > _MOST_STRUCTURES:
-        yield f"and {len(structures) - _MOST_STRUCTURES:,} more, which --json lists"
-
-
-def _io(part: Summary) -> str:
-    text = "{name}: {rows} x {dimension}, t = {first_time} to {last_time}".format_map(part)
-    return text + (f", {part['sequences']} sequences" if part["sequences"] > 1 else "")

@@ -21,7 +21,7 @@ def is_script(head: bytes) -> bool:
     if len(fields) < 2 or not is_text(head) or fields[0].startswith(b"#"):
         return False
     location = decode_text(fields[1].strip())
-    # Text examples end in a token such as </Nnet3Eg>.
+    # Text examples end in a closing token.
     return not location.startswith("<") and bool(_LOCATION.fullmatch(split_range(location)[0]))
 
 

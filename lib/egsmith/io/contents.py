@@ -63,8 +63,15 @@ def recognise(peek: Peek) -> Content | None:
     if head.startswith(b"\0B\x08"):
         return Content.NUMBER
     if head.startswith(b"\0B"):
-        return _BY_TOKEN.get(head[2:40].partition(b" ")[0])
+        return _BY_TOKEN.get(first_token(head))
     return _recognise_text(head) if is_text(head.partition(b"\n")[0]) else None
+
+
+def first_token(head: bytes) -> bytes:
+    """The first word of a value, binary or text."""
+    if head.startswith(b"\0B"):
+        return head[2:64].partition(b" ")[0]
+    return (head.split(None, 1) or [b""])[0]
 
 
 def name_value(peek: Peek) -> str | None:
@@ -149,7 +156,7 @@ def _has_real_numbers(items: Int32s) -> bool:
 
 
 def _recognise_text(head: bytes) -> Content | None:
-    first = (head.split(None, 1) or [b""])[0]
+    first = first_token(head)
     if first.startswith(b"<"):
         return _BY_TOKEN.get(first)
     if first.startswith(b"rows="):

@@ -101,13 +101,6 @@ def deal(
     return written
 
 
-def distribute(
-    blocks: Iterable[RecordBlock], writers: Sequence[TableWriter[Any]], options: CopyOptions
-) -> int:
-    """What the copy commands do: `resampled`, then `deal`."""
-    return deal(resampled(blocks, options), writers, options)
-
-
 class _Pool:
     """Records in numbered slots. Their bytes stay in order of arrival."""
 
@@ -145,7 +138,8 @@ class _Pool:
         if self._dead_bytes > len(self._data) // 2 + _BLOCK_BYTES:
             order = np.argsort(self._spans[: self._count, 0])
             live = gather(np.frombuffer(self._data, np.uint8), *self._spans[order].T)
-            self._data, self._dead_bytes = bytearray(), 0
+            self._data = bytearray()
+            self._dead_bytes = 0
             self._spans[order] = self._store(live)
         return evicted
 

@@ -1,9 +1,14 @@
 """The products, each in a folder. Shared code learns of them only from here.
 
-A folder's `__init__.py` lists its `COMMANDS`, which are in `commands.py`.
+A folder's `__init__.py` lists its `COMMANDS`, which are in `commands.py`. A product that is
+made of examples has their `FORMAT` in `format.py`.
 """
 
 import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from egsmith.io.formats import Format
 
 FOLDERS = ("discriminative", "frames", "nnet3", "precondition")
 
@@ -16,3 +21,11 @@ def commands() -> dict[str, tuple[str, str]]:
         for package in packages
         for name, summary in package.COMMANDS.items()
     }
+
+
+def formats() -> list["Format"]:
+    """The format of each product that has one. They import Numba, which `commands` does not."""
+    from importlib.util import find_spec
+
+    names = (f"{__name__}.{folder}.format" for folder in FOLDERS)
+    return [importlib.import_module(name).FORMAT for name in names if find_spec(name)]

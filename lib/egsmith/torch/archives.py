@@ -1,8 +1,7 @@
 """Datasets over archives of nnet2, nnet3 and discriminative examples."""
 
-import functools
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Unpack
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, Unpack
 
 import numpy as np
 import torch
@@ -10,19 +9,20 @@ from torch.nn.utils.rnn import pad_sequence
 
 from egsmith.arrays import Float32s
 from egsmith.errors import DataError, located
-from egsmith.examples.discriminative.codec import DISCRIMINATIVE_EXAMPLE
 from egsmith.examples.discriminative.example import DiscriminativeExample
 from egsmith.examples.frames.batches import decode_block, regrouped
-from egsmith.examples.frames.example import FRAME_EXAMPLE
-from egsmith.examples.nnet3.codec import read_records
 from egsmith.examples.nnet3.example import Nnet3Example
 from egsmith.examples.nnet3.merging import minibatches
 from egsmith.examples.nnet3.options import MergeOptions
-from egsmith.io.blocks import RecordBlock, read_blocks
+from egsmith.io.blocks import RecordBlock
+from egsmith.io.formats import Format
 from egsmith.io.options import ShuffleOptions
 from egsmith.io.sparse import SparseMatrix
 from egsmith.io.streams import shuffled
 from egsmith.io.tables import table_name
+from egsmith.products.discriminative.format import FORMAT as DISCRIMINATIVE_FORMAT
+from egsmith.products.frames.format import FORMAT as FRAMES_FORMAT
+from egsmith.products.nnet3.format import FORMAT as NNET3_FORMAT
 from egsmith.randomness import derive_key
 from egsmith.torch.batches import FrameBatch, Nnet3Batch, SequenceBatch, padded_labels
 from egsmith.torch.epochs import Batch, EpochDataset, Share
@@ -30,21 +30,25 @@ from egsmith.torch.options import Context, Reading
 from egsmith.torch.sources import Archives, find_specifiers, portions, records_at
 
 
-class _ArchiveDataset(EpochDataset[Batch]):
-    """No minibatch spans two archives, so every fault is reported with its file."""
+class ArchiveDataset(EpochDataset[Batch]):
+    """A subclass names its `_format`, and makes minibatches of what `_tables` yields.
 
-    def __init__(self, archives: Archives, stem: str, options: Mapping[str, Any]) -> None:
+    No minibatch spans two archives, so every fault is reported with its file.
+    """
+
+    _format: ClassVar[Format]
+
+    def __init__(self, archives: Archives, options: Mapping[str, Any]) -> None:
         super().__init__(options)
-        self._specifiers = find_specifiers(archives, stem)
+        self._specifiers = find_specifiers(archives, self._format.stem)
 
-    def _tables(
-        self, share: Share, read: Callable[[str], Iterator[RecordBlock]]
-    ) -> Iterator[tuple[str, Iterator[RecordBlock]]]:
+    def _tables(self, share: Share) -> Iterator[tuple[str, Iterator[RecordBlock]]]:
         """The name of each archive that a worker reads, and the worker's records from it."""
         options = self._options
         for number, places in portions(len(self._specifiers), share, shuffle=options.shuffle):
-            specifier, key = self._specifiers[number], derive_key(share.key, number)
-            blocks = records_at(read(specifier), places, key)
+            specifier = self._specifiers[number]
+            key = derive_key(share.key, number)
+            blocks = records_at(self._format.read_blocks(specifier), places, key)
             if options.shuffle:
                 seed = derive_key(key, share.index)
                 blocks = shuffled(
@@ -53,12 +57,14 @@ class _ArchiveDataset(EpochDataset[Batch]):
             yield table_name(specifier), blocks
 
 
-class FrameExamples(_ArchiveDataset[FrameBatch]):
+class FrameExamples(ArchiveDataset[FrameBatch]):
     """Minibatches of nnet2 examples, with a row for each labelled frame.
 
     Context beyond what is asked for is dropped, and less is an error. It defaults to that of the
     first example read. A speaker vector is appended to every frame of its example.
     """
+
+    _format = FRAMES_FORMAT
 
     def __init__(
         self,
@@ -68,25 +74,26 @@ class FrameExamples(_ArchiveDataset[FrameBatch]):
         right_context: int | None = None,
         **reading: Unpack[Reading],
     ) -> None:
-        super().__init__(archives, "egs", reading)
+        super().__init__(archives, reading)
         self._context = Context(left_context=left_context, right_context=right_context)
 
     def _batches(self, share: Share) -> Iterator[FrameBatch]:
-        left, right, dimensions = self._context.left_context, self._context.right_context, None
-        for name, blocks in self._tables(
-            share, functools.partial(read_blocks, codec=FRAME_EXAMPLE)
-        ):
+        left, right = self._context.left_context, self._context.right_context
+        dimensions = None
+        for name, blocks in self._tables(share):
             for block in regrouped(blocks, self._options.batch_size):
                 with located(name):
                     batch = decode_block(
                         block, left_context=left, right_context=right, dimensions=dimensions
                     )
                 left, right = batch.left_context, batch.right_context
-                inputs, vectors, labels = batch.inputs, batch.speaker_vectors, batch.labels
+                inputs = batch.inputs
+                vectors = batch.speaker_vectors
                 dimensions = inputs.shape[2], vectors.shape[1]
                 if vectors.size:
                     repeated = np.broadcast_to(vectors[:, None], (*inputs.shape[:2], dimensions[1]))
                     inputs = np.concatenate([inputs, repeated], axis=2)
+                labels = batch.labels
                 starts, ends = labels.bounds[:-1], labels.bounds[1:]
                 yield FrameBatch(
                     torch.from_numpy(inputs),
@@ -94,15 +101,17 @@ class FrameExamples(_ArchiveDataset[FrameBatch]):
                 )
 
 
-class Nnet3Examples(_ArchiveDataset[Nnet3Batch]):
+class Nnet3Examples(ArchiveDataset[Nnet3Batch]):
     """Minibatches of nnet3 examples of one structure. Left-over examples make smaller ones."""
 
+    _format = NNET3_FORMAT
+
     def __init__(self, archives: Archives, **reading: Unpack[Reading]) -> None:
-        super().__init__(archives, "egs", {"batch_size": 64, "buffer_size": 20_000, **reading})
+        super().__init__(archives, {"batch_size": 64, "buffer_size": 20_000, **reading})
 
     def _batches(self, share: Share) -> Iterator[Nnet3Batch]:
         sizes = MergeOptions(minibatch_size=f"1:{self._options.batch_size}")
-        for name, blocks in self._tables(share, read_records):
+        for name, blocks in self._tables(share):
             for key, merged in minibatches(blocks, sizes, name):
                 # The key ends in the number of examples, as in Kaldi.
                 with located(f"{name}: minibatch {key}"):
@@ -110,8 +119,10 @@ class Nnet3Examples(_ArchiveDataset[Nnet3Batch]):
                 yield batch
 
 
-class DiscriminativeExamples(_ArchiveDataset[SequenceBatch]):
+class DiscriminativeExamples(ArchiveDataset[SequenceBatch]):
     """Minibatches for `SequenceLoss`. Context and speaker vectors are as in `FrameExamples`."""
+
+    _format = DISCRIMINATIVE_FORMAT
 
     def __init__(
         self,
@@ -121,19 +132,19 @@ class DiscriminativeExamples(_ArchiveDataset[SequenceBatch]):
         right_context: int | None = None,
         **reading: Unpack[Reading],
     ) -> None:
-        super().__init__(archives, "degs", {"batch_size": 4, "buffer_size": 500, **reading})
+        super().__init__(archives, {"batch_size": 4, "buffer_size": 500, **reading})
         self._context = Context(left_context=left_context, right_context=right_context)
 
     def _batches(self, share: Share) -> Iterator[SequenceBatch]:
-        left, right, dim = self._context.left_context, self._context.right_context, None
-        read = functools.partial(read_blocks, codec=DISCRIMINATIVE_EXAMPLE)
-        for name, blocks in self._tables(share, read):
+        left, right = self._context.left_context, self._context.right_context
+        dim = None
+        for name, blocks in self._tables(share):
             for block in regrouped(blocks, self._options.batch_size):
                 names, examples, inputs = [], [], []
                 for key, encoded in block.items():
                     names.append(f"{name}: example {key}")
                     with located(names[-1]):
-                        example = DISCRIMINATIVE_EXAMPLE.decode(encoded)
+                        example = self._format.codec.decode(encoded)
                         left = example.left_context if left is None else left
                         right = example.right_context if right is None else right
                         inputs.append(_network_input(example, left, right, dim))
@@ -145,7 +156,8 @@ class DiscriminativeExamples(_ArchiveDataset[SequenceBatch]):
 def _nnet3_batch(merged: Nnet3Example, size: int) -> Nnet3Batch:
     batch = Nnet3Batch({}, {}, {})
     for io in merged.io:
-        matrix, rows = io.matrix, len(io.indexes) // size
+        matrix = io.matrix
+        rows = len(io.indexes) // size
         batch.indexes[io.name] = torch.from_numpy(io.indexes[:rows].astype(np.int64))
         if isinstance(matrix, SparseMatrix):
             values = matrix.values

@@ -9,6 +9,7 @@ from egsmith.examples.nnet3.example import Nnet3Example, NnetIo
 from egsmith.examples.nnet3.options import EditOptions
 from egsmith.examples.nnet3.stacking import merge_examples
 from egsmith.io.compression import Compression
+from egsmith.io.streams import resampled
 from nnet3_support import (
     NUM_PDFS,
     as_block,
@@ -23,7 +24,8 @@ pytestmark = pytest.mark.kernels
 
 
 def edit(flags, blocks):
-    return list(edited(blocks, options_of(EditOptions, flags), "egs.ark"))
+    options = options_of(EditOptions, flags)
+    return list(edited(resampled(blocks, options), options, "egs.ark"))
 
 
 def example(stride=1, output="output"):

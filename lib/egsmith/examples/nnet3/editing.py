@@ -24,7 +24,7 @@ from egsmith.io.contents import Content
 from egsmith.io.random_access import RandomAccessTable
 from egsmith.io.reader import Reader
 from egsmith.io.sparse import row_entries
-from egsmith.io.streams import gather, resampled, take
+from egsmith.io.streams import gather, take
 from egsmith.io.text import decode_text
 from egsmith.jit import inline_kernel, kernel
 from egsmith.jit.unaligned import load_float32, store_float32
@@ -37,7 +37,7 @@ _log = logging.getLogger(__name__)
 def edited(
     blocks: Iterable[RecordBlock], options: EditOptions, name: str, *, root: Path | None = None
 ) -> Iterator[RecordBlock]:
-    """Resample, weigh, trim, shift and rename, in that order. `name` is the input's, for errors.
+    """Weigh, trim, shift and rename, in that order. `name` is the input's, for errors.
 
     An example that is absent from a table of weights or names is skipped with a warning, and one
     without the frame asked for is left out.
@@ -49,7 +49,7 @@ def edited(
             weights = stack.enter_context(RandomAccessTable(options.weights, _WEIGHT, root=root))
         if options.outputs:
             names = stack.enter_context(RandomAccessTable(options.outputs, _NAME, root=root))
-        for block in resampled(blocks, options):
+        for block in blocks:
             if weights is not None:
                 block, factors = _look_up(block, weights)
                 with located(name):

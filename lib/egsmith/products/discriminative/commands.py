@@ -2,10 +2,11 @@
 
 import contextlib
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import click
 
+from egsmith.copy_commands import NO_EXAMPLES, Blocks, CopyCommands
 from egsmith.errors import DataError, located
 from egsmith.examples.discriminative.archives import (
     combine_table,
@@ -25,13 +26,10 @@ from egsmith.examples.discriminative.options import (
 )
 from egsmith.flags import kaldi_command
 from egsmith.hmm.transition_model import read_transition_model
-from egsmith.io.blocks import RecordBlock, read_blocks
-from egsmith.io.options import CopyOptions, ShuffleOptions
-from egsmith.io.streams import deal, resampled, shuffled
 from egsmith.io.table_writer import TableWriter
 from egsmith.io.tables import table_name
 from egsmith.lattice.criteria import Criterion
-from egsmith.progress import tracked
+from egsmith.products.discriminative.format import FORMAT
 
 _log = logging.getLogger(__name__)
 
@@ -76,39 +74,21 @@ def nnet_combine_egs_discriminative(
     _write_examples(combine_table(examples_in, options), examples_out, source=examples_in)
 
 
-@kaldi_command("nnet-shuffle-egs-discriminative", options=ShuffleOptions)
-@click.argument("examples_in")
-@click.argument("examples_out")
-def nnet_shuffle_egs_discriminative(
-    options: ShuffleOptions, examples_in: str, examples_out: str
-) -> None:
-    """Put discriminative examples in random order.
-
-    \b
-    egsmith nnet-shuffle-egs-discriminative --srand=1 ark:1.degs ark:shuffled.degs
-    """
-    blocks = shuffled(read_blocks(examples_in, DISCRIMINATIVE_EXAMPLE), options)
-    _write_blocks(blocks, examples_in, [examples_out], CopyOptions())
+def _edited(blocks: Blocks, options: SpeakerVectorOptions, name: str) -> Blocks:
+    dim = options.const_feat_dim
+    return with_speaker_vectors(blocks, dim, name) if dim else blocks
 
 
-@kaldi_command("nnet-copy-egs-discriminative", options=CopyOptions, vectors=SpeakerVectorOptions)
-@click.argument("examples_in")
-@click.argument("examples_out", nargs=-1, required=True)
-def nnet_copy_egs_discriminative(
-    options: CopyOptions,
-    vectors: SpeakerVectorOptions,
-    examples_in: str,
-    examples_out: tuple[str, ...],
-) -> None:
-    """Copy discriminative examples to one table or several.
-
-    \b
-    egsmith nnet-copy-egs-discriminative ark:all.degs ark:1.degs ark:2.degs
-    """
-    blocks = resampled(read_blocks(examples_in, DISCRIMINATIVE_EXAMPLE), options)
-    if vectors.const_feat_dim:
-        blocks = with_speaker_vectors(blocks, vectors.const_feat_dim, table_name(examples_in))
-    _write_blocks(blocks, examples_in, examples_out, options)
+_commands = CopyCommands(FORMAT, rekey=renumbered)
+nnet_copy_egs_discriminative = _commands.copy(
+    "nnet-copy-egs-discriminative",
+    "ark:all.degs ark:1.degs ark:2.degs",
+    edit=_edited,
+    edit_options=SpeakerVectorOptions,
+)
+nnet_shuffle_egs_discriminative = _commands.shuffle(
+    "nnet-shuffle-egs-discriminative", "--srand=1 ark:1.degs ark:shuffled.degs"
+)
 
 
 @kaldi_command("nnet-compare-hash-discriminative", options=CompareOptions)
@@ -126,7 +106,8 @@ def nnet_compare_hash_discriminative(
     \b
     egsmith nnet-compare-hash-discriminative --criterion=mmi final.mdl ark:1.degs ark:2.degs
     """
-    criterion, hashes = Criterion(read_transition_model(model), options), []
+    criterion = Criterion(read_transition_model(model), options)
+    hashes = []
     for table in (examples, reference):
         hashes.append(TableHash.of(table, criterion, options.lm_scale))
         total = hashes[-1].gradient
@@ -150,16 +131,5 @@ def _write_examples(
         for number, example in enumerate(examples):
             writer.write(str(number), example)
         if source is not None and writer.count == 0:
-            raise DataError(f"{table_name(source)}: gives no examples to write")
+            raise DataError(f"{table_name(source)}: {NO_EXAMPLES}")
     _log.info("wrote %d examples", writer.count)
-
-
-def _write_blocks(
-    blocks: Iterable[RecordBlock], source: str, targets: Sequence[str], options: CopyOptions
-) -> None:
-    with contextlib.ExitStack() as stack:
-        writers = [stack.enter_context(TableWriter(to, DISCRIMINATIVE_EXAMPLE)) for to in targets]
-        written = deal(renumbered(tracked(blocks, "blocks")), writers, options)
-        if written == 0:
-            raise DataError(f"{table_name(source)}: gives no examples to write")
-    _log.info("wrote %d examples", written)

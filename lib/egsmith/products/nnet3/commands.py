@@ -1,11 +1,10 @@
 """The commands for nnet3 examples."""
 
-import contextlib
-import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import click
 
+from egsmith.copy_commands import CopyCommands
 from egsmith.errors import DataError
 from egsmith.examples.nnet3.codec import NNET3_EXAMPLE, read_records
 from egsmith.examples.nnet3.editing import edited
@@ -13,15 +12,12 @@ from egsmith.examples.nnet3.extraction import extract_nnet3_examples
 from egsmith.examples.nnet3.merging import minibatches
 from egsmith.examples.nnet3.options import EditOptions, MergeOptions, Nnet3ExampleOptions
 from egsmith.flags import kaldi_command
-from egsmith.io import streams
 from egsmith.io.blocks import RecordBlock
-from egsmith.io.options import ShuffleOptions, SubsetOptions
 from egsmith.io.table_writer import TableWriter
 from egsmith.io.tables import table_name
 from egsmith.process import keep_freed_memory
+from egsmith.products.nnet3.format import FORMAT
 from egsmith.progress import tracked
-
-_log = logging.getLogger(__name__)
 
 
 @kaldi_command("nnet3-get-egs", options=Nnet3ExampleOptions)
@@ -37,52 +33,10 @@ def nnet3_get_egs(
     egsmith nnet3-get-egs --num-pdfs=648 --left-context=16 --right-context=12 \\
         --num-frames=8 scp:feats.scp ark:post.ark ark:egs.ark
     """
-    _write(extract_nnet3_examples(features, pdf_posteriors, options), examples_out)
-
-
-@kaldi_command("nnet3-copy-egs", options=EditOptions)
-@click.argument("examples_in")
-@click.argument("examples_out", nargs=-1, required=True)
-def nnet3_copy_egs(options: EditOptions, examples_in: str, examples_out: tuple[str, ...]) -> None:
-    """Copy nnet3 examples to one table or to several in turn, changing them if asked.
-
-    \b
-    egsmith nnet3-copy-egs ark:egs.ark ark,t:-
-    egsmith nnet3-copy-egs --frame=random ark:egs.ark ark:1.egs ark:2.egs
-    """
-    name = table_name(examples_in)
-    with contextlib.ExitStack() as stack:
-        writers = [stack.enter_context(TableWriter(out, NNET3_EXAMPLE)) for out in examples_out]
-        written = streams.deal(edited(_read(examples_in), options, name), writers, options)
-        if not written:
-            raise DataError(f"{name}: the options leave none of its examples")
-    _log.info("wrote %d examples", written)
-
-
-@kaldi_command("nnet3-shuffle-egs", options=ShuffleOptions)
-@click.argument("examples_in")
-@click.argument("examples_out")
-def nnet3_shuffle_egs(options: ShuffleOptions, examples_in: str, examples_out: str) -> None:
-    """Copy nnet3 examples in random order.
-
-    \b
-    egsmith nnet3-shuffle-egs --srand=1 ark:egs.ark ark:shuffled.ark
-    """
-    written = _write(streams.shuffled(_read(examples_in), options), examples_out)
-    _log.info("shuffled %d examples", written)
-
-
-@kaldi_command("nnet3-subset-egs", options=SubsetOptions)
-@click.argument("examples_in")
-@click.argument("examples_out")
-def nnet3_subset_egs(options: SubsetOptions, examples_in: str, examples_out: str) -> None:
-    """Take a random subset of nnet3 examples, holding no more than that in memory.
-
-    \b
-    egsmith nnet3-subset-egs --n=1000 ark:egs.ark ark:subset.egs
-    """
-    written = _write(streams.subset(_read(examples_in), options), examples_out)
-    _log.info("kept %d examples", written)
+    blocks = extract_nnet3_examples(features, pdf_posteriors, options)
+    with TableWriter(examples_out, NNET3_EXAMPLE) as writer:
+        for block in blocks:
+            writer.write_block(block)
 
 
 @kaldi_command("nnet3-merge-egs", options=MergeOptions)
@@ -112,8 +66,18 @@ def _read(specifier: str) -> Iterator[RecordBlock]:
         raise DataError(f"{table_name(specifier)}: holds no examples")
 
 
-def _write(blocks: Iterable[RecordBlock], specifier: str) -> int:
-    with TableWriter(specifier, NNET3_EXAMPLE) as writer:
-        for block in blocks:
-            writer.write_block(block)
-    return writer.count
+_commands = CopyCommands(FORMAT, read=_read)
+nnet3_copy_egs = _commands.copy(
+    "nnet3-copy-egs",
+    "ark:egs.ark ark,t:-",
+    "--frame=random ark:egs.ark ark:1.egs ark:2.egs",
+    edit=edited,
+    edit_options=EditOptions,
+    if_none="the options leave none of its examples",
+)
+nnet3_shuffle_egs = _commands.shuffle(
+    "nnet3-shuffle-egs", "--srand=1 ark:egs.ark ark:shuffled.ark", verb="shuffled"
+)
+nnet3_subset_egs = _commands.subset(
+    "nnet3-subset-egs", "--n=1000 ark:egs.ark ark:subset.egs", verb="kept"
+)

@@ -102,7 +102,8 @@ def nnet_precondition(
     """
     if preconditioner_out and os.path.realpath(preconditioner_out) == os.path.realpath(model_out):
         raise OptionError(f"both outputs are {model_out}")
-    statistics, gradient = read_acoustic_model(preconditioner), read_acoustic_model(model_in)
+    statistics = read_acoustic_model(preconditioner)
+    gradient = read_acoustic_model(model_in)
     with located(preconditioner):
         check_fits(statistics, gradient)
         if options.do_precondition:

@@ -6,8 +6,6 @@ from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
-from egsmith.examples.nnet3.example import Structure
-
 Summary: TypeAlias = dict[str, Any]
 
 
@@ -19,11 +17,11 @@ class _Spread:
     count: int
 
 
-class Tally:
+class TableStatistics:
     def __init__(self) -> None:
         self.count = 0
-        self.structures: Counter[Structure] = Counter()
-        """For nnet3 examples: how many have each structure."""
+        self.structures: Counter[Any] = Counter()
+        """How many values have each structure, for a type whose figures all follow from that."""
         self._figures: dict[str, Any] = {}
 
     def add(self, name: str, amount: float) -> None:
@@ -38,14 +36,15 @@ class Tally:
 
     def spread_all(self, name: str, values: NDArray[Any]) -> None:
         if values.size:
-            low, high = values.min().item(), values.max().item()
-            self._widen(name, low, high, float(values.sum(dtype=float)), values.size)
+            total = float(values.sum(dtype=float))
+            self._widen(name, values.min().item(), values.max().item(), total, values.size)
 
     def _widen(self, name: str, low: float, high: float, total: float, count: int) -> None:
         if (seen := self._figures.get(name)) is None:
             self._figures[name] = _Spread(low, high, total, count)
         else:
-            seen.low, seen.high = min(seen.low, low), max(seen.high, high)
+            seen.low = min(seen.low, low)
+            seen.high = max(seen.high, high)
             seen.total += total
             seen.count += count
 

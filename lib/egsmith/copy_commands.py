@@ -1,0 +1,115 @@
+"""The copy, shuffle and subset commands of any format of example."""
+
+import contextlib
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import click
+
+from egsmith.errors import DataError
+from egsmith.flags import kaldi_command
+from egsmith.io.blocks import RecordBlock
+from egsmith.io.formats import BlockReader, Format
+from egsmith.io.options import CopyOptions, ShuffleOptions, SubsetOptions
+from egsmith.io.streams import deal, resampled, shuffled, subset
+from egsmith.io.table_writer import TableWriter
+from egsmith.io.tables import table_name
+from egsmith.options import Options
+from egsmith.progress import tracked
+
+Blocks: TypeAlias = Iterable[RecordBlock]
+
+NO_EXAMPLES = "gives no examples to write"
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class CopyCommands:
+    """Makes a format's commands, each from its name and the arguments of its help's examples.
+
+    A command that has no examples to write fails and leaves no file, unless it is a subset of 0.
+    Its last log line is `verb` and the number of examples.
+    """
+
+    format: Format
+    read: BlockReader | None = None
+    """Replaces the format's own reader, and then has to report progress."""
+    rekey: Callable[[Blocks], Blocks] = iter
+    """Gives the records their keys, once they are in their final order."""
+
+    def copy(
+        self,
+        name: str,
+        *examples: str,
+        edit: Callable[[Blocks, Any, str], Blocks] | None = None,
+        edit_options: type[Options] = Options,
+        if_none: str = NO_EXAMPLES,
+    ) -> click.Command:
+        """`edit` takes the resampled blocks, the values of `edit_options` and the input's name."""
+
+        @kaldi_command(name, options=CopyOptions, edits=edit_options)
+        @click.argument("examples_in")
+        @click.argument("examples_out", nargs=-1, required=True)
+        def command(
+            options: CopyOptions, edits: Options, examples_in: str, examples_out: Sequence[str]
+        ) -> None:
+            source = table_name(examples_in)
+            copies = resampled(self._read(examples_in), options)
+            blocks = edit(copies, edits, source) if edit else copies
+            written = self._write(blocks, examples_out, options, f"{source}: {if_none}")
+            _log.info("wrote %d examples", written)
+
+        changes = ", changing them if asked" if edit else ""
+        summary = f"Copy {self.format.plural} to one table or several{changes}."
+        return _with_help(command, summary, examples)
+
+    def shuffle(self, name: str, *examples: str, verb: str = "wrote") -> click.Command:
+        @kaldi_command(name, options=ShuffleOptions)
+        @click.argument("examples_in")
+        @click.argument("examples_out")
+        def command(options: ShuffleOptions, examples_in: str, examples_out: str) -> None:
+            blocks = shuffled(self._read(examples_in), options)
+            refusal = f"{table_name(examples_in)}: {NO_EXAMPLES}"
+            written = self._write(blocks, [examples_out], CopyOptions(), refusal)
+            _log.info("%s %d examples", verb, written)
+
+        return _with_help(command, f"Put {self.format.plural} in random order.", examples)
+
+    def subset(self, name: str, *examples: str, verb: str = "wrote") -> click.Command:
+        @kaldi_command(name, options=SubsetOptions)
+        @click.argument("examples_in")
+        @click.argument("examples_out")
+        def command(options: SubsetOptions, examples_in: str, examples_out: str) -> None:
+            blocks = subset(self._read(examples_in), options)
+            refusal = f"{table_name(examples_in)}: {NO_EXAMPLES}" if options.n else None
+            written = self._write(blocks, [examples_out], CopyOptions(), refusal)
+            _log.info("%s %d examples", verb, written)
+
+        summary = f"Take a random subset of {self.format.plural}, holding no others in memory."
+        return _with_help(command, summary, examples)
+
+    def _read(self, specifier: str) -> Blocks:
+        if self.read is not None:
+            return self.read(specifier)
+        return tracked(self.format.read_blocks(specifier), "blocks")
+
+    def _write(
+        self, blocks: Blocks, targets: Sequence[str], options: CopyOptions, refusal: str | None
+    ) -> int:
+        """Returns the number of examples. If there are none, any `refusal` is raised."""
+        with contextlib.ExitStack() as stack:
+            writers = [stack.enter_context(TableWriter(to, self.format.codec)) for to in targets]
+            written = deal(self.rekey(blocks), writers, options)
+            if refusal and not written:
+                raise DataError(refusal)
+        return written
+
+
+def _with_help(command: click.Command, summary: str, examples: Sequence[str]) -> click.Command:
+    # Click keeps the lines of a paragraph that starts with \b.
+    lines = [summary, "", "\b", *(f"egsmith {command.name} {example}" for example in examples)]
+    command.help = "\n".join(lines)
+    return command

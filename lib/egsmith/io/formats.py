@@ -1,0 +1,32 @@
+"""What shared code knows of a type of example."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from egsmith.io.blocks import RecordBlock
+from egsmith.io.codec import Codec
+
+BlockReader: TypeAlias = Callable[[str], Iterator[RecordBlock]]
+"""Yields the checked records of the table that a specifier names."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Format:
+    """The copy, shuffle and subset commands, `inspect` and the archive dataset work from this."""
+
+    name: str
+    """Of one example, such as "nnet3 example"."""
+    token: bytes
+    """What each example starts with, in binary and in text."""
+    codec: Codec[Any]
+    read_blocks: BlockReader
+    stem: str
+    """A directory's archives are `STEM.1.ark` and so on."""
+    inspection: str
+    """The module whose `VALUE_TYPE` measures and draws examples. It is imported only once
+    `inspect` meets one, since no other command should wait for the code that draws."""
+
+    @property
+    def plural(self) -> str:
+        return f"{self.name}s"

@@ -1,0 +1,46 @@
+"""Scripts rely on the ways in which the products' copy, shuffle and subset commands differ."""
+
+import logging
+import shutil
+from pathlib import Path
+
+import pytest
+
+from egsmith.cli.main import egsmith
+from egsmith.errors import DataError
+
+NONE = "gives no examples to write"
+
+
+@pytest.mark.parametrize(
+    ("command", "archive", "verb", "if_empty"),
+    [
+        ("nnet-copy-egs", "egs/egs.1.ark", "wrote", NONE),
+        ("nnet-shuffle-egs", "egs/egs.1.ark", "wrote", NONE),
+        ("nnet-subset-egs", "egs/egs.1.ark", "wrote", NONE),
+        ("nnet-subset-egs --n=0", "egs/egs.1.ark", "wrote", None),
+        ("nnet-copy-egs-discriminative", "degs/degs.1.ark", "wrote", NONE),
+        ("nnet-shuffle-egs-discriminative", "degs/degs.1.ark", "wrote", NONE),
+        ("nnet3-copy-egs", "nnet3_egs/egs.1.ark", "wrote", "holds no examples"),
+        ("nnet3-shuffle-egs", "nnet3_egs/egs.1.ark", "shuffled", "holds no examples"),
+        ("nnet3-subset-egs --n=0", "nnet3_egs/egs.1.ark", "kept", "holds no examples"),
+    ],
+)
+def test_the_last_log_line_and_empty_input(
+    demo_output, tmp_path, monkeypatch, caplog, command, archive, verb, if_empty
+):
+    def call():
+        egsmith.main([*command.split(), "ark:in", "ark,scp:out,index"], standalone_mode=False)
+        return len(Path("index").read_text().splitlines())
+
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(demo_output / archive, "in")
+    with caplog.at_level(logging.INFO, "egsmith"):
+        count = call()
+    assert caplog.messages[-1] == f"{verb} {count} examples"
+    Path("in").write_bytes(b"")
+    if if_empty is None:
+        assert call() == 0
+    else:
+        with pytest.raises(DataError, match=f"^in: {if_empty}$"):
+            call()
