@@ -1,4 +1,14 @@
 # Training examples in Kaldi's formats: snakemake --configfile CONFIG.yaml --cores 8
+#
+#   ingest ─┬─ select ── the product's own rules, or those of shuffled.smk ── finish ── report
+#   plan ───┘
+#
+#   degs          convert (its select), split, shuffle, combine, rehash, verify, and priors
+#   egs           count_classes, randomize (its make), gather, and diagnostics
+#   nnet3_egs     chunk (its make), gather, and diagnostics
+#   precondition  accumulate and update, over the archives of egs
+
+import os
 
 from snakemake.utils import min_version
 
@@ -7,32 +17,19 @@ min_version("9.27")
 
 include: "rules/common.smk"
 include: "rules/ingest.smk"
-include: "rules/join.smk"
+include: "rules/product.smk"
+include: "rules/shuffled.smk"
 include: "rules/report.smk"
 
 
-if CONFIG.discriminative:
+for product in CONFIG.products:
+    if os.path.exists(os.path.join(workflow.basedir, "rules", f"{product.section}.smk")):
 
-    include: "rules/discriminative.smk"
-
-
-if CONFIG.frames:
-
-    include: "rules/frames.smk"
-
-
-if CONFIG.nnet3:
-
-    include: "rules/nnet3.smk"
-
-
-if CONFIG.precondition:
-
-    include: "rules/precondition.smk"
+        include: f"rules/{product.section}.smk"
 
 
 rule all:
     default_target: True
     input:
-        RUN.all_receipts(),
+        RUN.receipts(*RUN.builds),
         rules.report.output,

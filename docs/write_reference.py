@@ -9,8 +9,8 @@ from pathlib import Path
 import click
 
 from egsmith.cli.main import COMMANDS
+from egsmith.cli.recipe import CONFIG
 from egsmith.options import Declaration, Options, declarations
-from egsmith.recipe.config import Config
 from egsmith.recipe.starter import as_yaml
 
 DOCS = Path(__file__).resolve().parent
@@ -21,7 +21,7 @@ _KINDS = {bool: "boolean", int: "integer", float: "number", str: "text"}
 _DEFAULT_IN_HELP = re.compile(r"(.*?)(?:\s+\[default: (.*)\])?", re.DOTALL)
 
 
-def config_reference(options: type[Options] = Config, path: tuple[str, ...] = ()) -> Iterator[str]:
+def config_reference(options: type[Options] = CONFIG, path: tuple[str, ...] = ()) -> Iterator[str]:
     """A heading and a table for a section, and then for each section inside it."""
     yield f"### `{'.'.join(path)}`" if path else "### Top level"
     declared = declarations(options)

@@ -1,44 +1,25 @@
-rule ingest_features:
-    """Store the features as they are, with CMVN statistics, transforms and iVectors."""
-    output:
-        RUN.shard_files("features", JOB),
-    log:
-        "logs/inputs.features.{job}.log",
-    conda:
-        ENVIRONMENT
-    threads: 1
-    resources:
-        **REQUESTS.of("ingest_features"),
-    params:
-        call=RUN.call(
-            "ingest.ordered",
-            "features",
-            root=CONFIG.inputs.root,
-            tables=list(RUN.tables["features"]),
-            jobs=RUN.ingest_jobs("features"),
-        ),
-    shell:
-        "egsmith_step {log:q} {params.call:q}"
+# ingest_features, ingest_labels and ingest_lattices: one for each group of `corpus/tables.py`.
+for group, tables in RUN.tables.items():
 
-
-rule ingest_labels:
-    """Store the alignments and posteriors."""
-    output:
-        RUN.shard_files("labels", JOB),
-    log:
-        "logs/inputs.labels.{job}.log",
-    conda:
-        ENVIRONMENT
-    threads: 1
-    resources:
-        **REQUESTS.of("ingest_labels"),
-    params:
-        call=RUN.call(
-            "ingest.ordered",
-            "labels",
-            root=CONFIG.inputs.root,
-            tables=list(RUN.tables["labels"]),
-            jobs=RUN.ingest_jobs("labels"),
-        ),
-    shell:
-        "egsmith_step {log:q} {params.call:q}"
+    rule:
+        """Check a group of tables, and store their values as they are, for reading in any order."""
+        name:
+            f"ingest_{group}"
+        output:
+            RUN.shard_files(group, JOB),
+        log:
+            layout.log(f"inputs.{group}.{JOB}"),
+        conda:
+            ENVIRONMENT
+        resources:
+            **RESOURCES,
+        params:
+            call=RUN.call(
+                "steps.ingest:ordered",
+                group,
+                root=CONFIG.inputs.root,
+                tables=list(tables),
+                jobs=RUN.ingest_jobs(group),
+            ),
+        shell:
+            STEP

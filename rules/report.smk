@@ -1,25 +1,18 @@
-rule checksum_inputs:
-    """Record the checksum of every input file."""
+# Record the checksum of every input file.
+use rule step as checksum_inputs with:
     output:
         layout.INPUT_CHECKSUMS,
     log:
         "logs/inputs.checksum.log",
     priority: SPARE_TIME
-    conda:
-        ENVIRONMENT
-    threads: 1
-    resources:
-        **REQUESTS.of("checksum_inputs"),
     params:
-        call=RUN.call("checksum.run", *RUN.sources),
-    shell:
-        "egsmith_step {log:q} {params.call:q}"
+        call=RUN.call("steps.checksum:run", *RUN.sources),
 
 
-rule report:
-    """List the skipped utterances, and write the report and the manifest."""
+# List the skipped utterances, and write the report and the manifest.
+use rule step as report with:
     input:
-        receipts=RUN.all_receipts(),
+        receipts=RUN.receipts(*RUN.builds),
         checksums=layout.INPUT_CHECKSUMS,
     output:
         manifest=layout.MANIFEST,
@@ -29,12 +22,10 @@ rule report:
     log:
         "logs/report.log",
     localrule: True
-    conda:
-        ENVIRONMENT
-    threads: 1
-    resources:
-        **REQUESTS.of("report"),
     params:
-        call=RUN.call("report.run", config=CONFIG),
-    shell:
-        "egsmith_step {log:q} {params.call:q}"
+        call=RUN.call(
+            "steps.report:run",
+            config=CONFIG.to_mapping(),
+            reports=[build.calls.report for build in RUN.builds.values()],
+            receipts=RUN.receipts(*RUN.builds),
+        ),

@@ -17,8 +17,8 @@ from typing import NamedTuple
 
 import pytest
 
+from egsmith.cli.recipe import CONFIG
 from egsmith.options import declarations
-from egsmith.recipe.config import Config
 from egsmith.recipe.yaml_files import parse_yaml
 from support import PROJECT, need, run
 
@@ -87,11 +87,11 @@ def test_every_block_says_how_it_is_checked(page):
 @each_page("yaml")
 def test_the_configs_load(page):
     # `jobs` and `seed` could be a Snakemake profile's too.
-    telling = {d.name for d in declarations(Config)} - {"jobs", "seed"}
+    telling = {d.name for d in declarations(CONFIG)} - {"jobs", "seed"}
     for block in blocks(page, "yaml"):
         document = parse_yaml(block.code, f"{page.name}:{block.line}")
         if telling & document.keys():
-            Config.from_mapping(document)
+            CONFIG.from_mapping(document)
 
 
 @each_page()

@@ -16,8 +16,7 @@ from egsmith.io.tables import read_table
 from egsmith.lattice.codec import COMPACT_LATTICE
 from egsmith.lattice.compact import FINAL, Lattice
 from egsmith.nnet.model import read_acoustic_model, write_acoustic_model
-from egsmith.recipe.config import load_config
-from egsmith.steps import chunk, diagnostics, priors, randomize, shuffle, split
+from egsmith.products.discriminative import priors, shuffle, split
 from egsmith.steps.preflight import preflight
 from experiments import (
     EXAMPLE_SECTIONS,
@@ -26,6 +25,9 @@ from experiments import (
     copy_demo,
     edit_archives,
     edit_lines,
+    load_config,
+    make_diagnostics,
+    make_examples,
     write_config,
 )
 from support import DEMO, egsmith
@@ -40,8 +42,8 @@ def checked(config_file, seconds=float("inf")):
 def run_step(config_file, step):
     """One step of a config's only product, and those that it needs, in this process."""
     config = load_config([config_file])
-    (product,) = config.products
-    degs, frames, nnet3 = config.discriminative, config.frames, config.nnet3
+    (product,) = (product.name for product in config.products)
+    degs = config.discriminative
     catalog_of(config_file, product)
     with contextlib.chdir(config.output_dir):
         os.makedirs(product, exist_ok=True)
@@ -51,14 +53,10 @@ def run_step(config_file, step):
             shuffle.run(degs.samples_per_iter, 0, 1, 1)
         elif step == "priors":
             priors.run(degs, 0)
-        elif step == "randomize":
-            randomize.run(frames.sampling(0), 1, frames.samples_per_iter, 1, 1)
-        elif step == "chunk":
-            chunk.run(nnet3.chunk_options(), True, nnet3.samples_per_iter, 0, 1, 1)
-        elif step == "diagnostics" and frames:
-            diagnostics.frames(frames, 0)
+        elif step in ("randomize", "chunk"):
+            make_examples(config_file, product)
         elif step == "diagnostics":
-            diagnostics.chunks(nnet3, nnet3.chunk_options(), True, None, 0)
+            make_diagnostics(config_file, product)
 
 
 def assert_both_stop(config_file, step, message):

@@ -7,18 +7,19 @@ import sys
 import numpy as np
 import pytest
 
+from egsmith.cli.recipe import CONFIG
 from egsmith.corpus.experiment import Experiment
-from egsmith.corpus.feature_flags import Flags, flag_files
+from egsmith.corpus.feature_flags import Flags, nnet2_flag_files
 from egsmith.corpus.options import CmvnOptions, Inputs
 from egsmith.errors import DataError, EgsmithError
 from egsmith.io.matrices import MATRIX
 from egsmith.io.tables import read_table
+from egsmith.products.frames.product import PRODUCT as FRAMES
 from egsmith.recipe.cautions import config_cautions
-from egsmith.recipe.config import load_config
+from egsmith.recipe.run import Build, Run
 from egsmith.recipe.starter import commented_config, recognise
-from egsmith.steps.plan import plan_cautions, plan_product
 from egsmith.steps.preflight import preflight
-from experiments import SECTIONS, catalog_of, copy_demo, write_config
+from experiments import SECTIONS, catalog_of, copy_demo, load_config, write_config
 from support import SHARED, need, relative_error, run
 
 GMM = {"alignments": "exp/tri_ali", "model": None, "transforms": None}
@@ -26,9 +27,13 @@ GMM = {"alignments": "exp/tri_ali", "model": None, "transforms": None}
 
 def planned(config_file, product="egs"):
     config = load_config([config_file])
-    experiment = Experiment(config.inputs)
-    plan = plan_product(experiment, config, product)
-    return plan, plan_cautions(experiment, product, plan)
+    (build,) = (Build.of(each, config) for each in config.products if each.name == product)
+    return build.calls.plan(Experiment(build.inputs))
+
+
+def started(given, paths):
+    """The inputs that `init` gives a section `frames`."""
+    return FRAMES.adapt_inputs(recognise(given, paths), given)
 
 
 @pytest.mark.parametrize(
@@ -91,8 +96,11 @@ def test_config_files_of_keys_and_of_the_experiment_are_read_and_listed(tmp_path
     config = write_config(tmp_path, inputs, frames={})
     pipeline = planned(config)[0].pipeline
     assert (pipeline.cmvn.norm_vars, pipeline.splice.left_context) == (True, 3)
-    files = flag_files(Experiment(load_config([config]).inputs), "--config=absent.conf")
-    assert list(map(str, files)) == ["cmvn.conf", "splice.conf", "absent.conf"]
+    files = nnet2_flag_files(Experiment(load_config([config]).inputs))
+    assert list(map(str, files)) == ["cmvn.conf", "splice.conf"]
+    config = write_config(tmp_path, inputs, nnet3={"cmvn-opts": "--config=absent.conf"})
+    watched = Run(load_config([config])).sources["system of nnet3_egs"]
+    assert "absent.conf" in [part.name for part in watched]
 
 
 @pytest.mark.parametrize(
@@ -161,9 +169,9 @@ def test_features_that_kaldis_trainer_will_not_derive(tmp_path, inputs, remedies
 
 def test_init_leaves_out_the_deltas_that_a_released_config_keeps(tmp_path, caplog):
     need((SHARED / "fsdd").is_dir(), "needs the experiment in ../shared/fsdd")
-    inputs = recognise(Inputs(root=str(SHARED / "fsdd")), ["data/train", "exp/tri_ali"])
+    inputs = started(Inputs(root=str(SHARED / "fsdd")), ["data/train", "exp/tri_ali"])
     config = tmp_path / "c.yaml"
-    config.write_text(commented_config(inputs))
+    config.write_text(commented_config(CONFIG, inputs, FRAMES))
     plan, cautions = planned(config)
     assert (plan.feature_dim, cautions) == (16, [])
 
@@ -180,10 +188,10 @@ def test_init_and_transforms_of_deltas(tmp_path, caplog):
     (root / "exp/tri_ali/final.mat").unlink()
     shutil.copytree(root / "exp/tri_ali", root / "fmllr", ignore=shutil.ignore_patterns("ali.*"))
     paths = ["data/train", "exp/tri_ali"]
-    found = recognise(Inputs(root=str(root)), [*paths, "fmllr"])
+    found = started(Inputs(root=str(root)), [*paths, "fmllr"])
     assert (found.feat_type, found.transforms) == ("raw", None)
     assert "fmllr: is left out" in caplog.text
-    found = recognise(Inputs(root=str(root), transforms="fmllr"), paths)
+    found = started(Inputs(root=str(root), transforms="fmllr"), paths)
     assert (found.feat_type, found.transforms) == (None, "fmllr")
 
 

@@ -15,7 +15,6 @@ from egsmith.io.table_writer import TableWriter
 from egsmith.io.tables import read_table
 from egsmith.lattice.codec import COMPACT_LATTICE
 from egsmith.lattice.compact import FINAL, Lattice
-from egsmith.recipe.config import load_config
 from egsmith.steps.preflight import preflight
 from experiments import (
     AN4_INPUTS,
@@ -25,6 +24,7 @@ from experiments import (
     edit_archives,
     edit_features,
     edit_lines,
+    load_config,
     write_config,
 )
 from support import DEMO

@@ -17,9 +17,9 @@ from egsmith.io.compression import Compression, compress
 from egsmith.io.matrices import MATRIX, STORED_MATRIX
 from egsmith.io.ranges import Extent, StoredRows
 from egsmith.lattice.cutting import Cutter
-from egsmith.recipe.config import load_config
-from egsmith.steps import combine, priors, randomize, shuffle, split
-from experiments import catalog_of
+from egsmith.products.discriminative import combine, priors, shuffle, split
+from egsmith.products.frames import randomize
+from experiments import catalog_of, load_config, make_examples
 from long_utterances import bytes_read, long_config
 
 pytestmark = pytest.mark.kernels
@@ -100,7 +100,7 @@ def test_randomize_checks_rows_in_proportion_to_length(tmp_path, monkeypatch, po
     catalog, _ = catalog_of(file, "egs")
     with contextlib.chdir(tmp_path / "out"):
         randomize.count_classes(1, 1)
-        randomize.run(load_config([file]).frames.sampling(0), 1, 400_000, 1, 1)
+    make_examples(file, "egs")
     assert len(checked) >= 3
     assert sum(checked) < 1.1 * catalog.frames.sum()
 

@@ -14,9 +14,8 @@ from egsmith.errors import DataError
 from egsmith.examples.discriminative.options import SplitOptions
 from egsmith.io.matrices import MATRIX
 from egsmith.io.sinks import Sink
-from egsmith.recipe.config import load_config
-from egsmith.steps import combine, shuffle, split
-from experiments import catalog_of, copy_demo, edit_features, write_config
+from egsmith.products.discriminative import combine, shuffle, split
+from experiments import catalog_of, copy_demo, edit_features, load_config, write_config
 from support import PROJECT
 
 ADVICE = "is damaged at byte .*; delete it and run again$"

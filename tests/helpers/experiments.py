@@ -1,6 +1,7 @@
 """Configs for the demo and AN4, and ways to run the recipe or its first steps on them."""
 
 import contextlib
+import functools
 import hashlib
 import os
 import re
@@ -12,15 +13,16 @@ import time
 
 import yaml
 
+from egsmith.cli.recipe import CONFIG
 from egsmith.corpus.catalog import Catalog
 from egsmith.corpus.skips import read_skips
 from egsmith.io.matrices import STORED_MATRIX
 from egsmith.io.table_writer import TableWriter
 from egsmith.io.tables import read_table
+from egsmith.recipe import config as recipe_config
 from egsmith.recipe import layout
-from egsmith.recipe.config import load_config
 from egsmith.recipe.run import Run
-from egsmith.steps import ingest, plan, select
+from egsmith.steps import diagnostics, ingest, make, plan, select
 from support import DEMO, PROJECT, egsmith
 
 DEMO_CONFIG = yaml.safe_load((PROJECT / "config/demo.yaml").read_text())
@@ -29,11 +31,21 @@ AN4_INPUTS = yaml.safe_load((PROJECT / "config/an4.yaml").read_text())["inputs"]
 SECTIONS = {key: DEMO_CONFIG[key] for key in ("discriminative", "frames", "nnet3", "precondition")}
 EXAMPLE_SECTIONS = {key: SECTIONS[key] for key in ("discriminative", "frames", "nnet3")}
 
+load_config = functools.partial(recipe_config.load_config, CONFIG)
+
 
 def copy_demo(folder):
     for name in ("data", "exp", "mfcc"):
         shutil.copytree(DEMO / name, folder / name)
     return folder
+
+
+def copy_workflow(folder):
+    """egsmith itself, for a test to edit. Gives the folder for PYTHONPATH."""
+    shutil.copy(PROJECT / "Snakefile", folder)
+    for name in ("lib", "rules", "profiles", "envs"):
+        shutil.copytree(PROJECT / name, folder / name)
+    return folder / "lib"
 
 
 def write_config(folder, inputs=(), **keys):
@@ -66,30 +78,59 @@ def digests(output, products=("degs", "egs", "nnet3_egs")):
 
 def catalog_of(config_file, product="degs"):
     """Plan, ingest and select in this process. Gives the catalog and the skipped utterances."""
-    config = load_config([config_file])
-    run, inputs, limit = Run(config), config.inputs, config.max_skipped
+    run = Run(load_config([config_file]))
+    config, build = run.config, run.builds[product]
     for folder in (layout.SHARDS, layout.folder(product)):
         (run.output_dir / folder).mkdir(parents=True, exist_ok=True)
+    counting = {}
+    if build.calls.shuffling:
+        held_out = build.options.num_utts_subset if product == "egs" else 0
+        counting = {"count": build.calls.shuffling.count, "held_out": held_out, "seed": config.seed}
     with contextlib.chdir(run.output_dir):
-        if product == "degs":
-            plan.degs(inputs, config.discriminative, config.discriminative)
-        elif product == "egs":
-            plan.egs(inputs, config.frames)
-        else:
-            plan.nnet3_egs(inputs, config.nnet3.cmvn_opts)
+        plan.run(product, build.inputs, build.calls.plan)
         for group, tables in run.tables.items():
             for job in range(run.ingest_jobs(group)):
-                ingest.run(inputs.root, tables, run.ingest_jobs(group), job + 1)
-        shards = run.shard_counts(*run.tables)
-        if product == "degs":
-            select.convert(inputs, shards, limit)
-        elif product == "egs":
-            select.frames(inputs, shards, limit, 1, config.frames.num_utts_subset, config.seed)
-        else:
-            nnet3 = config.nnet3
-            select.chunks(inputs, shards, limit, nnet3.chunk_options(), nnet3, 0, config.seed)
+                ingest.run(config.inputs.root, tables, run.ingest_jobs(group), job + 1)
+        shards, lengths = run.shard_counts(*run.tables), build.calls.lengths
+        select.run(product, build.inputs, shards, lengths, config.max_skipped, **counting)
         skips = read_skips(layout.skips(product))
     return Catalog(run.output_dir / layout.folder(product)), skips
+
+
+def make_examples(config_file, product):
+    """The step `make`, as one job in this process. It follows `catalog_of`."""
+    run = Run(load_config([config_file]))
+    build = run.builds[product]
+    shuffling = build.calls.shuffling
+    with contextlib.chdir(run.output_dir):
+        make.run(
+            product,
+            build.product.section,
+            make=shuffling.make,
+            size=shuffling.size,
+            draws=shuffling.draws,
+            samples_per_iter=build.options.samples_per_iter,
+            jobs=1,
+            job=1,
+        )
+
+
+def make_diagnostics(config_file, product):
+    run = Run(load_config([config_file]))
+    build = run.builds[product]
+    shuffling = build.calls.shuffling
+    with contextlib.chdir(run.output_dir):
+        diagnostics.run(
+            product,
+            build.product.section,
+            stem=build.product.stem,
+            make=shuffling.make_diagnostic,
+            size=shuffling.size,
+            single_frames=shuffling.single_frames,
+            options=build.options,
+            index_under=None,
+            seed=run.config.seed,
+        )
 
 
 def edit_archives(paths, codec, change):

@@ -10,7 +10,12 @@ import pytest
 from egsmith.cli import inspection
 from egsmith.errors import EgsmithError
 from egsmith.examples.discriminative.statistics import SplitStatistics
+from egsmith.products.discriminative import report as degs_report
+from egsmith.products.discriminative.facts import UtteranceDrawing, Verification
+from egsmith.products.precondition import report as precondition_report
+from egsmith.products.precondition.facts import PreconditionFacts
 from egsmith.report import facts
+from egsmith.report.usage import Usage
 
 
 def product(name, archives=3, pdfs=50, **changes):
@@ -36,7 +41,7 @@ def drawing(key="utt-1", frames=100):
     rng, times = np.random.default_rng(0), np.arange(frames)
     needed = (times >= 20) & (times < 40) | (times >= 60) & (times < 70)
     kept = (times >= 20) & (times < 44) | (times >= 56) & (times < 70)
-    return facts.UtteranceDrawing(
+    return UtteranceDrawing(
         key=key,
         features=rng.normal(size=(frames, 13)).round(2).tolist(),
         pdfs=(times // 7).tolist(),
@@ -58,10 +63,10 @@ def discriminative(**changes):
         "piece_lengths": [0] * 20 + [2000] + [0] * 39 + [1000],
         "feature_rows": 121_000,
         "combine_max_length": 512,
-        "verification": facts.Verification(3.1e-3, 2.9e-3, 4e-4, 2.5e-8, 1e-5, 6e-5, 81.5, 81.25),
+        "verification": Verification(3.1e-3, 2.9e-3, 4e-4, 2.5e-8, 1e-5, 6e-5, 81.5, 81.25),
         "drawing": drawing(),
     }
-    return facts.DiscriminativeFacts(**values | changes)
+    return degs_report.DiscriminativeFacts(**values | changes)
 
 
 def run_facts(archives=3, pdfs=50, jobs=2, **changes):
@@ -71,16 +76,25 @@ def run_facts(archives=3, pdfs=50, jobs=2, **changes):
         "version": "1.2.3",
         "products": [product(name, archives, pdfs) for name in ("degs", "egs", "nnet3_egs")],
         "discriminative": discriminative(),
-        "precondition": facts.PreconditionFacts(-1.5, -1.4, 0.25, -1.125, 2.0),
+        "precondition": PreconditionFacts(-1.5, -1.4, 0.25, -1.125, 2.0),
         "warnings": ["degs.split.1: warning: a piece is long"],
         "warning_count": 12,
         "usage": [
-            facts.Usage(f"{step}.{job}", 3.0 + job, 2.0, 100.0 * job)
+            Usage(f"{step}.{job}", 3.0 + job, 2.0, 100.0 * job)
             for step in steps
             for job in range(1, jobs + 1)
         ],
     }
-    return facts.RunFacts(**values | changes)
+    values |= changes
+    degs, step = values.pop("discriminative"), values.pop("precondition")
+    reports = [
+        degs_report.describe(each, degs)
+        if each.name == "degs"
+        else facts.ProductReport(each.name, "Examples", each)
+        for each in values.pop("products")
+    ]
+    reports += [precondition_report.describe(step)] if step else []
+    return facts.RunFacts(reports=reports, **values)
 
 
 def inspect(*arguments):

@@ -7,8 +7,9 @@ import shutil
 
 import pytest
 
-from egsmith.recipe.config import Discriminative, Nnet3, load_config
-from experiments import SECTIONS, copy_demo, write_config
+from egsmith.products.discriminative.options import Discriminative
+from egsmith.products.nnet3.options import Nnet3
+from experiments import SECTIONS, copy_demo, load_config, write_config
 from support import DEMO, PROJECT, egsmith, refusal
 
 DIRECTORIES = "exp/tri_ali exp/nnet2/final.mdl exp/denlats data/lang exp/nnet2_ali/ data/train"
@@ -19,7 +20,8 @@ def test_init_recognises_directories(tmp_path):
     egsmith("init", *DIRECTORIES.split(), "-o", path, cwd=DEMO)
     expected = load_config([PROJECT / "config/demo.yaml"], {"inputs": {"root": str(DEMO)}})
     config = load_config([path])
-    assert (config.inputs, config.products) == (expected.inputs, ["degs"])
+    assert config.inputs == expected.inputs
+    assert [product.name for product in config.products] == ["degs"]
     assert "exists already" in refusal("init", *DIRECTORIES.split(), "-o", path, cwd=DEMO)
 
     path.write_text(re.sub(r"#(?=[a-z])", "", path.read_text()))

@@ -1,8 +1,10 @@
 import pytest
 
+from egsmith.cli.recipe import CONFIG
 from egsmith.errors import OptionError
 from egsmith.examples.discriminative.options import CombineOptions
-from egsmith.recipe.config import Config, Frames, load_config
+from egsmith.products.frames.options import Frames
+from experiments import load_config
 
 CLEAN = """\
 jobs: 3
@@ -76,7 +78,7 @@ def test_sections(load):
 def test_the_resolved_config_loads_again(load):
     config = load(CLEAN + "  combine: false\nnnet3: {frames-per-eg: '40,25'}\nprecondition:")
     assert config.nnet3.frames_per_eg == (40, 25)
-    assert Config.from_mapping(config.to_mapping()) == config
+    assert CONFIG.from_mapping(config.to_mapping()) == config
 
 
 @pytest.mark.parametrize(

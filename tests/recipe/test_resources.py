@@ -1,16 +1,13 @@
 """Requests follow the run's dimensions. `python -m benchmarks memory` compares them with peaks."""
 
-import contextlib
 import json
 import sys
 
 import pytest
 
-from egsmith.recipe.config import load_config
 from egsmith.recipe.resources import Requests
 from egsmith.recipe.run import Run
-from egsmith.steps import chunk
-from experiments import SECTIONS, catalog_of, write_config
+from experiments import SECTIONS, catalog_of, load_config, make_examples, write_config
 from support import PROJECT, run
 
 TARGETS = {"all", "degs", "egs", "nnet3_egs", "precondition", "shards"}
@@ -19,8 +16,8 @@ RULES = sorted(set((PROJECT / "tests/released/rules.txt").read_text().split()) -
 
 def memory_of(config, rule):
     """A function that asks afresh, as Snakemake does when a job's inputs have been made."""
-    request = Requests(Run(load_config([config]))).of(rule)["mem_mb"]
-    return lambda attempt=1: request(None, attempt)
+    requests = Requests(Run(load_config([config])))
+    return lambda: requests.memory_mb(None, 1, rule)
 
 
 def edit_catalog(folder, product, **parts):
@@ -39,8 +36,8 @@ def test_absent_or_unusable_files_give_a_request_that_grows_with_attempts(tmp_pa
         for name in ("catalog.json", "tally.1.json"):
             (tmp_path / "out/work" / product / name).write_text(content)
     for rule in RULES:
-        for request in requests.of(rule).values():
-            assert request(None, 3) == 3 * request(None, 1) > 0
+        for request in (requests.memory_mb, requests.minutes):
+            assert request(None, 3, rule) == 3 * request(None, 1, rule) > 0
 
 
 def test_gathering_asks_for_an_archive_of_the_real_size(tmp_path):
@@ -51,9 +48,7 @@ def test_gathering_asks_for_an_archive_of_the_real_size(tmp_path):
     edit_catalog(tmp_path, "nnet3_egs", plan={"feature_dim": 80})
     assert narrow < 400_000 * 88 * 80 / 1e6 < request()
 
-    options = load_config([config]).nnet3
-    with contextlib.chdir(tmp_path / "out"):
-        chunk.run(options.chunk_options(), True, 400_000, 0, 1, 1)
+    make_examples(config, "nnet3_egs")
     with (tmp_path / "out/work/nnet3_egs/spill.1.data").open("r+b") as spill:
         spill.truncate(9 * 10**9)
     assert 9000 < request() < 12_000
@@ -93,8 +88,9 @@ def test_asking_does_not_load_numba(tmp_path):
     catalog_of(config)
     program = f"""
 import sys
+from egsmith.cli.recipe import CONFIG
 from egsmith.recipe import config, resources, run
-requests = resources.Requests(run.Run(config.load_config([{str(config)!r}])))
-print(min(requests.of(rule)["mem_mb"](None, 1) for rule in {RULES}), "numba" in sys.modules)
+requests = resources.Requests(run.Run(config.load_config(CONFIG, [{str(config)!r}])))
+print(min(requests.memory_mb(None, 1, rule) for rule in {RULES}), "numba" in sys.modules)
 """
     assert run([sys.executable, "-c", program]).stdout.split() == [b"600", b"False"]

@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from egsmith.recipe.config import load_config
+from egsmith.products import records
 from egsmith.recipe.provenance import names
 from egsmith.recipe.provenance.ledger import Claim, append_claim
 from egsmith.recipe.provenance.obstacles import find_obstacles, open_ledger
@@ -15,6 +15,7 @@ from experiments import (
     SECTIONS,
     assert_kept,
     digests,
+    load_config,
     put,
     run_recipe,
     snapshot,
@@ -32,7 +33,7 @@ BYSTANDERS = [
 
 def obstacles(config, *targets):
     recipe = Run(load_config([config]))
-    return list(find_obstacles(recipe, open_ledger(recipe.output_dir), targets))
+    return list(find_obstacles(recipe, open_ledger(recipe), targets))
 
 
 def test_other_files_outlive_a_first_run_a_smaller_one_and_deletion(small_original, tmp_path):
@@ -100,8 +101,8 @@ def test_only_the_targets_files_are_in_the_way(tmp_path):
 
 def test_the_names_cover_all_that_a_run_writes(demo_output):
     optional = "final.mat splice_opts"
-    known = [name for product in names.PRODUCTS for name in names.results(product, optional)]
-    known += [*names.scratch(*names.PRODUCTS), *names.REPORTS, "skipped.tsv"]
+    known = [name for product in records() for name in names.results(product, optional)]
+    known += [*names.scratch(*records()), *names.REPORTS, "skipped.tsv"]
     files = (path for path in demo_output.rglob("*") if path.is_file())
     written = {str(path.relative_to(demo_output)) for path in files}
     unknown = written - set(names.existing(demo_output, known))

@@ -6,8 +6,8 @@ import pytest
 import yaml
 
 from egsmith.errors import OptionError
-from egsmith.recipe.config import load_config
 from egsmith.recipe.yaml_files import parse_yaml, read_yaml
+from experiments import load_config
 from support import PROJECT, damaged
 
 

@@ -10,8 +10,8 @@ import click
 
 from egsmith.cli.main import COMMANDS
 from egsmith.cli.main import egsmith as program
+from egsmith.cli.recipe import CONFIG
 from egsmith.options import declarations
-from egsmith.recipe.config import Config
 from experiments import SECTIONS, digests, write_config
 from support import egsmith
 
@@ -32,7 +32,7 @@ def command_lines():
             yield from (f"{name} {flag}={shown[1] if shown else given}" for flag in option.opts)
 
 
-def key_lines(section=Config, prefix=""):
+def key_lines(section=CONFIG, prefix=""):
     for key in declarations(section):
         if key.is_section:
             yield f"{prefix}{key.name}: {'off' if key.default is None else 'on'}"
@@ -47,7 +47,9 @@ def test_commands_keep_their_arguments_flags_and_defaults():
 
 
 def test_configs_keep_their_keys_and_defaults():
-    assert set(pinned("config-keys.txt")) - set(key_lines()) == set()
+    # Left out, `jobs` follows the size of the input. No result depends on it.
+    assert set(pinned("config-keys.txt")) - set(key_lines()) == {"jobs: 4"}
+    assert "jobs: None" in key_lines()
 
 
 def test_rules_and_targets_keep_their_names(tmp_path):

@@ -6,10 +6,12 @@ import math
 import pytest
 
 from egsmith.examples.discriminative.statistics import SplitStatistics
-from egsmith.report import facts, wording
+from egsmith.products.precondition.facts import PreconditionFacts
+from egsmith.report import wording
 from egsmith.report.canvas import RED, SHADE
 from egsmith.report.page import render_page
 from egsmith.report.summary import summary_lines
+from egsmith.report.usage import Usage
 from report_support import discriminative, drawing, product, run_facts
 
 HOSTILE = "\"'></title></svg><script>ran=1</script><img src=x onerror=ran=1>{{7*7}}"
@@ -34,7 +36,7 @@ def facts_naming(text):
         products=[product("degs", features=text, skipped={text: 1})],
         discriminative=discriminative(drawing=drawing(text[:64])),
         warnings=[text],
-        usage=[facts.Usage(text, 1.0, 1.0, 1.0)],
+        usage=[Usage(text, 1.0, 1.0, 1.0)],
     )
 
 
@@ -108,7 +110,7 @@ def test_a_run_that_kept_nothing(browser, show):
         run_facts(
             products=[product("degs", archives=0, label_weights=[0.0] * 5)],
             discriminative=discriminative(drawing=None, combine_max_length=None, **nothing),
-            precondition=facts.PreconditionFacts(-1.0, -1.0, 0.0, -1.0, 0.0),
+            precondition=PreconditionFacts(-1.0, -1.0, 0.0, -1.0, 0.0),
             usage=[],
         )
     )

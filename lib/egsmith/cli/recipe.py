@@ -8,11 +8,14 @@ from egsmith.corpus.options import Inputs
 from egsmith.errors import DataError, OptionError
 from egsmith.flags import kaldi_command
 from egsmith.io.sinks import write_file
-from egsmith.recipe.config import load_config
+from egsmith.products import records
+from egsmith.recipe.config import config_class, load_config
 from egsmith.recipe.launch import WORKFLOW, launch
 from egsmith.recipe.manifest import differences, read_manifest
 from egsmith.recipe.run import check_is_utf8
-from egsmith.recipe.starter import commented_config, recognise
+from egsmith.recipe.starter import commented_config, first_product, recognise
+
+CONFIG = config_class(records())
 
 _PASSES_OPTIONS_ON = {"ignore_unknown_options": True, "help_option_names": ["--help"]}
 
@@ -34,7 +37,7 @@ def run(config: str, snakemake_options: tuple[str, ...]) -> None:
 
     Snakemake's options and targets may follow, such as --cores 8, --profile slurm or -n.
     """
-    launch(config, snakemake_options, {})
+    launch(CONFIG, config, snakemake_options, {})
 
 
 @click.command(cls=_PassesOptionsOn, context_settings=_PASSES_OPTIONS_ON)
@@ -43,7 +46,7 @@ def run(config: str, snakemake_options: tuple[str, ...]) -> None:
 def demo(output_dir: str, snakemake_options: tuple[str, ...]) -> None:
     """Build every product from the bundled demo corpus."""
     overrides = {"output-dir": output_dir, "inputs": {"root": str(WORKFLOW / "demo")}}
-    launch(WORKFLOW / "config" / "demo.yaml", snakemake_options, overrides)
+    launch(CONFIG, WORKFLOW / "config" / "demo.yaml", snakemake_options, overrides)
 
 
 @kaldi_command("init", given=Inputs)
@@ -56,10 +59,12 @@ def init(given: Inputs, paths: tuple[str, ...], output: str) -> None:
     """
     if output != "-" and Path(output).exists():
         raise OptionError(f"{output}: exists already; remove it, or give another name with -o")
-    inputs = recognise(given, paths)
+    found = recognise(given, paths)
+    product = first_product(CONFIG, found)
+    inputs = product.adapt_inputs(found, given)
     for key, value in inputs.to_mapping().items():
         check_is_utf8(str(value), key)
-    write_file(output, commented_config(inputs))
+    write_file(output, commented_config(CONFIG, inputs, product))
     if output != "-":
         click.echo(f"wrote {output}; next, `egsmith check {output}` and `egsmith run {output}`")
 
@@ -76,7 +81,7 @@ def check(config: str, seconds: float) -> None:
     """List the problems in the inputs of CONFIG, and estimate the archives and disk space."""
     from egsmith.steps.preflight import preflight
 
-    findings = preflight(load_config([config]), seconds)
+    findings = preflight(load_config(CONFIG, [config]), seconds)
     lines = [*findings.notes, *(f"problem: {problem}" for problem in findings.problems)]
     write_file("-", "".join(f"{line}\n" for line in lines))
     if count := len(findings.problems):
@@ -90,7 +95,7 @@ def check(config: str, seconds: float) -> None:
 def verify(output_dir: Path, inputs: bool) -> None:
     """Check the files in OUTPUT_DIR against the checksums in its manifest."""
     manifest = read_manifest(output_dir)
-    problems = list(differences(output_dir, manifest, with_inputs=inputs))
+    problems = list(differences(output_dir, manifest, CONFIG.known_products, with_inputs=inputs))
     for problem in problems:
         click.echo(problem)
     if problems:

@@ -5,24 +5,16 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from egsmith.corpus.options import Inputs
 from egsmith.errors import DataError, OptionError
 from egsmith.io.specifiers import is_specifier, parse_specifier
 from egsmith.io.text import read_text
 
-Table = Literal[
-    "features",
-    "cmvn",
-    "transforms",
-    "raw_transforms",
-    "ivectors",
-    "speaker_vectors",
-    "alignments",
-    "posteriors",
-    "lattices",
-]
+_SYSTEM_FILES = (
+    *("final.mdl", "tree", "phones.txt", "final.mat"),
+    *("cmvn_opts", "splice_opts", "delta_opts", "delta_order"),
+)
 
 
 @dataclass(frozen=True)
@@ -56,7 +48,7 @@ class Experiment:
 
     def directory(self, key: str) -> Path:
         """The directory under a key of `inputs`, which must be given and exist."""
-        value = getattr(self.inputs, key.replace("-", "_"))
+        value = self.inputs.get(key)
         if value is None:
             raise OptionError(f"inputs: {key} is needed, but not given")
         if not (self.root / value).is_dir():
@@ -104,41 +96,42 @@ class Experiment:
         raise DataError(f"{self.system_directory / 'tree'}: is needed, but does not exist")
 
     @property
+    def phones(self) -> Path | None:
+        path = self.system_directory / "phones.txt"
+        return path if self.has(path) else None
+
+    def system_files(self) -> list[Path]:
+        """The model, and all that may be read beside it. Most need not exist."""
+        beside_model = [self.model.parent / name for name in ("tree", "delta_order")]
+        files = [self.model, self.tree, *beside_model]
+        files += [self.system_directory / name for name in _SYSTEM_FILES]
+        if self.inputs.transforms:
+            files.append(self.directory("transforms") / "final.mat")
+        return files
+
+    def ivector_files(self) -> list[Path]:
+        """Those that describe any online iVectors. Only the first must exist."""
+        if not self.inputs.online_ivectors:
+            return []
+        period = self.file("online-ivectors", "ivector_period")
+        return [period, period.with_name("final.ie.id"), period.with_name("final.ie")]
+
+    def frame_labels(self) -> list[str]:
+        """The table from which each frame gets its pdfs."""
+        if not (self.inputs.posteriors or self.inputs.alignments):
+            raise OptionError("inputs: alignments or posteriors are needed, but neither is given")
+        return ["posteriors" if self.inputs.posteriors else "alignments"]
+
+    @property
     def transform_directory(self) -> Path | None:
         if self.inputs.transforms is not None:
             return self.directory("transforms")
         return self.directory("alignments") if self.inputs.alignments else None
 
-    def parts(self, table: Table) -> list[TablePart]:
-        """The files of a table: none, if it is one that an experiment may lack."""
-        inputs = self.inputs
-        match table:
-            case "features":
-                return [TablePart(str(self.file("data", "feats.scp")), True)]
-            case "cmvn":
-                path = self.directory("data") / "cmvn.scp"
-                return [TablePart(str(path), True)] if self.has(path) else []
-            case "transforms" | "raw_transforms" if directory := self.transform_directory:
-                return self._numbered(directory, table.removesuffix("forms"))
-            case "ivectors" if inputs.online_ivectors:
-                return [TablePart(str(self.file("online-ivectors", "ivector_online.scp")), True)]
-            case "speaker_vectors" if inputs.spk_vecs:
-                return self._named_table("spk-vecs", inputs.spk_vecs, "vecs")
-            case "posteriors" if inputs.posteriors:
-                return self._named_table("posteriors", inputs.posteriors, "post")
-            case "alignments" if inputs.alignments:
-                return self._numbered(self.directory("alignments"), "ali", needed=True)
-            case "lattices":
-                return self._numbered(self.directory("lattices"), "lat", needed=True)
-        return []
-
-    def log_likelihood_parts(self) -> list[TablePart]:
-        """This table is large and seldom needed, so it is read in place and never ingested."""
-        value = self.inputs.log_likelihoods
-        return self._named_table("log-likelihoods", value, "loglikes") if value else []
-
-    def _named_table(self, key: str, value: str, stem: str) -> list[TablePart]:
-        """A table given as a specifier, a file, or a directory of numbered files."""
+    def named_table(self, key: str, stem: str) -> list[TablePart]:
+        """A table that a key gives as a specifier, a file, or a directory of numbered files."""
+        if not (value := self.inputs.get(key)):
+            return []
         if is_specifier(value):
             parsed = parse_specifier(value)
             name = parsed.script or parsed.archive or "-"
@@ -146,12 +139,12 @@ class Experiment:
                 raise OptionError(f"inputs: {key}: a recipe cannot read standard input")
             return [TablePart(name, parsed.script is not None, True, parsed.permissive)]
         if (self.root / value).is_dir():
-            return self._numbered(Path(value), stem, needed=True)
+            return self.numbered(Path(value), stem, needed=True)
         if not self.has(Path(value)):
             raise DataError(f"inputs: {key}: {value} does not exist in {self.root}")
         return [TablePart(value, value.endswith(".scp"))]
 
-    def _numbered(self, directory: Path, stem: str, *, needed: bool = False) -> list[TablePart]:
+    def numbered(self, directory: Path, stem: str, *, needed: bool = False) -> list[TablePart]:
         """`stem.1.gz` to `stem.N.gz`, or with another ending, where N is in `num_jobs`.
 
         With a `stem.0.gz`, they start there, and end at N - 1 unless there is an N too.

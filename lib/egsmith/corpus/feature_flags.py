@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from egsmith.corpus.experiment import Experiment
+from egsmith.corpus.tables import TABLES
 from egsmith.errors import EgsmithError, OptionError, located
 from egsmith.io.text import read_flags
 from egsmith.options import OptionsT
@@ -30,7 +31,13 @@ class Flags(NamedTuple):
             return kind.from_mapping(dict(map(_name_and_value, flags)))
 
     def files(self) -> list[Path]:
-        return self._divided()[0]
+        """Those that a `--config` names, relative to the root. They need not exist.
+
+        Flags that cannot be read name none: the step that needs them says why.
+        """
+        with contextlib.suppress(OptionError):
+            return self._divided()[0]
+        return []
 
     def _divided(self) -> tuple[list[Path], list[str]]:
         try:
@@ -56,21 +63,20 @@ def _name_and_value(flag: str) -> tuple[str, str]:
     return name.lower().replace("_", "-"), value.strip() if equals else "true"
 
 
-def flag_files(experiment: Experiment, nnet3_cmvn_opts: str = "") -> list[Path]:
-    """The files that a `--config` names, relative to the root. They need not exist.
-
-    Flags that cannot be read name none: the step that needs them says why.
-    """
+def nnet2_flag_files(experiment: Experiment) -> list[Path]:
+    """Those that the options of the pipeline of nnet2 examples name."""
     files: list[Path] = []
-    for find in (cmvn_flags, splice_flags, delta_flags, lambda _: nnet3_flags(nnet3_cmvn_opts)):
+    for find in (cmvn_flags, splice_flags, delta_flags):
         with contextlib.suppress(EgsmithError):
             flags = find(experiment)
             files += [] if flags is None else flags.files()
     return files
 
 
-def nnet3_flags(cmvn_opts: str) -> Flags:
-    return Flags(cmvn_opts, "nnet3: cmvn-opts")
+def nnet2_feature_files(experiment: Experiment) -> list[str]:
+    """The names of the files that tell a trainer of that pipeline, beside `cmvn_opts`."""
+    names = {"lda": ["final.mat", "splice_opts"], "delta": ["delta_opts", "delta_order"], "raw": []}
+    return names[feature_type(experiment)]
 
 
 def cmvn_flags(experiment: Experiment) -> Flags:
@@ -105,7 +111,7 @@ def feature_type(experiment: Experiment) -> FeatureType:
     inputs = experiment.inputs
     if inputs.feat_type is not None:
         return inputs.feat_type
-    has_raw_trans = bool(experiment.parts("raw_transforms"))
+    has_raw_trans = bool(TABLES["raw_transforms"].find(experiment))
     if experiment.has(experiment.system_directory / "final.mat") and not has_raw_trans:
         return "lda"
     # Without LDA, trans.N can only have been estimated on deltas.

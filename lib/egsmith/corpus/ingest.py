@@ -10,9 +10,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from egsmith.arrays import Floats
-from egsmith.corpus.experiment import Table, TablePart
+from egsmith.corpus.experiment import TablePart
 from egsmith.corpus.shard_data import ShardWriter
 from egsmith.corpus.shards import IndexBuilder, data_path, index_path
+from egsmith.corpus.tables import TABLES, ValueType
 from egsmith.errors import DataError, UnusableUtteranceError
 from egsmith.hmm.posteriors import POSTERIORS, Posteriors
 from egsmith.io.codec import Codec, as_stored
@@ -33,7 +34,7 @@ Entry = tuple[str, bytes, Shape]
 
 
 def ingest(
-    root: Path, table: Table, parts: list[TablePart], folder: Path, job: int, jobs: int
+    root: Path, table: str, parts: list[TablePart], folder: Path, job: int, jobs: int
 ) -> int:
     """Write shard `job` (from 1) of `jobs`, and return its number of values."""
     index = IndexBuilder(job, [part.name for part in parts])
@@ -58,7 +59,7 @@ def _raise(error: DataError) -> None:
 
 def read_part(
     root: Path,
-    table: Table,
+    table: str,
     part: TablePart,
     share: tuple[int, int] = (1, 1),
     on_fault: Callable[[DataError], None] = _raise,
@@ -67,7 +68,7 @@ def read_part(
 
     If `on_fault` returns, reading goes on wherever it can.
     """
-    codec, measure = _reading(table)
+    codec, measure = _READERS[TABLES[table].values]
     for key, (value, data) in _records(root, as_stored(codec), part, share, on_fault):
         try:
             shape = measure(value)
@@ -103,21 +104,6 @@ def _records(
             on_fault(error)
 
 
-def _reading(table: Table) -> tuple[Codec[Any], Callable[[Any], Shape]]:
-    match table:
-        case "lattices":
-            return COMPACT_LATTICE, _measure_lattice
-        case "alignments":
-            return INT_VECTOR, lambda alignment: (len(alignment), 0)
-        case "posteriors":
-            return POSTERIORS, _measure_posteriors
-        case "speaker_vectors":
-            return VECTOR, _measure_vector
-        case "cmvn":
-            return DOUBLE_MATRIX, _measure_matrix
-    return STORED_MATRIX, _measure_matrix
-
-
 def _measure_matrix(matrix: StoredMatrix) -> Shape:
     if isinstance(matrix, CompressedMatrix):
         minimum, span = struct.unpack_from("<ff", matrix.data)
@@ -143,3 +129,13 @@ def _measure_lattice(lattice: Lattice) -> Shape:
         return count_frames(lattice), 0
     except UnusableUtteranceError:
         return 0, 0
+
+
+_READERS: dict[ValueType, tuple[Codec[Any], Callable[[Any], Shape]]] = {
+    "matrix": (STORED_MATRIX, _measure_matrix),
+    "statistics": (DOUBLE_MATRIX, _measure_matrix),
+    "vector": (VECTOR, _measure_vector),
+    "alignment": (INT_VECTOR, lambda alignment: (len(alignment), 0)),
+    "posteriors": (POSTERIORS, _measure_posteriors),
+    "lattice": (COMPACT_LATTICE, _measure_lattice),
+}

@@ -41,6 +41,15 @@ class Inputs(Options):
     splice_opts: str | None = option(None, "Replaces the experiment's `splice_opts` file.")
     delta_opts: str | None = option(None, "Replaces the experiment's `delta_opts` file.")
 
+    def get(self, key: str) -> str | None:
+        """The value of a key, spelt as in a config."""
+        value: str | None = getattr(self, key.replace("-", "_"))
+        return value
+
+
+NNET2_KEYS = ("transforms", "spk-vecs", "feat-type", "cmvn-opts", "splice-opts", "delta-opts")
+"""The keys of `inputs` that shape the features of nnet2 examples."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class CmvnOptions(Options):

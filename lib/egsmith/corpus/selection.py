@@ -8,29 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from egsmith.arrays import Bools, Int64s
-from egsmith.corpus.experiment import Experiment, Table
+from egsmith.corpus.experiment import Experiment
 from egsmith.corpus.plan import Plan
 from egsmith.corpus.shards import PLACE, TableIndex, find_sorted
 from egsmith.corpus.skips import Skip
+from egsmith.corpus.tables import TABLES
 from egsmith.errors import DataError
 from egsmith.examples.lengths import LengthRule
 from egsmith.io.text import decode_text, encode_text, read_pairs
 
 Keys = NDArray[np.bytes_]
-
-_NOUNS: dict[Table, str] = {
-    "features": "features",
-    "cmvn": "CMVN statistics",
-    "transforms": "transform",
-    "raw_transforms": "transform",
-    "ivectors": "iVectors",
-    "speaker_vectors": "speaker vector",
-    "alignments": "alignment",
-    "posteriors": "posteriors",
-    "lattices": "lattice",
-}
-_BY_SPEAKER = ("cmvn", "transforms", "raw_transforms", "speaker_vectors")
-_LABELS = ("alignments", "posteriors", "lattices")
 
 
 @dataclass(frozen=True)
@@ -58,7 +45,7 @@ def read_key_map(experiment: Experiment, name: str) -> tuple[Keys, Keys]:
 
 
 def select(
-    experiment: Experiment, plan: Plan, indexes: Mapping[Table, TableIndex], lengths: LengthRule
+    experiment: Experiment, plan: Plan, indexes: Mapping[str, TableIndex], lengths: LengthRule
 ) -> Selection:
     """Join the merged indexes. The corpus is every utterance in `feats.scp` or `utt2spk`."""
     listed, speakers = read_key_map(experiment, "utt2spk")
@@ -70,8 +57,8 @@ def select(
     join.skip(speaker_entries < 0, "no speaker", lambda u: f"{utt2spk}: has no {join.name(u)}")
     speakers = np.append(speakers, b"")[speaker_entries]
     for table in plan.tables:
-        join.attach(table, speakers if table in _BY_SPEAKER else None)
-    labels = [table for table in plan.tables if table in _LABELS]
+        join.attach(table, speakers if TABLES[table].by_speaker else None)
+    labels = [table for table in plan.tables if TABLES[table].is_labels]
     for table in labels:
         _check_lengths(join, table, lengths)
     if plan.ivector_dim:
@@ -85,15 +72,15 @@ def select(
     utterances = np.zeros(len(used), fields + [(table, PLACE) for table in join.entries])
     utterances["key"] = join.keys[used]
     utterances["frames"] = join.rows("features")[used]
-    utterances["labels"] = join.rows(labels[0])[used]
+    utterances["labels"] = join.rows(labels[0])[used] if labels else 0
     for table, entries in join.entries.items():
         utterances[table] = indexes[table].places[entries[used]]
     return Selection(utterances, sorted(join.skips))
 
 
-def used_entries(experiment: Experiment, table: Table, index: TableIndex, keys: Keys) -> Int64s:
+def used_entries(experiment: Experiment, table: str, index: TableIndex, keys: Keys) -> Int64s:
     """The entry of a table that `select` gave each of these usable utterances."""
-    if table not in _BY_SPEAKER:
+    if not TABLES[table].by_speaker:
         return index.find(keys)
     listed, speakers = read_key_map(experiment, "utt2spk")
     return _find(index, keys, speakers[find_sorted(listed, keys)])
@@ -106,15 +93,16 @@ def _find(index: TableIndex, keys: Keys, speakers: Keys | None) -> Int64s:
 
 
 class _Join:
-    def __init__(self, keys: Keys, indexes: Mapping[Table, TableIndex]) -> None:
+    def __init__(self, keys: Keys, indexes: Mapping[str, TableIndex]) -> None:
         self.keys = keys
         self.indexes = indexes
         self.usable = np.ones(len(keys), np.bool_)
-        self.entries: dict[Table, Int64s] = {}
+        self.entries: dict[str, Int64s] = {}
         self.skips: list[Skip] = []
 
-    def attach(self, table: Table, speakers: Keys | None) -> None:
-        index, noun = self.indexes[table], _NOUNS[table]
+    def attach(self, table: str, speakers: Keys | None) -> None:
+        index = self.indexes[table]
+        noun = TABLES[table].noun
         entries = _find(index, self.keys, speakers)
         self.entries[table] = entries
         files = index.sources[0] + (" and the rest" if len(index.sources) > 1 else "")
@@ -127,7 +115,7 @@ class _Join:
             self.skips.append(Skip(decode_text(self.keys[utterance]), reason, explain(utterance)))
         self.usable &= ~which
 
-    def rows(self, table: Table, axis: int = 0) -> Int64s:
+    def rows(self, table: str, axis: int = 0) -> Int64s:
         """The rows (or columns) of each utterance's value, and 0 where it has none."""
         return np.append(self.indexes[table].shapes[:, axis].astype(np.int64), 0)[
             self.entries[table]
@@ -136,14 +124,14 @@ class _Join:
     def name(self, utterance: int) -> str:
         return f"utterance {decode_text(self.keys[utterance])}"
 
-    def source(self, table: Table, utterance: int) -> str:
+    def source(self, table: str, utterance: int) -> str:
         return self.indexes[table].source(self.entries[table][utterance])
 
-    def place(self, table: Table, utterance: int) -> str:
+    def place(self, table: str, utterance: int) -> str:
         return f"{self.source(table, utterance)}: {self.name(utterance)}"
 
 
-def _check_dimension(join: _Join, table: Table, expected: int) -> None:
+def _check_dimension(join: _Join, table: str, expected: int) -> None:
     columns = join.rows(table, axis=1)
     for odd in np.flatnonzero(join.usable & (columns != expected))[:1].tolist():
         raise DataError(
@@ -151,12 +139,12 @@ def _check_dimension(join: _Join, table: Table, expected: int) -> None:
         )
 
 
-def _check_lengths(join: _Join, table: Table, rule: LengthRule) -> None:
+def _check_lengths(join: _Join, table: str, rule: LengthRule) -> None:
     frames, labels = join.rows("features"), join.rows(table)
     wrong = join.usable & rule.refuses_labels(frames, labels)
 
     def explain(u: int) -> str:
-        unit = "frames" if table == "lattices" else "labels"
+        unit = "frames" if TABLES[table].values == "lattice" else "labels"
         features = f"{frames[u]} frames in {join.source('features', u)}"
         return f"{join.place(table, u)} has {labels[u]} {unit}, but {features}"
 
@@ -167,12 +155,12 @@ def _check_lengths(join: _Join, table: Table, rule: LengthRule) -> None:
                 f"{explain(int(wrong.argmax()))}; the {table} are at another frame rate, with one "
                 f"label for {ratio:.2g} frames; {_rate_remedy(table, ratio)}"
             )
-    join.skip(wrong, f"{_NOUNS[table]} of the wrong length", explain)
+    join.skip(wrong, f"{TABLES[table].noun} of the wrong length", explain)
 
 
-def _rate_remedy(table: Table, ratio: float) -> str:
-    remedy = f"`{table}` under inputs must be at the frame rate of `data`"
-    if table == "lattices" or ratio < 1.5:
+def _rate_remedy(table: str, ratio: float) -> str:
+    remedy = f"`{TABLES[table].key}` under inputs must be at the frame rate of `data`"
+    if TABLES[table].values == "lattice" or ratio < 1.5:
         return remedy
     return f"{remedy}, except for nnet3 with `frame-subsampling-factor: {round(ratio)}`"
 

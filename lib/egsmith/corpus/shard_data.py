@@ -17,12 +17,13 @@ from typing import NamedTuple
 
 import zstandard
 
+from egsmith.corpus.tables import TABLES
 from egsmith.errors import DataError
 from egsmith.io.sinks import Sink
 
-PACKED_TABLES = frozenset({"alignments", "posteriors", "lattices"})
 NO_CHECKSUM = -1
 
+_PACKED_TABLES = {name for name, table in TABLES.items() if table.is_labels}
 _FIRST_LINE = b"egsmith shard 1\n"
 _PAGE_BYTES = 1 << 10
 _MOST_UNPAGED_BYTES = 1 << 14
@@ -50,7 +51,7 @@ class ShardWriter:
     def __init__(self, sink: Sink, table: str, job: int) -> None:
         self._sink = sink
         self._job = job
-        self._is_packed = table in PACKED_TABLES
+        self._is_packed = table in _PACKED_TABLES
         self._packer = zstandard.ZstdCompressor(level=1, write_checksum=True)
         sink.write(_FIRST_LINE)
 
@@ -75,7 +76,7 @@ class ShardReader:
         data = self._bytes_at(table, place, 0, place.size)
         if place.checksum not in (NO_CHECKSUM, zlib.crc32(data)):
             raise self._damage(table, place)
-        if table not in PACKED_TABLES:
+        if table not in _PACKED_TABLES:
             return data
         try:
             return self._unpacker.decompress(data)
@@ -84,7 +85,7 @@ class ShardReader:
 
     def read_part(self, table: str, place: Place, start: int, end: int) -> bytes:
         """`read(table, place)[start:end]`, without reading the rest of a long, unpacked value."""
-        if table in PACKED_TABLES or place.size <= _MOST_UNPAGED_BYTES:
+        if table in _PACKED_TABLES or place.size <= _MOST_UNPAGED_BYTES:
             return self.read(table, place)[start:end]
         first_page = start // _PAGE_BYTES
         first_byte = first_page * _PAGE_BYTES

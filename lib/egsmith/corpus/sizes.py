@@ -1,13 +1,10 @@
 """The sizes that decide how much memory a job needs. Snakemake reads them, so no Numba here."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-
-if TYPE_CHECKING:
-    from egsmith.nnet.network import Network
 
 
 @dataclass(frozen=True)
@@ -33,6 +30,27 @@ class CorpusSizes:
         )
 
 
+class ExampleSize(NamedTuple):
+    """Of a usual example. Estimates of disk space and requests for memory both start from it."""
+
+    frames: float
+    """Those that it has labels for."""
+    stride: float
+    """The frames from its start to the next example's."""
+    bytes: float
+    """In an archive."""
+    cause: str
+    """The options that make it so large, for messages."""
+
+
+class Draws(NamedTuple):
+    """How many examples the archives hold."""
+
+    examples: int
+    cause: str = ""
+    """The option that makes them other than one pass over the corpus, for messages."""
+
+
 @dataclass(frozen=True)
 class NetworkSizes:
     """Of an nnet2 network, in numbers of values."""
@@ -44,17 +62,3 @@ class NetworkSizes:
     """At most what all layers take and give for one frame of output."""
     context: int
     """Frames on both sides together."""
-
-    @classmethod
-    def of(cls, network: "Network") -> Self:
-        from egsmith.nnet.affine import Affine
-
-        affine = [layer for layer in network.components if isinstance(layer, Affine)]
-        scatters = [side**2 for layer in affine for side in (layer.input_dim + 1, layer.output_dim)]
-        activations = context = 0
-        rows = 1
-        for layer in reversed(network.components):
-            activations += rows * (len(layer.offsets) * layer.input_dim + layer.output_dim)
-            context += int(layer.offsets[-1] - layer.offsets[0])
-            rows = min(rows * len(layer.offsets), context + 1)
-        return cls(sum(scatters), max(scatters, default=0), activations, context)

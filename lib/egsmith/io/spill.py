@@ -2,7 +2,8 @@
 
 A job spills its records to one file as sorted runs, each grouped by destination archive, with an
 index. An archive then reads its ranges from each job's file. In the file, a range is the records'
-places (int64), their sizes (int64) and their bytes. The index has the CRC-32 of each range.
+places (int64), their sizes (int64) and their bytes. A record of size 0 was dropped. The index has
+the CRC-32 of each range.
 """
 
 import io
@@ -78,6 +79,10 @@ class SpillWriter:
         if len(self._data) >= self._run_bytes:
             self._write_run()
 
+    def drop(self, places: Int64s) -> None:
+        """Leave places empty, for records that were counted but could not be made."""
+        self.add(RecordBlock.join([b""] * len(places)), places)
+
     def _write_run(self) -> None:
         if not self._places:
             return
@@ -116,7 +121,7 @@ class SpillWriter:
 
 
 def read_spilled(spills: Sequence[Path], archives: Archives, archive: int) -> Iterator[RecordBlock]:
-    """The records of one archive, in order. Each of its places must be filled exactly once."""
+    """The records of one archive, in order. Each of its places must be filled or dropped, once."""
     ranges = [_ranges(spill, archive) for spill in spills]
     data = np.empty(sum(size for found in ranges for _, _, _, size, _ in found), np.uint8)
     headers = [np.zeros((2, 0), np.int64)]
@@ -141,6 +146,7 @@ def read_spilled(spills: Sequence[Path], archives: Archives, archive: int) -> It
     if not np.array_equal(places[order], expected):
         raise DataError(f"archive {archive + 1} gets {len(places)} of {len(expected)} examples")
     ends = np.cumsum(sizes)
+    order = order[sizes[order] > 0]
     return gather_in_blocks(data, (ends - sizes)[order], ends[order])
 
 

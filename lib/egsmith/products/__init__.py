@@ -1,14 +1,15 @@
 """The products, each in a folder. Shared code learns of them only from here.
 
-A folder's `__init__.py` lists its `COMMANDS`, which are in `commands.py`. A product that is
-made of examples has their `FORMAT` in `format.py`.
+A folder has its `PRODUCT` in `product.py`, and the `FORMAT` of any examples in `format.py`. Its
+`__init__.py` lists its `COMMANDS`, which are in `commands.py`.
 """
 
 import importlib
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from egsmith.io.formats import Format
+    from egsmith.recipe.product import Product
 
 FOLDERS = ("discriminative", "frames", "nnet3", "precondition")
 
@@ -21,6 +22,10 @@ def commands() -> dict[str, tuple[str, str]]:
         for package in packages
         for name, summary in package.COMMANDS.items()
     }
+
+
+def records() -> list["Product[Any]"]:
+    return [importlib.import_module(f"{__name__}.{folder}.product").PRODUCT for folder in FOLDERS]
 
 
 def formats() -> list["Format"]:

@@ -12,7 +12,7 @@ import msgspec
 
 @dataclass(frozen=True)
 class Call:
-    """A function with some of its arguments. It is plain data, and imports nothing until bound."""
+    """A function with some of its arguments. It is plain data, and imports nothing until called."""
 
     function: str
     """Such as `egsmith.steps.gather:run`."""
@@ -20,8 +20,12 @@ class Call:
     modules: list[str]
     """That of the function, and those of any calls among the arguments."""
 
-    def bind(self) -> Callable[..., Any]:
-        """The function, given these arguments in the types that it declares."""
+    def __call__(self, *first: Any) -> Any:
+        return self._bound(*first)
+
+    @functools.cached_property
+    def _bound(self) -> Callable[..., Any]:
+        """The function, given the arguments in the types that it declares."""
         function = pkgutil.resolve_name(self.function)
         kinds = typing.get_type_hints(function)
         typed = {key: msgspec.convert(value, kinds[key]) for key, value in self.arguments.items()}

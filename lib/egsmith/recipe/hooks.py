@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from egsmith.errors import EgsmithError
-from egsmith.recipe.config import load_config
+from egsmith.recipe.config import Config, load_config
 from egsmith.recipe.job_logs import ERROR_MARK
 from egsmith.recipe.provenance.locks import lock_for_job
 from egsmith.recipe.provenance.supervisor import Supervisor
@@ -19,9 +19,9 @@ launched: list[Supervisor] = []
 """Holds that of `egsmith run`, which has taken the output directory before Snakemake starts."""
 
 
-def prepare(workflow: Any) -> Run:
+def prepare(workflow: Any, kind: type[Config]) -> Run:
     """Read the config, and put the workflow under egsmith's own provenance."""
-    supervisor = launched[0] if launched else Supervisor(_read_run(workflow))
+    supervisor = launched[0] if launched else Supervisor(_read_run(workflow, kind))
     if workflow.is_main_process:
         SupervisedWorkflow.take_over(workflow, supervisor)
     else:
@@ -42,11 +42,11 @@ def shell_prefix(workflow: Any) -> str:
     return function.replace("{", "{{").replace("}", "}}")
 
 
-def _read_run(workflow: Any) -> Run:
+def _read_run(workflow: Any, kind: type[Config]) -> Run:
     settings = workflow.config_settings
     try:
         # The files are read again, since Snakemake's reading loses such values as `1:2:3`.
-        config = load_config(settings.configfiles, settings.config)
+        config = load_config(kind, settings.configfiles, settings.config)
         if workflow.overwrite_workdir is not None:
             config = dataclasses.replace(config, output_dir=os.getcwd())
         return Run(config)

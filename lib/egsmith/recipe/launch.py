@@ -34,7 +34,9 @@ _LOOKING = """lint list_rules list_target_rules print_compilation dag rulegraph 
     delete_all_output delete_temp_output""".split()  # noqa: SIM905
 
 
-def launch(file: str | Path, arguments: Sequence[str], overrides: dict[str, Any]) -> NoReturn:
+def launch(
+    kind: type[Config], file: str | Path, arguments: Sequence[str], overrides: dict[str, Any]
+) -> NoReturn:
     """Run Snakemake in this process. `arguments` are any of its options and targets."""
     # Imported here, since the other commands of the recipe have no use for Snakemake.
     from snakemake import cli
@@ -47,7 +49,7 @@ def launch(file: str | Path, arguments: Sequence[str], overrides: dict[str, Any]
     if given.directory:
         raise OptionError("--directory is not needed: set output-dir in the config")
     settings = _settings([*ours.config, *(given.config or [])], overrides)
-    supervisor = Supervisor(Run(load_config([file, *ours.configfile], settings)))
+    supervisor = Supervisor(Run(load_config(kind, [file, *ours.configfile], settings)))
     given.dryrun = given.dryrun or given.executor == "dryrun"
     only_reports = (given.report or given.reporter) and not given.report_after_run
     if not (only_reports or given.touch or any(getattr(given, name) for name in _LOOKING)):

@@ -2,9 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Literal
 
-Product = Literal["degs", "egs", "nnet3_egs", "precondition"]
 Job = int | str
 """A job's number from 1, or the wildcard that stands for it."""
 
@@ -20,36 +18,54 @@ PROVENANCE = Path(".egsmith")
 """Apart from `work/`, so that users can delete that and egsmith still knows its files."""
 
 
-def folder(product: Product) -> Path:
+def folder(product: str) -> Path:
     """Holds a product's plan, catalog and intermediate files."""
     return WORK / product
 
 
-def plan(product: Product) -> Path:
+def plan(product: str) -> Path:
     return folder(product) / "plan.json"
 
 
-def catalog(product: Product) -> list[Path]:
+def catalog(product: str) -> list[Path]:
     return [folder(product) / name for name in ("catalog.json", "catalog.npy", "skipped.tsv")]
 
 
-def skips(product: Product) -> Path:
+def skips(product: str) -> Path:
     return catalog(product)[2]
 
 
-def part(product: Product, name: str, job: Job, suffix: str = "npz") -> Path:
+def part(product: str, name: str, job: Job, suffix: str = "npz") -> Path:
     """One job's share of an intermediate result."""
     return folder(product) / f"{name}.{job}.{suffix}"
 
 
-def whole(product: Product, name: str, suffix: str = "npz") -> Path:
+def whole(product: str, name: str, suffix: str = "npz") -> Path:
     return folder(product) / f"{name}.{suffix}"
 
 
-def receipt(product: Product, name: str, job: Job | None = None) -> Path:
+def holdout(product: str) -> Path:
+    return whole(product, "roles")
+
+
+def counts(product: str, job: Job) -> Path:
+    """What a job that makes examples has counted."""
+    return part(product, "tally", job, "json")
+
+
+def receipt(product: str, name: str, job: Job | None = None) -> Path:
     """Lists the files that one job put in the product's directory."""
     stem = name if job is None else f"{name}.{job}"
     return folder(product) / f"{stem}.receipt"
+
+
+def archive_receipts(product: str, jobs: int) -> list[Path]:
+    return [receipt(product, "archives", job + 1) for job in range(jobs)]
+
+
+def example_receipts(product: str, jobs: int) -> list[Path]:
+    """Those of all jobs that write a product's examples."""
+    return [*archive_receipts(product, jobs), receipt(product, "subsets")]
 
 
 def joined(name: str) -> Path:
@@ -58,7 +74,7 @@ def joined(name: str) -> Path:
 
 
 def log(job: str) -> Path:
-    """A job is named by the stem of its log, such as `degs.split.1`."""
+    """A job is named by the stem of its log, such as `inputs.features.1`."""
     return LOGS / f"{job}.log"
 
 

@@ -1,7 +1,7 @@
 """`manifest.json`: what a run was given and what it made."""
 
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -11,6 +11,7 @@ from egsmith.corpus.stored import load_document
 from egsmith.errors import DataError
 from egsmith.progress import tracked
 from egsmith.recipe import layout
+from egsmith.recipe.product import Product
 from egsmith.recipe.provenance import names
 from egsmith.recipe.receipts import FileRecord
 from egsmith.recipe.tracking import code_fingerprint
@@ -43,12 +44,14 @@ def read_manifest(output_dir: Path) -> Manifest:
     return load_document(output_dir / layout.MANIFEST, Manifest)
 
 
-def differences(output_dir: Path, manifest: Manifest, *, with_inputs: bool) -> Iterator[str]:
+def differences(
+    output_dir: Path, manifest: Manifest, products: Sequence[Product[Any]], *, with_inputs: bool
+) -> Iterator[str]:
     """A line for each file that is missing, changed, or not from this run."""
     yield from _changes(output_dir, manifest.outputs)
     listed = {file.path for file in manifest.outputs}
     made = {Path(path).parts[0] for path in listed}
-    for product in (product for product in names.PRODUCTS if product in made):
+    for product in (product for product in products if product.name in made):
         for path in names.existing(output_dir, names.results(product)):
             if path not in listed and (output_dir / path).exists():
                 yield f"{output_dir / path}: is not from this run"

@@ -45,6 +45,16 @@ class Receipt:
     files: list[FileRecord]
 
 
+@dataclass(frozen=True)
+class SpillCounts:
+    """`examples` and `archives` are those of the whole product; the rest is one job's."""
+
+    examples: int
+    archives: int
+    label_weights: list[float]
+    lost_frames: int = 0
+
+
 def publish(path: Path, content: bytes | str) -> FileRecord:
     """Write a small file of a product."""
     path.parent.mkdir(exist_ok=True)

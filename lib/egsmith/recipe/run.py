@@ -5,35 +5,27 @@ import functools
 import json
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from egsmith.corpus import shards
-from egsmith.corpus.experiment import Experiment, Table, TablePart
-from egsmith.corpus.feature_flags import flag_files
+from egsmith.corpus.experiment import Experiment, TablePart
 from egsmith.corpus.options import Inputs
+from egsmith.corpus.tables import TABLES
 from egsmith.errors import OptionError
 from egsmith.recipe import layout
-from egsmith.recipe.calls import call
-from egsmith.recipe.config import INPUT_USERS, Config
-from egsmith.recipe.layout import Job, Product
+from egsmith.recipe.calls import Call, call
+from egsmith.recipe.config import Config
+from egsmith.recipe.layout import Job
+from egsmith.recipe.product import Calls, Product
 from egsmith.recipe.tracking import Watched, code_fingerprint, watch
 
-Group = Literal["features", "labels", "lattices"]
-"""Tables that one rule ingests."""
-Source = Group | Literal["system", "speakers", "lattice system", "log-likelihoods"]
-"""Input files that steps depend on together."""
-
-TABLES: dict[Group, tuple[Table, ...]] = {
-    "features": ("features", "cmvn", "transforms", "raw_transforms", "ivectors", "speaker_vectors"),
-    "labels": ("alignments", "posteriors"),
-    "lattices": ("lattices",),
-}
-_SYSTEM_FILES = (
-    *("final.mdl", "tree", "phones.txt", "final.mat"),
-    *("cmvn_opts", "splice_opts", "delta_opts", "delta_order"),
-)
-_SECTIONS: dict[Product, str] = {"degs": "discriminative", "egs": "frames", "nnet3_egs": "nnet3"}
+# Below these sizes of the features, starting another job costs more than it saves.
+_BYTES_FOR_TWO_JOBS = 16e6
+_BYTES_FOR_FOUR_JOBS = 64e6
+_BYTES_PER_FURTHER_JOB = 500e6
+_MOST_DEFAULT_JOBS = 200
 
 
 def check_is_utf8(name: str, role: str) -> None:
@@ -43,63 +35,115 @@ def check_is_utf8(name: str, role: str) -> None:
         raise OptionError(f"{role}: the name {shown} is not UTF-8 where it shows `?`; rename it")
 
 
+def default_jobs(feature_bytes: int) -> int:
+    """It follows neither the cores nor the products, since a change of `jobs` reruns every step."""
+    if feature_bytes < _BYTES_FOR_FOUR_JOBS:
+        return 1 if feature_bytes < _BYTES_FOR_TWO_JOBS else 2
+    return min(max(4, round(feature_bytes / _BYTES_PER_FURTHER_JOB)), _MOST_DEFAULT_JOBS)
+
+
+@dataclass(frozen=True)
+class Build:
+    """A product as one config asks for it."""
+
+    product: Product[Any]
+    options: Any
+    inputs: Inputs
+    """Without the keys that the product ignores, so that changing them does not rerun it."""
+    calls: Calls
+    output_dir: str
+
+    @classmethod
+    def of(cls, product: Product[Any], config: Config) -> "Build":
+        reader = product.made_from or product
+        unused: dict[str, Any] = {
+            key.replace("-", "_"): None
+            for key in config.inputs.to_mapping()
+            if config.readers(key) and key not in reader.input_keys
+        }
+        options = config.section(product)
+        inputs = dataclasses.replace(config.inputs, **unused)
+        return cls(product, options, inputs, product.calls(options, config), config.output_dir)
+
+    @property
+    def name(self) -> str:
+        return self.product.name
+
+    @property
+    def system(self) -> str:
+        """The source that holds its model, and the other small files that it reads."""
+        return f"system of {self.name}"
+
+    def groups(self) -> list[str]:
+        """Those that hold its tables."""
+        labels = self.product.labels(Experiment(self.inputs))
+        return list(dict.fromkeys(str(TABLES[table].group) for table in ["features", *labels]))
+
+    @property
+    def index_under(self) -> str | None:
+        """The directory that its `.scp` files name, if it has any."""
+        shuffling = self.calls.shuffling
+        return self.output_dir if shuffling and shuffling.is_indexed else None
+
+    def rule(self, stage: str) -> str:
+        return self.product.rule(self.product.step(stage))
+
+    def log(self, stage: str) -> Path:
+        return self.product.log(self.product.step(stage), "{job}")
+
+
 class Run:
-    """Constructing it finds the experiment's files, and so raises for any that are missing."""
+    """Constructing it finds the experiment's files, and so raises for any that are missing.
+
+    A source is a set of input files that steps depend on together, such as a group of tables.
+    """
 
     def __init__(self, config: Config) -> None:
-        self.config = config
         for key, value in {"output-dir": config.output_dir, **config.inputs.to_mapping()}.items():
             check_is_utf8(str(value), key)
         self.output_dir = Path(config.output_dir)
         self.experiment = Experiment(config.inputs)
-        self.jobs = range(1, config.jobs + 1)
-        groups: list[Group] = ["features", "labels"]
-        if config.discriminative is not None:
-            self.experiment.directory("alignments")
-            if config.discriminative.silence_phones is None:
-                self.experiment.file("lang", "phones/silence.csl")
-            groups.append("lattices")
-        self.tables: dict[Group, dict[Table, list[TablePart]]] = {
-            group: {t: parts for t in TABLES[group] if (parts := self.experiment.parts(t))}
-            for group in groups
-        }
-        if not self.tables["labels"]:
-            raise OptionError("inputs: alignments or posteriors are needed, but neither is given")
-        self._joined: dict[str, list[str]] = {}
         self.started = time.time()
-        self.sources = self._find_sources()
+        self.tables = self._find_tables(config)
+        self.sources = {
+            group: [part for parts in tables.values() for part in parts]
+            for group, tables in self.tables.items()
+        }
         self.watched = functools.cache(self._watch)
+        self.jobs = config.jobs or default_jobs(self.watched("features").size)
+        self.config = dataclasses.replace(config, jobs=self.jobs)
+        self.builds = {product.name: Build.of(product, self.config) for product in config.products}
+        self.sources |= self._find_other_sources()
+        self._joined: dict[str, list[str]] = {}
 
-    def inputs_for(self, product: Product) -> Inputs:
-        """Without the keys that the product ignores, so that changing them does not rerun it."""
-        keys = (key for key, sections in INPUT_USERS.items() if _SECTIONS[product] not in sections)
-        unused: dict[str, Any] = {key.replace("-", "_"): None for key in keys}
-        return dataclasses.replace(self.config.inputs, **unused)
+    def builds_with(self, stage: str) -> list[Build]:
+        """Those that have a generic rule."""
+        return [b for b in self.builds.values() if any(s.stage == stage for s in b.product.steps)]
 
-    def ingest_jobs(self, group: Group) -> int:
+    def ingest_jobs(self, group: str) -> int:
         """No more jobs than there are files to share out, unless one is a script."""
         tables = self.tables[group].values()
         if any(part.is_script for parts in tables for part in parts):
-            return self.config.jobs
-        return min(self.config.jobs, max(map(len, tables)))
+            return self.jobs
+        return min(self.jobs, max(map(len, tables)))
 
-    def shard_files(self, group: Group, job: Job) -> list[Path]:
+    def shard_files(self, group: str, job: Job) -> list[Path]:
         kinds = (shards.data_path, shards.index_path)
         return [kind(layout.SHARDS, table, job) for table in self.tables[group] for kind in kinds]
 
-    def all_shard_files(self, *groups: Group) -> list[Path]:
+    def all_shard_files(self, *groups: str) -> list[Path]:
         jobs = ((group, job + 1) for group in groups for job in range(self.ingest_jobs(group)))
         return [path for group, job in jobs for path in self.shard_files(group, job)]
 
-    def shard_counts(self, *groups: Group) -> dict[Table, int]:
+    def shard_counts(self, *groups: str) -> dict[str, int]:
         return {table: self.ingest_jobs(group) for group in groups for table in self.tables[group]}
 
     def each_job(self, path: str | Path | Sequence[str | Path]) -> list[str]:
         """The files of all jobs, given those of the wildcard `{job}`."""
         paths = [path] if isinstance(path, str | Path) else path
-        return [str(one).format(job=job) for job in self.jobs for one in paths]
+        return [str(one).format(job=job) for job in range(1, self.jobs + 1) for one in paths]
 
-    def after(self, product: Product, name: str, *outputs: Sequence[str | Path]) -> Path:
+    def after(self, product: str, name: str, *outputs: Sequence[str | Path]) -> Path:
         """A file that the rule `join` makes once every job has made these outputs.
 
         If each job of one step named the files of all jobs of another, planning would take time
@@ -111,66 +155,67 @@ class Run:
     def joined_files(self, wildcards: Any) -> list[str]:
         return self._joined[wildcards.name]
 
-    def receipts(self, product: Product) -> list[Path]:
-        """Those of all the steps that put files in a product's directory, but the last step's."""
-        if product == "precondition":
-            return []
-        archives = [layout.receipt(product, "archives", job) for job in self.jobs]
-        return [*archives, layout.receipt(product, "subsets")]
+    def receipts(self, *products: str) -> list[Path]:
+        """All those of some products, and of what these are made from."""
+        receipts = []
+        for name in products:
+            source = self.builds[name].product.made_from
+            before = (
+                self.receipts(source.name) if source else layout.example_receipts(name, self.jobs)
+            )
+            receipts += [*before, layout.receipt(name, "finish")]
+        return list(dict.fromkeys(receipts))
 
-    def all_receipts(self, *products: Product) -> list[Path]:
-        return [
-            receipt
-            for product in products or self.config.products
-            for receipt in (*self.receipts(product), layout.receipt(product, "finish"))
-        ]
-
-    def call(self, step: str, *sources: Source, **arguments: Any) -> Callable[[Any], str]:
+    def call(self, step: str, /, *sources: str, **arguments: Any) -> Callable[[Any], str]:
         """The one parameter of a rule. Whatever changes in it reruns the rule.
 
-        It holds the step's arguments, a fingerprint of the code, and the names of the `sources`
-        that the step reads directly.
+        It holds the step's arguments, a fingerprint of the code that it can run, and the names of
+        the `sources` that it reads directly. A `step` is such as `steps.plan:run`.
         """
+        common = call(f"egsmith.{step}", **arguments)
 
         def encode(wildcards: Any) -> str:
-            values = arguments | {key: int(value) for key, value in wildcards.items()}
-            whole = call("egsmith.steps." + step.replace(".", ":"), **values)
+            numbers = {key: int(value) for key, value in wildcards.items()}
             request = {
-                "step": vars(whole),
-                "code": code_fingerprint(*whole.modules),
+                "step": vars(Call(common.function, common.arguments | numbers, common.modules)),
+                "code": code_fingerprint(*common.modules),
                 "sources": [source for source in sources if source in self.sources],
             }
             return json.dumps(request)
 
         return encode
 
-    def _watch(self, source: Source) -> Watched:
+    def _watch(self, source: str) -> Watched:
         return watch(self.experiment.root, self.sources[source])
 
-    def _find_sources(self) -> dict[Source, list[TablePart]]:
-        experiment, inputs = self.experiment, self.config.inputs
-        data, model = experiment.directory("data"), experiment.model
-        system = [model, experiment.tree, model.parent / "tree", model.parent / "delta_order"]
-        system += [experiment.system_directory / name for name in _SYSTEM_FILES]
-        system += flag_files(experiment, self.config.nnet3.cmvn_opts if self.config.nnet3 else "")
-        if inputs.transforms:
-            system.append(experiment.directory("transforms") / "final.mat")
-        if inputs.online_ivectors:
-            system.append(experiment.file("online-ivectors", "ivector_period"))
-            system += [Path(inputs.online_ivectors, name) for name in ("final.ie.id", "final.ie")]
-        files: dict[Source, list[Path]] = {
-            "system": system,
-            "speakers": [experiment.file("data", "utt2spk"), data / "utt2uniq"],
+    def _find_tables(self, config: Config) -> dict[str, dict[str, list[TablePart]]]:
+        """By group. All of a group is ingested, so that another product does not change that."""
+        needed = [TABLES["features"]]
+        for product in config.products:
+            needed += [TABLES[name] for name in product.labels(self.experiment)]
+        groups: dict[str, dict[str, list[TablePart]]] = {str(table.group): {} for table in needed}
+        for table in TABLES.values():
+            if table.group in groups and (parts := table.find(self.experiment)):
+                groups[table.group][table.name] = parts
+            elif table in needed:
+                raise OptionError(f"inputs: {table.key} is needed, but not given")
+        return groups
+
+    def _find_other_sources(self) -> dict[str, list[TablePart]]:
+        experiment = self.experiment
+        speakers = [experiment.file("data", "utt2spk"), experiment.directory("data") / "utt2uniq"]
+        files = {"speakers": speakers}
+        sources = {}
+        for build in self.builds.values():
+            own = Experiment(build.inputs)
+            files[build.system] = [
+                *(own.system_files() if build.product.uses_model else []),
+                *own.ivector_files(),
+                *build.product.watched(own, build.options),
+            ]
+            for table in TABLES.values():
+                if table.group is None and (parts := table.find(own)):
+                    sources[table.name] = parts
+        return sources | {
+            key: [TablePart(str(path), False) for path in files[key]] for key in files
         }
-        if "lattices" in self.tables:
-            lattices = experiment.directory("lattices")
-            files["lattice system"] = [lattices / "final.mdl", lattices / "tree"]
-            if inputs.lang:
-                lang = Path(inputs.lang)
-                files["lattice system"] += [lang / "phones.txt", lang / "phones/silence.csl"]
-        sources = {key: [TablePart(str(path), False) for path in files[key]] for key in files}
-        for group, tables in self.tables.items():
-            sources[group] = [part for parts in tables.values() for part in parts]
-        if "lattices" in self.tables and inputs.log_likelihoods:
-            sources["log-likelihoods"] = experiment.log_likelihood_parts()
-        return sources

@@ -1,17 +1,9 @@
-"""What a run's steps measure, and all that its report is made from."""
+"""All that a run's report is made from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from egsmith.examples.discriminative.statistics import SplitStatistics
-
-
-@dataclass(frozen=True)
-class Usage:
-    job: str
-    """Named as its log is: `degs.split.3` is job 3 of the step `degs.split`."""
-    wall_seconds: float
-    cpu_seconds: float
-    peak_mb: float
+from egsmith.report.usage import Usage
 
 
 @dataclass(frozen=True)
@@ -32,79 +24,52 @@ class ProductFacts:
     frames: int
     validation_utterances: int
     lost_frames: int
-    """Frames of training utterances that fall between nnet3 chunks."""
+    """Frames of training utterances that fall between chunks."""
     skipped: dict[str, int]
     archives: list[ArchiveFacts]
     total_size: int
     """Of every file in the product's directory."""
     label_weights: list[float]
     """For each pdf, over the frames that the examples were drawn from."""
+    labels_note: str = ""
+    """Which frames those are, if not all."""
+
+
+class Tile(NamedTuple):
+    """A figure at the top of the page. Its `tone` may be `good` or `bad`."""
+
+    figure: str
+    caption: str
+    tone: str = ""
 
 
 @dataclass(frozen=True)
-class UtteranceDrawing:
-    """One utterance, frame by frame."""
+class ProductReport:
+    """What a product says of itself."""
 
-    key: str
-    features: list[list[float]]
-    pdfs: list[int]
-    depths: list[int]
-    derivative: list[float]
-    needed: list[bool]
-    kept: list[bool]
-    pieces: list[tuple[int, int]]
-    """The first frame of each piece, and the one after its last."""
-    forced_cuts: list[int]
-
-
-@dataclass(frozen=True)
-class Verification:
-    """Each part of the change in the gradient hash, relative to the hash before splitting."""
-
-    total: float
-    compression: float
-    forced_cuts: float
-    """With the stored costs, so it includes the rescoring of the pieces that were cut."""
-    unexplained: float
-    limit: float
-    forced_cuts_in_training: float
-    """What a trainer sees of the cuts: both sides are rescored."""
-    numerator_weight: float
-    denominator_weight: float
-
-
-@dataclass(frozen=True)
-class DiscriminativeFacts:
-    criterion: str
-    statistics: SplitStatistics
-    piece_lengths: list[int]
-    """Element n counts the pieces with n label frames."""
-    feature_rows: int
-    """Of all pieces, context included."""
-    combine_max_length: int | None
-    verification: Verification
-    drawing: UtteranceDrawing | None
-
-
-@dataclass(frozen=True)
-class PreconditionFacts:
-    """Mean log-probabilities of the validation examples."""
-
-    before: float
-    plain: float
-    plain_step: float
-    preconditioned: float
-    preconditioned_step: float
+    name: str
+    title: str
+    facts: ProductFacts | None
+    """Of its examples, if it makes any."""
+    lines: list[str] = field(default_factory=list)
+    """For the terminal. Without `facts`, the first says what its directory holds."""
+    tiles: list[Tile] = field(default_factory=list)
+    html: str = ""
+    """Its own sections of the page."""
+    links: dict[str, str] = field(default_factory=dict)
+    """The ids of those sections that the page's header links to, with their names."""
 
 
 @dataclass(frozen=True)
 class RunFacts:
     output_dir: str
     version: str
-    products: list[ProductFacts]
-    discriminative: DiscriminativeFacts | None
-    precondition: PreconditionFacts | None
+    reports: list[ProductReport]
     warnings: list[str]
     """The first few in the logs."""
     warning_count: int
     usage: list[Usage]
+
+    @property
+    def products(self) -> list[ProductFacts]:
+        return [report.facts for report in self.reports if report.facts]

@@ -5,14 +5,18 @@ from importlib import resources
 import jinja2
 from markupsafe import Markup
 
-from egsmith.lattice.options import HASH_ACOUSTIC_SCALE
 from egsmith.report import charts, figures, wording
 from egsmith.report.facts import RunFacts
 from egsmith.report.svg import to_svg
-from egsmith.report.timeline import draw_utterance
+from egsmith.report.usage import usage_by_step
 
 
 def render_page(facts: RunFacts) -> str:
+    return render(_read_template("report.html"), facts=facts, steps=usage_by_step(facts.usage))
+
+
+def render(template: str, **values: object) -> str:
+    """Fill in a template, which may use the macros of `parts.html`. Values are escaped."""
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(_read_template),
         autoescape=True,
@@ -30,10 +34,8 @@ def render_page(facts: RunFacts) -> str:
         small=wording.small,
         svg=lambda canvas: Markup(to_svg(canvas)),
     )
-    environment.globals.update(charts=charts, figures=figures, draw_utterance=draw_utterance)
-    return environment.get_template("report.html").render(
-        facts=facts, hash_scale=HASH_ACOUSTIC_SCALE
-    )
+    environment.globals.update(charts=charts, figures=figures)
+    return environment.from_string(template).render(values)
 
 
 def _read_template(name: str) -> str:

@@ -3,14 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from egsmith.report import canvas as paint
 from egsmith.report.canvas import Box, Canvas, Label, Raster
-from egsmith.report.facts import UtteranceDrawing
 from egsmith.report.panel import Panel, Scale, scale_for
 
 _WIDTH, _LEFT, _RIGHT = 1100, 150, 18
@@ -22,6 +21,20 @@ _PALETTE = np.column_stack(
 ).astype(np.uint8)
 
 Span = tuple[int, int]
+
+
+class Track(Protocol):
+    @property
+    def title(self) -> str: ...
+    @property
+    def unit(self) -> str: ...
+    @property
+    def height(self) -> int: ...
+    @property
+    def extent(self) -> Span: ...
+    @property
+    def scale(self) -> Scale: ...
+    def draw(self, panel: Panel) -> None: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,28 +118,6 @@ class Curve:
         panel.bars(_finite(self.values), self.colour)
 
 
-@dataclass(frozen=True, eq=False)
-class _Segments:
-    drawing: UtteranceDrawing
-    title, unit, height = "Segments", "", 20
-    extent, scale = (0, 1), Scale(0, 1)
-
-    def draw(self, panel: Panel) -> None:
-        kept, needed = np.array(self.drawing.kept, bool), np.array(self.drawing.needed, bool)
-        for start, end in self.drawing.pieces:
-            for colour, chosen in ((paint.PALE_BLUE, kept), (paint.BLUE, kept & needed)):
-                for first, last in _runs(chosen[start:end]):
-                    panel.band(start + first, start + last, colour)
-            left, right = panel.x([start, end]).tolist()
-            top, bottom = panel.top, panel.bottom
-            corners = [(left, top), (right, top), (right, bottom), (left, bottom)]
-            outline = np.hstack([corners, np.roll(corners, 1, axis=0)])
-            panel.canvas.add(paint.Lines(outline, paint.INK, 1.2))
-
-
-Track = Heatmap | Marks | Curve | _Segments
-
-
 def alignment_track(labels: ArrayLike, unit: str) -> Marks:
     values = np.asarray(labels)
     return Marks("Alignment", unit, np.arange(len(values)), values)
@@ -138,21 +129,6 @@ def depth_track(depths: ArrayLike) -> Curve:
 
 def derivative_track(sizes: ArrayLike, criterion: str) -> Curve:
     return Curve("Derivative", f"{criterion}, L1 norm", np.asarray(sizes), paint.ORANGE)
-
-
-def draw_utterance(drawing: UtteranceDrawing, criterion: str) -> Canvas:
-    """An utterance with its cuts and excised frames."""
-    tracks: list[Track] = [
-        Heatmap("Features", np.array(drawing.features, ndmin=2)),
-        alignment_track(drawing.pdfs, "pdf"),
-        depth_track(drawing.depths),
-        derivative_track(drawing.derivative, criterion),
-        _Segments(drawing),
-    ]
-    legend = {"needed": paint.BLUE, "kept for context": paint.PALE_BLUE, "excised": paint.SHADE}
-    legend |= {"forced cut": paint.RED} if drawing.forced_cuts else {}
-    excised = _runs(~np.array(drawing.kept, bool))
-    return draw_tracks(drawing.key, tracks, shaded=excised, cuts=drawing.forced_cuts, legend=legend)
 
 
 def draw_tracks(
@@ -192,11 +168,6 @@ def _draw_legend(canvas: Canvas, legend: dict[str, str]) -> None:
     for text, colour in reversed(legend.items()):
         x -= 6 * len(text) + 30
         canvas.add(Box(x + 10, 7, 12, 12, colour), Label(x + 27, 17, text))
-
-
-def _runs(chosen: NDArray[np.bool_]) -> list[Span]:
-    edges = np.flatnonzero(np.diff(chosen, prepend=False, append=False)).tolist()
-    return list(zip(edges[::2], edges[1::2], strict=True))
 
 
 def _finite(values: NDArray[Any]) -> NDArray[np.float64]:

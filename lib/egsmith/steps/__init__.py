@@ -1,1 +1,1 @@
-"""One thin module for each rule."""
+"""The steps that any product may have, and `egsmith check`, which foretells them."""

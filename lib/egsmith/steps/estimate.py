@@ -1,40 +1,39 @@
 """Estimates of a run's archives and disk space, from the utterances that `check` has read."""
 
-import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
+from egsmith.corpus.experiment import Experiment
 from egsmith.errors import DataError, located
 from egsmith.recipe import layout
-from egsmith.recipe.config import Discriminative, Frames, Nnet3
-from egsmith.recipe.layout import Product
 from egsmith.recipe.run import Run
 from egsmith.steps.output_size import OutputSizes, Size, as_bytes, check_disk
-from egsmith.steps.roles import Roles
-from egsmith.steps.trial_split import TrialSplit
 
 _SHARD_BYTES_PER_GZIP_BYTE = 1.5
 
 
-def degs_size(options: Discriminative, sizes: OutputSizes, trial: TrialSplit) -> Size:
-    scale = sizes.frames / max(trial.statistics.frames, 1)
-    lattices = Size(0, trial.lattice_bytes * scale, trial.stored_bytes * scale)
-    pieces = sizes.pieces(trial.statistics, options.samples_per_iter)
-    total = pieces + lattices + sizes.priors(options.num_utts_subset)
-    return dataclasses.replace(total, archives=max(1, total.archives))
+class Sampled(NamedTuple):
+    key: str
+    source: str
+    """The file that the first value is from."""
+    values: list[bytes]
+    """Encoded, from each of the product's `sampled` tables."""
 
 
-def egs_size(options: Frames, sizes: OutputSizes, roles: Roles) -> Size:
-    sampling, frames_per_eg = options.sampling(0), options.frames_per_eg
-    archives = sizes.frame_archives(roles, sampling, frames_per_eg, options.samples_per_iter)
-    return archives + sizes.frame_subsets(roles, options)
+@dataclass(frozen=True)
+class Trial:
+    """What `check` gives a product that finds its size by making some examples."""
 
-
-def nnet3_egs_size(options: Nnet3, sizes: OutputSizes, roles: Roles) -> Size:
-    chunking, compress = options.chunk_options(), options.compress
-    archives = sizes.chunk_archives(roles, chunking, compress, options.samples_per_iter)
-    return archives + sizes.chunk_subsets(roles, options, chunking, compress)
+    experiment: Experiment
+    sizes: OutputSizes
+    sample: Iterable[Sampled]
+    seconds: float
+    utterances: int | None
+    """The number of usable ones, if every table was read to its end."""
+    warn: Callable[[str], None]
 
 
 def describe_size(sizes: OutputSizes, size: Size) -> str:
@@ -45,14 +44,14 @@ def describe_size(sizes: OutputSizes, size: Size) -> str:
     )
 
 
-def total_size(run: Run, sizes: Mapping[Product, Size]) -> Size:
+def total_size(run: Run, sizes: Iterable[Size]) -> Size:
     """That of all the products, with the shards that they share."""
     packed = sum(run.watched(group).size for group in run.tables if group != "features")
     shards = run.watched("features").size + _SHARD_BYTES_PER_GZIP_BYTE * packed
-    return sum(sizes.values(), Size(0, 0, shards))
+    return sum(sizes, Size(0, 0, shards))
 
 
-def check_output_dir(output_dir: Path, size: Size, products: list[Product]) -> None:
+def check_output_dir(output_dir: Path, size: Size, products: list[str]) -> None:
     """Refuse a directory that cannot be made or written to, or that has no room for `size`."""
     existing = next(path for path in (output_dir, *output_dir.parents) if os.path.exists(path))
     with located("output-dir"):

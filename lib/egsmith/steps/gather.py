@@ -1,9 +1,10 @@
-"""Write one job's archives of frame-level examples, from every job's spill."""
+"""Write one job's archives, from every job's spill."""
 
 from collections.abc import Iterable
 from pathlib import Path
 
 from egsmith.corpus.stored import load_document
+from egsmith.errors import DataError
 from egsmith.io.blocks import RecordBlock
 from egsmith.io.codec import Codec
 from egsmith.io.specifiers import Specifier
@@ -11,24 +12,27 @@ from egsmith.io.spill import Archives, read_spilled
 from egsmith.io.table_writer import TableWriter
 from egsmith.progress import tracked
 from egsmith.recipe import layout
-from egsmith.recipe.layout import Product
 from egsmith.recipe.provenance.recording import retract
-from egsmith.recipe.receipts import FileRecord, write_receipt
-from egsmith.steps.tallies import SpillTally
+from egsmith.recipe.receipts import FileRecord, SpillCounts, write_receipt
 
 # Binary records are only copied here, so their type does not matter.
 _RECORDS: Codec[None] = Codec(lambda _: None, lambda *_: None)
 
 
-def run(product: Product, index_under: str | None, jobs: int, job: int) -> None:
+def run(product: str, stem: str, index_under: str | None, jobs: int, job: int) -> None:
     retract(product)
-    tally = load_document(layout.part(product, "tally", 1, "json"), SpillTally)
-    archives = Archives(tally.examples, tally.archives)
+    counts = load_document(layout.counts(product, 1), SpillCounts)
+    archives = Archives(counts.examples, counts.archives)
     spills = [layout.part(product, "spill", each + 1, "data") for each in range(jobs)]
     files, share = [], archives.share(job, jobs)
     for archive in tracked(share, "archives", len(share)):
-        path = Path(product, f"egs.{archive + 1}.ark")
-        files += write_archive(path, read_spilled(spills, archives, archive), index_under)
+        path = Path(product, f"{stem}.{archive + 1}.ark")
+        written = write_archive(path, read_spilled(spills, archives, archive), index_under)
+        if not written[0].examples:
+            raise DataError(
+                f"{path}: is empty, since each of its examples was dropped; raise samples-per-iter"
+            )
+        files += written
     write_receipt(layout.receipt(product, "archives", job), files)
 
 

@@ -13,27 +13,24 @@ from pathlib import Path
 import numpy as np
 
 from egsmith.arrays import Int64s
-from egsmith.corpus.experiment import Experiment, Table
-from egsmith.corpus.plan import Plan, load_transitions
+from egsmith.corpus.experiment import Experiment
+from egsmith.corpus.holdout import Holdout, hold_out
+from egsmith.corpus.plan import Plan
+from egsmith.corpus.planning import load_transitions
 from egsmith.corpus.selection import Keys, Selection, read_key_map, select, used_entries
 from egsmith.corpus.shards import TableIndex
 from egsmith.corpus.skips import check_skips, count_reasons
+from egsmith.corpus.tables import TABLES
 from egsmith.errors import DataError, EgsmithError, OptionError
-from egsmith.examples.lengths import LengthRule
 from egsmith.hmm.paths import HmmPaths
 from egsmith.io.text import decode_text, encode_text
 from egsmith.recipe.cautions import config_cautions
-from egsmith.recipe.config import Config, Discriminative
-from egsmith.recipe.layout import Product
+from egsmith.recipe.config import Config
 from egsmith.recipe.provenance.obstacles import find_obstacles, open_ledger
-from egsmith.recipe.run import TABLES, Run, check_is_utf8
+from egsmith.recipe.run import Build, Run, check_is_utf8
 from egsmith.steps import estimate
 from egsmith.steps.output_size import OutputSizes, Size, as_bytes
-from egsmith.steps.plan import plan_cautions, plan_product
-from egsmith.steps.roles import Roles
 from egsmith.steps.scan import Scan, scan_table, value_checks
-from egsmith.steps.select import choose_roles, count_chunks, count_frame_examples, nnet3_lengths
-from egsmith.steps.trial_split import Sampled, trial_split
 
 _CAUSES_SHOWN = 10
 
@@ -82,11 +79,11 @@ def preflight(config: Config, seconds: float) -> Findings:
     checker = _Checker(config, run, findings, seconds)
     checker.plan()
     checker.scan()
-    sizes: dict[Product, Size] = {}
+    sizes = []
     for product in checker.plans:
         with findings.catching():
             if size := checker.follow(product):
-                sizes[product] = size
+                sizes.append(size)
     total = Size(0, 0)
     if run is not None and sizes:
         total = estimate.total_size(run, sizes)
@@ -95,14 +92,14 @@ def preflight(config: Config, seconds: float) -> Findings:
             f"{as_bytes(total.work_bytes)} in work/"
         )
     with findings.catching():
-        estimate.check_output_dir(Path(config.output_dir), total, config.products)
+        estimate.check_output_dir(Path(config.output_dir), total, list(checker.builds))
         if run is not None:
             _check_files(run, findings)
     return findings
 
 
 def _check_files(run: Run, findings: Findings) -> None:
-    findings.problems += find_obstacles(run, open_ledger(run.output_dir))
+    findings.problems += find_obstacles(run, open_ledger(run))
     for source in run.sources:
         for name in run.watched(source).files:
             check_is_utf8(name, "an input file")
@@ -115,42 +112,51 @@ class _Checker:
         self._findings = findings
         self._seconds = seconds
         self._experiment = Experiment(config.inputs)
-        self.plans: dict[Product, Plan] = {}
-        self._scans: dict[Table, Scan] = {}
+        self.builds = {product.name: Build.of(product, config) for product in config.products}
+        self.plans: dict[str, Plan] = {}
+        self._scans: dict[str, Scan] = {}
         self._index = functools.cache(lambda table: TableIndex.merge([self._scans[table].index]))
         self._skip_causes: set[str] = set()
 
     def plan(self) -> None:
-        config, findings = self._config, self._findings
+        findings, cautions = self._findings, {}
         with findings.catching():
             read_key_map(self._experiment, "utt2spk")
-        for product in config.products:
+        for name, build in self.builds.items():
             with findings.catching():
-                self.plans[product] = plan_product(self._experiment, config, product)
-        if "precondition" in self.plans:
-            del self.plans["precondition"]
-        for product, plan in self.plans.items():
-            findings.notes.append(f"{product}: features: {plan.describe()}")
-            for caution in plan_cautions(self._experiment, product, plan):
+                plan, cautions[name] = build.calls.plan(Experiment(build.inputs))
+                if not build.product.made_from:
+                    self.plans[name] = plan
+        for name, plan in self.plans.items():
+            findings.notes.append(f"{name}: features: {plan.describe()}")
+            for caution in cautions[name]:
                 if not any(caution.startswith(problem) for problem in findings.problems):
                     findings.warn(caution)
 
     def scan(self) -> None:
-        hmms = HmmPaths(load_transitions(self._experiment)) if self.plans else None
-        lattices = TABLES["lattices"] if self._config.discriminative else ()
-        for table in (*lattices, *TABLES["features"], *TABLES["labels"]):
+        has_model = any(plan.pdfs for plan in self.plans.values())
+        hmms = HmmPaths(load_transitions(self._experiment)) if has_model else None
+        groups = ["features"]
+        tables: list[str] = []
+        for build in self.builds.values():
+            tables += build.product.sampled[:1]
+            with contextlib.suppress(OptionError):
+                groups += build.groups()
+        tables += [name for group in groups for name in TABLES if TABLES[name].group == group]
+        for table in dict.fromkeys(tables):
             with self._findings.catching():
-                if self._experiment.parts(table):
+                if TABLES[table].find(self._experiment):
                     self._scan(table, hmms)
 
-    def _scan(self, table: Table, hmms: HmmPaths | None) -> None:
-        findings = self._findings
-        lattices = self._scans["lattices"].sample if "lattices" in self._scans else {}
+    def _scan(self, table: str, hmms: HmmPaths | None) -> None:
+        findings, scans = self._findings, self._scans
+        samples = [build.product.sampled for build in self.builds.values()]
+        leaders = [sampled[0] for sampled in samples if table in sampled]
 
         def is_sampled(key: str) -> bool:
-            return table == "lattices" or (table == "alignments" and key in lattices)
+            return table in leaders or any(key in scans[t].sample for t in leaders if t in scans)
 
-        checks = value_checks(table, self.plans, hmms) if hmms else {}
+        checks = value_checks(table, self.plans, hmms)
         scan = scan_table(self._experiment, table, checks, self._seconds, is_sampled)
         self._scans[table] = scan
         if not scan.is_whole:
@@ -162,15 +168,18 @@ class _Checker:
         if rest := sum(map(len, causes)):
             findings.report(f"{table}: {rest} more entries are faulty")
 
-    def follow(self, product: Product) -> Size | None:
+    def follow(self, product: str) -> Size | None:
         """Take a product through selection to its size, or as far as its inputs allow."""
-        config, plan = self._config, self.plans[product]
-        tables: list[Table] = ["features", *plan.tables]
+        build, plan = self.builds[product], self.plans[product]
+        tables = ["features", *plan.tables]
         if not self._scans.keys() >= set(tables):
             return None
         scans = [self._scans[table] for table in tables]
         is_whole = all(scan.is_whole and not scan.faults for scan in scans)
-        selection, examples = self._select(product, tables)
+        indexes = {table: self._index(table) for table in tables}
+        selection = select(self._experiment, plan, indexes, build.calls.lengths)
+        if shuffling := build.calls.shuffling:
+            selection, examples = shuffling.count(plan, selection)
         keys = selection.utterances["key"]
         within_limit = self._report_skips(product, selection, is_whole)
         misfits = [self._report_misfits(product, table, keys) for table in plan.tables]
@@ -180,34 +189,25 @@ class _Checker:
         scale = 1.0
         if self._run is not None and not all(scan.is_whole for scan in scans):
             scale = max(scale, self._run.watched("features").entries / len(keys))
-        sizes = OutputSizes(plan, selection.utterances["frames"], scale)
-        if product == "degs" and config.discriminative:
-            if any(misfits):
-                return None
-            size = self._degs_size(config.discriminative, sizes, keys, is_whole)
-        elif product == "egs" and config.frames:
-            roles = self._roles(keys, examples, config.frames.num_utts_subset, is_whole)
-            size = estimate.egs_size(config.frames, sizes, roles)
-        elif config.nnet3:
-            roles = self._roles(keys, examples, config.nnet3.num_utts_subset, is_whole)
-            size = estimate.nnet3_egs_size(config.nnet3, sizes, roles)
+        sizes = OutputSizes(build.product.section, plan, selection.utterances["frames"], scale)
+        if shuffling:
+            options, each = build.options, shuffling.size
+            holdout = self._holdout(keys, examples, options.num_utts_subset, is_whole)
+            size = sizes.archives(holdout, each, shuffling.draws, options.samples_per_iter)
+            size += sizes.subsets(holdout, each, options, single_frames=shuffling.single_frames)
+        elif build.calls.estimate and not any(misfits):
+            sample = self._sample(build.product.sampled, keys)
+            used = len(keys) if is_whole else None
+            trial = estimate.Trial(
+                Experiment(build.inputs), sizes, sample, self._seconds, used, self._findings.warn
+            )
+            size = build.calls.estimate(trial)
+        else:
+            return None
         self._findings.notes.append(f"{product}: {estimate.describe_size(sizes, size)}")
         return size
 
-    def _select(self, product: Product, tables: list[Table]) -> tuple[Selection, Int64s]:
-        """The usable utterances, and the number of frame-level examples of each."""
-        config, plan = self._config, self.plans[product]
-        indexes = {table: self._index(table) for table in tables}
-        if product == "nnet3_egs" and config.nnet3:
-            chunking = config.nnet3.chunk_options()
-            lengths = nnet3_lengths(chunking, config.nnet3)
-            selection = select(self._experiment, plan, indexes, lengths)
-            return count_chunks(selection, chunking, config.seed)
-        selection = select(self._experiment, plan, indexes, LengthRule())
-        frames_per_eg = config.frames.frames_per_eg if config.frames else 1
-        return selection, count_frame_examples(selection, frames_per_eg)
-
-    def _report_skips(self, product: Product, selection: Selection, is_whole: bool) -> bool:
+    def _report_skips(self, product: str, selection: Selection, is_whole: bool) -> bool:
         """Whether they are few enough."""
         skips, used = selection.skips, len(selection.utterances)
         if not is_whole:
@@ -227,7 +227,7 @@ class _Checker:
             return False
         return True
 
-    def _report_misfits(self, product: Product, table: Table, keys: Keys) -> bool:
+    def _report_misfits(self, product: str, table: str, keys: Keys) -> bool:
         """Whether any entry that the product uses is one that it would stop on."""
         misfits, index = self._scans[table].misfits.get(product), self._index(table)
         if not misfits:
@@ -239,32 +239,18 @@ class _Checker:
             self._findings.report(found[0], len(found))
         return bool(found)
 
-    def _roles(self, keys: Keys, examples: Int64s, held_out: int, is_whole: bool) -> Roles:
-        inputs, seed = self._config.inputs, self._config.seed
+    def _holdout(self, keys: Keys, examples: Int64s, held_out: int, is_whole: bool) -> Holdout:
+        experiment, seed = self._experiment, self._config.seed
         if is_whole:
-            return choose_roles(inputs, keys, examples, held_out, seed)
+            return hold_out(experiment, keys, examples, held_out, seed)
         # The few utterances that were read may be of one recording, though the corpus is not.
-        listed, _ = read_key_map(self._experiment, "utt2spk")
-        choose_roles(inputs, listed, np.ones(len(listed), np.int64), held_out, seed)
-        return choose_roles(inputs, keys, examples, 0, seed)
+        listed, _ = read_key_map(experiment, "utt2spk")
+        hold_out(experiment, listed, np.ones(len(listed), np.int64), held_out, seed)
+        return hold_out(experiment, keys, examples, 0, seed)
 
-    def _degs_size(
-        self, options: Discriminative, sizes: OutputSizes, keys: Keys, is_whole: bool
-    ) -> Size:
-        trial = trial_split(
-            self._experiment, sizes.plan, options, self._sample(keys), self._seconds
-        )
-        tried = trial.statistics.lattices
-        if tried and not trial.statistics.segments_kept:
-            if is_whole and tried == len(keys):
-                raise DataError("no lattice has competing paths, so there is nothing to train on")
-            self._findings.warn(f"none of the {tried} lattices that were split has competing paths")
-        return estimate.degs_size(options, sizes, trial)
-
-    def _sample(self, keys: Keys) -> Iterator[Sampled]:
-        lattices, alignments = (self._scans[table].sample for table in ("lattices", "alignments"))
-        index = self._index("lattices")
-        sampled = np.array([encode_text(key) for key in alignments], np.bytes_)
-        used = np.intersect1d(keys, sampled)
-        for key, entry in zip(map(decode_text, used.tolist()), index.find(used), strict=True):
-            yield Sampled(key, index.source(entry), lattices[key], alignments[key])
+    def _sample(self, tables: tuple[str, ...], keys: Keys) -> Iterator[estimate.Sampled]:
+        samples, index = [self._scans[table].sample for table in tables], self._index(tables[0])
+        for sample in samples:
+            keys = np.intersect1d(keys, np.array(list(map(encode_text, sample)), np.bytes_))
+        for key, entry in zip(map(decode_text, keys.tolist()), index.find(keys), strict=True):
+            yield estimate.Sampled(key, index.source(entry), [sample[key] for sample in samples])

@@ -6,18 +6,18 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from egsmith.corpus.experiment import Experiment, Table
+from egsmith.corpus.experiment import Experiment
 from egsmith.corpus.ingest import read_part
 from egsmith.corpus.pipeline import FeaturePipeline
 from egsmith.corpus.plan import Plan
 from egsmith.corpus.shards import IndexBuilder, TableIndex
+from egsmith.corpus.tables import TABLES
 from egsmith.errors import DataError, UnusableUtteranceError
 from egsmith.hmm.paths import HmmPaths
 from egsmith.hmm.posteriors import POSTERIORS
 from egsmith.io.matrices import DOUBLE_MATRIX, INT_VECTOR, MATRIX
 from egsmith.lattice.codec import COMPACT_LATTICE
 from egsmith.lattice.paths import check_paths
-from egsmith.recipe.layout import Product
 
 ValueCheck = Callable[[bytes], object]
 """Raises DataError for an encoded value that a product could not use."""
@@ -34,31 +34,31 @@ class Scan:
     """Whether there was time to read it to the end."""
     faults: dict[str, list[str]]
     """Those that stop ingestion, by cause."""
-    misfits: dict[Product, dict[str, str]]
+    misfits: dict[str, dict[str, str]]
     """By key, those that stop a product if it uses the entry."""
     sample: dict[str, bytes] = field(default_factory=dict)
     """The first values, encoded."""
 
 
 def value_checks(
-    table: Table, plans: Mapping[Product, Plan], hmms: HmmPaths
-) -> dict[Product, ValueCheck]:
+    table: str, plans: Mapping[str, Plan], hmms: HmmPaths | None
+) -> dict[str, ValueCheck]:
     """What the steps of each product demand of a table's values, beyond what ingestion does."""
 
     def alignment(data: bytes) -> None:
-        hmms.check_alignment(INT_VECTOR.decode(data))
+        if hmms:
+            hmms.check_alignment(INT_VECTOR.decode(data))
 
     def lattice(data: bytes) -> None:
-        with contextlib.suppress(UnusableUtteranceError):
-            check_paths(COMPACT_LATTICE.decode(data), hmms)
-
-    def posteriors(data: bytes) -> None:
-        POSTERIORS.decode(data).check_labels(hmms.transitions.num_pdfs)
+        if hmms:
+            with contextlib.suppress(UnusableUtteranceError):
+                check_paths(COMPACT_LATTICE.decode(data), hmms)
 
     def for_plan(plan: Plan) -> ValueCheck | None:
+        if TABLES[table].values == "posteriors":
+            return lambda data: POSTERIORS.decode(data).check_labels(plan.num_pdfs)
         if table not in plan.pipeline.tables:
-            labels = {"alignments": alignment, "lattices": lattice, "posteriors": posteriors}
-            return labels.get(table)
+            return {"alignment": alignment, "lattice": lattice}.get(TABLES[table].values)
         pipeline = FeaturePipeline(plan.pipeline, plan.stored_dim)
         if table == "cmvn":
             return lambda data: pipeline.prepare_cmvn(DOUBLE_MATRIX.decode(data))
@@ -70,15 +70,15 @@ def value_checks(
 
 def scan_table(
     experiment: Experiment,
-    table: Table,
-    checks: Mapping[Product, ValueCheck],
+    table: str,
+    checks: Mapping[str, ValueCheck],
     seconds: float,
     is_sampled: Callable[[str], bool],
 ) -> Scan:
-    parts = experiment.parts(table)
+    parts = TABLES[table].find(experiment)
     index = IndexBuilder(1, [part.name for part in parts])
     faults: dict[str, list[str]] = {}
-    misfits: dict[Product, dict[str, str]] = {product: {} for product in checks}
+    misfits: dict[str, dict[str, str]] = {product: {} for product in checks}
     sample: dict[str, bytes] = {}
     room, deadline = _SAMPLE_BYTES, None
 
@@ -100,7 +100,7 @@ def scan_table(
     return Scan(index.build(), True, faults, misfits, sample)
 
 
-def _misfits(checks: Mapping[Product, ValueCheck], data: bytes) -> Iterator[tuple[Product, str]]:
+def _misfits(checks: Mapping[str, ValueCheck], data: bytes) -> Iterator[tuple[str, str]]:
     for check in set(checks.values()):
         try:
             check(data)

@@ -63,7 +63,7 @@ class ShardFrames(EpochDataset[FrameBatch]):
             total = int(frames.sum(dtype=np.int64))
         self.num_frames = total - held_out if self._is_training else held_out
         self.num_pdfs = plan.num_pdfs
-        self.input_dim = plan.feature_dim + plan.ivector_dim + plan.speaker_dim
+        self.input_dim = plan.input_dim
         self.left_context = plan.left_context if left_context is None else left_context
         self.right_context = plan.right_context if right_context is None else right_context
         if self.num_frames == 0:

@@ -20,8 +20,7 @@ from egsmith.lattice.codec import COMPACT_LATTICE
 from egsmith.lattice.compact import FINAL, Lattice
 from egsmith.lattice.options import PosteriorOptions
 from egsmith.nnet.model import read_acoustic_model
-from egsmith.recipe.config import load_config
-from egsmith.steps import verify
+from egsmith.products.discriminative import verify
 from experiments import (
     AN4_INPUTS,
     at,
@@ -29,6 +28,7 @@ from experiments import (
     digests,
     edit_archives,
     edit_features,
+    load_config,
     run_recipe,
     write_config,
 )

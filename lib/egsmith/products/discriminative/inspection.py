@@ -18,8 +18,8 @@ from egsmith.io.text import encode_text, read_text
 from egsmith.lattice.criteria import Criterion
 from egsmith.lattice.state_times import count_frames
 from egsmith.products.discriminative.format import FORMAT
+from egsmith.products.discriminative.options import CRITERIA
 from egsmith.report import timeline
-from egsmith.report.figures import CRITERIA
 
 
 def _measure(stats: TableStatistics, example: DiscriminativeExample) -> None:

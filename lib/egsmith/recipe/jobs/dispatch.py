@@ -27,7 +27,7 @@ def main(log: Path, call: str) -> NoReturn:
         from egsmith.recipe.calls import Call
         from egsmith.recipe.provenance.recording import recording
 
-        step = Call(**request["step"]).bind()
+        step = Call(**request["step"])
         try:
             with recording(log.stem, call, request["sources"]):
                 step()
@@ -50,7 +50,7 @@ def _leave_log_if_full(console: int) -> None:
 def _save_usage(log: Path, seconds: float) -> None:
     from egsmith.corpus.stored import save_document
     from egsmith.recipe import layout
-    from egsmith.report.facts import Usage
+    from egsmith.report.usage import Usage
 
     used = resource.getrusage(resource.RUSAGE_SELF)
     usage = Usage(log.stem, seconds, used.ru_utime + used.ru_stime, _peak_mb(used.ru_maxrss))

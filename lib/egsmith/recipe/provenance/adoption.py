@@ -3,13 +3,15 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from egsmith.corpus.stored import load_document
 from egsmith.errors import DataError
 from egsmith.recipe import layout
 from egsmith.recipe.manifest import Manifest
+from egsmith.recipe.product import Product
 from egsmith.recipe.provenance import names
 from egsmith.recipe.provenance.ledger import Claim, link_of
 from egsmith.recipe.receipts import FileRecord, read_receipts
@@ -21,9 +23,9 @@ _SIGNATURES = {
 _SIGNATURE_REACH = 1000
 
 
-def inherited_claims(root: Path) -> Iterator[Claim]:
+def inherited_claims(root: Path, products: Sequence[Product[Any]]) -> Iterator[Claim]:
     """Results by the checksums in receipts and the manifest, and the workings by their names."""
-    scratch = list(names.existing(root, names.scratch(*names.PRODUCTS)))
+    scratch = list(names.existing(root, names.scratch(*products)))
     files: list[FileRecord] = []
     for receipt in (path for path in scratch if path.endswith(".receipt")):
         with contextlib.suppress(OSError, DataError):
@@ -43,7 +45,7 @@ def inherited_claims(root: Path) -> Iterator[Claim]:
     # The folders of sums hold numbered files and Snakemake's mark, and what else is the user's.
     stray = re.compile(r"\.d/(?!(\d+|\.snakemake_timestamp)$)")
     yield from (Claim(path) for path in scratch if not stray.search(path))
-    yield from _partials(root)
+    yield from _partials(root, products)
 
 
 def inherited_root(root: Path) -> Path:
@@ -62,10 +64,10 @@ def _has_started(root: Path, scratch: list[str]) -> bool:
     return (root / ".snakemake" / "egsmith.lock").exists()
 
 
-def _partials(root: Path) -> Iterator[Claim]:
+def _partials(root: Path, products: Sequence[Product[Any]]) -> Iterator[Claim]:
     """What a killed run left half-written."""
-    written = names.scratch(*names.PRODUCTS)
-    written += [name for product in names.PRODUCTS for name in names.results(product)]
+    written = names.scratch(*products)
+    written += [name for product in products for name in names.results(product)]
     hidden = [str(path.with_name(f".{path.name}.partial")) for path in map(Path, written)]
     for path in names.existing(root, hidden):
         yield Claim(path, partial=os.fsencode(path))

@@ -9,7 +9,6 @@ from egsmith.recipe import layout
 from egsmith.recipe.provenance.inputs import InputVersions
 from egsmith.recipe.provenance.ledger import Ledger
 from egsmith.recipe.provenance.records import Basis, digest, read_record
-from egsmith.recipe.run import Source
 
 _log = logging.getLogger(__name__)
 
@@ -18,7 +17,7 @@ _log = logging.getLogger(__name__)
 class Job:
     call: str | None
     """None for a job that only waits for others, and so keeps no record."""
-    sources: list[Source]
+    sources: list[str]
     after: list[str]
     outputs: list[str]
     temporary: list[str]

@@ -6,15 +6,17 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from egsmith.corpus.stored import load_document, save_document
 from egsmith.errors import DataError
 from egsmith.recipe import layout
 from egsmith.recipe.provenance.records import digest
 from egsmith.recipe.receipts import FileRecord, checksum
-from egsmith.recipe.run import Run, Source
 from egsmith.recipe.tracking import Stamp, stamp
+
+if TYPE_CHECKING:
+    from egsmith.recipe.run import Run
 
 _HISTORY = layout.PROVENANCE / "inputs.json"
 
@@ -45,7 +47,7 @@ class InputVersions:
     `chmod` as well as of a replacement that keeps the old time, so there the bytes decide.
     """
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: "Run") -> None:
         self._run = run
         self._root = run.experiment.root
         known: dict[str, InputFile] = {}
@@ -56,12 +58,12 @@ class InputVersions:
         stamps = {n: s for source in run.sources for n, s in run.watched(source).stamps.items()}
         self._files = {n: self._follow(n, stamps[n], known.get(n)) for n in sorted(stamps)}
 
-    def version(self, source: Source) -> str:
+    def version(self, source: str) -> str:
         files = (self._files[name] for name in self._run.watched(source).stamps)
         versions = (f"{file.name!r} {file.version}" for file in files)
         return digest(repr(self._run.sources[source]), *versions)
 
-    def check_unchanged(self, sources: Iterable[Source]) -> None:
+    def check_unchanged(self, sources: Iterable[str]) -> None:
         _steady_files(self._history(), sources)
 
     def learn_checksums(self, records: Iterable[FileRecord]) -> None:
@@ -74,7 +76,7 @@ class InputVersions:
 
     def _history(self) -> _History:
         numbers = {name: number for number, name in enumerate(self._files)}
-        watched = {str(source): self._run.watched(source) for source in self._run.sources}
+        watched = {source: self._run.watched(source) for source in self._run.sources}
         sources = {key: [numbers[name] for name in each.stamps] for key, each in watched.items()}
         firm = {name for each in watched.values() for name in each.stamps.keys() - each.loose}
         loose = [number for name, number in numbers.items() if name not in firm]

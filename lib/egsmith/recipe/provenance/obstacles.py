@@ -3,22 +3,24 @@
 import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import Any
 
+from egsmith.corpus.experiment import Experiment
 from egsmith.recipe import layout
-from egsmith.recipe.layout import Product
+from egsmith.recipe.product import Product
 from egsmith.recipe.provenance import names
 from egsmith.recipe.provenance.adoption import inherited_claims, inherited_root
 from egsmith.recipe.provenance.ledger import Ledger
 from egsmith.recipe.run import Run
 
 _NAMES_SHOWN = 12
-_NNET2_FEATURE_FILES = ("final.mat", "splice_opts", "delta_opts", "delta_order")
 
 
-def open_ledger(root: Path) -> Ledger:
+def open_ledger(run: Run) -> Ledger:
+    root = run.output_dir
     ledger = Ledger(root)
     if ledger.is_new:
-        ledger.add(inherited_claims(root))
+        ledger.add(inherited_claims(root, run.config.known_products))
         ledger.leave_to(inherited_root(root))
     return ledger
 
@@ -52,7 +54,7 @@ def find_inputs_among(run: Run, paths: list[str]) -> dict[str, str]:
 
 def find_in_the_way(run: Run, ledger: Ledger, paths: list[str]) -> Iterator[str]:
     root = run.output_dir
-    blocking = [p for p in paths if not ledger.may_write(p) and not _is_for_other_features(run, p)]
+    blocking = [path for path in paths if not ledger.may_write(path)]
     if changed := [path for path in blocking if ledger.has_claim(path)]:
         yield (
             f"{root}: the run would replace {_listing(changed)}, which changed after egsmith wrote "
@@ -66,48 +68,39 @@ def find_in_the_way(run: Run, ledger: Ledger, paths: list[str]) -> Iterator[str]
 
 
 def _names_to_write(run: Run, targets: Collection[str]) -> list[str]:
-    config, asked = run.config, set(targets)
-    if asked and asked <= {*names.PRODUCTS, "shards"}:
-        asked |= {"egs"} if "precondition" in asked else set()
-        products = [product for product in config.products if product in asked]
-        wanted = names.scratch(*products, "egs") if "shards" in asked else names.scratch(*products)
-    else:
-        products = config.products
-        wanted = names.scratch(*products) + names.REPORTS
-    for product in products:
+    whole = worked_on = run.config.products
+    wanted = [*names.REPORTS, str(layout.SKIPPED)]
+    known = {name for product in whole for name in (product.name, *product.other_targets)}
+    if targets and known.issuperset(targets):
+        asked = [product for product in whole if product.name in targets]
+        whole = [*asked, *(product.made_from for product in asked if product.made_from)]
+        worked_on = [p for p in worked_on if p in whole or set(p.other_targets) & set(targets)]
+        wanted = [str(layout.SKIPPED)]
+    wanted += names.scratch(*worked_on)
+    for product in whole:
         wanted += names.results(product, *_optional_results(run, product))
-    return [*wanted, str(layout.SKIPPED)]
+    return wanted
 
 
-def _optional_results(run: Run, product: Product) -> list[str]:
-    if product == "precondition":
-        return []
-    if product == "nnet3_egs":
-        indexed = run.config.nnet3 is not None and run.config.nnet3.generate_egs_scp
-        return ["phones.txt", *([names.INDEXES] if indexed else [])]
-    return ["phones.txt", *_NNET2_FEATURE_FILES]
+def _optional_results(run: Run, product: Product[Any]) -> list[str]:
+    build = run.builds[product.name]
+    experiment = Experiment(build.inputs)
+    found = product.optional_results(experiment, build.options)
+    if build.calls.shuffling and build.calls.shuffling.is_indexed:
+        found.append(
+            "{stem}.scp {stem}.N.scp combine.scp train_diagnostic.scp valid_diagnostic.scp"
+        )
+    if product.uses_model and not product.made_from and experiment.phones:
+        found.append("phones.txt")
+    return found
 
 
 def _is_written(run: Run, path: str) -> bool:
     """Whether this very run writes a file whose name some runs write."""
-    experiment, name = run.experiment, os.path.basename(path)
-    if layout.is_scratch(path):
-        is_sums_folder = name.endswith(".d") and (run.output_dir / path).is_dir()
-        return layout.job_number(path) <= run.config.jobs and not is_sums_folder
-    if name == "phones.txt":
-        return experiment.has(experiment.system_directory / name)
-    return True
-
-
-def _is_for_other_features(run: Run, path: str) -> bool:
-    """Asked only of a foreign file, since finding the features loads the compiler."""
-    name = os.path.basename(path)
-    if name not in _NNET2_FEATURE_FILES:
-        return False
-    from egsmith.corpus.pipeline_spec import find_nnet2_pipeline
-
-    pipeline = find_nnet2_pipeline(run.experiment)
-    return (pipeline.deltas if name.startswith("delta") else pipeline.splice) is None
+    if not layout.is_scratch(path):
+        return True
+    is_sums_folder = path.endswith(".d") and (run.output_dir / path).is_dir()
+    return layout.job_number(path) <= run.jobs and not is_sums_folder
 
 
 def _listing(paths: list[str]) -> str:

@@ -12,7 +12,6 @@ from egsmith.corpus.stored import save_document
 from egsmith.errors import DataError
 from egsmith.io.sinks import Sink
 from egsmith.recipe import layout
-from egsmith.recipe.layout import Product
 from egsmith.recipe.provenance.inputs import input_files
 from egsmith.recipe.provenance.ledger import Claim, Ledger, append_claim, describe_file, times_of
 from egsmith.recipe.provenance.locks import RUN_VARIABLE, check_run_is_latest, lock_for_job
@@ -50,7 +49,7 @@ def _unsteady_inputs(sources: list[str]) -> list[str]:
     return input_files(sources).unsteady if sources else []
 
 
-def retract(product: Product) -> None:
+def retract(product: str) -> None:
     """Make a directory that is about to change look unfinished, to trainers and to `verify`."""
     Path(product).mkdir(exist_ok=True)
     marks = [
@@ -62,7 +61,7 @@ def retract(product: Product) -> None:
             ledger.remove(str(mark))
 
 
-def remove_all_but(product: Product, kept: set[str]) -> None:
+def remove_all_but(product: str, kept: set[str]) -> None:
     """Remove what earlier runs put in a product's directory, and this one does not."""
     ledger = Ledger(Path(), f"{product}.finish")
     for path in ledger.paths:

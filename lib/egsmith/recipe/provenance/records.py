@@ -5,7 +5,7 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from egsmith.corpus.experiment import Table, TablePart
+from egsmith.corpus.experiment import TablePart
 from egsmith.corpus.stored import load_document
 from egsmith.errors import DataError
 from egsmith.recipe import layout
@@ -29,7 +29,7 @@ class Basis:
 class Orders:
     jobs: dict[str, Basis]
     """Every job that the targets rest on, by the stem of its log."""
-    tables: dict[Table, list[TablePart]]
+    tables: dict[str, list[TablePart]]
     modes: dict[str, int]
     """The permissions of results, since some are removed before they are written again."""
 

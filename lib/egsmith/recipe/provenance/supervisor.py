@@ -25,7 +25,6 @@ from egsmith.recipe.receipts import read_receipts
 from egsmith.recipe.run import Run
 
 _CHECKSUM_JOB = "inputs.checksum"
-_LAST_JOBS = (".finish", ".update")
 _FOLDER_MARK = ".snakemake_timestamp"
 
 
@@ -40,7 +39,7 @@ class Supervisor:
 
     @functools.cached_property
     def _ledger(self) -> Ledger:
-        return open_ledger(self.root)
+        return open_ledger(self.run)
 
     @functools.cached_property
     def _inputs(self) -> InputVersions:
@@ -61,13 +60,13 @@ class Supervisor:
             with taking_over(self.root) as self.has_lock:
                 # Unless a run has settled here, the first look holds, and its checksums with it.
                 if (self.root / SETTLED).exists():
-                    self._ledger = open_ledger(self.root)
+                    self._ledger = open_ledger(self.run)
                 _refuse(find_obstacles(self.run, self._ledger, targets))
         self._is_admitted = True
 
     def lock(self) -> None:
         with taking_over(self.root) as self.has_lock:
-            self._ledger = open_ledger(self.root)
+            self._ledger = open_ledger(self.run)
 
     def check_outputs(self, job: str) -> None:
         """Snakemake is about to remove them, and a file may have come since the run began."""
@@ -106,7 +105,7 @@ class Supervisor:
         check_run_is_latest(self.root)
         ledger = Ledger(self.root)
         for path in ledger.paths:
-            if layout.is_scratch(path) and layout.job_number(path) > self.run.config.jobs:
+            if layout.is_scratch(path) and layout.job_number(path) > self.run.jobs:
                 self._remove(ledger, path)
         ran = [read_record(self.root, name) for name in self.running]
         written = {path for record in ran if record for path in record.files}
@@ -122,8 +121,8 @@ class Supervisor:
 
     def files_of_jobs(self) -> list[str]:
         """All that the jobs wrote. The marks of a whole result come first."""
-        products = {name.partition(".")[0] for name in self.jobs if name.endswith(_LAST_JOBS)}
         declared = {path for job in self.jobs.values() for path in job.outputs}
+        products = {p for p in self.run.builds if str(layout.receipt(p, "finish")) in declared}
         paths = [
             path
             for path in self._ledger.paths

@@ -1,0 +1,152 @@
+"""Planning nnet2 examples: their features are found as Kaldi's scripts find them."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from msgspec.structs import replace
+
+from egsmith.corpus.experiment import Experiment
+from egsmith.corpus.feature_flags import cmvn_flags, delta_flags, feature_type, splice_flags
+from egsmith.corpus.options import CmvnOptions, DeltaOptions, SpliceOptions
+from egsmith.corpus.pipeline_spec import PipelineSpec
+from egsmith.corpus.plan import Plan
+from egsmith.corpus.planning import first_dim, plan_for_model, with_ivectors
+from egsmith.corpus.sizes import NetworkSizes
+from egsmith.corpus.tables import TABLES
+from egsmith.errors import DataError, OptionError
+from egsmith.hmm.transition_model import TransitionModel
+from egsmith.io.codec import read_object
+from egsmith.io.matrices import MATRIX
+from egsmith.nnet.affine import Affine
+from egsmith.nnet.model import AcousticModel, read_model
+from egsmith.nnet.network import Network
+
+
+def load_model(experiment: Experiment) -> tuple[TransitionModel, AcousticModel | None]:
+    """The model, and its network if that is an nnet2 one."""
+    return read_model(experiment.root / experiment.model)
+
+
+def plan_nnet2(
+    experiment: Experiment,
+    labels: list[str],
+    context: tuple[int | None, int | None],
+    fallback_context: int | None = None,
+) -> tuple[Plan, AcousticModel | None]:
+    """The plan, and the nnet2 model if there is one. `context` left unset comes from that."""
+    pipeline = _find_pipeline(experiment)
+    transitions, model = load_model(experiment)
+    plan = plan_for_model(experiment, pipeline, labels, transitions)
+    speaker_dim = first_dim(experiment, "speaker_vectors")
+    if model is None or model.network.input_dim != plan.feature_dim + speaker_dim:
+        plan = with_ivectors(experiment, plan)
+    if speaker_dim:
+        plan = replace(plan, tables=[*plan.tables, "speaker_vectors"], speaker_dim=speaker_dim)
+    defaults = (fallback_context, fallback_context)
+    if model is not None:
+        defaults = (model.network.left_context, model.network.right_context)
+        plan = replace(plan, network=network_sizes(model.network))
+    left = defaults[0] if context[0] is None else context[0]
+    right = defaults[1] if context[1] is None else context[1]
+    if left is None or right is None:
+        raise OptionError(
+            f"{experiment.model}: is no nnet2 model, so the section needs left-context and "
+            "right-context"
+        )
+    return replace(plan, left_context=left, right_context=right), model
+
+
+def model_misfit(experiment: Experiment, model: AcousticModel, plan: Plan) -> str | None:
+    """Why the network cannot take the plan's features, if it cannot."""
+    if model.network.input_dim == plan.input_dim:
+        return None
+    return (
+        f"{experiment.model}: takes input of dimension {model.network.input_dim}, but gets "
+        f"{plan.input_dim} ({plan.feature_dim} from `{plan.pipeline.describe()}`, "
+        f"{plan.ivector_dim} iVector, {plan.speaker_dim} speaker vector)"
+    )
+
+
+def check_fit(experiment: Experiment, model: AcousticModel, plan: Plan) -> None:
+    """Refuse examples that the experiment's network could not take, if it runs or is handed on."""
+    if misfit := model_misfit(experiment, model, plan):
+        raise DataError(misfit)
+    network = model.network
+    if plan.left_context < network.left_context or plan.right_context < network.right_context:
+        raise DataError(
+            f"{experiment.model}: needs a context of {network.left_context} and "
+            f"{network.right_context} frames, but the config gives {plan.left_context} and "
+            f"{plan.right_context}"
+        )
+
+
+def unused_input_cautions(experiment: Experiment, plan: Plan) -> Iterator[str]:
+    """The keys of `inputs` that have no part in the pipeline that was found."""
+    inputs = experiment.inputs
+    kind = feature_type(experiment)
+    if inputs.splice_opts is not None and kind != "lda":
+        yield f"inputs: splice-opts is not used, since feat-type is {kind}"
+    if inputs.delta_opts is not None and kind != "delta":
+        yield f"inputs: delta-opts is not used, since feat-type is {kind}"
+    if inputs.online_ivectors and not plan.ivector_dim:
+        yield (
+            f"{experiment.model}: takes no iVectors, so nnet2 examples have none; to keep them, "
+            "set `model` under inputs to a GMM model of the same tree"
+        )
+
+
+def network_sizes(network: Network) -> NetworkSizes:
+    affine = [layer for layer in network.components if isinstance(layer, Affine)]
+    scatters = [side**2 for layer in affine for side in (layer.input_dim + 1, layer.output_dim)]
+    activations = context = 0
+    rows = 1
+    for layer in reversed(network.components):
+        activations += rows * (len(layer.offsets) * layer.input_dim + layer.output_dim)
+        context += int(layer.offsets[-1] - layer.offsets[0])
+        rows = min(rows * len(layer.offsets), context + 1)
+    return NetworkSizes(sum(scatters), max(scatters, default=0), activations, context)
+
+
+def _find_pipeline(experiment: Experiment) -> PipelineSpec:
+    inputs = experiment.inputs
+    has_trans = bool(TABLES["transforms"].find(experiment))
+    has_raw_trans = bool(TABLES["raw_transforms"].find(experiment))
+    if inputs.transforms is not None and not (has_trans or has_raw_trans):
+        raise DataError(f"{inputs.transforms}: has neither trans.1 nor raw_trans.1")
+    kind = feature_type(experiment)
+
+    transforms: Literal["transforms", "raw_transforms"] | None = None
+    if has_trans and (kind == "lda" or (kind == "delta" and inputs.transforms)):
+        transforms = "transforms"
+    elif has_raw_trans:
+        transforms = "raw_transforms"
+    elif inputs.transforms is not None:
+        raise DataError(f"{inputs.transforms}: has no raw_trans.1, which raw features need")
+
+    cmvn = cmvn_flags(experiment).parse(CmvnOptions, experiment.root)
+    if kind == "raw":
+        return PipelineSpec(cmvn, transforms=transforms)
+    if kind == "delta":
+        flags = delta_flags(experiment)
+        deltas = DeltaOptions() if flags is None else flags.parse(DeltaOptions, experiment.root)
+        return PipelineSpec(cmvn, deltas=deltas, transforms=transforms)
+    splice = splice_flags(experiment).parse(SpliceOptions, experiment.root)
+    lda_file = experiment.system_directory / "final.mat"
+    lda = _read_lda(experiment, lda_file, transforms == "transforms")
+    return PipelineSpec(cmvn, None, splice, lda, str(lda_file), transforms)
+
+
+def _read_lda(experiment: Experiment, path: Path, with_transforms: bool) -> list[list[float]]:
+    lda = read_object(path, MATRIX, root=experiment.root)
+    if lda.size == 0 or not np.isfinite(lda).all():
+        raise DataError(f"{path}: is empty, or has NaN or infinite values")
+    if with_transforms and experiment.transform_directory is not None:
+        other_path = experiment.transform_directory / "final.mat"
+        if experiment.has(other_path):
+            other = read_object(other_path, MATRIX, root=experiment.root)
+            if other.shape != lda.shape or not np.allclose(other, lda, rtol=1e-5, atol=1e-7):
+                raise DataError(f"{other_path}: differs from {path}, so its transforms do not fit")
+    rows: list[list[float]] = lda.tolist()
+    return rows

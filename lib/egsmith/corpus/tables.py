@@ -1,0 +1,128 @@
+"""The tables that an experiment may have. Ingestion, joining, `init` and `check` follow them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from egsmith.corpus.experiment import Experiment, TablePart
+
+ValueType = Literal["matrix", "statistics", "vector", "alignment", "posteriors", "lattice"]
+
+
+@dataclass(frozen=True)
+class InputTable:
+    name: str
+    """That of its shards, and of its column in a catalog."""
+    noun: str
+    """One value, in the reasons for skipping an utterance."""
+    find: Callable[[Experiment], list[TablePart]]
+    """Its files, or none if the experiment goes without it."""
+    key: str
+    """The key of `inputs` that leads to it."""
+    sign: str = ""
+    """The files by which `init` takes a directory for that key."""
+    values: ValueType = "matrix"
+    group: str | None = "features"
+    """The tables of a group are ingested together. One without a group is read in place."""
+    by_speaker: bool = False
+    """Whether an utterance without an entry takes its speaker's."""
+
+    @property
+    def is_labels(self) -> bool:
+        """Whether a value's length follows its utterance's frames. These are stored packed."""
+        return self.values in ("alignment", "posteriors", "lattice")
+
+
+def _features(experiment: Experiment) -> list[TablePart]:
+    return [TablePart(str(experiment.file("data", "feats.scp")), True)]
+
+
+def _cmvn(experiment: Experiment) -> list[TablePart]:
+    path = experiment.directory("data") / "cmvn.scp"
+    return [TablePart(str(path), True)] if experiment.has(path) else []
+
+
+def _ivectors(experiment: Experiment) -> list[TablePart]:
+    if not experiment.inputs.online_ivectors:
+        return []
+    return [TablePart(str(experiment.file("online-ivectors", "ivector_online.scp")), True)]
+
+
+def _transforms(stem: str) -> Callable[[Experiment], list[TablePart]]:
+    def find(experiment: Experiment) -> list[TablePart]:
+        directory = experiment.transform_directory
+        return experiment.numbered(directory, stem) if directory else []
+
+    return find
+
+
+def _numbered(key: str, stem: str) -> Callable[[Experiment], list[TablePart]]:
+    def find(experiment: Experiment) -> list[TablePart]:
+        if not experiment.inputs.get(key):
+            return []
+        return experiment.numbered(experiment.directory(key), stem, needed=True)
+
+    return find
+
+
+# A directory that has the signs of several tables is taken for the first.
+_LISTED = (
+    InputTable("features", "features", _features, "data", "feats.scp"),
+    InputTable("cmvn", "CMVN statistics", _cmvn, "data", values="statistics", by_speaker=True),
+    InputTable(
+        "lattices",
+        "lattice",
+        _numbered("lattices", "lat"),
+        key="lattices",
+        sign="lat.[01]*",
+        values="lattice",
+        group="lattices",
+    ),
+    InputTable("ivectors", "iVectors", _ivectors, "online-ivectors", "ivector_online.scp"),
+    InputTable(
+        "speaker_vectors",
+        "speaker vector",
+        lambda experiment: experiment.named_table("spk-vecs", "vecs"),
+        key="spk-vecs",
+        values="vector",
+        by_speaker=True,
+    ),
+    InputTable(
+        "posteriors",
+        "posteriors",
+        lambda experiment: experiment.named_table("posteriors", "post"),
+        key="posteriors",
+        sign="post.[01]*",
+        values="posteriors",
+        group="labels",
+    ),
+    InputTable(
+        "alignments",
+        "alignment",
+        _numbered("alignments", "ali"),
+        key="alignments",
+        sign="ali.[01]*",
+        values="alignment",
+        group="labels",
+    ),
+    InputTable(
+        "transforms",
+        "transform",
+        _transforms("trans"),
+        "transforms",
+        "*trans.[01]",
+        by_speaker=True,
+    ),
+    InputTable(
+        "raw_transforms", "transform", _transforms("raw_trans"), "transforms", by_speaker=True
+    ),
+    # It is large, and seldom needed.
+    InputTable(
+        "log_likelihoods",
+        "log-likelihoods",
+        lambda experiment: experiment.named_table("log-likelihoods", "loglikes"),
+        key="log-likelihoods",
+        group=None,
+    ),
+)
+TABLES = {table.name: table for table in _LISTED}

@@ -1,0 +1,109 @@
+"""Write one job's `degs` archives: fetch each piece's features, combine, and compress once."""
+
+import dataclasses
+import logging
+from bisect import bisect_left
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from egsmith.corpus.catalog import Catalog
+from egsmith.corpus.experiment import Experiment
+from egsmith.corpus.options import Inputs
+from egsmith.corpus.planning import load_transitions
+from egsmith.corpus.shard_data import Place, ShardReader
+from egsmith.corpus.stored import load_document, map_rows
+from egsmith.errors import located
+from egsmith.examples.discriminative.codec import DISCRIMINATIVE_EXAMPLE
+from egsmith.examples.discriminative.combining import join_pieces, pack
+from egsmith.examples.discriminative.example import DiscriminativeExample, Piece
+from egsmith.examples.discriminative.hashing import hash_criterion
+from egsmith.examples.discriminative.options import CombineOptions
+from egsmith.io.spill import Archives
+from egsmith.io.table_writer import TableWriter
+from egsmith.lattice.options import CriterionOptions
+from egsmith.products.discriminative.facts import ShuffleCounts
+from egsmith.products.discriminative.hashes import empty_hash, save_hashes
+from egsmith.products.discriminative.options import SilenceOptions
+from egsmith.products.discriminative.silence import posterior_options
+from egsmith.progress import tracked
+from egsmith.recipe import layout
+from egsmith.recipe.provenance.recording import retract
+from egsmith.recipe.receipts import FileRecord, write_receipt
+
+_log = logging.getLogger(__name__)
+
+
+def run(
+    inputs: Inputs,
+    combine: CombineOptions | None,
+    criterion: CriterionOptions,
+    silence: SilenceOptions,
+    jobs: int,
+    job: int,
+) -> None:
+    retract("degs")
+    experiment, catalog = Experiment(inputs), Catalog(layout.folder("degs"))
+    posteriors = posterior_options(experiment, criterion, silence)
+    hashed = hash_criterion(load_transitions(experiment), posteriors)
+    counts = load_document(layout.part("degs", "order", 1, "json"), ShuffleCounts)
+    archives, pieces = Archives(counts.pieces, counts.archives), ShardReader(layout.folder("degs"))
+    compression, files = empty_hash(catalog), []
+    share = archives.share(job, jobs)
+    for archive in tracked(share, "archives", len(share)):
+        placed = _placed_pieces(archives.start(archive), archives.start(archive + 1), jobs)
+        if combine is None:
+            examples = _separate(catalog, pieces, placed)
+        else:
+            examples = _combined(catalog, pieces, placed, combine, archive + 1)
+        path = Path(f"degs/degs.{archive + 1}.ark")
+        with TableWriter(path, DISCRIMINATIVE_EXAMPLE) as table:
+            for key, example in examples:
+                with located(f"{path}: example {key}"):
+                    written = example.compressed()
+                    compression.add_compression(example, written, hashed)
+                table.write(key, written)
+        _log.info("%s: %d pieces in %d examples", path, len(placed), table.count)
+        files.append(FileRecord.of(path, table.count))
+    save_hashes("combine", job, compression=compression)
+    write_receipt(layout.receipt("degs", "archives", job), files)
+
+
+def _placed_pieces(first: int, end: int, jobs: int) -> NDArray[Any]:
+    found = []
+    for job in range(1, jobs + 1):
+        order = map_rows(layout.part("degs", "order", job, "npy"))
+        places = order["place"]
+        found.append(order[bisect_left(places, first) : bisect_left(places, end)].copy())
+    placed = np.concatenate(found)
+    return placed[np.argsort(placed["place"])]
+
+
+def _read(pieces: ShardReader, row: tuple[int, ...]) -> tuple[int, Piece]:
+    _, job, utterance, offset, size, _, checksum = row
+    data = pieces.read("pieces", Place(job, size, offset, checksum=checksum))
+    return utterance, Piece.decode(data)
+
+
+def _separate(
+    catalog: Catalog, pieces: ShardReader, placed: NDArray[Any]
+) -> Iterator[tuple[str, DiscriminativeExample]]:
+    for row in placed.tolist():
+        utterance, piece = _read(pieces, row)
+        example = join_pieces([piece], catalog.features_with_ivectors(utterance, piece.rows))
+        if (vector := catalog.speaker_vector(utterance)) is not None:
+            example = dataclasses.replace(example, speaker_vector=vector)
+        yield f"{catalog.key(utterance)}-{piece.frames[0]}", example
+
+
+def _combined(
+    catalog: Catalog, pieces: ShardReader, placed: NDArray[Any], options: CombineOptions, name: int
+) -> Iterator[tuple[str, DiscriminativeExample]]:
+    context, rows = catalog.plan.left_context + catalog.plan.right_context, placed.tolist()
+    for number, group in enumerate(pack(placed["frames"] + context, options)):
+        members = [_read(pieces, rows[index]) for index in group]
+        features = np.concatenate([catalog.network_input(u, piece.rows) for u, piece in members])
+        yield f"{name}-{number}", join_pieces([piece for _, piece in members], features)

@@ -1,0 +1,74 @@
+"""Splitting some lattices for `check`, to measure their pieces and meet what `split` would."""
+
+import contextlib
+import dataclasses
+import functools
+import time
+from collections.abc import Iterator
+
+import numpy as np
+
+from egsmith.arrays import Float32s
+from egsmith.corpus.nnet2 import load_model
+from egsmith.errors import DataError, located
+from egsmith.examples.discriminative.options import SplitOptions
+from egsmith.examples.discriminative.segmentation import Segmentation
+from egsmith.examples.discriminative.splitting import Splitter
+from egsmith.examples.discriminative.statistics import SplitStatistics
+from egsmith.io.matrices import INT_VECTOR
+from egsmith.lattice.codec import COMPACT_LATTICE
+from egsmith.products.discriminative.likelihoods import LikelihoodTable
+from egsmith.products.discriminative.options import Discriminative
+from egsmith.products.discriminative.sizes import pieces_size, priors_size
+from egsmith.steps.estimate import Trial
+from egsmith.steps.output_size import Size
+
+_LEAST_LATTICES = 100
+
+
+def estimate(trial: Trial, options: Discriminative) -> Size:
+    statistics, lattice_bytes, stored_bytes = SplitStatistics(), 0, 0
+    for split in _splits(trial, options):
+        statistics += split.statistics
+        lattice_bytes += sum(len(COMPACT_LATTICE.encode(piece.lattice)) for piece in split.pieces)
+        stored_bytes += sum(len(piece.encode()) for piece in split.pieces)
+    if statistics.lattices and not statistics.segments_kept:
+        if statistics.lattices == trial.utterances:
+            raise DataError("no lattice has competing paths, so there is nothing to train on")
+        trial.warn(
+            f"none of the {statistics.lattices} lattices that were split has competing paths"
+        )
+    scale = trial.sizes.frames / max(statistics.frames, 1)
+    total = pieces_size(trial.sizes, statistics, options.samples_per_iter)
+    total += Size(0, lattice_bytes * scale, stored_bytes * scale)
+    total += priors_size(trial.sizes, options.num_utts_subset)
+    return dataclasses.replace(total, archives=max(1, total.archives))
+
+
+def _splits(trial: Trial, options: SplitOptions) -> Iterator[Segmentation]:
+    """Those of the first lattices, and then of more for as long as the trial may take."""
+    experiment, plan = trial.experiment, trial.sizes.plan
+    transitions, model = load_model(experiment)
+    splitter = Splitter(
+        transitions, options, left_context=plan.left_context, right_context=plan.right_context
+    )
+    deadline = time.monotonic() + trial.seconds
+
+    def likelihoods(key: str, frames: int) -> Float32s | None:
+        if (scores := table.get(key)) is not None or model is None:
+            return scores
+        with located(str(experiment.model)):
+            model.check_scores()
+        # Any scores give pieces of about the same sizes, so the network need not run.
+        return np.zeros((frames, plan.num_pdfs), np.float32)
+
+    with contextlib.closing(LikelihoodTable(experiment)) as table:
+        for number, (key, source, (lattice, encoded)) in enumerate(trial.sample):
+            if number >= _LEAST_LATTICES and time.monotonic() > deadline:
+                break
+            alignment = INT_VECTOR.decode(encoded)
+            scores = functools.partial(likelihoods, key, len(alignment))
+            with located(f"{source}: utterance {key}"):
+                whole = COMPACT_LATTICE.decode(lattice)
+                split = splitter.split(whole, alignment, scores, name=f"utterance {key}")
+            yield split

@@ -1,0 +1,17 @@
+"""The plan of `degs/`."""
+
+from egsmith.corpus.experiment import Experiment
+from egsmith.corpus.nnet2 import check_fit, plan_nnet2, unused_input_cautions
+from egsmith.corpus.plan import Plan
+from egsmith.products.discriminative.options import SilenceOptions
+from egsmith.products.discriminative.silence import silence_phones
+
+
+def make_plan(
+    experiment: Experiment, context: tuple[int | None, int | None], silence: SilenceOptions
+) -> tuple[Plan, list[str]]:
+    silence_phones(experiment, silence)  # A fault in them should not wait for `split`.
+    plan, model = plan_nnet2(experiment, ["alignments", "lattices"], context)
+    if model is not None:
+        check_fit(experiment, model, plan)
+    return plan, list(unused_input_cautions(experiment, plan))

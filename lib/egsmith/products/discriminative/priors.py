@@ -1,0 +1,54 @@
+"""Write the single-frame examples from which Kaldi's sequence trainer estimates priors again."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from egsmith.corpus.catalog import Catalog
+from egsmith.corpus.holdout import sample
+from egsmith.examples.frames.building import block_starts, build_examples
+from egsmith.examples.frames.example import FRAME_EXAMPLE
+from egsmith.io.blocks import RecordBlock
+from egsmith.io.table_writer import TableWriter
+from egsmith.products.discriminative.options import PriorsOptions
+from egsmith.products.discriminative.sizes import priors_size
+from egsmith.products.frames.randomize import frame_options
+from egsmith.progress import tracked
+from egsmith.randomness import derive_key
+from egsmith.recipe import layout
+from egsmith.recipe.provenance.recording import retract
+from egsmith.recipe.receipts import FileRecord, publish, write_receipt
+from egsmith.steps.output_size import OutputSizes
+
+
+def run(options: PriorsOptions, seed: int) -> None:
+    catalog = Catalog(layout.folder("degs"))
+    priors_size(
+        OutputSizes("discriminative", catalog.plan, catalog.frames), options.num_utts_subset
+    )
+    retract("degs")
+    chosen = sample(len(catalog), options.num_utts_subset, derive_key(seed, "priors")).tolist()
+    count = min(options.num_archives_priors, len(chosen))
+    files = [publish(Path("degs/priors_uttlist"), "".join(f"{catalog.key(u)}\n" for u in chosen))]
+    for archive in tracked(range(count), "archives", count):
+        path = Path(f"degs/priors_egs.{archive + 1}.ark")
+        with TableWriter(path, FRAME_EXAMPLE) as table:
+            for utterance in chosen[archive::count]:
+                for block in _blocks(catalog, utterance):
+                    table.write_block(block)
+        files.append(FileRecord.of(path, table.count))
+    write_receipt(layout.receipt("degs", "subsets"), files)
+
+
+def _blocks(catalog: Catalog, utterance: int) -> Iterator[RecordBlock]:
+    """Each example repeats its context, so all of a long utterance's would take gigabytes."""
+    shape = frame_options(catalog)
+    features = catalog.features_with_ivectors(utterance)
+    labels = catalog.labels(utterance)
+    vector = catalog.speaker_vector(utterance)
+    key = catalog.key(utterance)
+    for starts in block_starts(features, shape):
+        with catalog.blame("features", utterance):
+            block = build_examples(
+                features, labels, shape, keys=key, starts=starts, speaker_vector=vector
+            )
+        yield block

@@ -1,0 +1,117 @@
+"""Split one job's utterances into pieces, and hash their lattices as they were before."""
+
+import contextlib
+import functools
+import logging
+from array import array
+
+import numpy as np
+
+from egsmith.corpus.catalog import Catalog
+from egsmith.corpus.experiment import Experiment
+from egsmith.corpus.nnet2 import load_model
+from egsmith.corpus.options import Inputs
+from egsmith.corpus.shard_data import ShardWriter
+from egsmith.corpus.stored import save_arrays, save_document
+from egsmith.examples.discriminative.hashing import UtteranceGradient, hash_criterion
+from egsmith.examples.discriminative.options import SplitOptions
+from egsmith.examples.discriminative.segmentation import Segmentation
+from egsmith.examples.discriminative.splitting import Splitter
+from egsmith.examples.discriminative.statistics import SplitStatistics
+from egsmith.hmm.paths import HmmPaths
+from egsmith.io.sinks import Sink
+from egsmith.lattice.codec import COMPACT_LATTICE
+from egsmith.lattice.criteria import Criterion
+from egsmith.lattice.paths import check_paths
+from egsmith.products.discriminative.facts import SplitCounts, UtteranceDrawing
+from egsmith.products.discriminative.hashes import empty_hash, save_hashes
+from egsmith.products.discriminative.likelihoods import LikelihoodTable, likelihoods_of
+from egsmith.products.discriminative.options import SilenceOptions
+from egsmith.products.discriminative.silence import posterior_options
+from egsmith.progress import tracked
+from egsmith.recipe import layout
+
+_log = logging.getLogger(__name__)
+
+_DRAWING_CANDIDATES = 50
+_LONGEST_DRAWING = 3000
+
+
+def run(
+    inputs: Inputs, options: SplitOptions, silence: SilenceOptions, jobs: int, job: int
+) -> None:
+    experiment, catalog = Experiment(inputs), Catalog(layout.folder("degs"))
+    transitions, model = load_model(experiment)
+    hmms = HmmPaths(transitions)
+    left, right = catalog.plan.left_context, catalog.plan.right_context
+    splitter = Splitter(transitions, options, left_context=left, right_context=right)
+    posteriors = posterior_options(experiment, options, silence)
+    hashed, trained = hash_criterion(transitions, posteriors), Criterion(transitions, posteriors)
+    whole, cuts, cuts_in_training = (empty_hash(catalog) for _ in range(3))
+    statistics, index = SplitStatistics(), array("q")
+    id_counts = np.zeros(len(transitions.pdfs))
+    drawn: list[tuple[int, Segmentation]] = []
+    share = catalog.share(job, jobs)
+
+    with (
+        contextlib.closing(LikelihoodTable(experiment)) as table,
+        Sink(layout.part("degs", "pieces", job, "data")) as sink,
+    ):
+        shard = ShardWriter(sink, "pieces", job)
+        for utterance in tracked(share, "utterances", len(share)):
+            alignment, key = catalog.alignment(utterance), catalog.key(utterance)
+            scores = functools.partial(likelihoods_of, table, model, catalog, utterance)
+            stored = catalog.stored("lattices", utterance)
+            with catalog.blame("lattices", utterance):
+                lattice = COMPACT_LATTICE.decode(stored)
+                check_paths(lattice, hmms)
+                split = splitter.split(lattice, alignment, scores, name=f"utterance {key}")
+                gradient = UtteranceGradient(split, hashed)
+            if len(gradient.rows):
+                features = catalog.network_input(utterance, gradient.rows)
+                gradient.add_whole(whole, features)
+                gradient.add_cut_change(cuts, features)
+                gradient.add_cut_change(cuts_in_training, features, rescored=trained)
+            for piece in split.pieces:
+                place = shard.write(piece.encode())
+                frames = len(piece.alignment)
+                index.extend((utterance, place.offset, place.size, frames, place.checksum))
+                np.add.at(id_counts, piece.alignment, 1.0)
+            statistics += split.statistics
+            if utterance < _DRAWING_CANDIDATES and len(alignment) <= _LONGEST_DRAWING:
+                drawn = [max([*drawn, (utterance, split)], key=_interest)]
+            # They may hold log-likelihoods, which two utterances should not do at once.
+            del split, gradient
+
+    pieces = np.array(index, np.int64).reshape(-1, 5)
+    save_arrays(layout.part("degs", "pieces", job), pieces=pieces)
+    save_hashes("split", job, whole=whole, cuts=cuts, cuts_in_training=cuts_in_training)
+    drawing = _drawing(catalog, *drawn[0], hashed) if drawn else None
+    labels = np.bincount(transitions.pdfs, id_counts, transitions.num_pdfs).tolist()
+    counts = SplitCounts(statistics, np.bincount(pieces[:, 3]).tolist(), labels, drawing)
+    save_document(layout.counts("degs", job), counts)
+    for line in statistics.describe():
+        _log.info("%s", line)
+
+
+def _interest(candidate: tuple[int, Segmentation]) -> tuple[int, int, int]:
+    """The report draws an utterance with cuts and excised frames, if there is one."""
+    counts = candidate[1].statistics
+    excised = counts.frames_after_split - counts.frames_after_excise
+    return counts.forced_cuts, counts.segments_kept, excised
+
+
+def _drawing(
+    catalog: Catalog, utterance: int, split: Segmentation, criterion: Criterion
+) -> UtteranceDrawing:
+    return UtteranceDrawing(
+        key=catalog.key(utterance).encode(errors="backslashreplace").decode(),
+        features=catalog.features(utterance).astype(float).round(2).tolist(),
+        pdfs=criterion.transitions.pdfs[split.alignment].tolist(),
+        depths=split.lattice.depths.tolist(),
+        derivative=split.derivative(criterion).sizes().tolist(),
+        needed=split.needed.tolist(),
+        kept=split.kept.tolist(),
+        pieces=[(int(piece.frames[0]), int(piece.frames[-1]) + 1) for piece in split.pieces],
+        forced_cuts=[] if split.cuts is None else split.cuts.times,
+    )

@@ -1,0 +1,73 @@
+"""Check that the archives on disk hold the gradient of the lattices before splitting."""
+
+import logging
+import math
+from pathlib import Path
+
+from egsmith.corpus.catalog import Catalog
+from egsmith.corpus.experiment import Experiment
+from egsmith.corpus.options import Inputs
+from egsmith.corpus.planning import load_transitions
+from egsmith.corpus.stored import save_document
+from egsmith.errors import DataError, located
+from egsmith.examples.discriminative.codec import DISCRIMINATIVE_EXAMPLE
+from egsmith.examples.discriminative.hashing import GradientHash, hash_criterion
+from egsmith.io.tables import read_archive
+from egsmith.lattice.options import CriterionOptions
+from egsmith.products.discriminative.facts import Verification
+from egsmith.products.discriminative.hashes import empty_hash, save_hashes, sum_hashes
+from egsmith.products.discriminative.options import SilenceOptions
+from egsmith.products.discriminative.silence import posterior_options
+from egsmith.progress import tracked
+from egsmith.recipe import layout
+from egsmith.recipe.provenance.recording import retract
+from egsmith.recipe.receipts import read_receipts
+
+_log = logging.getLogger(__name__)
+
+LIMIT = 1e-5
+
+
+def rehash(inputs: Inputs, criterion: CriterionOptions, silence: SilenceOptions, job: int) -> None:
+    retract("degs")
+    experiment = Experiment(inputs)
+    posteriors = posterior_options(experiment, criterion, silence)
+    hashed = hash_criterion(load_transitions(experiment), posteriors)
+    written = empty_hash(Catalog(layout.folder("degs")))
+    for file in tracked(read_receipts([layout.receipt("degs", "archives", job)]), "archives"):
+        count = 0
+        for key, example in read_archive(Path(file.path), DISCRIMINATIVE_EXAMPLE):
+            with located(f"{file.path}: example {key}"):
+                written.add_example(example, hashed)
+            count += 1
+        if count != file.examples:
+            raise DataError(f"{file.path}: has {count} examples, but {file.examples} were written")
+    save_hashes("written", job, written=written)
+
+
+def compare(jobs: int) -> None:
+    hashes = sum_hashes("split", jobs) | sum_hashes("combine", jobs) | sum_hashes("written", jobs)
+    whole, written = hashes["whole"], hashes["written"]
+
+    def relative(change: GradientHash) -> float:
+        return (whole + change).difference(whole)
+
+    result = Verification(
+        total=written.difference(whole),
+        compression=relative(hashes["compression"]),
+        forced_cuts=relative(hashes["cuts"]),
+        unexplained=(written - hashes["compression"] - hashes["cuts"]).difference(whole),
+        limit=LIMIT,
+        forced_cuts_in_training=relative(hashes["cuts_in_training"]),
+        numerator_weight=written.numerator_weight,
+        denominator_weight=written.denominator_weight,
+    )
+    account = (
+        f"the gradient hash moved by {result.total:.3g}: compression accounts for "
+        f"{result.compression:.3g}, forced cuts for {result.forced_cuts:.3g}, and "
+        f"{result.unexplained:.3g} is left"
+    )
+    if not (math.isfinite(result.total) and result.unexplained <= LIMIT):
+        raise DataError(f"degs: verification failed: {account}, which is over {LIMIT:g}")
+    _log.info("%s", account)
+    save_document(layout.whole("degs", "verification", "json"), result)

@@ -1,0 +1,79 @@
+"""The plan of `egs/`, with warnings where it can be made but may not be what was meant."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from egsmith.corpus.experiment import Experiment
+from egsmith.corpus.feature_flags import cmvn_flags, feature_type, splice_flags
+from egsmith.corpus.nnet2 import model_misfit, plan_nnet2, unused_input_cautions
+from egsmith.corpus.options import CmvnOptions, Inputs, SpliceOptions
+from egsmith.corpus.plan import Plan
+from egsmith.errors import EgsmithError
+from egsmith.nnet.model import AcousticModel
+
+_CONTEXT_WITHOUT_A_MODEL = 4
+_TRAINER = "Kaldi's train_pnorm_simple2.sh"
+
+
+def make_plan(
+    experiment: Experiment, context: tuple[int | None, int | None]
+) -> tuple[Plan, list[str]]:
+    labels = experiment.frame_labels()
+    plan, model = plan_nnet2(experiment, labels, context, _CONTEXT_WITHOUT_A_MODEL)
+    unused = unused_input_cautions(experiment, plan)
+    return plan, [*unused, *_training_cautions(experiment, plan, model)]
+
+
+def _training_cautions(
+    experiment: Experiment, plan: Plan, model: AcousticModel | None
+) -> Iterator[str]:
+    """What would go wrong in training on `egs/`."""
+    misfit = None if model is None else model_misfit(experiment, model, plan)
+    if misfit:
+        yield f"{misfit}, so egs/ can train only a new network"
+    if experiment.inputs.alignments is None:
+        return
+    directory = experiment.directory("alignments")
+    # nnet2's scripts copy no transforms to their alignments, so naming them is no departure.
+    its_own_transforms = model is not None and not misfit
+    for difference, remedy in _differences(experiment, plan, directory, its_own_transforms):
+        yield f"egs/ gets {difference} that {_TRAINER} will not derive from {directory}; {remedy}"
+
+
+def _differences(
+    experiment: Experiment, plan: Plan, directory: Path, its_own_transforms: bool
+) -> Iterator[tuple[str, str]]:
+    """The trainer sizes and whitens its input from features that it computes itself.
+
+    It takes their options and transforms from the alignment directory, and never adds deltas.
+    """
+    inputs, pipeline, root = experiment.inputs, plan.pipeline, experiment.root
+    theirs = Experiment(Inputs(root=inputs.root, alignments=inputs.alignments, model=inputs.model))
+    has_lda = theirs.has(directory / "final.mat") and not theirs.has(directory / "raw_trans.1")
+    kind, their_kind = feature_type(experiment), "lda" if has_lda else "raw"
+    if kind != their_kind:
+        remedy = f"set `feat-type: {their_kind}` under inputs"
+        if kind != "delta":
+            remedy += f", or give it --feat-type {kind}"
+        elif their_kind == "raw" and pipeline.transforms == "transforms" and inputs.transforms:
+            remedy += ", and remove `transforms`"
+        yield f"{kind} features of dimension {plan.feature_dim}", remedy
+        if kind == "delta":
+            return
+    # A key may be there to replace a file that cannot be read, and that leaves nothing to compare.
+    with contextlib.suppress(EgsmithError):
+        if pipeline.cmvn != cmvn_flags(theirs).parse(CmvnOptions, root):
+            flag = ", or give it --cmvn-opts" if kind == "raw" else ""
+            yield "a normalization", f"remove `cmvn-opts` under inputs{flag}"
+        if pipeline.splice and pipeline.splice != splice_flags(theirs).parse(SpliceOptions, root):
+            yield "a splicing", "remove `splice-opts` under inputs"
+    is_elsewhere = inputs.transforms and not (root / inputs.transforms).samefile(root / directory)
+    if is_elsewhere and not its_own_transforms:
+        flag = f"--transform-dir {inputs.transforms}"
+        yield "transforms", f"give it {flag}, or remove `transforms` under inputs"
+    if plan.ivector_dim:
+        flag = f"--online-ivector-dir {inputs.online_ivectors}"
+        yield "iVectors", f"give it {flag}, or remove `online-ivectors` under inputs"
+    if plan.speaker_dim:
+        yield "speaker vectors", "remove `spk-vecs` under inputs"

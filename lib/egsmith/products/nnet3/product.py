@@ -1,0 +1,55 @@
+"""The record of `nnet3_egs/`, which needs no rules of its own."""
+
+import dataclasses
+
+from egsmith.corpus.experiment import Experiment
+from egsmith.examples.lengths import LengthRule
+from egsmith.products.nnet3.options import Nnet3
+from egsmith.recipe import stages
+from egsmith.recipe.calls import call
+from egsmith.recipe.config import Config
+from egsmith.recipe.product import Calls, Product, Shuffling
+
+
+def _calls(options: Nnet3, config: Config) -> Calls:
+    chunking = options.chunk_options()
+    context = (options.left_context, options.right_context)
+    shape = {"chunking": chunking, "compress": options.compress}
+    return Calls(
+        plan=call(f"{__package__}.chunk:make_plan", cmvn=options.cmvn_flags(), context=context),
+        lengths=LengthRule(
+            subsampling=options.frame_subsampling_factor,
+            tolerance=options.targets_length_tolerance,
+            ivector_tolerance=options.length_tolerance,
+        ),
+        shuffling=Shuffling(
+            count=call(f"{__package__}.chunk:count", **shape, seed=config.seed),
+            size=call(f"{__package__}.sizes:example_size", **shape),
+            make=call(f"{__package__}.chunk:make", **shape, seed=config.seed),
+            make_diagnostic=call(f"{__package__}.chunk:make_diagnostic", **shape, seed=config.seed),
+            is_indexed=options.generate_egs_scp,
+        ),
+        info=call(f"{__package__}.info:info", chunking=chunking),
+        report=stages.shuffled_report("nnet3_egs", "nnet3 examples", config),
+    )
+
+
+PRODUCT = Product(
+    name="nnet3_egs",
+    section="nnet3",
+    options=Nnet3,
+    calls=_calls,
+    steps=(
+        stages.PLAN,
+        stages.SELECT,
+        dataclasses.replace(stages.MAKE, name="chunk"),
+        stages.GATHER,
+        stages.DIAGNOSTICS,
+        stages.FINISH,
+    ),
+    results="info/frames_per_eg info/left_context info/right_context info/left_context_initial "
+    "info/right_context_final info/feat_dim info/final.ie.id info/frame_subsampling_factor",
+    labels=Experiment.frame_labels,
+    input_keys=("posteriors",),
+    watched=lambda _, options: options.cmvn_flags().files(),
+)

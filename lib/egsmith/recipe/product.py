@@ -1,0 +1,128 @@
+"""The records from which the recipe knows a product. Filling them in imports no Numba.
+
+A product's heavy functions are named in a `Call`, with the options that they need. So only the job
+that runs one imports it, and only a change to those options or to that code reruns it.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple
+
+from egsmith.corpus.experiment import Experiment
+from egsmith.corpus.options import Inputs
+from egsmith.examples.lengths import LengthRule
+from egsmith.options import OptionsT
+from egsmith.recipe import layout
+from egsmith.recipe.calls import Call
+
+if TYPE_CHECKING:
+    from egsmith.recipe.config import Config
+    from egsmith.recipe.workload import Workload
+
+
+class Cost(NamedTuple):
+    """A generous estimate of what a job needs, beyond what any job does."""
+
+    bytes: float = 0
+    minutes: float = 0
+
+
+@dataclass(frozen=True)
+class Step:
+    """What is known of a rule without Snakemake. In the names of files, N stands for a number."""
+
+    name: str
+    cost: Callable[["Workload"], Cost]
+    work: str = ""
+    """Its files in the product's folder of `work/`."""
+    results: str = ""
+    """Its files in the product's directory."""
+    is_parallel: bool = False
+    stage: str = ""
+    """The generic rule that it stands for, if it is one."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shuffling:
+    """How the generic steps get examples that are made by utterance and shuffled one by one."""
+
+    count: Call
+    """`(plan, selection) -> (selection, counts)`: how many examples each utterance gives, at most.
+    It may skip utterances."""
+    size: Call
+    """`(plan, frames) -> ExampleSize`, in an utterance of that length. It imports no Numba."""
+    make: Call
+    """`(SpillJob)`: spills each of the job's examples at its place in the order, or drops it."""
+    make_diagnostic: Call
+    """`(catalog, utterance, numbers) -> RecordBlock`: some examples of one utterance."""
+    make_after: tuple[Path, ...] = ()
+    """What `make` needs from the product's own rules."""
+    draws: Call | None = None
+    """`(count) -> Draws`, where the archives do not hold each example once."""
+    single_frames: bool = False
+    """Whether diagnostic examples have one frame each, whatever the others have."""
+    is_indexed: bool = False
+    """Whether each archive gets an `.scp` file."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Calls:
+    """A product's functions, for one config."""
+
+    plan: Call
+    """`(experiment) -> (plan, warnings)`."""
+    report: Call
+    """`() -> ProductReport`."""
+    info: Call | None = None
+    """`(FinishedArchives) -> dict`: files to add to the product's directory, as bytes or values."""
+    lengths: LengthRule = field(default_factory=LengthRule)
+    shuffling: Shuffling | None = None
+    estimate: Call | None = None
+    """`(Trial) -> Size`, for `check`, where the product has no `shuffling`."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Product(Generic[OptionsT]):
+    name: str
+    """That of its directory and its target."""
+    section: str
+    """Its key in the config. Any rules of its own are in `rules/SECTION.smk`."""
+    options: type[OptionsT]
+    calls: Callable[[OptionsT, "Config"], Calls]
+    steps: tuple[Step, ...]
+    results: str
+    """The files that its `info` always adds."""
+    optional_results: Callable[[Experiment, OptionsT], list[str]] = lambda *_: []
+    stem: str = "egs"
+    """Of its archives' names."""
+    labels: Callable[[Experiment], list[str]] = lambda _: []
+    """The tables in which an utterance needs an entry, beside those of its features."""
+    sampled: tuple[str, ...] = ()
+    """Tables whose first values `estimate` gets. The first decides the utterances."""
+    input_keys: tuple[str, ...] = ()
+    """The keys of `inputs` that it reads, beside those that all products do."""
+    uses_model: bool = True
+    """Whether it needs a transition model and a tree."""
+    watched: Callable[[Experiment, OptionsT], Iterable[Path]] = lambda *_: []
+    """Small files that it may read, beside the model's."""
+    made_from: "Product[Any] | None" = None
+    """The product whose examples it works on, if it makes none."""
+    finish_after: tuple[Path, ...] = ()
+    """What must be made, beside the archives, before its directory is complete."""
+    other_targets: tuple[str, ...] = ()
+    """Those of its rules' targets that write only in `work/`."""
+    review: Callable[[OptionsT, "Config"], list[str]] = lambda *_: []
+    """Gives warnings about a config, and raises if that cannot work."""
+    adapt_inputs: Callable[[Inputs, Inputs], Inputs] = lambda found, _: found
+    """Changes what `init` has found, given its flags, when it switches this product on."""
+
+    def step(self, stage: str) -> Step:
+        return next(step for step in self.steps if step.stage == stage)
+
+    def rule(self, step: Step) -> str:
+        """Generic rules carry the product's name, unless it has given them one of their own."""
+        return f"{step.name}_{self.name}" if step.name == step.stage else step.name
+
+    def log(self, step: Step, job: str) -> Path:
+        return layout.log(f"{self.name}.{step.name}" + (f".{job}" if step.is_parallel else ""))
