@@ -61,3 +61,14 @@ def test_every_changed_byte_is_noticed(tmp_path):
         path.write_bytes(sound[:offset] + bytes([byte ^ 1]) + sound[offset + 1 :])
         with pytest.raises(DataError, match=f"^{path}: is damaged.*delete it and run again"):
             [read_spilled([path], archives, number) for number in range(2)]
+
+
+def test_dropped_records_leave_no_gap(tmp_path):
+    kept, dropped = PLACES[PLACES % 3 > 0], PLACES[PLACES % 3 == 0]
+    with SpillWriter(tmp_path / "spill.data", ARCHIVES, 300) as writer:
+        for places, others in zip(np.array_split(kept, 9), np.array_split(dropped, 9), strict=True):
+            writer.drop(others)
+            writer.add(RecordBlock.join(list(map(record, places))), places)
+    blocks = [b for n in range(7) for b in read_spilled([tmp_path / "spill.data"], ARCHIVES, n)]
+    assert sum(map(len, blocks)) == len(kept)
+    assert b"".join(block.data.tobytes() for block in blocks) == b"".join(map(record, sorted(kept)))
