@@ -77,7 +77,8 @@ def read_blocks(
             with located(cursor.source.name):
                 bounds = codec.scan(reader.buffer, reader.position)
             if len(bounds) > 1:
-                start, reader.position = reader.position, int(bounds[-1])
+                start = reader.position
+                reader.position = int(bounds[-1])
                 data = np.frombuffer(reader.buffer, np.uint8)[start : reader.position]
                 yield RecordBlock(data, bounds - start)
 

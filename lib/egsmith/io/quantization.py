@@ -233,7 +233,8 @@ def decode_rows(
     """
     rows, columns = matrix.shape
     minimum, span = singles(load_float32(data, start)), singles(load_float32(data, start + 4))
-    last, count = load_int32(data, start + 8) - 1, min(columns, WIDTH)
+    last = load_int32(data, start + 8) - 1
+    count = min(columns, WIDTH)
     for group in range(0, columns, WIDTH):
         # The last group overlaps the one before, so that it is full too.
         column = min(group, columns - count)
@@ -259,7 +260,8 @@ def decompress_into(form: int, data: Bytes, start: int, matrix: Float32s) -> Non
         decode_rows(data, start, 1, len(matrix), 0, matrix)
         return
     minimum, span = load_float32(data, start), np.float64(load_float32(data, start + 4))
-    body, flat = data[start + HEADER_BYTES :], matrix.reshape(matrix.size)
+    body = data[start + HEADER_BYTES :]
+    flat = matrix.reshape(matrix.size)
     if form == TWO_BYTE_FORM:
         step = np.float32(span * (1.0 / 65535.0))
         for i in range(len(flat)):

@@ -135,7 +135,9 @@ class _ArchiveLookup(Generic[T]):
         if record is None:
             return False
         key, (value, data) = record
-        raw_key, name, options = encode_text(key), self._cursor.source.name, self._specifier
+        raw_key = encode_text(key)
+        name = self._cursor.source.name
+        options = self._specifier
         if key in self._places or (self._newest and raw_key == self._newest[0]):
             raise DataError(f"{name}: the key {key} appears twice")
         if options.sorted and self._newest and raw_key < self._newest[0]:
@@ -153,7 +155,8 @@ class _ArchiveLookup(Generic[T]):
         return True
 
     def _recall(self, key: str) -> T:
-        source, place = self._cursor.source, self._places[key]
+        source = self._cursor.source
+        place = self._places[key]
         if place is None:
             raise DataError(f"{source.name}: has the option o, but {key} is asked for again")
         if source.size is not None:

@@ -84,7 +84,9 @@ class StoredRows:
 
     def cut(self, first: int, end: int) -> bytes:
         """The rows from `first` up to `end`, as a value of the same form."""
-        read, start, count = self.extent.read, self._values_start, end - first
+        read = self.extent.read
+        start = self._values_start
+        count = end - first
         fields = list(self.fields)
         fields[self.form.shape.start] = count
         header = self.token + self.form.fields.pack(*fields)

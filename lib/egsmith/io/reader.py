@@ -121,7 +121,8 @@ class Reader:
 
     def capture(self, parse: "Callable[[Reader], T]") -> tuple[T, bytes]:
         """Run a parser, and return the bytes that it consumed as well."""
-        outer, start = self._mark, self.tell()
+        outer = self._mark
+        start = self.tell()
         self._mark = start if outer is None else outer
         try:
             return parse(self), self.buffer[start - self._base : self.position]
@@ -321,7 +322,8 @@ def _as_text(data: bytes) -> str | None:
 
 def in_pieces(text: bytes, boundary: bytes = rb"\s") -> Iterator[bytes]:
     """Long text in pieces that end at a match of `boundary`: its words take far more memory."""
-    pattern, start = re.compile(boundary), 0
+    pattern = re.compile(boundary)
+    start = 0
     while found := pattern.search(text, start + _PIECE_BYTES):
         yield text[start : found.end()]
         start = found.end()

@@ -114,7 +114,8 @@ class Sink:
             self.discard()
 
     def _land(self, partial: Path, final: Path) -> None:
-        observer, path = self.observer, Path(self.name)
+        observer = self.observer
+        path = Path(self.name)
         with contextlib.nullcontext() if observer is None else observer.landing(path, partial):
             os.replace(partial, final)
             sync_directory(final.parent)

@@ -115,7 +115,8 @@ def read_sparse_rows(reader: Reader, rows: int) -> SparseMatrix:
             raise DataError(_FAULTS[end])
         if not reader.extend():
             raise DataError("truncated: a sparse matrix ends early")
-    start, reader.position = reader.position, end
+    start = reader.position
+    reader.position = end
     entries = (end - start - ROW_BYTES * rows) // ENTRY_BYTES
     bounds = np.zeros(rows + 1, np.int64)
     columns, values = np.empty(entries, np.int32), np.empty(entries, np.float32)

@@ -15,7 +15,7 @@ _SIZED_DOUBLE = struct.Struct("<bd")
 
 
 class Writer:
-    """Collects the bytes of one object in `data`. Its methods can be chained."""
+    """Collects the bytes of one object in `data`. Each method returns the writer."""
 
     __slots__ = ("binary", "data")
 

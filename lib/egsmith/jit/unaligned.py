@@ -18,7 +18,8 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, position: Any, s
     """A pointer to `size` bytes at `position`."""
     view = context.make_array(kind)(context, builder, array)
     if numba.config.BOUNDSCHECK:
-        length, end = view.nitems, builder.add(position, size)
+        length = view.nitems
+        end = builder.add(position, size)
         outside = builder.or_(
             builder.icmp_unsigned(">", position, length), builder.icmp_unsigned(">", end, length)
         )

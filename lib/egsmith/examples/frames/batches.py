@@ -89,7 +89,8 @@ def decode_block(
     if len(block) == 0:
         raise DataError("a batch needs at least one example")
     records = ExampleRecords.of(block)
-    layouts, right_contexts = records.layouts, records.right_contexts()
+    layouts = records.layouts
+    right_contexts = records.right_contexts()
     left = _common_context(records, "left", layouts["left_context"], left_context)
     right = _common_context(records, "right", right_contexts, right_context)
     if left < 0 or right < 0:
@@ -122,7 +123,8 @@ def regrouped(blocks: Iterable[RecordBlock], size: int) -> Iterator[RecordBlock]
             done, room = done + len(bounds) - 1, room - len(bounds) + 1
             if room == 0:
                 yield _joined(pieces)
-                pieces, room = [], size
+                pieces = []
+                room = size
     if pieces:
         yield _joined(pieces)
 
@@ -168,7 +170,8 @@ def _decode(
     """Returns the first example with a value that is not finite, or -1."""
     _, window, columns = inputs.shape
     flat_whole, flat_inputs = whole.reshape(whole.size), inputs.reshape(inputs.size)
-    size, row = window * columns, 0
+    size = window * columns
+    row = 0
     for record in range(len(layouts)):
         layout = layouts[record]
         decompress_into(layout["form"], data, layout["matrix_at"], whole[: layout["rows"]])

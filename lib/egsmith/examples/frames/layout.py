@@ -106,7 +106,8 @@ def _locate_labels(data: Bytes, at: int, layout: Any) -> int:
     if frames < 1:
         return -1
     if simple:
-        layout["entries"], layout["current"] = frames, True
+        layout["entries"] = frames
+        layout["current"] = True
         return at + 4 * int(frames)
     entries, could_be_simple = 0, True
     for _ in range(frames):
@@ -123,7 +124,8 @@ def _locate_labels(data: Bytes, at: int, layout: Any) -> int:
             if data[at] != 4:
                 return -1
             at += 5
-    layout["entries"], layout["current"] = entries, has_frame_count and not could_be_simple
+    layout["entries"] = entries
+    layout["current"] = has_frame_count and not could_be_simple
     return at
 
 

@@ -169,7 +169,8 @@ class Sampler:
             if count == 0 or end <= low or start >= high:
                 continue
             if count > _POINTS_AT_ONCE:
-                middle, left = (start + end) // 2, _heads(key, start, end, count)
+                middle = (start + end) // 2
+                left = _heads(key, start, end, count)
                 pending += [(middle, end, rank + left, count - left), (start, middle, rank, left)]
                 continue
             fractions = np.sort(uniform(derive_key(key, start, end), np.arange(count)))

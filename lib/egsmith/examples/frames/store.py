@@ -111,7 +111,8 @@ class FrameStore:
         is_other = codes < 0
         if not is_other.any():
             return Posteriors.from_labels(codes)
-        others, held = -1 - codes[is_other], self._other_bounds.view()
+        others = -1 - codes[is_other]
+        held = self._other_bounds.view()
         sizes = np.ones(len(codes), np.int64)
         sizes[is_other] = held[others + 1] - held[others]
         bounds = np.concatenate([[0], np.cumsum(sizes)])

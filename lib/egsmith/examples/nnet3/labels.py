@@ -31,9 +31,11 @@ def _read(reader: Reader) -> PackedLabels:
     if reader.binary:
         frames, end = _skip(as_array(reader.buffer), reader.position)
         if end >= 0:
-            start, reader.position = reader.position + _COUNT_BYTES, end
+            start = reader.position + _COUNT_BYTES
+            reader.position = end
             return PackedLabels(frames, reader.buffer[start:end])
-    posteriors, writer = read_posteriors(reader), Writer()
+    posteriors = read_posteriors(reader)
+    writer = Writer()
     write_posteriors(writer, posteriors)
     return PackedLabels(len(posteriors), bytes(writer.data[_COUNT_BYTES:]))
 

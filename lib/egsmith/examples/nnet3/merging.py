@@ -139,7 +139,9 @@ def _is_alike(data: Bytes, io_bounds: Int64s, ios: Int64s, one: int, other: int)
     alike = io_bounds[one + 1] - io_bounds[one] == io_bounds[other + 1] - io_bounds[other]
     i, j = io_bounds[one], io_bounds[other]
     while alike and i < io_bounds[one + 1]:
-        ours, theirs, size = ios[i, NAME], ios[j, NAME], ios[i, MATRIX] - ios[i, NAME]
+        ours = ios[i, NAME]
+        theirs = ios[j, NAME]
+        size = ios[i, MATRIX] - ios[i, NAME]
         alike = size == ios[j, MATRIX] - theirs and ios[i, COLUMNS] == ios[j, COLUMNS]
         for k in range(size if alike else 0):
             alike &= data[np.uint64(ours + k)] == data[np.uint64(theirs + k)]

@@ -52,7 +52,8 @@ class _WindowOptions(Options):
                 f"{name} must be -1, or up to {_MOST_SIZES} sizes from 1 to {_MOST_FRAMES}, "
                 f"not {shown}"
             )
-        sizes, overlap = self._rounded(sizes), self.num_frames_overlap
+        sizes = self._rounded(sizes)
+        overlap = self.num_frames_overlap
         if overlap >= sizes[0]:
             raise OptionError(f"num-frames-overlap is {overlap}, but {name} is only {sizes[0]}")
         if max(sizes) > _MOST_STEPS_IN_A_CHUNK * (sizes[0] - overlap):

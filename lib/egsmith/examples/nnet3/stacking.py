@@ -99,7 +99,8 @@ def _merged_indexes(structure: Structure, count: int) -> list[tuple[int, Int32s]
 
 @kernel
 def _decode_rows(data: Bytes, ios: Int64s, first: int, step: int, values: Float32s) -> None:
-    at, raw = 0, values.view(np.uint8)
+    at = 0
+    raw = values.view(np.uint8)
     for i in range(first, len(ios), step):
         size = ios[i, ROWS] * ios[i, COLUMNS]
         if ios[i, FORM] == wire.PLAIN_FORM:
