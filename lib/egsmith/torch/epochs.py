@@ -33,7 +33,7 @@ class Share:
         return size * self.index // self.count, size * (self.index + 1) // self.count
 
 
-class _Place(NamedTuple):
+class _RankPlace(NamedTuple):
     """A process's place among the ranks."""
 
     rank: int
@@ -45,7 +45,7 @@ class _Delivery(NamedTuple):
 
     sender: int
     receiver: int
-    place: _Place
+    place: _RankPlace
 
 
 class EpochDataset(IterableDataset[Batch]):
@@ -69,7 +69,7 @@ class EpochDataset(IterableDataset[Batch]):
         if options.rank is None or options.world_size is None:
             place = self._place_of_process()
         else:
-            place = _Place(options.rank, options.world_size)
+            place = _RankPlace(options.rank, options.world_size)
         worker = get_worker_info()
         number, workers = (0, 1) if worker is None else (worker.id, worker.num_workers)
         epoch = int(self._epoch) if options.shuffle else 0
@@ -88,20 +88,20 @@ class EpochDataset(IterableDataset[Batch]):
         self._delivery = None if sender is None else _Delivery(sender, os.getpid(), place)
         _DATASETS.add(self)
 
-    def _place_of_process(self) -> _Place:
+    def _place_of_process(self) -> _RankPlace:
         # A forked worker still sees its parent's process group, but a spawned one does not.
         if distributed.is_available() and distributed.is_initialized():
-            return _Place(distributed.get_rank(), distributed.get_world_size())
+            return _RankPlace(distributed.get_rank(), distributed.get_world_size())
         delivery = self._delivery
         parent = multiprocessing.parent_process()
         if delivery is None or parent is None or get_worker_info() is None:
-            return _Place(0, 1)
+            return _RankPlace(0, 1)
         # A pickle that came by any other way than to this worker tells nothing of its rank.
         is_direct = delivery.receiver == os.getpid() and delivery.sender in (
             parent.pid,
             os.getpid(),
         )
-        return delivery.place if is_direct else _Place(0, 1)
+        return delivery.place if is_direct else _RankPlace(0, 1)
 
     def _own_epoch(self) -> None:
         """Put the epoch in memory that this process shares with its workers, but no other rank.

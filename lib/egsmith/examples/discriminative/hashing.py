@@ -23,7 +23,7 @@ from egsmith.lattice.options import HASH_ACOUSTIC_SCALE, PosteriorOptions
 _HEADER = struct.Struct("<iiddq")
 
 
-class _Windows(NamedTuple):
+class _WindowedInputs(NamedTuple):
     """The context window of frame t is `inputs[rows[t : t + length]]`."""
 
     inputs: Float32s
@@ -121,7 +121,7 @@ class GradientHash:
             raise DataError("has a derivative, but no features")
         if not (inputs.dtype == np.float32 and inputs.flags.carray):
             inputs = np.array(inputs, np.float32, order="C")
-        windows = _Windows(inputs, places, len(places) - derivative.num_frames + 1)
+        windows = _WindowedInputs(inputs, places, len(places) - derivative.num_frames + 1)
         frames, pdfs, values = derivative.frames, derivative.pdfs, derivative.values
         up, down = _accumulate(self.matrix, frames, pdfs, values, windows, float(weight))
         if up < 0:
@@ -200,7 +200,12 @@ def _window_rows(frames: Int32s, num_frames: int, left: int, right: int) -> tupl
 
 @kernel
 def _accumulate(
-    sums: Float64s, frames: Int32s, pdfs: Int32s, values: Float64s, windows: _Windows, weight: float
+    sums: Float64s,
+    frames: Int32s,
+    pdfs: Int32s,
+    values: Float64s,
+    windows: _WindowedInputs,
+    weight: float,
 ) -> tuple[float, float]:
     """Returns the totals of the positive and the negative values, or -1 for a bad pdf."""
     inputs, places, window = windows

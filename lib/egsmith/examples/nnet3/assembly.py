@@ -10,13 +10,13 @@ from egsmith.examples.nnet3 import wire
 from egsmith.examples.nnet3.chunks import SIZE, START
 from egsmith.examples.nnet3.indexes import LONG_INDEX_BYTES
 from egsmith.examples.nnet3.inputs import (
-    Inputs,
+    InputMatrices,
     InputSettings,
     count_inputs,
     input_sizes,
     put_inputs,
 )
-from egsmith.examples.nnet3.windows import Labels, put_labels, put_times
+from egsmith.examples.nnet3.windows import SortedLabels, put_labels, put_times
 from egsmith.io import sparse
 from egsmith.io.blocks import RecordBlock
 from egsmith.jit import inline_kernel, kernel
@@ -46,7 +46,7 @@ class Group(NamedTuple):
     settings: InputSettings
 
 
-def assemble(group: Group, labels: Labels) -> RecordBlock:
+def assemble(group: Group, labels: SortedLabels) -> RecordBlock:
     table, _, chunks, _, ivectors, columns, settings = group
     room, scratch_size = input_sizes(chunks, columns, ivectors.shape[1], compress=settings.compress)
     most_labels = int((labels.bounds[1:] - labels.bounds[:-1]).max(initial=0))
@@ -87,7 +87,7 @@ def _put_opening(data: Bytes, position: int, key: Bytes, start: int, num_ios: in
 @kernel
 def _assemble(
     group: Group,
-    posteriors: Labels,
+    posteriors: SortedLabels,
     scratch: Float32s,
     sharers: Int32s,
     data: Bytes,
@@ -100,10 +100,10 @@ def _assemble(
         length, factor = table[u, _LENGTH], table[u, _FACTOR]
         count, num_labels = table[u, _CHUNKS], table[u, _LABELS]
         key, stored = stored[: table[u, _KEY_BYTES]], stored[table[u, _KEY_BYTES] :]
-        own_labels = Labels(label_bounds[: num_labels + 1], labels, weights, num_pdfs)
+        own_labels = SortedLabels(label_bounds[: num_labels + 1], labels, weights, num_pdfs)
         own_values = values[: table[u, _VALUE_ROWS]]
         own_ivectors = ivectors[: table[u, _IVECTOR_ROWS]]
-        inputs = Inputs((length, columns), table[u, _FORM], stored, own_values, own_ivectors)
+        inputs = InputMatrices((length, columns), table[u, _FORM], stored, own_values, own_ivectors)
         is_full_rate = abs(num_labels - length) < abs(num_labels - (length + factor - 1) // factor)
         step = factor if is_full_rate else 1
         _count_sharers(chunks[done : done + count], length, factor, sharers)

@@ -10,7 +10,7 @@ from egsmith.errors import DataError, OptionError
 from egsmith.examples.nnet3.assembly import Group, assemble
 from egsmith.examples.nnet3.chunks import ChunkPlan
 from egsmith.examples.nnet3.inputs import NO_MATRIX, InputSettings, checked_inputs
-from egsmith.examples.nnet3.windows import Labels
+from egsmith.examples.nnet3.windows import SortedLabels
 from egsmith.hmm.posteriors import Posteriors
 from egsmith.io.blocks import RecordBlock, make_record
 from egsmith.io.matrices import StoredMatrix
@@ -87,7 +87,9 @@ def build_group(
         settings=InputSettings(int(ivector_period), bool(compress)),
     )
     ordered = _in_order(posteriors)
-    return assemble(joined, Labels(ordered.bounds, ordered.labels, ordered.weights, int(num_pdfs)))
+    return assemble(
+        joined, SortedLabels(ordered.bounds, ordered.labels, ordered.weights, int(num_pdfs))
+    )
 
 
 def _joined(matrices: list[Float32s]) -> Float32s:

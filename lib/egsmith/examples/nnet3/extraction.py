@@ -36,12 +36,12 @@ def extract_nnet3_examples(
     """
     policy = functools.partial(_fail_if_unlabelled, limit=options.max_skipped)
     with TableJoin(features, policy, root=root) as join:
-        cutter = _Cutter(join, posteriors, options)
-        for usable in join.walk(STORED_MATRIX, cutter.plan, _FRAMES_AT_A_TIME):
-            yield cutter.build(usable)
+        planner = _UtterancePlanner(join, posteriors, options)
+        for usable in join.walk(STORED_MATRIX, planner.plan, _FRAMES_AT_A_TIME):
+            yield planner.build(usable)
     counts = join.counts
-    _log.info("made %d examples of %d utterances%s", cutter.examples, counts.used, counts.reasons)
-    _log.info("%d of %d label frames fall in no chunk", cutter.lost_frames, cutter.label_frames)
+    _log.info("made %d examples of %d utterances%s", planner.examples, counts.used, counts.reasons)
+    _log.info("%d of %d label frames fall in no chunk", planner.lost_frames, planner.label_frames)
 
 
 def _fail_if_unlabelled(counts: UtteranceCounts, limit: float) -> str | None:
@@ -54,7 +54,7 @@ def _fail_if_unlabelled(counts: UtteranceCounts, limit: float) -> str | None:
     return fail_if_none_used(counts)
 
 
-class _Cutter:
+class _UtterancePlanner:
     def __init__(self, join: TableJoin, posteriors: str, options: Nnet3ExampleOptions) -> None:
         self._name = join.name
         self._posteriors = join.attach(posteriors, PACKED_LABELS, "posteriors")

@@ -28,7 +28,7 @@ _INPUT = as_array(b"<NnetIo> input <I1V> \4")
 _IVECTOR = as_array(b"<NnetIo> ivector <I1V> \4")
 
 
-class Inputs(NamedTuple):
+class InputMatrices(NamedTuple):
     """An utterance's checked features and iVectors. Any of the arrays may be empty."""
 
     shape: tuple[int, int]
@@ -48,7 +48,9 @@ class InputSettings(NamedTuple):
     """Features that are already compressed stay so regardless."""
 
 
-def checked_inputs(features: StoredMatrix, ivectors: Floats | None, plan: ChunkPlan) -> Inputs:
+def checked_inputs(
+    features: StoredMatrix, ivectors: Floats | None, plan: ChunkPlan
+) -> InputMatrices:
     shape = features.shape
     if len(shape) != 2 or shape[0] != plan.num_frames or 0 in shape:
         raise DataError(f"has features of {shape}, but a plan for {plan.num_frames} frames")
@@ -62,7 +64,7 @@ def checked_inputs(features: StoredMatrix, ivectors: Floats | None, plan: ChunkP
         form, stored = wire.PLAIN_FORM, _NO_BYTES
         values = _finite(features, "features")
     vectors = NO_MATRIX if ivectors is None else _finite(ivectors, "iVectors")
-    return Inputs(shape, form, stored, values, vectors)
+    return InputMatrices(shape, form, stored, values, vectors)
 
 
 def input_sizes(
@@ -76,7 +78,7 @@ def input_sizes(
 
 
 @inline_kernel
-def count_inputs(inputs: Inputs) -> int:
+def count_inputs(inputs: InputMatrices) -> int:
     return 2 if len(inputs.ivectors) else 1
 
 
@@ -84,7 +86,7 @@ def count_inputs(inputs: Inputs) -> int:
 def put_inputs(
     data: Bytes,
     position: int,
-    inputs: Inputs,
+    inputs: InputMatrices,
     chunk: Int64s,
     settings: InputSettings,
     scratch: Float32s,

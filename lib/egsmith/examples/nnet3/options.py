@@ -21,7 +21,7 @@ _SIZES_HELP = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class _WindowOptions(Options):
+class _CommonChunkOptions(Options):
     left_context: int = option(0, "Input frames before a chunk.", at_least=0, at_most=_MOST_FRAMES)
     right_context: int = option(0, "Input frames after a chunk.", at_least=0, at_most=_MOST_FRAMES)
     left_context_initial: int = option(
@@ -64,7 +64,7 @@ class _WindowOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ChunkOptions(_WindowOptions):
+class ChunkOptions(_CommonChunkOptions):
     """How utterances are cut."""
 
     num_frames: tuple[int, ...] = option((1,), _SIZES_HELP)
@@ -80,7 +80,7 @@ class ChunkOptions(_WindowOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RecipeChunkOptions(_WindowOptions):
+class RecipeChunkOptions(_CommonChunkOptions):
     """`ChunkOptions` with the name and default that Kaldi's scripts give the chunk size."""
 
     frames_per_eg: tuple[int, ...] = option((8,), _SIZES_HELP)
@@ -90,7 +90,9 @@ class RecipeChunkOptions(_WindowOptions):
         self._check_sizes("frames-per-eg", self.frames_per_eg)
 
     def chunk_options(self) -> ChunkOptions:
-        return ChunkOptions(num_frames=self.frames_per_eg, **vars(self.narrowed(_WindowOptions)))
+        return ChunkOptions(
+            num_frames=self.frames_per_eg, **vars(self.narrowed(_CommonChunkOptions))
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -32,9 +32,7 @@ from egsmith.jit.buffers import put_range
 from egsmith.jit.unaligned import copy_bytes, store_int32
 
 
-class _Source(NamedTuple):
-    """The arrays of a `Layout`."""
-
+class _LayoutArrays(NamedTuple):
     data: Bytes
     bounds: Int64s
     io_bounds: Int64s
@@ -59,7 +57,7 @@ def trimmed(layout: Layout, records: Int64s, times: Int64s, shifts: Int64s) -> R
     room = len(layout.data) + int(LONG_INDEX_BYTES * ios[:, ROWS].sum() + 4 * decoded.sum())
     data, bounds = np.empty(room, np.uint8), np.zeros(len(records) + 1, np.int64)
     scratch = np.empty(decoded.max(), np.float32)
-    source = _Source(layout.data, layout.bounds, layout.io_bounds, ios)
+    source = _LayoutArrays(layout.data, layout.bounds, layout.io_bounds, ios)
     keep = np.empty(ios[:, ROWS].max(), np.bool_)
     emptied = _trim(source, _Edits(records, times, shifts), keep, scratch, data, bounds)
     if emptied >= 0:
@@ -73,7 +71,12 @@ def trimmed(layout: Layout, records: Int64s, times: Int64s, shifts: Int64s) -> R
 
 @kernel
 def _trim(
-    layout: _Source, edits: _Edits, keep: Bools, scratch: Float32s, data: Bytes, bounds: Int64s
+    layout: _LayoutArrays,
+    edits: _Edits,
+    keep: Bools,
+    scratch: Float32s,
+    data: Bytes,
+    bounds: Int64s,
 ) -> int:
     """Returns -1, or an input or output that would be left without rows."""
     source, source_bounds, io_bounds, ios = layout

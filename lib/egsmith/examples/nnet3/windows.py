@@ -23,7 +23,7 @@ class Window(NamedTuple):
     rows: int
 
 
-class Labels(NamedTuple):
+class SortedLabels(NamedTuple):
     """The arrays of `Posteriors`, with each frame's labels in order, and the number of pdfs."""
 
     bounds: Int64s
@@ -103,7 +103,7 @@ def put_rows(
 
 @inline_kernel
 def put_labels(
-    data: Bytes, position: int, posteriors: Labels, frame: int, scale: np.float32
+    data: Bytes, position: int, posteriors: SortedLabels, frame: int, scale: np.float32
 ) -> int:
     """One frame, as a sparse row without repeats or zeros."""
     bounds, labels, weights, dim = posteriors
