@@ -8,7 +8,7 @@ from egsmith.lattice.determinization import determinize
 from egsmith.lattice.expansion import expand
 from egsmith.lattice.forward_backward import arc_posteriors, arc_scores
 from egsmith.lattice.frames import LABEL, collapse, rescore
-from egsmith.lattice.state_times import count_frames
+from egsmith.lattice.state_times import assign_times, count_frames
 from random_lattices import (
     exponential_lattice,
     paths,
@@ -43,7 +43,7 @@ def plain(*arcs):
 )
 def test_faults(lattice, message):
     with pytest.raises(DataError, match=message) as caught:
-        count_frames(lattice, tied_model())
+        assign_times(lattice, tied_model())
     assert not isinstance(caught.value, UnusableUtteranceError)
 
 
@@ -63,7 +63,7 @@ def test_arcs_of_infinite_cost_are_absent():
 @pytest.mark.parametrize("scale", [0.1, 0.7])
 def test_expansion_loses_no_probability(scale):
     for lattice, alignment in cases():
-        assert count_frames(lattice, tied_model()) == len(alignment)
+        assert count_frames(lattice) == len(alignment)
         expanded = expand(lattice, acoustic_scale=scale)
         for at in (scale, 0.0):
             expected = weights_by_labels(lattice, at)

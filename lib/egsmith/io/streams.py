@@ -13,6 +13,7 @@ from egsmith.io.blocks import RecordBlock
 from egsmith.io.options import CopyOptions, ShuffleOptions, SubsetOptions
 from egsmith.io.table_writer import TableWriter
 from egsmith.jit import kernel
+from egsmith.jit.buffers import read_only
 from egsmith.jit.unaligned import copy_bytes
 from egsmith.randomness import derive_key, permutation, uniform
 
@@ -31,9 +32,7 @@ def gather(data: Bytes, starts: Int64s, ends: Int64s) -> RecordBlock:
     if len(starts) and (starts.min() < 0 or ends.max() > len(data) or (ends < starts).any()):
         raise IndexError("records lie outside their data")
     gathered = np.empty(bounds[-1], np.uint8)
-    source = data.view()
-    source.flags.writeable = False  # One type for the kernel, so one compilation.
-    _gather(source, np.ascontiguousarray(starts, np.int64), bounds, gathered)
+    _gather(read_only(data), np.ascontiguousarray(starts, np.int64), bounds, gathered)
     return RecordBlock(gathered, bounds)
 
 

@@ -45,9 +45,9 @@ class TimedLattice(NamedTuple):
     max_id: int
 
 
-def count_frames(lattice: Lattice, transitions: TransitionModel | None = None) -> int:
+def count_frames(lattice: Lattice) -> int:
     """Validate as `assign_times` does, and return the length of the lattice's paths."""
-    return assign_times(lattice, transitions).num_frames
+    return assign_times(lattice).num_frames
 
 
 def assign_times(lattice: Lattice, transitions: TransitionModel | None = None) -> TimedLattice:

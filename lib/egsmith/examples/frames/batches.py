@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -52,14 +51,13 @@ def read_batches(
     left_context: int | None = None,
     right_context: int | None = None,
     num_pdfs: int | None = None,
-    root: Path | None = None,
 ) -> Iterator[DecodedFrames]:
     """Yield a table, `batch_size` examples at a time. Its first example fixes the dimensions.
 
     The other arguments are those of `decode_block`.
     """
     dimensions = None
-    for block in regrouped(read_blocks(specifier, FRAME_EXAMPLE, root=root), batch_size):
+    for block in regrouped(read_blocks(specifier, FRAME_EXAMPLE), batch_size):
         with located(table_name(specifier)):
             batch = decode_block(
                 block,

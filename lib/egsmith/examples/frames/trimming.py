@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -40,9 +39,9 @@ class _Cuts(NamedTuple):
     rows: Int64s
 
 
-def read_current_blocks(specifier: str, *, root: Path | None = None) -> Iterator[RecordBlock]:
+def read_current_blocks(specifier: str) -> Iterator[RecordBlock]:
     """A table's records as Kaldi writes them today, whatever encoding they were stored in."""
-    for block in tracked(read_blocks(specifier, FRAME_EXAMPLE, root=root), "blocks"):
+    for block in tracked(read_blocks(specifier, FRAME_EXAMPLE), "blocks"):
         records = ExampleRecords.of(block)
         if records.layouts["current"].all():
             yield records.block

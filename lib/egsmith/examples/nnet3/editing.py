@@ -4,7 +4,6 @@ import contextlib
 import logging
 import math
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
@@ -34,9 +33,7 @@ T = TypeVar("T")
 _log = logging.getLogger(__name__)
 
 
-def edited(
-    blocks: Iterable[RecordBlock], options: EditOptions, name: str, *, root: Path | None = None
-) -> Iterator[RecordBlock]:
+def edited(blocks: Iterable[RecordBlock], options: EditOptions, name: str) -> Iterator[RecordBlock]:
     """Weigh, trim, shift and rename, in that order. `name` is the input's, for errors.
 
     An example that is absent from a table of weights or names is skipped with a warning, and one
@@ -46,9 +43,9 @@ def edited(
     with contextlib.ExitStack() as stack:
         weights = names = None
         if options.weights:
-            weights = stack.enter_context(RandomAccessTable(options.weights, _WEIGHT, root=root))
+            weights = stack.enter_context(RandomAccessTable(options.weights, _WEIGHT))
         if options.outputs:
-            names = stack.enter_context(RandomAccessTable(options.outputs, _NAME, root=root))
+            names = stack.enter_context(RandomAccessTable(options.outputs, _NAME))
         for block in blocks:
             if weights is not None:
                 block, factors = _look_up(block, weights)
