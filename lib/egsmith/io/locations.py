@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from egsmith.errors import DataError, located
+from egsmith.io.closing import Closable
 from egsmith.io.codec import Codec, no_range, open_reader, read_in_place, read_whole
 from egsmith.io.offsets import check_offset
 from egsmith.io.ranges import Extent
@@ -23,7 +24,7 @@ _SPILL_IN_MEMORY_BYTES = 1 << 24
 _TEXT_VALUE = re.compile(r"(\[|\[ .*\]|\d+( \d+)+|<\w+> .*[^|])\Z")
 
 
-class LocationReader(Generic[T]):
+class LocationReader(Closable, Generic[T]):
     """Reads values at script-file locations, keeping the last archive open.
 
     A range costs its own rows. They are read in place from a binary value in a plain file. Any
@@ -91,12 +92,6 @@ class LocationReader(Generic[T]):
     def close(self) -> None:
         self._close_archive()
         self._decoded.close()
-
-    def __enter__(self) -> "LocationReader[T]":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 class _DecodedValues:

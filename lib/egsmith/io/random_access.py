@@ -4,10 +4,10 @@ import dataclasses
 import logging
 import tempfile
 from pathlib import Path
-from types import TracebackType
-from typing import Generic, Self, TypeVar
+from typing import Generic, TypeVar
 
 from egsmith.errors import DataError
+from egsmith.io.closing import Closable
 from egsmith.io.codec import Codec
 from egsmith.io.locations import LocationReader
 from egsmith.io.reader import Reader
@@ -21,7 +21,7 @@ _log = logging.getLogger(__name__)
 _SPILL_IN_MEMORY_BYTES = 1 << 24
 
 
-class RandomAccessTable(Generic[T]):
+class RandomAccessTable(Closable, Generic[T]):
     """A table read by key. Use it as a context, so that a failing pipe is reported.
 
     Memory does not grow with the values: those of an archive that may be asked for again are
@@ -56,19 +56,8 @@ class RandomAccessTable(Generic[T]):
         finally:
             self._lookup.close()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        if error is None:
-            self.close()
-        else:
-            self._lookup.close()
+    def discard(self) -> None:
+        self._lookup.close()
 
 
 class _ScriptLookup(Generic[T]):

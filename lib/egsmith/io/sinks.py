@@ -8,10 +8,10 @@ import stat
 import subprocess
 import sys
 from pathlib import Path
-from types import TracebackType
-from typing import IO, ClassVar, Protocol, Self
+from typing import IO, ClassVar, Protocol
 
 from egsmith.errors import DataError
+from egsmith.io.closing import Closable
 from egsmith.io.sources import describe, describe_status, start_shell
 
 PARTIAL_SUFFIX = ".partial"
@@ -29,11 +29,11 @@ class Observer(Protocol):
         """A context for the rename."""
 
 
-class Sink:
+class Sink(Closable):
     """Bytes to a file, a gzip file, standard output or a shell command.
 
     A `Path` is always a file. A `str` may be `-`, or `| command` to start a shell. A file is
-    written under a hidden name of its own and renamed by `commit`; as a context, an error
+    written under a hidden name of its own and renamed by `close`; as a context, an error
     discards it.
     """
 
@@ -89,7 +89,7 @@ class Sink:
             raise self._failure(error) from None
 
     def finish(self) -> None:
-        """Do all of `commit` that can run out of space, so that several files can land together."""
+        """Do all of `close` that can run out of space, so that several files can land together."""
         try:
             if self._stream is not self._file:
                 self._stream.close()
@@ -102,7 +102,7 @@ class Sink:
         if self._process is not None and (status := self._process.wait()):
             raise DataError(f"{self.name}: the command {describe_status(status)}")
 
-    def commit(self) -> None:
+    def close(self) -> None:
         try:
             self.finish()
             if self._rename is not None:
@@ -133,20 +133,6 @@ class Sink:
         if self._process is not None and (status := self._process.wait()):
             return DataError(f"{self.name}: the command {describe_status(status)}")
         return DataError(f"{self.name}: cannot be written: {describe(error)}")
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        if error is None:
-            self.commit()
-        else:
-            self.discard()
 
 
 def write_file(name: str | Path, content: bytes | str) -> None:

@@ -2,11 +2,11 @@
 
 import contextlib
 from pathlib import Path
-from types import TracebackType
-from typing import Generic, Self, TypeVar
+from typing import Generic, TypeVar
 
 from egsmith.errors import DataError, OptionError
 from egsmith.io.blocks import RecordBlock, make_record
+from egsmith.io.closing import Closable
 from egsmith.io.codec import Codec
 from egsmith.io.sinks import Sink, write_file
 from egsmith.io.specifiers import Specifier, parse_specifier
@@ -15,7 +15,7 @@ from egsmith.io.text import encode_text, read_mapping
 T = TypeVar("T")
 
 
-class TableWriter(Generic[T]):
+class TableWriter(Closable, Generic[T]):
     """Writes `ark:FILE`, `ark,scp:FILE,FILE`, or the files that `scp:FILE` lists.
 
     Use it as a context: files appear when it ends, and not at all after an error. A `Path` in
@@ -96,7 +96,7 @@ class TableWriter(Generic[T]):
             for sink in self._sinks():
                 sink.finish()
             for sink in self._sinks():
-                sink.commit()
+                sink.close()
         finally:
             self.discard()
 
@@ -111,17 +111,3 @@ class TableWriter(Generic[T]):
         if self._options.flush:
             for sink in self._sinks():
                 sink.flush()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        if error is None:
-            self.close()
-        else:
-            self.discard()

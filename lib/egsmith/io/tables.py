@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from egsmith.errors import DataError, EgsmithError
+from egsmith.io.closing import Closable
 from egsmith.io.codec import Codec, open_reader
 from egsmith.io.contents import name_binary
 from egsmith.io.locations import LocationReader
@@ -70,7 +71,7 @@ def read_entries(
                 yield key, value
 
 
-class ArchiveCursor(Generic[T]):
+class ArchiveCursor(Closable, Generic[T]):
     """Steps through the records of an archive."""
 
     def __init__(
@@ -123,9 +124,3 @@ class ArchiveCursor(Generic[T]):
 
     def close(self) -> None:
         self.source.close()
-
-    def __enter__(self) -> "ArchiveCursor[T]":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
