@@ -15,7 +15,8 @@ from egsmith.io.contents import Content
 from egsmith.io.reader import Reader, in_pieces, parse_floats, parse_ints, quoted
 from egsmith.io.writer import Writer
 from egsmith.jit import kernel
-from egsmith.jit.unaligned import load_float32, load_int32, store_float32, store_int32
+from egsmith.jit.buffers import put_sized_int, put_sized_pair
+from egsmith.jit.unaligned import load_float32, load_int32
 
 _INCOMPLETE, _CORRUPT = -1, -2
 
@@ -32,12 +33,8 @@ class Posteriors:
     weights: Float32s
 
     def __post_init__(self) -> None:
-        cast_entries(self, "labels", "weights")
-        bounds = self.bounds
-        is_flat = bounds.ndim == self.labels.ndim == self.weights.ndim == 1 and len(bounds) > 0
-        fits = is_flat and bounds[0] == 0 and bounds[-1] == len(self.labels) == len(self.weights)
-        if not fits or (bounds[1:] < bounds[:-1]).any():
-            raise DataError("the bounds of posteriors must rise from 0 to the number of labels")
+        fault = "the bounds of posteriors must rise from 0 to the number of labels"
+        cast_entries(self, "labels", "weights", fault)
 
     @classmethod
     def from_labels(cls, labels: ArrayLike) -> "Posteriors":
@@ -93,7 +90,7 @@ def read_posteriors(reader: Reader) -> Posteriors:
     bounds = np.zeros(frames + 1, np.int64)
     while True:
         data = np.frombuffer(reader.buffer, np.uint8)
-        end = _measure(data, reader.position, bounds)
+        end = scan_frames(data, reader.position, bounds)
         if end >= 0:
             break
         if end == _CORRUPT:
@@ -147,8 +144,8 @@ def _parse_frames(text: bytes) -> tuple[Int64s, Int32s, Float32s]:
 
 
 @kernel
-def _measure(data: Bytes, position: int, bounds: Int64s) -> int:
-    """Fill `bounds`, and return where the posteriors end."""
+def scan_frames(data: Bytes, position: int, bounds: Int64s) -> int:
+    """Fill `bounds`. Returns where the frames end, or a negative number if they are not whole."""
     for frame in range(len(bounds) - 1):
         if position + 5 > len(data):
             return _INCOMPLETE
@@ -181,12 +178,7 @@ def _pack(bounds: Int64s, labels: Int32s, weights: Float32s) -> Bytes:
     data = np.empty(5 * (len(bounds) - 1) + 10 * len(labels), np.uint8)
     position = 0
     for frame in range(len(bounds) - 1):
-        data[position] = 4
-        store_int32(data, position + 1, bounds[frame + 1] - bounds[frame])
-        position += 5
+        position = put_sized_int(data, position, bounds[frame + 1] - bounds[frame])
         for entry in range(bounds[frame], bounds[frame + 1]):
-            data[position] = data[position + 5] = 4
-            store_int32(data, position + 1, labels[entry])
-            store_float32(data, position + 6, weights[entry])
-            position += 10
+            position = put_sized_pair(data, position, labels[entry], weights[entry])
     return data

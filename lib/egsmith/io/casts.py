@@ -57,14 +57,19 @@ def as_speaker_vector(values: object) -> Float32s:
     return vector
 
 
-def cast_entries(holder: Any, integers: str, reals: str) -> None:
-    """Give a frozen dataclass's `bounds` and two named fields the types that kernels take."""
-    arrays = {
-        "bounds": as_integers(holder.bounds, "the bounds", np.int64),
-        integers: as_integers(getattr(holder, integers), f"the {integers}"),
-        reals: as_reals(getattr(holder, reals), f"the {reals}"),
-    }
-    for name, array in arrays.items():
+def cast_entries(holder: Any, integers: str, reals: str, fault: str) -> None:
+    """Give a frozen dataclass's `bounds` and two named fields the types that kernels take.
+
+    `fault` is raised unless the bounds rise from 0 to the length of both fields.
+    """
+    bounds = as_integers(holder.bounds, "the bounds", np.int64)
+    indexes = as_integers(getattr(holder, integers), f"the {integers}")
+    values = as_reals(getattr(holder, reals), f"the {reals}")
+    is_flat = bounds.ndim == indexes.ndim == values.ndim == 1 and len(bounds) > 0
+    fits = is_flat and bounds[0] == 0 and bounds[-1] == len(indexes) == len(values)
+    if not fits or (bounds[1:] < bounds[:-1]).any():
+        raise DataError(fault)
+    for name, array in (("bounds", bounds), (integers, indexes), (reals, values)):
         object.__setattr__(holder, name, array if array.flags.carray else array.copy())
 
 

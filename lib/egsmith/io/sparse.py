@@ -45,12 +45,9 @@ class SparseMatrix:
     values: Float32s
 
     def __post_init__(self) -> None:
-        cast_entries(self, "columns", "values")
-        bounds, columns = self.bounds, self.columns
-        is_flat = bounds.ndim == columns.ndim == self.values.ndim == 1 and len(bounds) > 0
-        fits = is_flat and bounds[0] == 0 and bounds[-1] == len(columns) == len(self.values)
-        if not fits or (bounds[1:] < bounds[:-1]).any():
-            raise DataError("the bounds of a sparse matrix must rise from 0 to its entry count")
+        fault = "the bounds of a sparse matrix must rise from 0 to its entry count"
+        cast_entries(self, "columns", "values", fault)
+        columns = self.columns
         if not (0 <= self.dim < 2**31 and self.dim == int(self.dim)):
             raise DataError(f"a sparse matrix cannot have the dimension {self.dim}")
         if len(columns) and not 0 <= columns.min() <= columns.max() < self.dim:

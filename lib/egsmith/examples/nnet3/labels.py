@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from egsmith.arrays import Bytes
-from egsmith.hmm.posteriors import Posteriors, read_posteriors, write_posteriors
+from egsmith.hmm.posteriors import Posteriors, read_posteriors, scan_frames, write_posteriors
 from egsmith.io.codec import Codec
 from egsmith.io.contents import Content
 from egsmith.io.reader import Reader
@@ -13,7 +15,7 @@ from egsmith.jit import kernel
 from egsmith.jit.buffers import as_array
 from egsmith.jit.unaligned import load_int32
 
-_COUNT_BYTES, _ENTRY_BYTES = 5, 10
+_COUNT_BYTES = 5
 
 
 class PackedLabels(NamedTuple):
@@ -49,20 +51,11 @@ PACKED_LABELS = Codec(_read, _write, content=Content.POSTERIORS)
 
 @kernel
 def _skip(data: Bytes, position: int) -> tuple[int, int]:
-    """The number of frames and their end, which is -1 unless they are valid and all at hand."""
+    """The number of frames and their end, which is negative unless all are valid and at hand."""
     if position + _COUNT_BYTES > len(data) or data[position] != 4:
         return 0, -1
     frames = load_int32(data, position + 1)
     position += _COUNT_BYTES
-    for _ in range(frames):
-        if position + _COUNT_BYTES > len(data) or data[position] != 4:
-            return 0, -1
-        entries = load_int32(data, position + 1)
-        position += _COUNT_BYTES
-        if entries < 0 or position + _ENTRY_BYTES * entries > len(data):
-            return 0, -1
-        for _ in range(entries):
-            if data[position] != 4 or data[position + 5] != 4:
-                return 0, -1
-            position += _ENTRY_BYTES
-    return frames, position if frames >= 0 else -1
+    if not 0 <= _COUNT_BYTES * frames <= len(data) - position:
+        return 0, -1
+    return frames, scan_frames(data, position, np.zeros(frames + 1, np.int64))
