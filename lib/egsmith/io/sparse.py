@@ -86,6 +86,7 @@ class SparseMatrix:
         return SparseMatrix(self.dim, bounds, columns.astype(np.int32), sums[sums != 0])
 
     def to_dense(self) -> Float32s:
+        """The values, rows x `dim`."""
         if 4 * len(self) * self.dim > MAX_OBJECT_BYTES:
             raise DataError(f"a dense matrix of {len(self)} x {self.dim} passes the limit of 2 GiB")
         matrix = np.zeros(self.shape, np.float32)
