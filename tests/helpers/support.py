@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from egsmith.errors import DataError
+from in_process import run_in_process
 
 PROJECT = Path(__file__).resolve().parents[2]
 DEMO = PROJECT / "demo"
@@ -38,13 +39,28 @@ def folder_of_all_workers(tmp_path_factory, name):
 def run(arguments, *, check=True, **settings):
     """Run a program. `stdout` is bytes and `stderr` is text."""
     done = subprocess.run(list(map(str, arguments)), capture_output=True, **settings)
+    return _checked(done, check)
+
+
+def egsmith(*arguments, check=True, **settings):
+    """Run a command in this process, with `input`, `cwd` and `env` as for `run`.
+
+    A whole run gets a process of its own, since Snakemake takes over the one that it is in.
+    """
+    if arguments[:1] in (("run",), ("demo",)):
+        return egsmith_process(*arguments, check=check, **settings)
+    return _checked(run_in_process(list(map(str, arguments)), **settings), check)
+
+
+def egsmith_process(*arguments, **settings):
+    """Run a command as a process, for tests of signals, pipes, limits and imports."""
+    return run([sys.executable, "-m", "egsmith", *arguments], **settings)
+
+
+def _checked(done, check):
     done.stderr = done.stderr.decode(errors="replace")
     assert not check or done.returncode == 0, done.stderr[-4000:]
     return done
-
-
-def egsmith(*arguments, **settings):
-    return run([sys.executable, "-m", "egsmith", *arguments], **settings)
 
 
 def refusal(*arguments, **settings):
