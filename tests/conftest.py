@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from support import PROJECT, SHARED, egsmith, folder_of_all_workers, need, run
+from support import PROJECT, egsmith, folder_of_all_workers, need, reference_data, run
 
 
 def pytest_collection_modifyitems(items):
@@ -25,14 +25,12 @@ def kaldi():
 
 @pytest.fixture(scope="session")
 def an4():
-    need((SHARED / "an4").is_dir(), "needs the AN4 experiment in ../shared/an4")
-    return SHARED / "an4"
+    return reference_data("an4")
 
 
 @pytest.fixture(scope="session")
 def kaldi_2014():
-    need((SHARED / "kaldi-2014").is_dir(), "needs the reference files in ../shared/kaldi-2014")
-    return SHARED / "kaldi-2014"
+    return reference_data("kaldi-2014")
 
 
 @pytest.fixture(scope="session")

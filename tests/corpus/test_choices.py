@@ -20,7 +20,7 @@ from egsmith.recipe.run import Build, Run
 from egsmith.recipe.starter import commented_config, recognise
 from egsmith.steps.preflight import preflight
 from experiments import SECTIONS, catalog_of, copy_demo, load_config, write_config
-from support import SHARED, need, relative_error, run
+from support import reference_data, relative_error, run
 
 GMM = {"alignments": "exp/tri_ali", "model": None, "transforms": None}
 
@@ -168,8 +168,7 @@ def test_features_that_kaldis_trainer_will_not_derive(tmp_path, inputs, remedies
 
 
 def test_init_leaves_out_the_deltas_that_a_released_config_keeps(tmp_path, caplog):
-    need((SHARED / "fsdd").is_dir(), "needs the experiment in ../shared/fsdd")
-    inputs = started(Inputs(root=str(SHARED / "fsdd")), ["data/train", "exp/tri_ali"])
+    inputs = started(Inputs(root=str(reference_data("fsdd"))), ["data/train", "exp/tri_ali"])
     config = tmp_path / "c.yaml"
     config.write_text(commented_config(CONFIG, inputs, FRAMES))
     plan, cautions = planned(config)

@@ -15,7 +15,6 @@ from in_process import run_in_process
 
 PROJECT = Path(__file__).resolve().parents[2]
 DEMO = PROJECT / "demo"
-SHARED = PROJECT.parent / "shared"
 SNAKEMAKE = [sys.executable, "-m", "snakemake", "--snakefile", PROJECT / "Snakefile"]
 
 
@@ -23,6 +22,17 @@ def need(available, reason):
     """Skip a test that lacks something, except in CI, which must have everything."""
     if not available:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def reference_data(name):
+    """A part of the optional reference data. CI may lack all of it, but not a part."""
+    named = os.environ.get("EGSMITH_REFERENCE_DATA")
+    folder = (PROJECT / (named or "../shared")).resolve()
+    reason = f"needs the reference data {folder / name}: see EGSMITH_REFERENCE_DATA"
+    if not named and not folder.exists():
+        pytest.skip(reason)
+    need((folder / name).exists(), reason)
+    return folder / name
 
 
 @contextlib.contextmanager

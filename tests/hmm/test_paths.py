@@ -14,7 +14,7 @@ from egsmith.io.tables import read_table
 from egsmith.lattice.codec import COMPACT_LATTICE
 from egsmith.lattice.compact import FINAL, Lattice
 from egsmith.lattice.paths import check_paths
-from support import DEMO, SHARED, need
+from support import DEMO, reference_data
 
 pytestmark = pytest.mark.kernels
 
@@ -109,9 +109,9 @@ def test_states_without_a_pdf_take_no_frame():
         check(np.array([2, 2], np.int32))
 
 
-@pytest.mark.parametrize("root", [DEMO, SHARED / "an4", SHARED / "fsdd"], ids=lambda p: p.name)
-def test_all_that_kaldi_wrote_passes(root):
-    need(root.is_dir(), f"needs the experiment in ../shared/{root.name}")
+@pytest.mark.parametrize("name", ["demo", "an4", "fsdd"])
+def test_all_that_kaldi_wrote_passes(name):
+    root = DEMO if name == "demo" else reference_data(name)
     files = sorted(root.glob("exp/*/[al][la][it].*.gz"))
     assert len(files) >= 7
     for file in files:
