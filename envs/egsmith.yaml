@@ -10,6 +10,7 @@ dependencies:
       - kaldiio==2.18.1
       - lazy-loader==0.6
       - llvmlite==0.50.0
+      - markupsafe==3.0.4
       - msgspec==0.23.0
       - numba==0.68.1
       - numpy==2.5.5

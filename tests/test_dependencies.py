@@ -1,0 +1,75 @@
+"""What is imported is declared, and the declarations agree."""
+
+import ast
+import sys
+import tomllib
+from importlib.metadata import packages_distributions
+
+import yaml
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from support import PROJECT
+
+DECLARED = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]
+EXTRAS = DECLARED["optional-dependencies"]
+HELPERS = {file.stem for file in PROJECT.glob("tests/helpers/*.py")}
+OWN = {"egsmith", "benchmarks", "recipe", *HELPERS}
+"""`recipe` is the demo's."""
+SLURM_PLUGIN = "snakemake-executor-plugin-slurm"
+"""Snakemake imports it."""
+
+
+def names(requirements):
+    return {canonicalize_name(Requirement(line).name) for line in requirements}
+
+
+def imported_by(files):
+    """The distributions that these files import anywhere, even inside a function."""
+    modules = set()
+    for file in files:
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import):
+                modules.update(alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                modules.add(node.module)
+    outside = {module.partition(".")[0] for module in modules} - sys.stdlib_module_names - OWN
+    installed = packages_distributions()
+    return {canonicalize_name(installed.get(module, [module])[0]) for module in outside}
+
+
+def test_the_library_declares_what_it_imports_and_no_more():
+    files = set(PROJECT.glob("lib/**/*.py"))
+    optional = set(PROJECT.glob("lib/egsmith/torch/**/*.py"))
+    assert imported_by(files - optional) | {SLURM_PLUGIN} == names(DECLARED["dependencies"])
+    assert imported_by(optional) <= names(DECLARED["dependencies"] + EXTRAS["torch"])
+
+
+def test_the_tools_import_only_what_is_declared():
+    folders = ("benchmarks", "demo", "docs", "tests")
+    files = [file for folder in folders for file in PROJECT.glob(f"{folder}/**/*.py")]
+    assert imported_by(files) <= names(DECLARED["dependencies"] + EXTRAS["torch"] + EXTRAS["dev"])
+
+
+def locked():
+    files = PROJECT.glob("envs/requirements*.txt")
+    return {line.split()[0] for file in files for line in file.read_text().splitlines()}
+
+
+def test_each_dependency_has_a_lower_bound_that_its_locked_version_meets():
+    versions = [pin.split("==") for pin in locked()]
+    for line in DECLARED["dependencies"] + EXTRAS["torch"]:
+        needed = Requirement(line)
+        assert ">=" in {clause.operator for clause in needed.specifier}, line
+        found = [version for name, version in versions if name == canonicalize_name(needed.name)]
+        assert found, line
+        assert all(version in needed.specifier for version in found), line
+
+
+def test_the_conda_environment_has_what_jobs_need_in_the_locked_versions():
+    environment = yaml.safe_load((PROJECT / "envs/egsmith.yaml").read_text())
+    pins = set(environment["dependencies"][-1]["pip"])
+    # Only `egsmith inspect` draws with Matplotlib.
+    not_in_jobs = {"snakemake", SLURM_PLUGIN, "matplotlib"}
+    assert names(pins) == names(DECLARED["dependencies"]) - not_in_jobs
+    assert pins <= locked()
