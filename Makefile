@@ -6,7 +6,7 @@ READY := .venv/.ready
 WORKFLOW := Snakefile rules
 PYTEST := $(BIN)/pytest --numprocesses=$(WORKERS) --maxprocesses=8 --dist=loadfile --no-loadscope-reorder
 
-.PHONY: demo setup test test-bounds lint format bench kaldi torch lock docs
+.PHONY: demo setup test test-fast test-bounds lint format bench kaldi conda torch lock docs
 
 demo: $(READY)  ## Build every product from the demo corpus, in results/.
 	$(BIN)/egsmith demo
@@ -20,7 +20,7 @@ $(READY): envs/requirements.txt pyproject.toml
 	$(BIN)/python -m compileall -q lib
 	touch $@
 
-test: $(READY)  ## Tests that lack Kaldi, PyTorch, SLURM, Chromium or ../shared are skipped.
+test: $(READY)  ## Tests that lack Kaldi, PyTorch, SLURM, conda, Chromium or the reference data skip.
 	$(PYTEST)
 
 test-bounds: $(READY)  ## Repeat the tests of kernels with bounds checks on.
@@ -48,6 +48,11 @@ kaldi: .kaldi/bin/nnet-get-egs  ## Install the reference programs in .kaldi/.
 
 .kaldi/bin/nnet-get-egs:
 	$(CONDA) env create --yes --quiet --prefix "$(CURDIR)/.kaldi" --file envs/kaldi.yaml
+
+conda: .conda/condabin/conda  ## Install conda in .conda/, for the test of `--sdm conda`.
+
+.conda/condabin/conda:
+	$(CONDA) env create --yes --quiet --prefix "$(CURDIR)/.conda" --file envs/conda.yaml
 
 torch: $(READY)  ## Install the optional extra.
 	$(BIN)/python -m pip install --quiet --requirement envs/requirements-torch.txt

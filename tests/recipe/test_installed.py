@@ -1,13 +1,12 @@
 """The wheel and the conda environment hold all that a run needs."""
 
 import os
+import shutil
 import sys
 import zipfile
 
-import yaml
-
-from experiments import digests
-from support import PROJECT, run
+from experiments import digests, run_recipe, write_config
+from support import PROJECT, need, run
 
 
 def test_the_demo_runs_from_a_wheel(demo_output, tmp_path):
@@ -30,9 +29,28 @@ def test_the_demo_runs_from_a_wheel(demo_output, tmp_path):
     assert digests(output) == digests(demo_output)
 
 
-def test_the_conda_environment_has_the_locked_versions():
-    environment = yaml.safe_load((PROJECT / "envs/egsmith.yaml").read_text())
-    pins = set(environment["dependencies"][-1]["pip"])
-    locked = (PROJECT / "envs/requirements.txt").read_text().splitlines()
-    assert {"numpy", "numba"} <= {pin.split("==")[0] for pin in pins}
-    assert pins <= {line.split()[0] for line in locked}
+def test_jobs_in_the_conda_environment_give_the_same_bytes(small, small_original, tmp_path):
+    programs = PROJECT / ".conda/condabin"
+    need(programs.is_dir(), "needs conda: run `make conda`")
+    environment = os.environ | {
+        "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}",
+        "CONDA_CHANNELS": "conda-forge",
+        "CONDA_REGISTER_ENVS": "false",
+        "NUMBA_CACHE_DIR": str(PROJECT / ".numba_cache" / "conda"),
+    }
+    config = small.config()
+    shutil.rmtree(small.output)
+    output = run_recipe(config, "--sdm", "conda", "--conda-create-envs-only", env=environment)
+
+    # The environment's Python notes each start, which shows where the jobs ran.
+    (prefix,) = (path.parent for path in output.glob(".snakemake/conda/*/conda-meta"))
+    (packages,) = {path.resolve() for path in prefix.glob("lib/python*/site-packages")}
+    starts = tmp_path / "starts"
+    note = f"import sys; print(*sys.argv, file=open({str(starts)!r}, 'a'), flush=True)"
+    (packages / "sitecustomize.py").write_text(note)
+
+    run_recipe(config, "--sdm", "conda", env=environment)
+    assert digests(output, ["egs"]) == digests(small_original.output, ["egs"])
+    logs = {str(log.relative_to(output)) for log in output.glob("logs/*.log")}
+    assert logs
+    assert logs <= set(starts.read_text().split())
