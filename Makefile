@@ -23,6 +23,9 @@ $(READY): envs/requirements.txt pyproject.toml
 test: $(READY)  ## Tests that lack Kaldi, PyTorch, SLURM, conda, Chromium or the reference data skip.
 	$(PYTEST)
 
+test-fast: $(READY)  ## A sample of every package, without whole runs, processes or Kaldi.
+	$(PYTEST) --fast -rfE
+
 test-bounds: $(READY)  ## Repeat the tests of kernels with bounds checks on.
 	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR="$(CURDIR)/.numba_cache" $(PYTEST) -m kernels
 

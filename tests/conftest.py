@@ -1,15 +1,56 @@
+import math
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from support import PROJECT, egsmith, folder_of_all_workers, need, reference_data, run
 
+SLOW_FIXTURES = {"an4", "browser", "demo_output", "kaldi", "small_original"}
+MOST_FAST_CASES = 4
 
-def pytest_collection_modifyitems(items):
-    """Whole runs go first, so that workers end together on short tests."""
+
+def pytest_addoption(parser):
+    text = "run a few cases of each test that needs no Kaldi, browser, whole run or other Python"
+    parser.addoption("--fast", action="store_true", help=text)
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("fast"):
+        fast = list(_fast(items))
+        config.hook.pytest_deselected(items=list(set(items) - set(fast)))
+        items[:] = fast
+    # Whole runs go first, so that workers end together on short tests.
     items.sort(key=lambda item: item.path.parent.name != "recipe")
+
+
+def _fast(items):
+    """The tests that use no slow fixture, with cases spread over their parameters."""
+    tests = {}
+    for item in items:
+        if SLOW_FIXTURES.isdisjoint(item.fixturenames):
+            tests.setdefault((item.parent, item.originalname), []).append(item)
+    for cases in tests.values():
+        yield from cases[:: math.ceil(len(cases) / MOST_FAST_CASES)]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_other_python_if_fast(pytestconfig):
+    """A test skips at the moment it would start one, so it needs no mark."""
+    start = subprocess.Popen.__init__
+
+    def skip_or_start(process, args, *others, **settings):
+        if sys.executable in str(args):
+            pytest.skip("starts another Python process")
+        start(process, args, *others, **settings)
+
+    with pytest.MonkeyPatch.context() as patch:
+        if pytestconfig.getoption("fast"):
+            patch.setattr(subprocess.Popen, "__init__", skip_or_start)
+        yield
 
 
 @pytest.fixture(scope="session")
