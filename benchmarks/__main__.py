@@ -8,12 +8,11 @@ from pathlib import Path
 
 import click
 
-from benchmarks import commands, datasets, overheads, recipes, scaling
+from benchmarks import commands, datasets, originals, overheads, recipes, scaling
 from benchmarks.bench import Bench
 from benchmarks.measuring import BenchmarkError, shell
 from egsmith.process import BLAS_THREAD_VARIABLES
 
-_PROJECT = Path(__file__).resolve().parents[1]
 _BENCHMARKS = {
     "discriminative": commands.discriminative,
     "frames": commands.frames,
@@ -32,20 +31,18 @@ _BENCHMARKS = {
     "planning": overheads.planning,
     "packing": overheads.packing,
 }
+_ON_MADE_UP_DATA = {"memory", "lengths", "planning", "packing"}
 
 
 @click.command()
 @click.argument("names", nargs=-1, type=click.Choice(list(_BENCHMARKS)))
 @click.option("--repeats", default=3, type=click.IntRange(1), help="Runs for each median.")
-@click.option(
-    "--an4",
-    default=_PROJECT.parent / "shared/an4",
-    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
-    help="The AN4 experiment.",
-)
-def main(names: tuple[str, ...], repeats: int, an4: Path) -> None:
-    """Time egsmith against Kaldi. It needs Linux, two idle cores, and 20 GB in TMPDIR."""
-    kaldi = os.environ.get("KALDI_BIN", _PROJECT / ".kaldi/bin")
+def main(names: tuple[str, ...], repeats: int) -> None:
+    """Time egsmith against Kaldi. It needs Linux, two idle cores, and 20 GB in TMPDIR.
+
+    The corpus is AN4, from EGSMITH_REFERENCE_DATA or ../shared, or else the demo's.
+    """
+    kaldi = os.environ.get("KALDI_BIN", originals.PROJECT / ".kaldi/bin")
     os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}:{kaldi}"
     os.environ.update(dict.fromkeys(BLAS_THREAD_VARIABLES, "1"))
     # An installed egsmith has its bytecode.
@@ -53,10 +50,12 @@ def main(names: tuple[str, ...], repeats: int, an4: Path) -> None:
     if shutil.which("nnet-get-egs") is None:
         raise click.ClickException("needs Kaldi's programs: run `make kaldi` or set KALDI_BIN")
     with tempfile.TemporaryDirectory(prefix="egsmith-bench-") as scratch:
-        bench = Bench(an4, Path(scratch), repeats)
         try:
+            bench = Bench(originals.find(), Path(scratch), repeats)
             _compile_kernels(bench)
             for name in names or _BENCHMARKS:
+                data = "made-up data" if name in _ON_MADE_UP_DATA else bench.original.description
+                bench.heading(f"{name}, on {data}")
                 _BENCHMARKS[name](bench)
         except BenchmarkError as error:
             raise click.ClickException(str(error)) from None
@@ -65,7 +64,7 @@ def main(names: tuple[str, ...], repeats: int, an4: Path) -> None:
 
 def _compile_kernels(bench: Bench) -> None:
     """Most kernels. The median leaves out a first run that compiles any other."""
-    root = bench.corpus("deep", 1).with_tables().root
+    root = bench.corpus(bench.original.deepest, 1).with_tables().root
     for command in (commands.GET_DEGS, commands.GET_EGS, commands.GET_NNET3_EGS):
         shell(f"egsmith {command} ark:/dev/null", root)
 

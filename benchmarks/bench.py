@@ -4,8 +4,9 @@ import functools
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.corpus import Corpus, repeat_an4
+from benchmarks.corpus import Corpus, repeat
 from benchmarks.measuring import Program, Usage, in_turn
+from benchmarks.originals import Original
 
 _COMPARISON = (
     "| Work | CPU s | Wall s | Peak MB | Ratio | Target | Outputs |\n|---|---|---|---|---|---|---|"
@@ -14,15 +15,18 @@ _FIGURE = "| Figure | Measured | Target |\n|---|---|---|"
 
 
 class Bench:
-    def __init__(self, an4: Path, scratch: Path, repeats: int) -> None:
-        self.an4, self.scratch, self.repeats = an4, scratch, repeats
-        self.ours, self.theirs = scratch / "ours", scratch / "theirs"
+    def __init__(self, original: Original, scratch: Path, repeats: int) -> None:
+        self.original = original
+        self.scratch = scratch
+        self.repeats = repeats
+        self.ours = scratch / "ours"
+        self.theirs = scratch / "theirs"
         self.corpus = functools.cache(self._corpus)
         self.missed: list[str] = []
         self._header = ""
 
     def _corpus(self, lattices: str, times: int) -> Corpus:
-        return repeat_an4(self.an4, self.scratch / f"{lattices}-x{times}", lattices, times)
+        return repeat(self.original, self.scratch / f"{lattices}-x{times}", lattices, times)
 
     def race(self, folder: Path, ours: str, theirs: str | None = None) -> tuple[Usage, Usage]:
         """Time `egsmith OURS` and `THEIRS`, by default the same. `OUT` stands for their file."""
@@ -36,6 +40,10 @@ class Bench:
     def outputs(self, check: Callable[..., str], *arguments: object) -> str:
         """Apply an agreement check to the files of the last race."""
         return check(self.ours / "out", self.theirs / "out", *arguments)
+
+    def heading(self, text: str) -> None:
+        print(f"\n## {text}", flush=True)
+        self._header = ""
 
     def compare(
         self,

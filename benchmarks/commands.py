@@ -12,6 +12,7 @@ from egsmith.examples.frames.example import FRAME_EXAMPLE
 from egsmith.examples.nnet3.codec import NNET3_EXAMPLE
 
 NUM_PDFS = 648
+"""AN4's. The demo has fewer, so this serves for its labels too."""
 GET_DEGS = (
     "nnet-get-egs-discriminative ali/final.mdl ark:feats.ark ark,s,cs:ali.ark ark,s,cs:lat.ark"
 )
@@ -31,6 +32,8 @@ def discriminative(bench: Bench) -> None:
         ("wide", 20, 4),
         ("thin", 20, 4),
     ):
+        if lattices not in bench.original.lattice_sets:
+            continue
         root = bench.corpus(lattices, times).with_tables().root
         usages = bench.race(root, f"{GET_DEGS} ark:OUT")
         if lattices == "deep":

@@ -1,4 +1,4 @@
-"""AN4 repeated under new keys, as a Kaldi experiment and as the tables that commands take."""
+"""A corpus repeated under new keys, as a Kaldi experiment and as the tables that commands take."""
 
 import contextlib
 import shutil
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.measuring import shell
+from benchmarks.originals import Original
 from egsmith.io.codec import Codec, as_stored
 from egsmith.io.matrices import DOUBLE_MATRIX, INT_VECTOR, MATRIX, STORED_MATRIX
 from egsmith.io.table_writer import TableWriter
@@ -24,11 +25,10 @@ INPUTS = {
     "model": "ali/final.mdl",
     "transforms": "ali",
 }
-"""The `inputs` of a config, for a `root` that `repeat_an4` made."""
+"""The `inputs` of a config, for a `root` that `repeat` made."""
 
 _MOST_PARTS = 10
-_DATA = {"thin": "train", "wide": "train", "long": "long", "deep": "deep"}
-_SYSTEM_FILES = ("final.mdl", "tree", "phones.txt", "final.mat", "cmvn_opts", "splice_opts")
+_SYSTEM_FILES = ("final.mdl", "tree", "final.mat", "cmvn_opts", "splice_opts")
 
 
 @dataclass(frozen=True)
@@ -61,46 +61,50 @@ class Corpus:
         return self
 
 
-def repeat_an4(an4: Path, root: Path, lattices: str, times: int) -> Corpus:
-    """`lattices` is thin, wide, long or deep. Copy k has `rK-` before each key and speaker."""
-    data, parts = _DATA[lattices], min(times, _MOST_PARTS)
-    speakers = read_mapping(an4 / "data" / data / "utt2spk")
-    lengths = read_mapping(an4 / "data" / data / "utt2num_frames")
-    aligned = "exp/nnet2_ali" if data == "train" else "exp/nnet2_ali_long"
+def repeat(original: Original, root: Path, lattices: str, times: int) -> Corpus:
+    """`lattices` names one of the original's sets. Copy k has `rK-` before each key and speaker."""
+    data, aligned, decoded = original.lattice_sets[lattices]
+    parts = min(times, _MOST_PARTS)
+    count = times * original.copies
+    speakers = read_mapping(original.root / data / "utt2spk")
+    lengths = read_mapping(original.root / data / "utt2num_frames")
 
     def load(specifier: str, codec: Codec[Any], keys: Iterable[str]) -> dict[str, bytes]:
-        stored = dict(read_table(specifier, as_stored(codec), root=an4))
+        stored = dict(read_table(specifier, as_stored(codec), root=original.root))
         return {key: stored[key][1] for key in sorted(set(keys))}
 
     tables = {
         "ark,scp:data/feats.{0}.ark,data/feats.{0}.scp": load(
-            f"scp:data/{data}/feats.scp", STORED_MATRIX, speakers
+            f"scp:{data}/feats.scp", STORED_MATRIX, speakers
         ),
         "ark,scp:data/cmvn.{0}.ark,data/cmvn.{0}.scp": load(
-            f"scp:data/{data}/cmvn.scp", DOUBLE_MATRIX, speakers.values()
+            f"scp:{data}/cmvn.scp", DOUBLE_MATRIX, speakers.values()
         ),
-        "ark:ali/trans.{0}": load("ark:cat exp/tri3_ali/trans.?|", MATRIX, speakers.values()),
+        "ark:ali/trans.{0}": load(
+            f"ark:cat {original.transforms}/trans.?|", MATRIX, speakers.values()
+        ),
         "ark:ali/ali.{0}.gz": load(f"ark:gunzip -c {aligned}/ali.*.gz|", INT_VECTOR, speakers),
         "ark:lats/lat.{0}.gz": load(
-            f"ark:gunzip -c exp/denlats_{lattices}/lat.*.gz|", COMPACT_LATTICE, speakers
+            f"ark:gunzip -c {decoded}/lat.*.gz|", COMPACT_LATTICE, speakers
         ),
     }
     for name in ("data", "ali", "lats", "lang/phones"):
         (root / name).mkdir(parents=True)
     with contextlib.chdir(root):
         for part in range(1, parts + 1):
-            copies = range((part - 1) * times // parts, part * times // parts)
+            copies = range((part - 1) * count // parts, part * count // parts)
             _write_part(part, [f"r{copy:04}-" for copy in copies], tables, speakers)
     for name in _SYSTEM_FILES:
-        shutil.copyfile(an4 / "exp/nnet2" / name, root / "ali" / name)
+        shutil.copyfile(original.root / "exp/nnet2" / name, root / "ali" / name)
     for name in ("phones.txt", "phones/silence.csl"):
-        shutil.copyfile(an4 / "data/lang" / name, root / "lang" / name)
+        shutil.copyfile(original.root / "data/lang" / name, root / "lang" / name)
+    shutil.copyfile(root / "lang/phones.txt", root / "ali/phones.txt")
     shell(
         f"echo {parts} | tee ali/num_jobs >lats/num_jobs; cd data; for n in $(seq {parts}); do "
         "cat feats.$n.scp >>feats.scp; cat cmvn.$n.scp >>cmvn.scp; cat utt2spk.$n >>utt2spk; done",
         root,
     )
-    return Corpus(root, parts, times * sum(map(int, lengths.values())))
+    return Corpus(root, parts, count * sum(map(int, lengths.values())))
 
 
 def _write_part(

@@ -1,4 +1,5 @@
 # Every product, from the AN4 experiment that the tests and benchmarks use.
+# If EGSMITH_REFERENCE_DATA names another folder, change `root` to match.
 output-dir: results
 jobs: 4
 seed: 0
