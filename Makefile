@@ -11,7 +11,8 @@ PYTEST := $(BIN)/pytest --numprocesses=$(WORKERS) --maxprocesses=8 --dist=loadfi
 demo: $(READY)  ## Build every product from the demo corpus, in results/.
 	$(BIN)/egsmith demo
 
-setup: $(READY)  ## Install egsmith and its locked dependencies in .venv/.
+setup: $(READY)  ## Install egsmith and its locked dependencies in .venv/, and compile its kernels.
+	$(BIN)/egsmith compile
 
 $(READY): envs/requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
