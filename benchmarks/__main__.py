@@ -52,7 +52,7 @@ def main(names: tuple[str, ...], repeats: int) -> None:
     with tempfile.TemporaryDirectory(prefix="egsmith-bench-") as scratch:
         try:
             bench = Bench(originals.find(), Path(scratch), repeats)
-            _compile_kernels(bench)
+            shell("egsmith compile", bench.scratch)
             for name in names or _BENCHMARKS:
                 data = "made-up data" if name in _ON_MADE_UP_DATA else bench.original.description
                 bench.heading(f"{name}, on {data}")
@@ -60,13 +60,6 @@ def main(names: tuple[str, ...], repeats: int) -> None:
         except BenchmarkError as error:
             raise click.ClickException(str(error)) from None
     print(f"\nTargets missed: {'; '.join(bench.missed) or 'none'}")
-
-
-def _compile_kernels(bench: Bench) -> None:
-    """Most kernels. The median leaves out a first run that compiles any other."""
-    root = bench.corpus(bench.original.deepest, 1).with_tables().root
-    for command in (commands.GET_DEGS, commands.GET_EGS, commands.GET_NNET3_EGS):
-        shell(f"egsmith {command} ark:/dev/null", root)
 
 
 main()

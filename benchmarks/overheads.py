@@ -35,7 +35,7 @@ def start_up(bench: Bench) -> None:
 
 
 def compilation(bench: Bench) -> None:
-    """The slowest command to compile, and then every kernel of the recipe."""
+    """The slowest command to compile, every kernel of the recipe, and then all kernels."""
     lattices = bench.original.deepest
     root, cache = bench.corpus(lattices, 5).with_tables().root, bench.scratch / "kernels"
     cold = f"NUMBA_CACHE_DIR={cache} egsmith"
@@ -50,6 +50,8 @@ def compilation(bench: Bench) -> None:
     extra = first.wall - later.wall
     name = f"Compiling for all four products (the demo then takes {later.wall:.0f} s)"
     bench.figure(name, f"{extra:.0f} s", "60 s", extra < 60)
+    usage = measure(Program(f"{cold} compile", root, cache, cores=2))
+    bench.figure("`egsmith compile`, 2 cores: wall / CPU", f"{usage.wall:.0f} / {usage.cpu:.0f} s")
 
 
 def planning(bench: Bench) -> None:

@@ -1,5 +1,6 @@
 """Whole runs of the recipe, at default settings."""
 
+import dataclasses
 import json
 import shlex
 from pathlib import Path
@@ -10,8 +11,10 @@ from benchmarks import agreement
 from benchmarks.bench import Bench
 from benchmarks.corpus import FRAMES_PER_HOUR, INPUTS, Corpus
 from benchmarks.measuring import Program, Usage, disk_mb, in_turn, measure, shell
+from egsmith.nnet.model import read_acoustic_model
 
 _SAMPLES_PER_ITER = 400_000
+_PRIORS_ARCHIVES = 10
 
 
 def write_config(root: Path, output: Path, **keys: object) -> Path:
@@ -46,19 +49,52 @@ def kaldi_recipe(corpus: Corpus, output: Path, cores: int) -> Program:
     return Program("; ".join([*stages, f"rm {output}/temp.*"]), corpus.root, output, cores)
 
 
+def with_priors(corpus: Corpus, program: Program) -> Program:
+    """Kaldi's `priors_egs`, made in the background as get_egs_discriminative2.sh makes them.
+
+    The corpus must be one part of at most 3,000 utterances, so that all of them are chosen.
+    """
+    network = read_acoustic_model(corpus.root / "ali/final.mdl").network
+    context = f"--left-context={network.left_context} --right-context={network.right_context}"
+    labels = (
+        "gunzip -c ali/ali.1.gz | ali-to-pdf ali/final.mdl ark:- ark:- | ali-to-post ark:- ark:-"
+    )
+    targets = (f"ark:{program.output}/priors_egs.{n + 1}.ark" for n in range(_PRIORS_ARCHIVES))
+    priors = (
+        f"{corpus.feature_pipe(1)} | nnet-get-egs {context} ark:- 'ark,s,cs:{labels} |' ark:- | "
+        f"nnet-copy-egs ark:- {' '.join(targets)}"
+    )
+    return dataclasses.replace(program, command=f"({priors}) & {program.command}; wait $!")
+
+
+def _same_gradient(bench: Bench, corpus: Corpus) -> str:
+    ours, theirs = f"ark:cat {bench.ours}/degs/degs.*.ark|", f"ark:cat {bench.theirs}/degs.*.ark|"
+    return agreement.same_gradient(ours, theirs, corpus.root)
+
+
+def small_recipe(bench: Bench) -> None:
+    """A first try, where starting is much of the time and `priors_egs` most of the bytes."""
+    corpus = bench.corpus("wide", 1)
+    kaldi = with_priors(corpus, kaldi_recipe(corpus, bench.theirs, 2))
+    ours, theirs = in_turn(3 * bench.repeats, our_recipe(corpus, bench.ours, 2), kaldi)
+    hours = corpus.frames / FRAMES_PER_HOUR
+    work = f"The recipe with `priors_egs`, wide x1 ({hours:.1f} h), 2 cores"
+    bench.compare(work, (ours, theirs), None, _same_gradient(bench, corpus))
+    bench.figure("Its wall time", f"{ours.wall:.1f} s", "6 s", ours.wall <= 6)
+    share = ours.cpu / theirs.cpu
+    bench.figure("Its CPU time over Kaldi's", f"{share:.2f}", "0.7", share <= 0.7)
+
+
 def recipe(bench: Bench) -> None:
+    small_recipe(bench)
     usages: dict[int, list[Usage]] = {}
-    for times in (1, 10, 100):
+    for times in (10, 100):
         corpus = bench.corpus("wide", times)
         programs = [our_recipe(corpus, bench.ours, 2), kaldi_recipe(corpus, bench.theirs, 2)]
         if times == 100:
             programs.append(our_recipe(corpus, bench.scratch / "one-core", 1))
         usages[times] = in_turn(bench.repeats, *programs)
-        outputs = agreement.same_gradient(
-            f"ark:cat {bench.ours}/degs/degs.*.ark|",
-            f"ark:cat {bench.theirs}/degs.*.ark|",
-            corpus.root,
-        )
+        outputs = _same_gradient(bench, corpus)
         work = f"The recipe, wide x{times} ({corpus.frames / FRAMES_PER_HOUR:.1f} h), 2 cores"
         ours, theirs = usages[times][:2]
         bench.compare(work, (ours, theirs), 2 if times == 100 else None, outputs, by_wall_time=True)

@@ -18,8 +18,10 @@ from typing import NamedTuple
 import pytest
 
 from egsmith.cli.recipe import CONFIG
+from egsmith.jit.entries import TRACE_VARIABLE
 from egsmith.options import declarations
 from egsmith.recipe.yaml_files import parse_yaml
+from kernels import assert_compiled_ahead
 from support import PROJECT, need, run
 
 PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
@@ -57,7 +59,7 @@ def each_page(*languages):
 
 
 @each_page(*RUNNABLE)
-def test_the_examples_run(page, request, tmp_path, monkeypatch):
+def test_the_examples_run(page, request, tmp_path, tmp_path_factory, monkeypatch):
     examples = blocks(page, *RUNNABLE)
     if any(re.search(r"\btorch\b|_pytorch\.py", block.code) for block in examples):
         need(importlib.util.find_spec("torch"), "needs PyTorch: run `make torch`")
@@ -66,6 +68,9 @@ def test_the_examples_run(page, request, tmp_path, monkeypatch):
     shutil.copytree(request.getfixturevalue("demo_output"), tmp_path / "results")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    trace = tmp_path / "kernel-trace"
+    trace.touch()
+    monkeypatch.setenv(TRACE_VARIABLE, str(trace))
     names = {"__name__": "__main__"}
     for language, line, code in examples:
         # The blank lines make a fault name its line on the page.
@@ -75,6 +80,8 @@ def test_the_examples_run(page, request, tmp_path, monkeypatch):
         else:
             done = run(["bash", "-euo", "pipefail", "-c", placed, page.name], check=False)
             assert done.returncode == 0, f"{page.name}:{line}\n{done.stderr[-4000:]}"
+    monkeypatch.undo()
+    assert_compiled_ahead(trace, tmp_path_factory)
 
 
 @each_page()

@@ -5,7 +5,7 @@ import shutil
 import sys
 import zipfile
 
-from experiments import digests, run_recipe, write_config
+from experiments import digests, run_recipe
 from support import PROJECT, need, run
 
 

@@ -3,23 +3,17 @@
 import os
 import signal
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from egsmith.recipe.provenance.locks import RUN_VARIABLE
 from experiments import assert_kept, digests, paused_run, put, run_recipe, write_config
+from processes import members, processes_of, wait_until_all_end
 from support import SNAKEMAKE, egsmith, need, refusal, run
 
 # Enough examples for the job to be caught at work.
 SLOW = {"num-epochs": 300}
 SPILLING = "work/egs/.spill.*.partial"
-
-
-def job_of(process):
-    tasks = Path(f"/proc/{process.pid}/task").iterdir()
-    (child,) = (int(pid) for task in tasks for pid in (task / "children").read_text().split())
-    return child
 
 
 def test_plain_snakemake_and_its_orphans_keep_other_runs_out(small, small_original):
@@ -31,7 +25,7 @@ def test_plain_snakemake_and_its_orphans_keep_other_runs_out(small, small_origin
         )
         assert "another run is writing there" in second.stderr
         # With a member whose parent lives, the stopped job is not hung up on as an orphan.
-        orphan = job_of(process)
+        orphan = processes_of(process).job
         anchor = subprocess.Popen(["sleep", "600"], process_group=process.pid)
         process.kill()
         process.wait()
@@ -77,17 +71,55 @@ def test_ctrl_c_is_no_fault(small):
     errors = [line for line in process.said.splitlines() if "error" in line.lower()]
     assert errors == ["egsmith run: error: interrupted by Ctrl-C"]
     assert "Traceback" not in (small.output / "logs/egs.randomize.1.log").read_text()
+    assert "Traceback" not in process.said
+    assert members(process) == []
     assert not list(small.output.rglob("*.partial"))
 
 
-def test_a_job_killed_as_for_memory(small):
+@pytest.mark.parametrize("victim", ["job", "client", "server"])
+def test_a_job_killed_as_for_memory(small, victim):
     with paused_run(small.config(frames=SLOW), SPILLING) as process:
-        os.kill(job_of(process), signal.SIGKILL)
+        os.kill(getattr(processes_of(process), victim), signal.SIGKILL)
     assert process.returncode == 1
     (line,) = (line for line in process.said.splitlines() if ": error: " in line)
     assert line.startswith("egsmith egs.randomize.1: error: the job was killed")
     assert "lack of memory" in line
     assert "--set-resources randomize:mem_mb" in line
+    wait_until_all_end(process)
+    assert not (small.output / ".egsmith/jobs/egs.randomize.1.json").exists()
+
+
+@pytest.mark.parametrize("victim", ["job", "client", "group"])
+def test_a_terminated_job_says_so_and_leaves_no_file(small, victim):
+    with paused_run(small.config(frames=SLOW), SPILLING) as process:
+        running = processes_of(process)
+        os.kill(-process.pid if victim == "group" else getattr(running, victim), signal.SIGTERM)
+    assert process.returncode == 1
+    (line,) = (small.output / "logs/egs.randomize.1.log").read_text().split("error: ")[1:]
+    assert line.startswith("stopped by SIGTERM")
+    assert not list(small.output.rglob("*.partial"))
+    assert members(process) == []
+
+
+def test_a_terminated_controller_lets_its_job_finish(small):
+    with paused_run(small.config(frames=SLOW), SPILLING) as process:
+        process.terminate()
+    assert process.returncode == 1
+    assert (small.output / ".egsmith/jobs/egs.randomize.1.json").exists()
+    assert members(process) == []
+
+
+def test_nothing_outlives_a_killed_controller(small):
+    with paused_run(small.config(frames=SLOW), SPILLING) as process:
+        # With a member whose parent lives, the stopped processes are not hung up on as orphans.
+        anchor = subprocess.Popen(["sleep", "600"], process_group=process.pid)
+        process.kill()
+        process.wait()
+    anchor.kill()
+    anchor.wait()
+    wait_until_all_end(process)
+    assert "stopped by SIGTERM" in (small.output / "logs/egs.randomize.1.log").read_text()
+    assert not list(small.output.rglob("*.partial"))
 
 
 @pytest.fixture

@@ -135,6 +135,8 @@ class TestOneDirectory:
         settings = {"env": os.environ | {"PYTHONPATH": str(tmp_path / "lib")}}
         assert self.plan(folder, settings) == set()
         edit_lines(tmp_path / "lib/egsmith/randomness.py", lambda lines: [*lines, "# changed"])
+        assert self.plan(folder, settings) == set()
+        edit_lines(tmp_path / "lib/egsmith/randomness.py", lambda lines: [*lines, "CHANGED = 1"])
         assert "shuffle" in self.plan(folder, settings)
 
     def test_deleted_outputs_come_back(self, folder, demo_output):

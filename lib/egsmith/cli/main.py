@@ -17,6 +17,7 @@ COMMANDS = {
     "check": (_RECIPE, "List the problems in a config's inputs, and estimate its output."),
     "verify": (_RECIPE, "Check a finished run against its manifest."),
     "demo": (_RECIPE, "Run the recipe on the bundled demo corpus."),
+    "compile": ("egsmith.cli.compilation", "Compile every kernel ahead of time."),
     "inspect": ("egsmith.cli.inspection", "Summarise any archive or model, or draw one example."),
     **products.commands(),
 }

@@ -4,8 +4,11 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
+from numpy.typing import NDArray
 
 from egsmith.jit import public_cache, quick_cache
+from egsmith.jit.entries import announce_compilation
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -26,3 +29,15 @@ def inline_kernel(function: F) -> F:
     """A small helper that is compiled into the kernels that call it, and not called from Python."""
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
     return cast(F, numba.njit(error_model="numpy", **options)(function))
+
+
+def preload() -> None:
+    """Do what the first kernel of any process would: start LLVM and Numba's runtime."""
+    _size(np.empty(0))
+    # A process that is forked from this one must give its own notice.
+    announce_compilation.cache_clear()
+
+
+@kernel
+def _size(values: NDArray[np.float64]) -> int:
+    return values.size

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import functools
 import hashlib
+import json
 import logging
 import os
 from collections.abc import Iterator
@@ -15,6 +16,8 @@ import numba
 from egsmith.jit.fingerprint import TOOLCHAIN, fingerprint
 from egsmith.user_cache import user_caches
 
+TRACE_VARIABLE = "EGSMITH_KERNEL_TRACE"
+
 _log = logging.getLogger(__name__)
 
 
@@ -23,20 +26,20 @@ class Entry:
 
     def __init__(self, function: FunctionType, signature: object, target: object = None) -> None:
         self._source = Path(function.__code__.co_filename).absolute()
+        self._kernel = f"{function.__module__}:{function.__name__}"
         variant = (signature, target, TOOLCHAIN, bool(numba.config.BOUNDSCHECK))
         self.name = f"{self._source.stem}.{function.__name__}-{_short_digest(variant)}"
         self.fingerprint = fingerprint(function, variant)
 
     def folders(self) -> Iterator[Path]:
         """Where the entry may lie, best first. Those that are read-only can still be read."""
-        package = self._source.parent
-        of_install = f"{package.name}-{_short_digest(str(package))}"
-        if numba.config.CACHE_DIR:
-            yield Path(numba.config.CACHE_DIR, of_install)
-        else:
-            yield package / "__pycache__"
-        for cache in user_caches():
-            yield cache / "egsmith" / of_install
+        return cache_folders(self._source.parent)
+
+    def trace(self, file: Path | None) -> None:
+        """Tell `egsmith compile` that this entry is in use, and which file keeps it, if any."""
+        if listing := os.environ.get(TRACE_VARIABLE):
+            with open(listing, "a") as stream:
+                stream.write(json.dumps([self._kernel, file and str(file)]) + "\n")
 
     def seal(self, data: bytes) -> bytes:
         """Stored with `data`. It fits neither damaged data nor that of other code."""
@@ -54,10 +57,25 @@ class Entry:
             yield
 
 
+def cache_folders(package: Path) -> Iterator[Path]:
+    of_install = f"{package.name}-{_short_digest(str(package))}"
+    if numba.config.CACHE_DIR:
+        yield Path(numba.config.CACHE_DIR, of_install)
+    else:
+        yield package / "__pycache__"
+    for cache in user_caches():
+        yield cache / "egsmith" / of_install
+
+
+def read_trace(listing: Path) -> set[tuple[str, str | None]]:
+    """Each kernel that processes have used, as `module:name`, with the file of each signature."""
+    return {(kernel, file) for kernel, file in map(json.loads, listing.read_text().splitlines())}
+
+
 @functools.cache
 def announce_compilation(*, is_kept: bool) -> None:
     if is_kept:
-        _log.info("compiling kernels for this machine; this happens once and takes up to a minute")
+        _log.info("compiling kernels that are not cached yet; `egsmith compile` does all at once")
     else:
         _log.warning("compiling kernels, with nowhere to keep them; set NUMBA_CACHE_DIR")
 

@@ -38,6 +38,7 @@ def attach(dispatcher: Any) -> None:
                 with contextlib.suppress(OSError), entry.locked(parent), _sealed(entry, folder):
                     _cache_in(folder, dispatcher)
                     return load_or_compile(signature)
+            entry.trace(None)
             # An earlier signature's folder is still set, and may fail to take this one.
             with contextlib.suppress(OSError):
                 return load_or_compile(signature)
@@ -74,6 +75,7 @@ def _sealed(entry: Entry, folder: Path) -> Iterator[None]:
     now = entry.seal(_contents(folder))
     if not is_whole or now != found:
         seal.write_bytes(now)
+    entry.trace(seal)
 
 
 def _contents(folder: Path) -> bytes:

@@ -82,6 +82,8 @@ class _Cache:
                 self._lock.close()
                 return compiled
             self._missed[signature] = entry, writable
+        else:
+            entry.trace(None)
         announce_compilation(is_kept=writable is not None)
         return None
 
@@ -105,10 +107,12 @@ def _load(entry: Entry, folder: Path, context: Any) -> Any:
         return None
     try:
         numba.core.runtime.rtsys.initialize(context)
-        return numba.core.compiler.CompileResult._rebuild(context, *pickle.loads(data))
+        compiled = numba.core.compiler.CompileResult._rebuild(context, *pickle.loads(data))
     except Exception as error:
         _warn_of_change(error)
         return None
+    entry.trace(_file(entry, folder))
+    return compiled
 
 
 def _save(entry: Entry, folder: Path, compiled: Any) -> None:
@@ -121,8 +125,12 @@ def _save(entry: Entry, folder: Path, compiled: Any) -> None:
     except OSError as error:
         # A full disk costs the next process a compilation, but need not stop this one.
         _log.debug("%s: cannot be written: %s", path, error.strerror)
+        entry.trace(None)
     except Exception as error:
         _warn_of_change(error)
+        entry.trace(None)
+    else:
+        entry.trace(path)
 
 
 def _warn_of_change(error: Exception) -> None:

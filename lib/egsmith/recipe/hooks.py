@@ -9,11 +9,11 @@ from typing import Any
 from egsmith.errors import EgsmithError
 from egsmith.recipe.config import Config, load_config
 from egsmith.recipe.job_logs import ERROR_MARK
+from egsmith.recipe.jobs.starting import can_fork, forking_command, fresh_command
 from egsmith.recipe.provenance.locks import lock_for_job
 from egsmith.recipe.provenance.supervisor import Supervisor
 from egsmith.recipe.run import Run
 from egsmith.recipe.supervised import SupervisedWorkflow, refusing
-from egsmith.recipe.tracking import LIBRARY
 
 launched: list[Supervisor] = []
 """Holds that of `egsmith run`, which has taken the output directory before Snakemake starts."""
@@ -36,7 +36,8 @@ def shell_prefix(workflow: Any) -> str:
     """Defines `egsmith_step`. Paths here are not tracked, so moving the install reruns nothing."""
     methods = workflow.deployment_settings.deployment_method
     python = "python" if any(method.name == "CONDA" for method in methods) else sys.executable
-    program = shlex.join([python, "-P", str(LIBRARY / "recipe/jobs/__main__.py")])
+    forks = workflow.is_main_process and can_fork(methods)
+    program = shlex.join(forking_command() if forks else fresh_command(python))
     # A call can be longer than a program's argument may be.
     function = f'egsmith_step() {{ exec {program} "$1" < <(printf %s "$2"); }}; '
     return function.replace("{", "{{").replace("}", "}}")

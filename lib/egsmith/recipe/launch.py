@@ -13,11 +13,13 @@ from typing import Any, NoReturn
 
 from egsmith.errors import OptionError
 from egsmith.io.sinks import write_file
+from egsmith.recipe.code_fingerprint import LIBRARY
 from egsmith.recipe.config import Config, load_config, merge_settings
 from egsmith.recipe.console import BRIEF_VARIABLE
+from egsmith.recipe.jobs.starting import can_fork, start_server
+from egsmith.recipe.provenance.records import RECORDS
 from egsmith.recipe.provenance.supervisor import Supervisor
 from egsmith.recipe.run import Run
-from egsmith.recipe.tracking import LIBRARY
 from egsmith.recipe.yaml_files import parse_yaml
 from egsmith.user_cache import ensure_user_cache
 
@@ -54,6 +56,10 @@ def launch(
     only_reports = (given.report or given.reporter) and not given.report_after_run
     if not (only_reports or given.touch or any(getattr(given, name) for name in _LOOKING)):
         supervisor.admit(given.targets, writing=not given.dryrun)
+        is_local = given.executor in (None, "local") and can_fork(given.software_deployment_method)
+        # A first run surely has work, so the server can load while Snakemake plans.
+        if is_local and not given.dryrun and not (supervisor.root / RECORDS).exists():
+            start_server(supervisor.root)
     if given.quiet is None and not (given.verbose or given.printshellcmds):
         os.environ[BRIEF_VARIABLE] = "1"
     # Snakemake would take a relative name as one in the output directory.

@@ -11,10 +11,10 @@ from egsmith.corpus.stored import load_document
 from egsmith.errors import DataError
 from egsmith.progress import tracked
 from egsmith.recipe import layout
+from egsmith.recipe.code_fingerprint import code_fingerprint
 from egsmith.recipe.product import Product
 from egsmith.recipe.provenance import names
 from egsmith.recipe.receipts import FileRecord
-from egsmith.recipe.tracking import code_fingerprint
 from egsmith.version import VERSION
 
 _PACKAGES = ("numpy", "numba", "llvmlite", "kaldiio", "snakemake")

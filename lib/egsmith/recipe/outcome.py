@@ -14,7 +14,6 @@ from egsmith.recipe.config import Config
 from egsmith.recipe.console import BRIEF_VARIABLE, CONSOLE
 from egsmith.recipe.job_logs import ERROR_MARK, logged_errors, logged_warnings
 from egsmith.recipe.provenance.supervisor import Supervisor
-from egsmith.recipe.tracking import LIBRARY
 
 _WARNINGS_SHOWN = 10
 _FULL_DISK_BYTES = 1 << 20
@@ -34,8 +33,6 @@ def announce_cautions(config: Config) -> None:
 def announce_start() -> None:
     if os.environ.get(BRIEF_VARIABLE):
         CONSOLE.take_over()
-    if not any(LIBRARY.rglob("*.nbi")) and os.access(LIBRARY, os.W_OK):
-        _say("The first run compiles kernels, which adds up to a minute.")
 
 
 def announce_success(supervisor: Supervisor) -> None:

@@ -16,10 +16,11 @@ from egsmith.corpus.tables import TABLES
 from egsmith.errors import OptionError
 from egsmith.recipe import layout
 from egsmith.recipe.calls import Call, call
+from egsmith.recipe.code_fingerprint import code_fingerprint
 from egsmith.recipe.config import Config
 from egsmith.recipe.layout import Job
 from egsmith.recipe.product import Calls, Product
-from egsmith.recipe.tracking import Watched, code_fingerprint, watch
+from egsmith.recipe.tracking import Watched, watch
 
 # Below these sizes of the features, starting another job costs more than it saves.
 _BYTES_FOR_TWO_JOBS = 16e6

@@ -10,6 +10,7 @@ import logging
 import os
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from egsmith.errors import EgsmithError, OptionError
 from egsmith.process import one_line
 from egsmith.recipe import layout, outcome
 from egsmith.recipe.job_logs import ERROR_MARK
+from egsmith.recipe.jobs.starting import can_fork, start_server
 from egsmith.recipe.polling import never_lose_a_job
 from egsmith.recipe.provenance.currency import Job
 from egsmith.recipe.provenance.locks import RUN_VARIABLE
@@ -79,7 +81,14 @@ class SupervisedWorkflow(Workflow):  # type: ignore[misc]
                 supervisor.check_outputs(_name(job))
             start(jobs, *arguments, **settings)
 
+        def look_again(seconds: float) -> None:
+            # Snakemake's own timer would hold up the exit until it has run out.
+            timer = threading.Timer(seconds, scheduler._open_jobs.release)
+            timer.daemon = True
+            timer.start()
+
         scheduler.run = check_and_start
+        scheduler._schedule_reevalutation = look_again
         if self.executor_plugin.name == "slurm":
             never_lose_a_job(scheduler._executor, lambda job: supervisor.has_finished(_name(job)))
 
@@ -147,7 +156,10 @@ class SupervisedWorkflow(Workflow):  # type: ignore[misc]
             dag.forcefiles.update(path for job in overlooked for path in job.output)
             self.async_run(dag.update_needrun())
         if self.executor_plugin is not None and not self.dryrun:
-            supervisor.begin([name for name, job in jobs.items() if dag.needrun(job)])
+            running = [name for name, job in jobs.items() if dag.needrun(job)]
+            if running and self.local_exec and can_fork(self.deployment_settings.deployment_method):
+                start_server(supervisor.root)
+            supervisor.begin(running)
 
 
 def _name(job: Any) -> str:

@@ -1,8 +1,7 @@
-"""What results rest on outside the output directory: the input files and the library's code."""
+"""What results rest on outside the output directory: the input files."""
 
 import contextlib
 import functools
-import hashlib
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,8 +12,6 @@ from egsmith.corpus.experiment import TablePart
 from egsmith.errors import DataError
 from egsmith.io.text import read_lines
 from egsmith.recipe.shell_words import named_files
-
-LIBRARY = Path(__file__).resolve().parents[1]
 
 
 class Stamp(NamedTuple):
@@ -70,14 +67,6 @@ def watch(root: Path, parts: Iterable[TablePart]) -> Watched:
     loose = _files_of_commands(root, commands) - names
     loose |= {name for name in names if _is_pipe(root / name)}
     return Watched({name: stamp(root / name) for name in sorted(names | loose)}, entries, loose)
-
-
-@functools.cache
-def code_fingerprint(*modules: str) -> str:
-    digest = hashlib.sha256()
-    for path in sorted(LIBRARY.rglob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()[:16]
 
 
 def _is_pipe(path: Path) -> bool:

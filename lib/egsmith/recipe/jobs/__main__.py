@@ -1,4 +1,7 @@
-"""Runs one job of a rule: `python jobs/__main__.py LOG <CALL`, in the output directory."""
+"""`python jobs/__main__.py LOG <CALL` runs one job of a rule, in the output directory.
+
+`python jobs/__main__.py --serve DESCRIPTOR` forks one for each client of a listening socket.
+"""
 
 import importlib.util
 import sys
@@ -13,6 +16,11 @@ if __name__ == "__main__":
     sys.modules["egsmith"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["egsmith"])
 
-    from egsmith.recipe.jobs.dispatch import main
+    if sys.argv[1] == "--serve":
+        from egsmith.recipe.jobs.server import serve
 
-    main(Path(sys.argv[1]), sys.stdin.read())
+        serve(int(sys.argv[2]), package)
+    else:
+        from egsmith.recipe.jobs.dispatch import main
+
+        main(Path(sys.argv[1]), sys.stdin.read())

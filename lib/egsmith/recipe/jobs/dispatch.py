@@ -2,17 +2,21 @@
 
 import contextlib
 import faulthandler
+import importlib
 import json
+import logging
 import os
 import resource
 import time
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
+from egsmith.errors import DataError
 from egsmith.process import run_as_program
 
 
-def main(log: Path, call: str) -> NoReturn:
+def main(log: Path, call: str, server: int | None = None) -> NoReturn:
+    """`server` is the process that this one was forked from, if any."""
     started = time.monotonic()
     console = os.dup(2)
     with contextlib.suppress(OSError):
@@ -27,16 +31,58 @@ def main(log: Path, call: str) -> NoReturn:
         from egsmith.recipe.calls import Call
         from egsmith.recipe.provenance.recording import recording
 
+        logging.getLogger("egsmith.jit").addHandler(_FirstNotice(console))
         step = Call(**request["step"])
         try:
             with recording(log.stem, call, request["sources"]):
+                _check_code(request)
                 step()
-                _save_usage(log, time.monotonic() - started)
+                _check_code(request)
+                _save_usage(log, time.monotonic() - started, server)
         except Exception:
             _leave_log_if_full(console)
             raise
 
     run_as_program(f"egsmith {log.stem}", work)
+
+
+class _FirstNotice(logging.Handler):
+    """Of a run's jobs that compile kernels, the first says so on the console too."""
+
+    def __init__(self, console: int) -> None:
+        super().__init__()
+        self._console = console
+
+    def emit(self, record: logging.LogRecord) -> None:
+        from egsmith.recipe.provenance.locks import RUN_VARIABLE
+
+        # On a terminal, the line takes the place of the progress bar, which is then drawn below.
+        start = "\r\x1b[K" if os.isatty(self._console) else ""
+        with contextlib.suppress(OSError):
+            Path(f".snakemake/compiling-{os.environ[RUN_VARIABLE]}").touch(exist_ok=False)
+            os.write(self._console, f"{start}egsmith: {record.getMessage()}\n".encode())
+
+
+def preload(modules: list[str]) -> None:
+    """Do once, before a fork, what each job that calls these modules would do for itself."""
+    import egsmith.recipe.calls
+    import egsmith.recipe.provenance.recording
+    import egsmith.report.usage  # noqa: F401
+    from egsmith.recipe.code_fingerprint import present_fingerprint
+
+    # The server would not notice an edit of any other module.
+    own = [module for module in modules if module.startswith("egsmith.")]
+    present_fingerprint(own)
+    for module in own:
+        importlib.import_module(module)
+
+
+def _check_code(request: dict[str, Any]) -> None:
+    """Results of edited code would pass as current once the edit was undone."""
+    from egsmith.recipe.code_fingerprint import present_fingerprint
+
+    if present_fingerprint(request["step"]["modules"]) != request["code"]:
+        raise DataError("egsmith's code was edited during the run; run again")
 
 
 def _leave_log_if_full(console: int) -> None:
@@ -47,21 +93,26 @@ def _leave_log_if_full(console: int) -> None:
         os.dup2(console, 2)
 
 
-def _save_usage(log: Path, seconds: float) -> None:
+def _save_usage(log: Path, seconds: float, server: int | None) -> None:
     from egsmith.corpus.stored import save_document
     from egsmith.recipe import layout
     from egsmith.report.usage import Usage
 
     used = resource.getrusage(resource.RUSAGE_SELF)
-    usage = Usage(log.stem, seconds, used.ru_utime + used.ru_stime, _peak_mb(used.ru_maxrss))
+    # Linux carries `ru_maxrss` over from the parent process, so ask for this program's own.
+    peak_kb = _status_kb("self", "VmHWM") or used.ru_maxrss
+    if server is not None:
+        # A fork does not count the pages of shared libraries that only loading them has touched.
+        peak_kb += max(0, _status_kb(server, "RssFile") - _status_kb("self", "RssFile"))
+    usage = Usage(log.stem, seconds, used.ru_utime + used.ru_stime, peak_kb / 1024)
     layout.usage(log).parent.mkdir(parents=True, exist_ok=True)
     save_document(layout.usage(log), usage)
 
 
-def _peak_mb(max_rss_kb: int) -> float:
-    """Linux carries `ru_maxrss` over from the parent process, so ask for this program's own."""
-    status = Path("/proc/self/status")
-    for line in status.read_text().splitlines() if status.exists() else []:
-        if line.startswith("VmHWM:"):
-            return int(line.split()[1]) / 1024
-    return max_rss_kb / 1024
+def _status_kb(process: int | str, field: str) -> int:
+    """0 where the system does not tell."""
+    with contextlib.suppress(OSError):
+        for line in Path(f"/proc/{process}/status").read_text().splitlines():
+            if line.startswith(f"{field}:"):
+                return int(line.split()[1])
+    return 0

@@ -1,0 +1,31 @@
+"""Which kernels and signatures processes use, to compare with those of `egsmith compile`."""
+
+import os
+from pathlib import Path
+
+from egsmith.jit.entries import TRACE_VARIABLE, read_trace
+from support import egsmith_process, folder_of_all_workers
+
+
+def traced(listing):
+    """Each kernel as `module:name`, with the digest of each of its signatures."""
+    return {(kernel, _signature(file)) for kernel, file in read_trace(listing)}
+
+
+def _signature(file):
+    return Path(file).stem.rpartition("-")[2]
+
+
+def compiled_ahead(tmp_path_factory):
+    """What `egsmith compile` reaches, whatever the cache held before."""
+    with folder_of_all_workers(tmp_path_factory, "compile") as folder:
+        if not (folder / "trace").exists():
+            environment = os.environ | {TRACE_VARIABLE: str(folder / "new")}
+            egsmith_process("compile", "--force", env=environment)
+            (folder / "new").rename(folder / "trace")
+    return traced(folder / "trace")
+
+
+def assert_compiled_ahead(listing, tmp_path_factory):
+    missed = sorted(traced(listing) - compiled_ahead(tmp_path_factory))
+    assert not missed, f"add such work to a rehearsal.py, so that it is compiled ahead: {missed}"
