@@ -7,7 +7,7 @@ from egsmith.inspection.views import View
 from egsmith.io.blocks import read_blocks
 from egsmith.io.codec import Codec
 from egsmith.io.formats import Format
-from egsmith.report.timeline import Curve
+from egsmith.report.timeline import curve
 
 
 def read_tune(reader):
@@ -35,6 +35,6 @@ VALUE_TYPE = ValueType(
     FORMAT.plural,
     TUNE,
     lambda stats, notes: stats.spread_all("pitch", notes),
-    lambda notes, _: View({"notes": notes}, [Curve("Notes", "", notes)]),
+    lambda notes, _: View({"notes": notes}, [curve("Notes", "", notes)]),
 )
 TUNES = [(f"t{number}", [number, number + 4]) for number in range(20)]

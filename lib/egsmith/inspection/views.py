@@ -17,8 +17,7 @@ from egsmith.io.sparse import SparseMatrix
 from egsmith.lattice.compact import LENGTH, SOURCE, TARGET, Lattice
 from egsmith.lattice.options import PosteriorOptions
 from egsmith.lattice.state_times import FRAMES_LEFT, assign_times
-from egsmith.report import timeline
-from egsmith.report.timeline import Curve, Heatmap, Marks, Track
+from egsmith.report.timeline import Track, alignment_track, curve, depth_track, heatmap, marks
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class Scoring:
 
 def matrix(value: StoredMatrix, _: Scoring) -> View:
     values = value if isinstance(value, np.ndarray) else dense(value)
-    return View({"values": values}, [Heatmap("Matrix", values, unit="column", height=260)], "row")
+    return View({"values": values}, [heatmap("Matrix", values, unit="column", height=260)], "row")
 
 
 def sparse_matrix(value: SparseMatrix, _: Scoring) -> View:
@@ -48,20 +47,17 @@ def sparse_matrix(value: SparseMatrix, _: Scoring) -> View:
 
 
 def vector(value: Floats, _: Scoring) -> View:
-    return View({"values": value}, [Curve("Vector", "", value, height=160)], "element")
+    return View({"values": value}, [curve("Vector", "", value, height=160)], "element")
 
 
 def integer_vector(value: Int32s, scoring: Scoring) -> View:
     """The labels could be pdfs or phones already, so only a model that is asked for is applied."""
     if scoring.model is None:
-        return View({"alignment": value}, [timeline.alignment_track(value, "label")])
+        return View({"alignment": value}, [alignment_track(value, "label")])
     transitions = read_transition_model(scoring.model)
     pdfs = transitions.to_pdfs(value)
     phones = transitions.phones[value]
-    tracks: list[Track] = [
-        timeline.alignment_track(pdfs, "pdf"),
-        timeline.alignment_track(phones, "phone"),
-    ]
+    tracks = [alignment_track(pdfs, "pdf"), alignment_track(phones, "phone")]
     return View({"alignment": value, "pdfs": pdfs, "phones": phones}, tracks)
 
 
@@ -74,7 +70,7 @@ def lattice(value: Lattice, _: Scoring) -> View:
         depths = lattice_depths(value)
     except DataError:
         return View({}, [])
-    return View({"depths": depths}, [dataclasses.replace(timeline.depth_track(depths), height=160)])
+    return View({"depths": depths}, [dataclasses.replace(depth_track(depths), height=160)])
 
 
 def lattice_depths(value: Lattice) -> Int64s:
@@ -99,6 +95,6 @@ def sparse_entries(held: SparseMatrix) -> Posteriors:
     return Posteriors(held.bounds, held.columns, held.values)
 
 
-def label_marks(title: str, unit: str, entries: Posteriors) -> Marks:
+def label_marks(title: str, unit: str, entries: Posteriors) -> Track:
     frames = np.repeat(np.arange(len(entries)), np.diff(entries.bounds))
-    return Marks(title, unit, frames, entries.labels, height=104)
+    return marks(title, unit, frames, entries.labels, height=104)

@@ -71,7 +71,7 @@ class Panel:
     def y(self, values: ArrayLike) -> Float64s:
         return self.bottom - self.height * self.up.fraction(values)
 
-    def y_axis(self, most_ticks: int = 4, *, grid: bool = True) -> None:
+    def y_axis(self, most_ticks: int, *, grid: bool = True) -> None:
         for tick in self.up.ticks(most_ticks):
             y = float(self.y(tick))
             self.canvas.add(Label(self.left - 6, y + 4, brief(tick), "end"))
@@ -86,11 +86,10 @@ class Panel:
             self.canvas.add(Label(x, self.bottom + 16, brief(tick), "middle"))
         self.canvas.add(Label(self.left + self.width / 2, self.bottom + 31, title, "middle"))
 
-    def band(self, start: float, end: float, colour: str, *, inset: float = 0) -> None:
+    def band(self, start: float, end: float, colour: str) -> None:
         """Fill the panel's height between two places."""
         left, right = self.x([start, end]).tolist()
-        width = max(right - left - 2 * inset, 0.5)
-        self.canvas.add(Box(left + inset, self.top, width, self.height, colour))
+        self.canvas.add(Box(left, self.top, max(right - left, 0.5), self.height, colour))
 
     def bars(self, values: ArrayLike, colour: str, *, start: float = 0, step: float = 1) -> None:
         """Bars that touch. Where several fall on one pixel, the tallest shows."""

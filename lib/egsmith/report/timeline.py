@@ -1,13 +1,14 @@
 """One utterance or example, as tracks over a common axis of frames."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from egsmith.arrays import Bytes
 from egsmith.report import canvas as paint
 from egsmith.report.canvas import Box, Canvas, Label, Raster
 from egsmith.report.panel import Panel, Scale, scale_for
@@ -23,112 +24,89 @@ _PALETTE = np.column_stack(
 Span = tuple[int, int]
 
 
-class Track(Protocol):
-    @property
-    def title(self) -> str: ...
-    @property
-    def unit(self) -> str: ...
-    @property
-    def height(self) -> int: ...
-    @property
-    def extent(self) -> Span: ...
-    @property
-    def scale(self) -> Scale: ...
-    def draw(self, panel: Panel) -> None: ...
+@dataclass(frozen=True)
+class Track:
+    """One row of a timeline. `draw` is given a panel with this `height` and `scale`."""
+
+    title: str
+    unit: str
+    height: int
+    extent: Span
+    """Its first frame, and the one after its last."""
+    scale: Scale
+    draw: Callable[[Panel], None]
 
 
-@dataclass(frozen=True, eq=False)
-class Heatmap:
+def heatmap(
+    title: str,
+    values: NDArray[Any],
+    start: int = 0,
+    step: int = 1,
+    *,
+    unit: str = "dimension",
+    height: int = 104,
+) -> Track:
     """(frames, dimensions) values, whose first row is at frame `start`."""
+    extent = start, start + step * len(values)
+    scale = Scale(-0.5, max(values.shape[1], 1) - 0.5, whole=True)
 
-    title: str
-    values: NDArray[Any]
-    start: int = 0
-    step: int = 1
-    unit: str = "dimension"
-    height: int = 104
-
-    @property
-    def extent(self) -> Span:
-        return self.start, self.start + self.step * len(self.values)
-
-    @property
-    def scale(self) -> Scale:
-        return Scale(-0.5, max(self.values.shape[1], 1) - 0.5, whole=True)
-
-    def draw(self, panel: Panel) -> None:
+    def draw(panel: Panel) -> None:
         panel.y_axis(3, grid=False)
-        if not self.values.size:
-            return
-        down, across = (
-            math.ceil(n / most) for n, most in zip(self.values.shape, _MOST_CELLS, strict=True)
-        )
-        values = _finite(self.values[::down, ::across])
-        # Each dimension has its own range: the first cepstrum would drown the others.
-        axis = 0 if len(values) > 2 else None
-        scores = (values - values.mean(axis)) / (values.std(axis) + 1e-20)
-        cells = np.clip(32 + 11 * scores, 0, 63).astype(np.uint8).T[::-1]
-        left, right = panel.x(self.extent).tolist()
-        panel.canvas.add(Raster(left, panel.top, right - left, panel.height, cells, _PALETTE))
+        if values.size:
+            left, right = panel.x(extent).tolist()
+            cells = _cells(values)
+            panel.canvas.add(Raster(left, panel.top, right - left, panel.height, cells, _PALETTE))
+
+    return Track(title, unit, height, extent, scale, draw)
 
 
-@dataclass(frozen=True, eq=False)
-class Marks:
+def _cells(values: NDArray[Any]) -> Bytes:
+    down, across = (math.ceil(n / most) for n, most in zip(values.shape, _MOST_CELLS, strict=True))
+    shown = _finite(values[::down, ::across])
+    # Each dimension has its own range: the first cepstrum would drown the others.
+    axis = 0 if len(shown) > 2 else None
+    scores = (shown - shown.mean(axis)) / (shown.std(axis) + 1e-20)
+    cells: Bytes = np.clip(32 + 11 * scores, 0, 63).astype(np.uint8)
+    return cells.T[::-1]
+
+
+def marks(
+    title: str, unit: str, frames: NDArray[Any], values: NDArray[Any], height: int = 58
+) -> Track:
     """Labels, such as pdfs, at their frames. A frame may have several or none."""
+    extent = (int(frames.min()), int(frames.max()) + 1) if len(frames) else (0, 1)
 
-    title: str
-    unit: str
-    frames: NDArray[Any]
-    values: NDArray[Any]
-    height: int = 58
-
-    @property
-    def extent(self) -> Span:
-        return (int(self.frames.min()), int(self.frames.max()) + 1) if len(self.frames) else (0, 1)
-
-    @property
-    def scale(self) -> Scale:
-        return scale_for(self.values)
-
-    def draw(self, panel: Panel) -> None:
+    def draw(panel: Panel) -> None:
         panel.y_axis(3)
-        panel.dashes(self.frames, self.values, paint.INK)
+        panel.dashes(frames, values, paint.INK)
+
+    return Track(title, unit, height, extent, scale_for(values), draw)
 
 
-@dataclass(frozen=True, eq=False)
-class Curve:
+def curve(
+    title: str, unit: str, values: ArrayLike, colour: str = paint.BLUE, height: int = 58
+) -> Track:
     """One amount for each frame."""
+    amounts = _finite(np.asarray(values))
 
-    title: str
-    unit: str
-    values: NDArray[Any]
-    colour: str = paint.BLUE
-    height: int = 58
-
-    @property
-    def extent(self) -> Span:
-        return 0, len(self.values)
-
-    @property
-    def scale(self) -> Scale:
-        return scale_for(_finite(self.values))
-
-    def draw(self, panel: Panel) -> None:
+    def draw(panel: Panel) -> None:
         panel.y_axis(3)
-        panel.bars(_finite(self.values), self.colour)
+        panel.bars(amounts, colour)
+
+    return Track(title, unit, height, (0, len(amounts)), scale_for(amounts), draw)
 
 
-def alignment_track(labels: ArrayLike, unit: str) -> Marks:
+def alignment_track(labels: ArrayLike, unit: str) -> Track:
     values = np.asarray(labels)
-    return Marks("Alignment", unit, np.arange(len(values)), values)
+    return marks("Alignment", unit, np.arange(len(values)), values)
 
 
-def depth_track(depths: ArrayLike) -> Curve:
-    return Curve("Lattice depth", "arcs", np.asarray(depths), paint.GREEN)
+def depth_track(depths: ArrayLike) -> Track:
+    return curve("Lattice depth", "arcs", depths, paint.GREEN)
 
 
-def derivative_track(sizes: ArrayLike, criterion: str) -> Curve:
-    return Curve("Derivative", f"{criterion}, L1 norm", np.asarray(sizes), paint.ORANGE)
+def derivative_track(sizes: ArrayLike, criterion: str) -> Track:
+    return curve("Derivative", f"{criterion}, L1 norm", sizes, paint.ORANGE)
 
 
 def draw_tracks(

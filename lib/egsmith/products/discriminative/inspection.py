@@ -36,8 +36,8 @@ def _view(example: DiscriminativeExample, scoring: Scoring) -> View:
     content = {"features": features, **speaker_content(example), "alignment": example.alignment}
     content |= {"depths": depths} | _score(example, scoring)
     unit = "pdf" if "pdfs" in content else "transition-id"
-    tracks: list[timeline.Track] = [
-        timeline.Heatmap("Features", features, -example.left_context),
+    tracks = [
+        timeline.heatmap("Features", features, -example.left_context),
         timeline.alignment_track(content.get("pdfs", example.alignment), unit),
         timeline.depth_track(depths),
     ]

@@ -10,7 +10,7 @@ from egsmith.inspection.value_types import ValueType
 from egsmith.inspection.views import Scoring, View, label_marks, speaker_content
 from egsmith.io.blocks import RecordBlock
 from egsmith.products.frames.format import FORMAT
-from egsmith.report.timeline import Heatmap
+from egsmith.report.timeline import heatmap
 
 
 def _measure(stats: TableStatistics, example: FrameExample) -> None:
@@ -41,7 +41,7 @@ def _view(example: FrameExample, _: Scoring) -> View:
     content = {"posteriors": example.labels, "features": features} | speaker_content(example)
     start = -example.left_context if has_valid_context(example) else 0
     labels = label_marks("Labels", "pdf", example.labels)
-    return View(content, [Heatmap("Features", features, start), labels])
+    return View(content, [heatmap("Features", features, start), labels])
 
 
 VALUE_TYPE = ValueType(FORMAT.name, FORMAT.plural, FORMAT.codec, _measure, _view, _measure_block)

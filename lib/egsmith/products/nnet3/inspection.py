@@ -16,7 +16,7 @@ from egsmith.io.blocks import RecordBlock
 from egsmith.io.matrices import dense
 from egsmith.io.sparse import SparseMatrix
 from egsmith.products.nnet3.format import FORMAT
-from egsmith.report.timeline import Heatmap, Marks, Track
+from egsmith.report.timeline import Track, heatmap, marks
 from egsmith.report.wording import counted
 
 _MOST_PARTS_DRAWN = 12
@@ -81,13 +81,13 @@ def _track(io: NnetIo) -> Track:
     is_first = io.indexes[:, 0] == io.indexes[0, 0]
     times = io.indexes[:, 1].astype(np.int64)
     if isinstance(io.matrix, SparseMatrix):
-        rows = np.repeat(np.arange(len(times)), np.diff(io.matrix.bounds))
+        rows = io.matrix.rows()
         shown = is_first[rows]
-        return Marks(io.name[:14], "column", times[rows[shown]], io.matrix.columns[shown])
+        return marks(io.name[:14], "column", times[rows[shown]], io.matrix.columns[shown])
     times = times[is_first]
     step = int(np.ptp(times)) // max(len(times) - 1, 1) or 1
     values = dense(io.matrix)[is_first][np.argsort(times, kind="stable")]
-    return Heatmap(io.name[:14], values, int(times.min()), step)
+    return heatmap(io.name[:14], values, int(times.min()), step)
 
 
 def _structure_lines(structures: list[Summary]) -> Iterator[str]:
