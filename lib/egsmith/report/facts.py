@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
 from egsmith.report.usage import Usage
 
 
@@ -11,6 +13,15 @@ class ArchiveFacts:
     name: str
     size: int
     examples: int
+
+
+@dataclass(frozen=True)
+class LabelFigures:
+    pdfs: int
+    unseen: int
+    commonest: int
+    commonest_share: float
+    perplexity: float
 
 
 @dataclass(frozen=True)
@@ -33,6 +44,24 @@ class ProductFacts:
     """For each pdf, over the frames that the examples were drawn from."""
     labels_note: str = ""
     """Which frames those are, if not all."""
+
+    @property
+    def examples(self) -> int:
+        return sum(archive.examples for archive in self.archives)
+
+    @property
+    def archive_bytes(self) -> int:
+        return sum(archive.size for archive in self.archives)
+
+    def label_figures(self) -> LabelFigures | None:
+        weights = np.array(self.label_weights, np.float64)
+        seen = weights[weights > 0]
+        if not len(seen):
+            return None
+        shares = seen / seen.sum()
+        perplexity = float(np.exp(-shares @ np.log(shares)))
+        unseen = len(weights) - len(seen)
+        return LabelFigures(len(weights), unseen, int(weights.argmax()), shares.max(), perplexity)
 
 
 class Tile(NamedTuple):

@@ -5,7 +5,7 @@ from importlib import resources
 import jinja2
 from markupsafe import Markup
 
-from egsmith.report import charts, figures, wording
+from egsmith.report import charts, wording
 from egsmith.report.facts import RunFacts
 from egsmith.report.svg import to_svg
 from egsmith.report.usage import usage_by_step
@@ -34,7 +34,7 @@ def render(template: str, **values: object) -> str:
         small=wording.small,
         svg=lambda canvas: Markup(to_svg(canvas)),
     )
-    environment.globals.update(charts=charts, figures=figures)
+    environment.globals.update(charts=charts)
     return environment.from_string(template).render(values)
 
 

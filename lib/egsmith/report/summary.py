@@ -3,7 +3,6 @@
 import os
 
 from egsmith.report.facts import ProductFacts, RunFacts
-from egsmith.report.figures import archive_bytes, count_examples
 from egsmith.report.wording import counted, file_size, printable
 
 _WARNINGS_SHOWN = 3
@@ -30,8 +29,8 @@ def _product_lines(product: ProductFacts, output_dir: str) -> list[str]:
         reasons = ", ".join(f"{reason}: {count:,}" for reason, count in product.skipped.items())
         skipped += f" ({reasons}); see {os.path.join(output_dir, 'skipped.tsv')}"
     return [
-        f"{counted(count_examples(product), 'example')} "
-        f"in {counted(len(product.archives), 'archive')}, {file_size(archive_bytes(product))} "
+        f"{counted(product.examples, 'example')} "
+        f"in {counted(len(product.archives), 'archive')}, {file_size(product.archive_bytes)} "
         f"({file_size(product.total_size)} with the other files)",
         f"features: {product.features}; context {product.left_context} and {product.right_context}",
         f"utterances: {product.utterances:,} used ({product.frames:,} frames), {skipped}",

@@ -15,7 +15,6 @@ from egsmith.products.discriminative.facts import UtteranceDrawing, Verification
 from egsmith.products.discriminative.options import CRITERIA
 from egsmith.recipe import layout
 from egsmith.report.facts import ProductFacts, ProductReport, Tile
-from egsmith.report.figures import count_examples
 from egsmith.report.page import render
 from egsmith.report.wording import counted, percent, small
 from egsmith.steps.report import product_facts
@@ -73,7 +72,7 @@ def describe(product: ProductFacts, degs: DiscriminativeFacts) -> ProductReport:
             (resources.files(__package__) / "report.html").read_text("utf-8"),
             degs=degs,
             criterion=criterion,
-            examples=count_examples(product),
+            examples=product.examples,
             hash_scale=HASH_ACOUSTIC_SCALE,
             draw_utterance=draw_utterance,
             length_quantile=length_quantile,
