@@ -6,7 +6,7 @@ import numpy as np
 
 from egsmith.arrays import Floats
 from egsmith.io.reader import Reader
-from egsmith.nnet.component import Component, Trainable, check_bias, component, with_fields
+from egsmith.nnet.component import Component, OneDim, Trainable, check_bias, component, with_fields
 from egsmith.nnet.fields import BOOL, FLOAT, INT, MATRIX, VECTOR, require, stored
 
 
@@ -169,13 +169,8 @@ class FixedBiasComponent(Component):
 
 
 @component
-class ScaleComponent(Component):
-    dim: int = stored("<Dim>", INT)
+class ScaleComponent(OneDim):
     scale: float = stored("<Scale>", FLOAT)
-
-    @property
-    def dims(self) -> tuple[int, int]:
-        return self.dim, self.dim
 
     def forward(self, x: Floats) -> Floats:
         return x * self.scale

@@ -20,7 +20,7 @@ from egsmith.arrays import Floats, Int32s
 from egsmith.errors import DataError
 from egsmith.io.reader import Reader
 from egsmith.io.writer import Writer
-from egsmith.nnet.fields import require, stored
+from egsmith.nnet.fields import INT, require, stored
 
 MAX_DIM = 1 << 24
 
@@ -177,3 +177,26 @@ def component(kind: type[C]) -> type[C]:
     """Make a class a frozen dataclass, and the reader of the layers that bear its name."""
     COMPONENT_TYPES[f"<{kind.__name__}>"] = kind
     return with_fields(kind)
+
+
+@with_fields
+class OneDim(Component):
+    """A layer whose fields start with the dimension of both its input and its output."""
+
+    dim: int = stored("<Dim>", INT)
+
+    @property
+    def dims(self) -> tuple[int, int]:
+        return self.dim, self.dim
+
+
+@with_fields
+class TwoDims(Component):
+    """A layer whose fields start with the dimensions of its input and of its output."""
+
+    inputs: int = stored("<InputDim>", INT)
+    outputs: int = stored("<OutputDim>", INT)
+
+    @property
+    def dims(self) -> tuple[int, int]:
+        return self.inputs, self.outputs

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -157,19 +157,17 @@ def read_network(reader: Reader) -> Network:
     reader.expect("<NumComponents>")
     count = reader.count("components")
     reader.expect("<Components>")
-    layers = tuple(_read_components(reader, count))
+    layers = tuple(_read_component(reader, index) for index in range(count))
     reader.expect("</Components>", "</Nnet>")
     return Network(layers)
 
 
-def _read_components(reader: Reader, count: int) -> Iterable[Component]:
-    for index in range(count):
-        token = reader.token()
-        if token not in COMPONENT_TYPES:
-            raise DataError(f"layer {index} has the unknown type {quoted(token)}")
-        with located(f"layer {index} ({token[1:-1]})"):
-            layer = COMPONENT_TYPES[token].read(reader)
-        yield layer
+def _read_component(reader: Reader, index: int) -> Component:
+    token = reader.token()
+    if token not in COMPONENT_TYPES:
+        raise DataError(f"layer {index} has the unknown type {quoted(token)}")
+    with located(f"layer {index} ({token[1:-1]})"):
+        return COMPONENT_TYPES[token].read(reader)
 
 
 def write_network(writer: Writer, network: Network) -> None:

@@ -6,8 +6,8 @@ from typing import ClassVar, Self
 import numpy as np
 
 from egsmith.arrays import Floats
-from egsmith.nnet.component import Component, component, with_fields
-from egsmith.nnet.fields import DOUBLE, FLOAT, INT, VECTOR, require, stored
+from egsmith.nnet.component import OneDim, component, with_fields
+from egsmith.nnet.fields import DOUBLE, FLOAT, VECTOR, require, stored
 from egsmith.randomness import uniform
 
 PROBABILITY_FLOOR = 1e-20
@@ -17,19 +17,14 @@ _LEAST_EXPONENT = -60.0
 
 
 @with_fields
-class Nonlinearity(Component):
+class Nonlinearity(OneDim):
     """A layer that stores sums of its outputs and slopes, for Kaldi's diagnostics."""
 
     gathers_sums: ClassVar[bool] = True
 
-    dim: int = stored("<Dim>", INT)
     value_sum: Floats = stored("<ValueSum>", VECTOR)
     deriv_sum: Floats = stored("<DerivSum>", VECTOR)
     count: float = stored("<Count>", DOUBLE)
-
-    @property
-    def dims(self) -> tuple[int, int]:
-        return self.dim, self.dim
 
 
 class Elementwise(Nonlinearity):
@@ -129,20 +124,15 @@ class LogSoftmaxComponent(Nonlinearity):
 
 
 @component
-class DropoutComponent(Component):
+class DropoutComponent(OneDim):
     """Multiplies a random `proportion` of values by `scale`, and the rest so as to keep the mean.
 
     Until it is `seeded` it gives that mean, which is its input.
     """
 
-    dim: int = stored("<Dim>", INT)
     scale: float = stored("<DropoutScale>", FLOAT)
     proportion: float = stored("<DropoutProportion>", FLOAT)
     key: int | None = None
-
-    @property
-    def dims(self) -> tuple[int, int]:
-        return self.dim, self.dim
 
     def seeded(self, key: int) -> Self:
         require(0 <= self.proportion < 1, f"the proportion {self.proportion} is not in [0, 1)")

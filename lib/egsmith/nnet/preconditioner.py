@@ -92,7 +92,6 @@ def sum_preconditioners(parts: Iterable[AcousticModel | str | Path]) -> Acoustic
             located(f"part {number}" if part is source else str(source)),
             np.errstate(all="ignore"),
         ):
-            _check_is_preconditioner(part)
             check_fits(part, first or part)
             terms = [_summed_fields(layer) for layer in part.network.components]
             if first is None:

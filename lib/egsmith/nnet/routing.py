@@ -6,7 +6,7 @@ import numpy as np
 
 from egsmith.arrays import Floats, Int32s
 from egsmith.io.reader import Reader
-from egsmith.nnet.component import Component, component, with_fields
+from egsmith.nnet.component import Component, TwoDims, component
 from egsmith.nnet.fields import FLOAT, INT, INTS, require, stored
 
 MAX_CONTEXT = 10_000
@@ -118,20 +118,12 @@ class SumGroupComponent(Component):
             super().read_end(reader)
 
 
-@with_fields
-class Pooling(Component):
+class Pooling(TwoDims):
     """A layer with one output for each group of adjacent inputs."""
-
-    inputs: int = stored("<InputDim>", INT)
-    outputs: int = stored("<OutputDim>", INT)
 
     def check(self) -> None:
         fits = self.outputs > 0 and self.inputs % self.outputs == 0
         require(fits, f"{self.inputs} inputs do not make {self.outputs} equal groups")
-
-    @property
-    def dims(self) -> tuple[int, int]:
-        return self.inputs, self.outputs
 
     @property
     def group_size(self) -> int:

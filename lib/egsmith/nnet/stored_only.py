@@ -1,30 +1,19 @@
 """Layers that are read and written, and know their dimensions and context, but do not run."""
 
 from egsmith.arrays import Floats, Int32s
-from egsmith.nnet.component import Component, Trainable, component
+from egsmith.nnet.component import Component, OneDim, Trainable, TwoDims, component
 from egsmith.nnet.fields import BOOL, FLOAT, INT, INTS, MATRIX, VECTOR, require, stored
 from egsmith.nnet.routing import Splicing
 
 
 @component
-class PowerComponent(Component):
-    inputs: int = stored("<InputDim>", INT)
-    outputs: int = stored("<OutputDim>", INT)
+class PowerComponent(TwoDims):
     power: float = stored("<Power>", FLOAT)
-
-    @property
-    def dims(self) -> tuple[int, int]:
-        return self.inputs, self.outputs
 
 
 @component
-class SpliceMaxComponent(Splicing):
-    dim: int = stored("<Dim>", INT)
+class SpliceMaxComponent(Splicing, OneDim):
     context: Int32s = stored("<Context>", INTS)
-
-    @property
-    def dims(self) -> tuple[int, int]:
-        return self.dim, self.dim
 
 
 @component
@@ -44,13 +33,8 @@ class DctComponent(Component):
 
 
 @component
-class AdditiveNoiseComponent(Component):
-    dim: int = stored("<Dim>", INT)
+class AdditiveNoiseComponent(OneDim):
     stddev: float = stored("<Stddev>", FLOAT)
-
-    @property
-    def dims(self) -> tuple[int, int]:
-        return self.dim, self.dim
 
 
 @component
@@ -76,12 +60,6 @@ class Convolutional1dComponent(Trainable):
 
 
 @component
-class MaxpoolingComponent(Component):
-    inputs: int = stored("<InputDim>", INT)
-    outputs: int = stored("<OutputDim>", INT)
+class MaxpoolingComponent(TwoDims):
     pool_size: int = stored("<PoolSize>", INT)
     pool_stride: int = stored("<PoolStride>", INT)
-
-    @property
-    def dims(self) -> tuple[int, int]:
-        return self.inputs, self.outputs
