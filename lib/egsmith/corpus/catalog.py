@@ -5,7 +5,7 @@ import functools
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -19,7 +19,8 @@ from egsmith.corpus.sizes import CorpusSizes
 from egsmith.corpus.stored import load_document, map_rows, save_document, save_rows
 from egsmith.errors import DataError, located
 from egsmith.hmm.posteriors import POSTERIORS, Posteriors
-from egsmith.io.matrices import DOUBLE_MATRIX, INT_VECTOR, MATRIX, VECTOR
+from egsmith.io.closing import Closable
+from egsmith.io.matrices import INT_VECTOR, MATRIX, VECTOR
 from egsmith.io.ranges import Extent, StoredRows
 from egsmith.io.text import decode_text
 
@@ -51,7 +52,7 @@ def _checksum(utterances: NDArray[Any]) -> int:
     return zlib.crc32(np.ascontiguousarray(utterances).view(np.uint8).data)
 
 
-class Catalog:
+class Catalog(Closable):
     """Utterances by number, in order of their keys. Its list is mapped, not loaded."""
 
     def __init__(self, folder: Path) -> None:
@@ -194,19 +195,10 @@ class Catalog:
                 raise
 
     def _prepare(self, table: str, place: Place) -> Float32s:
-        data = self._shards.read(table, place)
-        if table == "cmvn":
-            return self._pipeline.prepare_cmvn(DOUBLE_MATRIX.decode(data))
-        return self._pipeline.prepare_transform(MATRIX.decode(data))
+        return self._pipeline.prepare(table, self._shards.read(table, place))
 
     def close(self) -> None:
         self._shards.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 def share_by_weight(weights: NDArray[np.integer[Any]], job: int, jobs: int) -> range:

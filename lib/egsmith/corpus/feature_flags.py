@@ -80,27 +80,27 @@ def nnet2_feature_files(experiment: Experiment) -> list[str]:
 
 
 def cmvn_flags(experiment: Experiment) -> Flags:
-    return _key_or_file(experiment, "cmvn_opts", experiment.inputs.cmvn_opts)
+    return _key_or_file(experiment, "cmvn_opts")
 
 
 def splice_flags(experiment: Experiment) -> Flags:
-    return _key_or_file(experiment, "splice_opts", experiment.inputs.splice_opts)
+    return _key_or_file(experiment, "splice_opts")
 
 
 def delta_flags(experiment: Experiment) -> Flags | None:
     """nnet2 scripts record deltas in `delta_order`, and GMM scripts in `delta_opts`."""
-    given, system = experiment.inputs.delta_opts, experiment.system_directory
-    if given is None:
+    system = experiment.system_directory
+    if experiment.inputs.delta_opts is None:
         for directory in (system, experiment.model.parent):
             if order := experiment.text(directory / "delta_order"):
                 return Flags(f"--delta-order={order}", str(directory / "delta_order"))
         if not experiment.has(system / "delta_opts"):
             return None
-    return _key_or_file(experiment, "delta_opts", given)
+    return _key_or_file(experiment, "delta_opts")
 
 
-def _key_or_file(experiment: Experiment, name: str, given: str | None) -> Flags:
-    if given is not None:
+def _key_or_file(experiment: Experiment, name: str) -> Flags:
+    if (given := experiment.inputs.get(name)) is not None:
         return Flags(given, f"inputs: {name.replace('_', '-')}")
     path = experiment.system_directory / name
     return Flags(experiment.text(path), str(path))

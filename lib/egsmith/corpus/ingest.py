@@ -37,7 +37,7 @@ def ingest(
     root: Path, table: str, parts: list[TablePart], folder: Path, job: int, jobs: int
 ) -> int:
     """Write shard `job` (from 1) of `jobs`, and return its number of values."""
-    index = IndexBuilder(job, [part.name for part in parts])
+    index = IndexBuilder([part.name for part in parts])
     with Sink(data_path(folder, table, job)) as sink:
         shard = ShardWriter(sink, table, job)
         for number, part in enumerate(parts):
@@ -47,7 +47,7 @@ def ingest(
                 continue
             entries = read_part(root, table, part, (job, jobs) if divisible else (1, 1))
             for key, data, shape in tracked(entries, f"entries of {part.name}"):
-                index.add_stored(key, shard.write(data, number), shape)
+                index.add(key, shard.write(data, number), shape)
     built = index.build()
     built.save(index_path(folder, table, job))
     return len(built.keys)

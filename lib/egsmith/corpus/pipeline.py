@@ -7,6 +7,7 @@ from egsmith.corpus.affine import in_lanes, splice_and_map
 from egsmith.corpus.options import CmvnOptions, DeltaOptions
 from egsmith.corpus.pipeline_spec import PipelineSpec
 from egsmith.errors import DataError
+from egsmith.io.matrices import DOUBLE_MATRIX, MATRIX
 from egsmith.jit import kernel
 
 _VARIANCE_FLOOR = 1e-20
@@ -30,11 +31,11 @@ class FeaturePipeline:
             width = spec.splice.left_context + 1 + spec.splice.right_context
             self._lda = _by_input(np.array(spec.lda, np.float32), width * stored_dim)
 
-    def prepare_cmvn(self, stats: Float64s) -> Float32s:
-        """A speaker's statistics as two rows: a scale and an offset."""
-        return _normalization(stats, self._spec.cmvn, self._stored_dim)
-
-    def prepare_transform(self, transform: Float32s) -> Float32s:
+    def prepare(self, table: str, data: bytes) -> Float32s:
+        """An encoded value of one of the spec's `tables`, as `apply` takes it."""
+        if table == "cmvn":
+            return _normalization(DOUBLE_MATRIX.decode(data), self._spec.cmvn, self._stored_dim)
+        transform = MATRIX.decode(data)
         dim = self._stored_dim if self._spec.transforms == "raw_transforms" else self.output_dim
         if transform.shape not in ((dim, dim), (dim, dim + 1)):
             rows, columns = transform.shape
@@ -82,6 +83,7 @@ def _mapped(features: Float32s, rows: Int64s, left: int, weights: Float32s, dim:
 
 
 def _normalization(stats: Float64s, options: CmvnOptions, dim: int) -> Float32s:
+    """A speaker's statistics as two rows: a scale and an offset."""
     if stats.shape not in ((2, dim + 1), (1 + options.norm_vars, dim + 1)):
         rows, columns = stats.shape
         raise DataError(f"the CMVN statistics are {rows} x {columns}, not 2 x {dim + 1}")

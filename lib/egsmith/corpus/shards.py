@@ -83,18 +83,13 @@ def find_sorted(sorted_keys: NDArray[np.bytes_], keys: NDArray[np.bytes_]) -> ND
 class IndexBuilder:
     """Collects the index of a shard."""
 
-    def __init__(self, job: int, sources: list[str]) -> None:
-        self._job = job
+    def __init__(self, sources: list[str]) -> None:
         self._sources = sources
         self._keys: list[bytes] = []
         self._places = array("q")
         self._shapes = array("i")
 
-    def add(self, key: str, source: int, size: int, shape: tuple[int, int]) -> None:
-        """Enter a value that is not stored, for an index that is only joined with others."""
-        self.add_stored(key, Place(self._job, size, 0, source), shape)
-
-    def add_stored(self, key: str, place: Place, shape: tuple[int, int]) -> None:
+    def add(self, key: str, place: Place, shape: tuple[int, int]) -> None:
         self._keys.append(encode_text(key))
         self._places.extend(place)
         self._shapes.extend(shape)

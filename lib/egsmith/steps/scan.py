@@ -10,12 +10,13 @@ from egsmith.corpus.experiment import Experiment
 from egsmith.corpus.ingest import read_part
 from egsmith.corpus.pipeline import FeaturePipeline
 from egsmith.corpus.plan import Plan
+from egsmith.corpus.shard_data import Place
 from egsmith.corpus.shards import IndexBuilder, TableIndex
 from egsmith.corpus.tables import TABLES
 from egsmith.errors import DataError, UnusableUtteranceError
 from egsmith.hmm.paths import HmmPaths
 from egsmith.hmm.posteriors import POSTERIORS
-from egsmith.io.matrices import DOUBLE_MATRIX, INT_VECTOR, MATRIX
+from egsmith.io.matrices import INT_VECTOR
 from egsmith.lattice.codec import COMPACT_LATTICE
 from egsmith.lattice.paths import check_paths
 
@@ -60,9 +61,7 @@ def value_checks(
         if table not in plan.pipeline.tables:
             return {"alignment": alignment, "lattice": lattice}.get(TABLES[table].values)
         pipeline = FeaturePipeline(plan.pipeline, plan.stored_dim)
-        if table == "cmvn":
-            return lambda data: pipeline.prepare_cmvn(DOUBLE_MATRIX.decode(data))
-        return lambda data: pipeline.prepare_transform(MATRIX.decode(data))
+        return lambda data: pipeline.prepare(table, data)
 
     users = {product: plan for product, plan in plans.items() if table in plan.tables}
     return {product: check for product, plan in users.items() if (check := for_plan(plan))}
@@ -76,7 +75,7 @@ def scan_table(
     is_sampled: Callable[[str], bool],
 ) -> Scan:
     parts = TABLES[table].find(experiment)
-    index = IndexBuilder(1, [part.name for part in parts])
+    index = IndexBuilder([part.name for part in parts])
     faults: dict[str, list[str]] = {}
     misfits: dict[str, dict[str, str]] = {product: {} for product in checks}
     sample: dict[str, bytes] = {}
@@ -87,7 +86,8 @@ def scan_table(
 
     for number, part in enumerate(parts):
         for key, data, shape in read_part(experiment.root, table, part, on_fault=note):
-            index.add(key, number, len(data), shape)
+            # The value is not stored, since this index is only joined with others.
+            index.add(key, Place(job=1, size=len(data), offset=0, source=number), shape)
             for product, message in _misfits(checks, data):
                 misfits[product][key] = f"{part.name}: utterance {key}: {message}"
             if room > 0 and is_sampled(key):
