@@ -13,7 +13,7 @@ from egsmith.arrays import Floats
 from egsmith.corpus.experiment import TablePart
 from egsmith.corpus.shard_data import ShardWriter
 from egsmith.corpus.shards import IndexBuilder, data_path, index_path
-from egsmith.corpus.tables import TABLES, ValueType
+from egsmith.corpus.tables import TABLES, TableValues
 from egsmith.errors import DataError, UnusableUtteranceError
 from egsmith.hmm.posteriors import POSTERIORS, Posteriors
 from egsmith.io.codec import Codec, as_stored
@@ -131,7 +131,7 @@ def _measure_lattice(lattice: Lattice) -> Shape:
         return 0, 0
 
 
-_READERS: dict[ValueType, tuple[Codec[Any], Callable[[Any], Shape]]] = {
+_READERS: dict[TableValues, tuple[Codec[Any], Callable[[Any], Shape]]] = {
     "matrix": (STORED_MATRIX, _measure_matrix),
     "statistics": (DOUBLE_MATRIX, _measure_matrix),
     "vector": (VECTOR, _measure_vector),

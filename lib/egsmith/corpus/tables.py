@@ -6,7 +6,7 @@ from typing import Literal
 
 from egsmith.corpus.experiment import Experiment, TablePart
 
-ValueType = Literal["matrix", "statistics", "vector", "alignment", "posteriors", "lattice"]
+TableValues = Literal["matrix", "statistics", "vector", "alignment", "posteriors", "lattice"]
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class InputTable:
     """The key of `inputs` that leads to it."""
     sign: str = ""
     """The files by which `init` takes a directory for that key."""
-    values: ValueType = "matrix"
+    values: TableValues = "matrix"
     group: str | None = "features"
     """The tables of a group are ingested together. One without a group is read in place."""
     by_speaker: bool = False
@@ -48,21 +48,15 @@ def _ivectors(experiment: Experiment) -> list[TablePart]:
     return [TablePart(str(experiment.file("online-ivectors", "ivector_online.scp")), True)]
 
 
-def _transforms(stem: str) -> Callable[[Experiment], list[TablePart]]:
-    def find(experiment: Experiment) -> list[TablePart]:
-        directory = experiment.transform_directory
-        return experiment.numbered(directory, stem) if directory else []
-
-    return find
+def _transforms(experiment: Experiment, stem: str) -> list[TablePart]:
+    directory = experiment.transform_directory
+    return experiment.numbered(directory, stem) if directory else []
 
 
-def _numbered(key: str, stem: str) -> Callable[[Experiment], list[TablePart]]:
-    def find(experiment: Experiment) -> list[TablePart]:
-        if not experiment.inputs.get(key):
-            return []
-        return experiment.numbered(experiment.directory(key), stem, needed=True)
-
-    return find
+def _numbered(experiment: Experiment, key: str, stem: str) -> list[TablePart]:
+    if not experiment.inputs.get(key):
+        return []
+    return experiment.numbered(experiment.directory(key), stem, needed=True)
 
 
 # A directory that has the signs of several tables is taken for the first.
@@ -72,7 +66,7 @@ _LISTED = (
     InputTable(
         "lattices",
         "lattice",
-        _numbered("lattices", "lat"),
+        lambda experiment: _numbered(experiment, "lattices", "lat"),
         key="lattices",
         sign="lat.[01]*",
         values="lattice",
@@ -99,7 +93,7 @@ _LISTED = (
     InputTable(
         "alignments",
         "alignment",
-        _numbered("alignments", "ali"),
+        lambda experiment: _numbered(experiment, "alignments", "ali"),
         key="alignments",
         sign="ali.[01]*",
         values="alignment",
@@ -108,13 +102,17 @@ _LISTED = (
     InputTable(
         "transforms",
         "transform",
-        _transforms("trans"),
+        lambda experiment: _transforms(experiment, "trans"),
         "transforms",
         "*trans.[01]",
         by_speaker=True,
     ),
     InputTable(
-        "raw_transforms", "transform", _transforms("raw_trans"), "transforms", by_speaker=True
+        "raw_transforms",
+        "transform",
+        lambda experiment: _transforms(experiment, "raw_trans"),
+        "transforms",
+        by_speaker=True,
     ),
     # It is large, and seldom needed.
     InputTable(
