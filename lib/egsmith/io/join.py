@@ -6,8 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sized
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import TracebackType
-from typing import Any, Generic, Self, TypeAlias, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from egsmith.errors import DataError, UnusableUtteranceError
 from egsmith.io.codec import Codec
@@ -69,21 +68,22 @@ class JoinedTable(Generic[T]):
         return value
 
 
-class TableJoin:
+class TableJoin(contextlib.ExitStack[None]):
     """Use it as a context. At its end, failed pipes are reported, and then `policy` is applied."""
 
     def __init__(self, features: str, policy: FailurePolicy, *, root: Path | None = None) -> None:
+        super().__init__()
         self.name = table_name(features)
         self.counts = UtteranceCounts()
         self._features = features
         self._policy = policy
         self._root = root
         self._joined: list[JoinedTable[Any]] = []
-        self._stack = contextlib.ExitStack()
+        self.push(self._apply_policy)
 
     def open(self, specifier: str, codec: Codec[T]) -> RandomAccessTable[T]:
         """A table that may lack utterances."""
-        return self._stack.enter_context(RandomAccessTable(specifier, codec, root=self._root))
+        return self.enter_context(RandomAccessTable(specifier, codec, root=self._root))
 
     def attach(
         self, specifier: str, codec: Codec[T], noun: str, missing: str = "is not in {table}"
@@ -119,7 +119,7 @@ class TableJoin:
 
     def _groups(self, codec: Codec[Features], least_frames: int) -> Iterator[dict[str, Features]]:
         table = read_table(self._features, codec, root=self._root)
-        self._stack.callback(table.close)
+        self.callback(table.close)
         seen: set[str] = set()
         group: dict[str, Features] = {}
         frames = 0
@@ -135,15 +135,6 @@ class TableJoin:
                 frames = 0
         yield group
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        self._stack.__exit__(kind, error, traceback)
-        if error is None and (cause := self._policy(self.counts)):
+    def _apply_policy(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is None and (cause := self._policy(self.counts)):
             raise DataError(f"{self.name}: {cause}")

@@ -13,13 +13,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 
 from egsmith.arrays import Int64s
 from egsmith.errors import DataError
 from egsmith.io.blocks import RecordBlock
+from egsmith.io.closing import Closable
 from egsmith.io.sinks import Sink, write_file
 from egsmith.io.streams import gather_in_blocks
 
@@ -57,7 +57,7 @@ def index_of(spill: Path) -> Path:
     return spill.with_suffix(".npy")
 
 
-class SpillWriter:
+class SpillWriter(Closable):
     """Use it as a context: the file and its index appear at the end."""
 
     def __init__(self, path: Path, archives: Archives, run_bytes: int = _RUN_BYTES) -> None:
@@ -106,13 +106,10 @@ class SpillWriter:
         self._index.append(np.array(ranges, _RANGE))
         self._data, self._ends, self._places = bytearray(), [], []
 
-    def __enter__(self) -> Self:
-        return self
+    def discard(self) -> None:
+        self._sink.discard()
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind is not None:
-            self._sink.discard()
-            return
+    def close(self) -> None:
         with self._sink:
             self._write_run()
         index, stream = np.concatenate(self._index), io.BytesIO()
