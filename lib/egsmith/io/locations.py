@@ -2,7 +2,6 @@
 
 import os
 import re
-import tempfile
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -12,7 +11,7 @@ from egsmith.io.codec import Codec, no_range, open_reader, read_in_place, read_w
 from egsmith.io.offsets import check_offset
 from egsmith.io.ranges import Extent
 from egsmith.io.reader import Reader, too_long
-from egsmith.io.sources import Source
+from egsmith.io.sources import ScratchFile, Source
 from egsmith.io.specifiers import split_offset, split_range
 
 T = TypeVar("T")
@@ -20,7 +19,6 @@ T = TypeVar("T")
 MAX_LOCATION_BYTES = 1 << 17
 """Linux passes no longer command to a shell."""
 
-_SPILL_IN_MEMORY_BYTES = 1 << 24
 _TEXT_VALUE = re.compile(r"(\[|\[ .*\]|\d+( \d+)+|<\w+> .*[^|])\Z")
 
 
@@ -101,7 +99,7 @@ class _DecodedValues:
         self._newest: tuple[str, Extent] | None = None
         self._spilled: dict[str, Extent | None] = {}
         """None for a value that was added only once."""
-        self._spill = tempfile.SpooledTemporaryFile(_SPILL_IN_MEMORY_BYTES)  # noqa: SIM115
+        self._scratch = ScratchFile()
 
     def find(self, name: str) -> Extent | None:
         if self._newest is not None and self._newest[0] == name:
@@ -110,16 +108,12 @@ class _DecodedValues:
 
     def add(self, name: str, encoded: bytes) -> Extent:
         if name in self._spilled:
-            start = self._spill.seek(0, 2)
-            self._spilled[name] = Extent(self._read_at, start, start + self._spill.write(encoded))
+            start, count = self._scratch.append(encoded)
+            self._spilled[name] = Extent(self._scratch.read_at, start, start + count)
         else:
             self._spilled[name] = None
         self._newest = (name, Extent.of(encoded))
         return self._newest[1]
 
-    def _read_at(self, offset: int, count: int) -> bytes:
-        self._spill.seek(offset)
-        return self._spill.read(count)
-
     def close(self) -> None:
-        self._spill.close()
+        self._scratch.close()

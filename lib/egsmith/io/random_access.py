@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import tempfile
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -11,6 +10,7 @@ from egsmith.io.closing import Closable
 from egsmith.io.codec import Codec
 from egsmith.io.locations import LocationReader
 from egsmith.io.reader import Reader
+from egsmith.io.sources import ScratchFile
 from egsmith.io.specifiers import Specifier, parse_specifier
 from egsmith.io.tables import ArchiveCursor, table_name
 from egsmith.io.text import encode_text, read_mapping
@@ -18,7 +18,6 @@ from egsmith.io.text import encode_text, read_mapping
 T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
-_SPILL_IN_MEMORY_BYTES = 1 << 24
 
 
 class RandomAccessTable(Closable, Generic[T]):
@@ -51,16 +50,13 @@ class RandomAccessTable(Closable, Generic[T]):
         return value
 
     def close(self) -> None:
-        try:
-            self._lookup.finish()
-        finally:
-            self._lookup.close()
-
-    def discard(self) -> None:
         self._lookup.close()
 
+    def discard(self) -> None:
+        self._lookup.discard()
 
-class _ScriptLookup(Generic[T]):
+
+class _ScriptLookup(Closable, Generic[T]):
     def __init__(self, specifier: Specifier, codec: Codec[T], root: Path | None) -> None:
         self._place = f"{specifier.script}: {codec.item}"
         self._permissive = specifier.permissive
@@ -79,14 +75,11 @@ class _ScriptLookup(Generic[T]):
             _log.warning("%s; treating it as absent", error)
             return None
 
-    def finish(self) -> None:
-        pass
-
     def close(self) -> None:
         self._locations.close()
 
 
-class _ArchiveLookup(Generic[T]):
+class _ArchiveLookup(Closable, Generic[T]):
     def __init__(self, specifier: Specifier, codec: Codec[T], root: Path | None) -> None:
         def with_bytes(reader: Reader) -> tuple[T, bytes]:
             return reader.capture(codec.read_from)
@@ -97,7 +90,7 @@ class _ArchiveLookup(Generic[T]):
         self._cursor = ArchiveCursor(
             specifier.archive or "", capturing, root, permissive=specifier.permissive
         )
-        self._spill = tempfile.SpooledTemporaryFile(_SPILL_IN_MEMORY_BYTES)  # noqa: SIM115
+        self._scratch = ScratchFile()
         self._places: dict[str, tuple[int, int] | None] = {}
         self._newest: tuple[bytes, T] | None = None
         self._last_asked = b""
@@ -108,16 +101,13 @@ class _ArchiveLookup(Generic[T]):
         if self._specifier.called_sorted and wanted < self._last_asked:
             raise DataError(f"{name}: has the option cs, but {key} is asked for out of order")
         self._last_asked = wanted
-        if self._newest is not None and self._newest[0] == wanted:
-            return self._newest[1]
-        if key in self._places:
-            return self._recall(key)
-        while not (self._specifier.sorted and self._newest and self._newest[0] > wanted):
-            if not self._advance():
-                break
-            if self._newest is not None and self._newest[0] == wanted:
-                return self._newest[1]
-        return None
+        while self._newest is None or self._newest[0] != wanted:
+            if key in self._places:
+                return self._recall(key)
+            is_past = self._specifier.sorted and self._newest and self._newest[0] > wanted
+            if is_past or not self._advance():
+                return None
+        return self._newest[1]
 
     def _advance(self) -> bool:
         record = self._cursor.next()
@@ -140,7 +130,7 @@ class _ArchiveLookup(Generic[T]):
         elif self._cursor.source.size is not None:
             self._places[key] = (self._cursor.reader.tell() - len(data), len(data))
         else:
-            self._places[key] = (self._spill.seek(0, 2), self._spill.write(data))
+            self._places[key] = self._scratch.append(data)
         return True
 
     def _recall(self, key: str) -> T:
@@ -148,18 +138,19 @@ class _ArchiveLookup(Generic[T]):
         place = self._places[key]
         if place is None:
             raise DataError(f"{source.name}: has the option o, but {key} is asked for again")
-        if source.size is not None:
-            return self._codec.decode(source.read_at(*place))
-        self._spill.seek(place[0])
-        return self._codec.decode(self._spill.read(place[1]))
+        file = self._scratch if source.size is None else source
+        return self._codec.decode(file.read_at(*place))
 
-    def finish(self) -> None:
+    def close(self) -> None:
         """Read the rest: a failed command, a bad checksum or a late duplicate shows only there."""
         self._specifier = dataclasses.replace(self._specifier, called_sorted=True)
         self._last_asked = b"\xff" * 8
-        while self._advance():
-            pass
+        try:
+            while self._advance():
+                pass
+        finally:
+            self.discard()
 
-    def close(self) -> None:
+    def discard(self) -> None:
         self._cursor.close()
-        self._spill.close()
+        self._scratch.close()

@@ -5,6 +5,7 @@ import os
 import stat
 import subprocess
 import sys
+import tempfile
 import zlib
 from pathlib import Path
 from typing import IO, Any
@@ -13,6 +14,7 @@ from egsmith.errors import DataError
 from egsmith.io.specifiers import split_offset
 
 _GZIP_MAGIC = b"\x1f\x8b\x08"
+_SCRATCH_IN_MEMORY_BYTES = 1 << 24
 
 
 class Source:
@@ -106,6 +108,21 @@ class Source:
             cause = "other data follow the compressed data" if is_junk else error
             return DataError(f"truncated or corrupt gzip data ({cause})")
         return DataError(f"cannot be read: {describe(error)}")
+
+
+class ScratchFile(tempfile.SpooledTemporaryFile[bytes]):
+    """Holds what is needed again, but which its source cannot cheaply give twice."""
+
+    def __init__(self) -> None:
+        super().__init__(_SCRATCH_IN_MEMORY_BYTES)
+
+    def append(self, data: bytes) -> tuple[int, int]:
+        """Returns the offset and count at which to read `data`."""
+        return self.seek(0, os.SEEK_END), self.write(data)
+
+    def read_at(self, offset: int, count: int) -> bytes:
+        self.seek(offset)
+        return self.read(count)
 
 
 def start_shell(command: str, root: Path | None, **streams: Any) -> "subprocess.Popen[bytes]":
