@@ -11,14 +11,17 @@ from egsmith.io.text import read_flags
 from egsmith.options import Declaration, Options, declarations
 
 _METAVARS = {bool: "BOOL", int: "INT", float: "FLOAT", str: "TEXT"}
+# Every Kaldi program takes these.
+_STANDARD_FLAGS = (
+    click.Option(["--verbose"], type=int, default=0, hidden=True),
+    click.Option(["--print-args"], hidden=True, expose_value=False),
+)
 
 
 class KaldiCommand(click.Command):
     """Takes `--flag=value`, a bare `--flag` for true, `_` for `-`, and `--config=FILE`."""
 
-    def __init__(self, *arguments: Any, **settings: Any) -> None:
-        super().__init__(*arguments, **settings)
-        self.switches = {"--print-args"}
+    switches = frozenset({"--print-args"})
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         end = args.index("--") if "--" in args else len(args)
@@ -72,7 +75,7 @@ def kaldi_command(
         command = click.command(name, cls=KaldiCommand)(function)
         declared = {d.attribute: d for group in groups.values() for d in declarations(group)}
         command.params += map(_flag, declared.values())
-        command.params += _standard_flags()
+        command.params += _STANDARD_FLAGS
         command.switches |= {f"--{d.name}" for d in declared.values() if d.kind is bool}
 
         def call(verbose: int, **values: Any) -> None:
@@ -104,11 +107,3 @@ def _flag(declaration: Declaration) -> click.Option:
         metavar=choices or _METAVARS.get(declaration.kind, "INT:INT..."),
         help=declaration.help + note,
     )
-
-
-def _standard_flags() -> list[click.Option]:
-    """The flags that every Kaldi program takes."""
-    return [
-        click.Option(["--verbose"], type=int, default=0, hidden=True),
-        click.Option(["--print-args"], hidden=True, expose_value=False),
-    ]
