@@ -68,11 +68,8 @@ def read_blocks(
         return
     with ArchiveCursor(parsed.archive, verbatim, root, permissive=parsed.permissive) as cursor:
         reader = cursor.reader
-        while True:
-            # The record that the last scan stopped at: partly at hand, text, or faulty.
-            record = cursor.next()
-            if record is None:
-                return
+        # The record that the last scan stopped at: partly at hand, text, or faulty.
+        while (record := cursor.next()) is not None:
             yield RecordBlock.join([make_record(record[0], record[1][1])])
             with located(cursor.source.name):
                 bounds = codec.scan(reader.buffer, reader.position)

@@ -1,5 +1,6 @@
 """What a table needs to know about the type of its values, and files of a single value."""
 
+import codecs
 import contextlib
 import os
 from collections.abc import Callable
@@ -19,8 +20,6 @@ from egsmith.io.specifiers import split_offset, split_range
 from egsmith.io.writer import Writer
 
 T = TypeVar("T")
-
-BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 _ADVICE: dict[tuple[Content, str], str] = {
     (Content.POSTERIORS, Content.MATRIX): "; dense targets are not supported",
@@ -109,7 +108,7 @@ def open_reader(name: str | Path, root: Path | None = None) -> tuple[Reader, Sou
     reader = Reader(source)
     try:
         with located(source.name):
-            if reader.peek() == BYTE_ORDER_MARK[:1] and reader.peek(3) == BYTE_ORDER_MARK:
+            if reader.peek() == codecs.BOM_UTF8[:1] and reader.peek(3) == codecs.BOM_UTF8:
                 reader.position += 3
     except BaseException:
         source.close()

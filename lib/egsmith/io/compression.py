@@ -26,7 +26,8 @@ from egsmith.io.quantization import compress_into as compress_into
 from egsmith.io.quantization import decompress_into as decompress_into
 from egsmith.io.reader import Reader, quoted
 
-_matrix_bytes: Callable[[int, int, int], int] = inspect.unwrap(matrix_bytes)
+# An inline kernel cannot be called from Python, but the function that it was made from can.
+_stored_size: Callable[[int, int, int], int] = inspect.unwrap(matrix_bytes)
 _HEADER = struct.Struct("<ffii")
 _TOKENS = {QUANTILE_FORM: b"CM ", TWO_BYTE_FORM: b"CM2 ", ONE_BYTE_FORM: b"CM3 "}
 _FORMS = {token.decode().strip(): form for form, token in _TOKENS.items()}
@@ -90,13 +91,11 @@ def compress(matrix: Floats, method: Compression = Compression.AUTOMATIC) -> Com
         raise DataError(f"only a matrix can be compressed, not an array of shape {matrix.shape}")
     if matrix.size == 0:
         return CompressedMatrix(QUANTILE_FORM, bytes(HEADER_BYTES))
-    values = matrix
-    if not matrix.flags.carray:
-        values = np.array(matrix, np.float32, order="C")
+    values = matrix if matrix.flags.carray else matrix.copy()
     if method == Compression.AUTOMATIC:
         method = Compression.SPEECH_FEATURE if len(values) > 8 else Compression.TWO_BYTE
     form, fixed_range = _METHODS[method]
-    data = np.empty(stored_size(form, *values.shape), np.uint8)
+    data = np.empty(_stored_size(form, *values.shape), np.uint8)
     if not compress_into(values, form, fixed_range, data, 0, np.empty_like(values)):
         raise DataError("a matrix with NaN or infinite values cannot be compressed")
     return CompressedMatrix(form, data.tobytes())
@@ -132,9 +131,4 @@ def _checked_size(form: int, header: bytes) -> int:
     _, _, rows, columns = _HEADER.unpack_from(header)
     if form not in _TOKENS or rows < 0 or columns < 0 or (rows == 0) != (columns == 0):
         raise DataError(f"corrupt: a compressed matrix has {rows} rows and {columns} columns")
-    return stored_size(form, rows, columns)
-
-
-def stored_size(form: int, rows: int, columns: int) -> int:
-    """The bytes that follow the token."""
-    return _matrix_bytes(form, rows, columns)
+    return _stored_size(form, rows, columns)

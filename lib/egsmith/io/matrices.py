@@ -2,7 +2,6 @@
 
 import functools
 import struct
-from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -46,10 +45,6 @@ def read_matrix(reader: Reader) -> Float32s:
     return dense(read_stored_matrix(reader))
 
 
-def read_double_matrix(reader: Reader) -> Float64s:
-    return dense(read_stored_matrix(reader, np.float64), np.float64)
-
-
 def read_stored_vector(reader: Reader, text_dtype: type[Any] = np.float32) -> Floats:
     """A vector in the precision that it was stored in."""
     if reader.binary:
@@ -62,10 +57,6 @@ def read_stored_vector(reader: Reader, text_dtype: type[Any] = np.float32) -> Fl
 
 def read_vector(reader: Reader) -> Float32s:
     return dense(read_stored_vector(reader))
-
-
-def read_double_vector(reader: Reader) -> Float64s:
-    return dense(read_stored_vector(reader, np.float64), np.float64)
 
 
 def write_matrix(writer: Writer, matrix: StoredMatrix) -> None:
@@ -164,20 +155,25 @@ def _select(stored: StoredMatrix, selection: str) -> Any:
     return array[range_slices(selection, array.shape)].copy()
 
 
-def _array_codec(read: Callable[[Reader], Any], content: Content, dtype: type[Any]) -> Codec[Any]:
+def _array_codec(content: Content, dtype: type[Any]) -> Codec[Any]:
+    read_stored = read_stored_matrix if content == Content.MATRIX else read_stored_vector
+    write_array = write_matrix if content == Content.MATRIX else write_vector
+
+    def read(reader: Reader) -> NDArray[Any]:
+        return dense(read_stored(reader, dtype), dtype)
+
     def write(writer: Writer, values: ArrayLike) -> None:
-        write_array = write_matrix if content == Content.MATRIX else write_vector
         write_array(writer, as_reals(values, "the values", dtype))
 
     return Codec(read, write, select=_select, content=content)
 
 
-MATRIX: Codec[Float32s] = _array_codec(read_matrix, Content.MATRIX, np.float32)
-DOUBLE_MATRIX: Codec[Float64s] = _array_codec(read_double_matrix, Content.MATRIX, np.float64)
+MATRIX: Codec[Float32s] = _array_codec(Content.MATRIX, np.float32)
+DOUBLE_MATRIX: Codec[Float64s] = _array_codec(Content.MATRIX, np.float64)
 STORED_MATRIX: Codec[StoredMatrix] = Codec(
     read_stored_matrix, write_matrix, select=_select, content=Content.MATRIX
 )
-VECTOR: Codec[Float32s] = _array_codec(read_vector, Content.VECTOR, np.float32)
-DOUBLE_VECTOR: Codec[Float64s] = _array_codec(read_double_vector, Content.VECTOR, np.float64)
+VECTOR: Codec[Float32s] = _array_codec(Content.VECTOR, np.float32)
+DOUBLE_VECTOR: Codec[Float64s] = _array_codec(Content.VECTOR, np.float64)
 INT_VECTOR: Codec[Int32s] = Codec(_read_int_list, _write_int_list, content=Content.INTEGERS)
 """Integer vectors as table values, such as alignments."""

@@ -50,7 +50,8 @@ def shuffled(blocks: Iterable[RecordBlock], options: ShuffleOptions) -> Iterator
     for block in blocks:
         numbers, overflow = pool.fill(block)
         if len(overflow):
-            yield pool.exchange(overflow, (uniform(key, numbers) * len(pool)).astype(np.int64))
+            slots = (uniform(key, numbers) * options.buffer_size).astype(np.int64)
+            yield pool.exchange(overflow, slots)
     yield from pool.drain(derive_key(options.srand, "shuffle"))
 
 
@@ -110,9 +111,6 @@ class _Pool:
         self._dead_bytes = 0
         self._data = bytearray()
         self._spans = np.empty((1024, 2), np.int64)
-
-    def __len__(self) -> int:
-        return self._count
 
     def fill(self, block: RecordBlock) -> tuple[Int64s, RecordBlock]:
         """Take records while there is room. Returns the rest, and their numbers in the input."""

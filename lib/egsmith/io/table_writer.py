@@ -54,15 +54,11 @@ class TableWriter(Closable, Generic[T]):
             self._script = None if options.script is None else Sink(options.script)
             on_failure.pop_all()
 
-    @property
-    def binary(self) -> bool:
-        return self._options.binary
-
     def write(self, key: str, value: T) -> None:
-        self.write_encoded(key, self._codec.encode(value, binary=self.binary))
+        self.write_encoded(key, self._codec.encode(value, binary=self._options.binary))
 
     def write_encoded(self, key: str, encoded: bytes) -> None:
-        """Write a value that is already encoded, in binary or text as `binary` says."""
+        """Write a value that is already encoded, in binary or text as the specifier says."""
         record = make_record(key, encoded)
         self.count += 1
         if self._archive is None:
@@ -79,16 +75,16 @@ class TableWriter(Closable, Generic[T]):
 
     def write_block(self, block: RecordBlock) -> None:
         """Write binary records: as they are, unless this table is text."""
-        if self._archive is not None and self._script is None and self.binary:
+        if not self._options.binary:
+            for key, encoded in block.items():
+                self.write(key, self._codec.decode(encoded))
+        elif self._archive is not None and self._script is None:
             self._archive.write(block.data.data)
             self.count += len(block)
             self._flush_if_asked()
-        elif self.binary:
-            for key, encoded in block.items():
-                self.write_encoded(key, encoded)
         else:
             for key, encoded in block.items():
-                self.write(key, self._codec.decode(encoded))
+                self.write_encoded(key, encoded)
 
     def close(self) -> None:
         """Finish the table and put its files in place."""

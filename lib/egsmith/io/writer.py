@@ -1,7 +1,7 @@
 """Writing Kaldi's tokens and basic values, in binary or text."""
 
 import struct
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
@@ -56,12 +56,10 @@ class Writer:
         return self.raw(b"[ " + format_ints(vector.tolist()) + b"]\n")
 
 
-def format_floats(values: Iterable[float]) -> bytes:
+def format_floats(values: Sequence[float]) -> bytes:
     """Numbers to Kaldi's seven digits, each followed by a space."""
-    numbers = tuple(values)
-    return b"%.7g " * len(numbers) % numbers
+    return b"%.7g " * len(values) % tuple(values)
 
 
-def format_ints(values: Iterable[int]) -> bytes:
-    numbers = tuple(values)
-    return b"%d " * len(numbers) % numbers
+def format_ints(values: Sequence[int]) -> bytes:
+    return b"%d " * len(values) % tuple(values)

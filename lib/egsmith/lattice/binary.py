@@ -11,6 +11,7 @@ import numpy as np
 from egsmith.arrays import Bytes, Float32s, Int32s
 from egsmith.errors import DataError
 from egsmith.io.reader import Reader, quoted
+from egsmith.io.signatures import FST_MAGIC
 from egsmith.jit import inline_kernel, kernel
 from egsmith.jit.unaligned import (
     load_float32,
@@ -32,7 +33,6 @@ from egsmith.lattice.compact import (
     to_noncompact,
 )
 
-MAGIC = b"\xd6\xfd\xb2\x7e"
 CORRUPT = -1
 
 # Version, flags, property bits, start state, states, and arcs (which OpenFst leaves at 0).
@@ -42,7 +42,7 @@ _NO_PROPERTIES_KNOWN = 3
 
 
 def _prefix(arc_type: bytes) -> bytes:
-    return MAGIC + struct.pack("<i6si", 6, b"vector", len(arc_type)) + arc_type
+    return FST_MAGIC + struct.pack("<i6si", 6, b"vector", len(arc_type)) + arc_type
 
 
 COMPACT_PREFIX = _prefix(b"compactlattice44")
@@ -97,7 +97,7 @@ def _read_header(reader: Reader) -> tuple[bytes, bool, int]:
     for prefix, kind in _TYPES.items():
         if ahead.startswith(prefix):
             return reader.take(len(prefix) + _FIELDS.size), *kind
-    if not ahead.startswith(MAGIC):
+    if not ahead.startswith(FST_MAGIC):
         raise DataError(f"expected a lattice, but found {quoted(ahead)}")
     reader.require(len(COMPACT_PREFIX))
     raise DataError("expected a lattice, but found another kind of FST, such as a decoding graph")
