@@ -1,7 +1,6 @@
 # Every product, from the AN4 experiment that the tests and benchmarks use.
 # If EGSMITH_REFERENCE_DATA names another folder, change `root` to match.
 output-dir: results
-jobs: 4
 seed: 0
 inputs:
   root: ../shared/an4

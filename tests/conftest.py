@@ -24,7 +24,7 @@ def pytest_collection_modifyitems(config, items):
         config.hook.pytest_deselected(items=list(set(items) - set(fast)))
         items[:] = fast
     # Whole runs go first, so that workers end together on short tests.
-    items.sort(key=lambda item: item.path.parent.name != "recipe")
+    items.sort(key=lambda item: {"recipe", "cli"}.isdisjoint(item.nodeid.split("/")))
 
 
 def _fast(items):

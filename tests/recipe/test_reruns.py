@@ -19,6 +19,7 @@ from experiments import (
     SECTIONS,
     at,
     copy_demo,
+    copy_workflow,
     digests,
     edit_archives,
     edit_features,
@@ -30,6 +31,11 @@ from experiments import (
 from support import PROJECT, SNAKEMAKE, egsmith, refusal, run
 
 AFTER_SHUFFLE = {"combine", "rehash", "verify", "finish_degs", "report"}
+NNET3_RULES = {
+    "chunk",
+    *(f"{stage}_nnet3_egs" for stage in ("plan", "select", "gather", "diagnostics", "finish")),
+}
+NEW_STATEMENT = ("\nimport ", "\nCHANGED = 1\nimport ")
 SMALL = {"discriminative": SECTIONS["discriminative"]}
 
 
@@ -128,16 +134,42 @@ class TestOneDirectory:
         assert rerun in rules
         assert kept not in rules
 
-    def test_changed_code_is_noticed_but_a_move_is_not(self, folder, tmp_path):
-        shutil.copy(PROJECT / "Snakefile", tmp_path)
-        for name in ("lib", "rules", "profiles", "envs"):
-            shutil.copytree(PROJECT / name, tmp_path / name, ignore=lambda *_: ["__pycache__"])
-        settings = {"env": os.environ | {"PYTHONPATH": str(tmp_path / "lib")}}
-        assert self.plan(folder, settings) == set()
-        edit_lines(tmp_path / "lib/egsmith/randomness.py", lambda lines: [*lines, "# changed"])
-        assert self.plan(folder, settings) == set()
-        edit_lines(tmp_path / "lib/egsmith/randomness.py", lambda lines: [*lines, "CHANGED = 1"])
-        assert "shuffle" in self.plan(folder, settings)
+    def plan_after_edits(self, folder, scratch, edits):
+        """In a copy of egsmith, where each file has its text `old` replaced by `new`."""
+        library = copy_workflow(scratch)
+        for name, (old, new) in edits.items():
+            text = (library / "egsmith" / name).read_text()
+            assert old in text
+            (library / "egsmith" / name).write_text(text.replace(old, new, 1))
+        return self.plan(folder, {"env": os.environ | {"PYTHONPATH": str(library)}})
+
+    def test_a_move_of_the_code_and_edits_of_help_and_torch_rerun_nothing(self, folder, tmp_path):
+        edits = {
+            "corpus/options.py": ('".", "', '".", "Reworded. '),
+            "corpus/ingest.py": ('"""', '# A comment.\n"""Reworded. '),
+            "cli/main.py": ("Run the recipe that", "Start the recipe that"),
+            "products/nnet3/__init__.py": ('-egs": "', '-egs": "Reworded. '),
+            "torch/archives.py": NEW_STATEMENT,
+        }
+        assert self.plan_after_edits(folder, tmp_path, edits) == set()
+
+    @pytest.mark.parametrize(
+        ("name", "rules"),
+        [
+            ("products/discriminative/shuffle.py", {"shuffle", *AFTER_SHUFFLE}),
+            ("examples/nnet3/building.py", {*NNET3_RULES, "report"}),
+        ],
+    )
+    def test_a_products_code_reruns_only_its_steps(self, folder, tmp_path, name, rules):
+        assert self.plan_after_edits(folder, tmp_path, {name: NEW_STATEMENT}) == rules
+
+    def test_a_products_template_reruns_only_the_report(self, folder, tmp_path):
+        edits = {"products/discriminative/report.html": ("<", " <")}
+        assert self.plan_after_edits(folder, tmp_path, edits) == {"report"}
+
+    def test_the_code_that_reads_tables_reruns_ingestion(self, folder, tmp_path):
+        rules = self.plan_after_edits(folder, tmp_path, {"io/reader.py": NEW_STATEMENT})
+        assert {"ingest_features", "ingest_labels", "ingest_lattices", "split"} <= rules
 
     def test_deleted_outputs_come_back(self, folder, demo_output):
         (folder / "out/degs/degs.2.ark").unlink()
