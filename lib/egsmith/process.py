@@ -1,11 +1,13 @@
 """What commands and recipe steps share as processes: logging, signals and one-line errors."""
 
+import contextlib
 import gc
 import logging
 import os
 import signal
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import NoReturn
 
 from egsmith.errors import EgsmithError
@@ -17,6 +19,9 @@ _STOPS: dict[int, str] = {
 }
 _LONGEST_LINE = 2000
 _received: list[int] = []
+
+unfinished_files: set[Path] = set()
+"""Removed if the program fails, since a signal may come before any context holds a new file."""
 
 
 class _Formatter(logging.Formatter):
@@ -46,6 +51,9 @@ def run_as_program(name: str, work: Callable[[], object]) -> NoReturn:
     try:
         work()
     except BaseException as error:
+        for path in unfinished_files:
+            with contextlib.suppress(OSError):
+                path.unlink()
         # Code that a signal cuts short may turn the exit into any other exception.
         if was_stopped():
             log.error("%s", _STOPS[_received[0]])

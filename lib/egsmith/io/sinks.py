@@ -13,6 +13,7 @@ from typing import IO, ClassVar, Protocol
 from egsmith.errors import DataError
 from egsmith.io.closing import Closable
 from egsmith.io.sources import describe, describe_status, start_shell
+from egsmith.process import unfinished_files
 
 PARTIAL_SUFFIX = ".partial"
 _BUFFER_BYTES = 1 << 18
@@ -72,6 +73,7 @@ class Sink(Closable):
         partial = final.with_name(f".{stem}.{os.urandom(6).hex()}{PARTIAL_SUFFIX}")
         if self.observer is not None:
             self.observer.opening(path, partial)
+        unfinished_files.add(partial)
         self._file = open(partial, "xb", _BUFFER_BYTES)  # noqa: SIM115
         self._rename = (partial, final)
         _copy_permissions(final, self._file.fileno())
@@ -107,7 +109,6 @@ class Sink(Closable):
             self.finish()
             if self._rename is not None:
                 self._land(*self._rename)
-                self._rename = None
         except OSError as error:
             raise self._failure(error) from None
         finally:
@@ -128,6 +129,8 @@ class Sink(Closable):
             self._process.wait()
         if self._rename is not None:
             self._rename[0].unlink(missing_ok=True)
+            unfinished_files.discard(self._rename[0])
+            self._rename = None
 
     def _failure(self, error: OSError) -> DataError:
         if self._process is not None and (status := self._process.wait()):
