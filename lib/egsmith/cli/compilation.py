@@ -1,7 +1,7 @@
 """`egsmith compile`: fills the cache of kernels by doing usual work on the demo corpus.
 
 The recipe runs first. Then each `rehearsal.py` in the library has its `rehearse` called, in a
-directory of its own with `demo/` and the demo's `results/`. That function is given
+directory of its own with `demo/`, `config/` and the demo's `results/`. That function is given
 another, which runs a command of egsmith. So no list of kernels or signatures is kept.
 """
 
@@ -113,7 +113,7 @@ def _rehearse_all(modules: list[str], scratch: Path, cores: int) -> None:
     def rehearse(module: str) -> None:
         folder = scratch / module
         folder.mkdir()
-        for target in (WORKFLOW / "demo", scratch / "results"):
+        for target in (WORKFLOW / "demo", WORKFLOW / "config", scratch / "results"):
             (folder / target.name).symlink_to(target)
         _run_python([__name__, module], folder)
 

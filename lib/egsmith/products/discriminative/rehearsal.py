@@ -20,6 +20,8 @@ def rehearse(command: Callable[[str], None]) -> None:
     command("nnet-copy-egs-discriminative --keep-proportion=0.5 ark:b ark:a")
     for flags in ("--criterion=mmi --boost=0.1", "--criterion=mpfe", ""):
         command(f"nnet-compare-hash-discriminative {flags} {_MODEL} ark:split ark:split")
+    # Pieces this short need forced cuts.
+    command("run config/demo.yaml degs --config output-dir=cut 'discriminative={max-length: 30}'")
     command("inspect results/degs/degs.1.ark --plot example.png")
     command("inspect results/degs/degs.1.ark")
     command(f"inspect {_LATTICES}")
