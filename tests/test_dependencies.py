@@ -71,5 +71,6 @@ def test_the_conda_environment_has_what_jobs_need_in_the_locked_versions():
     pins = set(environment["dependencies"][-1]["pip"])
     # Only `egsmith inspect` draws with Matplotlib.
     not_in_jobs = {"snakemake", SLURM_PLUGIN, "matplotlib"}
-    assert names(pins) == names(DECLARED["dependencies"]) - not_in_jobs
+    of_lazy_loader = {"packaging"}
+    assert names(pins) == names(DECLARED["dependencies"]) - not_in_jobs | of_lazy_loader
     assert pins <= locked()

@@ -11,6 +11,7 @@ from egsmith.cli.recipe import CONFIG
 from egsmith.corpus.experiment import Experiment
 from egsmith.corpus.feature_flags import Flags, nnet2_flag_files
 from egsmith.corpus.options import CmvnOptions, Inputs
+from egsmith.corpus.tables import TABLES
 from egsmith.errors import DataError, EgsmithError
 from egsmith.io.matrices import MATRIX
 from egsmith.io.tables import read_table
@@ -57,12 +58,12 @@ def test_numbered_files(tmp_path, numbers, num_jobs, read):
         (tmp_path / "num_jobs").write_text(str(num_jobs))
     experiment = Experiment(Inputs(root=str(tmp_path), alignments="."))
     if read.isdigit():
-        assert [part.name for part in experiment.parts("alignments")] == [
+        assert [part.name for part in TABLES["alignments"].find(experiment)] == [
             f"ali.{n}.gz" for n in read
         ]
     else:
         with pytest.raises(DataError, match=read):
-            experiment.parts("alignments")
+            TABLES["alignments"].find(experiment)
 
 
 def test_an_experiment_numbered_from_0_is_recognised_and_read_whole(tmp_path):

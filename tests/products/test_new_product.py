@@ -12,7 +12,7 @@ from egsmith.io.matrices import MATRIX
 from egsmith.io.tables import read_table
 from egsmith.products import FOLDERS, records
 from experiments import DEMO_CONFIG, copy_workflow, digests, run_recipe, write_config
-from support import DEMO, PROJECT, egsmith, refusal
+from support import DEMO, PROJECT, egsmith_process, refusal
 
 ONLY_DATA = {key: None for key in DEMO_CONFIG["inputs"] if key not in ("root", "data")}
 FEATURES = "scp:data/train/feats.scp"
@@ -39,7 +39,7 @@ def test_a_product_without_a_model_that_drops_examples(settings, tmp_path):
     section = {"least-energy": least, "samples-per-iter": 1500}
     config = write_config(tmp_path, ONLY_DATA, windows=section, jobs=2)
     assert "wegs: 200 utterances and 43180 frames give about 3 archives" in (
-        egsmith("check", config, **settings).stdout.decode()
+        egsmith_process("check", config, **settings).stdout.decode()
     )
     output = run_recipe(config, **settings)
 
@@ -60,7 +60,7 @@ def test_a_product_without_a_model_that_drops_examples(settings, tmp_path):
     assert not (output / "wegs/tree").exists()
     assert f"wegs: {len(training):,} examples" in (output / "work/summary.txt").read_text()
     assert "Windows of features" in (output / "report.html").read_text()
-    egsmith("verify", output, **settings)
+    egsmith_process("verify", output, **settings)
 
     alone = run_recipe(write_config(tmp_path / "alone", ONLY_DATA, windows=section), **settings)
     assert digests(alone, ["wegs"]) == digests(output, ["wegs"])

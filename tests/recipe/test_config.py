@@ -66,8 +66,8 @@ def test_home_directory(load, tmp_path, monkeypatch):
 
 
 def test_sections(load):
-    assert load("frames:").products == ["egs"]
-    assert load("frames: false\nnnet3: {}").products == ["nnet3_egs"]
+    for text, built in (("frames:", "egs"), ("frames: false\nnnet3: {}", "nnet3_egs")):
+        assert [product.name for product in load(text).products] == [built]
     assert load("precondition:").frames == Frames()
     assert load("discriminative:").discriminative.combine == CombineOptions(
         max_length=512, batch_size=250, hard_max_length=2048

@@ -107,7 +107,7 @@ class Product(Generic[OptionsT]):
     watched: Callable[[Experiment, OptionsT], Iterable[Path]] = lambda *_: []
     """Small files that it may read, beside the model's."""
     made_from: "Product[Any] | None" = None
-    """The product whose examples it works on, if it makes none."""
+    """The product whose examples it works on, if it makes none. It shares that one's inputs."""
     finish_after: tuple[Path, ...] = ()
     """What must be made, beside the archives, before its directory is complete."""
     other_targets: tuple[str, ...] = ()

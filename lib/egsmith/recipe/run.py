@@ -73,7 +73,7 @@ class Build:
     @property
     def system(self) -> str:
         """The source that holds its model, and the other small files that it reads."""
-        return f"system of {self.name}"
+        return f"system of {(self.product.made_from or self.product).name}"
 
     def groups(self) -> list[str]:
         """Those that hold its tables."""
@@ -210,6 +210,7 @@ class Run:
         for build in self.builds.values():
             own = Experiment(build.inputs)
             files[build.system] = [
+                *files.get(build.system, []),
                 *(own.system_files() if build.product.uses_model else []),
                 *own.ivector_files(),
                 *build.product.watched(own, build.options),
@@ -217,6 +218,6 @@ class Run:
             for table in TABLES.values():
                 if table.group is None and (parts := table.find(own)):
                     sources[table.name] = parts
-        return sources | {
-            key: [TablePart(str(path), False) for path in files[key]] for key in files
-        }
+        for source, paths in files.items():
+            sources[source] = [TablePart(str(path), False) for path in dict.fromkeys(paths)]
+        return sources

@@ -1,6 +1,5 @@
 """The record of `precondition/`. Its own rules are in `rules/precondition.smk`."""
 
-from egsmith.corpus.feature_flags import nnet2_flag_files
 from egsmith.corpus.sizes import NetworkSizes
 from egsmith.errors import OptionError
 from egsmith.nnet.options import PreconditionOptions
@@ -67,7 +66,6 @@ PRODUCT = Product(
         Step("update", _updating, "result.json finish.receipt"),
     ),
     results="final.mdl preconditioner.mdl validation.tsv",
-    watched=lambda experiment, _: nnet2_flag_files(experiment),
     made_from=FRAMES,
     review=_review,
 )

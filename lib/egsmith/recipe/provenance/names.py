@@ -17,7 +17,7 @@ REPORTS = [str(layout.MANIFEST), str(layout.REPORT)]
 
 def results(product: Product[Any], *more: str) -> list[str]:
     """What a product's directory always gets, and the names in `more`."""
-    listed = [product.results, *(step.results for step in product.steps), *more]
+    listed = [*(step.results for step in product.steps), product.results, *more]
     listed += ["tree"] if product.uses_model and not product.made_from else []
     return [f"{product.name}/{name}" for name in " ".join(listed).format(stem=product.stem).split()]
 
