@@ -10,7 +10,7 @@ import numpy as np
 
 from egsmith.arrays import Float32s
 from egsmith.errors import DataError, located
-from egsmith.examples.frames.batches import DecodedFrames, read_batches
+from egsmith.examples.frames.batches import DecodedFrames, FrameDecoder, read_batches
 from egsmith.io.tables import table_name
 from egsmith.nnet.gradient import GradientAccumulator
 from egsmith.nnet.model import AcousticModel
@@ -109,13 +109,8 @@ def minibatches(
     size = (options or MinibatchOptions()).minibatch_size
     _keep_freed_memory()
     for specifier in _specifiers(examples):
-        for batch in read_batches(
-            specifier,
-            size,
-            left_context=network.left_context,
-            right_context=network.right_context,
-            num_pdfs=network.output_dim,
-        ):
+        decoder = FrameDecoder(network.left_context, network.right_context, network.output_dim)
+        for batch in read_batches(specifier, size, decoder):
             with located(table_name(specifier)):
                 chunks = _network_input(batch, network.input_dim)
             for start in range(0, len(chunks), size):
@@ -133,7 +128,7 @@ def _keep_freed_memory() -> None:
 
 
 def _network_input(batch: DecodedFrames, input_dim: int) -> Float32s:
-    frames, window, feature_dim = batch.inputs.shape
+    feature_dim = batch.inputs.shape[2]
     speaker_dim = batch.speaker_vectors.shape[1]
     if feature_dim + speaker_dim != input_dim:
         vector = f" and a speaker vector of dimension {speaker_dim}" if speaker_dim else ""
@@ -141,10 +136,7 @@ def _network_input(batch: DecodedFrames, input_dim: int) -> Float32s:
             f"example {batch.key(0)}: has features of dimension {feature_dim}{vector}, "
             f"but the network takes {input_dim}"
         )
-    if speaker_dim == 0:
-        return batch.inputs
-    vectors = np.broadcast_to(batch.speaker_vectors[:, None], (frames, window, speaker_dim))
-    return np.concatenate([batch.inputs, vectors], axis=2)
+    return batch.network_inputs()
 
 
 def _accumulate(

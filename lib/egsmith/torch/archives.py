@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 from egsmith.arrays import Float32s
 from egsmith.errors import DataError, located
 from egsmith.examples.discriminative.example import DiscriminativeExample
-from egsmith.examples.frames.batches import decode_block, regrouped
+from egsmith.examples.frames.batches import FrameDecoder, regrouped
 from egsmith.examples.nnet3.example import Nnet3Example
 from egsmith.examples.nnet3.merging import minibatches
 from egsmith.examples.nnet3.options import MergeOptions
@@ -78,25 +78,15 @@ class FrameExamples(ArchiveDataset[FrameBatch]):
         self._context = Context(left_context=left_context, right_context=right_context)
 
     def _batches(self, share: Share) -> Iterator[FrameBatch]:
-        left, right = self._context.left_context, self._context.right_context
-        dimensions = None
+        decoder = FrameDecoder(self._context.left_context, self._context.right_context)
         for name, blocks in self._tables(share):
             for block in regrouped(blocks, self._options.batch_size):
                 with located(name):
-                    batch = decode_block(
-                        block, left_context=left, right_context=right, dimensions=dimensions
-                    )
-                left, right = batch.left_context, batch.right_context
-                inputs = batch.inputs
-                vectors = batch.speaker_vectors
-                dimensions = inputs.shape[2], vectors.shape[1]
-                if vectors.size:
-                    repeated = np.broadcast_to(vectors[:, None], (*inputs.shape[:2], dimensions[1]))
-                    inputs = np.concatenate([inputs, repeated], axis=2)
+                    batch = decoder.decode(block)
                 labels = batch.labels
                 starts, ends = labels.bounds[:-1], labels.bounds[1:]
                 yield FrameBatch(
-                    torch.from_numpy(inputs),
+                    torch.from_numpy(batch.network_inputs()),
                     padded_labels(starts, ends, labels.labels, labels.weights),
                 )
 

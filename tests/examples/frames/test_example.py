@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from egsmith.errors import DataError
-from egsmith.examples.frames.batches import decode_block, read_batches
+from egsmith.examples.frames.batches import FrameDecoder, read_batches
 from egsmith.examples.frames.example import FRAME_EXAMPLE, FrameExample
 from egsmith.examples.frames.options import TrimOptions
 from egsmith.examples.frames.trimming import read_current_blocks, trimmed
@@ -64,13 +64,15 @@ def test_every_encoding_is_read_and_rewritten_as_kaldi_does(kaldi, tmp_path):
     ours = b"".join(block.data.tobytes() for block in blocks)
     assert ours == kaldi(f"nnet-copy-egs ark:{tmp_path}/a ark:-").stdout
     assert [FRAME_EXAMPLE.decode(value) for value in OUTDATED] == [ONE_FRAME] * 2
-    (batch,) = read_batches(f"ark:{tmp_path}/a", right_context=1)
+    (batch,) = read_batches(f"ark:{tmp_path}/a", decoder=FrameDecoder(right_context=1))
     assert len(batch) == 2 * (2 + 3 + 1 + 1 + 1) + 2 + 3
 
 
 @pytest.mark.parametrize("example", [SIMPLE, SOFT])
 def test_damage(example):
-    assert_survives_damage(FRAME_EXAMPLE, example, lambda value: decode_block(block_of(value)))
+    assert_survives_damage(
+        FRAME_EXAMPLE, example, lambda value: FrameDecoder().decode(block_of(value))
+    )
 
 
 @pytest.mark.parametrize("encoded", ENCODED, ids=range(len(ENCODED)))
@@ -86,7 +88,7 @@ def test_the_scan_accepts_only_what_the_parser_does(encoded):
             block = RecordBlock.join([mutant[: bounds[1]]])
             ((_, example),) = decoded(block)
             with contextlib.suppress(DataError):
-                assert decode_block(block).labels == example.labels
+                assert FrameDecoder().decode(block).labels == example.labels
             with contextlib.suppress(DataError):
                 (cut,) = trimmed([block], TrimOptions(frame="random", left_context=1))
                 assert len(decoded(cut)[0][1].labels) == 1
@@ -108,7 +110,8 @@ def test_batches_hold_one_window_for_each_labelled_frame(tmp_path):
         examples.append(FrameExample(soft_posteriors(rng, frames), values, left, rng.random(2)))
     with TableWriter(tmp_path / "a", FRAME_EXAMPLE) as table:
         table.write_block(block_of(*examples))
-    batches = list(read_batches(f"ark:{tmp_path}/a", 256, left_context=2, right_context=1))
+    decoder = FrameDecoder(left_context=2, right_context=1)
+    batches = list(read_batches(f"ark:{tmp_path}/a", 256, decoder))
     assert [batch.examples[-1] + 1 for batch in batches] == [256, 256, 188]
     rows = [(f"e{i}", e, t) for i, e in enumerate(examples) for t in range(len(e.labels))]
     assert [b.key(row) for b in batches for row in range(len(b))] == [key for key, _, _ in rows]
@@ -142,4 +145,4 @@ def test_batches_hold_one_window_for_each_labelled_frame(tmp_path):
 def test_faults_name_the_file_and_example(tmp_path, faulty, message, batch_size):
     (tmp_path / "a").write_bytes(block_of(SIMPLE, faulty, SIMPLE).data.tobytes())
     with pytest.raises(DataError, match=f"/a: example e1: .*{message}"):
-        list(read_batches(f"ark:{tmp_path}/a", batch_size, num_pdfs=9))
+        list(read_batches(f"ark:{tmp_path}/a", batch_size, FrameDecoder(num_pdfs=9)))

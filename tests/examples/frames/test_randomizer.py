@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from egsmith.errors import DataError
-from egsmith.examples.frames.batches import decode_block
+from egsmith.examples.frames.batches import FrameDecoder
 from egsmith.examples.frames.from_tables import write_randomized
 from egsmith.examples.frames.options import RandomizerOptions
 from egsmith.examples.frames.randomizer import FrameRandomizer
@@ -82,7 +82,9 @@ def test_speakers_mix_and_neighbours_part():
     for speaker in range(40):
         labels = Posteriors.from_labels(1000 * speaker + np.arange(1000))
         randomizer.add(f"s{speaker}", np.zeros((1000, 1)), labels)
-    order = np.concatenate([decode_block(block).labels.labels for block in randomizer.blocks()])
+    order = np.concatenate(
+        [FrameDecoder().decode(block).labels.labels for block in randomizer.blocks()]
+    )
     assert sorted(order) == list(range(40_000))
     speakers = order // 1000
     assert_chi_square_fits(np.bincount(np.arange(40_000) // 2000 * 40 + speakers), 50, 19 * 39)
@@ -99,7 +101,7 @@ def test_frequency_power_keeps_the_expected_objective():
     for part in np.split(rng.permutation(1000), 4):
         labels = Posteriors.from_lists(frames[frame] for frame in part)
         randomizer.add("u", rng.normal(size=(250, 2)), labels)
-    drawn = [decode_block(block).labels for block in randomizer.blocks()]
+    drawn = [FrameDecoder().decode(block).labels for block in randomizer.blocks()]
     sizes = np.concatenate([np.diff(labels.bounds) for labels in drawn])
     np.testing.assert_allclose(np.bincount(sizes), [10_000, 20_000, 10_000], rtol=0.04)
     totals = sum(np.bincount(labels.labels, labels.weights) for labels in drawn)

@@ -24,7 +24,6 @@ class DecodedFrames:
 
     inputs: Float32s
     """Frames x (left context + 1 + right context) x feature dimension."""
-    left_context: int
     speaker_vectors: Float32s
     """Frames x speaker dimension, which may be 0."""
     labels: Posteriors
@@ -35,76 +34,67 @@ class DecodedFrames:
     def __len__(self) -> int:
         return len(self.inputs)
 
-    @property
-    def right_context(self) -> int:
-        return int(self.inputs.shape[1]) - 1 - self.left_context
-
     def key(self, row: int) -> str:
         """The key of the example that a row came from."""
         return self._records.key(int(self.examples[row]))
 
-
-def read_batches(
-    specifier: str,
-    batch_size: int = 1024,
-    *,
-    left_context: int | None = None,
-    right_context: int | None = None,
-    num_pdfs: int | None = None,
-) -> Iterator[DecodedFrames]:
-    """Yield a table, `batch_size` examples at a time. Its first example fixes the dimensions.
-
-    The other arguments are those of `decode_block`.
-    """
-    dimensions = None
-    for block in regrouped(read_blocks(specifier, FRAME_EXAMPLE), batch_size):
-        with located(table_name(specifier)):
-            batch = decode_block(
-                block,
-                left_context=left_context,
-                right_context=right_context,
-                num_pdfs=num_pdfs,
-                dimensions=dimensions,
-            )
-        left_context, right_context = batch.left_context, batch.right_context
-        dimensions = batch.inputs.shape[2], batch.speaker_vectors.shape[1]
-        yield batch
+    def network_inputs(self) -> Float32s:
+        """`inputs`, with the speaker vector after the features of every frame in a window."""
+        vectors = self.speaker_vectors
+        if vectors.size == 0:
+            return self.inputs
+        repeated = np.broadcast_to(vectors[:, None], (*self.inputs.shape[:2], vectors.shape[1]))
+        return np.concatenate([self.inputs, repeated], axis=2)
 
 
-def decode_block(
-    block: RecordBlock,
-    *,
-    left_context: int | None = None,
-    right_context: int | None = None,
-    num_pdfs: int | None = None,
-    dimensions: tuple[int, int] | None = None,
-) -> DecodedFrames:
-    """Decode and check examples. Context beyond what is asked for is dropped; less is an error.
+@dataclass
+class FrameDecoder:
+    """Decodes and checks examples. Context beyond what is asked for is dropped; less is an error.
 
     `dimensions` are those of the features and the speaker vector. They and the contexts default
-    to the first example's. Labels must lie below `num_pdfs`, if it is given.
+    to those of the first example decoded. Labels must lie below `num_pdfs`, if it is given.
     """
-    if len(block) == 0:
-        raise DataError("a batch needs at least one example")
-    records = ExampleRecords.of(block)
-    layouts = records.layouts
-    right_contexts = records.right_contexts()
-    left = _common_context(records, "left", layouts["left_context"], left_context)
-    right = _common_context(records, "right", right_contexts, right_context)
-    if left < 0 or right < 0:
-        raise OptionError(f"contexts cannot be negative, as {left} and {right} are")
-    columns, speaker_dim = dimensions or (layouts["columns"][0], layouts["speaker_dim"][0])
-    _check_dimension(records, "features", layouts["columns"], columns)
-    _check_dimension(records, "a speaker vector", layouts["speaker_dim"], speaker_dim)
-    examples = np.repeat(np.arange(len(layouts)), layouts["frames"])
-    inputs = np.empty((len(examples), left + 1 + right, columns), np.float32)
-    vectors = np.empty((len(examples), speaker_dim), np.float32)
-    whole = np.empty((layouts["rows"].max(), columns), np.float32)
-    if (bad := _decode(records.block.data, layouts, left, whole, inputs, vectors)) >= 0:
-        raise DataError(f"example {records.key(bad)}: has input that is NaN or infinite")
-    batch = DecodedFrames(inputs, left, vectors, records.labels(), examples, records)
-    _check_labels(batch, num_pdfs)
-    return batch
+
+    left_context: int | None = None
+    right_context: int | None = None
+    num_pdfs: int | None = None
+    dimensions: tuple[int, int] | None = None
+
+    def decode(self, block: RecordBlock) -> DecodedFrames:
+        if len(block) == 0:
+            raise DataError("a batch needs at least one example")
+        records = ExampleRecords.of(block)
+        layouts = records.layouts
+        right_contexts = records.right_contexts()
+        left = _common_context(records, "left", layouts["left_context"], self.left_context)
+        right = _common_context(records, "right", right_contexts, self.right_context)
+        if left < 0 or right < 0:
+            raise OptionError(f"contexts cannot be negative, as {left} and {right} are")
+        self.left_context, self.right_context = left, right
+        self.dimensions = self.dimensions or (layouts["columns"][0], layouts["speaker_dim"][0])
+        columns, speaker_dim = self.dimensions
+        _check_dimension(records, "features", layouts["columns"], columns)
+        _check_dimension(records, "a speaker vector", layouts["speaker_dim"], speaker_dim)
+        examples = np.repeat(np.arange(len(layouts)), layouts["frames"])
+        inputs = np.empty((len(examples), left + 1 + right, columns), np.float32)
+        vectors = np.empty((len(examples), speaker_dim), np.float32)
+        whole = np.empty((layouts["rows"].max(), columns), np.float32)
+        if (bad := _decode(records.block.data, layouts, left, whole, inputs, vectors)) >= 0:
+            raise DataError(f"example {records.key(bad)}: has input that is NaN or infinite")
+        batch = DecodedFrames(inputs, vectors, records.labels(), examples, records)
+        _check_labels(batch, self.num_pdfs)
+        return batch
+
+
+def read_batches(
+    specifier: str, batch_size: int = 1024, decoder: FrameDecoder | None = None
+) -> Iterator[DecodedFrames]:
+    """Yield a table, `batch_size` examples at a time."""
+    decoder = decoder or FrameDecoder()
+    for block in regrouped(read_blocks(specifier, FRAME_EXAMPLE), batch_size):
+        with located(table_name(specifier)):
+            batch = decoder.decode(block)
+        yield batch
 
 
 def regrouped(blocks: Iterable[RecordBlock], size: int) -> Iterator[RecordBlock]:
