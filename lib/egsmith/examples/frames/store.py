@@ -1,9 +1,9 @@
 """Utterances held in memory at about one byte an element, from which any frame can be drawn."""
 
-from typing import Any
+from array import array
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import ArrayLike
 
 from egsmith.arrays import Bytes, Float32s, Int64s
 from egsmith.errors import DataError, OptionError
@@ -19,25 +19,6 @@ from egsmith.jit.simd import prefetch
 _CACHE_LINE_BYTES = 64
 
 
-class _Growing:
-    """A flat array that grows in place and in small steps, as doubling would waste memory."""
-
-    def __init__(self, dtype: DTypeLike, first: ArrayLike = ()) -> None:
-        self._array: NDArray[Any] = np.array(first, dtype)
-        self.size = len(self._array)
-
-    def extend(self, values: NDArray[Any]) -> None:
-        end = self.size + len(values)
-        if end > len(self._array):
-            # Safe because no view outlives the call that asks for it.
-            self._array.resize(end + end // 64, refcheck=False)
-        self._array[self.size : end] = values
-        self.size = end
-
-    def view(self) -> NDArray[Any]:
-        return self._array[: self.size]
-
-
 class FrameStore:
     """Features, labels and speaker vectors, with frames numbered in the order of adding."""
 
@@ -45,17 +26,18 @@ class FrameStore:
         self.dimensions: tuple[int, int] | None = None
         """Those of the features and of the speaker vectors, once an utterance has been added."""
         self._num_pdfs = num_pdfs
-        self._frame_bounds = _Growing(np.int64, [0])
-        self._coded = _Growing(np.uint8)
-        self._vectors = _Growing(np.float32)
+        # These grow in place and in small steps, where doubling would waste memory.
+        self._frame_bounds = array("q", [0])
+        self._coded = array("B")
+        self._vectors = array("f")
         # A frame's one label of weight 1, or else -1 - its number among the other frames.
-        self._label_codes = _Growing(np.int32)
-        self._other_bounds = _Growing(np.int64, [0])
-        self._other_labels = _Growing(np.int32)
-        self._other_weights = _Growing(np.float32)
+        self._label_codes = array("i")
+        self._other_bounds = array("q", [0])
+        self._other_labels = array("i")
+        self._other_weights = array("f")
 
     def __len__(self) -> int:
-        return self._label_codes.size
+        return len(self._label_codes)
 
     def add(
         self, features: StoredMatrix, posteriors: Posteriors, speaker_vector: Float32s | None = None
@@ -74,13 +56,13 @@ class FrameStore:
         if not (isinstance(features, CompressedMatrix) and features.form == QUANTILE_FORM):
             features = compress(values, Compression.SPEECH_FEATURE)
         self._add_labels(posteriors)
-        coded = np.frombuffer(features.data, np.uint8)
         headers = HEADER_BYTES + 8 * columns
-        self._coded.extend(coded[:headers])
+        self._coded.frombytes(features.data[:headers])
         # Row by row, so that a window is one run of memory.
-        self._coded.extend(coded[headers:].reshape(columns, rows).T.ravel())
-        self._vectors.extend(vector)
-        self._frame_bounds.extend(np.array([len(self)]))
+        by_column = np.frombuffer(features.data, np.uint8, offset=headers).reshape(columns, rows)
+        self._coded.frombytes(by_column.T.ravel().data)
+        self._vectors.frombytes(vector.tobytes())
+        self._frame_bounds.append(len(self))
         self.dimensions = expected
 
     def windows(self, frames: ArrayLike, left_context: int, right_context: int) -> Float32s:
@@ -92,10 +74,10 @@ class FrameStore:
         chosen = as_frames(frames, len(self))
         columns, _ = self.dimensions or (0, 0)
         utterances = self._utterances(chosen)
-        before = self._frame_bounds.view()[utterances]
+        before = np.asarray(self._frame_bounds)[utterances]
         starts = utterances * (HEADER_BYTES + 8 * columns) + before * columns
         windows = np.empty((len(chosen), left_context + 1 + right_context, columns), np.float32)
-        _decode(self._coded.view(), starts, chosen - before - left_context, windows)
+        _decode(np.asarray(self._coded), starts, chosen - before - left_context, windows)
         return windows
 
     def speaker_vectors(self, frames: ArrayLike) -> Float32s:
@@ -104,44 +86,45 @@ class FrameStore:
         _, dimension = self.dimensions or (0, 0)
         if dimension == 0:
             return np.empty((len(chosen), 0), np.float32)
-        return self._vectors.view().reshape(-1, dimension)[self._utterances(chosen)]
+        return np.asarray(self._vectors).reshape(-1, dimension)[self._utterances(chosen)]
 
     def labels(self, frames: ArrayLike) -> Posteriors:
-        codes = self._label_codes.view()[as_frames(frames, len(self))]
+        codes = np.asarray(self._label_codes)[as_frames(frames, len(self))]
         is_other = codes < 0
         if not is_other.any():
             return Posteriors.from_labels(codes)
         others = -1 - codes[is_other]
-        held = self._other_bounds.view()
+        held = np.asarray(self._other_bounds)
         sizes = np.ones(len(codes), np.int64)
         sizes[is_other] = held[others + 1] - held[others]
         bounds = np.concatenate([[0], np.cumsum(sizes)])
         labels, weights = np.repeat(codes, sizes), np.ones(bounds[-1], np.float32)
         places = np.flatnonzero(labels < 0)
         sources = places + np.repeat(held[others] - bounds[:-1][is_other], sizes[is_other])
-        labels[places] = self._other_labels.view()[sources]
-        weights[places] = self._other_weights.view()[sources]
+        labels[places] = np.asarray(self._other_labels)[sources]
+        weights[places] = np.asarray(self._other_weights)[sources]
         return Posteriors(bounds, labels, weights)
 
     def _utterances(self, frames: Int64s) -> Int64s:
-        return np.searchsorted(self._frame_bounds.view(), frames, "right") - 1
+        return np.searchsorted(np.asarray(self._frame_bounds), frames, "right") - 1
 
     def _add_labels(self, posteriors: Posteriors) -> None:
         sizes, starts = np.diff(posteriors.bounds), posteriors.bounds[:-1]
         is_other = sizes != 1
         is_other[~is_other] = posteriors.weights[starts[~is_other]] != 1
         if not is_other.any():
-            self._label_codes.extend(posteriors.labels)
+            self._label_codes.frombytes(posteriors.labels.tobytes())
             return
-        codes = 1 - self._other_bounds.size - np.cumsum(is_other)
+        codes = 1 - len(self._other_bounds) - np.cumsum(is_other)
         if codes[-1] < -(2**31):
             raise DataError("memory holds at most 2^31 frames with soft, weighted or no labels")
         codes[~is_other] = posteriors.labels[starts[~is_other]]
         entries = np.repeat(is_other, sizes)
-        self._label_codes.extend(codes)
-        self._other_bounds.extend(self._other_labels.size + np.cumsum(sizes[is_other]))
-        self._other_labels.extend(posteriors.labels[entries])
-        self._other_weights.extend(posteriors.weights[entries])
+        ends = len(self._other_labels) + np.cumsum(sizes[is_other])
+        self._label_codes.frombytes(codes.astype(np.int32).tobytes())
+        self._other_bounds.frombytes(ends.tobytes())
+        self._other_labels.frombytes(posteriors.labels[entries].tobytes())
+        self._other_weights.frombytes(posteriors.weights[entries].tobytes())
 
 
 def check_dimension(what: str, found: int, earlier: int) -> None:
