@@ -10,10 +10,9 @@ from egsmith.arrays import Bytes, Float32s, Int64s
 from egsmith.errors import DataError
 from egsmith.examples.frames.assembly import PLAN, Plans, assemble
 from egsmith.examples.frames.options import FrameExampleOptions
-from egsmith.examples.frames.windows import as_features, as_frames, copy_window
 from egsmith.hmm.posteriors import Posteriors
 from egsmith.io.blocks import RecordBlock, make_record
-from egsmith.io.casts import as_speaker_vector
+from egsmith.io.casts import as_reals, as_speaker_vector
 from egsmith.io.quantization import (
     MEASURED_RANGE,
     QUANTILE_FORM,
@@ -21,8 +20,8 @@ from egsmith.io.quantization import (
     compress_into,
     matrix_bytes,
 )
-from egsmith.jit import kernel
-from egsmith.jit.simd import WIDTH
+from egsmith.jit import inline_kernel, kernel
+from egsmith.jit.simd import WIDTH, load, store
 
 _BLOCK_BYTES = 1 << 20
 
@@ -116,6 +115,25 @@ def examples_per_block(rows: int, columns: int) -> int:
     return max(1, _BLOCK_BYTES // (rows * columns * 4 + 256))
 
 
+def as_features(features: Float32s) -> Float32s:
+    """A float32 matrix with one type in Numba. It is copied only if it must be."""
+    matrix = np.require(as_reals(features, "the features"), None, ["C", "A", "E"]).view()
+    if matrix.ndim != 2:
+        raise DataError(f"features must be a matrix, not an array of shape {matrix.shape}")
+    matrix.flags.writeable = False
+    return matrix
+
+
+def as_frames(frames: ArrayLike, total: int) -> Int64s:
+    """Frame numbers that are safe to use on `total` frames."""
+    chosen = np.array(frames, np.int64)
+    if chosen.ndim != 1:
+        raise DataError(f"frame numbers must be a list, not an array of shape {chosen.shape}")
+    if len(chosen) and not 0 <= chosen.min() <= chosen.max() < total:
+        raise DataError(f"frames {chosen.min()} to {chosen.max()} do not lie within {total} frames")
+    return chosen
+
+
 def check_utterance(
     features: Float32s, posteriors: Posteriors, vector: Float32s | None, num_pdfs: int | None
 ) -> Float32s:
@@ -166,6 +184,18 @@ def _each(values: ArrayLike, plans: Plans, what: str) -> ArrayLike:
     return array
 
 
+@inline_kernel
+def _copy_window(features: Float32s, first: int, window: Float32s) -> None:
+    """Fill `window` from row `first` on, with as many columns as it has. Edge rows repeat."""
+    rows, columns = window.shape
+    count = min(columns, WIDTH)
+    for row in range(rows):
+        source = min(max(first + row, 0), len(features) - 1) * features.shape[1]
+        for group in range(0, columns, WIDTH):
+            column = min(group, columns - count)
+            store(window, row * columns + column, count, load(features, source + column, count))
+
+
 @kernel
 def _compress(windows: Windows, rows: Int64s, longest: int, plans: Plans, matrices: Bytes) -> bool:
     features, centres, columns, left_context, _ = windows
@@ -175,7 +205,7 @@ def _compress(windows: Windows, rows: Int64s, longest: int, plans: Plans, matric
     for i in range(len(plans)):
         plan = plans[i]
         window = whole[: rows[i]]
-        copy_window(features, centres[i] - left_context, window)
+        _copy_window(features, centres[i] - left_context, window)
         form = QUANTILE_FORM if rows[i] > 8 else TWO_BYTE_FORM
         if not compress_into(window, form, MEASURED_RANGE, matrices, int(at), scratch):
             return False

@@ -7,12 +7,16 @@ import numpy as np
 from egsmith.arrays import Float32s, Int64s
 from egsmith.errors import located
 from egsmith.examples.frames.assembly import PLAN
-from egsmith.examples.frames.building import Windows, encode_examples, examples_per_block
+from egsmith.examples.frames.building import (
+    Windows,
+    as_features,
+    encode_examples,
+    examples_per_block,
+)
 from egsmith.examples.frames.example import FRAME_EXAMPLE, FrameExample
 from egsmith.examples.frames.options import RandomizerOptions
 from egsmith.examples.frames.sampling import Sampler, add_class_counts, frame_classes
 from egsmith.examples.frames.store import FrameStore
-from egsmith.examples.frames.windows import as_features
 from egsmith.hmm.posteriors import Posteriors
 from egsmith.io.blocks import RecordBlock
 from egsmith.io.matrices import StoredMatrix

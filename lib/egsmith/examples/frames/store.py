@@ -7,8 +7,7 @@ from numpy.typing import ArrayLike
 
 from egsmith.arrays import Bytes, Float32s, Int64s
 from egsmith.errors import DataError, OptionError
-from egsmith.examples.frames.building import check_utterance
-from egsmith.examples.frames.windows import as_features, as_frames
+from egsmith.examples.frames.building import as_features, as_frames, check_utterance
 from egsmith.hmm.posteriors import Posteriors
 from egsmith.io.compression import CompressedMatrix, Compression, compress
 from egsmith.io.matrices import StoredMatrix, dense
