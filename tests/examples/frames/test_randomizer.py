@@ -21,8 +21,8 @@ SYMMETRIC = {"left_context": 2, "right_context": 2}
 def randomized(folder, tmp_path, prefix="", vectors=None, **options):
     tables = f"ark:{folder}/{prefix}feats.ark", f"ark:{folder}/{prefix}post.txt"
     vectors = vectors and f"ark:{folder}/{vectors}"
-    written = write_randomized(*tables, f"ark:{tmp_path}/a", RandomizerOptions(**options), vectors)
-    return read_examples(tmp_path / "a"), written
+    write_randomized(*tables, f"ark:{tmp_path}/a", RandomizerOptions(**options), vectors)
+    return read_examples(tmp_path / "a")
 
 
 def by_labels(examples):
@@ -40,15 +40,16 @@ def by_labels(examples):
         ("spk", {"num_epochs": 1, "vectors": "spk_vecs.txt"}),
     ],
 )
-def test_counts_labels_and_windows_are_the_originals(kaldi_2014, tmp_path, name, options):
+def test_counts_labels_and_windows_are_the_originals(kaldi_2014, tmp_path, caplog, name, options):
     folder = kaldi_2014 / "randomize"
-    ours, written = randomized(folder, tmp_path, **SYMMETRIC, **options)
+    caplog.set_level("INFO", "egsmith")
+    ours = randomized(folder, tmp_path, **SYMMETRIC, **options)
     theirs = read_examples(folder / f"{name}.egs")
     assert list(ours) == list(theirs) == [str(key) for key in range(len(theirs))]
-    skipped = {"no posteriors": 1, "the wrong length": 1}
-    assert written.utterances.skipped == skipped | (
-        {"no speaker vector": 1} if name == "spk" else {}
-    )
+    skipped = {"1 with no posteriors", "1 with the wrong length"}
+    if name == "spk":
+        skipped.add("1 with no speaker vector")
+    assert set(caplog.messages[-1].partition("(")[2].removesuffix(")").split(", ")) == skipped
     ours_repeats, their_repeats = (
         sorted(Counter(str(e.labels.to_lists()) for e in examples.values()).values())
         for examples in (ours, theirs)
@@ -67,7 +68,7 @@ def test_counts_labels_and_windows_are_the_originals(kaldi_2014, tmp_path, name,
 def test_lopsided_and_tiny_windows_are_right(kaldi_2014, tmp_path, prefix, left, right):
     folder = kaldi_2014 / "randomize"
     context = {"left_context": left, "right_context": right}
-    ours, _ = randomized(folder, tmp_path, prefix, num_epochs=1, **context)
+    ours = randomized(folder, tmp_path, prefix, num_epochs=1, **context)
     features = [matrix for _, matrix in read_table(f"ark:{folder}/{prefix}feats.ark", MATRIX)]
     assert len(ours) == (3 if prefix else 85)
     for example in ours.values():

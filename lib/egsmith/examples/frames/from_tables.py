@@ -1,7 +1,7 @@
 """Making nnet2 examples from tables of features and posteriors."""
 
+import logging
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import TypeAlias
 
 from egsmith.arrays import Float32s
@@ -20,21 +20,12 @@ from egsmith.progress import tracked
 _Utterance: TypeAlias = tuple[str, StoredMatrix, Posteriors, Float32s | None]
 _MISSING = "has no {noun} in {table}"
 
-
-@dataclass(frozen=True)
-class WrittenExamples:
-    """The number of examples, and what became of the utterances."""
-
-    examples: int
-    utterances: UtteranceCounts
-
-    def __str__(self) -> str:
-        return _described(self.utterances)
+_log = logging.getLogger(__name__)
 
 
 def write_examples(
     features: str, posteriors: str, examples: str, options: FrameExampleOptions
-) -> WrittenExamples:
+) -> None:
     """Write examples in input order. It fails if more utterances are skipped than used."""
     columns = None
     with (
@@ -48,7 +39,7 @@ def write_examples(
                 check_dimension("features", matrix.shape[1], columns)
                 for block in build_frame_examples(key, matrix, labels, options):
                     writer.write_block(block)
-    return WrittenExamples(writer.count, join.counts)
+    _log.info("wrote %d examples; %s", writer.count, _described(join.counts))
 
 
 def write_randomized(
@@ -57,7 +48,7 @@ def write_randomized(
     examples: str,
     options: RandomizerOptions,
     speaker_vectors: str | None = None,
-) -> WrittenExamples:
+) -> None:
     """Write examples in random order. `speaker_vectors` is keyed by utterance."""
     randomizer = FrameRandomizer(options)
     with TableWriter(examples, FRAME_EXAMPLE) as writer:
@@ -67,7 +58,7 @@ def write_randomized(
                     randomizer.add(*utterance)
         for block in tracked(randomizer.blocks(), "blocks"):
             writer.write_block(block)
-    return WrittenExamples(writer.count, join.counts)
+    _log.info("wrote %d examples; %s", writer.count, _described(join.counts))
 
 
 def _utterances(

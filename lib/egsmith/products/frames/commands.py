@@ -1,7 +1,5 @@
 """Commands for nnet2 frame examples."""
 
-import logging
-
 import click
 
 from egsmith.copy_commands import CopyCommands
@@ -10,8 +8,6 @@ from egsmith.examples.frames.options import FrameExampleOptions, RandomizerOptio
 from egsmith.examples.frames.trimming import read_current_blocks, trimmed
 from egsmith.flags import kaldi_command
 from egsmith.products.frames.format import FORMAT
-
-_log = logging.getLogger(__name__)
 
 
 @kaldi_command("nnet-randomize-frames", options=RandomizerOptions)
@@ -32,8 +28,7 @@ def nnet_randomize_frames(
     egsmith nnet-randomize-frames --left-context=4 --right-context=4 --num-epochs=1 \\
         scp:feats.scp ark:pdf.post ark:- | nnet-train-simple 0.mdl ark:- 1.mdl
     """
-    tally = write_randomized(features, pdf_posteriors, examples, options, spk_vecs)
-    _log.info("wrote %d examples; %s", tally.examples, tally)
+    write_randomized(features, pdf_posteriors, examples, options, spk_vecs)
 
 
 @kaldi_command("nnet-get-egs", options=FrameExampleOptions)
@@ -48,8 +43,7 @@ def nnet_get_egs(
     \b
     egsmith nnet-get-egs --left-context=4 --right-context=4 scp:feats.scp ark:pdf.post ark:egs.ark
     """
-    tally = write_examples(features, pdf_posteriors, examples, options)
-    _log.info("wrote %d examples; %s", tally.examples, tally)
+    write_examples(features, pdf_posteriors, examples, options)
 
 
 _commands = CopyCommands(FORMAT, read=read_current_blocks)
