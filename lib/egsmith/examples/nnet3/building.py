@@ -86,21 +86,18 @@ def build_group(
         columns=widths.pop()[0],
         settings=InputSettings(int(ivector_period), bool(compress)),
     )
-    ordered = _in_order(posteriors)
-    return assemble(
-        joined, SortedLabels(ordered.bounds, ordered.labels, ordered.weights, int(num_pdfs))
-    )
+    return assemble(joined, _sorted_labels(posteriors, int(num_pdfs)))
 
 
 def _joined(matrices: list[Float32s]) -> Float32s:
     return np.ascontiguousarray(np.concatenate(matrices)) if matrices else NO_MATRIX
 
 
-def _in_order(posteriors: Posteriors) -> Posteriors:
-    """The same, with the labels of each frame rising."""
-    counts = posteriors.bounds[1:] - posteriors.bounds[:-1]
+def _sorted_labels(posteriors: Posteriors, num_pdfs: int) -> SortedLabels:
+    bounds, labels, weights = posteriors.bounds, posteriors.labels, posteriors.weights
+    counts = bounds[1:] - bounds[:-1]
     if counts.max(initial=0) < 2:
-        return posteriors
-    cells = np.repeat(np.arange(len(counts)) << 31, counts) + posteriors.labels
+        return SortedLabels(bounds, labels, weights, num_pdfs)
+    cells = np.repeat(np.arange(len(counts)) << 31, counts) + labels
     order = np.argsort(cells, kind="stable")
-    return Posteriors(posteriors.bounds, posteriors.labels[order], posteriors.weights[order])
+    return SortedLabels(bounds, labels[order], weights[order], num_pdfs)

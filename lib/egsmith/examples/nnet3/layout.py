@@ -8,6 +8,7 @@ from egsmith.arrays import Bools, Bytes, Int64s
 from egsmith.examples.nnet3 import wire
 from egsmith.examples.nnet3.indexes import next_index
 from egsmith.io import compression, sparse
+from egsmith.io.quantization import matrix_bytes
 from egsmith.io.reader import MAX_OBJECT_BYTES, MAX_TOKEN_BYTES
 from egsmith.io.sparse import skip_sparse_rows
 from egsmith.io.text import decode_text
@@ -105,7 +106,8 @@ def _scan_matrix(data: Bytes, position: int, rows: int) -> tuple[int, int, int, 
     columns = load_int32(data, body - 4)
     if stored_rows != rows or columns < 1 or rows * columns > MAX_OBJECT_BYTES:
         return _INVALID, 0, 0, 0
-    return body + wire.body_bytes(form, rows, columns), form, values, columns
+    size = 4 * rows * columns if form == wire.PLAIN_FORM else matrix_bytes(form, rows, columns)
+    return values + size, form, values, columns
 
 
 @inline_kernel

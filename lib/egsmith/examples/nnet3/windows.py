@@ -9,7 +9,7 @@ from egsmith.examples.nnet3 import wire
 from egsmith.examples.nnet3.indexes import put_index
 from egsmith.io import sparse
 from egsmith.io.compression import HEADER_BYTES, QUANTILE_FORM, TWO_BYTE_FORM, compress_into
-from egsmith.io.quantization import MEASURED_RANGE
+from egsmith.io.quantization import MEASURED_RANGE, matrix_bytes
 from egsmith.io.sparse import put_row_header
 from egsmith.jit import inline_kernel
 from egsmith.jit.buffers import put_field, put_sized_pair
@@ -98,7 +98,7 @@ def put_rows(
     spare = scratch[size : 2 * size].reshape(rows, columns)
     if not compress_into(values, form, MEASURED_RANGE, data, position, spare):
         return -1
-    return position + HEADER_BYTES + wire.body_bytes(form, rows, columns)
+    return position + matrix_bytes(form, rows, columns)
 
 
 @inline_kernel

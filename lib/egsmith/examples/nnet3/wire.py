@@ -8,7 +8,7 @@ function returns the end of what it wrote.
 
 from egsmith.arrays import Bytes
 from egsmith.io import sparse
-from egsmith.io.compression import ONE_BYTE_FORM, QUANTILE_FORM, TWO_BYTE_FORM
+from egsmith.io.compression import ONE_BYTE_FORM, QUANTILE_FORM
 from egsmith.jit import inline_kernel
 from egsmith.jit.buffers import as_array, put_sized_int
 from egsmith.jit.unaligned import store_int32
@@ -52,11 +52,3 @@ def put_compressed_token(data: Bytes, position: int, form: int) -> int:
         return position + 3
     store_int32(data, position, ONE_BYTE_MARK if form == ONE_BYTE_FORM else TWO_BYTE_MARK)
     return position + 4
-
-
-@inline_kernel
-def body_bytes(form: int, rows: int, columns: int) -> int:
-    """The size of a plain or compressed matrix without its token and header."""
-    if form == QUANTILE_FORM:
-        return columns * (8 + rows)
-    return rows * columns * (4 if form == PLAIN_FORM else 2 if form == TWO_BYTE_FORM else 1)
