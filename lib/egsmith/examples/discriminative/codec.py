@@ -13,7 +13,7 @@ from egsmith.io.matrices import read_stored_matrix, read_stored_vector, write_ma
 from egsmith.io.reader import MAX_TOKEN_BYTES, Reader
 from egsmith.io.writer import Writer, format_ints
 from egsmith.jit import kernel
-from egsmith.jit.buffers import word_end
+from egsmith.jit.buffers import as_array, matches, word_end
 from egsmith.jit.unaligned import load_float32, load_int32, load_int64
 from egsmith.lattice.binary import COMPACT_PREFIX, CORRUPT, measure_states, read_binary
 from egsmith.lattice.codec import write_lattice
@@ -32,16 +32,15 @@ _NO_SPEAKER = _SPEAKER + bytes(4) + _CLOSING
 _LARGEST_WEIGHT = float(np.finfo(np.float32).max)
 
 _MARKS = (
-    b" \0B" + _OPENING,
-    _ALIGNMENT,
-    COMPACT_PREFIX + struct.pack("<ii", 2, 0),
-    _FEATURES + b"CM",
-    _CONTEXT,
-    _SPEAKER,
-    _CLOSING,
+    as_array(b" \0B" + _OPENING),
+    as_array(_ALIGNMENT),
+    as_array(COMPACT_PREFIX + struct.pack("<ii", 2, 0)),
+    as_array(_FEATURES + b"CM"),
+    as_array(_CONTEXT),
+    as_array(_SPEAKER),
+    as_array(_CLOSING),
 )
-_MARK_BYTES = np.frombuffer(b"".join(_MARKS), np.uint8)
-_MARK_BOUNDS = np.cumsum([0, *map(len, _MARKS)])
+_SHORTEST_RECORD_BYTES = sum(map(len, _MARKS))
 _AT_WEIGHT, _AT_ALIGNMENT, _AT_LATTICE, _AT_FEATURES, _AT_CONTEXT, _AT_SPEAKER = range(6)
 # The most that any value takes before its size is known.
 _LOOK_AHEAD = 32
@@ -109,7 +108,7 @@ def _write_text(writer: Writer, example: DiscriminativeExample) -> None:
 
 
 def _scan(buffer: bytes, position: int) -> Int64s:
-    return _find_records(np.frombuffer(buffer, np.uint8), position, _MARK_BYTES, _MARK_BOUNDS)
+    return _find_records(as_array(buffer), position)
 
 
 DISCRIMINATIVE_EXAMPLE: Codec[DiscriminativeExample] = Codec(
@@ -118,22 +117,19 @@ DISCRIMINATIVE_EXAMPLE: Codec[DiscriminativeExample] = Codec(
 
 
 @kernel
-def _find_records(data: Bytes, at: int, marks: Bytes, mark_bounds: Int64s) -> Int64s:
+def _find_records(data: Bytes, at: int) -> Int64s:
     """The bounds of the records that have the usual form: compact, compressed and float32."""
-    bounds = np.empty((len(data) - at) // len(marks) + 1, np.int64)
+    bounds = np.empty((len(data) - at) // _SHORTEST_RECORD_BYTES + 1, np.int64)
     bounds[0] = at
     count = 1
     while True:
         at = word_end(data, at, MAX_TOKEN_BYTES)
         good = True
         frames = rows = 0
-        for part in range(len(mark_bounds) - 1):
-            first, size = mark_bounds[part], mark_bounds[part + 1] - mark_bounds[part]
-            if not good or at + size + (_LOOK_AHEAD if part <= _AT_SPEAKER else 0) > len(data):
+        for part, mark in enumerate(_MARKS):
+            if not (good and matches(data, at, mark, _LOOK_AHEAD if part <= _AT_SPEAKER else 0)):
                 return bounds[:count]
-            for i in range(size):
-                good &= data[at + i] == marks[first + i]
-            at += size
+            at += len(mark)
             if part == _AT_WEIGHT:
                 good &= bool(0 < load_float32(data, at) < np.inf)
                 at += 4
@@ -158,7 +154,5 @@ def _find_records(data: Bytes, at: int, marks: Bytes, mark_bounds: Int64s) -> In
             elif part == _AT_SPEAKER:
                 good &= load_int32(data, at) >= 0
                 at += 4 + 4 * load_int32(data, at)
-        if not good:
-            return bounds[:count]
         bounds[count] = at
         count += 1
