@@ -89,9 +89,9 @@ def _unwind_on_signals() -> None:
 def keep_freed_memory() -> None:
     """For loops over buffers of megabytes, which glibc would return and fault in again each time.
 
-    Once it has freed a block, it keeps twice that size for later use.
+    Once it has freed a block of under 32 MiB, it keeps twice that size for later use.
     """
-    bytes(1 << 24)
+    bytes(30 << 20)
 
 
 def one_line(error: Exception) -> str:

@@ -6,8 +6,6 @@ import logging
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
-import numpy as np
-
 from egsmith.arrays import Float32s
 from egsmith.errors import DataError, located
 from egsmith.examples.frames.batches import DecodedFrames, FrameDecoder, read_batches
@@ -19,6 +17,7 @@ from egsmith.nnet.objective import Minibatch, Score, score_batches
 from egsmith.nnet.options import ApplyOptions, MinibatchOptions, PreconditionOptions
 from egsmith.nnet.preconditioner import gradient_in, precondition
 from egsmith.nnet.step_search import Update, best_step, stepped
+from egsmith.process import keep_freed_memory
 from egsmith.progress import tracked
 
 Tables: TypeAlias = str | Sequence[str]
@@ -107,7 +106,7 @@ def minibatches(
 ) -> Iterator[Minibatch]:
     """Each labelled frame with the network's context. No minibatch spans two tables."""
     size = (options or MinibatchOptions()).minibatch_size
-    _keep_freed_memory()
+    keep_freed_memory()
     for specifier in _specifiers(examples):
         decoder = FrameDecoder(network.left_context, network.right_context, network.output_dim)
         for batch in read_batches(specifier, size, decoder):
@@ -119,14 +118,6 @@ def minibatches(
 
 
 @functools.cache
-def _keep_freed_memory() -> None:
-    """Once glibc has freed a block this large, it keeps smaller ones for the next minibatch.
-
-    Returning them to the system each time would cost a quarter of the run.
-    """
-    np.empty(30 << 20, np.uint8)
-
-
 def _network_input(batch: DecodedFrames, input_dim: int) -> Float32s:
     feature_dim = batch.inputs.shape[2]
     speaker_dim = batch.speaker_vectors.shape[1]

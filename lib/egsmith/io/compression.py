@@ -17,13 +17,16 @@ import numpy as np
 from egsmith.arrays import Float32s, Floats
 from egsmith.errors import DataError
 from egsmith.io.casts import as_reals
-from egsmith.io.quantization import HEADER_BYTES as HEADER_BYTES
-from egsmith.io.quantization import MEASURED_RANGE, matrix_bytes
-from egsmith.io.quantization import ONE_BYTE_FORM as ONE_BYTE_FORM
-from egsmith.io.quantization import QUANTILE_FORM as QUANTILE_FORM
-from egsmith.io.quantization import TWO_BYTE_FORM as TWO_BYTE_FORM
-from egsmith.io.quantization import compress_into as compress_into
-from egsmith.io.quantization import decompress_into as decompress_into
+from egsmith.io.quantization import (
+    HEADER_BYTES,
+    MEASURED_RANGE,
+    ONE_BYTE_FORM,
+    QUANTILE_FORM,
+    TWO_BYTE_FORM,
+    compress_into,
+    decompress_into,
+    matrix_bytes,
+)
 from egsmith.io.reader import Reader, quoted
 
 # An inline kernel cannot be called from Python, but the function that it was made from can.

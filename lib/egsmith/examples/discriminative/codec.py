@@ -7,9 +7,9 @@ import numpy as np
 from egsmith.arrays import Bytes, Floats, Int32s, Int64s
 from egsmith.examples.discriminative.example import NO_SPEAKER_VECTOR, DiscriminativeExample
 from egsmith.io.codec import Codec
-from egsmith.io.compression import HEADER_BYTES
 from egsmith.io.contents import Content
 from egsmith.io.matrices import read_stored_matrix, read_stored_vector, write_matrix, write_vector
+from egsmith.io.quantization import HEADER_BYTES
 from egsmith.io.reader import MAX_TOKEN_BYTES, Reader
 from egsmith.io.writer import Writer, format_ints
 from egsmith.jit import kernel

@@ -12,7 +12,7 @@ from egsmith.examples.frames.layout import Layouts
 from egsmith.examples.frames.records import ExampleRecords, first_true
 from egsmith.hmm.posteriors import Posteriors
 from egsmith.io.blocks import RecordBlock, read_blocks
-from egsmith.io.compression import decompress_into
+from egsmith.io.quantization import decompress_into
 from egsmith.io.tables import table_name
 from egsmith.jit import kernel
 from egsmith.jit.unaligned import load_float32

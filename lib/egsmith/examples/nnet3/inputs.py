@@ -11,8 +11,9 @@ from egsmith.errors import DataError
 from egsmith.examples.nnet3 import wire
 from egsmith.examples.nnet3.chunks import IVECTOR_FRAME, LEFT, RIGHT, SIZE, START, ChunkPlan
 from egsmith.examples.nnet3.windows import Window, put_compressed_rows, put_rows, put_times
-from egsmith.io.compression import QUANTILE_FORM, CompressedMatrix
+from egsmith.io.compression import CompressedMatrix
 from egsmith.io.matrices import StoredMatrix, dense
+from egsmith.io.quantization import QUANTILE_FORM
 from egsmith.jit import inline_kernel
 from egsmith.jit.buffers import as_array, put
 

@@ -7,7 +7,7 @@ import numpy as np
 from egsmith.arrays import Bools, Bytes, Int64s
 from egsmith.examples.nnet3 import wire
 from egsmith.examples.nnet3.indexes import next_index
-from egsmith.io import compression, sparse
+from egsmith.io import quantization, sparse
 from egsmith.io.quantization import matrix_bytes
 from egsmith.io.reader import MAX_OBJECT_BYTES, MAX_TOKEN_BYTES
 from egsmith.io.sparse import skip_sparse_rows
@@ -79,7 +79,7 @@ _UNUSED = np.empty((1, IO_FIELDS), np.int64)
 def _scan_matrix(data: Bytes, position: int, rows: int) -> tuple[int, int, int, int]:
     """Its end, its form, the position of its numbers, and its columns."""
     # The smallest matrix and the tokens after it are longer than any header.
-    if position + 4 + compression.HEADER_BYTES > len(data):
+    if position + 4 + quantization.HEADER_BYTES > len(data):
         return _INVALID, 0, 0, 0
     mark = load_int32(data, position)
     if mark == sparse.MATRIX_MARK:
@@ -94,14 +94,14 @@ def _scan_matrix(data: Bytes, position: int, rows: int) -> tuple[int, int, int, 
         stored_rows = load_int32(data, position + 4)
     else:
         if mark & 0xFFFFFF == wire.QUANTILE_MARK:
-            form, values = compression.QUANTILE_FORM, position + 3
+            form, values = quantization.QUANTILE_FORM, position + 3
         elif mark == wire.TWO_BYTE_MARK:
-            form, values = compression.TWO_BYTE_FORM, position + 4
+            form, values = quantization.TWO_BYTE_FORM, position + 4
         elif mark == wire.ONE_BYTE_MARK:
-            form, values = compression.ONE_BYTE_FORM, position + 4
+            form, values = quantization.ONE_BYTE_FORM, position + 4
         else:
             return _INVALID, 0, 0, 0
-        body = values + compression.HEADER_BYTES
+        body = values + quantization.HEADER_BYTES
         stored_rows = load_int32(data, body - 8)
     columns = load_int32(data, body - 4)
     if stored_rows != rows or columns < 1 or rows * columns > MAX_OBJECT_BYTES:

@@ -12,7 +12,7 @@ from egsmith.examples.nnet3.codec import NNET3_EXAMPLE
 from egsmith.examples.nnet3.example import GeneralMatrix, Nnet3Example, NnetIo, Structure
 from egsmith.examples.nnet3.layout import COLUMNS, END, FORM, ROWS, VALUES, scan_examples
 from egsmith.io.blocks import RecordBlock
-from egsmith.io.compression import decompress_into
+from egsmith.io.quantization import decompress_into
 from egsmith.io.reader import Reader
 from egsmith.io.sparse import SparseMatrix, read_sparse_rows
 from egsmith.io.streams import gather

@@ -24,7 +24,7 @@ from egsmith.examples.nnet3.layout import (
 )
 from egsmith.io import sparse
 from egsmith.io.blocks import RecordBlock
-from egsmith.io.compression import decompress_into
+from egsmith.io.quantization import decompress_into
 from egsmith.io.sparse import row_entries
 from egsmith.io.text import decode_text
 from egsmith.jit import kernel

@@ -8,8 +8,14 @@ from egsmith.arrays import Bytes, Float32s, Int32s, Int64s
 from egsmith.examples.nnet3 import wire
 from egsmith.examples.nnet3.indexes import put_index
 from egsmith.io import sparse
-from egsmith.io.compression import HEADER_BYTES, QUANTILE_FORM, TWO_BYTE_FORM, compress_into
-from egsmith.io.quantization import MEASURED_RANGE, matrix_bytes
+from egsmith.io.quantization import (
+    HEADER_BYTES,
+    MEASURED_RANGE,
+    QUANTILE_FORM,
+    TWO_BYTE_FORM,
+    compress_into,
+    matrix_bytes,
+)
 from egsmith.io.sparse import put_row_header
 from egsmith.jit import inline_kernel
 from egsmith.jit.buffers import put_field, put_sized_pair

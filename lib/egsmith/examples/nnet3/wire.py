@@ -8,7 +8,7 @@ function returns the end of what it wrote.
 
 from egsmith.arrays import Bytes
 from egsmith.io import sparse
-from egsmith.io.compression import ONE_BYTE_FORM, QUANTILE_FORM
+from egsmith.io.quantization import ONE_BYTE_FORM, QUANTILE_FORM
 from egsmith.jit import inline_kernel
 from egsmith.jit.buffers import as_array, put_sized_int
 from egsmith.jit.unaligned import store_int32
