@@ -8,7 +8,7 @@ import pytest
 
 from egsmith.recipe.provenance.locks import RUN_VARIABLE
 from experiments import assert_kept, digests, paused_run, put, run_recipe, write_config
-from processes import members, processes_of, wait_until_all_end
+from processes import arguments, children, members, processes_of, wait_until_all_end
 from support import SNAKEMAKE, egsmith, need, refusal, run
 
 # Enough examples for the job to be caught at work.
@@ -107,6 +107,18 @@ def test_a_terminated_controller_lets_its_job_finish(small):
     assert process.returncode == 1
     assert (small.output / ".egsmith/jobs/egs.randomize.1.json").exists()
     assert members(process) == []
+
+
+def test_a_stopped_job_ends_the_silent_command_that_it_reads(small):
+    # The inner shell has its place among the processes before it gives the sign.
+    silent = f"ark:sh -c 'touch {small.output}/reading; exec sleep 600' | cat |"
+    with paused_run(small.config({"posteriors": silent}), "reading") as process:
+        (server,) = (pid for pid in children(process.pid) if "--serve" in arguments(pid))
+        for job in children(server):
+            os.kill(job, signal.SIGTERM)
+    assert process.returncode == 1
+    wait_until_all_end(process)
+    assert not list(small.output.rglob("*.partial"))
 
 
 def test_nothing_outlives_a_killed_controller(small):

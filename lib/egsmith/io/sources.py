@@ -1,5 +1,6 @@
 """Opening Kaldi's extended file names for reading: files, `file:offset`, `-` and `command |`."""
 
+import contextlib
 import gzip
 import os
 import stat
@@ -12,6 +13,7 @@ from typing import IO, Any
 
 from egsmith.errors import DataError
 from egsmith.io.specifiers import split_offset
+from egsmith.process import was_stopped
 
 _GZIP_MAGIC = b"\x1f\x8b\x08"
 _SCRATCH_IN_MEMORY_BYTES = 1 << 24
@@ -98,6 +100,8 @@ class Source:
     def close(self) -> None:
         self._stream.close()
         if self._process is not None:
+            if was_stopped() and self._process.poll() is None:
+                _terminate_tree(self._process)
             # The rest of its output is not wanted, so it may end by a broken pipe.
             self._process.wait()
 
@@ -123,6 +127,17 @@ class ScratchFile(tempfile.SpooledTemporaryFile[bytes]):
     def read_at(self, offset: int, count: int) -> bytes:
         self.seek(offset)
         return self.read(count)
+
+
+def _terminate_tree(shell: "subprocess.Popen[bytes]") -> None:
+    """A signal to this process alone does not reach its commands, which may be silent for hours."""
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        top = psutil.Process(shell.pid)
+        for process in (top, *top.children(recursive=True)):
+            with contextlib.suppress(psutil.Error):
+                process.terminate()
 
 
 def start_shell(command: str, root: Path | None, **streams: Any) -> "subprocess.Popen[bytes]":
