@@ -88,6 +88,17 @@ def test_a_changed_or_missing_file_of_the_cache_is_noticed(tmp_path):
     assert compilation._vouched_for(record) == []
 
 
+def test_a_new_comment_in_the_library_is_noticed(tmp_path, monkeypatch):
+    monkeypatch.setattr(compilation, "LIBRARY", tmp_path)
+    source, entry, record = tmp_path / "module.py", tmp_path / "entry", tmp_path / "record"
+    source.write_text("SIZE = 1")
+    entry.touch()
+    record.write_text(json.dumps([[str(entry)], compilation._state([str(entry)])]))
+    assert compilation._vouched_for(record) == [str(entry)]
+    source.write_text("SIZE = 1  # Why.")
+    assert compilation._vouched_for(record) == []
+
+
 def test_pytorch_is_optional():
     code = "import sys; sys.modules['torch'] = None; import egsmith.cli.compilation as c; "
     modules = run([sys.executable, "-c", f"{code}print(*c.rehearsals())"]).stdout.decode().split()

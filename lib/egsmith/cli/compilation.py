@@ -26,7 +26,7 @@ from egsmith.cli.main import egsmith
 from egsmith.errors import DataError
 from egsmith.io.sinks import write_file
 from egsmith.process import run_as_program
-from egsmith.recipe.code_fingerprint import LIBRARY, code_fingerprint
+from egsmith.recipe.code_fingerprint import LIBRARY
 from egsmith.recipe.launch import WORKFLOW
 from egsmith.user_cache import ensure_user_cache, first_writable
 
@@ -86,7 +86,9 @@ def _kept_files(trace: Iterable[tuple[str, str | None]]) -> list[str]:
 
 
 def _state(files: list[str]) -> list[str]:
-    return [code_fingerprint(), *(_digest(Path(file).read_bytes()) for file in files)]
+    """Of the sources byte for byte, since even a new comment has its kernels compiled again."""
+    paths = [*sorted(LIBRARY.rglob("*.py")), *map(Path, files)]
+    return [_digest(path.read_bytes()) for path in paths]
 
 
 def _vouched_for(record: Path) -> list[str]:
