@@ -3,7 +3,7 @@
 import functools
 import pkgutil
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,8 +33,15 @@ class Call:
 
 
 def call(function: str, /, **arguments: Any) -> Call:
-    modules = {function.partition(":")[0]}
-    for value in arguments.values():
-        for item in value if isinstance(value, list) else [value]:
-            modules.update(item.modules if isinstance(item, Call) else ())
-    return Call(function, msgspec.to_builtins(arguments, enc_hook=str), sorted(modules))
+    plain = msgspec.to_builtins(arguments, enc_hook=str)
+    return Call(function, plain, sorted({function.partition(":")[0], *_modules_in(plain)}))
+
+
+def _modules_in(value: object) -> Iterator[str]:
+    """Those of the calls in plain data, however deep."""
+    match value:
+        case {"function": _, "modules": modules}:
+            yield from modules
+        case dict() | list() | tuple():
+            for item in value.values() if isinstance(value, dict) else value:
+                yield from _modules_in(item)

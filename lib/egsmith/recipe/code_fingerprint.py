@@ -6,7 +6,7 @@ A module counts without its comments, its docstrings and the help texts of `opti
   `__init__.py` is one of them only if the package itself or a name in it is imported;
 - every module in its folder and below, if it uses `import_module` or `lazy_loader`;
 - the other files in its folder and in subfolders that are not packages, if it uses
-  `importlib.resources` or `__file__`.
+  `importlib.resources`.
 """
 
 import ast
@@ -26,7 +26,6 @@ LIBRARY = Path(__file__).resolve().parents[1]
 
 _RUNNER = "egsmith.recipe.jobs.__main__"
 _IMPORTS_BY_NAME = {"import_module", "lazy_loader"}
-_READS_FILES = {"importlib.resources", "__file__"}
 
 
 @functools.cache
@@ -179,7 +178,7 @@ def _summarise(text: bytes, source: str, package: str) -> _Summary:
         meaning=_digest(ascii(_meaning(tree)).encode()),
         imports=sorted(imports),
         imports_by_name=bool(used & _IMPORTS_BY_NAME),
-        reads_files=bool(used & _READS_FILES),
+        reads_files="importlib.resources" in used,
     )
 
 
