@@ -206,3 +206,17 @@ def test_check_lists_several_problems_at_once(tmp_path):
     config = load_config([write_config(tmp_path, {"root": root}, discriminative={})])
     problems = "\n".join(preflight(config, 60).problems)
     assert all(part in problems for part in ("NaN", "gone.ark", "lat.1.gz", "silence.csl"))
+
+
+def test_a_wrong_path_of_ivectors_is_a_fault_though_the_model_takes_none(tmp_path):
+    config = write_config(tmp_path, {"online-ivectors": "nope"}, frames={})
+    findings = preflight(load_config([config]), 1)
+    (problem,) = findings.problems
+    assert "nope" in problem
+    assert not [note for note in findings.notes if "iVectors" in note or "archive" in note]
+
+
+def test_missing_alignments_are_named_as_the_first_product_needs_them(tmp_path):
+    config = write_config(tmp_path, {"alignments": None}, discriminative={}, frames={})
+    problems = preflight(load_config([config]), 1).problems
+    assert problems == ["inputs: alignments is needed, but not given"]

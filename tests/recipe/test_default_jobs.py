@@ -10,7 +10,12 @@ from experiments import copy_demo, load_config, write_config
     ("megabytes", "jobs"), [(0, 1), (15, 1), (20, 2), (100, 4), (5000, 10), (10**6, 200)]
 )
 def test_the_default_grows_with_the_features(megabytes, jobs):
-    assert default_jobs(megabytes * 10**6) == jobs
+    assert default_jobs(megabytes * 10**6, 10**7) == jobs
+
+
+@pytest.mark.parametrize(("utterances", "jobs"), [(10, 1), (20, 2), (2000, 4), (10_000, 20)])
+def test_a_subset_of_a_large_corpus_gets_few_jobs(utterances, jobs):
+    assert default_jobs(100 * 10**9, utterances) == jobs
 
 
 def test_a_run_measures_the_archives_that_its_script_names(tmp_path):

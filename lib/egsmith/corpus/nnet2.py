@@ -39,6 +39,7 @@ def plan_nnet2(
     pipeline = _find_pipeline(experiment)
     transitions, model = load_model(experiment)
     plan = plan_for_model(experiment, pipeline, labels, transitions)
+    TABLES["ivectors"].find(experiment)  # A wrong path is a fault even if the model takes none.
     speaker_dim = first_dim(experiment, "speaker_vectors")
     if model is None or model.network.input_dim != plan.feature_dim + speaker_dim:
         plan = with_ivectors(experiment, plan)

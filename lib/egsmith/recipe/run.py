@@ -26,6 +26,7 @@ from egsmith.recipe.tracking import Watched, watch
 _BYTES_FOR_TWO_JOBS = 16e6
 _BYTES_FOR_FOUR_JOBS = 64e6
 _BYTES_PER_FURTHER_JOB = 500e6
+_MOST_BYTES_PER_UTTERANCE = 1e6
 _MOST_DEFAULT_JOBS = 200
 
 
@@ -36,8 +37,10 @@ def check_is_utf8(name: str, role: str) -> None:
         raise OptionError(f"{role}: the name {shown} is not UTF-8 where it shows `?`; rename it")
 
 
-def default_jobs(feature_bytes: int) -> int:
+def default_jobs(archive_bytes: int, utterances: int) -> int:
     """It follows neither the cores nor the products, since a change of `jobs` reruns every step."""
+    # A subset of a corpus still points into the archives of the whole.
+    feature_bytes = min(archive_bytes, utterances * _MOST_BYTES_PER_UTTERANCE)
     if feature_bytes < _BYTES_FOR_FOUR_JOBS:
         return 1 if feature_bytes < _BYTES_FOR_TWO_JOBS else 2
     return min(max(4, round(feature_bytes / _BYTES_PER_FURTHER_JOB)), _MOST_DEFAULT_JOBS)
@@ -111,7 +114,8 @@ class Run:
             for group, tables in self.tables.items()
         }
         self.watched = functools.cache(self._watch)
-        self.jobs = config.jobs or default_jobs(self.watched("features").size)
+        features = self.watched("features")
+        self.jobs = config.jobs or default_jobs(features.size, features.entries)
         self.config = dataclasses.replace(config, jobs=self.jobs)
         self.builds = {product.name: Build.of(product, self.config) for product in config.products}
         self.sources |= self._find_other_sources()
@@ -191,15 +195,16 @@ class Run:
 
     def _find_tables(self, config: Config) -> dict[str, dict[str, list[TablePart]]]:
         """By group. All of a group is ingested, so that another product does not change that."""
-        needed = [TABLES["features"]]
+        groups: dict[str, dict[str, list[TablePart]]] = {}
         for product in config.products:
-            needed += [TABLES[name] for name in product.labels(self.experiment)]
-        groups: dict[str, dict[str, list[TablePart]]] = {str(table.group): {} for table in needed}
-        for table in TABLES.values():
-            if table.group in groups and (parts := table.find(self.experiment)):
-                groups[table.group][table.name] = parts
-            elif table in needed:
-                raise OptionError(f"inputs: {table.key} is needed, but not given")
+            for name in ("features", *product.labels(self.experiment)):
+                group = str(TABLES[name].group)
+                if group not in groups:
+                    members = (table for table in TABLES.values() if table.group == group)
+                    found = {table.name: table.find(self.experiment) for table in members}
+                    groups[group] = {table: parts for table, parts in found.items() if parts}
+                if name not in groups[group]:
+                    raise OptionError(f"inputs: {TABLES[name].key} is needed, but not given")
         return groups
 
     def _find_other_sources(self) -> dict[str, list[TablePart]]:
