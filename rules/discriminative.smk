@@ -7,8 +7,8 @@ DEGS = RUN.builds["degs"]
 SILENCE = DEGS.options.narrowed(SilenceOptions)
 
 
-# Determinize, split and excise.
 use rule step as split with:
+    """Determinize, split and excise."""
     input:
         catalog=layout.catalog("degs"),
     output:
@@ -30,8 +30,8 @@ use rule step as split with:
         ),
 
 
-# Give each piece its archive and its place there.
 use rule step as shuffle with:
+    """Give each piece its archive and its place there."""
     input:
         listing=rules.split.output.listing,
         counts=RUN.after("degs", "split", rules.split.output),
@@ -49,8 +49,8 @@ use rule step as shuffle with:
         ),
 
 
-# Fetch the features, pack the pieces, compress, and write the archives.
 use rule step as combine with:
+    """Fetch the features, pack the pieces, compress, and write the archives."""
     input:
         catalog=layout.catalog("degs"),
         pieces=RUN.after("degs", "shuffled", rules.shuffle.output),
@@ -70,8 +70,8 @@ use rule step as combine with:
         ),
 
 
-# Read the archives back, and hash their gradient.
 use rule step as rehash with:
+    """Read the archives back, and hash their gradient."""
     input:
         catalog=layout.catalog("degs"),
         receipt=rules.combine.output.receipt,
@@ -88,8 +88,8 @@ use rule step as rehash with:
         ),
 
 
-# Fail unless the archives' hash is that of the lattices before splitting.
 use rule step as verify with:
+    """Fail unless the archives' hash is that of the lattices before splitting."""
     input:
         # With the pieces and their order, so that any that are lost are made before `combine`.
         before=RUN.each_job([*rules.split.output, *rules.shuffle.output]),
@@ -104,8 +104,8 @@ use rule step as verify with:
         call=RUN.call("products.discriminative.verify:compare", jobs=RUN.jobs),
 
 
-# Write single-frame examples for estimating priors.
 use rule step as priors with:
+    """Write single-frame examples for estimating priors."""
     input:
         catalog=layout.catalog("degs"),
     output:

@@ -7,8 +7,8 @@ rule shards:
         rules.select_egs.output,
 
 
-# Count the frames of each class. With a frequency-power, randomize waits for all these jobs.
 use rule step as count_classes with:
+    """Count the frames of each class. With a frequency-power, randomize waits for all these jobs."""
     input:
         selection=rules.select_egs.output,
     output:

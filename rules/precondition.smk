@@ -3,8 +3,8 @@ from egsmith.nnet.options import MinibatchOptions
 PRECONDITION = RUN.builds["precondition"]
 
 
-# Sum the gradient and the scatters over some archives.
 use rule step as accumulate with:
+    """Sum the gradient and the scatters over some archives."""
     input:
         plan=layout.plan("precondition"),
         archives=layout.joined("egs/gathered"),
@@ -24,8 +24,8 @@ use rule step as accumulate with:
         ),
 
 
-# Add the sums in order, precondition, and search the step size.
 use rule step as update with:
+    """Add the sums in order, precondition, and search the step size."""
     input:
         sums=RUN.each_job(rules.accumulate.output),
         validation=rules.diagnostics_egs.output,

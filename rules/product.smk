@@ -2,11 +2,12 @@
 for build in RUN.builds.values():
 
     rule:
-        """One product's directory."""
         name:
             build.name
         input:
             RUN.receipts(build.name),
+
+    workflow.get_rule(build.name).docstring = f"What the section {build.product.section} builds."
 
     rule:
         """Find the feature pipeline, and check that the inputs fit together."""

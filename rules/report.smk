@@ -1,5 +1,5 @@
-# Record the checksum of every input file.
 use rule step as checksum_inputs with:
+    """Record the checksum of every input file."""
     output:
         layout.INPUT_CHECKSUMS,
     log:
@@ -9,8 +9,8 @@ use rule step as checksum_inputs with:
         call=RUN.call("steps.checksum:run", *RUN.sources),
 
 
-# List the skipped utterances, and write the report and the manifest.
 use rule step as report with:
+    """List the skipped utterances, and write the report and the manifest."""
     input:
         receipts=RUN.receipts(*RUN.builds),
         checksums=layout.INPUT_CHECKSUMS,
