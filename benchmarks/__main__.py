@@ -17,7 +17,7 @@ _BENCHMARKS = {
     "discriminative": commands.discriminative,
     "frames": commands.frames,
     "nnet3": commands.nnet3,
-    "moving": commands.moving,
+    "copying": commands.copying,
     "merging": commands.merging,
     "randomizer": commands.randomizer,
     "scoring": commands.scoring,

@@ -76,7 +76,7 @@ def randomizer(bench: Bench) -> None:
     bench.figure("Its memory for each further hour", f"{growth:.1f} MB", "20 MB", growth <= 20)
 
 
-def moving(bench: Bench) -> None:
+def copying(bench: Bench) -> None:
     with _large_archive(bench, GET_EGS) as race:
         race("nnet-copy-egs", agreement.same_bytes)
         race("nnet-shuffle-egs", agreement.same_records, FRAME_EXAMPLE)
@@ -94,10 +94,10 @@ def merging(bench: Bench) -> None:
 
 
 @contextlib.contextmanager
-def _large_archive(bench: Bench, maker: str) -> Iterator[Callable[..., None]]:
-    """Repeats what `maker` writes up to a gigabyte. Gives a function to race a command on that."""
+def _large_archive(bench: Bench, writer: str) -> Iterator[Callable[..., None]]:
+    """Repeats what `writer` writes up to a gigabyte. Gives a function to race a command on that."""
     root = bench.corpus("wide", 5).with_tables().root
-    shell(f"egsmith {maker} ark:once.ark", root)
+    shell(f"egsmith {writer} ark:once.ark", root)
     copies = round(_ARCHIVE_BYTES / (root / "once.ark").stat().st_size)
     shell(f"for n in $(seq {copies}); do cat once.ark; done >large.ark; rm once.ark", root)
     size = (root / "large.ark").stat().st_size / 1e9

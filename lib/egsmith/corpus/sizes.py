@@ -43,7 +43,7 @@ class ExampleSize(NamedTuple):
     """The options that make it so large, for messages."""
 
 
-class Draws(NamedTuple):
+class DrawCount(NamedTuple):
     """How many examples the archives hold."""
 
     examples: int

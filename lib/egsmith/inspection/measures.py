@@ -17,7 +17,7 @@ from egsmith.lattice.state_times import count_frames
 BAD_CONTEXT = "the left context does not fit the input frames"
 
 
-class Window(Protocol):
+class WithContext(Protocol):
     """An example whose input is one run of frames, with context on both sides of its labels."""
 
     @property
@@ -28,7 +28,7 @@ class Window(Protocol):
     def speaker_vector(self) -> Floats: ...
 
 
-def has_valid_context(value: Window) -> bool:
+def has_valid_context(value: WithContext) -> bool:
     """Kaldi's randomizer of 2014 left the context of its examples unset."""
     return value.left_context >= 0 and value.right_context >= 0
 
@@ -83,7 +83,7 @@ def _add_frames(stats: TableStatistics, frames: int) -> None:
     stats.spread("length", frames)
 
 
-def add_window(stats: TableStatistics, value: Window, frames: int, dimension: int) -> None:
+def add_window(stats: TableStatistics, value: WithContext, frames: int, dimension: int) -> None:
     _add_frames(stats, frames)
     stats.spread("dimension", dimension)
     stats.spread("speaker_dimension", len(value.speaker_vector))

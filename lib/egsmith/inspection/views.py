@@ -10,7 +10,7 @@ from egsmith.arrays import Floats, Int32s, Int64s
 from egsmith.errors import DataError
 from egsmith.hmm.posteriors import Posteriors
 from egsmith.hmm.transition_model import read_transition_model
-from egsmith.inspection.measures import Window
+from egsmith.inspection.measures import WithContext
 from egsmith.inspection.statistics import Summary
 from egsmith.io.matrices import StoredMatrix, dense
 from egsmith.io.sparse import SparseMatrix
@@ -87,7 +87,7 @@ def lattice_depths(value: Lattice) -> Int64s:
     return np.cumsum(opened - closed)[:-1]
 
 
-def speaker_content(value: Window) -> Summary:
+def speaker_content(value: WithContext) -> Summary:
     return {"speaker_vector": value.speaker_vector} if len(value.speaker_vector) else {}
 
 

@@ -112,7 +112,8 @@ class SpillWriter(Closable):
     def close(self) -> None:
         with self._sink:
             self._write_run()
-        index, stream = np.concatenate(self._index), io.BytesIO()
+        index = np.concatenate(self._index)
+        stream = io.BytesIO()
         np.save(stream, index[np.argsort(index["archive"], kind="stable")])
         write_file(index_of(self._path), stream.getvalue())
 

@@ -27,7 +27,7 @@ _GOLDEN_SHARE = (3 - math.sqrt(5)) / 2
 _LEAST_GAIN = 1e-6
 
 
-class Step(NamedTuple):
+class ScoredStep(NamedTuple):
     """A multiple of a direction, and the mean log-probability once that is added to the model."""
 
     size: float
@@ -40,8 +40,8 @@ class Update:
 
     model: AcousticModel
     log_prob_before: float
-    plain: Step
-    preconditioned: Step
+    plain: ScoredStep
+    preconditioned: ScoredStep
 
 
 def stepped(model: AcousticModel, direction: AcousticModel, size: float) -> AcousticModel:
@@ -61,7 +61,7 @@ def stepped(model: AcousticModel, direction: AcousticModel, size: float) -> Acou
 
 def best_step(
     model: AcousticModel, direction: AcousticModel, validation: Callable[[], Iterable[Minibatch]]
-) -> Step:
+) -> ScoredStep:
     """Search along `direction`. Each call of `validation` must give the same minibatches."""
 
     def log_prob(size: float) -> float:
@@ -74,22 +74,22 @@ def best_step(
 
     length = _length(direction)
     if length == 0:
-        return Step(0.0, log_prob(0.0))
+        return ScoredStep(0.0, log_prob(0.0))
     return maximize(log_prob, (_length(model) or 1.0) / length)
 
 
-def maximize(objective: Callable[[float], float], unit: float) -> Step:
+def maximize(objective: Callable[[float], float], unit: float) -> ScoredStep:
     """The best size from 0 up: a geometric grid around `unit`, then golden sections of the best.
 
     A size whose objective is not finite loses. Sizes have four digits, so can be quoted exactly.
     """
 
-    def attempt(power: float) -> Step:
+    def attempt(power: float) -> ScoredStep:
         size = float(f"{unit * _RATIO**power:.4g}")
         value = objective(size)
-        return Step(size, value if math.isfinite(value) else -math.inf)
+        return ScoredStep(size, value if math.isfinite(value) else -math.inf)
 
-    start = Step(0.0, objective(0.0))
+    start = ScoredStep(0.0, objective(0.0))
     grid = {power: attempt(power) for power in tracked(_POWERS, "step sizes", len(_POWERS))}
     peak = max(grid, key=lambda power: grid[power].log_prob)
     while peak == max(grid) < _POWERS[-1] + _MOST_EXTENSIONS:

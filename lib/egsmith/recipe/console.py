@@ -22,7 +22,8 @@ class _BriefConsole(logging.Filter):
                 handler.filters.insert(0, self)
 
     def filter(self, record: logging.LogRecord) -> bool:
-        event, facts = str(getattr(record, "event", "")), vars(record)
+        event = str(getattr(record, "event", ""))
+        facts = vars(record)
         if event == "job_finished":
             self._finished = record.getMessage().rpartition("Rule: ")[2].rstrip(")")
         elif event == "progress":

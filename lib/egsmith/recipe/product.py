@@ -59,7 +59,7 @@ class Shuffling:
     make_after: tuple[Path, ...] = ()
     """What `make` needs from the product's own rules."""
     draws: Call | None = None
-    """`(count) -> Draws`, where the archives do not hold each example once."""
+    """`(count) -> DrawCount`, where the archives do not hold each example once."""
     single_frames: bool = False
     """Whether diagnostic examples have one frame each, whatever the others have."""
     is_indexed: bool = False

@@ -34,7 +34,8 @@ def run(
     index_under: str | None,
     seed: int,
 ) -> None:
-    catalog, holdout = Catalog(layout.folder(product)), Holdout.load(layout.holdout(product))
+    catalog = Catalog(layout.folder(product))
+    holdout = Holdout.load(layout.holdout(product))
     sizes = OutputSizes(section, catalog.plan, catalog.frames)
     sizes.subsets(holdout, size, options, single_frames=single_frames)
     retract(product)
@@ -42,7 +43,8 @@ def run(
     frames_each = catalog.frames.sum(dtype=np.int64) / examples.sum()
 
     def subset(name: str, utterances: Int64s, wanted_frames: int) -> Iterator[RecordBlock]:
-        key, ends = derive_key(seed, name), np.cumsum(examples[utterances])
+        key = derive_key(seed, name)
+        ends = np.cumsum(examples[utterances])
         count = int(np.ceil(wanted_frames / frames_each))
         chosen = sample(int(examples[utterances].sum()), count, key)
         groups = np.split(chosen, np.searchsorted(chosen, ends))

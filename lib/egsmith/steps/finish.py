@@ -37,7 +37,8 @@ def run(
     info: Call | None,
     jobs: int,
 ) -> None:
-    experiment, plan = Experiment(inputs), load_document(layout.plan(product), Plan)
+    experiment = Experiment(inputs)
+    plan = load_document(layout.plan(product), Plan)
     written = read_receipts(layout.example_receipts(product, jobs))
     counts = [file.examples or 0 for file in written if Path(file.path).match(f"{stem}.*.ark")]
     frames = int(map_rows(layout.catalog(product)[1])["frames"].sum(dtype=np.int64))

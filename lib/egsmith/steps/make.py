@@ -51,7 +51,8 @@ def run(
     jobs: int,
     job: int,
 ) -> None:
-    catalog, holdout = Catalog(layout.folder(product)), Holdout.load(layout.holdout(product))
+    catalog = Catalog(layout.folder(product))
+    holdout = Holdout.load(layout.holdout(product))
     sizes = OutputSizes(section, catalog.plan, catalog.frames)
     check_room(product, sizes.archives(holdout, size, draws, samples_per_iter))
     archives = Archives.of_about(sizes.drawn(holdout, draws).examples, samples_per_iter)

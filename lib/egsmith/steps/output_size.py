@@ -14,7 +14,7 @@ import numpy as np
 from egsmith.arrays import Int32s
 from egsmith.corpus.holdout import Holdout
 from egsmith.corpus.plan import Plan
-from egsmith.corpus.sizes import Draws, ExampleSize
+from egsmith.corpus.sizes import DrawCount, ExampleSize
 from egsmith.errors import DataError, OptionError, located
 from egsmith.io.spill import Archives
 from egsmith.recipe import layout
@@ -62,9 +62,9 @@ class OutputSizes:
     def frames(self) -> int:
         return round(int(self.lengths.sum(dtype=np.int64)) * self.scale)
 
-    def drawn(self, holdout: Holdout, draws: Call | None) -> Draws:
+    def drawn(self, holdout: Holdout, draws: Call | None) -> DrawCount:
         with located(self.section):
-            drawn: Draws = (draws or Draws)(self._epoch(holdout))
+            drawn: DrawCount = (draws or DrawCount)(self._epoch(holdout))
         return drawn
 
     def archives(

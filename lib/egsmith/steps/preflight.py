@@ -229,7 +229,8 @@ class _Checker:
 
     def _report_misfits(self, product: str, table: str, keys: Keys) -> bool:
         """Whether any entry that the product uses is one that it would stop on."""
-        misfits, index = self._scans[table].misfits.get(product), self._index(table)
+        misfits = self._scans[table].misfits.get(product)
+        index = self._index(table)
         if not misfits:
             return False
         entries = np.unique(used_entries(self._experiment, table, index, keys))

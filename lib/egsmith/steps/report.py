@@ -63,7 +63,8 @@ def shuffled_report(product: str, title: str, jobs: int) -> ProductReport:
 
 def product_facts(product: str, label_weights: list[list[float]]) -> ProductFacts:
     """`label_weights` are those of each job."""
-    plan, jobs = load_document(layout.plan(product), Plan), len(label_weights)
+    plan = load_document(layout.plan(product), Plan)
+    jobs = len(label_weights)
     frames = map_rows(layout.catalog(product)[1])["frames"]
     archives = read_receipts(layout.archive_receipts(product, jobs))
     others = read_receipts(layout.receipt(product, name) for name in ("subsets", "finish"))

@@ -40,7 +40,8 @@ def run(
     seed: int = 0,
 ) -> None:
     """With `count`, it also numbers the examples, and holds some utterances out."""
-    experiment, plan = Experiment(inputs), load_document(layout.plan(product), Plan)
+    experiment = Experiment(inputs)
+    plan = load_document(layout.plan(product), Plan)
     indexes = {table: _merged_index(table, shards[table]) for table in ("features", *plan.tables)}
     selection = select(experiment, plan, indexes, lengths)
     if count:

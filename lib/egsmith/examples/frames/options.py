@@ -10,6 +10,16 @@ MAX_CONTEXT = 10_000
 
 
 @dataclass(frozen=True, kw_only=True)
+class ContextOptions(Options):
+    left_context: int | None = option(
+        None, "Frames of left context. Default: the nnet2 model's.", at_least=0, at_most=MAX_CONTEXT
+    )
+    right_context: int | None = option(
+        None, "Frames of right context, likewise.", at_least=0, at_most=MAX_CONTEXT
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class WindowOptions(Options):
     left_context: int = option(
         0, "Input frames before the labelled ones.", at_least=0, at_most=MAX_CONTEXT

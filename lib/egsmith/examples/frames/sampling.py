@@ -161,7 +161,8 @@ class Sampler:
         each point, finds those on one stretch without making the others. Their ranks along the
         line, permuted, are their positions.
         """
-        size, high = self.epoch_size(epoch), int(ends[-1])
+        size = self.epoch_size(epoch)
+        high = int(ends[-1])
         key, order = (derive_key(self._seed, use, epoch) for use in ("points", "order of points"))
         pending = [(0, self._length, 0, size)]
         while pending:

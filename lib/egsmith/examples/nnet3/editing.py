@@ -117,7 +117,8 @@ def _scaled(layout: Layout, weights: Float32s) -> RecordBlock:
 
 def _renamed(layout: Layout, names: list[bytes]) -> RecordBlock:
     outputs, owners = _outputs(layout, np.ones(len(layout), np.bool_))
-    spelt, size = RecordBlock.join(names), len(layout.data)
+    spelt = RecordBlock.join(names)
+    size = len(layout.data)
     # The pieces of the result alternate: old bytes up to a name, then the new name.
     starts, ends = np.zeros(2 * len(outputs) + 1, np.int64), np.full(2 * len(outputs) + 1, size)
     ends[:-1:2], starts[2::2] = layout.ios[outputs, NAME], layout.ios[outputs, NAME_END]

@@ -46,11 +46,13 @@ def run(
     job: int,
 ) -> None:
     retract("degs")
-    experiment, catalog = Experiment(inputs), Catalog(layout.folder("degs"))
+    experiment = Experiment(inputs)
+    catalog = Catalog(layout.folder("degs"))
     posteriors = posterior_options(experiment, criterion, silence)
     hashed = hash_criterion(load_transitions(experiment), posteriors)
     counts = load_document(layout.part("degs", "order", 1, "json"), ShuffleCounts)
-    archives, pieces = Archives(counts.pieces, counts.archives), ShardReader(layout.folder("degs"))
+    archives = Archives(counts.pieces, counts.archives)
+    pieces = ShardReader(layout.folder("degs"))
     compression, files = empty_hash(catalog), []
     share = archives.share(job, jobs)
     for archive in tracked(share, "archives", len(share)):

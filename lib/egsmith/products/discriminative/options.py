@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from egsmith.examples.discriminative.options import CombineOptions, SplitOptions
+from egsmith.examples.frames.options import ContextOptions
 from egsmith.options import Options, option
-from egsmith.products.frames.options import ContextOptions
 
 CRITERIA = {"smbr": "sMBR", "mmi": "MMI", "mpfe": "MPFE"}
 

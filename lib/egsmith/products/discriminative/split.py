@@ -40,15 +40,18 @@ _LONGEST_DRAWING = 3000
 def run(
     inputs: Inputs, options: SplitOptions, silence: SilenceOptions, jobs: int, job: int
 ) -> None:
-    experiment, catalog = Experiment(inputs), Catalog(layout.folder("degs"))
+    experiment = Experiment(inputs)
+    catalog = Catalog(layout.folder("degs"))
     transitions, model = load_model(experiment)
     hmms = HmmPaths(transitions)
     left, right = catalog.plan.left_context, catalog.plan.right_context
     splitter = Splitter(transitions, options, left_context=left, right_context=right)
     posteriors = posterior_options(experiment, options, silence)
-    hashed, trained = hash_criterion(transitions, posteriors), Criterion(transitions, posteriors)
+    hashed = hash_criterion(transitions, posteriors)
+    trained = Criterion(transitions, posteriors)
     whole, cuts, cuts_in_training = (empty_hash(catalog) for _ in range(3))
-    statistics, index = SplitStatistics(), array("q")
+    statistics = SplitStatistics()
+    index = array("q")
     id_counts = np.zeros(len(transitions.pdfs))
     drawn: list[tuple[int, Segmentation]] = []
     share = catalog.share(job, jobs)
@@ -59,7 +62,8 @@ def run(
     ):
         shard = ShardWriter(sink, "pieces", job)
         for utterance in tracked(share, "utterances", len(share)):
-            alignment, key = catalog.alignment(utterance), catalog.key(utterance)
+            alignment = catalog.alignment(utterance)
+            key = catalog.key(utterance)
             scores = functools.partial(likelihoods_of, table, model, catalog, utterance)
             stored = catalog.stored("lattices", utterance)
             with catalog.blame("lattices", utterance):

@@ -3,19 +3,9 @@
 from dataclasses import dataclass
 
 from egsmith.errors import OptionError
-from egsmith.examples.frames.options import MAX_CONTEXT, SamplingOptions
-from egsmith.options import Options, borrowed, option
+from egsmith.examples.frames.options import ContextOptions, SamplingOptions
+from egsmith.options import borrowed, option
 from egsmith.recipe.config import ArchiveOptions
-
-
-@dataclass(frozen=True, kw_only=True)
-class ContextOptions(Options):
-    left_context: int | None = option(
-        None, "Frames of left context. Default: the nnet2 model's.", at_least=0, at_most=MAX_CONTEXT
-    )
-    right_context: int | None = option(
-        None, "Frames of right context, likewise.", at_least=0, at_most=MAX_CONTEXT
-    )
 
 
 @dataclass(frozen=True, kw_only=True)

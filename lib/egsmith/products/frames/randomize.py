@@ -7,7 +7,7 @@ from egsmith.corpus.catalog import Catalog
 from egsmith.corpus.holdout import Holdout
 from egsmith.corpus.plan import Plan
 from egsmith.corpus.selection import Selection
-from egsmith.corpus.sizes import Draws
+from egsmith.corpus.sizes import DrawCount
 from egsmith.corpus.stored import load_arrays, save_arrays
 from egsmith.examples.frames.building import build_examples
 from egsmith.examples.frames.options import FrameExampleOptions, SamplingOptions
@@ -22,15 +22,16 @@ def count(plan: Plan, selection: Selection, frames_per_eg: int) -> tuple[Selecti
     return selection, -(-selection.utterances["frames"].astype(np.int64) // frames_per_eg)
 
 
-def draws(epoch: int, sampling: SamplingOptions) -> Draws:
+def draws(epoch: int, sampling: SamplingOptions) -> DrawCount:
     epochs = sampling.num_epochs
     cause = f"num-epochs {epochs:g}" if epochs else f"num-samples {sampling.num_samples}"
-    return Draws(count_draws(sampling, epoch), cause)
+    return DrawCount(count_draws(sampling, epoch), cause)
 
 
 def count_classes(jobs: int, job: int) -> None:
     """`frequency-power` needs the whole corpus's counts before any frame is drawn."""
-    catalog, holdout = Catalog(layout.folder("egs")), Holdout.load(layout.holdout("egs"))
+    catalog = Catalog(layout.folder("egs"))
+    holdout = Holdout.load(layout.holdout("egs"))
     counts = np.zeros(catalog.plan.num_pdfs + 1, np.int64)
     for utterance, _, _ in tracked(holdout.share(job, jobs), "utterances"):
         np.add.at(counts, frame_classes(catalog.labels(utterance)), 1)
@@ -43,7 +44,8 @@ def make(job: SpillJob, sampling: SamplingOptions, frames_per_eg: int) -> None:
     sampler = Sampler(sampling, int(job.holdout.training_examples().sum()), counts)
     catalog, shape = job.catalog, frame_options(job.catalog, frames_per_eg)
     for utterance, first, end in job.utterances():
-        features, labels = catalog.features_with_ivectors(utterance), catalog.labels(utterance)
+        features = catalog.features_with_ivectors(utterance)
+        labels = catalog.labels(utterance)
         vector = catalog.speaker_vector(utterance)
         classes = frame_classes(labels) if sampler.weighted else None
         for drawn in sampler.draws(first, end, classes=classes, counts_before=before):

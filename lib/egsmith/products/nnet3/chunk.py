@@ -33,7 +33,8 @@ def make_plan(
     experiment: Experiment, cmvn: Flags, context: tuple[int, int]
 ) -> tuple[Plan, list[str]]:
     pipeline = PipelineSpec(cmvn.parse(CmvnOptions, experiment.root))
-    labels, transitions = experiment.frame_labels(), load_transitions(experiment)
+    labels = experiment.frame_labels()
+    transitions = load_transitions(experiment)
     plan = with_ivectors(experiment, plan_for_model(experiment, pipeline, labels, transitions))
     return msgspec.structs.replace(plan, left_context=context[0], right_context=context[1]), []
 
@@ -88,9 +89,11 @@ def _chunks(key: str, frames: int, chunking: ChunkOptions, seed: int) -> ChunkPl
 def _examples(
     catalog: Catalog, utterance: int, chunking: ChunkOptions, compress: bool, seed: int
 ) -> tuple[RecordBlock, ChunkPlan, Posteriors]:
-    key, labels = catalog.key(utterance), catalog.labels(utterance)
+    key = catalog.key(utterance)
+    labels = catalog.labels(utterance)
     chunks = _chunks(key, int(catalog.frames[utterance]), chunking, seed)
-    features, ivectors = catalog.features(utterance), catalog.ivectors(utterance)
+    features = catalog.features(utterance)
+    ivectors = catalog.ivectors(utterance)
     with catalog.blame("features", utterance):
         block = build_examples(
             key,

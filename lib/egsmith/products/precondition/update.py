@@ -22,7 +22,8 @@ _MOST_GROUPS = 256
 
 
 def accumulate(inputs: Inputs, options: MinibatchOptions, seed: int, jobs: int, job: int) -> None:
-    model, groups = load_nnet2_model(Experiment(inputs)), _groups()
+    model = load_nnet2_model(Experiment(inputs))
+    groups = _groups()
     folder = layout.part("precondition", "sums", job, "d")
     folder.mkdir(exist_ok=True)
     for group in groups.share(job, jobs):
@@ -35,7 +36,8 @@ def accumulate(inputs: Inputs, options: MinibatchOptions, seed: int, jobs: int, 
 
 def update(inputs: Inputs, options: PreconditionOptions, jobs: int) -> None:
     retract("precondition")
-    model, groups = load_nnet2_model(Experiment(inputs)), _groups()
+    model = load_nnet2_model(Experiment(inputs))
+    groups = _groups()
     preconditioner = sum_preconditioners(
         layout.part("precondition", "sums", job, "d") / str(group)
         for job in range(1, jobs + 1)

@@ -107,7 +107,8 @@ def input_files(sources: Iterable[str] | None = None) -> InputFiles:
 
 
 def _steady_files(history: _History, sources: Iterable[str]) -> InputFiles:
-    found, loose = InputFiles(Path(history.root), [], []), set(history.loose)
+    found = InputFiles(Path(history.root), [], [])
+    loose = set(history.loose)
     for number in sorted({number for source in sources for number in history.sources[source]}):
         file = history.files[number]
         name = os.fsdecode(file.name)

@@ -125,7 +125,8 @@ class Ledger:
     def intact(self, path: str, *, reading: bool = False) -> Claim | None:
         """The claim whose bytes the file has. Only with `reading` are its times never trusted."""
         try:
-            status, link = (self.root / path).stat(), link_of(self.root / path)
+            status = (self.root / path).stat()
+            link = link_of(self.root / path)
         except OSError:
             return None
         times = times_of(status)
