@@ -1,6 +1,7 @@
 """What commands and recipe steps share as processes: logging, signals and one-line errors."""
 
 import contextlib
+import functools
 import gc
 import logging
 import os
@@ -86,6 +87,7 @@ def _unwind_on_signals() -> None:
             signal.signal(number, stop)
 
 
+@functools.cache
 def keep_freed_memory() -> None:
     """For loops over buffers of megabytes, which glibc would return and fault in again each time.
 

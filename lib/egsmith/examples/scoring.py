@@ -1,7 +1,6 @@
 """Feeding tables of nnet2 examples to a network: scores, gradients, scatters and an update."""
 
 import contextlib
-import functools
 import logging
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
@@ -117,7 +116,6 @@ def minibatches(
                 yield Minibatch(chunks[start:end], batch.labels.frames(start, end))
 
 
-@functools.cache
 def _network_input(batch: DecodedFrames, input_dim: int) -> Float32s:
     feature_dim = batch.inputs.shape[2]
     speaker_dim = batch.speaker_vectors.shape[1]
