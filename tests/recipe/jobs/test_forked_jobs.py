@@ -186,6 +186,7 @@ def as_another_user(work):
     if (child := os.fork()) == 0:
         try:
             os.setuid(NOBODY)
+            signal.alarm(120)  # In case the test fails and leaves it waiting.
             os._exit(0 if work() else 1)
         finally:
             os._exit(2)
@@ -219,6 +220,7 @@ def test_another_users_server_is_told_nothing(tmp_path):
             except ConnectionError:
                 return True
 
+    assert not client_is_served(address, tmp_path)
     with ready, told:
         other = as_another_user(hears_nothing)
         ready.recv(1)
