@@ -37,7 +37,9 @@ def test_examples_are_kaldis_byte_for_byte(kaldi, tmp_path, flags):
     tables = write_corpus(tmp_path, (1, 2, 9, 40, 2500))
     write_examples(*tables, f"ark:{tmp_path}/ours", FrameExampleOptions.from_mapping(flags))
     arguments = " ".join([*(f"--{name}={value}" for name, value in flags.items()), *tables])
-    assert (tmp_path / "ours").read_bytes() == kaldi(f"nnet-get-egs {arguments} ark:-").stdout
+    # Kaldi takes means with BLAS, whose AVX-512 code rounds them otherwise.
+    theirs = kaldi(f"OPENBLAS_CORETYPE=Nehalem nnet-get-egs {arguments} ark:-").stdout
+    assert (tmp_path / "ours").read_bytes() == theirs
 
 
 @pytest.mark.parametrize("method", [2, 3, 5])
