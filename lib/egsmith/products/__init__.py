@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from egsmith.io.formats import Format
     from egsmith.recipe.product import Product
 
-FOLDERS = ("discriminative", "frames", "nnet3", "precondition")
+FOLDERS = ("discriminative", "frames", "nnet3", "chain", "precondition")
 
 
 def commands() -> dict[str, tuple[str, str]]:
@@ -25,7 +25,10 @@ def commands() -> dict[str, tuple[str, str]]:
 
 
 def records() -> list["Product[Any]"]:
-    return [importlib.import_module(f"{__name__}.{folder}.product").PRODUCT for folder in FOLDERS]
+    from importlib.util import find_spec
+
+    names = (f"{__name__}.{folder}.product" for folder in FOLDERS)
+    return [importlib.import_module(name).PRODUCT for name in names if find_spec(name)]
 
 
 def formats() -> list["Format"]:

@@ -1,0 +1,57 @@
+"""Arrays and a hash table that grow inside kernels."""
+
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from egsmith.arrays import Int64s
+from egsmith.jit import inline_kernel, kernel
+
+Vector = TypeVar("Vector", bound=NDArray[Any])
+
+ABSENT = -1
+# The columns of a table.
+KEY, VALUE = range(2)
+
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+
+
+@kernel
+def grown(vector: Vector, least: int) -> Vector:
+    """A copy with room for `least` values, and for twice as many as before."""
+    larger: Any = np.empty(max(least, 2 * len(vector)), vector.dtype)
+    for i in range(len(vector)):
+        larger[i] = vector[i]
+    return larger  # type: ignore[no-any-return]
+
+
+@kernel
+def new_table(entries: int) -> Int64s:
+    """An empty map between numbers that are not negative. It stays quick while half empty."""
+    slots = 16
+    while slots < 2 * entries:
+        slots *= 2
+    return np.full((slots, 2), ABSENT, np.int64)
+
+
+@inline_kernel
+def slot_of(table: Int64s, key: int) -> int:
+    """The row that has `key`, or else the free row for it, whose VALUE is ABSENT."""
+    mask = len(table) - 1
+    slot = np.int64((np.uint64(key) * _GOLDEN_RATIO) >> np.uint64(32)) & mask
+    while table[slot, KEY] != key and table[slot, KEY] != ABSENT:
+        slot = (slot + 1) & mask
+    return int(slot)
+
+
+@kernel
+def grown_table(table: Int64s) -> Int64s:
+    """The same map, in four times the room."""
+    larger = new_table(2 * len(table))
+    for row in range(len(table)):
+        if table[row, KEY] != ABSENT:
+            slot = slot_of(larger, table[row, KEY])
+            larger[slot, KEY] = table[row, KEY]
+            larger[slot, VALUE] = table[row, VALUE]
+    return larger

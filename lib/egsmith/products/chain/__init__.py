@@ -1,0 +1,3 @@
+"""`cegs/`: examples for chain (LF-MMI) training."""
+
+COMMANDS: dict[str, str] = {}
