@@ -54,7 +54,9 @@ class Acceptor(NamedTuple):
 
     def equals(self, other: "Acceptor") -> bool:
         """Whether both have the same states and arcs, in the same order."""
-        return self.start == other.start and all(map(np.array_equal, self[1:], other[1:]))
+        arrays = self._fields[1:]
+        same = (np.array_equal(getattr(self, name), getattr(other, name)) for name in arrays)
+        return self.start == other.start and all(same)
 
 
 def from_arcs(arcs: Iterable[Arc], finals: Mapping[int, float], *, start: int = 0) -> Acceptor:

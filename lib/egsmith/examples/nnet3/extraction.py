@@ -1,20 +1,18 @@
 """Examples from whole tables of features and labels: the work of `nnet3-get-egs`."""
 
-import functools
 import logging
 from collections.abc import Iterator
 from pathlib import Path
 
-from egsmith.arrays import Float32s
-from egsmith.errors import DataError, EgsmithError, UnusableUtteranceError
-from egsmith.examples.lengths import LengthRule
+from egsmith.errors import DataError, EgsmithError
 from egsmith.examples.nnet3.building import Utterance, build_group
-from egsmith.examples.nnet3.chunks import TOO_SHORT, ChunkPlan, KaldiPlanner, plan_chunks
+from egsmith.examples.nnet3.chunks import ChunkPlan, KaldiPlanner, plan_chunks
+from egsmith.examples.nnet3.joined_inputs import JoinedInputs, fail_if_unlabelled
 from egsmith.examples.nnet3.labels import PACKED_LABELS, PackedLabels, unpacked
 from egsmith.examples.nnet3.options import Nnet3ExampleOptions
 from egsmith.io.blocks import RecordBlock
-from egsmith.io.join import TableJoin, UtteranceCounts, fail_if_none_used
-from egsmith.io.matrices import MATRIX, STORED_MATRIX, StoredMatrix
+from egsmith.io.join import TableJoin
+from egsmith.io.matrices import STORED_MATRIX, StoredMatrix
 from egsmith.randomness import derive_key
 
 _log = logging.getLogger(__name__)
@@ -34,8 +32,7 @@ def extract_nnet3_examples(
     dimension, an `ivector` of 1 x iVector dimension if there are iVectors, and a sparse `output`
     of (chunk / subsampling factor) x pdfs.
     """
-    policy = functools.partial(_fail_if_unlabelled, limit=options.max_skipped)
-    with TableJoin(features, policy, root=root) as join:
+    with TableJoin(features, fail_if_unlabelled(options.max_skipped), root=root) as join:
         planner = _UtterancePlanner(join, posteriors, options)
         for usable in join.walk(STORED_MATRIX, planner.plan, _FRAMES_AT_A_TIME):
             yield planner.build(usable)
@@ -44,45 +41,28 @@ def extract_nnet3_examples(
     _log.info("%d of %d label frames fall in no chunk", planner.lost_frames, planner.label_frames)
 
 
-def _fail_if_unlabelled(counts: UtteranceCounts, limit: float) -> str | None:
-    unlabelled = counts.skipped.total() - counts.skipped[TOO_SHORT]
-    if counts.used and unlabelled > limit * counts.total:
-        return (
-            f"{unlabelled} of its {counts.total} utterances lack usable labels or iVectors, "
-            f"but max-skipped is {limit:g}{counts.reasons}"
-        )
-    return fail_if_none_used(counts)
-
-
 class _UtterancePlanner:
     def __init__(self, join: TableJoin, posteriors: str, options: Nnet3ExampleOptions) -> None:
         self._name = join.name
         self._posteriors = join.attach(posteriors, PACKED_LABELS, "posteriors")
-        ivectors = options.online_ivectors or options.ivectors
-        self._ivectors = join.attach(ivectors, MATRIX, "iVectors") if ivectors else None
         self._options = options
-        self._lengths = LengthRule(
-            subsampling=options.frame_subsampling_factor,
-            tolerance=options.targets_length_tolerance,
+        self._inputs = JoinedInputs(
+            join,
+            options,
+            label_tolerance=options.targets_length_tolerance,
             ivector_tolerance=options.length_tolerance,
-            allows_full_rate=False,
-            allows_one_period=False,
         )
-        self._kaldi = KaldiPlanner(options, has_ivectors=bool(ivectors))
-        self._first_dims: dict[str, tuple[str, int]] = {}
+        self._kaldi = KaldiPlanner(options, has_ivectors=self._inputs.has_ivectors)
         self.examples = self.label_frames = self.lost_frames = 0
 
     def plan(self, utterance: str, features: StoredMatrix) -> _Usable:
         """All that an utterance's examples are built from."""
         try:
             posteriors = self._posteriors.require(utterance)
-            ivectors = None if self._ivectors is None else self._ivectors.require(utterance)
-            length, dim = features.shape
-            self._check_lengths(length, posteriors.frames, ivectors)
-            plan = self._plan_chunks(utterance, length)
-            self._check_dim("features", utterance, dim)
-            if ivectors is not None:
-                self._check_dim("iVectors", utterance, ivectors.shape[1])
+            ivectors = self._inputs.ivectors(utterance, len(features))
+            self._inputs.check_labels(len(features), posteriors.frames, "labels")
+            plan = self._plan_chunks(utterance, len(features))
+            self._inputs.check_dimensions(utterance, features, ivectors)
         except EgsmithError as error:
             error.locate(f"{self._name}: utterance {utterance}")
             raise
@@ -113,22 +93,3 @@ class _UtterancePlanner:
         if self._options.srand is None:
             return self._kaldi.plan(length, key)
         return plan_chunks(length, self._options, key)
-
-    def _check_lengths(self, frames: int, labels: int, ivectors: Float32s | None) -> None:
-        period = self._options.online_ivector_period
-        if ivectors is not None and self._lengths.refuses_ivectors(frames, len(ivectors), period):
-            raise UnusableUtteranceError(
-                f"has {frames} frames, but {len(ivectors)} iVectors of period {period}",
-                "wrong iVector length",
-            )
-        if self._lengths.refuses_labels(frames, labels):
-            expected = self._lengths.expected_labels(frames)
-            subsampled = "" if expected == frames else f" ({expected} after subsampling)"
-            raise UnusableUtteranceError(
-                f"has {labels} labels, but {frames} frames{subsampled}", "wrong length"
-            )
-
-    def _check_dim(self, what: str, utterance: str, dim: int) -> None:
-        first, expected = self._first_dims.setdefault(what, (utterance, dim))
-        if dim != expected:
-            raise DataError(f"has {what} of dimension {dim}, but {first} has {expected}")

@@ -108,8 +108,9 @@ class ToleranceOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Nnet3ExampleOptions(ToleranceOptions, ChunkOptions):
-    num_pdfs: int = option(-1, "Dimension of the output. Required.", at_most=2**31 - 1)
+class ExtractionOptions(ChunkOptions):
+    """What the commands that cut whole tables into chunks share."""
+
     compress: bool = option(True, "Compress the inputs. Compressed features always stay so.")
     online_ivectors: str = option("", "Table with a matrix of iVectors for each utterance.")
     ivectors: str = option("", "An older name for online-ivectors.")
@@ -130,12 +131,20 @@ class Nnet3ExampleOptions(ToleranceOptions, ChunkOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.num_pdfs <= 0:
-            raise OptionError(f"num-pdfs is required and must be above 0, not {self.num_pdfs}")
         if self.ivectors and self.online_ivectors not in ("", self.ivectors):
             raise OptionError(
                 f"ivectors is {self.ivectors!r}, but online-ivectors is {self.online_ivectors!r}"
             )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Nnet3ExampleOptions(ToleranceOptions, ExtractionOptions):
+    num_pdfs: int = option(-1, "Dimension of the output. Required.", at_most=2**31 - 1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.num_pdfs <= 0:
+            raise OptionError(f"num-pdfs is required and must be above 0, not {self.num_pdfs}")
 
 
 @dataclass(frozen=True, kw_only=True)

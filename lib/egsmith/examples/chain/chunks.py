@@ -1,0 +1,103 @@
+"""Planning an utterance's chunks for chain training, from its length alone."""
+
+import numpy as np
+
+from egsmith.arrays import Float32s, Int64s
+from egsmith.errors import OptionError, UnusableUtteranceError
+from egsmith.examples.nnet3.chunks import (
+    IVECTOR_FRAME,
+    SIZE,
+    START,
+    TOO_SHORT,
+    ChunkPlan,
+    KaldiPlanner,
+    plan_chunks,
+)
+from egsmith.examples.nnet3.options import WHOLE_UTTERANCE, ChunkOptions
+from egsmith.jit import kernel
+from egsmith.randomness import random_fraction
+
+LEAST_SUPERVISED_FRAMES = 2
+"""Kaldi's programs refuse a chain example with fewer."""
+# `plan_chunks` uses the counters below this.
+_IVECTOR_COUNTERS = 1 << 40
+
+
+def plan_chain_chunks(
+    num_frames: int,
+    options: ChunkOptions,
+    key: int,
+    *,
+    keep_short: bool = False,
+    planner: KaldiPlanner | None = None,
+) -> ChunkPlan:
+    """`plan_chunks`, or `planner`'s plan, with each iVector taken from inside its chunk.
+
+    An utterance that is shorter than every chunk raises UnusableUtteranceError or, with
+    `keep_short`, gets one chunk of its own length.
+    """
+    check_widths(options)
+    factor = options.frame_subsampling_factor
+    is_whole = options.num_frames == WHOLE_UTTERANCE
+    least = LEAST_SUPERVISED_FRAMES * factor
+    if num_frames < least and (is_whole or keep_short):
+        raise UnusableUtteranceError(
+            f"has {num_frames} frames, but a chunk needs {least}", TOO_SHORT
+        )
+    if keep_short and num_frames < min(options.chunk_sizes):
+        plan = _own_length(num_frames, options)
+    elif planner is not None:
+        plan = planner.plan(num_frames, key)
+    else:
+        plan = plan_chunks(num_frames, options, key)
+    _choose_ivectors(plan.chunks, num_frames, key)
+    return plan
+
+
+def check_widths(options: ChunkOptions) -> None:
+    factor = options.frame_subsampling_factor
+    if options.num_frames != WHOLE_UTTERANCE and min(options.num_frames) <= factor:
+        raise OptionError(
+            f"a chunk of width {min(options.num_frames)} has one frame after subsampling by "
+            f"{factor}, but a chain example needs {LEAST_SUPERVISED_FRAMES}"
+        )
+
+
+def supervised_ranges(plan: ChunkPlan) -> Int64s:
+    """Chunks x 2: each one's first frame and number of frames, after subsampling."""
+    return plan.chunks[:, START : SIZE + 1] // plan.frame_subsampling_factor
+
+
+def shared_weights(plan: ChunkPlan) -> Float32s:
+    """The weight of each of the utterance's supervised frames: 1/k for one that is in k chunks."""
+    return _shared_weights(supervised_ranges(plan), plan.label_frames)
+
+
+def _own_length(num_frames: int, options: ChunkOptions) -> ChunkPlan:
+    factor = options.frame_subsampling_factor
+    size = num_frames + -num_frames % factor
+    initial, final = options.left_context_initial, options.right_context_final
+    left = initial if initial >= 0 else options.left_context
+    right = final if final >= 0 else options.right_context
+    chunks = np.array([[0, size, left, right, 0]], np.int64)
+    return ChunkPlan(num_frames, factor, chunks, 0, left + size + right)
+
+
+@kernel
+def _choose_ivectors(chunks: Int64s, num_frames: int, key: int) -> None:
+    for i in range(len(chunks)):
+        frames = min(chunks[i, SIZE], num_frames - chunks[i, START])
+        offset = int(random_fraction(key, _IVECTOR_COUNTERS + i) * frames)
+        chunks[i, IVECTOR_FRAME] = chunks[i, START] + offset
+
+
+@kernel
+def _shared_weights(ranges: Int64s, frames: int) -> Float32s:
+    weights = np.zeros(frames, np.float32)
+    for i in range(len(ranges)):
+        for frame in range(ranges[i, 0], ranges[i, 0] + ranges[i, 1]):
+            weights[frame] += 1
+    for frame in range(frames):
+        if weights[frame]:
+            weights[frame] = 1 / weights[frame]
+    return weights
