@@ -31,3 +31,18 @@ class PosteriorOptions(CriterionOptions):
         False, "For sMBR and MPFE, count any silence phone as correct where silence is aligned."
     )
     boost: float = option(0.0, "For MMI, the log-weight that a path gains for each wrong phone.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PhoneAlignmentOptions(Options):
+    """How a lattice is divided into phones."""
+
+    reorder: bool = option(
+        True,
+        "Self-loops follow their state's transition. A lattice that fits only the other order is "
+        "read in that one.",
+    )
+    remove_epsilon: bool = option(
+        True, "Join each arc without a word to the next, so an arc of a word may hold many phones."
+    )
+    replace_output_symbols: bool = option(False, "Label each arc with its phone, and drop words.")

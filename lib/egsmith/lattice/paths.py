@@ -28,12 +28,19 @@ def check_paths(lattice: Lattice, hmms: HmmPaths) -> None:
 
     This is for whole utterances: a piece that was cut, excised or collapsed need not pass.
     """
-    timed = assign_times(lattice, hmms.transitions)
+    is_reordered(assign_times(lattice, hmms.transitions), hmms)
+
+
+def is_reordered(lattice: TimedLattice, hmms: HmmPaths, *, expected: bool = True) -> bool:
+    """Whether self-loops follow their state's transition: `expected`, if either order fits.
+
+    Refuses a lattice that fits neither.
+    """
     faults = []
-    for reordered in (True, False):
-        fault = _fault(hmms.steps, timed, reordered)
+    for reordered in (expected, not expected):
+        fault = _fault(hmms.steps, lattice, reordered)
         if fault[0] == _NO_FAULT:
-            return
+            return reordered
         faults.append(fault)
     frame, transition_id = max(faults)
     raise DataError(
