@@ -1,3 +1,5 @@
 """`cegs/`: examples for chain (LF-MMI) training."""
 
-COMMANDS: dict[str, str] = {}
+COMMANDS: dict[str, str] = {
+    "lattice-align-phones": "Divide the arcs of lattices into phones.",
+}
