@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from support import PROJECT, egsmith, folder_of_all_workers, need, reference_data, run
+from chain_systems import ChainSystem, make_fsdd_system
+from support import DEMO, PROJECT, egsmith, folder_of_all_workers, need, reference_data, run
 
-SLOW_FIXTURES = {"an4", "browser", "demo_output", "kaldi", "small_original"}
+SLOW_FIXTURES = {"an4", "browser", "demo_output", "fsdd_chain", "kaldi", "small_original"}
 MOST_FAST_CASES = 4
 
 
@@ -102,3 +103,26 @@ def demo_output(tmp_path_factory):
         if not (folder / "out/manifest.json").exists():
             egsmith("demo", "--output-dir", folder / "out", "--cores", 2)
     return folder / "out"
+
+
+@pytest.fixture(scope="session")
+def demo_chain():
+    return ChainSystem(DEMO)
+
+
+@pytest.fixture(scope="session")
+def an4_chain(an4):
+    return ChainSystem(an4, lattices=Path("exp/tri3_lats"))
+
+
+@pytest.fixture(scope="session")
+def fsdd_chain(kaldi, tmp_path_factory):
+    """A triphone system on speed-perturbed digits, shared by all workers. Do not change it."""
+    fsdd = reference_data("fsdd")
+    with folder_of_all_workers(tmp_path_factory, "fsdd-chain") as folder:
+        system = ChainSystem(folder / "system")
+        if not system.root.exists():
+            draft = tmp_path_factory.mktemp("fsdd-draft")
+            make_fsdd_system(kaldi, fsdd, draft)
+            draft.rename(system.root)
+    return system

@@ -48,6 +48,16 @@ def train() -> None:
         )
 
 
+def restore_features() -> None:
+    """Compute the GMM's input again, from a finished `exp/tri_ali`."""
+    run(
+        _NORMALIZE,
+        f"splice-feats {SPLICE_OPTS} ark:- ark:-",
+        f"transform-feats {TRI_ALI}/final.mat ark:- ark:-",
+        f"transform-feats {_UTT2SPK} 'ark:cat {TRI_ALI}/trans.* |' ark:- ark:{FMLLR_FEATURES}",
+    )
+
+
 def _start_monophones() -> None:
     features = f"ark:{_DELTA_FEATURES}"
     run(_NORMALIZE, f"add-deltas ark:- {features}")
