@@ -15,12 +15,21 @@ _INERTIA = 0.1
 
 
 @kernel
-def probabilities(costs: Float32s) -> Float64s:
+def to_probabilities(costs: Float32s) -> Float64s:
     """The same bits on every CPU."""
     result = np.empty(len(costs), np.float64)
     for i in range(len(costs)):
         result[i] = portable_exp(-np.float64(costs[i]))
     return result
+
+
+@kernel
+def to_costs(values: Float64s) -> Float32s:
+    """The inverse of `to_probabilities`."""
+    costs = np.empty(len(values), np.float32)
+    for i in range(len(values)):
+        costs[i] = -portable_log(values[i])
+    return costs
 
 
 @kernel
@@ -45,7 +54,7 @@ def pushed(graph: Acceptor) -> Acceptor:
 def _dominant_eigenvector(graph: Acceptor) -> Float64s:
     """By power iteration, of the probabilities when each end leads back to the start."""
     states = len(graph.finals)
-    of_arcs, of_ends = probabilities(graph.costs), probabilities(graph.finals)
+    of_arcs, of_ends = to_probabilities(graph.costs), to_probabilities(graph.finals)
     vector, product = np.full(states, 1.0), np.empty(states, np.float64)
     for iteration in range(_MOST_ITERATIONS):
         least, most, largest = np.inf, 0.0, 0.0

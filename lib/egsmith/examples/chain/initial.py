@@ -5,7 +5,7 @@ import numpy as np
 from egsmith.arrays import Float64s
 from egsmith.errors import DataError
 from egsmith.fst.acceptor import EPSILON, Acceptor, checked
-from egsmith.fst.pushing import probabilities
+from egsmith.fst.pushing import to_probabilities
 from egsmith.jit import kernel
 
 STEPS = 100
@@ -34,7 +34,7 @@ def initial_probabilities(denominator: Acceptor) -> Float64s:
 @kernel
 def _mean_occupancy(graph: Acceptor) -> Float64s:
     states = len(graph.finals)
-    of_arcs, totals = probabilities(graph.costs), probabilities(graph.finals)
+    of_arcs, totals = to_probabilities(graph.costs), to_probabilities(graph.finals)
     for state in range(states):
         for arc in range(graph.bounds[state], graph.bounds[state + 1]):
             totals[state] += of_arcs[arc]
