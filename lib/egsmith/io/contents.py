@@ -28,6 +28,8 @@ class Content(enum.StrEnum):
     NNET2_EXAMPLE = "an nnet2 example"
     NNET3_EXAMPLE = "an nnet3 example"
     DISCRIMINATIVE_EXAMPLE = "a discriminative example"
+    CHAIN_EXAMPLE = "a chain example"
+    SUPERVISION = "a chain supervision"
     NUMBER = "a single number"
     PAIRS = "a list of pairs of numbers, such as phones with lengths or word times"
     INTEGER_LISTS = "a list of lists of integers, such as a Gaussian selection"
@@ -42,6 +44,8 @@ _BY_TOKEN = {
     b"<NnetExample>": Content.NNET2_EXAMPLE,
     b"<Nnet3Eg>": Content.NNET3_EXAMPLE,
     b"<DiscriminativeNnetExample>": Content.DISCRIMINATIVE_EXAMPLE,
+    b"<Nnet3ChainEg>": Content.CHAIN_EXAMPLE,
+    b"<Supervision>": Content.SUPERVISION,
 }
 _MOST_NUMBER_BYTES = 1 << 26
 # Values that could be of several kinds, each with the key that follows it.

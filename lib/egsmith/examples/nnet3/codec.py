@@ -1,11 +1,11 @@
 """Reading and writing nnet3 examples, one at a time or as blocks of records."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from egsmith.arrays import Int64s
+from egsmith.arrays import Bytes, Int64s
 from egsmith.errors import DataError, located
 from egsmith.examples.nnet3.example import GeneralMatrix, Nnet3Example, NnetIo, check_name
 from egsmith.examples.nnet3.indexes import read_indexes, write_indexes
@@ -19,6 +19,8 @@ from egsmith.io.sparse import SparseMatrix, read_sparse, write_sparse
 from egsmith.io.text import decode_text, encode_text
 from egsmith.io.writer import Writer
 from egsmith.jit.buffers import as_array
+
+L = TypeVar("L", bound=Layout)
 
 
 def read_example(reader: Reader) -> Nnet3Example:
@@ -91,14 +93,19 @@ def read_records(specifier: str, *, root: Path | None = None) -> Iterator[Record
 
 def lay_out(block: RecordBlock) -> Layout:
     """Find the pieces of all records. Any unusual form, such as doubles, is rewritten first."""
-    layout = scan_examples(block.data)
+    return lay_out_with(block, scan_examples, NNET3_EXAMPLE)
+
+
+def lay_out_with(block: RecordBlock, scan: Callable[[Bytes], L], codec: Codec[Any]) -> L:
+    """`lay_out` for any kind of example."""
+    layout = scan(block.data)
     if len(layout) != len(block):
         records = []
         for key, encoded in block.items():
             with located(f"example {key}"):
-                example = NNET3_EXAMPLE.decode(encoded)
-            records.append(make_record(key, NNET3_EXAMPLE.encode(example)))
-        layout = scan_examples(RecordBlock.join(records).data)
+                example = codec.decode(encoded)
+            records.append(make_record(key, codec.encode(example)))
+        layout = scan(RecordBlock.join(records).data)
         if len(layout) != len(block):
             key = decode_text(records[len(layout)].split()[0])
             raise DataError(f"the key {key[:80]} is not allowed")

@@ -49,7 +49,7 @@ class NnetIo:
 
     def __post_init__(self) -> None:
         check_name(self.name)
-        object.__setattr__(self, "indexes", _checked_indexes(self.name, self.indexes))
+        object.__setattr__(self, "indexes", checked_indexes(self.name, self.indexes))
         if not isinstance(self.matrix, CompressedMatrix | SparseMatrix):
             object.__setattr__(self, "matrix", as_reals(self.matrix, f"the values of {self.name}"))
         shape = self.matrix.shape
@@ -66,7 +66,7 @@ class NnetIo:
         indexes = np.zeros((len(features), 3), np.int64)
         first = as_integer(first_time, "first_time")
         indexes[:, 1] = first + as_integer(time_stride, "time_stride") * np.arange(len(features))
-        return cls(name, _checked_indexes(name, indexes), features)
+        return cls(name, checked_indexes(name, indexes), features)
 
     @classmethod
     def from_posteriors(
@@ -164,7 +164,7 @@ def check_name(name: str) -> None:
         raise DataError(f"an input or output needs one word as its name, not {quoted(raw or ' ')}")
 
 
-def _checked_indexes(name: str, indexes: object) -> Int32s:
+def checked_indexes(name: str, indexes: object) -> Int32s:
     array = np.asarray(indexes)
     if array.ndim != 2 or array.shape[1] != 3 or array.dtype.kind not in "iu":
         raise DataError(

@@ -22,7 +22,7 @@ NAME, NAME_END, INDEXES, MATRIX, VALUES, END = range(6)
 FORM, ROWS, COLUMNS, FIRST_TIME, LAST_TIME, IS_MERGED = range(6, 12)
 
 IO_FIELDS = 12
-_LEAST_IO_BYTES = 48
+LEAST_IO_BYTES = 48
 _INVALID = -1
 
 
@@ -60,7 +60,7 @@ class Layout:
 def scan_examples(data: Bytes, position: int = 0) -> Layout:
     """The records from `position` on, for as long as they are whole, valid and as Kaldi writes."""
     data = read_only(data)
-    most = (len(data) - position) // _LEAST_IO_BYTES + 1
+    most = (len(data) - position) // LEAST_IO_BYTES + 1
     bounds, io_bounds = np.empty(most + 1, np.int64), np.empty(most + 1, np.int64)
     ios = np.empty((most, IO_FIELDS), np.int64)
     count = _scan_records(data, position, bounds, io_bounds, ios)

@@ -1,0 +1,195 @@
+"""Reading and writing supervisions and chain examples, one at a time or as blocks of records."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from egsmith.arrays import Float32s, Int64s
+from egsmith.errors import DataError, located
+from egsmith.examples.chain.example import ChainExample, ChainOutput, Supervision
+from egsmith.examples.chain.layout import ChainLayout, example_end, scan_examples
+from egsmith.examples.nnet3.codec import lay_out_with, read_io, write_io
+from egsmith.examples.nnet3.example import check_name
+from egsmith.examples.nnet3.indexes import read_indexes, write_indexes
+from egsmith.fst.acceptor import Acceptor
+from egsmith.fst.binary import read_binary
+from egsmith.fst.codec import skip_to_first_line
+from egsmith.fst.compact import HEADER_BYTES, encode_compact
+from egsmith.fst.text import encode_text as encode_text_graph
+from egsmith.fst.text import read_text
+from egsmith.io.blocks import RecordBlock, read_blocks
+from egsmith.io.codec import Codec
+from egsmith.io.contents import Content
+from egsmith.io.matrices import read_vector, write_vector
+from egsmith.io.reader import Reader
+from egsmith.io.text import decode_text, encode_text
+from egsmith.io.writer import Writer
+from egsmith.jit.buffers import as_array
+
+_WEIGHT_OF_A_BYTE = np.float32(1 / 255)
+
+
+def read_supervision(reader: Reader) -> Supervision:
+    reader.expect("<Supervision>", "<Weight>")
+    weight = reader.real()
+    reader.expect("<NumSequences>")
+    sequences = reader.int32()
+    reader.expect("<FramesPerSeq>")
+    frames = reader.int32()
+    reader.expect("<LabelDim>")
+    label_dim = reader.int32()
+    reader.expect("<End2End>")
+    is_constrained = not reader.boolean()
+    graphs = [_read_graph(reader)] if is_constrained else _read_graphs(reader, sequences)
+    pdfs = reader.int_vector() if reader.accept("<AlignmentPdfs>") else None
+    reader.expect("</Supervision>")
+    pdfs = pdfs if pdfs is not None and len(pdfs) else None
+    return Supervision(tuple(graphs), frames, label_dim, is_constrained, sequences, weight, pdfs)
+
+
+def write_supervision(writer: Writer, supervision: Supervision) -> None:
+    shape = supervision.num_sequences, supervision.frames_per_sequence, supervision.label_dim
+    write_heading(writer, supervision.weight, shape, is_constrained=supervision.is_constrained)
+    for graph in supervision.graphs:
+        writer.raw(encode_compact(graph) if writer.binary else encode_text_graph(graph))
+    if not supervision.is_constrained:
+        writer.raw(b"</Fsts> ")
+    if supervision.alignment_pdfs is not None:
+        writer.raw(b"<AlignmentPdfs> ").int_vector(supervision.alignment_pdfs)
+    writer.raw(b"</Supervision> ")
+
+
+def write_heading(
+    writer: Writer, weight: float, shape: tuple[int, int, int], *, is_constrained: bool
+) -> None:
+    """All of a supervision before its first graph. `shape` is its sequences, frames and labels."""
+    writer.raw(_heading(weight, shape, is_constrained, writer.binary))
+
+
+def read_output(reader: Reader) -> ChainOutput:
+    reader.expect("<NnetChainSup>")
+    name = decode_text(reader.word())
+    check_name(name)
+    with located(name):
+        indexes = read_indexes(reader)
+        supervision = read_supervision(reader)
+        weights = _read_deriv_weights(reader)
+        reader.expect("</NnetChainSup>")
+    return ChainOutput(name, indexes, supervision, weights)
+
+
+def write_output(writer: Writer, output: ChainOutput) -> None:
+    """One `<NnetChainSup>`."""
+    writer.raw(b"<NnetChainSup> %s " % encode_text(output.name))
+    write_indexes(writer, output.indexes)
+    write_supervision(writer, output.supervision)
+    write_ending(writer, output.deriv_weights)
+
+
+def write_ending(writer: Writer, deriv_weights: Float32s) -> None:
+    """All of an output after its supervision."""
+    if writer.binary:
+        writer.raw(b"<DW2> FV ").int32(len(deriv_weights)).raw(deriv_weights.tobytes())
+    else:
+        write_vector(writer.token("<DW2>"), deriv_weights)
+    writer.raw(b"</NnetChainSup> ")
+
+
+def read_example(reader: Reader) -> ChainExample:
+    reader.expect("<Nnet3ChainEg>", "<NumInputs>")
+    inputs = tuple(read_io(reader) for _ in range(reader.count("inputs", 32)))
+    reader.expect("<NumOutputs>")
+    outputs = tuple(read_output(reader) for _ in range(reader.count("outputs", HEADER_BYTES)))
+    reader.expect("</Nnet3ChainEg>")
+    return ChainExample(inputs, outputs)
+
+
+def write_example(writer: Writer, example: ChainExample) -> None:
+    writer.token("<Nnet3ChainEg>").token("<NumInputs>").int32(len(example.inputs)).newline()
+    for io in example.inputs:
+        write_io(writer, io)
+        writer.newline()
+    writer.token("<NumOutputs>").int32(len(example.outputs)).newline()
+    for output in example.outputs:
+        write_output(writer, output)
+        writer.newline()
+    writer.token("</Nnet3ChainEg>")
+
+
+@functools.lru_cache(maxsize=256)
+def _heading(
+    weight: float, shape: tuple[int, int, int], is_constrained: bool, binary: bool
+) -> bytes:
+    writer = Writer(binary=binary).token("<Supervision>").token("<Weight>").float32(weight)
+    for token, value in zip(("<NumSequences>", "<FramesPerSeq>", "<LabelDim>"), shape, strict=True):
+        writer.token(token).int32(value)
+    writer.token("<End2End>").boolean(not is_constrained)
+    return bytes(writer.data) + (b"" if is_constrained else b"<Fsts> ")
+
+
+def _read_graph(reader: Reader) -> Acceptor:
+    if reader.binary:
+        return read_binary(reader)
+    skip_to_first_line(reader)
+    return read_text(reader)
+
+
+def _read_graphs(reader: Reader, count: int) -> list[Acceptor]:
+    reader.expect("<Fsts>")
+    graphs = [_read_graph(reader) for _ in range(count)]
+    reader.expect("</Fsts>")
+    return graphs
+
+
+def _read_deriv_weights(reader: Reader) -> Float32s:
+    if reader.accept("<DW2>"):
+        return read_vector(reader)
+    if not reader.accept("<DW>"):
+        return np.empty(0, np.float32)
+    if not reader.binary:
+        return read_vector(reader)
+    if (size := reader.take(1)[0]) != 1:
+        raise DataError(f"corrupt: expected weights of 1 byte, but the size byte is {size}")
+    count = int.from_bytes(reader.take(4), "little", signed=True)
+    weights: Float32s = reader.array(np.uint8, count) * _WEIGHT_OF_A_BYTE
+    return weights
+
+
+def _scan(buffer: bytes, position: int) -> Int64s:
+    return scan_examples(as_array(buffer), position).bounds
+
+
+SUPERVISION = Codec(read_supervision, write_supervision, content=Content.SUPERVISION)
+CHAIN_EXAMPLE = Codec(
+    read_example, write_example, scan=_scan, item="example", content=Content.CHAIN_EXAMPLE
+)
+
+
+def _skim(reader: Reader) -> ChainExample | None:
+    """Pass over a valid binary example. Anything else is read, or refused with its cause."""
+    if reader.binary and (end := example_end(reader.buffer, reader.position)) >= 0:
+        reader.position = end
+        return None
+    start = reader.tell()
+    example = read_example(reader)
+    # An older form, such as <DW>, counts as text so that it is written anew, as Kaldi does.
+    end = reader.position
+    reader.binary &= example_end(reader.buffer, end - (reader.tell() - start)) == end
+    return example
+
+
+_SKIMMED: Codec[Any] = dataclasses.replace(CHAIN_EXAMPLE, read=_skim)  # type: ignore[arg-type]
+
+
+def read_records(specifier: str, *, root: Path | None = None) -> Iterator[RecordBlock]:
+    """`read_blocks` for chain examples, which also brings older forms up to date."""
+    return read_blocks(specifier, _SKIMMED, root=root)
+
+
+def lay_out(block: RecordBlock) -> ChainLayout:
+    """Find the pieces of all records. Any unusual form, such as doubles, is rewritten first."""
+    return lay_out_with(block, scan_examples, CHAIN_EXAMPLE)
