@@ -1,0 +1,150 @@
+"""Cutting an utterance's supervision into those of its chunks."""
+
+import numpy as np
+
+from egsmith.arrays import Int64s
+from egsmith.errors import DataError, UnusableUtteranceError
+from egsmith.examples.chain.example import Supervision
+from egsmith.examples.chain.frames import TimedGraph, check_labels, timed
+from egsmith.examples.chain.normalization import CHUNK_BUDGET, Normalizer, check_budget
+from egsmith.examples.chain.unconstrained import random_pdfs, self_loops, unconstrained
+from egsmith.fst.acceptor import EPSILON, Acceptor, checked
+from egsmith.fst.budget import new_budget
+from egsmith.fst.buffers import new_buffer
+from egsmith.hmm.transition_model import TransitionModel
+from egsmith.io.casts import as_integers
+from egsmith.jit import kernel
+from egsmith.randomness import derive_key
+
+
+class ChunkCutter:
+    """Makes chunks, which are weighed by `normalizer` if there is one.
+
+    With `transitions`, supervisions are labelled with transition-ids, and chunks are
+    unconstrained. `budget` is the steps that freeing one may take: see fst/budget.py.
+    """
+
+    def __init__(
+        self,
+        normalizer: Normalizer | None,
+        transitions: TransitionModel | None,
+        *,
+        budget: int = CHUNK_BUDGET,
+    ) -> None:
+        self._normalizer = normalizer
+        self._transitions = transitions
+        self._loops = None if transitions is None else self_loops(transitions)
+        self._budget = budget
+
+    def cut(
+        self, supervision: Supervision, ranges: Int64s, key: int
+    ) -> list[Supervision | UnusableUtteranceError]:
+        """The supervision of each chunk, or the reason why it has none.
+
+        `ranges` is chunks x 2: the first supervised frame, and the number of frames. A chunk may
+        start and end in any state of those times, at no cost. `key` and its first frame choose an
+        unconstrained chunk's `alignment_pdfs`.
+        """
+        label_dim = self._chunk_label_dim(supervision)
+        utterance = _utterance_graph(supervision)
+        chunks: list[Supervision | UnusableUtteranceError] = []
+        for first, frames in _checked_ranges(ranges, supervision.frames_per_sequence):
+            is_as_cut = self._normalizer is None and self._loops is None
+            graph = _chunk(utterance, first, frames, is_as_cut)
+            pdfs = None
+            try:
+                if self._loops is not None:
+                    path_key = derive_key(key, "alignment pdfs", first)
+                    pdfs = random_pdfs(graph, self._loops.pdfs, frames, path_key)
+                    budget = new_budget(self._budget)
+                    graph = unconstrained(graph, self._loops, budget)
+                    check_budget(budget, self._budget)
+                if self._normalizer is not None:
+                    graph = self._normalizer.weighed(graph, is_constrained=pdfs is None)
+            except UnusableUtteranceError as error:
+                # The traceback would keep this frame's graphs alive.
+                chunks.append(error.with_traceback(None))
+                continue
+            chunks.append(
+                Supervision(
+                    (graph,),
+                    frames,
+                    label_dim,
+                    is_constrained=pdfs is None,
+                    weight=supervision.weight,
+                    alignment_pdfs=pdfs,
+                )
+            )
+        return chunks
+
+    def _chunk_label_dim(self, supervision: Supervision) -> int:
+        label_dim = supervision.label_dim
+        if self._transitions is not None:
+            if label_dim != self._transitions.num_transition_ids:
+                raise DataError(
+                    f"the supervision has {label_dim} labels, but unconstrained chunks need the "
+                    f"model's {self._transitions.num_transition_ids} transition-ids: was it made "
+                    "with --convert-to-pdfs=false, and from this model?"
+                )
+            label_dim = self._transitions.num_pdfs
+        if self._normalizer is not None:
+            self._normalizer.check_label_dim(label_dim)
+        return label_dim
+
+
+def _utterance_graph(supervision: Supervision) -> TimedGraph:
+    if not supervision.is_constrained:
+        raise DataError("an end-to-end or unconstrained supervision has no times to be cut at")
+    if supervision.num_sequences != 1 or len(supervision.graphs) != 1:
+        raise DataError(
+            f"only one sequence can be cut, but the supervision has {supervision.num_sequences}, "
+            f"in {len(supervision.graphs)} graphs"
+        )
+    graph = checked(supervision.graphs[0])
+    check_labels(graph, supervision.label_dim)
+    return timed(graph, supervision.frames_per_sequence)
+
+
+def _checked_ranges(ranges: Int64s, num_frames: int) -> list[list[int]]:
+    ranges = as_integers(ranges, "the chunks' ranges", np.int64)
+    if ranges.ndim != 2 or ranges.shape[1] != 2:
+        raise DataError(f"the chunks' ranges must be chunks x 2, not of the shape {ranges.shape}")
+    rows: list[list[int]] = ranges.tolist()
+    for first, frames in rows:
+        if not 0 <= first < first + frames <= num_frames:
+            raise DataError(
+                f"a chunk of {frames} frames from frame {first} does not fit the supervision's "
+                f"{num_frames}"
+            )
+    return rows
+
+
+@kernel
+def _chunk(utterance: TimedGraph, first: int, frames: int, with_epsilons: bool) -> Acceptor:
+    """The states of a range of times, and one final state.
+
+    The start state has an epsilon to each state of the first time, as in Kaldi's examples before
+    normalization, or else it takes the place of them all.
+    """
+    graph, firsts = utterance
+    begin, second, end = firsts[first], firsts[first + 1], firsts[first + frames]
+    epsilons = second - begin if with_epsilons else 0
+    # The old states from `kept` on follow the start state.
+    kept = begin if with_epsilons else second
+    final = end - kept + 1
+    shift = epsilons - graph.bounds[begin]
+    chunk = new_buffer(final + 1, graph.bounds[end] + shift)
+    for arc in range(epsilons):
+        chunk.labels[arc] = EPSILON
+        chunk.targets[arc] = arc + 1
+        chunk.costs[arc] = 0.0
+    for arc in range(graph.bounds[begin], graph.bounds[end]):
+        chunk.labels[arc + shift] = graph.labels[arc]
+        chunk.targets[arc + shift] = min(graph.targets[arc] - kept + 1, final)
+        chunk.costs[arc + shift] = graph.costs[arc]
+    for state in range(final):
+        chunk.bounds[state + 1] = graph.bounds[kept + state] + shift
+        chunk.finals[state] = np.inf
+    chunk.bounds[final + 1] = chunk.bounds[final]
+    chunk.finals[final] = 0.0
+    return chunk

@@ -1,0 +1,128 @@
+"""Weighing a chunk's label sequences as the denominator graph does, so no objective passes 0."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from egsmith.arrays import Float32s, Int64s
+from egsmith.errors import DataError, OptionError, UnusableUtteranceError
+from egsmith.examples.chain.example import Supervision
+from egsmith.examples.chain.frames import check_labels, highest_label, timed
+from egsmith.fst.acceptor import EPSILON, Acceptor, checked, trimmed
+from egsmith.fst.acyclic import minimized_acyclic
+from egsmith.fst.budget import is_exceeded, new_budget
+from egsmith.fst.composition import composed, sorted_by_label
+from egsmith.fst.determinization import determinized
+from egsmith.fst.epsilons import without_epsilons
+from egsmith.io.casts import as_reals
+from egsmith.jit import kernel
+
+NO_PATH = "no path in the normalization graph"
+TOO_LARGE = "chunk's graph too large"
+
+CHUNK_BUDGET = 20_000_000
+
+
+class Normalizer:
+    """Adds the costs of `normalization.fst`, times `scale`, to supervisions.
+
+    `budget` is the steps that one sequence may take: see fst/budget.py.
+    """
+
+    def __init__(
+        self, normalization: Acceptor, *, scale: float = 1.0, budget: int = CHUNK_BUDGET
+    ) -> None:
+        if not 0 <= scale < math.inf:
+            raise OptionError(f"normalization-fst-scale must be at least 0 and finite, not {scale}")
+        graph = checked(normalization)
+        if graph.num_arcs == 0:
+            raise DataError("the normalization graph has no arcs")
+        epsilons = np.count_nonzero(graph.labels == EPSILON)
+        if epsilons:
+            raise DataError(
+                f"the normalization graph must have no epsilons, but has {epsilons} among its "
+                f"{graph.num_arcs} arcs"
+            )
+        costs, finals = _scaled(graph.costs, scale), _scaled(graph.finals, scale)
+        self._graph = sorted_by_label(graph._replace(costs=costs, finals=finals))
+        self._highest_label = highest_label(graph)
+        self._budget = budget
+
+    def check_label_dim(self, label_dim: int) -> None:
+        """Refuse supervisions that lack some of the graph's pdfs."""
+        if self._highest_label > label_dim:
+            raise DataError(
+                f"the normalization graph has labels up to {self._highest_label}, but the "
+                f"supervision has {label_dim} pdfs: are they from different trees?"
+            )
+
+    def normalized(self, supervision: Supervision) -> Supervision:
+        """Keep the label sequences that the normalization graph has, and add its costs.
+
+        A constrained supervision gets the cost of the best path for each sequence. Its graph
+        is then deterministic and minimal, with states in order of time. Any other is composed
+        only, so it has each of those paths. Raises UnusableUtteranceError with the reason NO_PATH
+        or TOO_LARGE.
+        """
+        self.check_label_dim(supervision.label_dim)
+        is_constrained = supervision.is_constrained
+        if is_constrained and supervision.num_sequences != 1:
+            raise DataError(
+                f"has {supervision.num_sequences} constrained sequences in one graph: normalize "
+                "examples before merging them"
+            )
+        if len(supervision.graphs) != supervision.num_sequences:
+            raise DataError(
+                f"has {len(supervision.graphs)} graphs for {supervision.num_sequences} sequences"
+            )
+        graphs = []
+        for given in map(checked, supervision.graphs):
+            check_labels(given, supervision.label_dim)
+            budget = new_budget(self._budget)
+            graph = without_epsilons(given, budget)
+            check_budget(budget, self._budget)
+            if is_constrained:
+                graph = timed(graph, supervision.frames_per_sequence).graph
+            graphs.append(self.weighed(graph, is_constrained=is_constrained))
+        return replace(supervision, graphs=tuple(graphs))
+
+    def weighed(self, graph: Acceptor, *, is_constrained: bool) -> Acceptor:
+        """`normalized` for one checked graph without epsilons, and without cycles if constrained."""
+        budget = new_budget(self._budget)
+        result = (_best_paths if is_constrained else _all_paths)(graph, self._graph, budget)
+        check_budget(budget, self._budget)
+        if result.num_states == 0:
+            raise UnusableUtteranceError(
+                "the normalization graph has none of the chunk's sequences of pdfs", NO_PATH
+            )
+        return result
+
+
+def check_budget(budget: Int64s, steps: int) -> None:
+    """Give up a chunk whose budget, of `steps` at first, did not last."""
+    if is_exceeded(budget):
+        raise UnusableUtteranceError(
+            f"the chunk's graph takes more than {steps:,} steps to build: prune the lattices, or "
+            "use narrower chunks",
+            TOO_LARGE,
+        )
+
+
+def _scaled(costs: Float32s, scale: float) -> Float32s:
+    """What is impossible stays so, even at scale 0."""
+    scaled = costs.astype(np.float64)
+    np.multiply(scaled, scale, out=scaled, where=np.isfinite(costs))
+    return as_reals(scaled, "the normalization graph's scaled costs")
+
+
+@kernel
+def _best_paths(graph: Acceptor, normalization: Acceptor, budget: Int64s) -> Acceptor:
+    graph = minimized_acyclic(determinized(graph, budget), budget)
+    graph = trimmed(composed(graph, normalization, budget))
+    return minimized_acyclic(determinized(graph, budget), budget)
+
+
+@kernel
+def _all_paths(graph: Acceptor, normalization: Acceptor, budget: Int64s) -> Acceptor:
+    return trimmed(composed(graph, normalization, budget))
