@@ -9,11 +9,11 @@ from egsmith.errors import DataError, UnusableUtteranceError
 from egsmith.hmm.paths import HmmPaths
 from egsmith.hmm.transition_model import TransitionModel
 from egsmith.lattice.compact import Lattice
+from egsmith.lattice.compaction import compacted
 from egsmith.lattice.options import PhoneAlignmentOptions
 from egsmith.lattice.paths import is_reordered
 from egsmith.lattice.phone_division import (
     ENDS_INSIDE_PHONE,
-    IDS_PER_ARC,
     NO_ROOM,
     PHONE_CHANGES,
     Division,
@@ -25,8 +25,8 @@ from egsmith.lattice.state_times import TimedLattice, assign_times, assign_times
 from egsmith.lattice.word_epsilons import without_word_epsilons
 
 TOO_COMPLEX = "lattice too complex"
-SPARE_ARCS = 1 << 20
-"""The work budget, beyond a few arcs for each of the lattice's own. An arc takes 300 bytes."""
+SPARE_ARCS, SPARE_IDS = 1 << 20, 1 << 25
+"""The work budget, beyond a few times the lattice's own size. It bounds memory near 500 MB."""
 
 _DEFAULTS = PhoneAlignmentOptions()
 
@@ -66,18 +66,19 @@ class PhoneAligner:
         return self._align(lattice, keep_words, self.options.remove_epsilon)
 
     def _align(self, lattice: Lattice, keep_words: bool, remove_epsilon: bool) -> PhoneAlignment:
+        lattice = compacted(lattice)
         timed = assign_times(lattice, self.transitions)
         rules = self._rules[is_reordered(timed, self._hmms, expected=self.options.reorder)]
         # Kernels do not grow their arrays. They start again with more room.
         rooms = _rooms(lattice)
         room = next(rooms)
-        while (division := divide(timed, rules, keep_words, room)).outcome == NO_ROOM:
+        while (division := divide(timed, rules, keep_words, *room)).outcome == NO_ROOM:
             room = next(rooms)
         divided = _timed(division)
         is_partial = division.outcome == ENDS_INSIDE_PHONE
         if not remove_epsilon:
             return PhoneAlignment(in_topological_order(divided), is_partial)
-        while (joined := without_word_epsilons(divided, room, IDS_PER_ARC)) is None:
+        while (joined := without_word_epsilons(divided, *room)) is None:
             room = next(rooms)
         return PhoneAlignment(joined, is_partial)
 
@@ -94,17 +95,21 @@ def _phone_rules(transitions: TransitionModel) -> dict[bool, PhoneRules]:
     return {True: reordered, False: reordered._replace(trails=np.zeros(len(ends), np.bool_))}
 
 
-def _rooms(lattice: Lattice) -> Iterator[int]:
-    """Ever more arcs for the result, until the budget is spent."""
-    room = 4 * len(lattice.arcs) + len(lattice.transition_ids) // 4 + 16
-    most = room + SPARE_ARCS
-    while room < most:
-        yield room
-        room *= 4
-    yield most
+def _rooms(lattice: Lattice) -> Iterator[tuple[int, int]]:
+    """Room for ever more arcs and transition-ids, until the budget is spent."""
+    arcs, ids = len(lattice.arcs), len(lattice.transition_ids)
+    most_arcs = 8 * arcs + ids + SPARE_ARCS
+    most_ids = 8 * ids + SPARE_IDS
+    arcs = 8 * arcs + ids // 16 + 32
+    ids *= 8
+    while arcs < most_arcs:
+        yield arcs, min(ids, most_ids)
+        arcs *= 4
+        ids *= 4
+    yield most_arcs, most_ids
     raise UnusableUtteranceError(
-        f"dividing the lattice into phones takes more than the work of {most} arcs; "
-        "prune or determinize it",
+        f"dividing the lattice into phones takes the work of over {most_arcs} arcs or {most_ids} "
+        "transition-ids; prune or determinize it",
         TOO_COMPLEX,
     )
 

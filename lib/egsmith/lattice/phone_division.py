@@ -27,13 +27,10 @@ from egsmith.randomness import random_bits
 # Outcomes.
 WHOLE, ENDS_INSIDE_PHONE, PHONE_CHANGES, NO_ROOM = range(4)
 
-IDS_PER_ARC = 16
-"""The transition-ids for which there is room, for each arc that has room."""
-
 # Columns of a node. It holds the ids `pool[_FIRST:_END]`, and at most two words. Those before
 # `_SCANNED` are of one phone, which `_HAS_ENDED` if they include its last transition. The last
 # three columns follow from the others.
-_STATE, _WORD, _NEXT_WORD, _FIRST, _END, _HASH, _SCANNED, _HAS_ENDED = range(8)
+_STATE, _WORD, _NEXT_WORD, _FIRST, _END, _HASH, _SCANNED, _HAS_ENDED, _COLUMNS = range(9)
 _KEY_BITS = (1 << 62) - 1
 
 
@@ -136,15 +133,22 @@ def _write(nodes: Int64s, node: int, pool: Int32s, string: Int32s, left: int) ->
 
 
 @kernel
-def divide(lattice: TimedLattice, rules: PhoneRules, keep_words: bool, room: int) -> Division:
-    """At most `room` arcs of a phone or of no frames. They have words, or else their phones."""
+def divide(
+    lattice: TimedLattice, rules: PhoneRules, keep_words: bool, room: int, id_room: int
+) -> Division:
+    """Arcs of one phone or of no frames. They have words, or else their phones.
+
+    There is room for `room` arcs, and for `id_room` transition-ids.
+    """
     arcs, costs, ids, order, states, links, _, _ = lattice
     new_arcs, new_costs = np.zeros((room, 4), np.int32), np.zeros((room, 2), np.float64)
-    new_ids = np.empty(room * IDS_PER_ARC, np.int32)
-    pool = np.empty(room * IDS_PER_ARC, np.int32)
-    nodes = np.zeros((room + 1, 8), np.int64)
+    new_ids = np.empty(id_room, np.int32)
+    pool = np.empty(id_room, np.int32)
+    nodes = np.empty((room + 1, _COLUMNS), np.int64)
     stack = np.zeros(room + 1, np.int32)
     table = new_table(room + 1)
+    for column in range(_COLUMNS):
+        nodes[0, column] = 0
     nodes[0, _STATE] = order[-1]
     outcome = WHOLE
     num_nodes = depth = 1
@@ -172,10 +176,10 @@ def divide(lattice: TimedLattice, rules: PhoneRules, keep_words: bool, room: int
             if not writes and states[arcs[arc, TARGET], FRAMES_LEFT] == DEAD:
                 continue
             needed = written + length if writes else used + held + arcs[arc, LENGTH]
-            if row == room or needed > len(pool):
+            if row == room or needed > id_room:
                 outcome = NO_ROOM
                 break
-            for column in range(8):
+            for column in range(_COLUMNS):
                 nodes[num_nodes, column] = nodes[node, column]
             now_used = used
             if writes:

@@ -8,6 +8,7 @@ from egsmith.arrays import Bools, Float32s, Int32s
 from egsmith.errors import OptionError
 from egsmith.jit import inline_kernel, kernel
 from egsmith.lattice.compact import ACOUSTIC, FINAL, GRAPH, LENGTH, SOURCE, TARGET, WORD, Lattice
+from egsmith.lattice.compaction import compacted
 from egsmith.lattice.state_times import (
     DEAD,
     FIRST_ARC,
@@ -26,7 +27,7 @@ def pruned(lattice: Lattice, *, beam: float, acoustic_scale: float) -> Lattice:
     """The arcs of the paths that cost at most `beam` more than the best, as `lattice-prune` keeps.
 
     A beam of 0 keeps one best path, as `lattice-1best` does. Costs stay unscaled. The lattice is
-    validated as by `assign_times`, and the result is in topological order.
+    validated as by `assign_times`, and the result is compact and in topological order.
     """
     if not beam >= 0:
         raise OptionError(f"the beam must be at least 0, not {beam:g}")
@@ -34,7 +35,7 @@ def pruned(lattice: Lattice, *, beam: float, acoustic_scale: float) -> Lattice:
         raise OptionError(
             f"the acoustic scale must be from 0 to {_LARGEST_SCALE:g}, not {acoustic_scale:g}"
         )
-    return _pruned(assign_times(lattice), float(beam), float(acoustic_scale))
+    return _pruned(assign_times(compacted(lattice)), float(beam), float(acoustic_scale))
 
 
 def in_topological_order(lattice: TimedLattice) -> Lattice:

@@ -32,14 +32,14 @@ class _Routes(NamedTuple):
     found: Int32s
 
 
-def without_word_epsilons(lattice: TimedLattice, room: int, ids_per_arc: int) -> Lattice | None:
+def without_word_epsilons(lattice: TimedLattice, room: int, id_room: int) -> Lattice | None:
     """Join each arc without a word to the next arc with one, or to the final weight.
 
     Of the routes between two states that have the same word, only the cheapest stays. All states
     must lie on paths. The result is in topological order, or None if it needs more than `room`
-    arcs, or more than their share of transition-ids or of work.
+    arcs, more than their share of work, or more than `id_room` transition-ids.
     """
-    num_states, arcs, costs, ids = _remove(lattice, room, room * ids_per_arc)
+    num_states, arcs, costs, ids = _remove(lattice, room, id_room)
     return Lattice(num_states, 0, arcs, costs, ids) if num_states else None
 
 
