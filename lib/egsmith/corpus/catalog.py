@@ -11,7 +11,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from egsmith.arrays import Float32s, Int32s, Int64s
+from egsmith.arrays import Float32s, Float64s, Int32s, Int64s
+from egsmith.corpus.histories import HistoryReader
+from egsmith.corpus.online_cmvn import online_cmvn_of
 from egsmith.corpus.pipeline import FeaturePipeline
 from egsmith.corpus.plan import Plan
 from egsmith.corpus.shard_data import Place, ShardReader
@@ -53,9 +55,12 @@ def _checksum(utterances: NDArray[Any]) -> int:
 
 
 class Catalog(Closable):
-    """Utterances by number, in order of their keys. Its list is mapped, not loaded."""
+    """Utterances by number, in order of their keys. Its list is mapped, not loaded.
 
-    def __init__(self, folder: Path) -> None:
+    With online CMVN, the diagnostic sets have features of their own: see `speaker_past`.
+    """
+
+    def __init__(self, folder: Path, *, for_diagnostics: bool = False) -> None:
         self._folder = folder
         self._header = load_document(folder / "catalog.json", CatalogHeader)
         self.plan = self._header.plan
@@ -67,6 +72,9 @@ class Catalog(Closable):
         self._pipeline = FeaturePipeline(self.plan.pipeline, self.plan.stored_dim)
         self._pdfs = np.array(self.plan.pdfs, np.int32)
         self._prepared = functools.lru_cache(_SPEAKERS_REMEMBERED)(self._prepare)
+        self._for_diagnostics = for_diagnostics
+        self._histories: HistoryReader | None = None
+        self._online = online_cmvn_of(self.plan.pipeline, self.plan.stored_dim)
 
     def __len__(self) -> int:
         return len(self.utterances)
@@ -96,13 +104,17 @@ class Catalog(Closable):
         return self._shards.read(table, self._place(table, utterance))
 
     def features(self, utterance: int, rows: Int32s | Int64s | None = None) -> Float32s:
-        """The pipeline's output for the frames `rows`, or for all."""
+        """The pipeline's output for the frames `rows`, or for all. Online CMVN computes all."""
         pipeline = self.plan.pipeline
-        if rows is None:
+        if rows is None or self._online is not None:
             stored = MATRIX.decode(self.stored("features", utterance))
         else:
             stored, rows = self._around("features", utterance, rows, self._pipeline.context)
-        cmvn = self._of_speaker("cmvn", utterance) if pipeline.cmvn.norm_means else None
+        cmvn = None
+        if self._online is not None:
+            stored = self._online.apply(stored, self._history(utterance))
+        elif pipeline.cmvn.norm_means:
+            cmvn = self._of_speaker("cmvn", utterance)
         transform = (
             self._of_speaker(pipeline.transforms, utterance) if pipeline.transforms else None
         )
@@ -194,11 +206,26 @@ class Catalog(Closable):
             with self.blame(table, utterance):
                 raise
 
+    def _history(self, utterance: int) -> Float64s:
+        # The file is opened late, since it is made from the catalog.
+        if self._histories is None:
+            self._histories = HistoryReader(
+                self._folder,
+                self.plan.stored_dim,
+                len(self),
+                self.fingerprint(),
+                for_diagnostics=self._for_diagnostics,
+            )
+        return self._histories.read(int(utterance))
+
     def _prepare(self, table: str, place: Place) -> Float32s:
         return self._pipeline.prepare(table, self._shards.read(table, place))
 
     def close(self) -> None:
         self._shards.close()
+        if self._histories is not None:
+            self._histories.close()
+            self._histories = None
 
 
 def share_by_weight(weights: NDArray[np.integer[Any]], job: int, jobs: int) -> range:

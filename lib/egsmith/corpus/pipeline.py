@@ -4,13 +4,12 @@ import numpy as np
 
 from egsmith.arrays import Float32s, Float64s, Int32s, Int64s
 from egsmith.corpus.affine import in_lanes, splice_and_map
+from egsmith.corpus.online_cmvn import VARIANCE_FLOOR
 from egsmith.corpus.options import CmvnOptions, DeltaOptions
 from egsmith.corpus.pipeline_spec import PipelineSpec
 from egsmith.errors import DataError
 from egsmith.io.matrices import DOUBLE_MATRIX, MATRIX
 from egsmith.jit import kernel
-
-_VARIANCE_FLOOR = 1e-20
 
 
 class FeaturePipeline:
@@ -93,7 +92,7 @@ def _normalization(stats: Float64s, options: CmvnOptions, dim: int) -> Float32s:
     mean = stats[0, :dim] / count
     scale = np.ones(dim)
     if options.norm_vars:
-        scale /= np.sqrt(np.maximum(stats[1, :dim] / count - mean * mean, _VARIANCE_FLOOR))
+        scale /= np.sqrt(np.maximum(stats[1, :dim] / count - mean * mean, VARIANCE_FLOOR))
     normalization = np.array([scale, -mean * scale], np.float32)
     if options.skip_dims:
         normalization[:, options.skip_dims] = [[1], [0]]

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from msgspec import UNSET, UnsetType
+
+from egsmith.corpus.online_spec import MARKER_FILE, STATS_FILE, OnlineSpec
 from egsmith.corpus.options import CmvnOptions, DeltaOptions, SpliceOptions
 from egsmith.errors import DataError
 from egsmith.options import Options
@@ -18,11 +21,18 @@ class PipelineSpec:
     lda: list[list[float]] | None = None
     lda_file: str | None = None
     transforms: Literal["transforms", "raw_transforms"] | None = None
+    online: OnlineSpec | UnsetType = UNSET
+    """If set, the CMVN is online. Unset, it is not stored, so older plans keep their checksums."""
+
+    @property
+    def needs_histories(self) -> bool:
+        """Whether an utterance's features depend on its speaker's earlier ones."""
+        return self.online is not UNSET and self.cmvn.norm_means
 
     @property
     def tables(self) -> list[str]:
         """The speaker tables that it reads."""
-        cmvn = ["cmvn"] if self.cmvn.norm_means else []
+        cmvn = ["cmvn"] if self.cmvn.norm_means and self.online is UNSET else []
         return cmvn + ([self.transforms] if self.transforms else [])
 
     def output_dim(self, stored_dim: int) -> int:
@@ -41,7 +51,8 @@ class PipelineSpec:
 
     def describe(self) -> str:
         """The pipeline as the Kaldi programs that would compute it."""
-        stages = [f"apply-cmvn {as_flags(self.cmvn)}"]
+        program = "apply-cmvn" if self.online is UNSET else "apply-cmvn-online"
+        stages = [f"{program} {self._cmvn_flags(with_defaults=True)}"]
         if self.transforms == "raw_transforms":
             stages.append("transform-feats raw_trans.N")
         if self.deltas:
@@ -51,6 +62,17 @@ class PipelineSpec:
         if self.transforms == "transforms":
             stages.append("transform-feats trans.N")
         return " | ".join(stages)
+
+    def cmvn_files(self) -> dict[str, object]:
+        """Those that tell a trainer, and then decoding, of the CMVN."""
+        files: dict[str, object] = {"cmvn_opts": self._cmvn_flags(with_defaults=False)}
+        if self.online is not UNSET:
+            files |= {MARKER_FILE: b"", STATS_FILE: self.online.global_stats.encode()}
+        return files
+
+    def _cmvn_flags(self, *, with_defaults: bool) -> str:
+        groups = [self.cmvn] if self.online is UNSET else [self.cmvn, self.online.window]
+        return " ".join(as_flags(group, with_defaults=with_defaults) for group in groups).strip()
 
 
 def as_flags(options: Options, *, with_defaults: bool = True) -> str:

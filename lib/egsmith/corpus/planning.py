@@ -2,20 +2,59 @@
 
 from pathlib import Path
 
+import numpy as np
 from msgspec.structs import replace
 
+from egsmith.corpus.cmvn_keys import CmvnChoice
 from egsmith.corpus.experiment import Experiment
 from egsmith.corpus.ingest import read_part
-from egsmith.corpus.pipeline_spec import PipelineSpec
+from egsmith.corpus.online_cmvn import check_stats
+from egsmith.corpus.online_spec import OnlineCmvnOptions, OnlineSpec, WindowOptions
+from egsmith.corpus.options import CmvnOptions
+from egsmith.corpus.pipeline_spec import PipelineSpec, as_flags
 from egsmith.corpus.plan import Plan
 from egsmith.corpus.tables import TABLES
-from egsmith.errors import DataError
+from egsmith.errors import DataError, OptionError, located
 from egsmith.hmm.transition_model import TRANSITION_MODEL, TransitionModel, read_transition_model
 from egsmith.io.codec import read_object
+from egsmith.io.matrices import DOUBLE_MATRIX, MATRIX
 
 
 def load_transitions(experiment: Experiment) -> TransitionModel:
     return read_transition_model(experiment.root / experiment.model)
+
+
+def cmvn_pipeline(experiment: Experiment, choice: CmvnChoice) -> PipelineSpec:
+    """The pipeline of a section with `CmvnKeys`."""
+    options = choice.flags.parse(OnlineCmvnOptions, experiment.root)
+    window = options.narrowed(WindowOptions)
+    if choice.is_online:
+        online = OnlineSpec(window, _global_stats(experiment))
+        return PipelineSpec(options.narrowed(CmvnOptions), online=online)
+    if flags := as_flags(window, with_defaults=False):
+        raise OptionError(f"{choice.flags.origin}: {flags} needs `online-cmvn: true`")
+    return PipelineSpec(choice.flags.parse(CmvnOptions, experiment.root))
+
+
+def _global_stats(experiment: Experiment) -> str:
+    """The sum of all of `cmvn.scp` as `matrix-sum` prints it, which reads and writes floats."""
+    path = experiment.file("data", "cmvn.scp")
+    dim = first_dim(experiment, "features")
+    total = np.zeros((2, dim + 1))
+    (part,) = TABLES["cmvn"].find(experiment)
+    with np.errstate(over="ignore", invalid="ignore"):
+        for key, data, (rows, _) in read_part(experiment.root, "cmvn", part):
+            if rows:
+                stats = DOUBLE_MATRIX.decode(data)
+                with located(f"{path}: speaker {key}"):
+                    check_stats(stats, dim)
+                total += stats.astype(np.float32)
+        rounded = total.astype(np.float32)
+    if not np.isfinite(rounded).all():
+        raise DataError(f"{path}: the sum of the CMVN statistics is too large for a float")
+    if (count := rounded[0, dim]) < 1:
+        raise DataError(f"{path}: the CMVN statistics count {count:g} frames, which is too few")
+    return MATRIX.encode(rounded, binary=False).decode()
 
 
 def plan_features(experiment: Experiment, pipeline: PipelineSpec, labels: list[str]) -> Plan:

@@ -69,7 +69,7 @@ def run(
 
 def _feature_files(experiment: Experiment, pipeline: PipelineSpec) -> dict[str, object]:
     """What a trainer copies to its own directory, so that decoding finds the same features."""
-    files: dict[str, object] = {"cmvn_opts": as_flags(pipeline.cmvn, with_defaults=False)}
+    files = pipeline.cmvn_files()
     if pipeline.splice is not None and pipeline.lda_file is not None:
         files["final.mat"] = (experiment.root / pipeline.lda_file).read_bytes()
         files["splice_opts"] = as_flags(pipeline.splice)

@@ -7,12 +7,10 @@ import numpy as np
 
 from egsmith.arrays import Int64s
 from egsmith.corpus.catalog import Catalog
+from egsmith.corpus.cmvn_keys import CmvnChoice
 from egsmith.corpus.experiment import Experiment
-from egsmith.corpus.feature_flags import Flags
-from egsmith.corpus.options import CmvnOptions
-from egsmith.corpus.pipeline_spec import PipelineSpec
 from egsmith.corpus.plan import Plan
-from egsmith.corpus.planning import load_transitions, plan_for_model, with_ivectors
+from egsmith.corpus.planning import cmvn_pipeline, load_transitions, plan_for_model, with_ivectors
 from egsmith.corpus.selection import Selection
 from egsmith.corpus.skips import Skip
 from egsmith.errors import OptionError, UnusableUtteranceError
@@ -30,9 +28,9 @@ from egsmith.steps.make import SpillJob
 
 
 def make_plan(
-    experiment: Experiment, cmvn: Flags, context: tuple[int, int]
+    experiment: Experiment, cmvn: CmvnChoice, context: tuple[int, int]
 ) -> tuple[Plan, list[str]]:
-    pipeline = PipelineSpec(cmvn.parse(CmvnOptions, experiment.root))
+    pipeline = cmvn_pipeline(experiment, cmvn)
     labels = experiment.frame_labels()
     transitions = load_transitions(experiment)
     plan = with_ivectors(experiment, plan_for_model(experiment, pipeline, labels, transitions))

@@ -2,21 +2,17 @@
 
 from dataclasses import dataclass
 
-from egsmith.corpus.feature_flags import Flags
+from egsmith.corpus.cmvn_keys import CmvnKeys
 from egsmith.examples.nnet3.options import RecipeChunkOptions, ToleranceOptions
 from egsmith.options import borrowed, option
 from egsmith.recipe.config import ArchiveOptions, DiagnosticOptions
 
 
 @dataclass(frozen=True, kw_only=True)
-class Nnet3(ArchiveOptions, ToleranceOptions, RecipeChunkOptions):
+class Nnet3(CmvnKeys, ArchiveOptions, ToleranceOptions, RecipeChunkOptions):
     left_context: int = borrowed(RecipeChunkOptions, "left_context", 4)
     right_context: int = borrowed(RecipeChunkOptions, "right_context", 4)
     num_frames_diagnostic: int = borrowed(DiagnosticOptions, "num_frames_diagnostic", 10_000)
     num_train_frames_combine: int = borrowed(DiagnosticOptions, "num_train_frames_combine", 60_000)
-    cmvn_opts: str = option("", "Flags of `apply-cmvn`, the only step of these features.")
     compress: bool = option(True, "Compress the features and iVectors.")
     generate_egs_scp: bool = option(False, "Write an `.scp` index for each archive, and `egs.scp`.")
-
-    def cmvn_flags(self) -> Flags:
-        return Flags(self.cmvn_opts, "nnet3: cmvn-opts")

@@ -14,9 +14,10 @@ from egsmith.recipe.product import Calls, Product, Shuffling
 def _calls(options: Nnet3, config: Config) -> Calls:
     chunking = options.chunk_options()
     context = (options.left_context, options.right_context)
+    cmvn = options.cmvn_choice("nnet3")
     shape = {"chunking": chunking, "compress": options.compress}
     return Calls(
-        plan=call(f"{__package__}.chunk:make_plan", cmvn=options.cmvn_flags(), context=context),
+        plan=call(f"{__package__}.chunk:make_plan", cmvn=cmvn, context=context),
         lengths=LengthRule(
             subsampling=options.frame_subsampling_factor,
             tolerance=options.targets_length_tolerance,
@@ -49,7 +50,8 @@ PRODUCT = Product(
     ),
     results="info/frames_per_eg info/left_context info/right_context info/left_context_initial "
     "info/right_context_final info/feat_dim info/final.ie.id info/frame_subsampling_factor",
+    optional_results=lambda _, options: options.cmvn_results(),
     labels=Experiment.frame_labels,
     input_keys=("posteriors",),
-    watched=lambda _, options: options.cmvn_flags().files(),
+    watched=lambda _, options: options.cmvn_choice("nnet3").flags.files(),
 )

@@ -3,7 +3,12 @@
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
+
 import egsmith
+from egsmith.corpus.online_cmvn import OnlineCmvn, accumulate
+from egsmith.corpus.online_spec import OnlineSpec, WindowOptions
+from egsmith.corpus.options import CmvnOptions
 from egsmith.products.frames.rehearsal import TABLES, write_posteriors
 
 _IVECTORS = "--online-ivectors=ark:demo/exp/ivectors/ivector_online.ark --online-ivector-period=10"
@@ -28,3 +33,11 @@ def rehearse(command: Callable[[str], None]) -> None:
 
     egsmith.merge_examples(list(examples.values())[:2])["output"].to_dense()
     list(egsmith.read_minibatches("ark:egs", egsmith.MergeOptions(minibatch_size="1:64")))
+    _normalize_online()
+
+
+def _normalize_online() -> None:
+    features, history = np.ones((2, 1), np.float32), np.zeros((2, 2))
+    accumulate(history, features)
+    spec = OnlineSpec(WindowOptions(), "[ 1 1\n 1 0 ]")
+    OnlineCmvn(CmvnOptions(), spec, 1).apply(features, history)
