@@ -4,34 +4,27 @@ import numpy as np
 
 from egsmith.arrays import Float32s, Int64s
 from egsmith.errors import OptionError, UnusableUtteranceError
+from egsmith.examples.chain.example import LEAST_FRAMES
 from egsmith.examples.nnet3.chunks import (
     IVECTOR_FRAME,
     SIZE,
     START,
     TOO_SHORT,
     ChunkPlan,
-    KaldiPlanner,
     plan_chunks,
 )
 from egsmith.examples.nnet3.options import WHOLE_UTTERANCE, ChunkOptions
 from egsmith.jit import kernel
 from egsmith.randomness import random_fraction
 
-LEAST_SUPERVISED_FRAMES = 2
-"""Kaldi's programs refuse a chain example with fewer."""
 # `plan_chunks` uses the counters below this.
 _IVECTOR_COUNTERS = 1 << 40
 
 
 def plan_chain_chunks(
-    num_frames: int,
-    options: ChunkOptions,
-    key: int,
-    *,
-    keep_short: bool = False,
-    planner: KaldiPlanner | None = None,
+    num_frames: int, options: ChunkOptions, key: int, *, keep_short: bool = False
 ) -> ChunkPlan:
-    """`plan_chunks`, or `planner`'s plan, with each iVector taken from inside its chunk.
+    """`plan_chunks`, but with each iVector taken from inside its chunk.
 
     An utterance that is shorter than every chunk raises UnusableUtteranceError or, with
     `keep_short`, gets one chunk of its own length.
@@ -39,15 +32,13 @@ def plan_chain_chunks(
     check_widths(options)
     factor = options.frame_subsampling_factor
     is_whole = options.num_frames == WHOLE_UTTERANCE
-    least = LEAST_SUPERVISED_FRAMES * factor
+    least = LEAST_FRAMES * factor
     if num_frames < least and (is_whole or keep_short):
         raise UnusableUtteranceError(
             f"has {num_frames} frames, but a chunk needs {least}", TOO_SHORT
         )
     if keep_short and num_frames < min(options.chunk_sizes):
         plan = _own_length(num_frames, options)
-    elif planner is not None:
-        plan = planner.plan(num_frames, key)
     else:
         plan = plan_chunks(num_frames, options, key)
     _choose_ivectors(plan.chunks, num_frames, key)
@@ -59,7 +50,7 @@ def check_widths(options: ChunkOptions) -> None:
     if options.num_frames != WHOLE_UTTERANCE and min(options.num_frames) <= factor:
         raise OptionError(
             f"a chunk of width {min(options.num_frames)} has one frame after subsampling by "
-            f"{factor}, but a chain example needs {LEAST_SUPERVISED_FRAMES}"
+            f"{factor}, but a chain example needs {LEAST_FRAMES}"
         )
 
 

@@ -9,6 +9,10 @@ from egsmith.io.options import CopyOptions
 from egsmith.options import Options, option
 
 WHOLE_UTTERANCE = (-1,)
+MINIBATCH_SIZE_HELP = (
+    "Allowed sizes, such as 128 or 16:32,64. The largest is used until the input ends. With "
+    "128=64/256=32, an example follows the rule nearest to its own number of frames."
+)
 
 _MOST_FRAMES = 100_000
 # The table of splits grows with the number of main chunks that the longest chunk spans.
@@ -117,11 +121,6 @@ class ExtractionOptions(ChunkOptions):
     online_ivector_period: int = option(
         1, "Frames for each row of the iVectors.", at_least=1, at_most=_MOST_FRAMES
     )
-    srand: int | None = option(
-        None,
-        "Seed, from which and its key alone each utterance's chunks follow. Without one, the "
-        "choices are those that Kaldi's program makes on Linux, wherever those repeat.",
-    )
     max_skipped: float = option(
         0.5,
         "Fail if a larger share of the utterances has no usable labels or iVectors.",
@@ -140,6 +139,11 @@ class ExtractionOptions(ChunkOptions):
 @dataclass(frozen=True, kw_only=True)
 class Nnet3ExampleOptions(ToleranceOptions, ExtractionOptions):
     num_pdfs: int = option(-1, "Dimension of the output. Required.", at_most=2**31 - 1)
+    srand: int | None = option(
+        None,
+        "Seed, from which and its key alone each utterance's chunks follow. Without one, the "
+        "choices are those that Kaldi's program makes on Linux, wherever those repeat.",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -174,11 +178,7 @@ class EditOptions(CopyOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class MergeOptions(Options):
-    minibatch_size: str = option(
-        "256",
-        "Allowed sizes, such as 128 or 16:32,64. The largest is used until the input ends. With "
-        "128=64/256=32, an example follows the rule nearest to its own number of frames.",
-    )
+    minibatch_size: str = option("256", MINIBATCH_SIZE_HELP)
     compress: bool = option(False, "Compress the minibatches, which is worth it only on disk.")
     measure_output_frames: str = option("", "Ignored, as in Kaldi.")
     discard_partial_minibatches: str = option("", "Ignored, as in Kaldi.")
