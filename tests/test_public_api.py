@@ -75,6 +75,10 @@ CALLS = {
     "extract_nnet3_examples": "features posteriors options * root=",
     "merge_examples": "examples",
     "read_minibatches": "specifier options * root=",
+    "extract_chain_examples": "features supervisions options * normalization= root=",
+    "ChainExample": "inputs outputs",
+    "ChainOutput.from_supervision": "name supervision deriv_weights= * frame_stride first_time=",
+    "Acceptor.to_arcs": "",
     "compute_prob": "model examples options=",
     "compute_gradient": "model examples options= * seed=",
     "compute_preconditioner": "model examples options= * seed=",
@@ -119,6 +123,12 @@ OPTIONS = {
     "MergeOptions": (
         "minibatch_size compress measure_output_frames discard_partial_minibatches multilingual_eg"
     ),
+    "ChainExampleOptions": (
+        "left_context right_context left_context_initial right_context_final num_frames_overlap "
+        "frame_subsampling_factor num_frames length_tolerance supervision_length_tolerance "
+        "compress online_ivectors ivectors online_ivector_period srand max_skipped long_key "
+        "deriv_weights_rspecifier normalization_fst_scale transition_model keep_short"
+    ),
     "MinibatchOptions": "minibatch_size",
     "ApplyOptions": "alpha renormalize do_precondition scale normalize",
     "PreconditionOptions": "alpha renormalize minibatch_size",
@@ -150,6 +160,12 @@ MEMBERS = {
     "FrameExample": "right_context features",
     "NnetIo": "dim structure",
     "Nnet3Example": "structure __getitem__ __contains__",
+    "ChainExample": "inputs outputs __getitem__ __contains__",
+    "ChainOutput": "name indexes supervision deriv_weights",
+    "Supervision": (
+        "graphs frames_per_sequence num_sequences label_dim is_constrained weight alignment_pdfs"
+    ),
+    "Acceptor": "start finals num_states num_arcs",
     "Score": "log_prob accuracy frames weight",
     "Update": "model log_prob_before plain preconditioned",
     "UnusableUtteranceError": "reason",
@@ -159,6 +175,7 @@ CODECS = (
     *("MATRIX", "DOUBLE_MATRIX", "STORED_MATRIX", "VECTOR", "DOUBLE_VECTOR", "INT_VECTOR"),
     *("POSTERIORS", "COMPACT_LATTICE", "LATTICE"),
     *("DISCRIMINATIVE_EXAMPLE", "FRAME_EXAMPLE", "NNET3_EXAMPLE"),
+    *("CHAIN_EXAMPLE", "SUPERVISION", "FST"),
 )
 
 BASES = {

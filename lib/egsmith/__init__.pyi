@@ -4,6 +4,13 @@ from .errors import DataError as DataError
 from .errors import EgsmithError as EgsmithError
 from .errors import OptionError as OptionError
 from .errors import UnusableUtteranceError as UnusableUtteranceError
+from .examples.chain.codec import CHAIN_EXAMPLE as CHAIN_EXAMPLE
+from .examples.chain.codec import SUPERVISION as SUPERVISION
+from .examples.chain.example import ChainExample as ChainExample
+from .examples.chain.example import ChainOutput as ChainOutput
+from .examples.chain.example import Supervision as Supervision
+from .examples.chain.extraction import ChainExampleOptions as ChainExampleOptions
+from .examples.chain.extraction import extract_chain_examples as extract_chain_examples
 from .examples.discriminative.codec import DISCRIMINATIVE_EXAMPLE as DISCRIMINATIVE_EXAMPLE
 from .examples.discriminative.combining import append_examples as append_examples
 from .examples.discriminative.combining import combine_examples as combine_examples
@@ -34,6 +41,8 @@ from .examples.scoring import compute_gradient as compute_gradient
 from .examples.scoring import compute_preconditioner as compute_preconditioner
 from .examples.scoring import compute_prob as compute_prob
 from .examples.scoring import update_model as update_model
+from .fst.acceptor import Acceptor as Acceptor
+from .fst.codec import FST as FST
 from .hmm.posteriors import POSTERIORS as POSTERIORS
 from .hmm.posteriors import Posteriors as Posteriors
 from .hmm.transition_model import TransitionModel as TransitionModel
