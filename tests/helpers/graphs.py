@@ -37,3 +37,10 @@ def random_acceptor(seed, states=6, arcs=12, labels=3):
         [(*pair, int(rng.integers(labels)) + 1, float(rng.integers(8)) / 4) for pair in ends],
         {int(state): float(rng.integers(4)) / 4 for state in rng.integers(states, size=2)},
     )
+
+
+def connected_acceptor(seed, states=5, arcs=10):
+    """A random acceptor with a ring through all its states, so that each lies on a path."""
+    graph = random_acceptor(seed, states, arcs)
+    ring = [(state, (state + 1) % states, 1, 1.0) for state in range(states)]
+    return from_arcs(graph.to_arcs() + ring, dict(enumerate(graph.finals.tolist())))

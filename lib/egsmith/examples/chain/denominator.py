@@ -6,7 +6,7 @@ from egsmith.arrays import Int32s
 from egsmith.errors import DataError
 from egsmith.examples.chain.initial import check_denominator, initial_probabilities
 from egsmith.fst.acceptor import EPSILON, Acceptor, by_source, checked, trimmed
-from egsmith.fst.compaction import compacted, past_epsilons, without_parallel_arcs
+from egsmith.fst.compaction import compacted, simplified
 from egsmith.fst.pushing import to_costs
 from egsmith.hmm.expansion import HmmExpansion
 from egsmith.hmm.transition_model import TransitionModel
@@ -42,7 +42,7 @@ def make_normalization(denominator: Acceptor) -> Acceptor:
         np.concatenate([graph.costs, to_costs(initial_probabilities(graph))]),
         np.append(np.zeros_like(graph.finals), np.float32(np.inf)),
     )
-    return without_parallel_arcs(trimmed(past_epsilons(entered)))
+    return simplified(entered)
 
 
 def unused_pdfs(denominator: Acceptor, num_pdfs: int) -> Int32s:

@@ -12,7 +12,7 @@ from egsmith.arrays import Float64s, Floats, Int32s
 from egsmith.errors import DataError, OptionError
 from egsmith.examples.chain.example import Supervision
 from egsmith.examples.chain.initial import check_denominator, initial_probabilities
-from egsmith.fst.acceptor import EPSILON, Acceptor, checked
+from egsmith.fst.acceptor import EPSILON, Acceptor
 from egsmith.io.casts import as_reals
 from egsmith.jit import inline_kernel, kernel
 
@@ -27,16 +27,16 @@ def numerator_total(supervision: Supervision, outputs: Floats) -> float:
     The supervision's own weight is not applied.
     """
     outputs = _checked_outputs(outputs)
-    frames = supervision.num_sequences * supervision.frames_per_sequence
-    if outputs.shape != (frames, supervision.label_dim):
+    if outputs.shape != (supervision.num_frames, supervision.label_dim):
         raise DataError(
             f"the outputs are {len(outputs)} x {outputs.shape[1]}, but the supervision has "
-            f"{frames} frames and {supervision.label_dim} pdfs"
+            f"{supervision.num_frames} frames and {supervision.label_dim} pdfs"
         )
-    needed = 1 if supervision.is_constrained else supervision.num_sequences
-    if len(supervision.graphs) != needed or needed < 1:
-        raise DataError(f"the supervision has {len(supervision.graphs)} graphs, not {needed}")
-    return sum(map(_graph_total, supervision.graphs, np.split(outputs, needed)))
+    parts = np.split(outputs, len(supervision.graphs))
+    return sum(
+        _log_total(graph, _epsilon_order(graph), part)
+        for graph, part in zip(supervision.graphs, parts, strict=True)
+    )
 
 
 class Denominator:
@@ -57,7 +57,11 @@ class Denominator:
         if not 0 <= leak < 1:
             raise OptionError(f"the leak must be at least 0 and below 1, not {leak:g}")
         outputs = _checked_outputs(outputs)
-        _check_pdfs("the denominator graph", self._least_pdfs, outputs)
+        if outputs.shape[1] < self._least_pdfs:
+            raise DataError(
+                f"the denominator graph has the pdf {self._least_pdfs - 1}, but the outputs have "
+                f"only {outputs.shape[1]} columns"
+            )
         likelihoods = np.exp(np.clip(outputs, -OUTPUT_LIMIT, OUTPUT_LIMIT))
         return _leaky_total(
             self._graph, self._probabilities, self._initial, likelihoods, float(leak)
@@ -71,22 +75,6 @@ def _checked_outputs(outputs: Floats) -> Float64s:
     if not np.isfinite(values).all():
         raise DataError("the outputs have a value that is NaN or infinite")
     return values
-
-
-def _check_pdfs(what: str, highest_label: int, outputs: Float64s) -> None:
-    if highest_label > outputs.shape[1]:
-        raise DataError(
-            f"{what} has the pdf {highest_label - 1}, but the outputs have only "
-            f"{outputs.shape[1]} columns"
-        )
-
-
-def _graph_total(graph: Acceptor, outputs: Float64s) -> float:
-    graph = checked(graph)
-    if graph.num_states == 0:
-        return -math.inf
-    _check_pdfs("the supervision", int(graph.labels.max(initial=0)), outputs)
-    return _log_total(graph, _epsilon_order(graph), outputs)
 
 
 def _epsilon_order(graph: Acceptor) -> Int32s:
