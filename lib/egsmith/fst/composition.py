@@ -11,7 +11,7 @@ from egsmith.fst.buffers import filled, label_of, new_buffer, packed, target_of,
 from egsmith.jit import inline_kernel, kernel
 from egsmith.jit.growing import ABSENT, KEY, VALUE, grown, grown_table, new_table, slot_of
 
-_SPARE_STATES = 64
+_SPARE_STATES = 256
 # The places of `_Pairs.counts`.
 _FOUND, _DONE = range(2)
 

@@ -5,10 +5,10 @@ import numpy as np
 from egsmith.arrays import Int64s
 from egsmith.errors import DataError, UnusableUtteranceError
 from egsmith.examples.chain.example import Supervision
-from egsmith.examples.chain.frames import TimedGraph, check_labels, timed
+from egsmith.examples.chain.frames import TimedGraph, timed
 from egsmith.examples.chain.normalization import CHUNK_BUDGET, Normalizer, check_budget
 from egsmith.examples.chain.unconstrained import random_pdfs, self_loops, unconstrained
-from egsmith.fst.acceptor import EPSILON, Acceptor, checked
+from egsmith.fst.acceptor import EPSILON, Acceptor
 from egsmith.fst.budget import new_budget
 from egsmith.fst.buffers import new_buffer
 from egsmith.hmm.transition_model import TransitionModel
@@ -95,14 +95,11 @@ class ChunkCutter:
 def _utterance_graph(supervision: Supervision) -> TimedGraph:
     if not supervision.is_constrained:
         raise DataError("an end-to-end or unconstrained supervision has no times to be cut at")
-    if supervision.num_sequences != 1 or len(supervision.graphs) != 1:
+    if supervision.num_sequences != 1:
         raise DataError(
-            f"only one sequence can be cut, but the supervision has {supervision.num_sequences}, "
-            f"in {len(supervision.graphs)} graphs"
+            f"only one sequence can be cut, but the supervision has {supervision.num_sequences}"
         )
-    graph = checked(supervision.graphs[0])
-    check_labels(graph, supervision.label_dim)
-    return timed(graph, supervision.frames_per_sequence)
+    return timed(supervision.graphs[0], supervision.frames_per_sequence)
 
 
 def _checked_ranges(ranges: Int64s, num_frames: int) -> list[list[int]]:

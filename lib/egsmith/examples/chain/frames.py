@@ -39,18 +39,6 @@ def timed(graph: Acceptor, frames: int) -> TimedGraph:
     return TimedGraph(graph, firsts)
 
 
-def check_labels(graph: Acceptor, label_dim: int) -> None:
-    highest = highest_label(graph)
-    if highest > label_dim:
-        raise DataError(
-            f"the supervision has the label {highest}, but its dimension is {label_dim}"
-        )
-
-
-def highest_label(graph: Acceptor) -> int:
-    return int(graph.labels.max(initial=0))
-
-
 @kernel
 def _times(graph: Acceptor) -> tuple[Int64s, int]:
     """The first state of each time, and the last time, unless the graph is no TimedGraph."""

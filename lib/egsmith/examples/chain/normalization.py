@@ -8,7 +8,7 @@ import numpy as np
 from egsmith.arrays import Float32s, Int64s
 from egsmith.errors import DataError, OptionError, UnusableUtteranceError
 from egsmith.examples.chain.example import Supervision
-from egsmith.examples.chain.frames import check_labels, highest_label, timed
+from egsmith.examples.chain.frames import timed
 from egsmith.fst.acceptor import EPSILON, Acceptor, checked, trimmed
 from egsmith.fst.acyclic import minimized_acyclic
 from egsmith.fst.budget import is_exceeded, new_budget
@@ -22,6 +22,8 @@ NO_PATH = "no path in the normalization graph"
 TOO_LARGE = "chunk's graph too large"
 
 CHUNK_BUDGET = 20_000_000
+# Shrinking a graph before composing it saves time only if it has more.
+_FEW_STATES = 200
 
 
 class Normalizer:
@@ -46,7 +48,7 @@ class Normalizer:
             )
         costs, finals = _scaled(graph.costs, scale), _scaled(graph.finals, scale)
         self._graph = sorted_by_label(graph._replace(costs=costs, finals=finals))
-        self._highest_label = highest_label(graph)
+        self._highest_label = int(graph.labels.max())
         self._budget = budget
 
     def check_label_dim(self, label_dim: int) -> None:
@@ -72,13 +74,8 @@ class Normalizer:
                 f"has {supervision.num_sequences} constrained sequences in one graph: normalize "
                 "examples before merging them"
             )
-        if len(supervision.graphs) != supervision.num_sequences:
-            raise DataError(
-                f"has {len(supervision.graphs)} graphs for {supervision.num_sequences} sequences"
-            )
         graphs = []
-        for given in map(checked, supervision.graphs):
-            check_labels(given, supervision.label_dim)
+        for given in supervision.graphs:
             budget = new_budget(self._budget)
             graph = without_epsilons(given, budget)
             check_budget(budget, self._budget)
@@ -88,7 +85,7 @@ class Normalizer:
         return replace(supervision, graphs=tuple(graphs))
 
     def weighed(self, graph: Acceptor, *, is_constrained: bool) -> Acceptor:
-        """`normalized` for one checked graph without epsilons, and without cycles if constrained."""
+        """`normalized` for a checked graph with no epsilons, and no cycles if constrained."""
         budget = new_budget(self._budget)
         result = (_best_paths if is_constrained else _all_paths)(graph, self._graph, budget)
         check_budget(budget, self._budget)
@@ -118,7 +115,8 @@ def _scaled(costs: Float32s, scale: float) -> Float32s:
 
 @kernel
 def _best_paths(graph: Acceptor, normalization: Acceptor, budget: Int64s) -> Acceptor:
-    graph = minimized_acyclic(determinized(graph, budget), budget)
+    if len(graph.finals) > _FEW_STATES:
+        graph = minimized_acyclic(determinized(graph, budget), budget)
     graph = trimmed(composed(graph, normalization, budget))
     return minimized_acyclic(determinized(graph, budget), budget)
 

@@ -39,7 +39,7 @@ def self_loops(transitions: TransitionModel) -> SelfLoops:
 
 @kernel
 def unconstrained(chunk: Acceptor, loops: SelfLoops, budget: Int64s) -> Acceptor:
-    """A deterministic graph of pdfs plus one, from one of transition-ids with a time for each state.
+    """A deterministic graph of pdfs plus one, from a constrained chunk of transition-ids.
 
     Self-loops follow their forward transitions, and cost nothing. A sequence of HMM states costs
     what its cheapest timing did.

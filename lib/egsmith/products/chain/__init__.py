@@ -3,6 +3,7 @@
 COMMANDS: dict[str, str] = {
     "lattice-align-phones": "Divide the arcs of lattices into phones.",
     "nnet3-chain-get-egs": "Make chain examples.",
+    "nnet3-chain-normalize-egs": "Add the normalization graph's costs to chain examples.",
     "nnet3-chain-copy-egs": "Copy chain examples.",
     "nnet3-chain-shuffle-egs": "Shuffle chain examples.",
     "nnet3-chain-subset-egs": "Take a random subset of chain examples.",
