@@ -1,6 +1,8 @@
 """`cegs/`: examples for chain (LF-MMI) training."""
 
 COMMANDS: dict[str, str] = {
+    "chain-est-phone-lm": "Estimate the phone model of a denominator graph.",
+    "chain-make-den-fst": "Make the denominator and normalization graphs.",
     "lattice-align-phones": "Divide the arcs of lattices into phones.",
     "nnet3-chain-get-egs": "Make chain examples.",
     "nnet3-chain-normalize-egs": "Add the normalization graph's costs to chain examples.",
