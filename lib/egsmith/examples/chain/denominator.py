@@ -3,7 +3,7 @@
 import numpy as np
 
 from egsmith.arrays import Int32s
-from egsmith.errors import DataError
+from egsmith.errors import DataError, located
 from egsmith.examples.chain.initial import check_denominator, initial_probabilities
 from egsmith.fst.acceptor import EPSILON, Acceptor, by_source, checked, trimmed
 from egsmith.fst.compaction import compacted, simplified
@@ -18,9 +18,10 @@ __all__ = ["initial_probabilities", "make_denominator", "make_normalization", "u
 def make_denominator(tree: Tree, transitions: TransitionModel, phone_lm: Acceptor) -> Acceptor:
     """All sequences of pdfs (plus one) that the phone model allows, without epsilons."""
     expansion = HmmExpansion(tree, transitions)
-    graph = trimmed(expansion.expand(_checked_phone_lm(phone_lm, transitions), weighted=True))
-    if graph.num_arcs == 0:
-        raise DataError("the phone model has no path that the model's HMMs can follow")
+    with located("the phone model"):
+        graph = trimmed(expansion.expand(trimmed(checked(phone_lm)), weighted=True))
+        if graph.num_arcs == 0:
+            raise DataError("has no path with a phone")
     graph = graph._replace(labels=transitions.pdfs[graph.labels] + np.int32(1))
     return _busiest_first(compacted(graph))
 
@@ -48,24 +49,6 @@ def make_normalization(denominator: Acceptor) -> Acceptor:
 def unused_pdfs(denominator: Acceptor, num_pdfs: int) -> Int32s:
     """The pdfs that are on no arc, and so can be in no example."""
     return np.setdiff1d(np.arange(num_pdfs, dtype=np.int32), denominator.labels - 1)
-
-
-def _checked_phone_lm(phone_lm: Acceptor, transitions: TransitionModel) -> Acceptor:
-    phone_lm = trimmed(checked(phone_lm))
-    if phone_lm.num_arcs == 0:
-        raise DataError("the phone model has no path with a phone")
-    if phone_lm.labels.min() == EPSILON:
-        raise DataError(
-            "the phone model has an epsilon (phone 0); remove those first, as with fstrmepsilon"
-        )
-    phones = transitions.tuples[:, 0]
-    unknown = np.setdiff1d(phone_lm.labels, phones)
-    if len(unknown):
-        raise DataError(
-            f"the phone model has the phone {unknown[0]}, which the transition model lacks: "
-            f"its phones run from {phones.min()} to {phones.max()}"
-        )
-    return phone_lm
 
 
 def _busiest_first(graph: Acceptor) -> Acceptor:
