@@ -1,11 +1,9 @@
-from egsmith.recipe.config import DiagnosticOptions
-
 # For products whose examples are made by utterance, and shuffled one by one.
 for build in RUN.builds_with("make"):
     shuffling = build.calls.shuffling
     selection = [*layout.catalog(build.name), layout.holdout(build.name)]
     spills = [layout.part(build.name, "spill", JOB, ending) for ending in ("data", "npy")]
-    made = [*spills, layout.counts(build.name, JOB)]
+    made = [*spills, layout.counts(build.name, JOB), *shuffling.make_also]
     receipt = layout.receipt(build.name, "archives", JOB)
     # Naming the spills here keeps them until they are gathered, and has them made again if need be.
     RUN.after(build.name, "gathered", [receipt], made)
@@ -16,10 +14,11 @@ for build in RUN.builds_with("make"):
             build.rule("make")
         input:
             selection=selection,
-            others=shuffling.make_after,
+            others=[*shuffling.prerequisites, *shuffling.make_after],
         output:
             spills=temp(spills),
             counts=layout.counts(build.name, JOB),
+            others=shuffling.make_also,
         log:
             build.log("make"),
         conda:
@@ -29,12 +28,13 @@ for build in RUN.builds_with("make"):
         params:
             call=RUN.call(
                 "steps.make:run",
+                build.system,
                 product=build.name,
                 section=build.product.section,
                 make=shuffling.make,
                 size=shuffling.size,
                 draws=shuffling.draws,
-                samples_per_iter=build.options.samples_per_iter,
+                quota=build.options.archive_quota(),
                 jobs=RUN.jobs,
             ),
         shell:
@@ -46,6 +46,7 @@ for build in RUN.builds_with("make"):
             build.rule("gather")
         input:
             spills=RUN.after(build.name, "spilled", made),
+            others=shuffling.gather_after,
         output:
             receipt,
         log:
@@ -60,6 +61,7 @@ for build in RUN.builds_with("make"):
                 product=build.name,
                 stem=build.product.stem,
                 index_under=build.index_under,
+                quota_key=build.options.archive_quota().key,
                 jobs=RUN.jobs,
             ),
         shell:
@@ -71,6 +73,7 @@ for build in RUN.builds_with("make"):
             build.rule("diagnostics")
         input:
             selection=selection,
+            others=shuffling.prerequisites,
         output:
             layout.receipt(build.name, "subsets"),
         log:
@@ -82,13 +85,14 @@ for build in RUN.builds_with("make"):
         params:
             call=RUN.call(
                 "steps.diagnostics:run",
+                build.system,
                 product=build.name,
                 section=build.product.section,
                 stem=build.product.stem,
                 make=shuffling.make_diagnostic,
                 size=shuffling.size,
                 single_frames=shuffling.single_frames,
-                options=build.options.narrowed(DiagnosticOptions),
+                quotas=build.options.subset_quotas(),
                 index_under=build.index_under,
                 seed=CONFIG.seed,
             ),

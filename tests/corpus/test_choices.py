@@ -34,7 +34,7 @@ def planned(config_file, product="egs"):
 
 def started(given, paths):
     """The inputs that `init` gives a section `frames`."""
-    return FRAMES.adapt_inputs(recognise(given, paths), given)
+    return FRAMES.adapt_inputs(recognise(CONFIG, given, paths), given)
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_an_experiment_numbered_from_0_is_recognised_and_read_whole(tmp_path):
         stem, number, *ending = path.name.split(".")
         path.rename(path.with_name(".".join([stem, str(int(number) - 1), *ending])))
     paths = ["data/train", "exp/tri_ali", "exp/nnet2_ali", "exp/denlats"]
-    assert recognise(Inputs(root=str(tmp_path)), paths).transforms == "exp/tri_ali"
+    assert recognise(CONFIG, Inputs(root=str(tmp_path)), paths).transforms == "exp/tri_ali"
     catalog, skips = catalog_of(write_config(tmp_path, {"root": tmp_path}, discriminative={}))
     assert (len(catalog), skips) == (200, [])
 
@@ -171,7 +171,7 @@ def test_features_that_kaldis_trainer_will_not_derive(tmp_path, inputs, remedies
 def test_init_leaves_out_the_deltas_that_a_released_config_keeps(tmp_path, caplog):
     inputs = started(Inputs(root=str(reference_data("fsdd"))), ["data/train", "exp/tri_ali"])
     config = tmp_path / "c.yaml"
-    config.write_text(commented_config(CONFIG, inputs, FRAMES))
+    config.write_text(commented_config(CONFIG, inputs, [FRAMES]))
     plan, cautions = planned(config)
     assert (plan.feature_dim, cautions) == (16, [])
 

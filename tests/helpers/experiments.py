@@ -76,7 +76,7 @@ def digests(output, products=("degs", "egs", "nnet3_egs")):
     return {str(p.relative_to(output)): hashlib.sha256(p.read_bytes()).hexdigest() for p in files}
 
 
-def catalog_of(config_file, product="degs"):
+def catalog_of(config_file, product="degs", *, holding_out=False):
     """Plan, ingest and select in this process. Gives the catalog and the skipped utterances."""
     run = Run(load_config([config_file]))
     config, build = run.config, run.builds[product]
@@ -84,7 +84,7 @@ def catalog_of(config_file, product="degs"):
         (run.output_dir / folder).mkdir(parents=True, exist_ok=True)
     counting = {}
     if build.calls.shuffling:
-        held_out = build.options.num_utts_subset if product == "egs" else 0
+        held_out = build.options.num_utts_subset if product == "egs" or holding_out else 0
         counting = {"count": build.calls.shuffling.count, "held_out": held_out, "seed": config.seed}
     with contextlib.chdir(run.output_dir):
         plan.run(product, build.inputs, build.calls.plan)
@@ -109,7 +109,7 @@ def make_examples(config_file, product):
             make=shuffling.make,
             size=shuffling.size,
             draws=shuffling.draws,
-            samples_per_iter=build.options.samples_per_iter,
+            quota=build.options.archive_quota(),
             jobs=1,
             job=1,
         )
@@ -127,7 +127,7 @@ def make_diagnostics(config_file, product):
             make=shuffling.make_diagnostic,
             size=shuffling.size,
             single_frames=shuffling.single_frames,
-            options=build.options,
+            quotas=build.options.subset_quotas(),
             index_under=None,
             seed=run.config.seed,
         )

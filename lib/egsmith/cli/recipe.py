@@ -13,7 +13,7 @@ from egsmith.recipe.config import config_class, load_config
 from egsmith.recipe.launch import WORKFLOW, launch
 from egsmith.recipe.manifest import differences, read_manifest
 from egsmith.recipe.run import check_is_utf8
-from egsmith.recipe.starter import commented_config, first_product, recognise
+from egsmith.recipe.starter import commented_config, products_for, recognise
 
 CONFIG = config_class(records())
 
@@ -59,12 +59,13 @@ def init(given: Inputs, paths: tuple[str, ...], output: str) -> None:
     """
     if output != "-" and Path(output).exists():
         raise OptionError(f"{output}: exists already; remove it, or give another name with -o")
-    found = recognise(given, paths)
-    product = first_product(CONFIG, found)
-    inputs = product.adapt_inputs(found, given)
+    inputs = recognise(CONFIG, given, paths)
+    products = products_for(CONFIG, inputs)
+    for product in products:
+        inputs = product.adapt_inputs(inputs, given)
     for key, value in inputs.to_mapping().items():
         check_is_utf8(str(value), key)
-    write_file(output, commented_config(CONFIG, inputs, product))
+    write_file(output, commented_config(CONFIG, inputs, products))
     if output != "-":
         click.echo(f"wrote {output}; next, `egsmith check {output}` and `egsmith run {output}`")
 

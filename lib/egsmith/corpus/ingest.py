@@ -119,6 +119,13 @@ def _measure_vector(vector: Floats) -> Shape:
     return _measure_matrix(vector.reshape(min(1, len(vector)), len(vector)))
 
 
+def _measure_weights(weights: Floats) -> Shape:
+    _measure_vector(weights)
+    if (lowest := weights.min(initial=0)) < 0:
+        raise DataError(f"has the negative weight {lowest:g}")
+    return len(weights), 0
+
+
 def _measure_posteriors(posteriors: Posteriors) -> Shape:
     posteriors.check_labels()
     return len(posteriors), 0
@@ -135,6 +142,7 @@ _READERS: dict[TableValues, tuple[Codec[Any], Callable[[Any], Shape]]] = {
     "matrix": (STORED_MATRIX, _measure_matrix),
     "statistics": (DOUBLE_MATRIX, _measure_matrix),
     "vector": (VECTOR, _measure_vector),
+    "weights": (VECTOR, _measure_weights),
     "alignment": (INT_VECTOR, lambda alignment: (len(alignment), 0)),
     "posteriors": (POSTERIORS, _measure_posteriors),
     "lattice": (COMPACT_LATTICE, _measure_lattice),

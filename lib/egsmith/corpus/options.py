@@ -16,6 +16,19 @@ class Inputs(Options):
     lang: str | None = option(None, "Language directory, with `phones/silence.csl`.")
     alignments: str | None = option(None, "Alignment directory, with `ali.N.gz` and `tree`.")
     lattices: str | None = option(None, "Denominator lattice directory, with `lat.N.gz`.")
+    numerator_lattices: str | None = option(
+        None, "Numerator lattice directory, with `lat.N.gz` and the `final.mdl` that made them."
+    )
+    chain_tree: str | None = option(
+        None,
+        "Directory with a chain model's `tree`, `final.mdl` and `ali.N.gz`, from which the "
+        "denominator graph is built. Beside `chain-graphs`, it is only checked against that.",
+    )
+    chain_graphs: str | None = option(
+        None,
+        "Directory with `tree`, `0.trans_mdl`, `den.fst` and `normalization.fst`, which are then "
+        "taken as they are.",
+    )
     model: str | None = option(None, "Model file. Default: `final.mdl` beside the alignments.")
     transforms: str | None = option(
         None,
@@ -33,6 +46,10 @@ class Inputs(Options):
     )
     log_likelihoods: str | None = option(
         None, "Table of per-frame log-likelihoods, for forced cuts in place of the model's."
+    )
+    deriv_weights: str | None = option(
+        None,
+        "Table of vectors with a derivative weight for each frame of a chain model's output.",
     )
     feat_type: Literal["lda", "delta", "raw"] | None = option(
         None, "The features of nnet2 examples. Default: found from the directories."

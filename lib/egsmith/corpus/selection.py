@@ -11,7 +11,7 @@ from egsmith.arrays import Bools, Int64s
 from egsmith.corpus.experiment import Experiment
 from egsmith.corpus.plan import Plan
 from egsmith.corpus.shards import PLACE, TableIndex, find_sorted
-from egsmith.corpus.skips import Skip
+from egsmith.corpus.skips import Skip, check_skips
 from egsmith.corpus.tables import TABLES
 from egsmith.errors import DataError
 from egsmith.examples.lengths import LengthRule
@@ -25,6 +25,18 @@ class Selection:
     utterances: NDArray[Any]
     """Sorted by key. Its fields are `key`, `frames`, `labels`, and a `PLACE` for each table."""
     skips: list[Skip]
+    tolerated: tuple[str, ...] = ()
+    """The reasons for skipping that do not count toward `max-skipped`."""
+
+    def check_skips(self, max_skipped: float) -> None:
+        counted, used = self.counted_skips(), len(self.utterances)
+        if used:
+            check_skips(counted, used + len(self.skips) - len(counted), max_skipped)
+        else:
+            check_skips(self.skips, 0, max_skipped)
+
+    def counted_skips(self) -> list[Skip]:
+        return [skip for skip in self.skips if skip.reason not in self.tolerated]
 
 
 def read_key_map(experiment: Experiment, name: str) -> tuple[Keys, Keys]:
@@ -141,19 +153,23 @@ def _check_dimension(join: _Join, table: str, expected: int) -> None:
 
 def _check_lengths(join: _Join, table: str, rule: LengthRule) -> None:
     frames, labels = join.rows("features"), join.rows(table)
-    wrong = join.usable & rule.refuses_labels(frames, labels)
+    step = rule.lattice_subsampling if TABLES[table].values == "lattice" else 1
+    wrong = join.usable & rule.refuses_labels(frames, -(-labels // step))
 
     def explain(u: int) -> str:
-        unit = "frames" if TABLES[table].values == "lattice" else "labels"
+        unit = {"lattice": "frames", "weights": "weights"}.get(TABLES[table].values, "labels")
         features = f"{frames[u]} frames in {join.source('features', u)}"
         return f"{join.place(table, u)} has {labels[u]} {unit}, but {features}"
 
     if 2 * wrong.sum() > join.usable.sum():
         ratio = float(np.median(frames[wrong] / labels[wrong]))
-        if not any(0.8 < ratio / rate < 1.25 for rate in (1, rule.subsampling)):
+        rates = [rule.subsampling / step, *([1] if rule.allows_full_rate else [])]
+        if not any(0.8 < ratio / rate < 1.25 for rate in rates):
+            remedy = f"{rule.origin} call for one for {rates[0]:.2g}" if rule.origin else None
             raise DataError(
-                f"{explain(int(wrong.argmax()))}; the {table} are at another frame rate, with one "
-                f"label for {ratio:.2g} frames; {_rate_remedy(table, ratio)}"
+                f"{explain(int(wrong.argmax()))}; the {table.replace('_', ' ')} are at another "
+                f"frame rate, with one label for {ratio:.2g} frames; "
+                f"{remedy or _rate_remedy(table, ratio)}"
             )
     join.skip(wrong, f"{TABLES[table].noun} of the wrong length", explain)
 

@@ -1,5 +1,6 @@
 """The sizes that decide how much memory a job needs. Snakemake reads them, so no Numba here."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -41,6 +42,28 @@ class ExampleSize(NamedTuple):
     """In an archive."""
     cause: str
     """The options that make it so large, for messages."""
+
+
+class Quota(NamedTuple):
+    """How much goes into one file, as a key of the config gives it: in frames or in examples."""
+
+    key: str
+    amount: int
+    counts_frames: bool
+
+    def examples(self, frames_each: float) -> int:
+        return math.ceil(self.amount / frames_each) if self.counts_frames else self.amount
+
+    def frames(self, frames_each: float) -> int:
+        return self.amount if self.counts_frames else math.ceil(self.amount * frames_each)
+
+
+class SubsetQuotas(NamedTuple):
+    """Those of each diagnostic set, and of the two parts of the combination set."""
+
+    diagnostic: Quota
+    train_combine: Quota
+    valid_combine: Quota
 
 
 class DrawCount(NamedTuple):

@@ -6,7 +6,9 @@ from typing import Literal
 
 from egsmith.corpus.experiment import Experiment, TablePart
 
-TableValues = Literal["matrix", "statistics", "vector", "alignment", "posteriors", "lattice"]
+TableValues = Literal[
+    "matrix", "statistics", "vector", "weights", "alignment", "posteriors", "lattice"
+]
 
 
 @dataclass(frozen=True)
@@ -26,11 +28,13 @@ class InputTable:
     """The tables of a group are ingested together. One without a group is read in place."""
     by_speaker: bool = False
     """Whether an utterance without an entry takes its speaker's."""
+    has_own_model: bool = False
+    """Whether its transition-ids are those of the `final.mdl` beside it, and not of `model`."""
 
     @property
     def is_labels(self) -> bool:
         """Whether a value's length follows its utterance's frames. These are stored packed."""
-        return self.values in ("alignment", "posteriors", "lattice")
+        return self.values in ("weights", "alignment", "posteriors", "lattice")
 
 
 def _features(experiment: Experiment) -> list[TablePart]:
@@ -57,6 +61,13 @@ def _numbered(experiment: Experiment, key: str, stem: str) -> list[TablePart]:
     if not experiment.inputs.get(key):
         return []
     return experiment.numbered(experiment.directory(key), stem, needed=True)
+
+
+def _tree_alignments(experiment: Experiment) -> list[TablePart]:
+    if not experiment.inputs.chain_tree:
+        return []
+    needed = not experiment.inputs.chain_graphs
+    return experiment.numbered(experiment.directory("chain-tree"), "ali", needed=needed)
 
 
 # A directory that has the signs of several tables is taken for the first.
@@ -113,6 +124,33 @@ _LISTED = (
         lambda experiment: _transforms(experiment, "raw_trans"),
         "transforms",
         by_speaker=True,
+    ),
+    InputTable(
+        "numerator_lattices",
+        "numerator lattice",
+        lambda experiment: _numbered(experiment, "numerator-lattices", "lat"),
+        key="numerator-lattices",
+        values="lattice",
+        group="numerator_lattices",
+        has_own_model=True,
+    ),
+    InputTable(
+        "deriv_weights",
+        "derivative weights",
+        lambda experiment: experiment.named_table("deriv-weights", "deriv_weights"),
+        key="deriv-weights",
+        values="weights",
+        group="deriv_weights",
+    ),
+    # They are read once and in order, for the phone model. They may be of another corpus.
+    InputTable(
+        "tree_alignments",
+        "alignment",
+        _tree_alignments,
+        key="chain-tree",
+        values="alignment",
+        group=None,
+        has_own_model=True,
     ),
     # It is large, and seldom needed.
     InputTable(

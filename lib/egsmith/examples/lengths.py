@@ -26,6 +26,10 @@ class LengthRule:
     """Whether there may instead be a label for every frame."""
     allows_one_period: bool = True
     """Whether iVectors may be off by one period, however small `ivector_tolerance` is."""
+    lattice_subsampling: int = 1
+    """A lattice's frames for each label."""
+    origin: str = ""
+    """The options that set these rates, for messages."""
 
     def expected_labels(self, frames: Counts) -> Counts:
         return -(-frames // self.subsampling)

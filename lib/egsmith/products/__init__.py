@@ -25,10 +25,7 @@ def commands() -> dict[str, tuple[str, str]]:
 
 
 def records() -> list["Product[Any]"]:
-    from importlib.util import find_spec
-
-    names = (f"{__name__}.{folder}.product" for folder in FOLDERS)
-    return [importlib.import_module(name).PRODUCT for name in names if find_spec(name)]
+    return [importlib.import_module(f"{__name__}.{folder}.product").PRODUCT for folder in FOLDERS]
 
 
 def formats() -> list["Format"]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from egsmith.corpus.options import Inputs
+from egsmith.corpus.sizes import Quota, SubsetQuotas
 from egsmith.errors import OptionError, located
 from egsmith.options import Options, OptionsT, option
 from egsmith.recipe.product import Product
@@ -23,15 +24,28 @@ class DiagnosticOptions(Options):
     num_train_frames_combine: int = option(10_000, "Training frames in `combine.egs`.", at_least=0)
     num_valid_frames_combine: int = option(0, "Validation frames in `combine.egs`.", at_least=0)
 
+    def subset_quotas(self) -> SubsetQuotas:
+        return SubsetQuotas(
+            Quota("num-frames-diagnostic", self.num_frames_diagnostic, counts_frames=True),
+            Quota("num-train-frames-combine", self.num_train_frames_combine, counts_frames=True),
+            Quota("num-valid-frames-combine", self.num_valid_frames_combine, counts_frames=True),
+        )
+
 
 @dataclass(frozen=True, kw_only=True)
 class ArchiveOptions(DiagnosticOptions):
-    """What the section of any product with a `Shuffling` has."""
+    """The usual keys of a product with a `Shuffling`.
+
+    The generic steps ask a section only for `num_utts_subset` and its quotas.
+    """
 
     samples_per_iter: int = option(400_000, "Examples for each archive.", at_least=1)
     num_utts_subset: int = option(
         300, "Utterances held out for validation, but at most a tenth of all.", at_least=0
     )
+
+    def archive_quota(self) -> Quota:
+        return Quota("samples-per-iter", self.samples_per_iter, counts_frames=False)
 
 
 @dataclass(frozen=True, kw_only=True)

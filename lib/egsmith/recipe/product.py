@@ -4,7 +4,7 @@ A product's heavy functions are named in a `Call`, with the options that they ne
 that runs one imports it, and only a change to those options or to that code reruns it.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple
@@ -56,8 +56,14 @@ class Shuffling:
     """`(SpillJob)`: spills each of the job's examples at its place in the order, or drops it."""
     make_diagnostic: Call
     """`(catalog, utterance, numbers) -> RecordBlock`: some examples of one utterance."""
+    prerequisites: tuple[Path, ...] = ()
+    """What `make` and `make_diagnostic` both need from the product's own rules."""
     make_after: tuple[Path, ...] = ()
-    """What `make` needs from the product's own rules."""
+    """What only `make` needs from them."""
+    make_also: tuple[Path, ...] = ()
+    """Files that each job of `make` writes beside its spill, with the wildcard `{job}`."""
+    gather_after: tuple[Path, ...] = ()
+    """What the product's own rules must have made before any archive is written."""
     draws: Call | None = None
     """`(count) -> DrawCount`, where the archives do not hold each example once."""
     single_frames: bool = False
@@ -79,7 +85,7 @@ class Calls:
     lengths: LengthRule = field(default_factory=LengthRule)
     shuffling: Shuffling | None = None
     estimate: Call | None = None
-    """`(Trial) -> Size`, for `check`, where the product has no `shuffling`."""
+    """`(Trial) -> Size`, for `check`. A product with a `shuffling` may go without."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -103,9 +109,11 @@ class Product(Generic[OptionsT]):
     input_keys: tuple[str, ...] = ()
     """The keys of `inputs` that it reads, beside those that all products do."""
     uses_model: bool = True
-    """Whether it needs a transition model and a tree."""
+    """Whether it needs the experiment's `model` and its tree."""
     watched: Callable[[Experiment, OptionsT], Iterable[Path]] = lambda *_: []
     """Small files that it may read, beside the model's."""
+    own_sources: Callable[[Experiment], Mapping[str, Iterable[Path]]] = lambda _: {}
+    """Named sets of files, for rules of its own that a change to other files must not rerun."""
     made_from: "Product[Any] | None" = None
     """The product whose examples it works on, if it makes none. It shares that one's inputs."""
     finish_after: tuple[Path, ...] = ()
@@ -114,6 +122,8 @@ class Product(Generic[OptionsT]):
     """Those of its rules' targets that write only in `work/`."""
     review: Callable[[OptionsT, "Config"], list[str]] = lambda *_: []
     """Gives warnings about a config, and raises if that cannot work."""
+    recognise: Callable[[Inputs, Sequence[str]], Mapping[str, str]] = lambda *_: {}
+    """Given the flags and paths of `init`, the keys of those that are told only by one another."""
     adapt_inputs: Callable[[Inputs, Inputs], Inputs] = lambda found, _: found
     """Changes what `init` has found, given its flags, when it switches this product on."""
 

@@ -65,6 +65,8 @@ class Build:
             for key in config.inputs.to_mapping()
             if config.readers(key) and key not in reader.input_keys
         }
+        if not reader.uses_model:
+            unused |= {"alignments": None, "model": None}
         options = config.section(product)
         inputs = dataclasses.replace(config.inputs, **unused)
         return cls(product, options, inputs, product.calls(options, config), config.output_dir)
@@ -220,6 +222,7 @@ class Run:
                 *own.ivector_files(),
                 *build.product.watched(own, build.options),
             ]
+            files |= {name: list(paths) for name, paths in build.product.own_sources(own).items()}
             for table in TABLES.values():
                 if table.group is None and (parts := table.find(own)):
                     sources[table.name] = parts

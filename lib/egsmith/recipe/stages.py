@@ -1,5 +1,6 @@
 """The steps that products share: the files that each writes, and what it costs."""
 
+from egsmith.corpus.cmvn_keys import CmvnKeys
 from egsmith.recipe.calls import Call, call
 from egsmith.recipe.config import Config
 from egsmith.recipe.product import Cost, Step
@@ -17,7 +18,11 @@ def _planning(job: Workload) -> Cost:
 
 
 def _selecting(job: Workload) -> Cost:
-    return Cost(1500 * job.utterances, 100 * job.gigabytes("speakers"))
+    held, minutes = 1500 * job.utterances, 100 * job.gigabytes("speakers")
+    if isinstance(job.options, CmvnKeys) and job.options.online_cmvn:
+        # It also sums all features, an utterance at a time.
+        return Cost(held + 5 * job.entry("features"), minutes + 10 * job.gigabytes("features"))
+    return Cost(held, minutes)
 
 
 def _making(job: Workload) -> Cost:
@@ -32,9 +37,8 @@ def _gathering(job: Workload) -> Cost:
 
 def _sampling(job: Workload) -> Cost:
     """The largest of the sets is held as made and as shuffled."""
-    options = job.options
-    combined = max(options.num_train_frames_combine, options.num_valid_frames_combine)
-    frames = min(max(options.num_frames_diagnostic, combined), job.sizes.frames)
+    largest = max(quota.frames(job.stride) for quota in job.options.subset_quotas())
+    frames = min(largest, job.sizes.frames)
     if job.shuffling.single_frames:
         held = 4 * frames * job.example(1)
     else:
@@ -43,7 +47,9 @@ def _sampling(job: Workload) -> Cost:
 
 
 PLAN = Step("plan", _planning, "plan.json", stage="plan")
-SELECT = Step("select", _selecting, "catalog.json catalog.npy skipped.tsv", stage="select")
+SELECT = Step(
+    "select", _selecting, "catalog.json catalog.npy skipped.tsv histories.data", stage="select"
+)
 FINISH = Step(
     "finish",
     lambda job: Cost(job.model()),

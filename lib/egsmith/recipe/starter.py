@@ -27,14 +27,19 @@ _SIGNS = (
 _PLAIN_TEXT = re.compile(r"(?!null$)[\w./][\w./+-]*", re.IGNORECASE)
 
 
-def recognise(given: Inputs, paths: Sequence[str]) -> Inputs:
+def recognise(kind: type[Config], given: Inputs, paths: Sequence[str]) -> Inputs:
     """Give each path its key in `inputs`, by the files in it."""
     root = Path(os.path.abspath(os.path.expanduser(given.root)))
     found = {key: value for key, value in vars(given).items() if value is not None}
-    # Of two alignment directories, the one with transforms is given for those.
-    for path in sorted(paths, key=lambda path: any((root / path).glob(TABLES["transforms"].sign))):
+    for path in paths:
         if not (root / path).exists():
             raise OptionError(f"{path}: does not exist in {root}")
+    for product in kind.known_products:
+        claimed = product.recognise(dataclasses.replace(given, root=str(root)), paths)
+        found |= {key.replace("-", "_"): os.path.normpath(path) for key, path in claimed.items()}
+        paths = [path for path in paths if path not in claimed.values()]
+    # Of two alignment directories, the one with transforms is given for those.
+    for path in sorted(paths, key=lambda path: any((root / path).glob(TABLES["transforms"].sign))):
         keys = [key for key, sign in _SIGNS if any((root / path).glob(sign))]
         keys = ["model"] if (root / path).is_file() else keys
         if not (free := [key for key in keys if key not in found]):
@@ -44,25 +49,32 @@ def recognise(given: Inputs, paths: Sequence[str]) -> Inputs:
     return dataclasses.replace(Inputs(**found), root=str(root))
 
 
-def first_product(kind: type[Config], inputs: Inputs) -> Product[Any]:
-    """The first that has its features and labels among `inputs`."""
+def products_for(kind: type[Config], inputs: Inputs) -> list[Product[Any]]:
+    """The first that has its features and labels among `inputs`, and any with labels of its own."""
+    chosen: list[Product[Any]] = []
     for product in kind.known_products:
         with contextlib.suppress(OptionError):
-            tables = ["features", *product.labels(Experiment(inputs))]
-            if not product.made_from and all(inputs.get(TABLES[table].key) for table in tables):
-                return product
-    raise OptionError("give at least a data directory and an alignment directory")
+            keys = [TABLES[t].key for t in ("features", *product.labels(Experiment(inputs)))]
+            is_wanted = not chosen or any(kind().readers(key) == [product] for key in keys)
+            if is_wanted and not product.made_from and all(map(inputs.get, keys)):
+                chosen.append(product)
+    if not chosen:
+        raise OptionError(
+            "give at least a data directory and an alignment directory, or numerator lattices and "
+            "a chain tree in place of the alignments"
+        )
+    return chosen
 
 
-def commented_config(kind: type[Config], inputs: Inputs, product: Product[Any]) -> str:
-    """With the product's section switched on."""
+def commented_config(kind: type[Config], inputs: Inputs, products: Sequence[Product[Any]]) -> str:
+    """With the products' sections switched on."""
     lines = ["# A section that is present, even empty, gets built. `#key: value` shows a default."]
     for declaration in declarations(kind):
         lines += ["", *_comment(declaration, "")]
         if not declaration.is_section:
             lines.append(f"{declaration.name}: {as_yaml(declaration.default)}")
             continue
-        is_on = declaration.name in ("inputs", product.section)
+        is_on = declaration.name in ("inputs", *(product.section for product in products))
         lines.append(f"{'' if is_on else '#'}{declaration.name}:")
         lines += _section(inputs if declaration.name == "inputs" else declaration.kind())
     return "\n".join(lines) + "\n"

@@ -102,7 +102,7 @@ class Workload:
 
     def examples(self, frames: int) -> float:
         """All the examples that cover `frames`."""
-        return (frames // self._example_size().stride + 2) * self.example()
+        return (frames // self.stride + 2) * self.example()
 
     def archive(self) -> float:
         """One archive. Shuffling gives each about the mean size."""
@@ -110,8 +110,13 @@ class Workload:
         with contextlib.suppress(OSError, DataError):
             version = stamp(folder / layout.counts(name, 1))
             return 1.1 * _mean_archive(folder, name, self.run.jobs, version) + 8 * self.example()
-        examples: int = self.options.samples_per_iter
+        examples: int = self.options.archive_quota().examples(self.stride)
         return examples * self.example()
+
+    @property
+    def stride(self) -> float:
+        """The frames from the start of one example to that of the next."""
+        return self._example_size().stride
 
     @property
     def build(self) -> Build:

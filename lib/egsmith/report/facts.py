@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from egsmith.corpus.skips import Skip
 from egsmith.report.usage import Usage
 
 
@@ -87,6 +88,8 @@ class ProductReport:
     """Its own sections of the page."""
     links: dict[str, str] = field(default_factory=dict)
     """The ids of those sections that the page's header links to, with their names."""
+    later_skips: list[Skip] = field(default_factory=list)
+    """Utterances and examples that were left out after the selection, for `skipped.tsv`."""
 
 
 @dataclass(frozen=True)

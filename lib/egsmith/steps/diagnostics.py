@@ -1,6 +1,6 @@
 """Write the small example sets on which Kaldi's trainers measure progress and combine models."""
 
-import itertools
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,18 +8,20 @@ import numpy as np
 
 from egsmith.arrays import Int64s
 from egsmith.corpus.catalog import Catalog
-from egsmith.corpus.holdout import Holdout, sample
+from egsmith.corpus.holdout import Holdout
+from egsmith.corpus.sizes import Quota, SubsetQuotas
 from egsmith.io.blocks import RecordBlock
 from egsmith.io.options import ShuffleOptions
 from egsmith.io.streams import shuffled
-from egsmith.randomness import derive_key
+from egsmith.randomness import derive_key, permute
 from egsmith.recipe import layout
 from egsmith.recipe.calls import Call
-from egsmith.recipe.config import DiagnosticOptions
 from egsmith.recipe.provenance.recording import retract
 from egsmith.recipe.receipts import publish, write_receipt
 from egsmith.steps.gather import write_archive
 from egsmith.steps.output_size import OutputSizes
+
+_log = logging.getLogger(__name__)
 
 
 def run(
@@ -30,42 +32,56 @@ def run(
     make: Call,
     size: Call,
     single_frames: bool,
-    options: DiagnosticOptions,
+    quotas: SubsetQuotas,
     index_under: str | None,
     seed: int,
 ) -> None:
-    catalog = Catalog(layout.folder(product))
+    catalog = Catalog(layout.folder(product), for_diagnostics=True)
     holdout = Holdout.load(layout.holdout(product))
     sizes = OutputSizes(section, catalog.plan, catalog.frames)
-    sizes.subsets(holdout, size, options, single_frames=single_frames)
+    sizes.subsets(holdout, size, quotas, single_frames=single_frames)
     retract(product)
     examples = catalog.frames.astype(np.int64) if single_frames else holdout.examples
     frames_each = catalog.frames.sum(dtype=np.int64) / examples.sum()
 
-    def subset(name: str, utterances: Int64s, wanted_frames: int) -> Iterator[RecordBlock]:
-        key = derive_key(seed, name)
+    def drawn(name: str, utterances: Int64s, wanted: int) -> Iterator[RecordBlock]:
+        """Others take the places of any examples that are dropped, while there are others."""
         ends = np.cumsum(examples[utterances])
-        count = int(np.ceil(wanted_frames / frames_each))
-        chosen = sample(int(examples[utterances].sum()), count, key)
-        groups = np.split(chosen, np.searchsorted(chosen, ends))
-        blocks = (
-            make(catalog, utterance, group - (end - examples[utterance]))
-            for utterance, group, end in zip(utterances.tolist(), groups, ends, strict=False)
-            if len(group)
-        )
-        return shuffled(blocks, ShuffleOptions(srand=key))
+        available = int(examples[utterances].sum())
+        wanted = min(wanted, available)
+        tried = made = 0
+        while made < wanted and tried < available:
+            draws = np.arange(tried, min(tried + wanted - made, available))
+            tried += len(draws)
+            chosen = np.sort(permute(derive_key(seed, name), available, draws))
+            groups = np.split(chosen, np.searchsorted(chosen, ends))
+            for utterance, group, end in zip(utterances.tolist(), groups, ends, strict=False):
+                if len(group):
+                    block = make(catalog, utterance, group - (end - examples[utterance]))
+                    made += len(block)
+                    yield block
+        if made < wanted:
+            _log.warning(
+                "%s: %s has %d examples, not %d: %d of the %d in its utterances were dropped",
+                *(product, name, made, wanted, available - made, available),
+            )
+
+    def subset(name: str, utterances: Int64s, quota: Quota) -> Iterator[RecordBlock]:
+        blocks = drawn(name, utterances, quota.examples(frames_each))
+        return shuffled(blocks, ShuffleOptions(srand=derive_key(seed, name)))
 
     valid, train = holdout.validation, holdout.train_subset
     sets = {
-        "valid_diagnostic": subset("valid_diagnostic", valid, options.num_frames_diagnostic),
-        "train_diagnostic": subset("train_diagnostic", train, options.num_frames_diagnostic),
-        "combine": itertools.chain(
-            subset("valid_combine", valid, options.num_valid_frames_combine),
-            subset("train_combine", train, options.num_train_frames_combine),
-        ),
+        "valid_diagnostic": [subset("valid_diagnostic", valid, quotas.diagnostic)],
+        "train_diagnostic": [subset("train_diagnostic", train, quotas.diagnostic)],
+        "combine": [
+            subset("valid_combine", valid, quotas.valid_combine),
+            subset("train_combine", train, quotas.train_combine),
+        ],
     }
     files = []
-    for name, blocks in sets.items():
+    for name, parts in sets.items():
+        blocks = (block for part in parts for block in part)
         files += write_archive(Path(product, f"{name}.{stem}"), blocks, index_under)
     for name, utterances in (("valid_uttlist", valid), ("train_subset_uttlist", train)):
         keys = "".join(f"{catalog.key(utterance)}\n" for utterance in utterances)

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from egsmith.corpus.experiment import Experiment
+from egsmith.corpus.selection import Selection
+from egsmith.corpus.shards import TableIndex
 from egsmith.errors import DataError, located
 from egsmith.recipe import layout
 from egsmith.recipe.run import Run
@@ -34,6 +36,11 @@ class Trial:
     utterances: int | None
     """The number of usable ones, if every table was read to its end."""
     warn: Callable[[str], None]
+    note: Callable[[str], None]
+    selection: Selection
+    features: TableIndex
+    expected: Size | None
+    """What follows from the size of a usual example, if the product has a `Shuffling`."""
 
 
 def describe_size(sizes: OutputSizes, size: Size) -> str:

@@ -19,7 +19,9 @@ from egsmith.recipe.receipts import FileRecord, SpillCounts, write_receipt
 _RECORDS: Codec[None] = Codec(lambda _: None, lambda *_: None)
 
 
-def run(product: str, stem: str, index_under: str | None, jobs: int, job: int) -> None:
+def run(
+    product: str, stem: str, *, index_under: str | None, quota_key: str, jobs: int, job: int
+) -> None:
     retract(product)
     counts = load_document(layout.counts(product, 1), SpillCounts)
     archives = Archives(counts.examples, counts.archives)
@@ -30,7 +32,7 @@ def run(product: str, stem: str, index_under: str | None, jobs: int, job: int) -
         written = write_archive(path, read_spilled(spills, archives, archive), index_under)
         if not written[0].examples:
             raise DataError(
-                f"{path}: is empty, since each of its examples was dropped; raise samples-per-iter"
+                f"{path}: is empty, since each of its examples was dropped; raise {quota_key}"
             )
         files += written
     write_receipt(layout.receipt(product, "archives", job), files)

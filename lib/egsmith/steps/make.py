@@ -8,9 +8,10 @@ import numpy as np
 from egsmith.arrays import Float64s
 from egsmith.corpus.catalog import Catalog
 from egsmith.corpus.holdout import Holdout
+from egsmith.corpus.sizes import Quota
 from egsmith.corpus.stored import save_document
 from egsmith.hmm.posteriors import Posteriors
-from egsmith.io.spill import Archives, SpillWriter
+from egsmith.io.spill import SpillWriter
 from egsmith.progress import tracked
 from egsmith.recipe import layout
 from egsmith.recipe.calls import Call
@@ -47,15 +48,15 @@ def run(
     make: Call,
     size: Call,
     draws: Call | None,
-    samples_per_iter: int,
+    quota: Quota,
     jobs: int,
     job: int,
 ) -> None:
     catalog = Catalog(layout.folder(product))
     holdout = Holdout.load(layout.holdout(product))
     sizes = OutputSizes(section, catalog.plan, catalog.frames)
-    check_room(product, sizes.archives(holdout, size, draws, samples_per_iter))
-    archives = Archives.of_about(sizes.drawn(holdout, draws).examples, samples_per_iter)
+    check_room(product, sizes.archives(holdout, size, draws, quota))
+    archives = sizes.divided(sizes.drawn(holdout, draws).examples, quota)
     with SpillWriter(layout.part(product, "spill", job, "data"), archives) as spill:
         weights = np.zeros(catalog.plan.num_pdfs)
         share = SpillJob(catalog, holdout, job, jobs, archives.records, spill, weights)

@@ -14,12 +14,11 @@ import numpy as np
 from egsmith.arrays import Int32s
 from egsmith.corpus.holdout import Holdout
 from egsmith.corpus.plan import Plan
-from egsmith.corpus.sizes import DrawCount, ExampleSize
+from egsmith.corpus.sizes import DrawCount, ExampleSize, Quota, SubsetQuotas
 from egsmith.errors import DataError, OptionError, located
 from egsmith.io.spill import Archives
 from egsmith.recipe import layout
 from egsmith.recipe.calls import Call
-from egsmith.recipe.config import DiagnosticOptions
 
 MAX_GROWTH = 1000
 """Of examples over their features as 32-bit floats. One epoch of usual ones is 5 to 30."""
@@ -67,32 +66,36 @@ class OutputSizes:
             drawn: DrawCount = (draws or DrawCount)(self._epoch(holdout))
         return drawn
 
-    def archives(
-        self, holdout: Holdout, size: Call, draws: Call | None, samples_per_iter: int
-    ) -> Size:
+    def divided(self, examples: int, quota: Quota) -> Archives:
+        if quota.counts_frames:
+            return Archives(examples, min(examples, self.frames // quota.amount + 1))
+        return Archives.of_about(examples, quota.amount)
+
+    def archives(self, holdout: Holdout, size: Call, draws: Call | None, quota: Quota) -> Size:
         """Those of a product with a `Shuffling`."""
         each: ExampleSize = size(self.plan, float(self.lengths.mean()))
         examples, cause = self.drawn(holdout, draws)
         self.check_bytes(min(examples, self._epoch(holdout)) * each.bytes, self.frames, each.cause)
         self.check_bytes(examples * each.bytes, self.frames, cause)
-        archives = Archives.of_about(examples, samples_per_iter).count
-        self.check_archives(archives, samples_per_iter)
+        archives = self.divided(examples, quota).count
+        self.check_archives(archives, quota.amount, quota.key)
         return Size(archives, examples * each.bytes, examples * (each.bytes + _SPILL_RECORD_BYTES))
 
     def subsets(
-        self, holdout: Holdout, size: Call, options: DiagnosticOptions, *, single_frames: bool
+        self, holdout: Holdout, size: Call, quotas: SubsetQuotas, *, single_frames: bool
     ) -> Size:
         """The combination set and both diagnostic sets, which a small corpus cannot fill."""
         training = int(self.lengths[holdout.train_subset].sum(dtype=np.int64))
         validation = int(self.lengths[holdout.validation].sum(dtype=np.int64))
+        share = 1 if single_frames else holdout.examples.sum() / self.lengths.sum(dtype=np.int64)
+        diagnostic, train_combine, valid_combine = (quota.frames(1 / share) for quota in quotas)
         frames = (
-            min(options.num_frames_diagnostic, training)
-            + min(options.num_train_frames_combine, training)
-            + min(options.num_frames_diagnostic, validation)
-            + min(options.num_valid_frames_combine, validation)
+            min(diagnostic, training)
+            + min(train_combine, training)
+            + min(diagnostic, validation)
+            + min(valid_combine, validation)
         )
         each: ExampleSize = size(self.plan, 1 if single_frames else float(self.lengths.mean()))
-        share = 1 if single_frames else holdout.examples.sum() / self.lengths.sum(dtype=np.int64)
         self.check_bytes(frames * share * each.bytes, frames, each.cause)
         return Size(0, frames * share * each.bytes)
 
@@ -109,13 +112,13 @@ class OutputSizes:
                 f"{as_bytes(ALWAYS_ALLOWED_BYTES)} if that is more"
             )
 
-    def check_archives(self, archives: int, samples_per_iter: int) -> None:
-        is_small = samples_per_iter < SMALL_SAMPLES_PER_ITER
+    def check_archives(self, archives: int, amount: int, key: str = "samples-per-iter") -> None:
+        is_small = amount < SMALL_SAMPLES_PER_ITER
         limit = MAX_SMALL_ARCHIVES if is_small else MAX_ARCHIVES
         if archives > limit:
             scope = f" where it is under {SMALL_SAMPLES_PER_ITER:,}" if is_small else ""
             raise OptionError(
-                f"{self.section}: samples-per-iter {samples_per_iter} gives {archives:,} archives, "
+                f"{self.section}: {key} {amount} gives {archives:,} archives, "
                 f"past the limit of {limit:,}{scope}"
             )
 

@@ -4,6 +4,7 @@ Where a run stops at the first fault, this notes it and goes on with whatever do
 """
 
 import contextlib
+import dataclasses
 import functools
 import itertools
 from collections.abc import Iterator
@@ -19,10 +20,11 @@ from egsmith.corpus.plan import Plan
 from egsmith.corpus.planning import load_transitions
 from egsmith.corpus.selection import Keys, Selection, read_key_map, select, used_entries
 from egsmith.corpus.shards import TableIndex
-from egsmith.corpus.skips import check_skips, count_reasons
+from egsmith.corpus.skips import count_reasons
 from egsmith.corpus.tables import TABLES
 from egsmith.errors import DataError, EgsmithError, OptionError
 from egsmith.hmm.paths import HmmPaths
+from egsmith.hmm.transition_model import read_transition_model
 from egsmith.io.text import decode_text, encode_text
 from egsmith.recipe.cautions import config_cautions
 from egsmith.recipe.config import Config
@@ -156,6 +158,9 @@ class _Checker:
         def is_sampled(key: str) -> bool:
             return table in leaders or any(key in scans[t].sample for t in leaders if t in scans)
 
+        if TABLES[table].has_own_model and any(table in p.tables for p in self.plans.values()):
+            model = self._experiment.file(TABLES[table].key, "final.mdl")
+            hmms = HmmPaths(read_transition_model(self._experiment.root / model))
         checks = value_checks(table, self.plans, hmms)
         scan = scan_table(self._experiment, table, checks, self._seconds, is_sampled)
         self._scans[table] = scan
@@ -190,26 +195,35 @@ class _Checker:
         if self._run is not None and not all(scan.is_whole for scan in scans):
             scale = max(scale, self._run.watched("features").entries / len(keys))
         sizes = OutputSizes(build.product.section, plan, selection.utterances["frames"], scale)
+        size = None
         if shuffling:
             options, each = build.options, shuffling.size
             holdout = self._holdout(keys, examples, options.num_utts_subset, is_whole)
-            size = sizes.archives(holdout, each, shuffling.draws, options.samples_per_iter)
-            size += sizes.subsets(holdout, each, options, single_frames=shuffling.single_frames)
-        elif build.calls.estimate and not any(misfits):
-            sample = self._sample(build.product.sampled, keys)
-            used = len(keys) if is_whole else None
+            size = sizes.archives(holdout, each, shuffling.draws, options.archive_quota())
+            quotas = options.subset_quotas()
+            size += sizes.subsets(holdout, each, quotas, single_frames=shuffling.single_frames)
+        if build.calls.estimate and not any(misfits):
             trial = estimate.Trial(
-                Experiment(build.inputs), sizes, sample, self._seconds, used, self._findings.warn
+                experiment=Experiment(build.inputs),
+                sizes=sizes,
+                sample=self._sample(build.product.sampled, keys),
+                seconds=self._seconds,
+                utterances=len(keys) if is_whole else None,
+                warn=self._findings.warn,
+                note=self._findings.notes.append,
+                selection=selection,
+                features=indexes["features"],
+                expected=size,
             )
             size = build.calls.estimate(trial)
-        else:
+        if size is None:
             return None
         self._findings.notes.append(f"{product}: {estimate.describe_size(sizes, size)}")
         return size
 
     def _report_skips(self, product: str, selection: Selection, is_whole: bool) -> bool:
         """Whether they are few enough."""
-        skips, used = selection.skips, len(selection.utterances)
+        skips = selection.skips
         if not is_whole:
             # An entry that seems absent may be unread, or have a fault that is reported already.
             skips = [skip for skip in skips if not skip.reason.startswith("no ")]
@@ -219,7 +233,7 @@ class _Checker:
             self._findings.notes.append(f"{product}: skips {count} ({reason}), such as {example}")
         try:
             if skips:
-                check_skips(skips, used, self._config.max_skipped)
+                dataclasses.replace(selection, skips=skips).check_skips(self._config.max_skipped)
         except DataError as error:
             if (commonest := next(iter(reasons))) not in self._skip_causes:
                 self._skip_causes.add(commonest)

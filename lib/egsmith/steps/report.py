@@ -41,8 +41,12 @@ def run(config: dict[str, Any], reports: list[Call], receipts: list[str]) -> Non
         warning_count=len(warnings),
         usage=_usage(logs),
     )
-    names = [product.name for product in facts.products]
-    write_skips(layout.SKIPPED, {name: read_skips(layout.skips(name)) for name in names})
+    skips = {
+        report.name: read_skips(layout.skips(report.name)) + report.later_skips
+        for report in facts.reports
+        if report.facts
+    }
+    write_skips(layout.SKIPPED, skips)
     write_file(layout.REPORT, render_page(facts))
     write_file(layout.SUMMARY, "".join(f"{line}\n" for line in summary_lines(facts)))
     inputs = [f for f in read_receipts([layout.INPUT_CHECKSUMS]) if Path(f.path) not in unsteady]

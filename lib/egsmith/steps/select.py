@@ -15,7 +15,8 @@ from egsmith.corpus.plan import Plan
 from egsmith.corpus.planning import load_transitions
 from egsmith.corpus.selection import Selection, select
 from egsmith.corpus.shards import TableIndex, index_path
-from egsmith.corpus.skips import check_skips, count_reasons, write_skips
+from egsmith.corpus.skips import count_reasons, write_skips
+from egsmith.corpus.speaker_past import sum_histories
 from egsmith.corpus.stored import load_document
 from egsmith.errors import DataError
 from egsmith.examples.lengths import LengthRule
@@ -42,7 +43,7 @@ def run(
     """With `count`, it also numbers the examples, and holds some utterances out."""
     experiment = Experiment(inputs)
     plan = load_document(layout.plan(product), Plan)
-    indexes = {table: _merged_index(table, shards[table]) for table in ("features", *plan.tables)}
+    indexes = {table: merged_index(table, shards[table]) for table in ("features", *plan.tables)}
     selection = select(experiment, plan, indexes, lengths)
     if count:
         selection, examples = count(plan, selection)
@@ -55,9 +56,12 @@ def run(
         holdout = hold_out(experiment, selection.utterances["key"], examples, held_out, seed)
         _log.info("holding out %d utterances for validation", len(holdout.validation))
         holdout.save(layout.holdout(product))
+        if plan.pipeline.needs_histories:
+            features = merged_index("features", shards["features"])
+            sum_histories(layout.folder(product), layout.SHARDS, experiment, features, holdout)
 
 
-def _merged_index(table: str, shards: int) -> TableIndex:
+def merged_index(table: str, shards: int) -> TableIndex:
     paths = (index_path(layout.SHARDS, table, job + 1) for job in range(shards))
     return TableIndex.merge([TableIndex.load(path) for path in paths])
 
@@ -65,7 +69,7 @@ def _merged_index(table: str, shards: int) -> TableIndex:
 def _save(product: str, header: CatalogHeader, selection: Selection, limit: float) -> None:
     skips, used = selection.skips, len(selection.utterances)
     try:
-        check_skips(skips, used, limit)
+        selection.check_skips(limit)
     except DataError as error:
         write_skips(layout.SKIPPED, {product: skips})
         raise DataError(f"{error}; see {layout.SKIPPED.absolute()}") from None

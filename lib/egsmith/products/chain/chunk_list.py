@@ -1,0 +1,55 @@
+"""Lists of chunks: where each lies, and what became of it."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from egsmith.arrays import Int32s
+from egsmith.corpus.stored import load_arrays
+from egsmith.examples.chain.chunks import plan_chain_chunks
+from egsmith.examples.nnet3.chunks import ChunkPlan
+from egsmith.products.chain.options import Cutting
+from egsmith.randomness import derive_key
+
+MADE, DROPPED, UNSUPERVISED = range(3)
+CHUNK = np.dtype(
+    [
+        ("utterance", "<i4"),
+        ("start", "<i4"),
+        ("size", "<i4"),
+        ("outcome", "<i4"),
+        ("checksum", "<u4"),
+    ]
+)
+"""`start` and `size` are in input frames, and `checksum` is the CRC-32 of the chunk's record."""
+
+
+def plan_utterance(name: str, frames: int, lattice_frames: int, cutting: Cutting) -> ChunkPlan:
+    """Features that outlast the supervision serve only as context."""
+    supervised = -(-lattice_frames // cutting.lattice_subsampling)
+    usable = min(frames, supervised * cutting.chunks.frame_subsampling_factor)
+    key = derive_key(cutting.seed, "chain chunks", name)
+    return plan_chain_chunks(usable, cutting.chunks, key, keep_short=cutting.keep_short)
+
+
+def load_chunks(paths: Iterable[Path]) -> NDArray[Any]:
+    """Those of several jobs, in the order of the corpus."""
+    chunks = np.concatenate([load_arrays(path)["chunks"] for path in paths])
+    return chunks[np.argsort(positions(chunks), kind="stable")]
+
+
+def positions(chunks: NDArray[Any]) -> NDArray[np.int64]:
+    """A number for each chunk's key, which rises through the corpus."""
+    numbers: NDArray[np.int64] = chunks["utterance"].astype(np.int64) << 32 | chunks["start"]
+    return numbers
+
+
+def covered_frames(chunks: NDArray[Any], lengths: Int32s) -> int:
+    """Those in at least one of some ordered chunks. `lengths` are those of all utterances."""
+    starts = positions(chunks)
+    ends = starts + np.minimum(chunks["size"], lengths[chunks["utterance"]] - chunks["start"])
+    reached = np.maximum.accumulate(np.append(0, ends))[:-1]
+    return int(np.maximum(ends - np.maximum(starts, reached), 0).sum())

@@ -1,0 +1,77 @@
+"""The small files that `cegs/` is made from, and those of its own steps. No Numba here."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from egsmith.corpus.experiment import Experiment
+from egsmith.corpus.tables import TABLES
+from egsmith.errors import OptionError
+from egsmith.recipe import layout
+
+NAME = "cegs"
+LATTICES = "numerator_lattices"
+
+TREE, TRANSITIONS = "tree", "0.trans_mdl"
+DENOMINATOR, NORMALIZATION = "den.fst", "normalization.fst"
+GRAPH_FILES = (TREE, TRANSITIONS, DENOMINATOR, NORMALIZATION)
+PHONES, RATE = "phones.txt", "frame_subsampling_factor"
+
+ACCOUNT = layout.whole(NAME, "account", "json")
+LATER_SKIPS = layout.whole(NAME, "dropped", "tsv")
+VERIFICATION = layout.whole(NAME, "verification", "json")
+
+
+def in_work(name: str) -> Path:
+    """Where the rule `graphs` leaves one of GRAPH_FILES."""
+    return layout.folder(NAME) / name
+
+
+def planned_chunks(job: layout.Job) -> Path:
+    return layout.part(NAME, "chunks", job)
+
+
+def job_skips(job: layout.Job) -> Path:
+    return layout.part(NAME, "dropped", job, "tsv")
+
+
+def found_chunks(job: layout.Job) -> Path:
+    return layout.part(NAME, "found", job)
+
+
+def tree_and_model(experiment: Experiment) -> tuple[Path, Path]:
+    """Those that go into `cegs/`."""
+    inputs = experiment.inputs
+    if inputs.chain_graphs:
+        return experiment.file("chain-graphs", TREE), experiment.file("chain-graphs", TRANSITIONS)
+    if inputs.chain_tree:
+        return experiment.file("chain-tree", TREE), experiment.file("chain-tree", "final.mdl")
+    raise OptionError("inputs: chain-tree or chain-graphs is needed, but neither is given")
+
+
+def model_directories(experiment: Experiment) -> list[Path]:
+    """Those of the chain model, in the order in which they are believed."""
+    keys = ("chain-graphs", "chain-tree")
+    return [experiment.directory(key) for key in keys if experiment.inputs.get(key)]
+
+
+def phone_symbols(experiment: Experiment) -> Path | None:
+    paths = (directory / PHONES for directory in model_directories(experiment))
+    return next(filter(experiment.has, paths), None)
+
+
+def graph_inputs(experiment: Experiment) -> Iterator[Path]:
+    """What the graphs are made from, beside the tree's alignments."""
+    yield from tree_and_model(experiment)
+    if experiment.inputs.chain_graphs:
+        yield from (experiment.file("chain-graphs", name) for name in (DENOMINATOR, NORMALIZATION))
+
+
+def system_files(experiment: Experiment) -> Iterator[Path]:
+    """All that the plan may compare. Most need not exist."""
+    yield from graph_inputs(experiment)
+    yield experiment.file("numerator-lattices", "final.mdl")
+    for directory in (experiment.directory("numerator-lattices"), *model_directories(experiment)):
+        yield from (directory / name for name in (PHONES, RATE))
+    if experiment.inputs.chain_tree:
+        yield from (experiment.file("chain-tree", name) for name in (TREE, "final.mdl"))
+        yield from (Path(part.name) for part in TABLES["tree_alignments"].find(experiment)[:1])

@@ -1,0 +1,132 @@
+"""The chain model's tree and graphs: built from `chain-tree`, or taken from `chain-graphs`."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from egsmith.arrays import Int32s
+from egsmith.corpus.experiment import Experiment
+from egsmith.corpus.ingest import read_part
+from egsmith.corpus.options import Inputs
+from egsmith.corpus.tables import TABLES
+from egsmith.errors import DataError, located
+from egsmith.examples.chain.denominator import make_denominator, make_normalization
+from egsmith.examples.chain.initial import check_denominator
+from egsmith.examples.chain.options import PhoneLmOptions
+from egsmith.examples.chain.phone_lm import estimate_phone_lm
+from egsmith.fst.acceptor import Acceptor
+from egsmith.fst.codec import FST
+from egsmith.hmm.phones import phone_sequence
+from egsmith.hmm.transition_model import TRANSITION_MODEL, TransitionModel
+from egsmith.hmm.tree import TREE, Tree, check_tree
+from egsmith.io.codec import read_object, write_object
+from egsmith.io.matrices import INT_VECTOR
+from egsmith.io.sinks import write_file
+from egsmith.products.chain import files
+from egsmith.progress import tracked
+
+_log = logging.getLogger(__name__)
+
+
+class ChainModel(NamedTuple):
+    tree: Tree
+    transitions: TransitionModel
+
+
+class Graphs(NamedTuple):
+    denominator: Acceptor
+    normalization: Acceptor
+
+
+def run(inputs: Inputs, phone_lm: PhoneLmOptions | None) -> None:
+    """Without `phone_lm`, the graphs are those of `chain-graphs`."""
+    experiment = Experiment(inputs)
+    tree_file, model_file = files.tree_and_model(experiment)
+    model = read_model(tree_file, model_file, experiment.root)
+    write_file(files.in_work(files.TREE), (experiment.root / tree_file).read_bytes())
+    write_object(files.in_work(files.TRANSITIONS), TRANSITION_MODEL, model.transitions)
+    names = (files.DENOMINATOR, files.NORMALIZATION)
+    if phone_lm is None:
+        graphs = take_graphs(experiment, model)
+        for name in names:
+            source = experiment.root / experiment.file("chain-graphs", name)
+            write_file(files.in_work(name), source.read_bytes())
+    else:
+        sequences = tracked(phone_sequences(experiment, model.transitions), "alignments")
+        graphs = build_graphs(model, sequences, phone_lm)
+        for name, graph in zip(names, graphs, strict=True):
+            write_object(files.in_work(name), FST, graph)
+    _log.info(
+        "the denominator graph has %d states and %d arcs, over %d pdfs",
+        *(graphs.denominator.num_states, graphs.denominator.num_arcs, model.tree.num_pdfs),
+    )
+
+
+def read_model(tree_file: Path, model_file: Path, root: Path | None = None) -> ChainModel:
+    tree = read_object(tree_file, TREE, root=root)
+    transitions = read_object(model_file, TRANSITION_MODEL, root=root)
+    with located(f"{tree_file} and {model_file}"):
+        check_tree(tree, transitions)
+    return ChainModel(tree, transitions)
+
+
+def tree_alignments(experiment: Experiment) -> Iterator[tuple[str, str, Int32s]]:
+    """Each with its file and its key."""
+    for part in TABLES["tree_alignments"].find(experiment):
+        for key, data, _ in read_part(experiment.root, "tree_alignments", part):
+            yield part.name, key, INT_VECTOR.decode(data)
+
+
+def phone_sequences(experiment: Experiment, transitions: TransitionModel) -> Iterator[Int32s]:
+    for source, key, alignment in tree_alignments(experiment):
+        with located(f"{source}: utterance {key}"):
+            phones = phone_sequence(transitions, alignment)
+        yield phones
+
+
+def build_graphs(model: ChainModel, sequences: Iterable[Int32s], options: PhoneLmOptions) -> Graphs:
+    with located("inputs: chain-tree"):
+        denominator = make_denominator(*model, estimate_phone_lm(sequences, options))
+        return Graphs(denominator, make_normalization(denominator))
+
+
+def take_graphs(experiment: Experiment, model: ChainModel) -> Graphs:
+    """Those of `chain-graphs`, which must be of its tree and of one another."""
+    paths = [experiment.file("chain-graphs", n) for n in (files.DENOMINATOR, files.NORMALIZATION)]
+    graphs = Graphs(*(read_object(path, FST, root=experiment.root) for path in paths))
+    for path, graph in zip(paths, graphs, strict=True):
+        with located(str(path)):
+            check_denominator(graph)
+            _check_labels(graph, model.transitions, files.tree_and_model(experiment)[1])
+    # Normalization adds a start state to the denominator, and nothing else.
+    states = [graph.num_states for graph in graphs]
+    pdfs = [np.unique(graph.labels) for graph in graphs]
+    if states[1] != states[0] + 1 or not np.array_equal(*pdfs):
+        raise DataError(
+            f"{paths[1]}: was not made with {paths[0]}: it has {states[1]} states and "
+            f"{len(pdfs[1])} pdfs, where {states[0] + 1} and {len(pdfs[0])} would follow from that"
+        )
+    return graphs
+
+
+def _check_labels(graph: Acceptor, transitions: TransitionModel, model_file: Path) -> None:
+    """A graph of a smaller tree has no pdf out of range, but its self-loops give it away."""
+    pdfs, count = graph.labels.astype(np.int64) - 1, transitions.num_pdfs
+    if pdfs.max() >= count:
+        raise DataError(
+            f"is of another tree: it has the pdf {pdfs.max()}, but {model_file} has {count} pdfs"
+        )
+    forward, loops = transitions.tuples[:, 2:].astype(np.int64).T
+    is_loop = np.isin(pdfs, np.setdiff1d(loops, forward))
+    loop_after = np.full(graph.num_states, -1)
+    np.maximum.at(loop_after, graph.sources()[is_loop], pdfs[is_loop])
+    following = loop_after[graph.targets]
+    is_allowed = np.isin(pdfs * count + following, forward * count + loops)
+    for arc in np.flatnonzero((following >= 0) & (following != pdfs) & ~is_allowed)[:1]:
+        raise DataError(
+            f"is of another tree: its pdfs run to {pdfs.max()}, and {following[arc]} follows "
+            f"{pdfs[arc]}; {model_file} has {count} pdfs, and no state with that pair"
+        )

@@ -1,0 +1,96 @@
+"""The frames that no chunk has: how many may be lost, and the widths that would keep them."""
+
+import dataclasses
+from collections.abc import Iterable
+
+import numpy as np
+
+from egsmith.arrays import Int32s, Int64s
+from egsmith.corpus.shards import TableIndex
+from egsmith.corpus.skips import Skip
+from egsmith.errors import DataError, OptionError, UnusableUtteranceError
+from egsmith.examples.chain.chunks import plan_chain_chunks
+from egsmith.examples.chain.example import LEAST_FRAMES
+from egsmith.examples.nnet3.chunks import TOO_SHORT
+from egsmith.examples.nnet3.options import WHOLE_UTTERANCE
+from egsmith.io.text import encode_text
+from egsmith.products.chain.facts import FrameAccount, WidthAdvice
+from egsmith.products.chain.options import Cutting
+from egsmith.report.wording import percent
+
+# Advice comes from this many lengths, spread evenly through the corpus's in sorted order.
+_MOST_LENGTHS = 2000
+_WIDTHS_TRIED_FOR_GAPS = 3
+
+
+def skipped_frames(skips: Iterable[Skip], features: TableIndex) -> Int32s:
+    """The length of each of these utterances that has features."""
+    entries = features.find(np.array([encode_text(skip.utterance) for skip in skips], np.bytes_))
+    lengths: Int32s = features.shapes[entries[entries >= 0], 0]
+    return lengths
+
+
+def too_short_frames(skips: Iterable[Skip], features: TableIndex) -> Int32s:
+    return skipped_frames((skip for skip in skips if skip.reason == TOO_SHORT), features)
+
+
+def advise_widths(used: Int32s, too_short: Int32s, cutting: Cutting) -> list[WidthAdvice]:
+    """Widths that keep the short utterances, and then those with one more to close gaps."""
+    given, factor = cutting.chunks.num_frames, cutting.chunks.frame_subsampling_factor
+    if given == WHOLE_UTTERANCE:
+        return []
+    lengths = np.sort(np.concatenate([used, too_short]).astype(np.int64))
+    keepable = too_short[too_short >= LEAST_FRAMES * factor]
+    base = (*given, int(keepable.min()) // factor * factor) if len(keepable) else given
+    if (first := _losses(base, lengths, cutting)) is None:
+        return []
+    # Gaps close when the widths' sums come near every length.
+    spread = np.linspace(given[0] / 2, given[0], _WIDTHS_TRIED_FOR_GAPS + 1)[:-1]
+    widths = {int(width) // factor * factor for width in spread} - set(base)
+    tried = filter(None, (_losses((*base, width), lengths, cutting) for width in sorted(widths)))
+    best = min(tried, key=lambda advice: advice.gaps, default=first)
+    return [*([first] if base != given else []), *([best] if best.gaps < 0.8 * first.gaps else [])]
+
+
+def describe_advice(advice: WidthAdvice, frames: FrameAccount) -> str:
+    short = percent(advice.too_short, frames.usable) if advice.too_short else "none"
+    return (
+        f"frames-per-eg {advice.widths} would lose {short} as too short, and about "
+        f"{percent(advice.gaps, frames.usable)} in gaps"
+    )
+
+
+def check_losses(frames: FrameAccount, advice: list[WidthAdvice], max_lost: float) -> None:
+    if frames.trained and frames.lost <= max_lost * frames.usable:
+        return
+    if frames.dropped > frames.too_short + frames.gaps + frames.unsupervised:
+        remedy = "; was the phone model estimated on speech like this?"
+    elif frames.too_short + frames.gaps > frames.unsupervised:
+        remedy = f"; {describe_advice(advice[0], frames)}" if advice else ""
+        remedy += "; keep-short: true keeps short utterances whole" if frames.too_short else ""
+    else:
+        remedy = ""
+    limit = f"more than max-lost ({100 * max_lost:g}%) allows"
+    raise DataError(
+        f"loses {frames.describe()}, {limit if frames.trained else 'so none is left to train on'}"
+        f"{remedy}"
+    )
+
+
+def _losses(widths: tuple[int, ...], lengths: Int64s, cutting: Cutting) -> WidthAdvice | None:
+    """None for widths that the options would refuse. `lengths` are sorted."""
+    factor = cutting.chunks.frame_subsampling_factor
+    try:
+        options = dataclasses.replace(cutting.chunks, num_frames=widths)
+        least = LEAST_FRAMES * factor if cutting.keep_short else min(options.chunk_sizes)
+        kept = lengths[lengths >= least]
+        sample = kept[:: len(kept) // _MOST_LENGTHS + 1]
+        distinct, counts = np.unique(sample, return_counts=True)
+        gaps = [
+            plan_chain_chunks(length, options, length, keep_short=cutting.keep_short).lost_frames
+            for length in distinct.tolist()
+        ]
+    except (OptionError, UnusableUtteranceError):
+        return None
+    total = factor * int(np.sum(counts * gaps)) * len(kept) // max(len(sample), 1)
+    return WidthAdvice(",".join(map(str, widths)), int(lengths[lengths < least].sum()), total)

@@ -1,0 +1,173 @@
+"""The section `chain`, and the parts of it that each step takes."""
+
+from dataclasses import dataclass
+
+from egsmith.corpus.cmvn_keys import CmvnKeys
+from egsmith.corpus.sizes import Quota, SubsetQuotas
+from egsmith.errors import OptionError
+from egsmith.examples.chain.options import PhoneLmOptions, SupervisionOptions
+from egsmith.examples.lengths import LengthRule
+from egsmith.examples.nnet3.options import (
+    WHOLE_UTTERANCE,
+    ChunkOptions,
+    RecipeChunkOptions,
+    ToleranceOptions,
+)
+from egsmith.options import Options, borrowed, option
+from egsmith.products.nnet3.options import Nnet3
+
+
+@dataclass(frozen=True)
+class Cutting:
+    """What decides where an utterance's chunks lie."""
+
+    chunks: ChunkOptions
+    lattice_subsampling: int
+    keep_short: bool
+    seed: int
+
+
+@dataclass(frozen=True)
+class Supervising:
+    """What decides a chunk's graph."""
+
+    options: SupervisionOptions
+    prune_beam: float | None
+    acoustic_scale: float
+
+    @property
+    def is_constrained(self) -> bool:
+        return self.options.convert_to_pdfs
+
+
+@dataclass(frozen=True, kw_only=True)
+class _ChunkKeys(Options):
+    frames_per_eg: tuple[int, ...] = option(
+        (150, 110, 100),
+        "Input frames in a chunk, as in `train.py --egs.chunk-width`. The first is the usual "
+        "width, and up to two chunks of an utterance take the others. -1 keeps utterances whole.",
+    )
+    frames_overlap_per_eg: int = borrowed(RecipeChunkOptions, "num_frames_overlap")
+    left_context: int = borrowed(RecipeChunkOptions, "left_context", 4)
+    right_context: int = borrowed(RecipeChunkOptions, "right_context", 4)
+    left_context_initial: int = borrowed(RecipeChunkOptions, "left_context_initial")
+    right_context_final: int = borrowed(RecipeChunkOptions, "right_context_final")
+    frame_subsampling_factor: int = borrowed(RecipeChunkOptions, "frame_subsampling_factor", 3)
+    keep_short: bool = option(
+        False, "Give an utterance that is shorter than every width a chunk of its own length."
+    )
+    max_lost: float = option(
+        0.5,
+        "Fail if a larger share of the frames is lost: in utterances that are too short or get no "
+        "supervision, between chunks, or in chunks that are dropped.",
+        at_least=0,
+        at_most=1,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.chunk_options()
+        width, factor = min(self.frames_per_eg), self.frame_subsampling_factor
+        if self.frames_per_eg != WHOLE_UTTERANCE and width <= factor:
+            raise OptionError(
+                f"frames-per-eg has the width {width}, but each must be above "
+                f"frame-subsampling-factor, which is {factor}"
+            )
+
+    def chunk_options(self) -> ChunkOptions:
+        try:
+            return RecipeChunkOptions(
+                frames_per_eg=self.frames_per_eg,
+                num_frames_overlap=self.frames_overlap_per_eg,
+                left_context=self.left_context,
+                right_context=self.right_context,
+                left_context_initial=self.left_context_initial,
+                right_context_final=self.right_context_final,
+                frame_subsampling_factor=self.frame_subsampling_factor,
+            ).chunk_options()
+        except OptionError as error:
+            raise OptionError(in_own_keys(str(error))) from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class _SupervisionKeys(Options):
+    alignment_subsampling_factor: int = option(
+        3,
+        "Frames of the numerator lattices for each supervised one: 1 for a chain model's lattices.",
+        at_least=1,
+        at_most=100_000,
+    )
+    left_tolerance: int = borrowed(SupervisionOptions, "left_tolerance")
+    right_tolerance: int = borrowed(SupervisionOptions, "right_tolerance")
+    constrained: bool = option(True, "Keep the phones' times inside a chunk, not only at its ends.")
+    lattice_lm_scale: float = option(
+        0.0,
+        "Scale of the lattices' graph costs, below 1. The normalization graph's costs get 1 less "
+        "this.",
+        at_least=0,
+    )
+    lattice_prune_beam: float | None = option(
+        None, "Prune the lattices to this beam first. 0 keeps the best path.", at_least=0
+    )
+    acwt: float = option(0.1, "Acoustic scale for pruning.", at_least=0, at_most=1e6)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.lattice_lm_scale >= 1:
+            raise OptionError(f"lattice-lm-scale must be below 1, not {self.lattice_lm_scale:g}")
+        self.supervising()
+
+    def supervising(self) -> Supervising:
+        options = SupervisionOptions(
+            left_tolerance=self.left_tolerance,
+            right_tolerance=self.right_tolerance,
+            frame_subsampling_factor=self.alignment_subsampling_factor,
+            lm_scale=self.lattice_lm_scale,
+            convert_to_pdfs=self.constrained,
+        )
+        return Supervising(options, self.lattice_prune_beam, self.acwt)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Chain(CmvnKeys, PhoneLmOptions, _SupervisionKeys, _ChunkKeys):
+    num_extra_lm_states: int = borrowed(PhoneLmOptions, "num_extra_lm_states", 2000)
+    frames_per_iter: int = option(400_000, "Input frames for each archive.", at_least=1)
+    num_utts_subset: int = borrowed(Nnet3, "num_utts_subset")
+    num_egs_diagnostic: int = option(400, "Examples in each `*_diagnostic.cegs`.", at_least=1)
+    num_train_egs_combine: int = option(1000, "Training examples in `combine.cegs`.", at_least=0)
+    num_valid_egs_combine: int = option(0, "Validation examples in `combine.cegs`.", at_least=0)
+    compress: bool = borrowed(Nnet3, "compress")
+    generate_egs_scp: bool = option(
+        False, "Write an `.scp` index for each archive, and `cegs.scp`."
+    )
+
+    def cutting(self, seed: int) -> Cutting:
+        chunks = self.chunk_options()
+        return Cutting(chunks, self.alignment_subsampling_factor, self.keep_short, seed)
+
+    def length_rule(self) -> LengthRule:
+        """With the tolerances of `nnet3-chain-get-egs`."""
+        return LengthRule(
+            subsampling=self.frame_subsampling_factor,
+            tolerance=1,
+            ivector_tolerance=ToleranceOptions().length_tolerance,
+            allows_full_rate=False,
+            lattice_subsampling=self.alignment_subsampling_factor,
+            origin=f"frame-subsampling-factor {self.frame_subsampling_factor} and "
+            f"alignment-subsampling-factor {self.alignment_subsampling_factor}",
+        )
+
+    def archive_quota(self) -> Quota:
+        return Quota("frames-per-iter", self.frames_per_iter, counts_frames=True)
+
+    def subset_quotas(self) -> SubsetQuotas:
+        return SubsetQuotas(
+            Quota("num-egs-diagnostic", self.num_egs_diagnostic, counts_frames=False),
+            Quota("num-train-egs-combine", self.num_train_egs_combine, counts_frames=False),
+            Quota("num-valid-egs-combine", self.num_valid_egs_combine, counts_frames=False),
+        )
+
+
+def in_own_keys(message: str) -> str:
+    """Kaldi's script for chain examples has another name for the overlap than its programs."""
+    return message.replace("num-frames-overlap", "frames-overlap-per-eg")

@@ -1,0 +1,91 @@
+"""What the report says of the losses, the graphs and the verification."""
+
+import contextlib
+import dataclasses
+from importlib import resources
+from pathlib import Path
+
+from egsmith.corpus.skips import read_skips
+from egsmith.corpus.stored import load_document
+from egsmith.examples.chain.codec import CHAIN_EXAMPLE
+from egsmith.fst.codec import FST
+from egsmith.io.codec import read_object
+from egsmith.io.tables import read_archive
+from egsmith.products.chain import files
+from egsmith.products.chain.drawing import supervision_tracks
+from egsmith.products.chain.facts import Account, Verification
+from egsmith.products.chain.losses import describe_advice
+from egsmith.report.canvas import Canvas
+from egsmith.report.facts import ProductFacts, ProductReport, Tile
+from egsmith.report.page import render
+from egsmith.report.timeline import draw_tracks, heatmap
+from egsmith.report.wording import counted, percent, printable
+from egsmith.steps.report import shuffled_report
+
+
+def gather(widths: str, is_constrained: bool, jobs: int) -> ProductReport:
+    account = load_document(files.ACCOUNT, Account)
+    check = load_document(files.VERIFICATION, Verification)
+    title = f"{'Chain' if is_constrained else 'Unconstrained chain'} (LF-MMI) examples"
+    usual = shuffled_report(files.NAME, title, jobs)
+    assert usual.facts is not None
+    product = _completed(usual.facts, account, check)
+    frames = account.frames
+    html = render(
+        (resources.files(__package__) / "report.html").read_text("utf-8"),
+        account=account,
+        check=check,
+        widths=widths,
+        denominator=read_object(files.in_work(files.DENOMINATOR), FST),
+        drawing=_draw_first_chunk(Path(product.archives[0].name)),
+    )
+    kept = percent(frames.usable - frames.lost, frames.usable)
+    return dataclasses.replace(
+        usual,
+        facts=product,
+        lines=_lines(account, check),
+        tiles=[Tile(kept, "of frames kept in chain examples")],
+        html=html,
+        links={"chain": "Chain"},
+        later_skips=read_skips(files.LATER_SKIPS),
+    )
+
+
+def _completed(product: ProductFacts, account: Account, check: Verification) -> ProductFacts:
+    """An utterance is known to have no supervision only after the selection."""
+    return dataclasses.replace(
+        product,
+        utterances=product.utterances - sum(account.unsupervised.values()),
+        frames=product.frames - account.frames.unsupervised,
+        skipped=product.skipped | account.unsupervised,
+        lost_frames=account.frames.gaps,
+        label_weights=check.label_weights,
+        labels_note="one path of each chunk",
+    )
+
+
+def _lines(account: Account, check: Verification) -> list[str]:
+    lines = [f"lost: {account.frames.describe()}"]
+    if dropped := account.dropped_chunks:
+        reasons = ", ".join(f"{reason}: {count:,}" for reason, count in dropped.items())
+        lines.append(
+            f"dropped: {sum(dropped.values()):,} of {counted(account.chunks, 'chunk')} ({reasons})"
+        )
+    lines += [describe_advice(advice, account.frames) for advice in account.advice[:1]]
+    lines.append(
+        f"verified: every frame is accounted for, every graph fits its chunk, and none of "
+        f"{counted(check.sampled, 'sampled numerator')} passes the denominator"
+    )
+    return lines
+
+
+def _draw_first_chunk(archive: Path) -> Canvas:
+    with contextlib.closing(read_archive(archive, CHAIN_EXAMPLE)) as examples:
+        key, example = next(examples)
+    features, output = example.inputs[0], example.outputs[0]
+    step = int(output.indexes[1, 1] - output.indexes[0, 1])
+    tracks = [
+        heatmap("Features", features.to_dense(), int(features.indexes[0, 1])),
+        *supervision_tracks(output.supervision, 0, step),
+    ]
+    return draw_tracks(printable(key), tracks)

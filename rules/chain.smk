@@ -1,0 +1,82 @@
+from egsmith.corpus.options import Inputs
+from egsmith.examples.chain.options import PhoneLmOptions
+from egsmith.products.chain import files
+
+# The other rules of cegs are in product.smk and shuffled.smk.
+CEGS = RUN.builds["cegs"]
+CUTTING = CEGS.options.cutting(CONFIG.seed)
+SUPERVISING = CEGS.options.supervising()
+
+if CEGS.inputs.chain_graphs:
+    GRAPH_SOURCES = ["graphs"]
+    GRAPH_INPUTS = Inputs(root=CEGS.inputs.root, chain_graphs=CEGS.inputs.chain_graphs)
+    PHONE_LM = None
+else:
+    GRAPH_SOURCES = ["graphs", "tree_alignments"]
+    GRAPH_INPUTS = Inputs(root=CEGS.inputs.root, chain_tree=CEGS.inputs.chain_tree)
+    PHONE_LM = CEGS.options.narrowed(PhoneLmOptions)
+
+
+use rule step as graphs with:
+    """Build the denominator and normalization graphs, or take them as they are."""
+    output:
+        [files.in_work(name) for name in files.GRAPH_FILES],
+    log:
+        "logs/cegs.graphs.log",
+    params:
+        call=RUN.call(
+            "products.chain.graphs:run", *GRAPH_SOURCES, inputs=GRAPH_INPUTS, phone_lm=PHONE_LM
+        ),
+
+
+use rule step as account with:
+    """Add up where every frame went, and fail if too many are lost."""
+    input:
+        chunks=RUN.each_job([files.planned_chunks(JOB), files.job_skips(JOB)]),
+    output:
+        account=files.ACCOUNT,
+        skips=files.LATER_SKIPS,
+    log:
+        "logs/cegs.account.log",
+    localrule: True
+    params:
+        call=RUN.call(
+            "products.chain.account:run",
+            cutting=CUTTING,
+            max_skipped=CONFIG.max_skipped,
+            max_lost=CEGS.options.max_lost,
+            shards=RUN.ingest_jobs("features"),
+            jobs=RUN.jobs,
+        ),
+
+
+use rule step as reread with:
+    """Read the archives back, and check each example."""
+    input:
+        receipt=layout.receipt("cegs", "archives", JOB),
+    output:
+        files.found_chunks(JOB),
+    log:
+        "logs/cegs.reread.{job}.log",
+    params:
+        call=RUN.call("products.chain.reread:run", cutting=CUTTING, supervising=SUPERVISING),
+
+
+use rule step as verify_cegs with:
+    """Fail unless every frame is in a chunk on disk, held out, or counted as lost."""
+    input:
+        found=RUN.each_job(rules.reread.output),
+        account=files.ACCOUNT,
+        subsets=layout.receipt("cegs", "subsets"),
+    output:
+        files.VERIFICATION,
+    log:
+        "logs/cegs.verify.log",
+    params:
+        call=RUN.call(
+            "products.chain.verify:run",
+            cutting=CUTTING,
+            supervising=SUPERVISING,
+            quotas=CEGS.options.subset_quotas(),
+            jobs=RUN.jobs,
+        ),
