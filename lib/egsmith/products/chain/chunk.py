@@ -31,6 +31,7 @@ from egsmith.products.chain.chunk_list import CHUNK, DROPPED, MADE, UNSUPERVISED
 from egsmith.products.chain.options import Cutting, Supervising
 from egsmith.products.chain.supervising import ChunkSupervisor
 from egsmith.randomness import derive_key, permute
+from egsmith.recipe import layout
 from egsmith.steps.make import SpillJob
 
 
@@ -85,7 +86,8 @@ def make(job: SpillJob, making: Making) -> None:
             job.spill.add(examples.block, places[is_made])
             if examples.skips:
                 job.spill.drop(places[~is_made])
-    save_arrays(files.planned_chunks(job.number), chunks=np.frombuffer(chunks, CHUNK))
+    planned, remade = np.frombuffer(chunks, CHUNK), _remade_for_diagnostics(job, making)
+    save_arrays(files.planned_chunks(job.number), chunks=planned, remade=remade)
     write_skips(files.job_skips(job.number), {files.NAME: skips})
 
 
@@ -95,6 +97,16 @@ def make_diagnostic(
     examples = _examples(catalog, utterance, making)
     made = np.flatnonzero(examples.chunks["outcome"] == MADE)
     return take(examples.block, np.flatnonzero(np.isin(made, numbers)))
+
+
+def _remade_for_diagnostics(job: SpillJob, making: Making) -> NDArray[Any]:
+    """With online CMVN, the training subset's chunks have other bytes there than in training."""
+    chunks = [np.zeros(0, CHUNK)]
+    if job.catalog.plan.pipeline.needs_histories:
+        with Catalog(layout.folder(files.NAME), for_diagnostics=True) as catalog:
+            for utterance in job.holdout.train_subset[job.number - 1 :: job.jobs].tolist():
+                chunks.append(_examples(catalog, utterance, making).chunks)
+    return np.concatenate(chunks)
 
 
 def _share(job: SpillJob) -> Iterator[tuple[int, Int64s | None]]:

@@ -35,9 +35,9 @@ def plan_utterance(name: str, frames: int, lattice_frames: int, cutting: Cutting
     return plan_chain_chunks(usable, cutting.chunks, key, keep_short=cutting.keep_short)
 
 
-def load_chunks(paths: Iterable[Path]) -> NDArray[Any]:
+def load_chunks(paths: Iterable[Path], name: str = "chunks") -> NDArray[Any]:
     """Those of several jobs, in the order of the corpus."""
-    chunks = np.concatenate([load_arrays(path)["chunks"] for path in paths])
+    chunks = np.concatenate([load_arrays(path)[name] for path in paths])
     return chunks[np.argsort(positions(chunks), kind="stable")]
 
 

@@ -38,6 +38,9 @@ def run(cutting: Cutting, supervising: Supervising, quotas: SubsetQuotas, jobs: 
     with located(FAILURE):
         checker.check_archives(found, ~is_held_out, cutting.chunks.frame_subsampling_factor)
 
+    remade = load_chunks((files.planned_chunks(job + 1) for job in range(jobs)), "remade")
+    planned[np.searchsorted(positions(planned), positions(remade))] = remade
+    checker = _Checker(catalog, planned)
     reader = ExampleReader(catalog, cutting, supervising)
     in_subset = np.isin(planned["utterance"], holdout.train_subset)
     subsets = {}
