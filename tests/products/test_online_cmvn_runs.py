@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
+from egsmith.examples.chain.codec import CHAIN_EXAMPLE
 from egsmith.examples.nnet3.codec import NNET3_EXAMPLE
 from egsmith.io.codec import Codec
 from egsmith.io.tables import read_table
@@ -22,7 +23,11 @@ class Case(NamedTuple):
     inputs: dict
 
 
-CASES = {"nnet3": Case("nnet3_egs", "egs", NNET3_EXAMPLE, {})}
+CHAIN_INPUTS = {"numerator-lattices": "exp/tri_lats", "chain-graphs": "exp/chain"}
+CASES = {
+    "nnet3": Case("nnet3_egs", "egs", NNET3_EXAMPLE, {}),
+    "chain": Case("cegs", "cegs", CHAIN_EXAMPLE, CHAIN_INPUTS),
+}
 
 
 def assert_has_features(archive, codec, features):
