@@ -14,10 +14,14 @@ import numpy as np
 import pytest
 
 from egsmith.errors import DataError
+from egsmith.examples.chain.codec import CHAIN_EXAMPLE, SUPERVISION
+from egsmith.examples.chain.example import ChainExample, ChainOutput, Supervision
 from egsmith.examples.discriminative.codec import DISCRIMINATIVE_EXAMPLE
 from egsmith.examples.discriminative.example import DiscriminativeExample
 from egsmith.examples.frames.example import FRAME_EXAMPLE, FrameExample
 from egsmith.examples.nnet3.codec import NNET3_EXAMPLE
+from egsmith.examples.nnet3.example import NnetIo
+from egsmith.fst.acceptor import from_arcs
 from egsmith.hmm.posteriors import POSTERIORS, Posteriors
 from egsmith.inspection.files import inspect_file
 from egsmith.inspection.printing import as_json, as_lines
@@ -40,6 +44,12 @@ def samples():
     rows = np.random.default_rng(0).normal(size=(9, 2)).astype(np.float32)
     lattice, alignment = COMPACT_LATTICE.decode(LATTICE_TEXT), np.array([3, 4, 9], np.int32)
     labels = Posteriors.from_lists([[(3, 0.5), (4, 0.5)], [(7, 1.0)]])
+    arcs = [(0, 1, 3, 0.5), (0, 1, 4, 1.0), (1, 2, 7, 0.0)]
+    constrained = Supervision((from_arcs(arcs, {2: 0.0}),), 2, 9)
+    looping = from_arcs([*arcs, (1, 1, 5, 0.0)], {2: 0.0})
+    unconstrained = Supervision((looping,), 3, 9, False, alignment_pdfs=np.array([2, 4, 6]))
+    output = ChainOutput.from_supervision("output", unconstrained, np.ones(3), frame_stride=3)
+    chain_example = ChainExample((NnetIo.from_features("input", rows),), (output,))
     return {
         "matrices": (STORED_MATRIX, compress(rows)),
         "vectors": (VECTOR, rows[:, 0]),
@@ -50,6 +60,8 @@ def samples():
         "compact lattices": (COMPACT_LATTICE, lattice),
         "nnet2 examples": (FRAME_EXAMPLE, FrameExample(labels, rows, 4)),
         "nnet3 examples": (NNET3_EXAMPLE, every_form()),
+        "chain examples": (CHAIN_EXAMPLE, chain_example),
+        "chain supervisions": (SUPERVISION, constrained),
         "discriminative examples": (
             DISCRIMINATIVE_EXAMPLE,
             DiscriminativeExample(alignment, lattice, rows, 4),
@@ -90,7 +102,7 @@ FOREIGN = {
     "JSON": b'{"a": [1, 2]}',
     "a list of numbers": b"1:2:3\n",
     "one word a line": b"utt1\nutt2\n",
-    "first value is a chain-model example": b"a \0B<Nnet3ChainEg> <NumInputs> ",
+    "first value is an RNNLM example": b"a \0B<RnnlmExample> <VocabSize> ",
     "a Kaldi object that starts with <Odd>": b"\0B<Odd> \4\0\0\0\0",
     "plain text, starting 'Dear reader,'": b"Dear reader,\n\nno examples here.\n",
     "binary data of no known format": bytes(range(1, 256)),
@@ -108,7 +120,6 @@ def test_an_unknown_file_is_named(tmp_path, message):
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("exp/nnet2/tree", "a decision tree"),
         ("exp/nnet2/splice_opts", "a file of options"),
         ("exp/denlats/num_jobs", "a single number"),
         ("data/lang/topo", "an HMM topology"),
@@ -197,6 +208,8 @@ def test_mutated_archives(tmp_path, kind, binary):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("name", [*MODELS, "exp/nnet2/final.mat"])
+@pytest.mark.parametrize(
+    "name", [*MODELS, "exp/nnet2/final.mat", "exp/chain/phone_lm.fst", "exp/chain/tree"]
+)
 def test_mutated_objects(tmp_path, name):
     assert_mutants_are_shown_or_refused(tmp_path / "file", (DEMO / name).read_bytes(), 40)

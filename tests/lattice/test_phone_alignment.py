@@ -154,7 +154,7 @@ def test_another_models_lattices_are_refused():
     for lattice in lattices.values():
         shifted = lattice.transition_ids % model.num_transition_ids + 1
         foreign = Lattice(lattice.num_states, lattice.start, lattice.arcs, lattice.costs, shifted)
-        with pytest.raises(DataError, match="HMMs do not: frame .* another tree") as caught:
+        with pytest.raises(DataError, match=r"HMMs do not: frame .* another tree") as caught:
             phone_lattice(foreign)
         assert not isinstance(caught.value, UnusableUtteranceError)
 

@@ -33,8 +33,8 @@ def inspect(
 ) -> None:
     """Say what a file is and summarise it, or show and draw one of its values.
 
-    FILE is an archive, a script file, a model, a matrix or a table specifier. Commands inside a
-    script file run only if it is given as scp:FILE.
+    FILE is an archive, a script file, a model, a tree, a graph, a matrix or a table specifier.
+    Commands inside a script file run only if it is given as scp:FILE.
 
     The flags from --criterion on set the derivative of a discriminative example, which is taken
     at the lattice's own scores. Silence phones default to info/silence.csl beside the archive.

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from egsmith.errors import DataError, OptionError, located
-from egsmith.inspection import foreign, models, scripts
+from egsmith.inspection import foreign, graphs, models, scripts
 from egsmith.inspection.recognition import find_format, recognise_value
 from egsmith.inspection.statistics import Summary, TableStatistics
 from egsmith.inspection.tables import ForeignValueError, Record, UnknownTable
@@ -114,6 +114,11 @@ class _Request:
             if models.is_model(head):
                 self._refuse_key("a model")
                 return Inspection(models.summarise_model(reader) | _read_rest(reader))
+            if models.is_tree(head):
+                self._refuse_key("a decision tree")
+                return Inspection(models.summarise_tree(reader) | _read_rest(reader))
+            if graphs.is_fst(head):
+                return self._graph(head)
             is_inside = self.cursor.source.start and not self._is_archive(head)
             if _KEYLESS.match(head) or find_format(head, table.formats) or is_inside:
                 return self._keyless(head)
@@ -134,6 +139,13 @@ class _Request:
         key = _KEY.match(head)
         has_example = key and find_format(head[key.end() :], self.table.formats)
         return bool(has_example or name_first_value(self.cursor.reader.peek))
+
+    def _graph(self, head: bytes) -> Inspection:
+        if other := graphs.name_other_fst(head):
+            raise _unread(other)
+        self._refuse_key("a graph")
+        reader = self.cursor.reader
+        return Inspection(graphs.summarise_graph(reader) | _read_rest(reader))
 
     def _keyless(self, head: bytes) -> Inspection:
         reader = self.cursor.reader
@@ -200,8 +212,8 @@ class _Request:
             is_spread = isinstance(figure, dict) and "mean" in figure
             if name not in ("length", "structures") and not name.startswith("labels"):
                 summary[name] = figure["min"] if is_spread else figure
-        for name in summary.keys() & {"storage", "unusable"}:
-            (summary[name],) = summary[name]
+        for name in summary.keys() & {"storage", "form", "unusable"}:
+            summary[name] = ", ".join(summary[name])
         with located(f"key {key}"):
             view = value_type.view(value, self.scoring)
         drawing = draw_tracks(key, view.tracks, axis=view.axis) if view.tracks else None

@@ -1,9 +1,10 @@
-"""Summaries of model files: GMM, nnet2 and nnet3."""
+"""Summaries of model files: GMM, nnet2 and nnet3, and their decision trees."""
 
 import re
 
 from egsmith.errors import DataError, located
 from egsmith.hmm.transition_model import read_transitions
+from egsmith.hmm.tree import TREE
 from egsmith.inspection.statistics import Summary
 from egsmith.io.matrices import read_matrix, read_vector
 from egsmith.io.reader import Reader
@@ -13,11 +14,28 @@ from egsmith.nnet.network import read_network
 from egsmith.nnet.scatters import AffineComponentA
 
 _MODEL = re.compile(rb"(\0B)?\s*(<TransitionModel>|<Nnet3>|<Nnet>\s+<NumComponents>)")
+_TREE = re.compile(rb"(\0B)?\s*ContextDependency\s")
 _NNET3_END = b"</Nnet3>"
 
 
 def is_model(head: bytes) -> bool:
     return bool(_MODEL.match(head))
+
+
+def is_tree(head: bytes) -> bool:
+    return bool(_TREE.match(head))
+
+
+def summarise_tree(reader: Reader) -> Summary:
+    with located("seems to be a decision tree, but is damaged"):
+        tree = TREE.read_from(reader)
+    return {
+        "kind": "decision tree",
+        "binary": reader.binary,
+        "pdfs": tree.num_pdfs,
+        "context_width": tree.context_width,
+        "central_position": tree.central_position,
+    }
 
 
 def summarise_model(reader: Reader) -> Summary:

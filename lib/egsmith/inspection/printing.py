@@ -21,8 +21,8 @@ _LINE_WIDTH = 80
 class Listing:
     """A list in a summary that has its own layout for a terminal."""
 
-    items: list[Summary]
-    lines: Callable[[list[Summary]], Iterable[str]]
+    items: list[Any]
+    lines: Callable[[list[Any]], Iterable[str]]
 
 
 def as_json(summary: Summary) -> str:

@@ -12,15 +12,21 @@ from egsmith.io.reader import Reader
 
 def find_format(head: bytes, formats: Sequence[Format]) -> Format | None:
     token = first_token(head)
-    return next((format for format in formats if format.token == token), None)
+    return next(
+        (format for format in formats if token in (format.token, *format.related_tokens)), None
+    )
 
 
 def recognise_value(reader: Reader, formats: Sequence[Format]) -> ValueType | Content | None:
     """A type that inspect reads, or else one that it can only name."""
     head = reader.peek(HEAD_BYTES)
     if format := find_format(head, formats):
-        value_type: ValueType = importlib.import_module(format.inspection).VALUE_TYPE
-        return value_type
+        module = importlib.import_module(format.inspection)
+        token = first_token(head)
+        found: ValueType = (
+            module.VALUE_TYPE if token == format.token else module.RELATED_TYPES[token]
+        )
+        return found
     content = recognise(reader.peek) or _guess_damaged(head)
     return content and PLAIN_TYPES.get(content, content)
 

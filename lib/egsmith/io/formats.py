@@ -26,6 +26,8 @@ class Format:
     inspection: str
     """The module whose `VALUE_TYPE` measures and draws examples. It is imported only once
     `inspect` meets one, since no other command should wait for the code that draws."""
+    related_tokens: tuple[bytes, ...] = ()
+    """What other values start with that `inspection` reads, as its `RELATED_TYPES[token]`."""
 
     @property
     def plural(self) -> str:

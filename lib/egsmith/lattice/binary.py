@@ -4,12 +4,11 @@ After the header, each state has a final weight, a number of arcs (int64) and th
 a weight and a target (int32). A weight is two costs and, if compact, a length and that many ids.
 """
 
-import struct
-
 import numpy as np
 
 from egsmith.arrays import Bytes, Float32s, Int32s
 from egsmith.errors import DataError
+from egsmith.fst.header import EXPANDED, MUTABLE, VERSION, Fields, encode_types, read_fields
 from egsmith.io.reader import Reader, quoted
 from egsmith.io.signatures import FST_MAGIC
 from egsmith.jit import inline_kernel, kernel
@@ -35,37 +34,30 @@ from egsmith.lattice.compact import (
 
 CORRUPT = -1
 
-# Version, flags, property bits, start state, states, and arcs (which OpenFst leaves at 0).
-_FIELDS = struct.Struct("<iiQqqq")
-_VERSION = 2
-_NO_PROPERTIES_KNOWN = 3
+_NO_PROPERTIES_KNOWN = EXPANDED | MUTABLE
 
-
-def _prefix(arc_type: bytes) -> bytes:
-    return FST_MAGIC + struct.pack("<i6si", 6, b"vector", len(arc_type)) + arc_type
-
-
-COMPACT_PREFIX = _prefix(b"compactlattice44")
-_PLAIN_PREFIX = _prefix(b"lattice4")
+COMPACT_PREFIX = encode_types(b"vector", b"compactlattice44")
+_PLAIN_PREFIX = encode_types(b"vector", b"lattice4")
 # Whether each type is compact, and the bytes of its costs.
 _TYPES = {
     COMPACT_PREFIX: (True, 4),
     _PLAIN_PREFIX: (False, 4),
-    _prefix(b"compactlattice84"): (True, 8),
-    _prefix(b"lattice8"): (False, 8),
+    encode_types(b"vector", b"compactlattice84"): (True, 8),
+    encode_types(b"vector", b"lattice8"): (False, 8),
 }
 
 
 def read_binary(reader: Reader) -> Lattice:
-    header, compact, cost_bytes = _read_header(reader)
-    version, flags, _, start, states, _ = _FIELDS.unpack(header[-_FIELDS.size :])
-    if version != _VERSION or flags:
+    prefix = _read_prefix(reader)
+    compact, cost_bytes = _TYPES[prefix]
+    fields = read_fields(reader)
+    if fields.version != VERSION or fields.flags:
         raise DataError(
-            f"a lattice has version {version} and flags {flags}: only version 2 without symbol "
-            "tables is supported"
+            f"a lattice has version {fields.version} and flags {fields.flags}: only version 2 "
+            "without symbol tables is supported"
         )
-    if not -1 <= start < states < 2**31 - 1:
-        raise DataError(f"corrupt: a lattice of {states} states starts at state {start}")
+    fields.check_start("a lattice")
+    states = fields.states
     while True:
         data = np.frombuffer(reader.buffer, np.uint8)
         end, arcs, costs, ids = _unpack(data, reader.position, states, compact, cost_bytes)
@@ -76,8 +68,8 @@ def read_binary(reader: Reader) -> Lattice:
         reader.require(end - reader.position)
         reader.extend()
     reader.position = end
-    lattice = Lattice(states, start, arcs, costs, ids)
-    object.__setattr__(lattice, "header", header)
+    lattice = Lattice(states, fields.start, arcs, costs, ids)
+    object.__setattr__(lattice, "header", prefix + fields.encode())
     return lattice
 
 
@@ -88,15 +80,17 @@ def encode_binary(lattice: Lattice, *, compact: bool) -> bytes:
     header = lattice.header
     states = lattice.num_states
     if not header.startswith(prefix):
-        header = prefix + _FIELDS.pack(_VERSION, 0, _NO_PROPERTIES_KNOWN, lattice.start, states, 0)
+        header = (
+            prefix + Fields(VERSION, 0, _NO_PROPERTIES_KNOWN, lattice.start, states, 0).encode()
+        )
     return header + _pack(states, lattice.arcs, lattice.costs, lattice.transition_ids, compact).data
 
 
-def _read_header(reader: Reader) -> tuple[bytes, bool, int]:
+def _read_prefix(reader: Reader) -> bytes:
     ahead = reader.peek(len(COMPACT_PREFIX))
-    for prefix, kind in _TYPES.items():
+    for prefix in _TYPES:
         if ahead.startswith(prefix):
-            return reader.take(len(prefix) + _FIELDS.size), *kind
+            return reader.take(len(prefix))
     if not ahead.startswith(FST_MAGIC):
         raise DataError(f"expected a lattice, but found {quoted(ahead)}")
     reader.require(len(COMPACT_PREFIX))

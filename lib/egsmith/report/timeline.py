@@ -84,16 +84,24 @@ def marks(
 
 
 def curve(
-    title: str, unit: str, values: ArrayLike, colour: str = paint.BLUE, height: int = 58
+    title: str,
+    unit: str,
+    values: ArrayLike,
+    colour: str = paint.BLUE,
+    height: int = 58,
+    *,
+    start: int = 0,
+    step: int = 1,
 ) -> Track:
-    """One amount for each frame."""
+    """One amount for each `step` frames, from `start`."""
     amounts = _finite(np.asarray(values))
 
     def draw(panel: Panel) -> None:
         panel.y_axis(3)
-        panel.bars(amounts, colour)
+        panel.bars(amounts, colour, start=start, step=step)
 
-    return Track(title, unit, height, (0, len(amounts)), scale_for(amounts), draw)
+    extent = start, start + step * len(amounts)
+    return Track(title, unit, height, extent, scale_for(amounts), draw)
 
 
 def alignment_track(labels: ArrayLike, unit: str) -> Track:

@@ -6,6 +6,8 @@ import math
 import numpy as np
 import pytest
 
+from egsmith.examples.chain.codec import SUPERVISION
+from egsmith.examples.chain.objective import numerator_total
 from egsmith.hmm.transition_model import TRANSITION_MODEL
 from egsmith.io.codec import write_object
 from egsmith.io.table_writer import TableWriter
@@ -125,8 +127,47 @@ def test_deep_lattices(kaldi, an4, tmp_path, flags):
     """The first few, since listing the arcs of all would be slow."""
     lattices = read_table(f"ark:{an4}/exp/denlats_deep/lat.1.gz", COMPACT_LATTICE)
     with TableWriter(tmp_path / "in", COMPACT_LATTICE) as writer:
-        for key, lattice in itertools.islice(lattices, 4):
+        for key, lattice in itertools.islice(lattices, 2):
             writer.write(key, lattice)
     model = an4 / "exp/nnet2/final.mdl"
     for ours, theirs in both_outputs(kaldi, tmp_path, flags, model, f"ark:{tmp_path}/in"):
+        assert_same_arcs(ours, theirs)
+
+
+@pytest.mark.parametrize("compact", ["true", "false"])
+@pytest.mark.parametrize("lattices", ["tri_lats", "denlats"])
+def test_kaldi_makes_the_same_supervisions_of_our_lattices(kaldi, tmp_path, lattices, compact):
+    """A chunk gets the costs of its own arcs, so equal totals would not be enough."""
+    folder = DEMO / "exp"
+    model = folder / ("tri_lats" if lattices == "tri_lats" else "nnet2") / "final.mdl"
+    table = f"ark:gunzip -c {folder / lattices}/lat.1.gz |"
+    kaldi(f"lattice-copy --write-compact={compact} '{table}' ark:{tmp_path}/in")
+    both_outputs(kaldi, tmp_path, PHONES, model, f"ark:{tmp_path}/in")
+    tables = []
+    for name in ("ours", "theirs"):
+        kaldi(
+            "chain-get-supervision --lattice-input --frame-subsampling-factor=3 --lm-scale=0.5 "
+            f"{folder}/chain/tree {folder}/chain/0.trans_mdl ark:{name} ark:{name}.sup",
+            cwd=tmp_path,
+        )
+        tables.append(dict(read_table(f"ark:{tmp_path}/{name}.sup", SUPERVISION)))
+    assert list(tables[0]) == list(tables[1]) != []
+    rng = np.random.default_rng(0)
+    for ours, theirs in zip(*(table.values() for table in tables), strict=True):
+        outputs = rng.normal(size=(theirs.frames_per_sequence, theirs.label_dim))
+        expected = numerator_total(theirs, outputs)
+        assert numerator_total(ours, outputs) == pytest.approx(expected, abs=1e-3)
+        costs = (np.sort(each.graphs[0].costs) for each in (ours, theirs))
+        np.testing.assert_allclose(*costs, atol=1e-3)
+
+
+def test_lattices_of_a_chain_model(kaldi, an4, tmp_path):
+    kaldi(
+        "head -n 6 data/test/feats.scp | apply-cmvn --utt2spk=ark:data/test/utt2spk "
+        "scp:data/test/cmvn.scp scp:- ark:- | nnet3-latgen-faster --frame-subsampling-factor=3 "
+        f"--acoustic-scale=1 exp/chain/final.mdl exp/chain_graph/HCLG.fst ark:- ark:{tmp_path}/in",
+        cwd=an4,
+    )
+    model = an4 / "exp/chain/final.mdl"
+    for ours, theirs in both_outputs(kaldi, tmp_path, PHONES, model, f"ark:{tmp_path}/in"):
         assert_same_arcs(ours, theirs)

@@ -12,8 +12,8 @@ from egsmith.examples.chain.label_shares import label_shares
 from egsmith.hmm.posteriors import Posteriors
 from egsmith.report import canvas as paint
 from egsmith.report.canvas import Label, Raster
-from egsmith.report.panel import Panel, Scale, scale_for
-from egsmith.report.timeline import Track
+from egsmith.report.panel import Panel, Scale
+from egsmith.report.timeline import Track, curve
 
 _ROW_HEIGHT, _LEAST_HEIGHT, _MOST_HEIGHT = 10, 60, 320
 _MOST_COLUMNS = 900
@@ -73,14 +73,10 @@ def share_tracks(shares: Posteriors, unit: str, start: int = 0, step: int = 1) -
         panel.canvas.add(Raster(left, panel.top, right - left, panel.height, cells, _PALETTE))
         _name_rows(panel, labels[order], start + step * frames[firsts[order]])
 
-    def draw_counts(panel: Panel) -> None:
-        panel.y_axis(3)
-        panel.bars(counts, paint.GREEN, start=start, step=step)
-
     caption = f"{unit}; dark: more paths"
     return [
         Track("Supervision", caption, height, extent, Scale(0, len(labels)), draw_shares),
-        Track("Permitted", f"{unit}s", 58, extent, scale_for(counts), draw_counts),
+        curve("Permitted", f"{unit}s", counts, paint.GREEN, start=start, step=step),
     ]
 
 

@@ -10,4 +10,5 @@ FORMAT = Format(
     read_blocks=read_records,
     stem="cegs",
     inspection="egsmith.products.chain.inspection",
+    related_tokens=(b"<Supervision>",),
 )

@@ -19,7 +19,7 @@ from egsmith.products.nnet3.format import FORMAT
 from egsmith.report.timeline import Track, heatmap, marks
 from egsmith.report.wording import counted
 
-_MOST_PARTS_DRAWN = 12
+MOST_PARTS_DRAWN = 12
 _MOST_STRUCTURES_PRINTED = 10
 
 
@@ -35,13 +35,13 @@ def _measure_block(stats: TableStatistics, block: RecordBlock) -> None:
 def _summarise(stats: TableStatistics) -> Summary:
     listed = []
     for structure, count in stats.structures.most_common():
-        parts = list(map(_describe, structure))
+        parts = list(map(describe_part, structure))
         _add_parts(stats, parts, count)
         listed.append({"count": count, "parts": parts})
-    return stats.summary() | ({"structures": Listing(listed, _structure_lines)} if listed else {})
+    return stats.summary() | ({"structures": Listing(listed, structure_lines)} if listed else {})
 
 
-def _describe(io: IoStructure) -> Summary:
+def describe_part(io: IoStructure) -> Summary:
     times = io.indexes[:, 1]
     return {
         "name": io.name,
@@ -67,16 +67,18 @@ def _add_parts(stats: TableStatistics, parts: list[Summary], count: int) -> None
 
 
 def _view(example: Nnet3Example, _: Scoring) -> View:
-    parts = []
-    for io in example.io:
-        matrix = io.matrix
-        values = sparse_entries(matrix) if isinstance(matrix, SparseMatrix) else dense(matrix)
-        parts.append(_describe(io.structure) | {"storage": storage(matrix), "values": values})
-    tracks = list(map(_track, example.io[:_MOST_PARTS_DRAWN]))
-    return View({"parts": Listing(parts, _part_lines)}, tracks)
+    parts = list(map(part_content, example.io))
+    tracks = list(map(part_track, example.io[:MOST_PARTS_DRAWN]))
+    return View({"parts": Listing(parts, part_lines)}, tracks)
 
 
-def _track(io: NnetIo) -> Track:
+def part_content(io: NnetIo) -> Summary:
+    matrix = io.matrix
+    values = sparse_entries(matrix) if isinstance(matrix, SparseMatrix) else dense(matrix)
+    return describe_part(io.structure) | {"storage": storage(matrix), "values": values}
+
+
+def part_track(io: NnetIo) -> Track:
     """Of a merged minibatch, only the first sequence."""
     is_first = io.indexes[:, 0] == io.indexes[0, 0]
     times = io.indexes[:, 1].astype(np.int64)
@@ -90,21 +92,21 @@ def _track(io: NnetIo) -> Track:
     return heatmap(io.name[:14], values, int(times.min()), step)
 
 
-def _structure_lines(structures: list[Summary]) -> Iterator[str]:
+def structure_lines(structures: list[Summary]) -> Iterator[str]:
     for structure in structures[:_MOST_STRUCTURES_PRINTED]:
         yield f"{counted(structure['count'], 'example')}:"
-        yield from (f"  {_heading(part)}" for part in structure["parts"])
+        yield from (f"  {part_heading(part)}" for part in structure["parts"])
     if len(structures) > _MOST_STRUCTURES_PRINTED:
         yield f"and {len(structures) - _MOST_STRUCTURES_PRINTED:,} more, which --json lists"
 
 
-def _part_lines(parts: list[Summary]) -> Iterator[str]:
+def part_lines(parts: list[Summary]) -> Iterator[str]:
     for part in parts:
-        yield _heading(part)
+        yield part_heading(part)
         yield from value_lines(part["values"])
 
 
-def _heading(part: Summary) -> str:
+def part_heading(part: Summary) -> str:
     text = "{name}: {rows} x {dimension}, t = {first_time} to {last_time}".format_map(part)
     return text + (f", {part['sequences']} sequences" if part["sequences"] > 1 else "")
 
