@@ -175,6 +175,7 @@ def test_a_chunk_that_fails_says_why_and_leaves_the_others():
     chunks = ChunkCutter(normalizer, None).cut(supervision, [[4, 40], [43, 2], [0, 4]], 0)
     assert [chunk.reason for chunk in chunks[:2]] == [TOO_LARGE, NO_PATH]
     assert "20,000 steps" in str(chunks[0])
+    assert "the label 3, but the normalization graph's end at 2" in str(chunks[1])
     assert best_costs(chunks[2].graphs[0], 4) == {(1, 1, 1, 1): 1.0}
 
 

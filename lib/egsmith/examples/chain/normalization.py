@@ -21,7 +21,8 @@ from egsmith.jit import kernel
 NO_PATH = "no path in the normalization graph"
 TOO_LARGE = "chunk's graph too large"
 
-CHUNK_BUDGET = 20_000_000
+# A chunk of 9 s from a deep decoding lattice takes up to 7 million. A step holds up to 35 bytes.
+CHUNK_BUDGET = 10_000_000
 # Shrinking a graph before composing it saves time only if it has more.
 _FEW_STATES = 200
 
@@ -90,10 +91,17 @@ class Normalizer:
         result = (_best_paths if is_constrained else _all_paths)(graph, self._graph, budget)
         check_budget(budget, self._budget)
         if result.num_states == 0:
-            raise UnusableUtteranceError(
-                "the normalization graph has none of the chunk's sequences of pdfs", NO_PATH
-            )
+            raise UnusableUtteranceError(self._why_no_path(graph), NO_PATH)
         return result
+
+    def _why_no_path(self, graph: Acceptor) -> str:
+        highest = graph.labels.max(initial=0)
+        if highest <= self._highest_label:
+            return "the normalization graph has none of the chunk's sequences of pdfs"
+        return (
+            f"the chunk has the label {highest}, but the normalization graph's end at "
+            f"{self._highest_label}: is it a transition-id, or from another tree?"
+        )
 
 
 def check_budget(budget: Int64s, steps: int) -> None:
