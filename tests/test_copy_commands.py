@@ -107,8 +107,8 @@ def test_inspect_names_a_damaged_archive():
 
 
 def test_a_listed_format_comes_before_the_tokens_that_are_only_named(monkeypatch):
-    Path("chain").write_text("a <Nnet3ChainEg> ")
-    assert "a chain-model example, which inspect does not read" in complaint("chain")
-    listed = replace(FORMAT, token=b"<Nnet3ChainEg>")
+    Path("words").write_text("a <RnnlmExample> ")
+    assert "an RNNLM example, which inspect does not read" in complaint("words")
+    listed = replace(FORMAT, token=b"<RnnlmExample>")
     monkeypatch.setattr(products, "formats", lambda: [listed])
-    assert "seems to be an archive of tunes" in complaint("chain")
+    assert "seems to be an archive of tunes" in complaint("words")

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from egsmith.errors import DataError
-from egsmith.fst.acceptor import NO_STATE, Acceptor, Arc, checked, from_arcs
+from egsmith.fst.acceptor import NO_STATE, Acceptor, Arc, from_arcs
 from egsmith.fst.binary import not_an_acceptor
 from egsmith.io.reader import Reader, quoted
 
@@ -29,8 +29,8 @@ def read_text(reader: Reader) -> Acceptor:
         else:
             arcs.append((numbers[0], numbers[1], numbers[2], cost))
     if start is None:
-        nothing = np.zeros(0, np.int32)
-        return checked(Acceptor(NO_STATE, np.zeros(1, np.int64), *[nothing] * 4))  # type: ignore[arg-type]
+        integers, reals = np.zeros(0, np.int32), np.zeros(0, np.float32)
+        return Acceptor(NO_STATE, np.zeros(1, np.int64), integers, integers, reals, reals)
     states = sorted({*finals, *(state for arc in arcs for state in arc[:2])})
     if states[-1] < len(states) + _MOST_UNUSED_STATES:
         return from_arcs(arcs, finals, start=start)

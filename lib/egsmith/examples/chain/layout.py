@@ -56,6 +56,9 @@ class ChainLayout(Layout):
         found: Bools = self.ios[:, FORM] == wire.SUPERVISION_FORM
         return found
 
+    def is_main_output(self) -> Bools:
+        return super().is_main_output() & self.is_output()
+
     def outputs(self) -> Int64s:
         """The rows of `ios` that are outputs. Most records have one."""
         return np.flatnonzero(self.is_output())

@@ -3,8 +3,9 @@
 import contextlib
 import logging
 import math
-from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -29,6 +30,7 @@ from egsmith.jit import inline_kernel, kernel
 from egsmith.jit.unaligned import load_float32, store_float32
 
 T = TypeVar("T")
+L = TypeVar("L", bound=Layout)
 
 _log = logging.getLogger(__name__)
 
@@ -39,26 +41,49 @@ def edited(blocks: Iterable[RecordBlock], options: EditOptions, name: str) -> It
     An example that is absent from a table of weights or names is skipped with a warning, and one
     without the frame asked for is left out.
     """
-    selector = FrameSelector(options)
-    with contextlib.ExitStack() as stack:
-        weights = names = None
-        if options.weights:
-            weights = stack.enter_context(RandomAccessTable(options.weights, _WEIGHT))
-        if options.outputs:
-            names = stack.enter_context(RandomAccessTable(options.outputs, _NAME))
-        for block in blocks:
-            if weights is not None:
-                block, factors = _look_up(block, weights)
-                with located(name):
-                    block = _scaled(lay_out(block), np.array(factors, np.float32))
-            if len(block) and (options.trims or options.frame_shift):
-                with located(name):
-                    block = selector.select(lay_out(block))
-            if names is not None:
-                block, new_names = _look_up(block, names)
-                with located(name):
-                    block = _renamed(lay_out(block), new_names)
-            yield block
+    select = FrameSelector(options).select if options.trims or options.frame_shift else None
+    return Editor(lay_out, _scaled, select).edit(blocks, options.weights, options.outputs, name)
+
+
+@dataclass(frozen=True)
+class Editor(Generic[L]):
+    """The steps of `edited` that depend on the kind of example."""
+
+    lay_out: Callable[[RecordBlock], L]
+    scale: Callable[[L, Int64s, Float32s], RecordBlock]
+    """Takes rows of the layout's `ios`, and a factor for each."""
+    select: Callable[[L], RecordBlock] | None
+    """Trims and shifts."""
+
+    def edit(
+        self, blocks: Iterable[RecordBlock], weight_table: str, name_table: str, name: str
+    ) -> Iterator[RecordBlock]:
+        """The tables are specifiers, or empty."""
+        with contextlib.ExitStack() as stack:
+            weights = names = None
+            if weight_table:
+                weights = stack.enter_context(RandomAccessTable(weight_table, _WEIGHT))
+            if name_table:
+                names = stack.enter_context(RandomAccessTable(name_table, _NAME))
+            for block in blocks:
+                if weights is not None:
+                    block, factors = _look_up(block, weights)
+                    with located(name):
+                        block = self._weighed(self.lay_out(block), np.array(factors, np.float32))
+                if len(block) and self.select is not None:
+                    with located(name):
+                        block = self.select(self.lay_out(block))
+                if names is not None:
+                    block, new_names = _look_up(block, names)
+                    with located(name):
+                        layout = self.lay_out(block)
+                        outputs, _ = _outputs(layout, np.ones(len(layout), np.bool_))
+                    block = renamed(layout, outputs, new_names)
+                yield block
+
+    def _weighed(self, layout: L, weights: Float32s) -> RecordBlock:
+        outputs, owners = _outputs(layout, weights != 1)
+        return self.scale(layout, outputs, weights[owners])
 
 
 def _read_weight(reader: Reader) -> float:
@@ -100,7 +125,7 @@ def _look_up(block: RecordBlock, table: RandomAccessTable[T]) -> tuple[RecordBlo
 def _outputs(layout: Layout, wanted: Bools) -> tuple[Int64s, Int64s]:
     """Each `output` of the wanted records, which must have one, and its record."""
     owners = layout.owners()
-    outputs = np.flatnonzero(layout.named(b"output") & wanted[owners])
+    outputs = np.flatnonzero(layout.is_main_output() & wanted[owners])
     lacking = wanted.copy()
     lacking[owners[outputs]] = False
     if lacking.any():
@@ -108,15 +133,15 @@ def _outputs(layout: Layout, wanted: Bools) -> tuple[Int64s, Int64s]:
     return outputs, owners[outputs]
 
 
-def _scaled(layout: Layout, weights: Float32s) -> RecordBlock:
-    outputs, owners = _outputs(layout, weights != 1)
+def _scaled(layout: Layout, outputs: Int64s, factors: Float32s) -> RecordBlock:
     data = layout.data.copy()
-    _scale(data, layout.ios[outputs], weights[owners])
+    _scale(data, layout.ios[outputs], factors)
     return RecordBlock(data, layout.bounds)
 
 
-def _renamed(layout: Layout, names: list[bytes]) -> RecordBlock:
-    outputs, owners = _outputs(layout, np.ones(len(layout), np.bool_))
+def renamed(layout: Layout, outputs: Int64s, names: list[bytes]) -> RecordBlock:
+    """Give the rising rows `outputs` of `layout.ios` their records' `names`."""
+    owners = layout.owners()[outputs]
     spelt = RecordBlock.join(names)
     size = len(layout.data)
     # The pieces of the result alternate: old bytes up to a name, then the new name.
@@ -125,7 +150,8 @@ def _renamed(layout: Layout, names: list[bytes]) -> RecordBlock:
     starts[1::2], ends[1::2] = size + spelt.bounds[owners], size + spelt.bounds[owners + 1]
     data = gather(np.concatenate([layout.data, spelt.data]), starts, ends).data
     growth = np.zeros(len(layout) + 1, np.int64)
-    np.add.at(growth, owners + 1, np.diff(spelt.bounds)[owners] - len(b"output"))
+    old_sizes = layout.ios[outputs, NAME_END] - layout.ios[outputs, NAME]
+    np.add.at(growth, owners + 1, np.diff(spelt.bounds)[owners] - old_sizes)
     return RecordBlock(data, layout.bounds + np.cumsum(growth))
 
 

@@ -52,6 +52,13 @@ class Layout:
         found[found] = letters.view(f"S{len(name)}")[:, 0] == name
         return found
 
+    def is_main_output(self) -> Bools:
+        """Which are the output that the copy commands weigh and rename."""
+        return self.named(b"output")
+
+    def name(self, io: int) -> str:
+        return decode_text(self.data[self.ios[io, NAME] : self.ios[io, NAME_END]].tobytes())
+
     def key(self, record: int) -> str:
         first_name = self.ios[self.io_bounds[record], NAME]
         return decode_text(self.data[self.bounds[record] : first_name].tobytes().split(b" ")[0])

@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -45,16 +45,23 @@ def minibatches(
     Examples too few for any allowed size are dropped, and counted in the log. `name` is the
     input's, for errors.
     """
-    queues = _Queues(parse_rules(options.minibatch_size))
-    made = merged = 0
-    for structure, records, size in queues.batches(blocks, name):
-        key = f"merged-{made}-{size}"
+    for key, structure, records in batched(blocks, options.minibatch_size, name, lay_out):
         with located(f"{name}: minibatch {key}"):
             minibatch = merge_records(records, structure)
             minibatch = minibatch.compressed() if options.compress else minibatch
+        yield key, minibatch
+
+
+def batched(
+    blocks: Iterable[RecordBlock], sizes: str, name: str, lay_out: Callable[[RecordBlock], Layout]
+) -> Iterator[tuple[str, Structure, Bytes]]:
+    """The key, structure and unmerged records of each minibatch, for any kind of example."""
+    queues = _Queues(parse_rules(sizes), lay_out)
+    made = merged = 0
+    for structure, records, size in queues.batches(blocks, name):
+        yield f"merged-{made}-{size}", structure, records
         made += 1
         merged += size
-        yield key, minibatch
     dropped = queues.seen - merged
     _log.info("merged %d examples into %d minibatches; %d were left over", merged, made, dropped)
 
@@ -75,7 +82,8 @@ class _Queue:
 
 
 class _Queues:
-    def __init__(self, rules: tuple[Rule, ...]) -> None:
+    def __init__(self, rules: tuple[Rule, ...], lay_out: Callable[[RecordBlock], Layout]) -> None:
+        self._lay_out = lay_out
         self.seen = 0
         self._rules = rules
         self._queues: dict[Structure, _Queue] = {}
@@ -85,7 +93,7 @@ class _Queues:
     ) -> Iterator[tuple[Structure, Bytes, int]]:
         for block in blocks:
             with located(name):
-                layout = lay_out(block)
+                layout = self._lay_out(block)
             for _, structure in sorted(self._add(layout)):
                 queue = self._queues[structure]
                 yield structure, queue.pop(queue.rule.largest), queue.rule.largest

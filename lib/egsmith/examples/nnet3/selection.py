@@ -22,23 +22,19 @@ class FrameSelector:
         self._options = options
         self._key = derive_key(options.srand, "frame")
         self._seen = 0
-        self._warned: set[str] = set()
+        self._context = ContextLimit(options.left_context, options.right_context)
 
     def select(self, layout: Layout) -> RecordBlock:
         times = layout.ios[:, FIRST_TIME : LAST_TIME + 1].copy()
         records = self._narrow(layout, times) if self._options.trims else np.arange(len(layout))
         self._seen += len(layout)
         shifts = np.where(layout.named(b"ivector"), 0, self._options.frame_shift)
-        overflows = (times[:, 0] + shifts < -(2**31)) | (times[:, 1] + shifts >= 2**31)
-        _refuse(layout, overflows, "has times that would not fit in 32 bits")
-        return trimmed(layout, records, times, shifts)
+        return shifted(layout, records, times, shifts)
 
     def _narrow(self, layout: Layout, times: Int64s) -> Int64s:
         """Narrow `times`, and return the records that have the frame asked for."""
         options = self._options
-        is_merged = layout.ios[:, IS_MERGED] != 0
-        _refuse(layout, is_merged, "is already merged, so its frames cannot be selected")
-        inputs, outputs = _only(layout, "input"), _only(layout, "output")
+        inputs, outputs = main_ios(layout)
         first, last = times[outputs].T
         has_frame = np.ones(len(layout), np.bool_)
         if options.frame == "random":
@@ -48,14 +44,9 @@ class FrameSelector:
             has_frame = (first <= frame) & (frame <= last)
             first, last = np.where(has_frame, frame, first), np.where(has_frame, frame, last)
         times[outputs, 0], times[outputs, 1] = first, last
-        if options.left_context >= 0:
-            self._check_context("left", options.left_context, (first - times[inputs, 0])[has_frame])
-            times[inputs, 0] = np.maximum(times[inputs, 0], first - options.left_context)
-        if options.right_context >= 0:
-            held = (times[inputs, 1] - last)[has_frame]
-            self._check_context("right", options.right_context, held)
-            times[inputs, 1] = np.minimum(times[inputs, 1], last + options.right_context)
-        return np.flatnonzero(has_frame)
+        records = np.flatnonzero(has_frame)
+        self._context.narrow(times, inputs[records], times[outputs[records]])
+        return records
 
     def _random_times(self, first: Int64s, last: Int64s, rows: Int64s) -> Int64s:
         """Subsampled outputs have rows only at every few times."""
@@ -65,10 +56,43 @@ class FrameSelector:
         times: Int64s = first + stride * (fractions * ((last - first) // stride + 1)).astype(int)
         return times
 
-    def _check_context(self, side: str, wanted: int, held: Int64s) -> None:
+
+class ContextLimit:
+    """Keeps at most so much context. A negative limit is none."""
+
+    def __init__(self, left: int, right: int) -> None:
+        self._left = left
+        self._right = right
+        self._warned: set[str] = set()
+
+    def narrow(self, times: Int64s, inputs: Int64s, output_times: Int64s) -> None:
+        """Narrow the rows `inputs` of `times`. Each has its output's first and last time."""
+        first, last = output_times.T
+        if self._left >= 0:
+            self._check("left", self._left, first - times[inputs, 0])
+            times[inputs, 0] = np.maximum(times[inputs, 0], first - self._left)
+        if self._right >= 0:
+            self._check("right", self._right, times[inputs, 1] - last)
+            times[inputs, 1] = np.minimum(times[inputs, 1], last + self._right)
+
+    def _check(self, side: str, wanted: int, held: Int64s) -> None:
         if side not in self._warned and (held < wanted).any():
             self._warned.add(side)
             _log.warning("%s-context is %d, but some examples have %d", side, wanted, held.min())
+
+
+def main_ios(layout: Layout) -> tuple[Int64s, Int64s]:
+    """Each record's `input` and `output`, for selecting frames."""
+    is_merged = layout.ios[:, IS_MERGED] != 0
+    refuse_ios(layout, is_merged, "is already merged, so its frames cannot be selected")
+    return _only(layout, "input"), _only(layout, "output")
+
+
+def shifted(layout: Layout, records: Int64s, times: Int64s, shifts: Int64s) -> RecordBlock:
+    """`trimmed`, for shifts that may be too large."""
+    overflows = (times[:, 0] + shifts < -(2**31)) | (times[:, 1] + shifts >= 2**31)
+    refuse_ios(layout, overflows, "has times that would not fit in 32 bits")
+    return trimmed(layout, records, times, shifts)
 
 
 def _only(layout: Layout, name: str) -> Int64s:
@@ -83,6 +107,6 @@ def _only(layout: Layout, name: str) -> Int64s:
     return found
 
 
-def _refuse(layout: Layout, faulty_ios: Bools, cause: str) -> None:
+def refuse_ios(layout: Layout, faulty_ios: Bools, cause: str) -> None:
     if faulty_ios.any():
         raise DataError(f"example {layout.key(layout.owners()[faulty_ios.argmax()])}: {cause}")

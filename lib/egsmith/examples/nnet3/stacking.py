@@ -46,22 +46,32 @@ def merge_examples(examples: Sequence[Nnet3Example]) -> Nnet3Example:
 def merge_records(data: Bytes, structure: Structure) -> Nnet3Example:
     """`merge_examples` for records that `lay_out` has checked and that all have this structure."""
     layout = scan_examples(data)
-    ios = layout.ios.reshape(len(layout), len(structure), -1)
+    if (merged := merge_ios(layout.data, layout.ios, structure)) is not None:
+        return Nnet3Example(merged)
+    records = RecordBlock(data, layout.bounds).items()
+    return merge_examples([NNET3_EXAMPLE.decode(encoded) for _, encoded in records])
+
+
+def merge_ios(data: Bytes, rows: Int64s, structure: Structure) -> tuple[NnetIo, ...] | None:
+    """Merge the `<NnetIo>`s at some rows of a layout, which repeat `structure`.
+
+    None if names repeat or only some matrices of a name are sparse: that needs `merge_examples`.
+    """
+    ios = rows.reshape(-1, len(structure), rows.shape[1])
     is_sparse = ios[:, :, FORM] == wire.SPARSE_FORM
     if len({io.name for io in structure}) < len(structure) or (is_sparse != is_sparse[0]).any():
-        records = RecordBlock(data, layout.bounds).items()
-        return merge_examples([NNET3_EXAMPLE.decode(encoded) for _, encoded in records])
+        return None
     merged = []
-    for place, indexes in _merged_indexes(structure, len(layout)):
+    for place, indexes in _merged_indexes(structure, len(ios)):
         matrix: GeneralMatrix
         if is_sparse[0, place]:
-            rows = gather(data, ios[:, place, VALUES], ios[:, place, END]).data
-            matrix = read_sparse_rows(Reader(rows.tobytes()), len(indexes))
+            stored = gather(data, ios[:, place, VALUES], ios[:, place, END]).data
+            matrix = read_sparse_rows(Reader(stored.tobytes()), len(indexes))
         else:
             matrix = np.empty((len(indexes), structure[place].dim), np.float32)
-            _decode_rows(layout.data, layout.ios, place, len(structure), matrix.reshape(-1))
+            _decode_rows(data, rows, place, len(structure), matrix.reshape(-1))
         merged.append(NnetIo(structure[place].name, indexes.copy(), matrix))
-    return Nnet3Example(tuple(merged))
+    return tuple(merged)
 
 
 def _count_sequences(indexes: list[Int32s]) -> int:

@@ -16,8 +16,6 @@ from egsmith.examples.nnet3.layout import (
     INDEXES,
     LAST_TIME,
     MATRIX,
-    NAME,
-    NAME_END,
     ROWS,
     VALUES,
     Layout,
@@ -26,7 +24,6 @@ from egsmith.io import sparse
 from egsmith.io.blocks import RecordBlock
 from egsmith.io.quantization import decompress_into
 from egsmith.io.sparse import row_entries
-from egsmith.io.text import decode_text
 from egsmith.jit import kernel
 from egsmith.jit.buffers import put_range
 from egsmith.jit.unaligned import copy_bytes, store_int32
@@ -61,7 +58,7 @@ def trimmed(layout: Layout, records: Int64s, times: Int64s, shifts: Int64s) -> R
     keep = np.empty(ios[:, ROWS].max(), np.bool_)
     emptied = _trim(source, _Edits(records, times, shifts), keep, scratch, data, bounds)
     if emptied >= 0:
-        name = decode_text(layout.data[ios[emptied, NAME] : ios[emptied, NAME_END]].tobytes())
+        name = layout.name(emptied)
         raise DataError(
             f"example {layout.key(layout.owners()[emptied])}: {name} has no row at the times "
             f"{times[emptied, 0]} to {times[emptied, 1]}"
