@@ -18,6 +18,7 @@ from egsmith.products.chain.chunk_list import MADE, UNSUPERVISED, covered_frames
 from egsmith.products.chain.facts import Account, FrameAccount
 from egsmith.products.chain.options import Cutting
 from egsmith.recipe import layout
+from egsmith.report.wording import counted
 from egsmith.steps.select import merged_index
 
 _log = logging.getLogger(__name__)
@@ -35,22 +36,22 @@ def run(cutting: Cutting, max_skipped: float, max_lost: float, shards: int, jobs
     unsupervised = [skip for skip in later if skip.utterance in names]
     dropped = [skip for skip in later if skip.utterance not in names]
 
-    counted = [skip for skip in earlier if skip.reason != TOO_SHORT]
+    unusable = [skip for skip in earlier if skip.reason != TOO_SHORT]
     too_short = losses.too_short_frames(earlier, features)
-    others = losses.skipped_frames(counted, features)
+    others = losses.skipped_frames(unusable, features)
     frames = _count_frames(chunks, catalog.frames, too_short, others)
     advice = losses.advise_widths(catalog.frames, too_short, cutting)
     try:
         if unsupervised:
             rest = len(catalog) - len(unsupervised) + len(too_short)
-            check_skips(unsupervised + counted, rest, max_skipped)
+            check_skips(unsupervised + unusable, rest, max_skipped)
         losses.check_losses(frames, advice, max_lost)
     except DataError as error:
         write_skips(layout.SKIPPED, {files.NAME: earlier + later})
         raise DataError(f"{files.NAME}: {error}; see {layout.SKIPPED.absolute()}") from None
 
-    _warn_of(unsupervised, "utterances skipped")
-    _warn_of(dropped, "chunks dropped")
+    _warn_of(unsupervised, "skipped", "utterance")
+    _warn_of(dropped, "dropped", "chunk")
     _log.info("lost %s", frames.describe())
     write_skips(files.LATER_SKIPS, {files.NAME: later})
     account = Account(
@@ -89,7 +90,7 @@ def _total(lengths: Int32s) -> int:
     return int(lengths.sum(dtype=np.int64))
 
 
-def _warn_of(skips: list[Skip], what: str) -> None:
+def _warn_of(skips: list[Skip], verb: str, noun: str) -> None:
     for reason, count in count_reasons(skips).items():
         example = next(skip.detail for skip in skips if skip.reason == reason)
-        _log.warning("%d %s (%s), such as %s", count, what, reason, example)
+        _log.warning("%s %s (%s), such as %s", counted(count, noun), verb, reason, example)

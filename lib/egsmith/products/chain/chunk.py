@@ -27,7 +27,14 @@ from egsmith.io.matrices import VECTOR
 from egsmith.io.streams import take
 from egsmith.io.text import decode_text
 from egsmith.products.chain import files
-from egsmith.products.chain.chunk_list import CHUNK, DROPPED, MADE, UNSUPERVISED, plan_utterance
+from egsmith.products.chain.chunk_list import (
+    CHUNK,
+    DROPPED,
+    MADE,
+    UNSUPERVISED,
+    list_chunks,
+    plan_utterance,
+)
 from egsmith.products.chain.options import Cutting, Supervising
 from egsmith.products.chain.supervising import ChunkSupervisor
 from egsmith.randomness import derive_key, permute
@@ -126,10 +133,7 @@ def _supervisor(catalog: Catalog, making: Making) -> ChunkSupervisor:
 def _examples(catalog: Catalog, utterance: int, making: Making) -> _Examples:
     name, row = catalog.key(utterance), catalog.utterances[utterance]
     plan = plan_utterance(name, int(row["frames"]), int(row["labels"]), making.cutting)
-    chunks = np.zeros(len(plan), CHUNK)
-    chunks["utterance"] = utterance
-    chunks["start"] = plan.chunks[:, START]
-    chunks["size"] = plan.chunks[:, SIZE]
+    chunks = list_chunks(plan, utterance)
 
     supervisor = _supervisor(catalog, making)
     lattice = catalog.stored(files.LATTICES, utterance)

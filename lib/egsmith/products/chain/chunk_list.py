@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from egsmith.arrays import Int32s
 from egsmith.corpus.stored import load_arrays
-from egsmith.examples.chain.chunks import plan_chain_chunks
+from egsmith.examples.chain.chunks import plan_chain_chunks, supervised_ranges
 from egsmith.examples.nnet3.chunks import ChunkPlan
 from egsmith.products.chain.options import Cutting
 from egsmith.randomness import derive_key
@@ -33,6 +33,14 @@ def plan_utterance(name: str, frames: int, lattice_frames: int, cutting: Cutting
     usable = min(frames, supervised * cutting.chunks.frame_subsampling_factor)
     key = derive_key(cutting.seed, "chain chunks", name)
     return plan_chain_chunks(usable, cutting.chunks, key, keep_short=cutting.keep_short)
+
+
+def list_chunks(plan: ChunkPlan, utterance: int = 0) -> NDArray[Any]:
+    """A whole utterance's last few frames may have no output, and then are not counted."""
+    chunks = np.zeros(len(plan), CHUNK)
+    chunks["utterance"] = utterance
+    chunks["start"], chunks["size"] = supervised_ranges(plan).T * plan.frame_subsampling_factor
+    return chunks
 
 
 def load_chunks(paths: Iterable[Path], name: str = "chunks") -> NDArray[Any]:

@@ -12,11 +12,11 @@ from egsmith.errors import DataError, UnusableUtteranceError, located
 from egsmith.examples.chain.building import build_examples
 from egsmith.examples.chain.example import Supervision
 from egsmith.examples.chain.options import PhoneLmOptions
-from egsmith.examples.nnet3.chunks import SIZE, START, ChunkPlan
+from egsmith.examples.nnet3.chunks import ChunkPlan
 from egsmith.fst.acceptor import Acceptor
 from egsmith.io.text import decode_text
 from egsmith.products.chain import files, graphs, losses
-from egsmith.products.chain.chunk_list import CHUNK, covered_frames, plan_utterance
+from egsmith.products.chain.chunk_list import covered_frames, list_chunks, plan_utterance
 from egsmith.products.chain.facts import FrameAccount
 from egsmith.products.chain.options import Chain, Cutting
 from egsmith.products.chain.sizes import example_size
@@ -114,10 +114,7 @@ def _report_losses(
 
 
 def _covered(plan: ChunkPlan, frames: int) -> int:
-    chunks = np.zeros(len(plan), CHUNK)
-    chunks["start"] = plan.chunks[:, START]
-    chunks["size"] = plan.chunks[:, SIZE]
-    return covered_frames(chunks, np.array([frames], np.int32))
+    return covered_frames(list_chunks(plan), np.array([frames], np.int32))
 
 
 def _try_sample(trial: Trial, options: Chain, plans: dict[str, ChunkPlan]) -> _Tried:

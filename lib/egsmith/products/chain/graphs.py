@@ -101,13 +101,13 @@ def take_graphs(experiment: Experiment, model: ChainModel) -> Graphs:
         with located(str(path)):
             check_denominator(graph)
             _check_labels(graph, model.transitions, files.tree_and_model(experiment)[1])
-    # Normalization adds a start state to the denominator, and nothing else.
+    # Normalization adds a start state to the denominator, and may lose the old one.
     states = [graph.num_states for graph in graphs]
     pdfs = [np.unique(graph.labels) for graph in graphs]
-    if states[1] != states[0] + 1 or not np.array_equal(*pdfs):
+    if states[1] - states[0] not in (0, 1) or not np.array_equal(*pdfs):
         raise DataError(
             f"{paths[1]}: was not made with {paths[0]}: it has {states[1]} states and "
-            f"{len(pdfs[1])} pdfs, where {states[0] + 1} and {len(pdfs[0])} would follow from that"
+            f"{len(pdfs[1])} pdfs, and that has {states[0]} and {len(pdfs[0])}"
         )
     return graphs
 

@@ -18,6 +18,7 @@ from egsmith.errors import DataError, located
 from egsmith.examples.chain.codec import CHAIN_EXAMPLE
 from egsmith.examples.chain.example import ChainExample, Supervision
 from egsmith.examples.chain.objective import OUTPUT_LIMIT, Denominator, numerator_total
+from egsmith.examples.nnet3.options import WHOLE_UTTERANCE
 from egsmith.fst.codec import FST
 from egsmith.io.codec import as_stored, read_object
 from egsmith.io.tables import read_archive
@@ -118,18 +119,21 @@ class ExampleReader:
         ):
             if found != expected:
                 raise DataError(f"{what}: has {found}, not {expected}")
-        times = example.inputs[0].indexes[:, 1]
+        self._check_context(example.inputs[0].indexes[:, 1], size)
+        return size
+
+    def _check_context(self, times: Int32s, size: int) -> None:
+        options = self._cutting.chunks
         left, right = -int(times[0]), int(times[-1]) + 1 - size
-        if (
-            left not in (options.left_context, max(options.left_context_initial, -1))
-            or right not in (options.right_context, max(options.right_context_final, -1))
-            or min(left, right) < 0
-        ):
+        # A whole utterance may end with frames that are too few for an output.
+        spare = options.frame_subsampling_factor if options.num_frames == WHOLE_UTTERANCE else 1
+        rights = (options.right_context, options.right_context_final)
+        fits_left = left >= 0 and left in (options.left_context, options.left_context_initial)
+        if not (fits_left and any(0 <= each <= right < each + spare for each in rights)):
             raise DataError(
                 f"has the context {left} and {right} around its {size} frames, not "
                 f"{options.left_context} and {options.right_context}"
             )
-        return size
 
     def _locate(self, keys: list[str]) -> tuple[NDArray[np.int64], list[int]]:
         """The utterance and the first frame of each."""
