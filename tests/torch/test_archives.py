@@ -5,6 +5,7 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 
+from chain_records import as_block, small_example
 from egsmith.errors import DataError, OptionError
 from egsmith.examples.discriminative.codec import DISCRIMINATIVE_EXAMPLE
 from egsmith.examples.frames.example import FRAME_EXAMPLE, FrameExample
@@ -120,6 +121,17 @@ def test_files_of_any_name_and_form(kaldi, tmp_path):
 def test_unfit_archives(demo_output, kind, name, options, message):
     with pytest.raises(DataError, match=message):
         list(kind(demo_output / name, **options))
+
+
+@pytest.mark.parametrize("kind", [FrameExamples, Nnet3Examples, DiscriminativeExamples])
+def test_chain_archives_are_refused_by_name(tmp_path, kind):
+    (tmp_path / "cegs.1.ark").write_bytes(as_block([small_example(0)]).data)
+    (tmp_path / "info").mkdir()
+    (tmp_path / "info/num_archives").write_text("1\n")
+    with pytest.raises(DataError, match=r"example eg0: expected an? .*, but found a chain example"):
+        list(kind(tmp_path / "cegs.1.ark"))
+    with pytest.raises(DataError, match=r"has cegs\.1\.ark, but this dataset reads d?egs\.1\.ark"):
+        kind(tmp_path)
 
 
 @pytest.mark.parametrize(("archives", "message"), [([], "at least one"), ("ark:-", "standard in")])

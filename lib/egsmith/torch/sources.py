@@ -74,6 +74,9 @@ def _numbered(directory: Path, stem: str) -> Iterator[Path]:
     count = counter.read_bytes().strip()
     if not re.fullmatch(rb"[1-9]\d{0,8}", count):
         raise DataError(f"{counter}: does not hold a number of archives")
+    firsts = sorted(path.name for path in directory.glob("*egs.1.ark"))
+    if firsts and f"{stem}.1.ark" not in firsts:
+        raise DataError(f"{directory}: has {firsts[0]}, but this dataset reads {stem}.1.ark")
     return (directory / f"{stem}.{number}.ark" for number in range(1, int(count) + 1))
 
 
