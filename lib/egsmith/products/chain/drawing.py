@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from egsmith.arrays import Bytes, Int32s
+from egsmith.arrays import Bytes, Int32s, Int64s
 from egsmith.errors import UnusableUtteranceError
 from egsmith.examples.chain.example import Supervision
 from egsmith.examples.chain.label_shares import label_shares
@@ -17,6 +17,8 @@ from egsmith.report.timeline import Track, curve
 
 _ROW_HEIGHT, _LEAST_HEIGHT, _MOST_HEIGHT = 10, 60, 320
 _MOST_COLUMNS = 900
+# Beside thinner rows, a number could belong to any of several.
+_MOST_NAMED_ROWS = 64
 _FONT_SIZE, _DIGIT_WIDTH = 9, 6
 _SHADES = 32
 # After the background, even the least share has a colour that shows.
@@ -71,7 +73,8 @@ def share_tracks(shares: Posteriors, unit: str, start: int = 0, step: int = 1) -
         left, right = panel.x(extent).tolist()
         cells = _cells(rows, frames, shares)
         panel.canvas.add(Raster(left, panel.top, right - left, panel.height, cells, _PALETTE))
-        _name_rows(panel, labels[order], start + step * frames[firsts[order]])
+        if len(labels) <= _MOST_NAMED_ROWS:
+            _name_rows(panel, labels[order], start + step * frames[firsts[order]])
 
     caption = f"{unit}; dark: more paths"
     return [
@@ -80,7 +83,7 @@ def share_tracks(shares: Posteriors, unit: str, start: int = 0, step: int = 1) -
     ]
 
 
-def _cells(rows: Int32s, frames: Int32s, shares: Posteriors) -> Bytes:
+def _cells(rows: Int64s, frames: Int64s, shares: Posteriors) -> Bytes:
     """Where several entries fall on one pixel, the largest shows."""
     num_rows = int(rows.max()) + 1
     height, width = min(num_rows, _MOST_HEIGHT), min(len(shares), _MOST_COLUMNS)
@@ -92,7 +95,7 @@ def _cells(rows: Int32s, frames: Int32s, shares: Posteriors) -> Bytes:
     return cells
 
 
-def _name_rows(panel: Panel, labels: Int32s, first_frames: Int32s) -> None:
+def _name_rows(panel: Panel, labels: Int32s, first_frames: Int64s) -> None:
     """Write each label just before its row begins, where the picture is blank, if there is room."""
     spacing = panel.height / len(labels)
     last_x = last_y = -math.inf
