@@ -218,8 +218,9 @@ def _checked_graph(graph: Acceptor, label_dim: int) -> Acceptor:
 
 def _has_kernel_types(graph: Acceptor) -> bool:
     for array, dtype in zip(graph[1:], _ARRAY_TYPES, strict=True):
-        is_vector = isinstance(array, np.ndarray) and array.ndim == 1
-        if not (is_vector and array.dtype == dtype and array.flags.carray):
+        if not isinstance(array, np.ndarray):
+            return False
+        if array.ndim != 1 or array.dtype != dtype or not array.flags.carray:
             return False
     return type(graph.start) is int and 0 <= graph.start < len(graph.finals)
 
