@@ -19,7 +19,7 @@ def in_context(
 
     `phones` has a start and no epsilons, and `room` is the most arcs to make. A phone's window is
     known only once its right context has been read. So with a right context, paths begin with
-    epsilons, whose targets follow their sources, and each cost comes that many phones early.
+    epsilons, and each cost comes that many phones early.
     """
     # A state is a state of `phones`, and the last `width - 1` phones on the way there.
     states, state_index = np.empty((room + 2, width), np.int32), new_index(room + 1)

@@ -36,7 +36,7 @@ class Moves(NamedTuple):
 
 
 def list_moves(topology: Topology) -> Moves:
-    """Refuses an HMM that Kaldi would refuse, if it could not be followed."""
+    """Refuses an HMM that could not be followed, as Kaldi does."""
     phones = np.zeros((max(topology.entry_of_phone) + 1, 2), np.int32)
     spans = []
     states: list[tuple[int, int, int]] = []

@@ -35,8 +35,8 @@ class GetSupervisionOptions(SupervisionOptions):
     weight: float = option(
         1.0,
         "Weight of these utterances in training. Kaldi takes this flag but ignores it.",
-        at_least=1e-30,
-        at_most=1e30,
+        at_least=1e-6,
+        at_most=1e6,
     )
 
 
