@@ -168,9 +168,9 @@ def _look_up(
             if forward == NO_PDF:
                 continue
             wanted[0, 0], wanted[0, 1] = phone, state
-            wanted[0, 2] = wanted[0, 3] = find_pdf(tree, windows[window], np.int64(forward))
+            wanted[0, 2] = wanted[0, 3] = find_pdf(tree, windows[window], int(forward))
             if self_loop != forward:
-                wanted[0, 3] = find_pdf(tree, windows[window], np.int64(self_loop))
+                wanted[0, 3] = find_pdf(tree, windows[window], int(self_loop))
             row = tuples.row_index[slot_of_row(tuples.row_index, tuples.rows, wanted, 0)]
             if row == ABSENT:
                 return window
