@@ -43,7 +43,9 @@ def verify(job: Workload) -> Cost:
 
 def _supervising(job: Workload) -> float:
     lattice = _BYTES_PER_PACKED_LATTICE_BYTE * job.sizes.largest.get(files.LATTICES, 0)
-    return _GRAPH_BYTES + min(lattice + 5000 * job.sizes.longest, _MOST_GRAPH_BYTES)
+    # A frame permits more phones as the tolerances grow.
+    frame = 500 * (1 + job.options.left_tolerance + job.options.right_tolerance)
+    return _GRAPH_BYTES + min(lattice + frame * job.sizes.longest, _MOST_GRAPH_BYTES)
 
 
 def _comparing(job: Workload) -> float:

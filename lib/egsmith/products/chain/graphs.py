@@ -46,19 +46,18 @@ def run(inputs: Inputs, phone_lm: PhoneLmOptions | None) -> None:
     experiment = Experiment(inputs)
     tree_file, model_file = files.tree_and_model(experiment)
     model = read_model(tree_file, model_file, experiment.root)
-    write_file(files.in_work(files.TREE), (experiment.root / tree_file).read_bytes())
-    write_object(files.in_work(files.TRANSITIONS), TRANSITION_MODEL, model.transitions)
-    names = (files.DENOMINATOR, files.NORMALIZATION)
     if phone_lm is None:
         graphs = take_graphs(experiment, model)
-        for name in names:
+        for name in files.GRAPH_FILES:
             source = experiment.root / experiment.file("chain-graphs", name)
             write_file(files.in_work(name), source.read_bytes())
     else:
         sequences = tracked(phone_sequences(experiment, model.transitions), "alignments")
         graphs = build_graphs(model, sequences, phone_lm)
-        for name, graph in zip(names, graphs, strict=True):
-            write_object(files.in_work(name), FST, graph)
+        write_file(files.in_work(files.TREE), (experiment.root / tree_file).read_bytes())
+        write_object(files.in_work(files.TRANSITIONS), TRANSITION_MODEL, model.transitions)
+        write_object(files.in_work(files.DENOMINATOR), FST, graphs.denominator)
+        write_object(files.in_work(files.NORMALIZATION), FST, graphs.normalization)
     _log.info(
         "the denominator graph has %d states and %d arcs, over %d pdfs",
         *(graphs.denominator.num_states, graphs.denominator.num_arcs, model.tree.num_pdfs),

@@ -1,0 +1,80 @@
+"""Configs with a section `chain`, and the recipe's steps for it in this process."""
+
+import contextlib
+
+from egsmith.corpus.stored import load_document
+from egsmith.examples.chain.codec import CHAIN_EXAMPLE
+from egsmith.examples.chain.options import PhoneLmOptions
+from egsmith.io.tables import read_table
+from egsmith.products.chain import account, files, graphs, reread, verify
+from egsmith.products.chain.facts import Account, Verification
+from egsmith.recipe.run import Run
+from egsmith.steps import gather
+from experiments import (
+    DEMO_CONFIG,
+    catalog_of,
+    load_config,
+    make_diagnostics,
+    make_examples,
+    write_config,
+)
+
+
+def chain_config(folder, system, inputs=(), chain=(), **keys):
+    """It takes the system's graphs, unless `inputs` says otherwise."""
+    given = dict.fromkeys(DEMO_CONFIG["inputs"]) | {
+        "root": system.root,
+        "data": system.data,
+        "numerator-lattices": system.lattices,
+        "chain-graphs": system.graphs,
+    }
+    return write_config(folder, given | dict(inputs), chain=dict(chain), **keys)
+
+
+def built_from_tree(system):
+    return {"chain-graphs": None, "chain-tree": system.tree}
+
+
+def make_archives(config_file):
+    """All steps before the verification, as one job. Gives the output directory."""
+    config = Run(load_config([config_file])).config
+    options, output = config.chain, config_file.parent / "out"
+    catalog_of(config_file, "cegs", holding_out=True)
+    with contextlib.chdir(output):
+        phone_lm = None if config.inputs.chain_graphs else options.narrowed(PhoneLmOptions)
+        graphs.run(config.inputs, phone_lm)
+        make_examples(config_file, "cegs")
+        account.run(options.cutting(config.seed), config.max_skipped, options.max_lost, 1, 1)
+        gather.run("cegs", "cegs", index_under=None, quota_key="frames-per-iter", jobs=1, job=1)
+    make_diagnostics(config_file, "cegs")
+    return output
+
+
+def verify_archives(config_file):
+    config = load_config([config_file])
+    options = config.chain
+    settings = (options.cutting(config.seed), options.supervising())
+    with contextlib.chdir(config.output_dir):
+        reread.run(*settings, 1)
+        verify.run(*settings, options.subset_quotas(), 1)
+        return load_document(files.VERIFICATION, Verification)
+
+
+def verified_run(config_file):
+    output = make_archives(config_file)
+    verify_archives(config_file)
+    return output
+
+
+def account_of(output):
+    return load_document(output / files.ACCOUNT, Account)
+
+
+def examples_in(output, pattern="cegs.*.ark"):
+    paths = sorted((output / "cegs").glob(pattern))
+    assert paths
+    return dict(record for path in paths for record in read_table(f"ark:{path}", CHAIN_EXAMPLE))
+
+
+def utterances_of(keys):
+    return {key.rpartition("-")[0] for key in keys}
