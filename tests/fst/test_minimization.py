@@ -3,7 +3,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from egsmith.fst.acceptor import from_arcs, trimmed
+from egsmith.fst.acceptor import by_source, from_arcs, trimmed
 from egsmith.fst.minimization import minimized
 from graphs import paths, random_acceptor
 
@@ -65,8 +65,13 @@ def test_a_graph_without_a_path_becomes_empty():
     assert minimized(from_arcs([(0, 1, 1, 0)], {})).num_states == 0
 
 
-def test_two_long_chains_become_one():
-    length = 20_000
-    arcs = [(max(state - 2, 0), state, 1, 0) for state in range(1, 2 * length + 1)]
-    graph = from_arcs(arcs, {2 * length - 1: 0, 2 * length: 0})
-    assert minimized(graph).num_states == length + 1
+@pytest.mark.parametrize("chains", [2, 60])
+def test_long_chains_that_end_alike_become_one(chains):
+    """So long that work which grew as the square would not end."""
+    arcs = 300_000
+    targets = np.arange(1, arcs + 1, dtype=np.int32)
+    finals = np.full(arcs + 1, np.inf, np.float32)
+    finals[-chains:] = np.arange(chains) // 2
+    sources = np.maximum(targets - chains, 0)
+    graph = by_source(0, sources, np.ones_like(targets), targets, np.zeros(arcs, "f4"), finals)
+    assert minimized(graph).num_states == arcs // 2 + 1

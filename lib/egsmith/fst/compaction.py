@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 
-from egsmith.arrays import Bools, Float32s, Int64s
+from egsmith.arrays import Float32s
 from egsmith.errors import DataError
 from egsmith.fst.acceptor import EPSILON, Acceptor, by_source
 from egsmith.fst.budget import new_budget
@@ -54,13 +54,15 @@ def _merged(graph: Acceptor) -> Acceptor:
 
 
 def _without_repeated_arcs(graph: Acceptor) -> Acceptor:
-    keys = (graph.costs, graph.targets, graph.labels, graph.sources())
-    order: Int64s = np.lexsort(keys)
-    is_new: Bools = np.arange(graph.num_arcs) == 0
+    sources = graph.sources()
+    keys = (graph.costs, graph.targets, graph.labels, sources)
+    order = np.lexsort(keys)
+    is_new = np.arange(graph.num_arcs) == 0
     for key in keys:
         is_new[1:] |= key[order[1:]] != key[order[:-1]]
-    costs, targets, labels, sources = (key[order[is_new]] for key in keys)
-    return by_source(graph.start, sources, labels, targets, costs, graph.finals)
+    kept = order[is_new]
+    labels, targets, costs = graph.labels[kept], graph.targets[kept], graph.costs[kept]
+    return by_source(graph.start, sources[kept], labels, targets, costs, graph.finals)
 
 
 def _reversed(graph: Acceptor) -> Acceptor:

@@ -58,8 +58,11 @@ def _blocks(graph: Acceptor) -> Int32s:
         num_pending -= 1
         block = pending[num_pending]
         first, end = firsts[block], ends[block]
-        is_mixed = settled[block] == end
-        cut = _divide(partition, first, end) if is_mixed else settled[block]
+        cut, is_back_mixed = int(settled[block]), False
+        if cut == end:
+            # A random pivot divides evenly, as in quicksort. The result does not depend on it.
+            pivot = first + np.int64(random_bits(num_blocks, 0) >> np.uint64(1)) % (end - first)
+            cut, is_back_mixed = _divide(partition, first, end, signatures[members[pivot]])
         if cut == first:
             settled[block] = first
             continue
@@ -74,7 +77,7 @@ def _blocks(graph: Acceptor) -> Int32s:
             settled[front] = cut
             pending[num_pending] = front
             num_pending += 1
-        if is_mixed and end - cut > 1:
+        if is_back_mixed and end - cut > 1:
             settled[back] = end
             pending[num_pending] = back
             num_pending += 1
@@ -129,22 +132,26 @@ def _one_block(graph: Acceptor) -> _Partition:
 
 
 @inline_kernel
-def _divide(partition: _Partition, first: int, end: int) -> int:
-    """Order members by a bit in which their signatures differ, and give the place where it changes.
+def _divide(partition: _Partition, first: int, end: int, pivot: np.uint64) -> tuple[int, bool]:
+    """Part the largest of three groups from the rest: signatures below, at and above the pivot.
 
-    That is `first` if they are all alike.
+    Gives the place of the cut, and whether the members from there on may still differ.
     """
     members, signatures = partition.members, partition.signatures
-    differences = np.uint64(0)
-    for place in range(first + 1, end):
-        differences |= signatures[members[place]] ^ signatures[members[first]]
-    lowest_bit = differences & ~(differences - np.uint64(1))
+    below = above = 0
+    for place in range(first, end):
+        below += signatures[members[place]] < pivot
+        above += signatures[members[place]] > pivot
+    is_back_mixed = max(below, above) > end - first - below - above
+    takes_below = not is_back_mixed or below >= above
+    takes_above = not is_back_mixed or below < above
     cut = first
     for place in range(first, end):
-        if signatures[members[place]] & lowest_bit:
+        signature = signatures[members[place]]
+        if (takes_below & (signature < pivot)) | (takes_above & (signature > pivot)):
             _swap(members, partition.places, place, cut)
             cut += 1
-    return cut
+    return cut, is_back_mixed
 
 
 @inline_kernel
@@ -158,7 +165,7 @@ def _swap(members: Int32s, places: Int32s, one: int, other: int) -> None:
 def _key(label: int, cost: np.float32) -> int:
     # Adding zero makes the bits of -0.0 those of 0.0.
     bits = np.float32(cost + np.float32(0)).view(np.int32)
-    return int(np.int64(random_bits((np.int64(label) << 32) + bits, 0)))
+    return int(np.int64(random_bits(int((np.int64(label) << 32) + bits), 0)))
 
 
 @kernel
