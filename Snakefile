@@ -6,6 +6,7 @@
 #   degs          convert (its select), split, shuffle, combine, rehash, verify, and priors
 #   egs           count_classes, randomize (its make), gather, and diagnostics
 #   nnet3_egs     chunk (its make), gather, and diagnostics
+#   cegs          graphs, supervise (its make), account, gather, diagnostics, reread, and verify
 #   precondition  accumulate and update, over the archives of egs
 
 import os

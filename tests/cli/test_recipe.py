@@ -20,14 +20,17 @@ def test_init_recognises_directories(tmp_path):
     egsmith("init", *DIRECTORIES.split(), "-o", path, cwd=DEMO)
     expected = load_config([PROJECT / "config/demo.yaml"], {"inputs": {"root": str(DEMO)}})
     config = load_config([path])
-    assert config.inputs == expected.inputs
+    assert config.inputs == dataclasses.replace(
+        expected.inputs, numerator_lattices=None, chain_tree=None
+    )
     assert [product.name for product in config.products] == ["degs"]
     assert "exists already" in refusal("init", *DIRECTORIES.split(), "-o", path, cwd=DEMO)
 
     path.write_text(re.sub(r"#(?=[a-z])", "", path.read_text()))
     uncommented = load_config([path])
     assert (uncommented.discriminative, uncommented.nnet3) == (Discriminative(), Nnet3())
-    assert dataclasses.replace(uncommented, frames=None, nnet3=None, precondition=None) == config
+    others = dict.fromkeys(["frames", "nnet3", "chain", "precondition"])
+    assert dataclasses.replace(uncommented, **others) == config
 
 
 def test_init_says_what_it_cannot_place():

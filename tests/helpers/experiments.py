@@ -28,6 +28,7 @@ from support import DEMO, PROJECT, egsmith
 DEMO_CONFIG = yaml.safe_load((PROJECT / "config/demo.yaml").read_text())
 DEMO_CONFIG["inputs"]["root"] = str(DEMO)
 AN4_INPUTS = yaml.safe_load((PROJECT / "config/an4.yaml").read_text())["inputs"]
+CHAIN_KEYS = ("numerator-lattices", "chain-tree")
 SECTIONS = {key: DEMO_CONFIG[key] for key in ("discriminative", "frames", "nnet3", "precondition")}
 EXAMPLE_SECTIONS = {key: SECTIONS[key] for key in ("discriminative", "frames", "nnet3")}
 
@@ -52,7 +53,8 @@ def write_config(folder, inputs=(), **keys):
     """A config in `folder` for the demo, but with these `inputs` and top-level keys."""
     given = {key: value and str(value) for key, value in dict(inputs).items()}
     config = {"output-dir": str(folder / "out"), "jobs": 1, **keys}
-    config["inputs"] = DEMO_CONFIG["inputs"] | given
+    unused = () if "chain" in keys else CHAIN_KEYS
+    config["inputs"] = {k: v for k, v in DEMO_CONFIG["inputs"].items() if k not in unused} | given
     folder.mkdir(exist_ok=True)
     (folder / "config.yaml").write_text(yaml.safe_dump(config))
     return folder / "config.yaml"

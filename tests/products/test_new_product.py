@@ -81,6 +81,8 @@ def test_shared_code_and_rules_name_no_product():
         for path in (PROJECT / "lib/egsmith" / package).rglob("*.py"):
             for node in ast.walk(ast.parse(path.read_text())):
                 match node:
+                    case ast.Attribute(value=ast.Name("itertools")):
+                        pass
                     case ast.Constant(str(text)) | ast.Attribute(attr=text) | ast.Name(text):
                         found += (
                             [(path.name, text)] if re.fullmatch(f"({word})(/.*)?", text) else []

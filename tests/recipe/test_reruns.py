@@ -14,6 +14,7 @@ from egsmith.io.compression import compress
 from egsmith.io.matrices import INT_VECTOR
 from egsmith.lattice.codec import COMPACT_LATTICE
 from experiments import (
+    DEMO_CONFIG,
     EXAMPLE_SECTIONS,
     SECTIONS,
     at,
@@ -35,6 +36,7 @@ NNET3_RULES = {
     *(f"{stage}_nnet3_egs" for stage in ("plan", "select", "gather", "diagnostics", "finish")),
 }
 NEW_STATEMENT = ("\nimport ", "\nCHANGED = 1\nimport ")
+CHAIN = DEMO_CONFIG["chain"]
 SMALL = {"discriminative": SECTIONS["discriminative"]}
 
 
@@ -51,8 +53,8 @@ def test_an_untidy_copy_with_other_jobs_gives_the_same_bytes(demo_output, tmp_pa
     hostile = "a 'b' \"c\" $(touch pwned) `touch pwned` $HOME {job}; é"
     (root / "exp/denlats").rename(root / "exp" / hostile)
     inputs = {"root": root.rename(tmp_path / f"in {hostile}"), "lattices": f"exp/{hostile}"}
-    config = write_config(tmp_path / hostile, inputs, jobs=3, **SECTIONS)
-    products = ("degs", "egs", "nnet3_egs", "precondition")
+    config = write_config(tmp_path / hostile, inputs, jobs=3, chain=CHAIN, **SECTIONS)
+    products = ("degs", "egs", "nnet3_egs", "cegs", "precondition")
     assert digests(run_recipe(config, cwd=tmp_path), products) == digests(demo_output, products)
     assert not list(tmp_path.rglob("pwned"))
     assert planned_rules(config) == set()
@@ -68,8 +70,10 @@ def test_a_cpu_without_vector_extensions_gives_the_same_bytes(demo_output, tmp_p
     }
     if os.uname().machine != "x86_64":
         pytest.skip("the promise is for x86-64")
-    config = write_config(tmp_path, **EXAMPLE_SECTIONS)
-    assert digests(run_recipe(config, env=os.environ | oldest)) == digests(demo_output)
+    config = write_config(tmp_path, chain=CHAIN, **EXAMPLE_SECTIONS)
+    output = run_recipe(config, env=os.environ | oldest)
+    products = ("degs", "egs", "nnet3_egs", "cegs")
+    assert digests(output, products) == digests(demo_output, products)
 
 
 @pytest.fixture(scope="module")

@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 
+from egsmith.examples.chain.codec import CHAIN_EXAMPLE
 from egsmith.examples.discriminative.codec import DISCRIMINATIVE_EXAMPLE
 from egsmith.examples.frames.example import FRAME_EXAMPLE
 from egsmith.examples.nnet3.codec import NNET3_EXAMPLE
@@ -14,7 +15,12 @@ from egsmith.report.wording import file_size
 from report_support import rows_of, summary_of
 from support import DEMO
 
-PRODUCTS = {"degs": DISCRIMINATIVE_EXAMPLE, "egs": FRAME_EXAMPLE, "nnet3_egs": NNET3_EXAMPLE}
+PRODUCTS = {
+    "degs": DISCRIMINATIVE_EXAMPLE,
+    "egs": FRAME_EXAMPLE,
+    "nnet3_egs": NNET3_EXAMPLE,
+    "cegs": CHAIN_EXAMPLE,
+}
 ALIGNMENTS = "'ark:gunzip -c exp/nnet2_ali/ali.?.gz |'"
 
 
@@ -34,7 +40,7 @@ def counts(demo_output):
 
 
 def archives(output, name):
-    return sorted((output / name).glob("degs.*.ark" if name == "degs" else "egs.*.ark"))
+    return sorted((output / name).glob(f"{name.removeprefix('nnet3_')}.*.ark"))
 
 
 def table(page, section):
@@ -56,9 +62,10 @@ def test_it_is_whole_without_any_other_file(page, demo_output):
     assert not page.seen("Log.entryAdded")
     assert not page.each("script", "1")
     assert " ".join(page.each("section", "e.id")) == (
-        "products utterance splitting verification preconditioning utterances archives labels usage"
+        "products utterance splitting verification chain preconditioning utterances archives "
+        "labels usage"
     )
-    assert page.each("svg", "e.getBoundingClientRect().height > 100") == [True] * 8
+    assert page.each("svg", "e.getBoundingClientRect().height > 100") == [True] * 11
     decoded = "{const i = new Image(); i.src = e.href.baseVal; await i.decode(); return i.height}"
     assert page.each("#utterance image", decoded) == [20]
 
@@ -87,9 +94,9 @@ def test_utterances(page, demo_output):
         len((demo_output / n / "valid_uttlist").read_text().split()) for n in [*PRODUCTS][1:]
     ]
     rows = table(page, "utterances")
-    assert rows["Utterances used"] == [str(len(lengths))] * 3
-    assert rows["Utterances skipped"] == ["0"] * 3
-    assert rows["Frames of the utterances used"] == [f"{lengths.sum():,}"] * 3
+    assert rows["Utterances used"] == [str(len(lengths))] * 4
+    assert rows["Utterances skipped"] == ["0"] * 4
+    assert rows["Frames of the utterances used"] == [f"{lengths.sum():,}"] * 4
     assert list(map(int, rows["held out for validation"])) == [0, *held_out]
 
 
@@ -121,6 +128,16 @@ def test_packing(page, demo_output):
     rows = table(page, "packing")
     assert rows["Feature rows in an example"] == [f"{mean:.1f}"]
     assert rows["Filled, of 512 rows"] == [f"{mean / 512:.1%}"]
+
+
+def test_chain(page, demo_output, counts):
+    rows = table(page, "chain")
+    shares = [cells for name, cells in rows.items() if len(cells) == 2 and name[:2] in ("In", "He")]
+    assert sum(number(frames) for frames, _ in shares) == 43_180
+    assert number(rows["Read back from the archives"][0]) == sum(counts["cegs"])
+    valid = read_archive(demo_output / "cegs/valid_diagnostic.cegs", CHAIN_EXAMPLE)
+    assert number(rows["In valid_diagnostic.cegs"][0]) == len(list(valid))
+    assert len(page.each("#chain image", "1")) == 2
 
 
 def test_labels_are_those_of_the_training_alignments(page, kaldi, demo_output):

@@ -232,8 +232,9 @@ class _Checker:
             example = next(skip.detail for skip in skips if skip.reason == reason)
             self._findings.notes.append(f"{product}: skips {count} ({reason}), such as {example}")
         try:
-            if skips:
-                dataclasses.replace(selection, skips=skips).check_skips(self._config.max_skipped)
+            known = dataclasses.replace(selection, skips=skips)
+            if known.counted_skips() or (skips and is_whole):
+                known.check_skips(self._config.max_skipped)
         except DataError as error:
             if (commonest := next(iter(reasons))) not in self._skip_causes:
                 self._skip_causes.add(commonest)

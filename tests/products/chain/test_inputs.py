@@ -7,7 +7,14 @@ import shutil
 import numpy as np
 import pytest
 
-from chain_runs import account_of, chain_config, examples_in, utterances_of, verified_run
+from chain_runs import (
+    account_of,
+    chain_config,
+    examples_in,
+    make_archives,
+    utterances_of,
+    verified_run,
+)
 from chain_systems import ChainSystem
 from egsmith.corpus.skips import read_skips
 from egsmith.errors import EgsmithError, OptionError
@@ -277,6 +284,24 @@ def test_a_corpus_of_only_short_utterances_is_refused(tmp_path):
     system = ChainSystem(small_demo(tmp_path / "experiment"))
     config = chain_config(tmp_path, system, chain={"frames-per-eg": 900})
     stops(config, "as would keep-short; 20 of 20 utterances are skipped .* so none is left")
+
+
+def test_check_takes_no_short_first_utterance_for_the_corpus(demo_chain, tmp_path):
+    config = chain_config(tmp_path, demo_chain, chain={"frames-per-eg": 900})
+    assert preflight(load_config([config]), 0).problems == []
+
+
+def test_a_validation_set_whose_chunks_are_all_dropped_is_refused(system, tmp_path):
+    section = {"frames-per-eg": -1, "num-utts-subset": 1, "max-lost": 1}
+    config = from_few_alignments(system, tmp_path, **section)
+    dropped = utterances_of(
+        s.utterance for s in read_skips(make_archives(config) / files.LATER_SKIPS)
+    )
+    # All other utterances are of one recording, so nearly any seed holds out a dropped one.
+    lines = (f"{key} {key if key in dropped else 'rest'}\n" for key in FRAMES)
+    (system.root / "data/train/utt2uniq").write_text("".join(lines))
+    with pytest.raises(EgsmithError, match=r"valid_diagnostic\.cegs: is empty, since each"):
+        verified_run(from_few_alignments(system, tmp_path / "again", **section))
 
 
 def test_check_does_not_guess_from_part_of_the_trees_alignments(demo_chain, tmp_path):

@@ -100,7 +100,7 @@ def test_only_the_targets_files_are_in_the_way(tmp_path):
 
 
 def test_the_names_cover_all_that_a_run_writes(demo_output):
-    optional = "final.mat splice_opts"
+    optional = "final.mat splice_opts phones.txt"
     known = [name for product in records() for name in names.results(product, optional)]
     known += [*names.scratch(*records()), *names.REPORTS, "skipped.tsv"]
     files = (path for path in demo_output.rglob("*") if path.is_file())

@@ -52,7 +52,7 @@ def _comparing(job: Workload) -> float:
     """Outputs for every frame and pdf of the longest chunk, in three forms."""
     options = job.options
     width = max(options.frames_per_eg) if min(options.frames_per_eg) > 0 else job.sizes.longest
-    frames = min(width, job.sizes.longest) / options.frame_subsampling_factor
+    frames: float = min(width, job.sizes.longest) / options.frame_subsampling_factor
     return _GRAPH_BYTES + 3 * DOUBLE_BYTES * frames * job.plan.num_pdfs
 
 

@@ -103,7 +103,7 @@ def take_graphs(experiment: Experiment, model: ChainModel) -> Graphs:
     # Normalization adds a start state to the denominator, and may lose the old one.
     states = [graph.num_states for graph in graphs]
     pdfs = [np.unique(graph.labels) for graph in graphs]
-    if states[1] - states[0] not in (0, 1) or not np.array_equal(*pdfs):
+    if states[1] - states[0] not in (0, 1) or not np.array_equal(pdfs[0], pdfs[1]):
         raise DataError(
             f"{paths[1]}: was not made with {paths[0]}: it has {states[1]} states and "
             f"{len(pdfs[1])} pdfs, and that has {states[0]} and {len(pdfs[0])}"

@@ -115,7 +115,8 @@ def _check_tree_alignments(
     experiment: Experiment, transitions: TransitionModel, factor: int
 ) -> None:
     """Kaldi does not record a tree's frame rate, but its first alignments may be of this corpus."""
-    hmms, found = HmmPaths(transitions), {}
+    hmms = HmmPaths(transitions)
+    found: dict[str, int] = {}
     first_file = None
     for source, key, alignment in tree_alignments(experiment):
         first_file = first_file or source
