@@ -18,13 +18,13 @@ def phone_sequence(transitions: TransitionModel, alignment: Int32s) -> Int32s:
     Self-loops may be in either order. An alignment that is not a path of the model is refused.
     """
     alignment = np.require(as_integer_vector(alignment, "transition-ids"), None, ("C", "A", "W"))
-    hmms, ends, loops = _tables(transitions)
+    hmms, ends, loops = phone_bounds(transitions)
     hmms.check_alignment(alignment)
     return _phones(hmms.steps, transitions.phones, ends, loops, alignment)
 
 
 @functools.lru_cache(maxsize=2)
-def _tables(transitions: TransitionModel) -> tuple[HmmPaths, Bools, Bools]:
+def phone_bounds(transitions: TransitionModel) -> tuple[HmmPaths, Bools, Bools]:
     """The model's paths, and whether each transition-id ends its phone, and is a self-loop."""
     topology = transitions.topology
     exits = [_exits(entry) for entry in topology.entries]

@@ -7,6 +7,7 @@ import numpy as np
 
 from egsmith.errors import DataError, UnusableUtteranceError
 from egsmith.hmm.paths import HmmPaths
+from egsmith.hmm.phones import phone_bounds
 from egsmith.hmm.transition_model import TransitionModel
 from egsmith.lattice.compact import Lattice
 from egsmith.lattice.compaction import compacted
@@ -85,13 +86,8 @@ class PhoneAligner:
 
 def _phone_rules(transitions: TransitionModel) -> dict[bool, PhoneRules]:
     """For lattices that are reordered, and for those that are not."""
-    topology = transitions.topology
-    ends, loops = [False], [False]
-    for phone, state in transitions.tuples[:, :2].tolist():
-        entry = topology.entries[topology.entry_of_phone[phone]]
-        ends += [to == len(entry) - 1 for to, _ in entry[state].transitions]
-        loops += [to == state for to, _ in entry[state].transitions]
-    reordered = PhoneRules(transitions.phones, np.array(ends), np.array(loops))
+    _, ends, loops = phone_bounds(transitions)
+    reordered = PhoneRules(transitions.phones, ends, loops)
     return {True: reordered, False: reordered._replace(trails=np.zeros(len(ends), np.bool_))}
 
 

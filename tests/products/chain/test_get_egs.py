@@ -178,7 +178,7 @@ def test_a_chunk_that_cannot_be_normalized_is_dropped_by_name(kaldi, an4_chain, 
 
     arguments = [*SHAPE.split(), "--max-skipped=0.05", NORMALIZATION, *tables, "ark:/dev/null"]
     message = refusal("nnet3-chain-get-egs", *arguments, cwd=long.root)
-    assert f"{len(dropped)} of {len(ours) + len(dropped)} chunks were dropped" in message
+    assert f"{len(dropped)} of {len(ours) + len(dropped)} examples were dropped" in message
 
 
 @pytest.mark.parametrize(

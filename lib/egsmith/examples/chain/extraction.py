@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from egsmith.arrays import Float32s
-from egsmith.errors import DataError, UnusableUtteranceError, located
+from egsmith.errors import UnusableUtteranceError, located
 from egsmith.examples.chain.building import build_examples
 from egsmith.examples.chain.chunks import check_widths, plan_chain_chunks, supervised_ranges
 from egsmith.examples.chain.codec import SUPERVISION
 from egsmith.examples.chain.cutting import ChunkCutter
+from egsmith.examples.chain.drops import check_drops
 from egsmith.examples.chain.example import Supervision
 from egsmith.examples.chain.normalization import Normalizer
 from egsmith.examples.nnet3.chunks import START, ChunkPlan
@@ -73,13 +74,8 @@ def extract_chain_examples(
     counts = join.counts
     _log.info("made %d examples of %d utterances%s", maker.examples, counts.used, counts.reasons)
     _log.info("%d of %d supervised frames fall in no chunk", maker.lost_frames, maker.frames)
-    chunks = maker.examples + maker.dropped.total()
-    reasons = "".join(f"; {reason}: {count}" for reason, count in sorted(maker.dropped.items()))
-    summary = f"{maker.dropped.total()} of {chunks} chunks were dropped{reasons}"
-    if not maker.examples or maker.dropped.total() > options.max_skipped * chunks:
-        raise DataError(f"{join.name}: {summary}, but max-skipped is {options.max_skipped:g}")
-    if maker.dropped:
-        _log.warning("%s", summary)
+    with located(join.name):
+        check_drops(maker.examples, maker.dropped, options.max_skipped)
 
 
 def _cutter(

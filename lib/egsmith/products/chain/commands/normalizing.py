@@ -8,6 +8,7 @@ import click
 
 from egsmith.errors import DataError, UnusableUtteranceError, located
 from egsmith.examples.chain.codec import CHAIN_EXAMPLE
+from egsmith.examples.chain.drops import check_drops
 from egsmith.examples.chain.example import ChainExample
 from egsmith.examples.chain.normalization import Normalizer
 from egsmith.flags import kaldi_command
@@ -64,7 +65,10 @@ def nnet3_chain_normalize_egs(
             else:
                 writer.write(key, normalized)
         with located(name):
-            _report(writer.count, dropped, options.max_skipped)
+            if not (writer.count or dropped):
+                raise DataError("holds no examples")
+            check_drops(writer.count, dropped, options.max_skipped)
+    _log.info("normalized %d examples", writer.count)
 
 
 def _normalized(example: ChainExample, normalizer: Normalizer) -> ChainExample:
@@ -73,17 +77,3 @@ def _normalized(example: ChainExample, normalizer: Normalizer) -> ChainExample:
     (output,) = example.outputs
     output = replace(output, supervision=normalizer.normalized(output.supervision))
     return ChainExample(example.inputs, (output,))
-
-
-def _report(written: int, dropped: Counter[str], max_skipped: float) -> None:
-    total = written + dropped.total()
-    if not total:
-        raise DataError("holds no examples")
-    reasons = ", ".join(f"{reason}: {count}" for reason, count in sorted(dropped.items()))
-    summary = f"{dropped.total()} of {total} examples were dropped ({reasons})"
-    if not written or dropped.total() > max_skipped * total:
-        limit = f"more than max-skipped ({max_skipped:g}) allows" if written else "so none is left"
-        raise DataError(f"{summary}, {limit}")
-    _log.info("normalized %d examples", written)
-    if dropped:
-        _log.warning("%s", summary)

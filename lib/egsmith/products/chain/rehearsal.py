@@ -1,0 +1,52 @@
+"""What `egsmith compile` runs to reach the kernels that the demo's recipe does not."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import egsmith
+from egsmith.lattice.compact import to_noncompact
+from egsmith.lattice.pruning import pruned
+
+_GMM, _CHAIN = "demo/exp/tri_lats", "demo/exp/chain"
+_MODEL = f"{_CHAIN}/tree {_CHAIN}/0.trans_mdl"
+_RATE = "--frame-subsampling-factor=3"
+
+
+def rehearse(command: Callable[[str], None]) -> None:
+    Path("sentences").write_text("one 1 2 1\n")
+    command("chain-est-phone-lm ark:sentences lm")
+    command(f"chain-make-den-fst {_MODEL} {_CHAIN}/phone_lm.fst den normalization")
+    command("inspect den")
+
+    lattices = f"ark:{_GMM}/lat.1.gz"
+    for _, lattice in egsmith.read_table(lattices, egsmith.COMPACT_LATTICE):
+        pruned(to_noncompact(lattice), beam=4.0, acoustic_scale=0.1)
+    command(f"lattice-align-phones --replace-output-symbols {_GMM}/final.mdl {lattices} ark:phones")
+    Path("durations").write_text("one 1 9 ; 2 9\n")
+    command(f"chain-get-supervision {_GMM}/tree {_GMM}/final.mdl ark:durations ark:triphones")
+
+    _rehearse_examples(command, "--lm-scale=0.5", "")
+    _rehearse_examples(
+        command, "--convert-to-pdfs=false", f"--transition-model={_CHAIN}/0.trans_mdl"
+    )
+    sections = "'chain={constrained: false, lattice-lm-scale: 0.5, lattice-prune-beam: 4}'"
+    command(f"run config/demo.yaml cegs --config output-dir=unconstrained {sections}")
+
+
+def _rehearse_examples(
+    command: Callable[[str], None], supervision_flags: str, example_flags: str
+) -> None:
+    flags = f"--lattice-input {_RATE} {supervision_flags}"
+    command(f"chain-get-supervision {flags} {_MODEL} ark:phones ark:supervisions")
+    flags = f"{_RATE} --num-frames=60 --left-context=4 --max-skipped=1 {example_flags}"
+    features = "ark:demo/mfcc/raw_mfcc_train.1.ark"
+    command(f"nnet3-chain-get-egs {flags} {features} ark:supervisions ark:raw")
+    command("nnet3-chain-normalize-egs normalization ark:raw ark:cegs")
+    command("nnet3-chain-subset-egs --n=20 ark:cegs ark,t:text")
+    command("nnet3-chain-shuffle-egs --buffer-size=9 ark:text ark:shuffled")
+    command("nnet3-chain-copy-egs --frame-shift=2 --left-context=1 ark:shuffled ark:shifted")
+    for examples in ("raw", "shifted"):
+        command(f"nnet3-chain-merge-egs --minibatch-size=1:4 --compress ark:{examples} ark:merged")
+    command("inspect merged")
+    key, _ = next(egsmith.read_table("ark:cegs", egsmith.CHAIN_EXAMPLE))
+    command(f"inspect cegs --key {key}")
