@@ -29,7 +29,9 @@ DEMO_CONFIG = yaml.safe_load((PROJECT / "config/demo.yaml").read_text())
 DEMO_CONFIG["inputs"]["root"] = str(DEMO)
 AN4_INPUTS = yaml.safe_load((PROJECT / "config/an4.yaml").read_text())["inputs"]
 CHAIN_KEYS = ("numerator-lattices", "chain-tree")
-SECTIONS = {key: DEMO_CONFIG[key] for key in ("discriminative", "frames", "nnet3", "precondition")}
+SECTIONS = {
+    key: DEMO_CONFIG[key] for key in ("discriminative", "frames", "nnet3", "chain", "precondition")
+}
 EXAMPLE_SECTIONS = {key: SECTIONS[key] for key in ("discriminative", "frames", "nnet3")}
 
 load_config = functools.partial(recipe_config.load_config, CONFIG)
@@ -72,7 +74,7 @@ def planned_rules(config, *arguments, **settings):
     return set(rules) - {"all", "join"}
 
 
-def digests(output, products=("degs", "egs", "nnet3_egs")):
+def digests(output, products=("degs", "egs", "nnet3_egs", "cegs")):
     files = [path for name in products for path in (output / name).rglob("*") if path.is_file()]
     assert files
     return {str(p.relative_to(output)): hashlib.sha256(p.read_bytes()).hexdigest() for p in files}

@@ -108,9 +108,9 @@ def test_every_sound_chunk_meets_its_bound(copy_of, kind, monkeypatch):
         (lambda records: [*records, records[3]], "appears twice"),
         (lambda records: [*records[:-1], ("nobody-0", records[-1][1])], "of no utterance"),
         (lambda records: [*records[:-1], (records[-1][0] + "1", records[-1][1])], "not belong"),
-        (graph_of_another(same_length=False), "frames to supervise, but its graph's paths have"),
+        (graph_of_another(same_length=False), "but a graph whose paths do not all have"),
         (graph_of_another(same_length=True), "is not as it was made"),
-        (at(-1, unknown_pdf), "has a label that is not from 1 to"),
+        (at(-1, unknown_pdf), "but a graph whose paths do not all have"),
         (at(-1, scaled_costs(2)), "is not as it was made"),
         (at(-1, halved_weights), "supervised frames add up to"),
         (at(-1, short_input), "has the context 4 and 3"),
@@ -138,6 +138,20 @@ def test_the_bound_notices_a_small_gain(copy_of):
         return [(key, gaining(example)) for key, example in records]
 
     assert "but the denominator allows" in refused(copy_of("constrained"), change)
+
+
+def test_an_unconstrained_graph_may_not_count_its_paths_twice(copy_of):
+    def doubled(example):
+        graph = graph_of(example)
+        arcs = graph.to_arcs()
+        finals = {state: cost for state, cost in enumerate(graph.finals) if cost < np.inf}
+        twice = [*arcs, *(arc for arc in arcs if arc[0] == graph.start)]
+        return with_graph(example, from_arcs(twice, finals, start=graph.start))
+
+    def change(records):
+        return [(key, doubled(example)) for key, example in records]
+
+    assert "but the denominator allows" in refused(copy_of("unconstrained"), change)
 
 
 def test_held_out_chunks_stay_apart_from_training(copy_of):
@@ -176,5 +190,5 @@ def test_a_path_has_the_length_of_the_chunk():
         assert np.array_equal(path, [0, 1, 0, 1, 0, 2])
     with pytest.raises(DataError, match="has no path of 5 frames"):
         random_path(Supervision((cycle,), 5, 3, is_constrained=False), 0)
-    with pytest.raises(DataError, match="are not all of one length"):
+    with pytest.raises(DataError, match="paths of several lengths"):
         random_path(Supervision((cycle,), 2, 3), 0)

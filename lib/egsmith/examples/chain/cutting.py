@@ -5,9 +5,9 @@ import numpy as np
 from egsmith.arrays import Int64s
 from egsmith.errors import DataError, UnusableUtteranceError
 from egsmith.examples.chain.example import Supervision
-from egsmith.examples.chain.frames import TimedGraph, timed
+from egsmith.examples.chain.frames import TimedGraph, random_labels, timed
 from egsmith.examples.chain.normalization import CHUNK_BUDGET, Normalizer, check_budget
-from egsmith.examples.chain.unconstrained import random_pdfs, self_loops, unconstrained
+from egsmith.examples.chain.unconstrained import self_loops, unconstrained
 from egsmith.fst.acceptor import EPSILON, Acceptor
 from egsmith.fst.budget import new_budget
 from egsmith.fst.buffers import new_buffer
@@ -55,7 +55,7 @@ class ChunkCutter:
             try:
                 if self._loops is not None:
                     path_key = derive_key(key, "alignment pdfs", first)
-                    pdfs = random_pdfs(graph, self._loops.pdfs, frames, path_key)
+                    pdfs = self._loops.pdfs[random_labels(graph, frames, path_key)]
                     budget = new_budget(self._budget)
                     graph = unconstrained(graph, self._loops, budget)
                     check_budget(budget, self._budget)

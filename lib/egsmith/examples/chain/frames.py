@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from egsmith.arrays import Int64s
+from egsmith.arrays import Int32s, Int64s
 from egsmith.errors import DataError
 from egsmith.fst.acceptor import EPSILON, Acceptor, trimmed
 from egsmith.jit import kernel
+from egsmith.randomness import random_fraction
 
 _IRREGULAR = -1
 
@@ -37,6 +38,19 @@ def timed(graph: Acceptor, frames: int) -> TimedGraph:
     if last != frames:
         raise DataError(f"the supervision has {frames} frames, but its graph's paths have {last}")
     return TimedGraph(graph, firsts)
+
+
+@kernel
+def random_labels(graph: Acceptor, frames: int, key: int) -> Int32s:
+    """A walk that takes each of a state's arcs equally often. All paths must have `frames` arcs."""
+    path = np.empty(frames, np.int32)
+    state = graph.start
+    for frame in range(frames):
+        first = graph.bounds[state]
+        arc = first + int(random_fraction(key, frame) * (graph.bounds[state + 1] - first))
+        path[frame] = graph.labels[arc]
+        state = graph.targets[arc]
+    return path
 
 
 @kernel

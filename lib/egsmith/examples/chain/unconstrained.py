@@ -15,7 +15,6 @@ from egsmith.fst.minimization import minimized
 from egsmith.hmm.transition_model import TransitionModel
 from egsmith.jit import kernel
 from egsmith.jit.growing import ABSENT, KEY, VALUE, new_table, slot_of
-from egsmith.randomness import random_fraction
 
 
 class SelfLoops(NamedTuple):
@@ -47,19 +46,6 @@ def unconstrained(chunk: Acceptor, loops: SelfLoops, budget: Int64s) -> Acceptor
     graph = without_epsilons(_loops_as_epsilons(chunk, loops.is_loop), budget)
     graph = minimized_acyclic(determinized(graph, budget), budget)
     return minimized(determinized(_with_loops(graph, loops, budget), budget))
-
-
-@kernel
-def random_pdfs(chunk: Acceptor, pdfs: Int32s, frames: int, key: int) -> Int32s:
-    """The pdfs of a walk that takes each of a state's arcs equally often. All reach the end."""
-    path = np.empty(frames, np.int32)
-    state = chunk.start
-    for frame in range(frames):
-        first = chunk.bounds[state]
-        arc = first + int(random_fraction(key, frame) * (chunk.bounds[state + 1] - first))
-        path[frame] = pdfs[chunk.labels[arc]]
-        state = chunk.targets[arc]
-    return path
 
 
 @kernel

@@ -1,73 +1,30 @@
-"""Whether a chunk's graph fits its length, shown by a path through it."""
+"""A random path through a chunk's graph."""
 
 import numpy as np
 
 from egsmith.arrays import Int32s
 from egsmith.errors import DataError
 from egsmith.examples.chain.example import Supervision
+from egsmith.examples.chain.frames import random_labels, timed
 from egsmith.fst.acceptor import Acceptor
 from egsmith.jit import kernel
 from egsmith.randomness import random_fraction
 
-_NO_PATH = -1
-
 
 def random_path(supervision: Supervision, key: int) -> Int32s:
-    """The (frames,) pdfs of one path through a decoded supervision of one sequence.
+    """The (frames,) pdfs of one path through a supervision of one sequence, without epsilons.
 
-    Refuses a graph that a trainer would: one with an epsilon or an unknown pdf, or with no path of
-    the supervision's length. A constrained graph must be in order of time, with no other paths.
+    A constrained graph must be in order of time, as Kaldi's trainer needs it.
     """
     graph, frames = supervision.graphs[0], supervision.frames_per_sequence
-    if not _has_labels_within(graph, supervision.label_dim):
-        raise DataError(
-            f"its graph is empty, or has a label that is not from 1 to {supervision.label_dim}"
-        )
+    if supervision.is_constrained:
+        if timed(graph, frames).graph is not graph:
+            raise DataError("its graph has states that are on no path, or out of order")
+        return random_labels(graph, frames, key) - 1
     pdfs = np.empty(frames, np.int32)
-    if not supervision.is_constrained:
-        if not _walk_cyclic(graph, key, pdfs):
-            raise DataError(f"its graph has no path of {frames} frames")
-    elif (length := _walk_timed(graph, key, pdfs)) != frames:
-        found = "are not all of one length" if length == _NO_PATH else f"have {length} frames"
-        raise DataError(f"it has {frames} frames to supervise, but its graph's paths {found}")
+    if not _walk_cyclic(graph, key, pdfs):
+        raise DataError(f"its graph has no path of {frames} frames")
     return pdfs
-
-
-@kernel
-def _has_labels_within(graph: Acceptor, highest: int) -> bool:
-    fits = len(graph.labels) > 0
-    for label in graph.labels:
-        fits &= 1 <= label <= highest
-    return fits
-
-
-@kernel
-def _walk_timed(graph: Acceptor, key: int, pdfs: Int32s) -> int:
-    """The length of all paths. `pdfs` is filled if it has that length."""
-    times = np.full(len(graph.finals), _NO_PATH, np.int64)
-    times[graph.start] = 0
-    length = _NO_PATH
-    for state in range(len(times)):
-        is_end = graph.bounds[state] == graph.bounds[state + 1]
-        if times[state] == _NO_PATH or is_end != (graph.finals[state] < np.inf):
-            return _NO_PATH
-        if is_end:
-            if length != _NO_PATH and length != times[state]:
-                return _NO_PATH
-            length = times[state]
-        for arc in range(graph.bounds[state], graph.bounds[state + 1]):
-            target = graph.targets[arc]
-            if times[target] != _NO_PATH and times[target] != times[state] + 1:
-                return _NO_PATH
-            times[target] = times[state] + 1
-    if length == len(pdfs):
-        state = graph.start
-        for frame in range(length):
-            arcs = graph.bounds[state + 1] - graph.bounds[state]
-            arc = graph.bounds[state] + int(random_fraction(key, frame) * arcs)
-            pdfs[frame] = graph.labels[arc] - 1
-            state = graph.targets[arc]
-    return length
 
 
 @kernel

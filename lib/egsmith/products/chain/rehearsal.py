@@ -30,6 +30,7 @@ def rehearse(command: Callable[[str], None]) -> None:
         command, "--convert-to-pdfs=false", f"--transition-model={_CHAIN}/0.trans_mdl"
     )
     sections = "'chain={constrained: false, lattice-lm-scale: 0.5, lattice-prune-beam: 4}'"
+    command("check config/demo.yaml")
     command(f"run config/demo.yaml cegs --config output-dir=unconstrained {sections}")
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import zlib
 from array import array
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +16,14 @@ from egsmith.corpus.catalog import Catalog
 from egsmith.corpus.shards import find_sorted
 from egsmith.corpus.stored import load_document, save_arrays
 from egsmith.errors import DataError, located
-from egsmith.examples.chain.codec import CHAIN_EXAMPLE
+from egsmith.examples.chain.codec import CHAIN_EXAMPLE, lay_out, read_records
 from egsmith.examples.chain.example import ChainExample, Supervision
+from egsmith.examples.chain.lengths import check_lengths
 from egsmith.examples.chain.objective import OUTPUT_LIMIT, Denominator, numerator_total
 from egsmith.examples.nnet3.options import WHOLE_UTTERANCE
+from egsmith.fst.acceptor import EPSILON
 from egsmith.fst.codec import FST
-from egsmith.io.codec import as_stored, read_object
-from egsmith.io.tables import read_archive
+from egsmith.io.codec import read_object
 from egsmith.io.text import encode_text
 from egsmith.lattice.codec import COMPACT_LATTICE
 from egsmith.lattice.compact import GRAPH
@@ -64,6 +66,14 @@ def run(cutting: Cutting, supervising: Supervising, job: int) -> None:
     )
 
 
+def _fitting_records(path: Path) -> Iterator[tuple[str, bytes]]:
+    """Refuses a graph that does not fit its chunk's length."""
+    for block in read_records(f"ark:{path}"):
+        with located(str(path)):
+            check_lengths(lay_out(block))
+        yield from block.items()
+
+
 class ExampleReader:
     """Its attributes add up over all the files that it reads."""
 
@@ -81,14 +91,17 @@ class ExampleReader:
         keys: list[str] = []
         rows, paths = [], array("i")
         with located(FAILURE):
-            for key, (example, data) in read_archive(path, as_stored(CHAIN_EXAMPLE)):
+            for key, data in _fitting_records(path):
                 with located(f"{path}: example {key}"):
+                    example = CHAIN_EXAMPLE.decode(data)
                     output = example.outputs[0]
                     size = self._checked_size(example)
                     checksum = zlib.crc32(data, zlib.crc32(encode_text(f"{key} ")))
-                    pdfs = random_path(output.supervision, derive_key(self._cutting.seed, key))
+                    pdfs = output.supervision.alignment_pdfs
+                    if pdfs is None:
+                        pdfs = self._path(key, output.supervision)
                     if len(keys) < sampled:
-                        self._compare_totals(key, output.supervision, pdfs)
+                        self._compare_totals(key, output.supervision)
                 keys.append(key)
                 rows.append((0, 0, size, 0, checksum, output.deriv_weights.sum(dtype=np.float64)))
                 paths.frombytes(pdfs.tobytes())
@@ -116,6 +129,8 @@ class ExampleReader:
             ("pdfs", supervision.label_dim, plan.num_pdfs),
             ("weight", supervision.weight, 1),
             ("constrained", supervision.is_constrained, self._supervising.is_constrained),
+            ("alignment", supervision.alignment_pdfs is not None, not supervision.is_constrained),
+            ("epsilons", np.count_nonzero(supervision.graphs[0].labels == EPSILON), 0),
         ):
             if found != expected:
                 raise DataError(f"{what}: has {found}, not {expected}")
@@ -148,22 +163,22 @@ class ExampleReader:
     def _denominator(self) -> Denominator:
         return Denominator(read_object(files.in_work(files.DENOMINATOR), FST))
 
-    def _compare_totals(self, key: str, supervision: Supervision, pdfs: Int32s) -> None:
+    def _path(self, key: str, supervision: Supervision) -> Int32s:
+        return random_path(supervision, derive_key(self._cutting.seed, key))
+
+    def _compare_totals(self, key: str, supervision: Supervision) -> None:
         """The outputs leave only one path's pdfs. On random ones, any numerator is far below."""
+        pdfs = self._path(key, supervision)
         outputs = np.full((len(pdfs), supervision.label_dim), _FAR_BELOW)
         outputs[np.arange(len(pdfs)), pdfs] = OUTPUT_LIMIT
         gain = OUTPUT_LIMIT * len(pdfs)
         numerator = numerator_total(supervision, outputs) - gain
-        if not supervision.is_constrained:
-            # These graphs need not be deterministic, so the bound holds for the mean of the paths.
-            (graph,) = supervision.graphs
-            finals = np.where(graph.finals < np.inf, np.float32(0), graph.finals)
-            free = graph._replace(costs=np.zeros_like(graph.costs), finals=finals)
-            counting = dataclasses.replace(supervision, graphs=(free,))
-            numerator -= numerator_total(counting, outputs) - gain
         bound = self._denominator.total(outputs) - gain
         if scale := self._supervising.options.lm_scale:
-            bound = (1 - scale) * bound + scale * self._highest_lattice_score(key)
+            # By Hölder's inequality, n paths' weights to the power 1 - s add up to at most n to
+            # the power s, times their sum to the power 1 - s.
+            log_paths = numerator_total(_weightless(supervision), outputs) - gain
+            bound = (1 - scale) * bound + scale * (log_paths + self._highest_lattice_score(key))
         self.excesses.append(numerator - bound)
         if not -np.inf < numerator <= bound + LIMIT * -(-len(pdfs) // 100):
             raise DataError(
@@ -178,3 +193,10 @@ class ExampleReader:
         gains = np.where(np.isfinite(lattice.costs), np.minimum(lattice.costs, 0), lattice.costs)
         best = pruned(dataclasses.replace(lattice, costs=gains), beam=0, acoustic_scale=0)
         return -float(best.costs[:, GRAPH].sum(dtype=np.float64))
+
+
+def _weightless(supervision: Supervision) -> Supervision:
+    (graph,) = supervision.graphs
+    finals = np.where(graph.finals < np.inf, np.float32(0), graph.finals)
+    free = graph._replace(costs=np.zeros_like(graph.costs), finals=finals)
+    return dataclasses.replace(supervision, graphs=(free,))

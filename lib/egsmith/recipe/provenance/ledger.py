@@ -24,7 +24,8 @@ from egsmith.recipe.receipts import checksum
 SETTLED = layout.PROVENANCE / "files.json"
 JOURNALS = layout.PROVENANCE / "claims"
 
-_ARCHIVE_SUFFIXES = (".ark", ".egs")
+# The second covers `combine.egs`, `combine.cegs` and their like.
+_ARCHIVE_SUFFIXES = (".ark", "egs")
 _HEAD_BYTES = 4096
 
 
