@@ -1,6 +1,6 @@
 """What a release gave its users stays: commands, flags, defaults, keys, rules and bytes.
 
-The files beside this one are of commit c07b0ea. Lines may be added to them, but never changed.
+Lines may be added to the files beside this one, but never changed.
 """
 
 import re
