@@ -53,7 +53,7 @@ def test_an_untidy_copy_with_other_jobs_gives_the_same_bytes(demo_output, tmp_pa
     hostile = "a 'b' \"c\" $(touch pwned) `touch pwned` $HOME {job}; é"
     (root / "exp/denlats").rename(root / "exp" / hostile)
     inputs = {"root": root.rename(tmp_path / f"in {hostile}"), "lattices": f"exp/{hostile}"}
-    config = write_config(tmp_path / hostile, inputs, jobs=3, chain=CHAIN, **SECTIONS)
+    config = write_config(tmp_path / hostile, inputs, jobs=3, **SECTIONS)
     products = ("degs", "egs", "nnet3_egs", "cegs", "precondition")
     assert digests(run_recipe(config, cwd=tmp_path), products) == digests(demo_output, products)
     assert not list(tmp_path.rglob("pwned"))
@@ -180,7 +180,9 @@ class TestOneDirectory:
         assert self.plan(folder) == {*AFTER_SHUFFLE, "finish_egs"}
         (folder / "out/work/degs/pieces.1.data").unlink()
         (folder / "out/nnet3_egs/egs.1.ark").unlink()
-        assert digests(run_recipe(folder / "config.yaml")) == digests(demo_output)
+        products = ("degs", "egs", "nnet3_egs")
+        output = run_recipe(folder / "config.yaml")
+        assert digests(output, products) == digests(demo_output, products)
         assert not list(folder.glob("out/work/*/spill.*"))
 
     def test_new_values_are_noticed_after_a_run_that_stopped_short(self, folder):

@@ -10,7 +10,7 @@ from egsmith.recipe.run import Run
 from experiments import SECTIONS, catalog_of, load_config, make_examples, write_config
 from support import PROJECT, run
 
-TARGETS = {"all", "degs", "egs", "nnet3_egs", "precondition", "shards"}
+TARGETS = {"all", "degs", "egs", "nnet3_egs", "cegs", "precondition", "shards"}
 RULES = sorted(set((PROJECT / "tests/released/rules.txt").read_text().split()) - TARGETS)
 
 
@@ -31,7 +31,7 @@ def edit_catalog(folder, product, **parts):
 @pytest.mark.parametrize("content", [None, "", '{"format-version": 1, "sizes": null}', "[1]"])
 def test_absent_or_unusable_files_give_a_request_that_grows_with_attempts(tmp_path, content):
     requests = Requests(Run(load_config([write_config(tmp_path, **SECTIONS)])))
-    for product in ("degs", "egs", "nnet3_egs") if content is not None else ():
+    for product in ("degs", "egs", "nnet3_egs", "cegs") if content is not None else ():
         (tmp_path / "out/work" / product).mkdir(parents=True)
         for name in ("catalog.json", "tally.1.json"):
             (tmp_path / "out/work" / product / name).write_text(content)

@@ -181,6 +181,27 @@ def test_a_chunk_that_cannot_be_normalized_is_dropped_by_name(kaldi, an4_chain, 
     assert f"{len(dropped)} of {len(ours) + len(dropped)} examples were dropped" in message
 
 
+def test_no_unconstrained_chunk_of_a_deep_lattice_passes_its_budget(kaldi, an4_chain, tmp_path):
+    deep = an4_chain._replace(lattices=tmp_path, graphs="exp/chain_big")
+    (tmp_path / "final.mdl").symlink_to(deep.root / "exp/nnet2/final.mdl")
+    kaldi(
+        "echo mdcs2-long1 | lattice-copy --include=- 'ark:gunzip -c exp/denlats_deep/lat.*.gz |' "
+        f"ark:- | gzip -1 >{tmp_path}/lat.1.gz",
+        cwd=deep.root,
+    )
+    supervisions = write_supervisions(kaldi, deep, tmp_path / "sup", "--convert-to-pdfs=false")
+    flags = "--num-frames=156 --max-skipped=0 --transition-model=exp/chain_big/0.trans_mdl"
+    features = "scp:grep '^mdcs2-long1 ' data/deep/feats.scp |"
+    examples, _ = get_egs(tmp_path, flags, features, supervisions, root=deep.root)
+    assert len(examples) >= 7
+
+
+def test_a_forgotten_subsampling_factor_is_named(supervisions):
+    arguments = "--num-frames=150", FEATURES, supervisions, "ark:/dev/null"
+    done = egsmith("nnet3-chain-get-egs", *arguments, cwd=DEMO, check=False)
+    assert "but 300 frames, which fits --frame-subsampling-factor=3" in done.stderr
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [

@@ -18,7 +18,7 @@ from chain_runs import (
 from chain_systems import ChainSystem
 from egsmith.corpus.skips import read_skips
 from egsmith.errors import EgsmithError, OptionError
-from egsmith.examples.chain import supervision
+from egsmith.examples.chain import cutting, supervision
 from egsmith.fst.codec import FST
 from egsmith.hmm.transition_model import TRANSITION_MODEL, TransitionModel
 from egsmith.io.codec import read_object, write_object
@@ -100,6 +100,19 @@ def another_phone_model(root):
     egsmith("chain-make-den-fst", *model, root / "lm.fst", *outputs)
 
 
+def late_subset_without_a_stated_rate(root):
+    (root / "exp/chain_tree/frame_subsampling_factor").unlink()
+    for name in ("feats.scp", "utt2spk"):
+        edit_lines(root / "data/train" / name, lambda lines: lines[-30:])
+
+
+def rate_in_info(root):
+    """As in an earlier cegs/."""
+    (root / "exp/chain/info").mkdir()
+    stated = root / "exp/chain/frame_subsampling_factor"
+    stated.rename(root / "exp/chain/info" / stated.name)
+
+
 BOTH_FACTORS = {"frame-subsampling-factor": 2, "alignment-subsampling-factor": 2}
 MISMATCHES = {
     "phone sets": (another_phone, {}, {}, r"has \d+ phones, but \S+ has \d+, .* phone 99"),
@@ -161,6 +174,19 @@ MISMATCHES = {
         BOTH_FACTORS,
         "built for a subsampling factor of 3, but frame-subsampling-factor is 2",
     ),
+    "tree's rate on a subset": (
+        late_subset_without_a_stated_rate,
+        FROM_TREE,
+        BOTH_FACTORS,
+        "ali.2.gz: .* built for a subsampling factor of 3, but frame-subsampling-factor is 2",
+    ),
+    "earlier examples' rate": (rate_in_info, {}, BOTH_FACTORS, "info/frame_subs.*: is 3, but"),
+    "one graph twice": (
+        copied("chain/normalization.fst", "chain/den.fst"),
+        {},
+        {},
+        "den.fst: is the same graph as exp/chain/normalization.fst",
+    ),
     "no graphs": (lambda _: None, {"chain-graphs": None}, {}, "chain-tree or chain-graphs is need"),
     "no model": (removed("tri_lats/final.mdl"), {}, {}, "tri_lats/final.mdl: is needed"),
 }
@@ -185,6 +211,23 @@ def test_graphs_beside_their_tree_are_taken_as_they_are(demo_chain, tmp_path):
         assert (output / files.in_work(name)).read_bytes() == (
             DEMO / "exp/chain" / name
         ).read_bytes()
+
+
+def test_a_rate_that_cannot_be_checked_gets_a_warning(system, tmp_path):
+    (system.root / "exp/chain/frame_subsampling_factor").unlink()
+    findings = checked(chain_config(tmp_path, system))
+    (warning,) = (note for note in findings.notes if note.startswith("warning"))
+    assert "not checked that the tree was built for frame-subsampling-factor 3" in warning
+    assert findings.problems == []
+
+
+def test_unconstrained_chunks_too_large_to_train_on_are_named_as_such(
+    system, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(cutting, "MOST_CELLS", 100)
+    config = chain_config(tmp_path, system, chain={"constrained": False})
+    stops(config, "their graphs are too large, so set lattice-prune-beam or narrower widths")
+    assert "at most 100 are allowed" in read_skips(tmp_path / "out/skipped.tsv")[-1].detail
 
 
 def test_keep_short_gives_each_short_utterance_one_chunk(demo_chain, tmp_path):

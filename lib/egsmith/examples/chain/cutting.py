@@ -6,7 +6,8 @@ from egsmith.arrays import Int64s
 from egsmith.errors import DataError, UnusableUtteranceError
 from egsmith.examples.chain.example import Supervision
 from egsmith.examples.chain.frames import TimedGraph, random_labels, timed
-from egsmith.examples.chain.normalization import CHUNK_BUDGET, Normalizer, check_budget
+from egsmith.examples.chain.normalization import CHUNK_BUDGET, TOO_LARGE, Normalizer, check_budget
+from egsmith.examples.chain.options import MOST_CELLS
 from egsmith.examples.chain.unconstrained import self_loops, unconstrained
 from egsmith.fst.acceptor import EPSILON, Acceptor
 from egsmith.fst.budget import new_budget
@@ -61,6 +62,8 @@ class ChunkCutter:
                     check_budget(budget, self._budget)
                 if self._normalizer is not None:
                     graph = self._normalizer.weighed(graph, is_constrained=pdfs is None)
+                if pdfs is not None:
+                    _check_cells(frames, graph.num_states)
             except UnusableUtteranceError as error:
                 # The traceback would keep this frame's graphs alive.
                 chunks.append(error.with_traceback(None))
@@ -90,6 +93,15 @@ class ChunkCutter:
         if self._normalizer is not None:
             self._normalizer.check_label_dim(label_dim)
         return label_dim
+
+
+def _check_cells(frames: int, states: int) -> None:
+    if frames * states > MOST_CELLS:
+        raise UnusableUtteranceError(
+            f"the chunk has {frames:,} frames and {states:,} states, and training holds a number "
+            f"for each pair, of which at most {MOST_CELLS:,} are allowed: use narrower chunks",
+            TOO_LARGE,
+        )
 
 
 def _utterance_graph(supervision: Supervision) -> TimedGraph:

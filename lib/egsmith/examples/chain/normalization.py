@@ -23,8 +23,8 @@ TOO_LARGE = "chunk's graph too large"
 
 # A chunk of 9 s from a deep decoding lattice takes up to 7 million. A step holds up to 35 bytes.
 CHUNK_BUDGET = 10_000_000
-# Shrinking a graph before composing it saves time only if it has more.
-_FEW_STATES = 200
+# Shrinking a graph before any other work on it saves time only if it has more.
+FEW_STATES = 200
 
 
 class Normalizer:
@@ -123,7 +123,7 @@ def _scaled(costs: Float32s, scale: float) -> Float32s:
 
 @kernel
 def _best_paths(graph: Acceptor, normalization: Acceptor, budget: Int64s) -> Acceptor:
-    if len(graph.finals) > _FEW_STATES:
+    if len(graph.finals) > FEW_STATES:
         graph = minimized_acyclic(determinized(graph, budget), budget)
     graph = trimmed(composed(graph, normalization, budget))
     return minimized_acyclic(determinized(graph, budget), budget)

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from egsmith.errors import OptionError
 from egsmith.options import Options, option
 
+MOST_CELLS = 1 << 28
+"""Of an unconstrained chunk's frames times its states."""
+
 _MOST_FRAMES = 100_000
 
 
@@ -12,7 +15,7 @@ _MOST_FRAMES = 100_000
 class PhoneLmOptions(Options):
     """The phone model of the denominator graph."""
 
-    ngram_order: int = option(4, "Longest n-gram of phones.", at_least=2, at_most=10)
+    ngram_order: int = option(4, "Longest n-gram of phones, up to 20.", at_least=2, at_most=20)
     no_prune_ngram_order: int = option(
         3, "N-grams up to this order all keep their own states.", at_least=1
     )

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from egsmith.arrays import Bools, Int32s, Int64s
+from egsmith.examples.chain.normalization import FEW_STATES
 from egsmith.fst.acceptor import EPSILON, Acceptor
 from egsmith.fst.acyclic import minimized_acyclic
 from egsmith.fst.budget import STEPS_PER_STATE, spend
@@ -43,6 +44,10 @@ def unconstrained(chunk: Acceptor, loops: SelfLoops, budget: Int64s) -> Acceptor
     Self-loops follow their forward transitions, and cost nothing. A sequence of HMM states costs
     what its cheapest timing did.
     """
+    if len(chunk.finals) > FEW_STATES:
+        chunk = minimized_acyclic(determinized(chunk, budget), budget)
+        if len(chunk.finals) == 0:
+            return chunk
     graph = without_epsilons(_loops_as_epsilons(chunk, loops.is_loop), budget)
     graph = minimized_acyclic(determinized(graph, budget), budget)
     return minimized(determinized(_with_loops(graph, loops, budget), budget))

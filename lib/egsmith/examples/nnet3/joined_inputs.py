@@ -63,8 +63,11 @@ class JoinedInputs:
         if self._lengths.refuses_labels(frames, labels):
             expected = self._lengths.expected_labels(frames)
             subsampled = "" if expected == frames else f" ({expected} after subsampling)"
+            factor = round(frames / max(labels, 1))
+            would_fit = factor > 0 and -(-frames // factor) == labels
+            hint = f", which fits --frame-subsampling-factor={factor}" if would_fit else ""
             raise UnusableUtteranceError(
-                f"has {labels} {noun}, but {frames} frames{subsampled}", "wrong length"
+                f"has {labels} {noun}, but {frames} frames{subsampled}{hint}", "wrong length"
             )
 
     def check_dimensions(

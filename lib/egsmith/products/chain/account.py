@@ -45,7 +45,7 @@ def run(cutting: Cutting, max_skipped: float, max_lost: float, shards: int, jobs
         if unsupervised:
             rest = len(catalog) - len(unsupervised) + len(too_short)
             check_skips(unsupervised + unusable, rest, max_skipped)
-        losses.check_losses(frames, advice, max_lost)
+        losses.check_losses(frames, advice, count_reasons(dropped), max_lost)
     except DataError as error:
         write_skips(layout.SKIPPED, {files.NAME: earlier + later})
         raise DataError(f"{files.NAME}: {error}; see {layout.SKIPPED.absolute()}") from None

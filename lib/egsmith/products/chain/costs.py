@@ -1,5 +1,6 @@
 """The memory and time that the jobs of `cegs/` need."""
 
+from egsmith.examples.chain.options import MOST_CELLS
 from egsmith.products.chain import files
 from egsmith.recipe import stages
 from egsmith.recipe.product import Cost
@@ -11,6 +12,7 @@ _BYTES_PER_PACKED_LATTICE_BYTE = 2000
 # A large denominator graph, with the tables that make it quick to compose with.
 _GRAPH_BYTES = 200e6
 _BYTES_PER_CHUNK = 300
+_MOST_STATES_OF_A_CHUNK = 200_000
 
 
 def graphs(job: Workload) -> Cost:
@@ -49,11 +51,12 @@ def _supervising(job: Workload) -> float:
 
 
 def _comparing(job: Workload) -> float:
-    """Outputs for every frame and pdf of the longest chunk, in three forms."""
+    """Outputs for every frame and pdf of the longest chunk, in three forms, and a path."""
     options = job.options
     width = max(options.frames_per_eg) if min(options.frames_per_eg) > 0 else job.sizes.longest
     frames: float = min(width, job.sizes.longest) / options.frame_subsampling_factor
-    return _GRAPH_BYTES + 3 * DOUBLE_BYTES * frames * job.plan.num_pdfs
+    walking = 0 if options.constrained else min(frames * _MOST_STATES_OF_A_CHUNK, MOST_CELLS)
+    return _GRAPH_BYTES + walking + 3 * DOUBLE_BYTES * frames * job.plan.num_pdfs
 
 
 def _lists(job: Workload) -> float:

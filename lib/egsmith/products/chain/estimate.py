@@ -105,7 +105,7 @@ def _report_losses(
                         f"supervision, so more are skipped than max-skipped "
                         f"({100 * max_skipped:g}%) allows"
                     )
-            losses.check_losses(frames, advice, options.max_lost)
+            losses.check_losses(frames, advice, tried.dropped, options.max_lost)
     except DataError as error:
         is_certain = frames.too_short + frames.gaps > options.max_lost * frames.usable
         if is_exact or (is_certain and trial.utterances):

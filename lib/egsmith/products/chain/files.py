@@ -54,6 +54,12 @@ def model_directories(experiment: Experiment) -> list[Path]:
     return [experiment.directory(key) for key in keys if experiment.inputs.get(key)]
 
 
+def rate_files(experiment: Experiment) -> list[Path]:
+    """Where the chain model's subsampling factor may stand. An earlier `cegs/` has it in info/."""
+    directories = model_directories(experiment)
+    return [directory / folder / RATE for directory in directories for folder in ("", "info")]
+
+
 def phone_symbols(experiment: Experiment) -> Path | None:
     paths = (directory / PHONES for directory in model_directories(experiment))
     return next(filter(experiment.has, paths), None)
@@ -71,7 +77,9 @@ def system_files(experiment: Experiment) -> Iterator[Path]:
     yield from graph_inputs(experiment)
     yield experiment.file("numerator-lattices", "final.mdl")
     for directory in (experiment.directory("numerator-lattices"), *model_directories(experiment)):
-        yield from (directory / name for name in (PHONES, RATE))
+        yield directory / PHONES
+    yield experiment.directory("numerator-lattices") / RATE
+    yield from rate_files(experiment)
     if experiment.inputs.chain_tree:
         yield from (experiment.file("chain-tree", name) for name in (TREE, "final.mdl"))
-        yield from (Path(part.name) for part in TABLES["tree_alignments"].find(experiment)[:1])
+        yield from (Path(part.name) for part in TABLES["tree_alignments"].find(experiment))

@@ -100,6 +100,8 @@ def take_graphs(experiment: Experiment, model: ChainModel) -> Graphs:
         with located(str(path)):
             check_denominator(graph)
             _check_labels(graph, model.transitions, files.tree_and_model(experiment)[1])
+    if graphs.denominator.equals(graphs.normalization):
+        raise DataError(f"{paths[0]}: is the same graph as {paths[1]}, so one of them is misnamed")
     # Normalization adds a start state to the denominator, and may lose the old one.
     states = [graph.num_states for graph in graphs]
     pdfs = [np.unique(graph.labels) for graph in graphs]

@@ -10,4 +10,7 @@ def info(done: FinishedArchives, chunking: ChunkOptions) -> dict[str, object]:
     found: dict[str, object] = {n: files.in_work(n).read_bytes() for n in files.GRAPH_FILES}
     if symbols := files.phone_symbols(done.experiment):
         found[files.PHONES] = (done.experiment.root / symbols).read_bytes()
-    return found | nnet3.info(done, chunking) | {"info/num_pdfs": done.plan.num_pdfs}
+    found["info/num_pdfs"] = done.plan.num_pdfs
+    # Even at 1, so that a run which takes these graphs can check it.
+    found[f"info/{files.RATE}"] = chunking.frame_subsampling_factor
+    return found | nnet3.info(done, chunking)

@@ -1,7 +1,7 @@
 """The frames that no chunk has: how many may be lost, and the widths that would keep them."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from egsmith.corpus.skips import Skip
 from egsmith.errors import DataError, OptionError, UnusableUtteranceError
 from egsmith.examples.chain.chunks import plan_chain_chunks
 from egsmith.examples.chain.example import LEAST_FRAMES
+from egsmith.examples.chain.normalization import NO_PATH, TOO_LARGE
 from egsmith.examples.nnet3.chunks import TOO_SHORT
 from egsmith.examples.nnet3.options import WHOLE_UTTERANCE
 from egsmith.io.text import encode_text
@@ -60,11 +61,16 @@ def describe_advice(advice: WidthAdvice, frames: FrameAccount) -> str:
     )
 
 
-def check_losses(frames: FrameAccount, advice: list[WidthAdvice], max_lost: float) -> None:
+def check_losses(
+    frames: FrameAccount, advice: list[WidthAdvice], dropped: Mapping[str, int], max_lost: float
+) -> None:
+    """`dropped` counts chunks by reason."""
     if frames.trained and frames.lost <= max_lost * frames.usable:
         return
     if frames.dropped > frames.too_short + frames.gaps + frames.unsupervised:
         remedy = "; was the phone model estimated on speech like this?"
+        if dropped.get(TOO_LARGE, 0) > dropped.get(NO_PATH, 0):
+            remedy = "; their graphs are too large, so set lattice-prune-beam or narrower widths"
     elif frames.too_short + frames.gaps > frames.unsupervised:
         remedy = f"; {describe_advice(advice[0], frames)}" if advice else ""
         remedy += "; keep-short: true keeps short utterances whole" if frames.too_short else ""

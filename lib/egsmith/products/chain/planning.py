@@ -22,6 +22,7 @@ from egsmith.products.chain import files
 from egsmith.products.chain.graphs import ChainModel, read_model, take_graphs, tree_alignments
 
 _ALIGNMENTS_COMPARED = 20
+_MOST_ENTRIES_HELD = 1 << 15
 
 
 def make_plan(
@@ -39,13 +40,14 @@ def make_plan(
         _check_same_tree(experiment, model, model_file)
     _check_phones(experiment, model.transitions, model_file)
     _check_symbols(experiment)
-    _check_stated_rates(experiment, lengths)
+    _check_lattice_rate(experiment, lengths)
     pipeline = cmvn_pipeline(experiment, cmvn)
     plan = with_ivectors(experiment, plan_features(experiment, pipeline, labels))
-    _check_tree_alignments(experiment, model.transitions, lengths.subsampling)
-    return msgspec.structs.replace(
+    cautions = _check_model_rate(experiment, model.transitions, lengths.subsampling)
+    plan = msgspec.structs.replace(
         plan, left_context=context[0], right_context=context[1], num_pdfs=model.tree.num_pdfs
-    ), []
+    )
+    return plan, cautions
 
 
 def lattice_transitions(experiment: Experiment) -> TransitionModel:
@@ -94,12 +96,24 @@ def _phone_names(experiment: Experiment, path: Path) -> dict[str, str]:
     return {number: name for name, number in pairs if not name.startswith("#")}
 
 
-def _check_stated_rates(experiment: Experiment, lengths: LengthRule) -> None:
-    factor = lengths.subsampling
-    for directory in files.model_directories(experiment):
-        path = directory / files.RATE
-        if experiment.has(path) and (stated := experiment.number(path)) != factor:
+def _check_model_rate(
+    experiment: Experiment, transitions: TransitionModel, factor: int
+) -> list[str]:
+    """Gives a warning if nothing tells the frame rate that the tree was built for."""
+    stating = list(filter(experiment.has, files.rate_files(experiment)))
+    for path in stating:
+        if (stated := experiment.number(path)) != factor:
             raise DataError(f"{path}: is {stated}, but frame-subsampling-factor is {factor}")
+    if _check_tree_alignments(experiment, transitions, factor) or stating:
+        return []
+    return [
+        f"chain: it is not checked that the tree was built for frame-subsampling-factor {factor}, "
+        f"since it has no file {files.RATE} and no alignments of these utterances"
+    ]
+
+
+def _check_lattice_rate(experiment: Experiment, lengths: LengthRule) -> None:
+    factor = lengths.subsampling
     path = experiment.directory("numerator-lattices") / files.RATE
     if experiment.has(path):
         stated, needed = experiment.number(path), factor / lengths.lattice_subsampling
@@ -113,34 +127,43 @@ def _check_stated_rates(experiment: Experiment, lengths: LengthRule) -> None:
 
 def _check_tree_alignments(
     experiment: Experiment, transitions: TransitionModel, factor: int
-) -> None:
-    """Kaldi does not record a tree's frame rate, but its first alignments may be of this corpus."""
-    hmms = HmmPaths(transitions)
-    found: dict[str, int] = {}
-    first_file = None
-    for source, key, alignment in tree_alignments(experiment):
-        first_file = first_file or source
-        if source != first_file or len(found) == _ALIGNMENTS_COMPARED:
-            break
-        with located(f"{source}: utterance {key}"):
-            hmms.check_alignment(alignment)
-        if len(alignment):
-            found[key] = len(alignment)
-    if not found:
-        return
+) -> bool:
+    """Kaldi does not record a tree's frame rate. Whether any of its alignments could show it."""
     script, root = experiment.file("data", "feats.scp"), experiment.root
-    entries = (entry for entry in read_pairs(script, root) if entry[0] in found)
-    matrices = read_entries(entries, STORED_MATRIX, str(script), root)
+    entries = _spread_entries(script, root)
+    hmms, found, sources = HmmPaths(transitions), {}, {}
+    for source, key, alignment in tree_alignments(experiment):
+        if key in entries and len(alignment):
+            with located(f"{source}: utterance {key}"):
+                hmms.check_alignment(alignment)
+            found[key], sources[key] = len(alignment), source
+        if len(found) == min(_ALIGNMENTS_COMPARED, len(entries)):
+            break
+    matrices = read_entries(((k, entries[k]) for k in found), STORED_MATRIX, str(script), root)
     frames = {key: len(matrix) for key, matrix in matrices if len(matrix)}
     ratios = {key: count / found[key] for key, count in frames.items()}
     misfits = [key for key, count in frames.items() if not _fits(count, found[key], factor)]
     if 2 * len(misfits) > len(frames):
         key = misfits[0]
         raise DataError(
-            f"{first_file}: utterance {key} has {found[key]} labels for {frames[key]} frames in "
+            f"{sources[key]}: utterance {key} has {found[key]} labels for {frames[key]} frames in "
             f"{script}, so the tree was built for a subsampling factor of "
             f"{statistics.median(ratios.values()):.2g}, but frame-subsampling-factor is {factor}"
         )
+    return bool(frames)
+
+
+def _spread_entries(script: Path, root: Path) -> dict[str, str]:
+    """Some from all over a script file, of any length."""
+    entries: list[tuple[str, str]] = []
+    step = 1
+    for number, entry in enumerate(read_pairs(script, root)):
+        if number % step == 0:
+            entries.append(entry)
+        if len(entries) == _MOST_ENTRIES_HELD:
+            entries = entries[::2]
+            step *= 2
+    return dict(entries)
 
 
 def _fits(frames: int, labels: int, factor: int) -> bool:
