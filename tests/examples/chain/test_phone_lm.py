@@ -7,7 +7,7 @@ import pytest
 from egsmith.errors import DataError
 from egsmith.examples.chain.ngrams import NgramCounts
 from egsmith.examples.chain.options import PhoneLmOptions
-from egsmith.examples.chain.phone_lm import estimate_phone_lm
+from egsmith.examples.chain.phone_lm import estimate_phone_lm, phone_lm_from_counts
 from egsmith.fst.codec import FST
 from graphs import best_costs
 
@@ -82,3 +82,22 @@ def test_the_model_is_kaldis_for_any_options(kaldi, seed):
 def test_what_is_not_phones_is_refused(sentences, message):
     with pytest.raises(DataError, match=message):
         estimate_phone_lm(sentences, PhoneLmOptions())
+
+
+@pytest.mark.parametrize(("order", "num_phones"), [(6, 1), (11, 2), (20, 2), (20, 9)])
+def test_long_histories_and_many_ties_give_kaldis_model(kaldi, order, num_phones):
+    sentences = random_sentences(order, 80, num_phones)
+    text = "".join(f"u{i} {' '.join(map(str, phones))}\n" for i, phones in enumerate(sentences))
+    flags = f"--ngram-order={order} --no-prune-ngram-order=2 --num-extra-lm-states=3"
+    done = kaldi(f"chain-est-phone-lm {flags} ark:- -", input=text.encode())
+    options = PhoneLmOptions(ngram_order=order, no_prune_ngram_order=2, num_extra_lm_states=3)
+    assert estimate_phone_lm(sentences, options).equals(FST.decode(done.stdout))
+
+
+def test_estimating_leaves_the_counts_as_they_were():
+    counts = NgramCounts(4)
+    for sentence in random_sentences(0, 50):
+        counts.add(sentence)
+    before = counts.table().copy()
+    phone_lm_from_counts(counts, PhoneLmOptions(num_extra_lm_states=0))
+    assert np.array_equal(counts.table(), before)

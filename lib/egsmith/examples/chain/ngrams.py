@@ -1,7 +1,7 @@
 """Counting n-grams of phones, in memory that follows the number of different ones."""
 
 from collections.abc import Iterator
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,21 +14,24 @@ from egsmith.jit.growing import ABSENT, KEY, VALUE, grown_table, new_table, slot
 BOUNDARY = 0
 """Stands for the start of a sentence in a history, and for its end after one."""
 
-History: TypeAlias = tuple[int, ...]
+# The rows of the boundary alone, and of the n-gram without phones.
+START, EMPTY = range(2)
+# The columns of the table. HISTORY is the row of the n-gram without its last phone, which is PHONE.
+# SHORTER is the row of the n-gram without its first.
+HISTORY, PHONE, SHORTER, LENGTH, COUNT = range(5)
 
 _BATCH_PHONES = 1 << 16
-_FIRST_ROOM = 1 << 10
-_ROOT = 0
-# The columns of `_Trie.nodes`. _NEXT is the node of the history that follows an n-gram.
-_PARENT, _PHONE, _COUNT, _NEXT = range(4)
+# So little that any text makes the table grow, and so compiles all that a large one needs.
+_FIRST_ROOM = 4
+_PHONE_BITS = 31
 _BOUNDARY_ALONE = np.array([BOUNDARY], np.int32)
 
 
 class _Trie(NamedTuple):
-    """A node for each n-gram and history. `children` maps a node and a phone to the next node."""
+    """`lookup` maps a history's row and a phone to a row of `table`, which has `size[0]` in use."""
 
-    children: Int64s
-    nodes: Int64s
+    lookup: Int64s
+    table: Int64s
     size: Int64s
 
 
@@ -37,9 +40,11 @@ class NgramCounts:
 
     def __init__(self, order: int) -> None:
         self._order = order
-        nodes = np.zeros((_FIRST_ROOM, 4), np.int64)
-        self._trie = _Trie(new_table(_FIRST_ROOM), nodes, np.ones(1, np.int64))
-        self._waiting = [_BOUNDARY_ALONE]
+        lookup = new_table(_FIRST_ROOM)
+        table = np.zeros((_FIRST_ROOM, COUNT + 1), np.int64)
+        table[START] = EMPTY, BOUNDARY, EMPTY, 1, 0
+        self._trie = _Trie(lookup, table, np.array([EMPTY + 1], np.int64))
+        self._waiting: list[Int32s] = []
         self._num_waiting = 0
 
     def add(self, phones: Int32s) -> None:
@@ -53,71 +58,87 @@ class NgramCounts:
         if self._num_waiting >= _BATCH_PHONES:
             self._count_waiting()
 
-    def __iter__(self) -> Iterator[tuple[History, int, int]]:
-        """Each history, phone and count, in the order in which they were first seen."""
+    def table(self) -> Int64s:
+        """A row for each n-gram and, with a count of 0, for each of its endings. Do not change it.
+
+        Rows are in the order in which they first ended in the text, and then longest first.
+        """
         self._count_waiting()
-        nodes = self._trie.nodes[_ROOT + 1 : self._trie.size[0]]
-        histories: dict[int, History] = {_ROOT: ()}
-        columns = (nodes[:, column].tolist() for column in (_PARENT, _PHONE, _COUNT))
-        for node, (parent, phone, count) in enumerate(zip(*columns, strict=True), _ROOT + 1):
-            history = histories[parent]
-            if len(history) < self._order - 1:
-                histories[node] = (*history, phone)
-            if count:
-                yield history, phone, count
+        return self._trie.table[: self._trie.size[0]]
+
+    def __iter__(self) -> Iterator[tuple[tuple[int, ...], int, int]]:
+        """Each history, phone and count, in the order in which they were first seen."""
+        spellings: list[tuple[int, ...]] = [(BOUNDARY,), ()]
+        for row in self.table()[EMPTY + 1 :].tolist():
+            history = spellings[row[HISTORY]]
+            spellings.append((*history, row[PHONE]))
+            if row[COUNT]:
+                yield history, row[PHONE], row[COUNT]
 
     def _count_waiting(self) -> None:
+        if not self._waiting:
+            return
         text = np.concatenate(self._waiting)
-        self._waiting = [_BOUNDARY_ALONE]
+        self._waiting = []
         self._num_waiting = 0
-        position = 1
-        while (position := _count(self._trie, text, position, self._order)) < len(text):
-            children, nodes, size = self._trie
-            children = grown_table(children)
-            # The table must stay half empty.
-            more_nodes = np.zeros((len(children) // 2, nodes.shape[1]), np.int64)
-            more_nodes[: len(nodes)] = nodes
-            self._trie = _Trie(children, more_nodes, size)
+        history = START
+        while True:
+            done, history = _count(self._trie, text, history, self._order)
+            if done == len(text):
+                return
+            text = text[done:]
+            self._grow()
+
+    def _grow(self) -> None:
+        lookup, table, size = self._trie
+        lookup = grown_table(lookup)
+        # The lookup must stay half empty.
+        larger = np.zeros((len(lookup) // 2, table.shape[1]), np.int64)
+        larger[: len(table)] = table
+        self._trie = _Trie(lookup, larger, size)
 
 
 @kernel
-def _count(trie: _Trie, text: Int32s, first: int, order: int) -> int:
-    """Count from `first` on, until the text or the room ends, and say where that was."""
-    nodes = trie.nodes
-    history = ABSENT
-    for position in range(first, len(text)):
-        if trie.size[0] + 2 * order > len(nodes):
-            return position
-        if history == ABSENT:
-            history = _history(trie, text, position, order)
-        ngram = _child(trie, history, text[position])
-        if nodes[ngram, _COUNT] == 0:
-            nodes[ngram, _NEXT] = _history(trie, text, position + 1, order)
-        nodes[ngram, _COUNT] += 1
-        history = nodes[ngram, _NEXT]
-    return len(text)
-
-
-@kernel
-def _history(trie: _Trie, text: Int32s, end: int, order: int) -> int:
-    first = end - 1
-    while end - first < order - 1 and text[first] != BOUNDARY:
-        first -= 1
-    node = _ROOT
-    for position in range(first, end):
-        node = _child(trie, node, text[position])
-    return node
+def _count(trie: _Trie, text: Int32s, history: int, order: int) -> tuple[int, int]:
+    """Count until the text or the room ends. Gives the phones done and the history after them."""
+    table = trie.table
+    for position in range(len(text)):
+        if trie.size[0] + order > len(table):
+            return position, history
+        row = _row(trie, history, text[position])
+        table[row, COUNT] += 1
+        if text[position] == BOUNDARY:
+            history = START
+        else:
+            history = row if table[row, LENGTH] < order else table[row, SHORTER]
+    return len(text), history
 
 
 @inline_kernel
-def _child(trie: _Trie, node: int, phone: int) -> int:
-    key = (node << 31) + phone
-    slot = slot_of(trie.children, key)
-    if trie.children[slot, VALUE] == ABSENT:
-        child = trie.size[0]
-        trie.size[0] += 1
-        trie.children[slot, KEY] = key
-        trie.children[slot, VALUE] = child
-        trie.nodes[child, _PARENT] = node
-        trie.nodes[child, _PHONE] = phone
-    return int(trie.children[slot, VALUE])
+def _row(trie: _Trie, history: int, phone: int) -> int:
+    """The row of an n-gram. A new one is followed by those of its endings that are new too."""
+    lookup, table, size = trie
+    first_new = size[0]
+    known = START if phone == BOUNDARY else EMPTY
+    # The row of the boundary alone is there from the beginning, and not in the lookup.
+    while history != EMPTY or phone != BOUNDARY:
+        key = (history << _PHONE_BITS) + phone
+        slot = slot_of(lookup, key)
+        if lookup[slot, VALUE] != ABSENT:
+            known = lookup[slot, VALUE]
+            break
+        row = size[0]
+        size[0] += 1
+        lookup[slot, KEY] = key
+        lookup[slot, VALUE] = row
+        table[row, HISTORY] = history
+        table[row, PHONE] = phone
+        table[row, SHORTER] = row + 1
+        table[row, LENGTH] = table[history, LENGTH] + 1
+        if history == EMPTY:
+            break
+        history = table[history, SHORTER]
+    if size[0] == first_new:
+        return known
+    table[size[0] - 1, SHORTER] = known
+    return int(first_new)
