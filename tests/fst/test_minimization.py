@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from egsmith.fst.acceptor import by_source, from_arcs, trimmed
-from egsmith.fst.minimization import minimized
+from egsmith.fst.minimization import arc_orders, equivalent_states, minimized
 from graphs import paths, random_acceptor
 
 pytestmark = pytest.mark.kernels
@@ -75,3 +75,15 @@ def test_long_chains_that_end_alike_become_one(chains):
     sources = np.maximum(targets - chains, 0)
     graph = by_source(0, sources, np.ones_like(targets), targets, np.zeros(arcs, "f4"), finals)
     assert minimized(graph).num_states == arcs // 2 + 1
+
+
+@pytest.mark.parametrize(("labels", "num_states"), [((3, 4), 3), ((4, 3), 4)])
+def test_states_with_one_future_merge_only_if_their_arcs_are_in_one_order(labels, num_states):
+    graph = from_arcs(
+        [(0, 1, 1, 0.0), (0, 2, 2, 0.0), (1, 3, 3, 0.0), (1, 3, 4, 0.0)]
+        + [(2, 3, label, 0.0) for label in labels],
+        {3: 0.0},
+    )
+    orders = arc_orders(graph)
+    assert len(set(equivalent_states(graph, orders).tolist())) == num_states
+    assert len(set(equivalent_states(graph, np.zeros_like(orders)).tolist())) == 3

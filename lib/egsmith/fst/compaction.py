@@ -1,15 +1,21 @@
-"""Making a large cyclic acceptor smaller, by minimizing it forwards and backwards in turn."""
+"""Making a large cyclic acceptor smaller, by minimizing it forwards and backwards in turn.
+
+The result is not as small as it could be. Kaldi's minimizer leaves equivalent states apart if their
+arcs are in different orders. A merged state pools its members' initial probabilities, and a chunk's
+numerator takes the likeliest start, so merging more would raise the objective of narrow chunks.
+Each step therefore keeps states and arcs in the order that they have in Kaldi.
+"""
 
 import sys
 
 import numpy as np
 
-from egsmith.arrays import Float32s
+from egsmith.arrays import Bools, Float32s, Int64s
 from egsmith.errors import DataError
 from egsmith.fst.acceptor import EPSILON, Acceptor, by_source
 from egsmith.fst.budget import new_budget
 from egsmith.fst.epsilons import without_epsilons
-from egsmith.fst.minimization import minimized
+from egsmith.fst.minimization import arc_orders, equivalent_states
 from egsmith.fst.pushing import pushed
 
 # Costs are rounded to multiples of this before each minimization, so that more states merge.
@@ -23,7 +29,7 @@ def compacted(graph: Acceptor) -> Acceptor:
     The graph must be trimmed, not empty and without epsilons. Costs change by rounding. Where arcs
     come to share both states and their label, only the cheapest stays.
     """
-    graph = simplified(graph)
+    graph = _without_repeats(graph, of_any_cost=True)
     for _ in range(2 * _PASSES):
         graph = _merged(_rounded(_safely_pushed(_reversed(graph))))
     return _safely_pushed(simplified(graph))
@@ -45,37 +51,70 @@ def _safely_pushed(graph: Acceptor) -> Acceptor:
 
 
 def _merged(graph: Acceptor) -> Acceptor:
-    """Minimize, counting identical arcs as one. Dropping those may let more states merge."""
+    """Merge states that have the same future and whose arcs are in the same order."""
+    kinds = arc_orders(graph)
+    graph = _in_order_of_appearance(graph)
+    # Identical arcs count as one, so dropping them may let more states merge.
     while True:
-        merged = minimized(graph)
-        graph = _without_repeated_arcs(merged)
+        blocks = equivalent_states(graph, kinds)
+        last_members = np.zeros(blocks.max() + 1, np.int64)
+        np.maximum.at(last_members, blocks, np.arange(graph.num_states))
+        merged, is_kept = _redirected(graph, last_members[blocks])
+        graph, kinds = _without_repeats(merged, of_any_cost=False), kinds[is_kept]
         if graph.num_arcs == merged.num_arcs:
             return graph
 
 
-def _without_repeated_arcs(graph: Acceptor) -> Acceptor:
+def _redirected(graph: Acceptor, stand_ins: Int64s) -> tuple[Acceptor, Bools]:
+    """Put each state's stand-in in its place. Also gives which states stay, in their order."""
+    is_kept = stand_ins == np.arange(graph.num_states)
+    numbers = (np.cumsum(is_kept, dtype=np.int32) - np.int32(1))[stand_ins]
     sources = graph.sources()
-    keys = (graph.costs, graph.targets, graph.labels, sources)
+    arcs = is_kept[sources]
+    result = by_source(
+        int(numbers[graph.start]),
+        numbers[sources[arcs]],
+        graph.labels[arcs],
+        numbers[graph.targets[arcs]],
+        graph.costs[arcs],
+        graph.finals[is_kept],
+    )
+    return result, is_kept
+
+
+def _in_order_of_appearance(graph: Acceptor) -> Acceptor:
+    """Sort each state's arcs by where their label and cost first occur in the graph."""
+    cost_bits = (graph.costs + np.float32(0)).view(np.uint32)
+    keys = (graph.labels.astype(np.int64) << 32) | cost_bits
+    _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
+    return _with_arcs(graph, np.argsort(firsts[groups], kind="stable"))
+
+
+def _without_repeats(graph: Acceptor, *, of_any_cost: bool) -> Acceptor:
+    """Keep one of identical arcs or, `of_any_cost`, the cheapest of those that differ only so."""
+    keys = (graph.costs, graph.targets, graph.labels, graph.sources())
     order = np.lexsort(keys)
     is_new = np.arange(graph.num_arcs) == 0
-    for key in keys:
+    for key in keys[1:] if of_any_cost else keys:
         is_new[1:] |= key[order[1:]] != key[order[:-1]]
-    kept = order[is_new]
-    labels, targets, costs = graph.labels[kept], graph.targets[kept], graph.costs[kept]
-    return by_source(graph.start, sources[kept], labels, targets, costs, graph.finals)
+    return _with_arcs(graph, np.sort(order[is_new]))
+
+
+def _with_arcs(graph: Acceptor, arcs: Int64s) -> Acceptor:
+    labels, targets, costs = graph.labels[arcs], graph.targets[arcs], graph.costs[arcs]
+    return by_source(graph.start, graph.sources()[arcs], labels, targets, costs, graph.finals)
 
 
 def _reversed(graph: Acceptor) -> Acceptor:
-    """A new start has an epsilon to each state that was final."""
-    start = graph.num_states
+    """A new start, 0, has an epsilon to each state that was final. Arcs go by their targets."""
     ends = np.flatnonzero(graph.finals < np.inf).astype(np.int32)
-    finals = np.full(start + 1, np.inf, np.float32)
-    finals[graph.start] = 0
+    finals = np.full(graph.num_states + 1, np.inf, np.float32)
+    finals[graph.start + 1] = 0
     return by_source(
-        start,
-        np.concatenate([graph.targets, np.full_like(ends, start)]),
+        0,
+        np.concatenate([graph.targets + np.int32(1), np.zeros_like(ends)]),
         np.concatenate([graph.labels, np.full_like(ends, EPSILON)]),
-        np.concatenate([graph.sources(), ends]),
+        np.concatenate([graph.sources(), ends]) + np.int32(1),
         np.concatenate([graph.costs, graph.finals[ends]]),
         finals,
     )

@@ -16,7 +16,7 @@ _FINAL_LABEL = -1
 class _Partition(NamedTuple):
     """Block b is `members[firsts[b] : ends[b]]`, and state s is `members[places[s]]`.
 
-    A state's signature sums hashes of its final cost, and of each arc's label, cost and block.
+    A state's signature sums its kind, and hashes of its end and each arc's label, cost and block.
     The members of a block from `settled[b]` on are known to have one signature.
     """
 
@@ -40,15 +40,33 @@ def minimized(graph: Acceptor) -> Acceptor:
     graph = trimmed(graph)
     if len(graph.finals) < 2:
         return graph
-    return _quotient(graph, _blocks(graph))
+    return _quotient(graph, equivalent_states(graph, np.zeros(len(graph.finals), np.uint64)))
 
 
 @kernel
-def _blocks(graph: Acceptor) -> Int32s:
-    """Each state's block, by splitting blocks in two until each has a single 64-bit signature."""
+def arc_orders(graph: Acceptor) -> NDArray[np.uint64]:
+    """(states,): a hash of the labels and costs of its arcs in their order. A run counts once."""
+    hashes = np.zeros(len(graph.finals), np.uint64)
+    for state in range(len(hashes)):
+        previous = 0
+        for arc in range(graph.bounds[state], graph.bounds[state + 1]):
+            key = _key(graph.labels[arc], graph.costs[arc])
+            if key != previous:
+                hashes[state] = random_bits(int(key ^ np.int64(hashes[state])), 0)
+            previous = key
+    return hashes
+
+
+@kernel
+def equivalent_states(graph: Acceptor, kinds: NDArray[np.uint64]) -> Int32s:
+    """(states,): a block number from 0, shared by states of one kind that have the same future.
+
+    `kinds` is (states,), and there must be a state. Blocks are split in two until each has a
+    single 64-bit signature.
+    """
     states = len(graph.finals)
     incoming = _incoming(graph)
-    partition = _one_block(graph)
+    partition = _one_block(graph, kinds)
     members, places, blocks, firsts, settled, ends, signatures = partition
     # Holds exactly the blocks that have unsettled members.
     pending = np.zeros(states, np.int32)
@@ -115,7 +133,7 @@ def _incoming(graph: Acceptor) -> Acceptor:
 
 
 @kernel
-def _one_block(graph: Acceptor) -> _Partition:
+def _one_block(graph: Acceptor, kinds: NDArray[np.uint64]) -> _Partition:
     states = len(graph.finals)
     members, places = np.empty(states, np.int32), np.empty(states, np.int32)
     blocks, firsts = np.zeros(states, np.int32), np.zeros(states, np.int32)
@@ -124,7 +142,7 @@ def _one_block(graph: Acceptor) -> _Partition:
     signatures = np.empty(states, np.uint64)
     for state in range(states):
         members[state] = places[state] = state
-        signature = random_bits(_key(_FINAL_LABEL, graph.finals[state]), 0)
+        signature = kinds[state] + random_bits(_key(_FINAL_LABEL, graph.finals[state]), 0)
         for arc in range(graph.bounds[state], graph.bounds[state + 1]):
             signature += random_bits(_key(graph.labels[arc], graph.costs[arc]), 0)
         signatures[state] = signature

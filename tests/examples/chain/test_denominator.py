@@ -66,17 +66,31 @@ def read_model(system):
     return read_object(folder / "tree", TREE), read_transition_model(folder / "0.trans_mdl")
 
 
+def write_our_graphs(system, folder):
+    phone_lm = read_object(system.root / system.graphs / "phone_lm.fst", FST)
+    graph = make_denominator(*read_model(system), phone_lm)
+    folder.mkdir()
+    write_object(folder / "den.fst", FST, graph)
+    write_object(folder / "normalization.fst", FST, make_normalization(graph))
+    return graph
+
+
+def objective(kaldi, network, graphs, archive, *, count):
+    examples = (
+        f"ark:nnet3-chain-subset-egs --n={count} ark:{archive} ark:- |"
+        f"nnet3-chain-normalize-egs {graphs}/normalization.fst ark:- ark:- |"
+    )
+    return kaldi_objective(kaldi, network, graphs / "den.fst", examples, leak=0.1)
+
+
 @pytest.mark.parametrize(
     "name", ["demo_chain", "an4_chain", "an4_full_biphone", "an4_triphone", "fsdd_chain"]
 )
 def test_the_graphs_give_kaldis_objective(kaldi, request, tmp_path, name):
     system = request.getfixturevalue(name)
     theirs, ours = system.root / system.graphs, tmp_path / "ours"
-    tree, transitions = read_model(system)
-    graph = make_denominator(tree, transitions, read_object(theirs / "phone_lm.fst", FST))
-    ours.mkdir()
-    write_object(ours / "den.fst", FST, graph)
-    write_object(ours / "normalization.fst", FST, make_normalization(graph))
+    tree, _ = read_model(system)
+    graph = write_our_graphs(system, ours)
     reference = read_object(theirs / "den.fst", FST)
     assert graph.num_arcs <= 1.1 * reference.num_arcs
 
@@ -91,17 +105,44 @@ def test_the_graphs_give_kaldis_objective(kaldi, request, tmp_path, name):
         archive = tmp_path / "examples"
         kaldi_chain_examples(kaldi, system, archive, constrained=constrained, normalized=False)
         found, expected = (
-            kaldi_objective(
-                kaldi,
-                network,
-                folder / "den.fst",
-                f"ark:nnet3-chain-subset-egs --n=60 ark:{archive} ark:- |"
-                f"nnet3-chain-normalize-egs {folder}/normalization.fst ark:- ark:- |",
-                leak=0.1,
-            )
-            for folder in (ours, theirs)
+            objective(kaldi, network, folder, archive, count=60) for folder in (ours, theirs)
         )
         assert found == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("constrained", [True, False])
+def test_narrow_chunks_give_kaldis_objective(kaldi, an4_chain, tmp_path, constrained):
+    """A chunk's first frame takes the likeliest start, so this depends on which states merge."""
+    trained = an4_chain.root / an4_chain.graphs
+    network, archive = tmp_path / "network", tmp_path / "examples"
+    kaldi(f"nnet3-am-copy --raw=true {trained}/final.mdl {network}")
+    kaldi_chain_examples(
+        kaldi,
+        an4_chain,
+        archive,
+        constrained=constrained,
+        normalized=False,
+        example_flags="--num-frames=20 --left-context=15 --right-context=12",
+    )
+    for name, flags in [
+        ("large", "--num-extra-lm-states=2000"),
+        ("bigram", "--ngram-order=2 --no-prune-ngram-order=2"),
+    ]:
+        theirs, ours = tmp_path / name, tmp_path / name / "ours"
+        theirs.mkdir()
+        for file in ("tree", "0.trans_mdl"):
+            shutil.copyfile(trained / file, theirs / file)
+        kaldi(
+            "ali-to-phones final.mdl 'ark:gunzip -c ali.*.gz |' ark:- |"
+            f"chain-est-phone-lm {flags} ark:- {theirs}/phone_lm.fst",
+            cwd=an4_chain.root / an4_chain.tree,
+        )
+        graph = write_our_graphs(with_graphs(kaldi, an4_chain, theirs), ours)
+        assert graph.num_arcs <= 1.1 * read_object(theirs / "den.fst", FST).num_arcs, name
+        found, expected = (
+            objective(kaldi, network, folder, archive, count=300) for folder in (ours, theirs)
+        )
+        assert found == pytest.approx(expected, abs=1e-3), name
 
 
 def test_kaldis_denominator_gives_kaldis_normalization(demo_chain):
