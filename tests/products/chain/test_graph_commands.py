@@ -72,6 +72,21 @@ def test_a_phone_that_the_model_lacks_leaves_no_graph(demo_chain, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["lm"]
 
 
+@pytest.mark.parametrize(
+    ("outputs", "message"),
+    [
+        (("old", "missing/new"), "missing/new: cannot be written"),
+        (("missing/new", "old"), "missing/new: cannot be written"),
+        (("new", "| cat > /dev/null; exit 3"), "status 3"),
+    ],
+)
+def test_neither_graph_appears_if_one_cannot_be_written(demo_chain, tmp_path, outputs, message):
+    (tmp_path / "old").write_bytes(b"before")
+    inputs = [*model_files(demo_chain), demo_chain.root / demo_chain.graphs / "phone_lm.fst"]
+    assert message in refusal("chain-make-den-fst", *inputs, *outputs, cwd=tmp_path)
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"old": b"before"}
+
+
 def test_a_model_of_another_tree_is_refused(demo_chain, tmp_path):
     tree, _ = model_files(demo_chain)
     model = demo_chain.root / demo_chain.lattices / "final.mdl"

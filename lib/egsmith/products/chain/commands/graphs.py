@@ -1,5 +1,6 @@
 """The commands that make the phone model and the denominator graph."""
 
+import contextlib
 import logging
 from dataclasses import dataclass
 
@@ -17,6 +18,7 @@ from egsmith.hmm.transition_model import read_transition_model
 from egsmith.hmm.tree import TREE, check_tree
 from egsmith.io.codec import read_object, write_object
 from egsmith.io.matrices import INT_VECTOR
+from egsmith.io.sinks import Sink
 from egsmith.io.tables import read_table, table_name
 from egsmith.options import option
 from egsmith.progress import tracked
@@ -82,9 +84,17 @@ def chain_make_den_fst(
             transitions.num_pdfs,
             unused[0],
         )
-    write_object(denominator_out, FST, denominator)
-    write_object(normalization_out, FST, normalization)
+    _write_together((denominator_out, denominator), (normalization_out, normalization))
     _log.info("wrote a denominator graph of %s", _size(denominator))
+
+
+def _write_together(*outputs: tuple[str, Acceptor]) -> None:
+    """No file is put in place until all are written."""
+    with contextlib.ExitStack() as landing:
+        for name, graph in outputs:
+            sink = landing.enter_context(Sink(name))
+            sink.write(FST.encode(graph, binary=True))
+            sink.finish()
 
 
 def _size(graph: Acceptor) -> str:
