@@ -48,7 +48,7 @@ def compilation(bench: Bench) -> None:
     shutil.rmtree(cache)
     first, later = (measure(Program(demo, root, bench.ours)) for _ in range(2))
     extra = first.wall - later.wall
-    name = f"Compiling for all four products (the demo then takes {later.wall:.0f} s)"
+    name = f"Compiling for all products (the demo then takes {later.wall:.0f} s)"
     bench.figure(name, f"{extra:.0f} s", "60 s", extra < 60)
     usage = measure(Program(f"{cold} compile", root, cache, cores=2))
     bench.figure("`egsmith compile`, 2 cores: wall / CPU", f"{usage.wall:.0f} / {usage.cpu:.0f} s")
