@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from egsmith.arrays import Float32s, Int32s, Int64s
+from egsmith.examples.chain.example import Supervision
 from egsmith.lattice.compact import Lattice
 
 Device = torch.device | str | int
@@ -45,9 +46,9 @@ class Nnet3Batch(NamedTuple):
 
     def to(self, device: Device) -> "Nnet3Batch":
         return Nnet3Batch(
-            {name: values.to(device) for name, values in self.features.items()},
+            _moved(self.features, device),
             {name: labels.to(device) for name, labels in self.labels.items()},
-            {name: indexes.to(device) for name, indexes in self.indexes.items()},
+            _moved(self.indexes, device),
         )
 
 
@@ -69,6 +70,33 @@ class SequenceBatch(NamedTuple):
     def to(self, device: Device) -> "SequenceBatch":
         """Move `inputs`. The loss uses the rest on the CPU."""
         return self._replace(inputs=self.inputs.to(device))
+
+
+class ChainBatch(NamedTuple):
+    """Chain examples of one shape, by the names of their inputs and outputs.
+
+    `features` and `indexes` are as in `Nnet3Batch`. An output has `deriv_weights` of examples x
+    frames, and `supervisions` whose sequences are the examples in order: a record that was merged
+    has several. `names` says where each example came from.
+    """
+
+    features: dict[str, Tensor]
+    supervisions: dict[str, list[Supervision]]
+    deriv_weights: dict[str, Tensor]
+    indexes: dict[str, Tensor]
+    names: list[str]
+
+    def to(self, device: Device) -> "ChainBatch":
+        """Move the tensors. The graphs stay on the CPU."""
+        return self._replace(
+            features=_moved(self.features, device),
+            deriv_weights=_moved(self.deriv_weights, device),
+            indexes=_moved(self.indexes, device),
+        )
+
+
+def _moved(tensors: dict[str, Tensor], device: Device) -> dict[str, Tensor]:
+    return {name: tensor.to(device) for name, tensor in tensors.items()}
 
 
 def hard_labels(pdfs: Int64s) -> Labels:

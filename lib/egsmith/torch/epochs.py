@@ -1,5 +1,6 @@
 """What the datasets share: the epoch, and each worker's part of it."""
 
+import itertools
 import multiprocessing
 import os
 import weakref
@@ -24,6 +25,7 @@ class Share:
     index: int
     count: int
     key: int
+    epoch: int
 
     def of(self, size: int) -> tuple[int, int]:
         """The start and end of this part of range(size).
@@ -31,6 +33,15 @@ class Share:
         A rank's ends do not depend on its number of workers, so ranks may differ in that.
         """
         return size * self.index // self.count, size * (self.index + 1) // self.count
+
+
+class LeftOut(NamedTuple):
+    """What `equal_batches` leaves out of an epoch, on all ranks together."""
+
+    examples: int
+    minibatches: int
+    total_examples: int
+    """Those of the whole epoch, with the ones left out."""
 
 
 class _RankPlace(NamedTuple):
@@ -64,17 +75,26 @@ class EpochDataset(IterableDataset[Batch]):
         self._own_epoch()
         self._epoch.fill_(epoch)
 
+    def left_out(self, num_workers: int = 0) -> LeftOut:
+        """What the present epoch leaves out, if each rank's DataLoader has `num_workers`."""
+        examples = minibatches = total = 0
+        workers = max(1, num_workers)
+        for worker in range(workers):
+            sizes = [self._batch_sizes(share) for share in self._shares(worker, workers)]
+            kept = min(map(len, sizes))
+            total += sum(map(sum, sizes))
+            if self._options.equal_batches:
+                examples += sum(sum(own[kept:]) for own in sizes)
+                minibatches += sum(len(own) - kept for own in sizes)
+        return LeftOut(examples, minibatches, total)
+
     def __iter__(self) -> Iterator[Batch]:
-        options = self._options
-        if options.rank is None or options.world_size is None:
-            place = self._place_of_process()
-        else:
-            place = _RankPlace(options.rank, options.world_size)
         worker = get_worker_info()
-        number, workers = (0, 1) if worker is None else (worker.id, worker.num_workers)
-        epoch = int(self._epoch) if options.shuffle else 0
-        key = derive_key(options.seed, "epoch", epoch)
-        return self._batches(Share(place.rank * workers + number, place.world_size * workers, key))
+        shares = self._shares(*((0, 1) if worker is None else (worker.id, worker.num_workers)))
+        batches = self._batches(shares[self._place().rank])
+        if not self._options.equal_batches or len(shares) == 1:
+            return batches
+        return itertools.islice(batches, min(len(self._batch_sizes(share)) for share in shares))
 
     def __getstate__(self) -> dict[str, Any]:
         self._own_epoch()
@@ -87,6 +107,18 @@ class EpochDataset(IterableDataset[Batch]):
         self._epoch_owner = None
         self._delivery = None if sender is None else _Delivery(sender, os.getpid(), place)
         _DATASETS.add(self)
+
+    def _shares(self, worker: int, workers: int) -> list[Share]:
+        """That of the same worker on each rank."""
+        epoch, ranks = int(self._epoch), self._place().world_size
+        key = derive_key(self._options.seed, "epoch", epoch if self._options.shuffle else 0)
+        return [Share(r * workers + worker, ranks * workers, key, epoch) for r in range(ranks)]
+
+    def _place(self) -> _RankPlace:
+        options = self._options
+        if options.rank is None or options.world_size is None:
+            return self._place_of_process()
+        return _RankPlace(options.rank, options.world_size)
 
     def _place_of_process(self) -> _RankPlace:
         # A forked worker still sees its parent's process group, but a spawned one does not.
@@ -113,6 +145,10 @@ class EpochDataset(IterableDataset[Batch]):
             self._epoch_owner = os.getpid()
 
     def _batches(self, share: Share) -> Iterator[Batch]:
+        raise NotImplementedError
+
+    def _batch_sizes(self, share: Share) -> list[int]:
+        """The examples in each minibatch of `_batches`, found without making them."""
         raise NotImplementedError
 
 

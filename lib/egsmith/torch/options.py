@@ -19,6 +19,7 @@ class Reading(TypedDict, total=False):
     seed: int
     rank: int | None
     world_size: int | None
+    equal_batches: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +30,7 @@ class DatasetOptions(Options):
     seed: int = option(0, "Seed of the order. All ranks must have the same one.")
     rank: int | None = option(None, "Default: that of `torch.distributed`.", at_least=0)
     world_size: int | None = option(None, "The number of ranks, likewise.", at_least=1)
+    equal_batches: bool = option(False, "Give all ranks the same number of minibatches.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
