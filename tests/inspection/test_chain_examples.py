@@ -87,6 +87,20 @@ def figures_in_text(text):
     }
 
 
+def pdfs_by_frame(lines, length):
+    """Those on the paths of that length, through a graph without epsilons."""
+    arcs = [line[:3] for line in lines if len(line) > 2]
+    reached = [{lines[0][0]}]
+    for _ in range(length - 1):
+        reached.append({target for source, target, _ in arcs if source in reached[-1]})
+    ending, pdfs = {line[0] for line in lines if len(line) <= 2}, []
+    for states in reversed(reached):
+        used = [arc for arc in arcs if arc[0] in states and arc[1] in ending]
+        ending = {source for source, _, _ in used}
+        pdfs.insert(0, {label - 1 for _, _, label in used})
+    return pdfs
+
+
 @pytest.mark.parametrize("name", FORMS)
 def test_the_figures_are_those_in_the_text(written, name):
     text = (written / f"{name}.txt").read_text()
@@ -125,8 +139,8 @@ def test_one_example(written, tmp_path, name):
     if name == "unconstrained":
         path = re.search(r"<AlignmentPdfs> \[(.*?)\]", text)[1].split()
         assert output["alignment_pdfs"] == list(map(int, path))
-        steps = zip(output["alignment_pdfs"], output["pdf_shares"], strict=True)
-        assert all(pdf in dict(frame) for pdf, frame in steps)
+        # That path is drawn before normalization, which may remove it, so it is no reference.
+        assert [set(dict(frame)) for frame in output["pdf_shares"]] == pdfs_by_frame(lines, length)
     printed = inspect(written / f"{name}.ark", "--plot", tmp_path / "out.png")
     assert f"output: {sequences * length} x 120, t = 0 to {3 * length - 3}" in printed
     assert len(printed.splitlines()) < 60
