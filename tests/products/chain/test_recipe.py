@@ -174,10 +174,12 @@ def test_a_change_runs_again_only_what_it_touches(tmp_path):
     assert planned({"frames-per-eg": 150, "left-context": 9}) == AFTER_SELECTION | planning
     assert planned({"constrained": False}) == AFTER_SELECTION
     assert planned({"num-extra-lm-states": 5}) == AFTER_SELECTION | {"graphs"}
-    shutil.copy(root / "exp/chain_tree/ali.1.gz", root / "exp/chain_tree/ali.2.gz")
-    assert planned() == AFTER_SELECTION | {"graphs"}
     with (root / "exp/tri_lats/final.mdl").open("ab") as model:
         model.write(b" ")
+    assert planned() == AFTER_SELECTION | planning
+    # The plan reads the tree's alignments too, for their frame rate.
+    run_recipe(config_in(tmp_path, root, jobs=1))
+    shutil.copy(root / "exp/chain_tree/ali.1.gz", root / "exp/chain_tree/ali.2.gz")
     assert planned() == AFTER_SELECTION | planning | {"graphs"}
 
 
