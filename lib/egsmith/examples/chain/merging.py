@@ -104,7 +104,7 @@ def _merge(layout: ChainLayout, structure: Structure, *, compress: bool) -> byte
     unlike = (is_output != is_output[0]).ravel()
     refuse_ios(layout, unlike, "has an input and others an output of one name")
     outputs = layout.outputs().reshape(len(layout), -1)
-    inputs = _merge_inputs(layout, structure[: -outputs.shape[1]])
+    inputs = merge_inputs(layout, structure[: -outputs.shape[1]])
     writer = Writer().raw(b"\0B").token("<Nnet3ChainEg>").token("<NumInputs>").int32(len(inputs))
     for io in inputs:
         write_io(writer, io.compressed() if compress else io)
@@ -114,7 +114,8 @@ def _merge(layout: ChainLayout, structure: Structure, *, compress: bool) -> byte
     return bytes(writer.token("</Nnet3ChainEg>").data)
 
 
-def _merge_inputs(layout: ChainLayout, structure: Structure) -> tuple[NnetIo, ...]:
+def merge_inputs(layout: ChainLayout, structure: Structure) -> tuple[NnetIo, ...]:
+    """The inputs by sorted name, record after record. Each record's inputs have `structure`."""
     if (merged := merge_ios(layout.data, layout.ios[~layout.is_output()], structure)) is not None:
         return merged
     records = RecordBlock(layout.data, layout.bounds).items()
