@@ -5,7 +5,7 @@ import pytest
 from egsmith.errors import DataError
 from egsmith.io.table_writer import TableWriter
 from egsmith.torch import DiscriminativeExamples, FrameExamples, Nnet3Examples
-from egsmith.torch.archives import ArchiveDataset
+from egsmith.torch.archive_dataset import ArchiveDataset
 from tunes import FORMAT, TUNE, TUNES
 
 

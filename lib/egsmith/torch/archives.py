@@ -1,60 +1,31 @@
 """Datasets over archives of nnet2, nnet3 and discriminative examples."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar, Unpack
+from collections.abc import Iterable, Iterator
+from typing import Unpack
 
 import numpy as np
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from egsmith.arrays import Float32s
+from egsmith.arrays import Float32s, Int64s
 from egsmith.errors import DataError, located
 from egsmith.examples.discriminative.example import DiscriminativeExample
 from egsmith.examples.frames.batches import FrameDecoder, regrouped
+from egsmith.examples.nnet3.codec import lay_out
 from egsmith.examples.nnet3.example import Nnet3Example
-from egsmith.examples.nnet3.merging import minibatches
+from egsmith.examples.nnet3.merging import group_by_structure, minibatches
 from egsmith.examples.nnet3.options import MergeOptions
 from egsmith.io.blocks import RecordBlock
-from egsmith.io.formats import Format
-from egsmith.io.options import ShuffleOptions
 from egsmith.io.sparse import SparseMatrix
-from egsmith.io.streams import shuffled
-from egsmith.io.tables import table_name
 from egsmith.products.discriminative.format import FORMAT as DISCRIMINATIVE_FORMAT
 from egsmith.products.frames.format import FORMAT as FRAMES_FORMAT
 from egsmith.products.nnet3.format import FORMAT as NNET3_FORMAT
-from egsmith.randomness import derive_key
+from egsmith.torch.archive_dataset import ArchiveDataset
 from egsmith.torch.batches import FrameBatch, Nnet3Batch, SequenceBatch, padded_labels
-from egsmith.torch.epochs import Batch, EpochDataset, Share
+from egsmith.torch.epochs import Share
 from egsmith.torch.options import Context, Reading
-from egsmith.torch.sources import Archives, find_specifiers, portions, records_at
-
-
-class ArchiveDataset(EpochDataset[Batch]):
-    """A subclass names its `_format`, and makes minibatches of what `_tables` yields.
-
-    No minibatch spans two archives, so every fault is reported with its file.
-    """
-
-    _format: ClassVar[Format]
-
-    def __init__(self, archives: Archives, options: Mapping[str, Any]) -> None:
-        super().__init__(options)
-        self._specifiers = find_specifiers(archives, self._format.stem)
-
-    def _tables(self, share: Share) -> Iterator[tuple[str, Iterator[RecordBlock]]]:
-        """The name of each archive that a worker reads, and the worker's records from it."""
-        options = self._options
-        for number, places in portions(len(self._specifiers), share, shuffle=options.shuffle):
-            specifier = self._specifiers[number]
-            key = derive_key(share.key, number)
-            blocks = records_at(self._format.read_blocks(specifier), places, key)
-            if options.shuffle:
-                seed = derive_key(key, share.index)
-                blocks = shuffled(
-                    blocks, ShuffleOptions(buffer_size=options.buffer_size, srand=seed)
-                )
-            yield table_name(specifier), blocks
+from egsmith.torch.packing import RecordClass
+from egsmith.torch.sources import Archives
 
 
 class FrameExamples(ArchiveDataset[FrameBatch]):
@@ -107,6 +78,10 @@ class Nnet3Examples(ArchiveDataset[Nnet3Batch]):
                 with located(f"{name}: minibatch {key}"):
                     batch = _nnet3_batch(merged, int(key.rpartition("-")[2]))
                 yield batch
+
+    def _classify(self, block: RecordBlock) -> Iterable[tuple[RecordClass, Int64s]]:
+        groups = group_by_structure(lay_out(block))
+        return [(RecordClass(structure), records) for structure, records in groups.items()]
 
 
 class DiscriminativeExamples(ArchiveDataset[SequenceBatch]):

@@ -29,7 +29,7 @@ from egsmith.examples.nnet3.layout import COLUMNS
 from egsmith.examples.nnet3.merging import group_by_structure
 from egsmith.io.blocks import RecordBlock
 from egsmith.products.chain.format import FORMAT
-from egsmith.torch.archives import ArchiveDataset
+from egsmith.torch.archive_dataset import ArchiveDataset
 from egsmith.torch.batches import ChainBatch
 from egsmith.torch.chain_windows import Windows, find_windows
 from egsmith.torch.epochs import Share

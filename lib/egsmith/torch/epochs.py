@@ -12,6 +12,7 @@ import torch
 from torch import distributed
 from torch.utils.data import IterableDataset, get_worker_info
 
+from egsmith.errors import DataError
 from egsmith.randomness import derive_key
 from egsmith.torch.options import DatasetOptions
 
@@ -94,7 +95,7 @@ class EpochDataset(IterableDataset[Batch]):
         batches = self._batches(shares[self._place().rank])
         if not self._options.equal_batches or len(shares) == 1:
             return batches
-        return itertools.islice(batches, min(len(self._batch_sizes(share)) for share in shares))
+        return self._cut(batches, shares)
 
     def __getstate__(self) -> dict[str, Any]:
         self._own_epoch()
@@ -107,6 +108,24 @@ class EpochDataset(IterableDataset[Batch]):
         self._epoch_owner = None
         self._delivery = None if sender is None else _Delivery(sender, os.getpid(), place)
         _DATASETS.add(self)
+
+    def _cut(self, batches: Iterator[Batch], shares: list[Share]) -> Iterator[Batch]:
+        """As many of a worker's minibatches as each of `shares` has."""
+        count = self._common_count(shares)
+        workers = shares[0].count // len(shares)
+        everyone = (self._shares(worker, workers) for worker in range(workers))
+        if count == 0 and not any(map(self._common_count, everyone)):
+            raise DataError(
+                f"equal_batches would leave this epoch empty: there are too few examples for "
+                f"{len(shares)} ranks x {workers} workers"
+            )
+        yield from itertools.islice(batches, count)
+        # The few others are made too, since a source is checked once it has been read to its end.
+        for _ in batches:
+            pass
+
+    def _common_count(self, shares: list[Share]) -> int:
+        return min(len(self._batch_sizes(share)) for share in shares)
 
     def _shares(self, worker: int, workers: int) -> list[Share]:
         """That of the same worker on each rank."""

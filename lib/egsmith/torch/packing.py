@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from egsmith.arrays import Int64s
+from egsmith.arrays import Int32s
 
 Record = TypeVar("Record")
 
@@ -39,7 +39,7 @@ def packed(
     yield from (queue for _, queue in waiting.values() if queue)
 
 
-def packed_sizes(classes: Sequence[RecordClass], codes: Int64s, batch_size: int) -> list[int]:
+def packed_sizes(classes: Sequence[RecordClass], codes: Int32s, batch_size: int) -> list[int]:
     """The examples in each minibatch of `packed`, if record i is of `classes[codes[i]]`."""
     present, firsts, counts = np.unique(codes, return_index=True, return_counts=True)
     if all(classes[code].examples == 1 for code in present.tolist()):

@@ -2,12 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 
+from egsmith.arrays import Bools
 from egsmith.errors import DataError, OptionError
 from egsmith.io.blocks import RecordBlock
 from egsmith.io.specifiers import is_specifier, parse_specifier, split_offset
@@ -42,16 +43,24 @@ def find_specifiers(archives: Archives, stem: str) -> list[str]:
     return specifiers
 
 
+def archive_order(count: int, share: Share, *, shuffle: bool) -> Sequence[int]:
+    """The numbers of the archives, in an order that all shares of an epoch agree on."""
+    if not shuffle:
+        return range(count)
+    order: list[int] = permutation(derive_key(share.key, "archives"), count).tolist()
+    return order
+
+
 def portions(count: int, share: Share, *, shuffle: bool) -> Iterator[tuple[int, range]]:
     """The archives that a worker reads, each with the places that are the worker's own.
 
     The archives lie end to end, so only a worker's first and last are also read by others.
     """
-    order = permutation(derive_key(share.key, "archives"), count) if shuffle else range(count)
+    order = archive_order(count, share, shuffle=shuffle)
     start, end = share.of(count * _PLACES)
     for slot in range(start // _PLACES, -(-end // _PLACES)):
         base = slot * _PLACES
-        yield int(order[slot]), range(max(start - base, 0), min(end - base, _PLACES))
+        yield order[slot], range(max(start - base, 0), min(end - base, _PLACES))
 
 
 def records_at(blocks: Iterable[RecordBlock], places: range, key: int) -> Iterator[RecordBlock]:
@@ -65,6 +74,17 @@ def records_at(blocks: Iterable[RecordBlock], places: range, key: int) -> Iterat
         place = (place + _GOLDEN_STEP * len(block)) % _PLACES
         if len(chosen := np.flatnonzero((places.start <= found) & (found < places.stop))):
             yield take(block, chosen)
+
+
+def records_where(blocks: Iterable[RecordBlock], is_chosen: Bools | None) -> Iterator[RecordBlock]:
+    """Those records of an archive that `is_chosen` marks. None stands for all."""
+    passed = 0
+    for block in blocks:
+        if is_chosen is None:
+            yield block
+        elif len(chosen := np.flatnonzero(is_chosen[passed : passed + len(block)])):
+            yield take(block, chosen)
+        passed += len(block)
 
 
 def _numbered(directory: Path, stem: str) -> Iterator[Path]:

@@ -1,0 +1,105 @@
+"""What the datasets over archives share: which records a worker reads, and in what order."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from egsmith.arrays import Int32s, Int64s
+from egsmith.errors import DataError
+from egsmith.io.blocks import RecordBlock
+from egsmith.io.formats import Format
+from egsmith.io.options import ShuffleOptions
+from egsmith.io.streams import shuffled
+from egsmith.io.tables import table_name
+from egsmith.randomness import derive_key
+from egsmith.torch.census import Census
+from egsmith.torch.epochs import Batch, EpochDataset, LeftOut, Share
+from egsmith.torch.packing import RecordClass, packed_sizes
+from egsmith.torch.sources import Archives, find_specifiers, portions, records_at, records_where
+
+_Selection = Callable[[Iterable[RecordBlock]], Iterator[RecordBlock]]
+_CODES_AT_ONCE = 1 << 16
+
+
+class ArchiveDataset(EpochDataset[Batch]):
+    """A subclass names its `_format`, and makes minibatches of what `_tables` yields.
+
+    No minibatch spans two archives, so every fault is reported with its file. The minibatches must
+    be those that `packed` makes of the classes from `_classify`.
+    """
+
+    _format: ClassVar[Format]
+
+    def __init__(self, archives: Archives, options: Mapping[str, Any]) -> None:
+        super().__init__(options)
+        self._specifiers = find_specifiers(archives, self._format.stem)
+        # Counted now, so that workers inherit the counts.
+        if self._options.equal_batches and self._census.num_records == 0:
+            raise DataError(f"{table_name(self._specifiers[0])}: no archive has any examples")
+
+    def left_out(self, num_workers: int = 0) -> LeftOut:
+        """What the present epoch leaves out, if each rank's DataLoader has `num_workers`."""
+        self._census.check_sizes()
+        return super().left_out(num_workers)
+
+    @functools.cached_property
+    def _census(self) -> Census:
+        return Census(self._specifiers, self._format.read_blocks, self._classify)
+
+    def _classify(self, block: RecordBlock) -> Iterable[tuple[RecordClass, Int64s]]:
+        """Each class of records in a block, with their numbers."""
+        return [(RecordClass(), np.arange(len(block)))]
+
+    def _tables(self, share: Share) -> Iterator[tuple[str, Iterator[RecordBlock]]]:
+        """The name of each archive that a worker reads, and the worker's records from it."""
+        is_counted = self._options.equal_batches
+        if is_counted:
+            self._census.check_sizes()
+        for number, select in self._selections(share):
+            specifier = self._specifiers[number]
+            blocks = self._format.read_blocks(specifier)
+            if is_counted:
+                blocks = self._census.checked(number, blocks)
+            yield table_name(specifier), self._in_order(select(blocks), share, number)
+
+    def _batch_sizes(self, share: Share) -> list[int]:
+        sizes = []
+        for number, select in self._selections(share):
+            # Stand-ins for the records are chosen and shuffled as the records will be.
+            blocks = select(_as_records(self._census.codes(number)))
+            if self._census.is_mixed(number):
+                blocks = self._in_order(blocks, share, number)
+            codes = np.concatenate([np.empty(0, np.uint8), *(block.data for block in blocks)])
+            sizes += packed_sizes(
+                self._census.classes, codes.view(np.int32), self._options.batch_size
+            )
+        return sizes
+
+    def _selections(self, share: Share) -> Iterator[tuple[int, _Selection]]:
+        """The number of each archive that a worker reads, and what picks out its own records."""
+        shuffle = self._options.shuffle
+        if self._options.equal_batches:
+            batch_size = self._options.batch_size
+            for number, is_chosen in self._census.portions(share, batch_size, shuffle=shuffle):
+                yield number, functools.partial(records_where, is_chosen=is_chosen)
+        else:
+            for number, places in portions(len(self._specifiers), share, shuffle=shuffle):
+                key = derive_key(share.key, number)
+                yield number, functools.partial(records_at, places=places, key=key)
+
+    def _in_order(
+        self, blocks: Iterator[RecordBlock], share: Share, number: int
+    ) -> Iterator[RecordBlock]:
+        if not self._options.shuffle:
+            return blocks
+        seed = derive_key(derive_key(share.key, number), share.index)
+        return shuffled(blocks, ShuffleOptions(buffer_size=self._options.buffer_size, srand=seed))
+
+
+def _as_records(codes: Int32s) -> Iterator[RecordBlock]:
+    """Blocks in which each code is a record of four bytes."""
+    for first in range(0, len(codes), _CODES_AT_ONCE):
+        data = codes[first : first + _CODES_AT_ONCE].view(np.uint8)
+        yield RecordBlock(data, np.arange(0, len(data) + 1, 4))
