@@ -8,6 +8,7 @@
 #   nnet3_egs     chunk (its make), gather, and diagnostics
 #   cegs          graphs, supervise (its make), account, gather, diagnostics, reread, and verify
 #   precondition  accumulate and update, over the archives of egs
+#   shards        only up to select and settings; for cegs also try_chunks and account_trial
 
 import os
 
@@ -20,6 +21,7 @@ include: "rules/common.smk"
 include: "rules/ingest.smk"
 include: "rules/product.smk"
 include: "rules/shuffled.smk"
+include: "rules/shards.smk"
 include: "rules/report.smk"
 
 

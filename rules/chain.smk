@@ -7,6 +7,14 @@ CEGS = RUN.builds["cegs"]
 CUTTING = CEGS.options.cutting(CONFIG.seed)
 SUPERVISING = CEGS.options.supervising()
 
+ACCOUNTING = {
+    "cutting": CUTTING,
+    "max_skipped": CONFIG.max_skipped,
+    "max_lost": CEGS.options.max_lost,
+    "shards": RUN.ingest_jobs("features"),
+    "jobs": RUN.jobs,
+}
+
 if CEGS.inputs.chain_graphs:
     GRAPH_SOURCES = ["graphs"]
     GRAPH_INPUTS = Inputs(root=CEGS.inputs.root, chain_graphs=CEGS.inputs.chain_graphs)
@@ -40,14 +48,34 @@ use rule step as account with:
         "logs/cegs.account.log",
     localrule: True
     params:
-        call=RUN.call(
-            "products.chain.account:run",
-            cutting=CUTTING,
-            max_skipped=CONFIG.max_skipped,
-            max_lost=CEGS.options.max_lost,
-            shards=RUN.ingest_jobs("features"),
-            jobs=RUN.jobs,
-        ),
+        call=RUN.call("products.chain.account:run", **ACCOUNTING),
+
+
+use rule step as try_chunks with:
+    """For the target shards: make each chunk's graph, and list those that fail."""
+    input:
+        layout.settings("cegs"),
+    output:
+        chunks=files.planned_chunks(JOB, is_trial=True),
+        skips=files.job_skips(JOB, is_trial=True),
+    log:
+        "logs/cegs.try_chunks.{job}.log",
+    params:
+        call=RUN.call("products.chain.trial:run", jobs=RUN.jobs),
+
+
+use rule step as account_trial with:
+    """For the target shards: add up where every frame would go, and fail if too many are lost."""
+    input:
+        RUN.each_job(rules.try_chunks.output),
+    output:
+        account=files.TRIAL_ACCOUNT,
+        skips=files.TRIAL_SKIPS,
+    log:
+        "logs/cegs.account_trial.log",
+    localrule: True
+    params:
+        call=RUN.call("products.chain.account:run", **ACCOUNTING, is_trial=True),
 
 
 use rule step as reread with:

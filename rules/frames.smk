@@ -1,12 +1,6 @@
 # The other rules of egs are in product.smk and shuffled.smk.
 
 
-rule shards:
-    """Only what the PyTorch dataset over shards needs: no examples."""
-    input:
-        rules.select_egs.output,
-
-
 use rule step as count_classes with:
     """Count the frames of each class. With a frequency-power, randomize waits for all these jobs."""
     input:

@@ -48,6 +48,14 @@ def holdout(product: str) -> Path:
     return whole(product, "roles")
 
 
+def priors(product: str) -> Path:
+    return whole(product, "priors", "vec")
+
+
+def settings(product: str) -> Path:
+    return whole(product, "settings", "json")
+
+
 def counts(product: str, job: Job) -> Path:
     """What a job that makes examples has counted."""
     return part(product, "tally", job, "json")

@@ -56,6 +56,8 @@ class Shuffling:
     """`(SpillJob)`: spills each of the job's examples at its place in the order, or drops it."""
     make_diagnostic: Call
     """`(catalog, utterance, numbers) -> RecordBlock`: some examples of one utterance."""
+    settings: Call | None = None
+    """`() -> dataclass`: what a dataset needs to make the same examples from the shards."""
     prerequisites: tuple[Path, ...] = ()
     """What `make` and `make_diagnostic` both need from the product's own rules."""
     make_after: tuple[Path, ...] = ()
@@ -118,8 +120,8 @@ class Product(Generic[OptionsT]):
     """The product whose examples it works on, if it makes none. It shares that one's inputs."""
     finish_after: tuple[Path, ...] = ()
     """What must be made, beside the archives, before its directory is complete."""
-    other_targets: tuple[str, ...] = ()
-    """Those of its rules' targets that write only in `work/`."""
+    shard_files: tuple[Path, ...] = ()
+    """The last files that the target `shards` makes for it, if it has a dataset over shards."""
     review: Callable[[OptionsT, "Config"], list[str]] = lambda *_: []
     """Gives warnings about a config, and raises if that cannot work."""
     recognise: Callable[[Inputs, Sequence[str]], Mapping[str, str]] = lambda *_: {}

@@ -48,8 +48,12 @@ def _sampling(job: Workload) -> Cost:
 
 PLAN = Step("plan", _planning, "plan.json", stage="plan")
 SELECT = Step(
-    "select", _selecting, "catalog.json catalog.npy skipped.tsv histories.data", stage="select"
+    "select",
+    _selecting,
+    "catalog.json catalog.npy skipped.tsv histories.data priors.vec",
+    stage="select",
 )
+SETTINGS = Step("settings", lambda _: Cost(400e6), "settings.json", stage="settings")
 FINISH = Step(
     "finish",
     lambda job: Cost(job.model()),

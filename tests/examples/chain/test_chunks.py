@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from egsmith.errors import OptionError, UnusableUtteranceError
-from egsmith.examples.chain.chunks import plan_chain_chunks, shared_weights
+from egsmith.examples.chain.chunks import plan_chain_chunks
+from egsmith.examples.nnet3.chunk_labels import shared_weights
 from egsmith.examples.nnet3.chunks import IVECTOR_FRAME, SIZE, START, TOO_SHORT
 from egsmith.examples.nnet3.options import ChunkOptions
 from egsmith.randomness import derive_key

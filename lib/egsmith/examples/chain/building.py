@@ -7,7 +7,7 @@ import numpy as np
 
 from egsmith.arrays import Bytes, Float32s, Floats, Int64s
 from egsmith.errors import DataError, OptionError
-from egsmith.examples.chain.chunks import shared_weights
+from egsmith.examples.chain.chunks import frame_weights
 from egsmith.examples.chain.codec import write_output
 from egsmith.examples.chain.example import ChainOutput, Supervision
 from egsmith.examples.nnet3.assembly import MAX_UTTERANCE_BYTES
@@ -54,7 +54,7 @@ def build_examples(
     all_frames = dataclasses.replace(plan, num_frames=max(plan.num_frames, len(features)))
     matrices = checked_inputs(features, ivectors, all_frames)
     inputs = _encode_inputs(matrices, chunks, InputSettings(int(ivector_period), bool(compress)))
-    weights = _frame_weights(plan, deriv_weights)
+    weights = frame_weights(plan, deriv_weights)
     factor = plan.frame_subsampling_factor
     records = []
     for (start, size, left, right, _), encoded, supervision in zip(
@@ -76,17 +76,6 @@ def build_examples(
         key = f"{utterance}-{start}" + (f"-{left}-{size}-{right}-v1" if long_key else "")
         records.append(make_record(key, bytes(writer.data)))
     return RecordBlock.join(records)
-
-
-def _frame_weights(plan: ChunkPlan, given: Floats | None) -> Float32s:
-    weights = shared_weights(plan)
-    if given is None:
-        return weights
-    if given.ndim != 1 or not ((given >= 0) & (given <= np.finfo(np.float32).max)).all():
-        raise DataError("has derivative weights that are negative, NaN or infinite")
-    weights[: len(given)] *= given[: len(weights)]
-    weights[len(given) :] = 0
-    return weights
 
 
 def _encode_inputs(

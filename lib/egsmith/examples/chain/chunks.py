@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from egsmith.arrays import Float32s, Int64s
-from egsmith.errors import OptionError, UnusableUtteranceError
+from egsmith.arrays import Float32s, Floats, Int64s
+from egsmith.errors import DataError, OptionError, UnusableUtteranceError
 from egsmith.examples.chain.example import LEAST_FRAMES
+from egsmith.examples.nnet3.chunk_labels import shared_weights
 from egsmith.examples.nnet3.chunks import (
     IVECTOR_FRAME,
     SIZE,
@@ -59,9 +60,16 @@ def supervised_ranges(plan: ChunkPlan) -> Int64s:
     return plan.chunks[:, START : SIZE + 1] // plan.frame_subsampling_factor
 
 
-def shared_weights(plan: ChunkPlan) -> Float32s:
-    """The weight of each of the utterance's supervised frames: 1/k for one that is in k chunks."""
-    return _shared_weights(supervised_ranges(plan), plan.label_frames)
+def frame_weights(plan: ChunkPlan, given: Floats | None) -> Float32s:
+    """The derivative weight of each supervised frame. Those that `given` lacks get 0."""
+    weights = shared_weights(plan)
+    if given is None:
+        return weights
+    if given.ndim != 1 or not ((given >= 0) & (given <= np.finfo(np.float32).max)).all():
+        raise DataError("has derivative weights that are negative, NaN or infinite")
+    weights[: len(given)] *= given[: len(weights)]
+    weights[len(given) :] = 0
+    return weights
 
 
 def _own_length(num_frames: int, options: ChunkOptions) -> ChunkPlan:
@@ -80,15 +88,3 @@ def _choose_ivectors(chunks: Int64s, num_frames: int, key: int) -> None:
         frames = min(chunks[i, SIZE], num_frames - chunks[i, START])
         offset = int(random_fraction(key, _IVECTOR_COUNTERS + i) * frames)
         chunks[i, IVECTOR_FRAME] = chunks[i, START] + offset
-
-
-@kernel
-def _shared_weights(ranges: Int64s, frames: int) -> Float32s:
-    weights = np.zeros(frames, np.float32)
-    for i in range(len(ranges)):
-        for frame in range(ranges[i, 0], ranges[i, 0] + ranges[i, 1]):
-            weights[frame] += 1
-    for frame in range(frames):
-        if weights[frame]:
-            weights[frame] = 1 / weights[frame]
-    return weights

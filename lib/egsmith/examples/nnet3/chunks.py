@@ -53,6 +53,14 @@ def plan_chunks(num_frames: int, options: ChunkOptions, key: int) -> ChunkPlan:
     return _plan(num_frames, options, split, extra, key, falling=key % 2 == 0, distinct=True)
 
 
+def count_choices(num_frames: int, options: ChunkOptions) -> int:
+    """Keys that are equal modulo this number give chunks of the same sizes and contexts."""
+    try:
+        return 2 * len(_candidates(num_frames, options)[0])
+    except UnusableUtteranceError:
+        return 1
+
+
 class KaldiPlanner:
     """Plans successive utterances with the very choices of Kaldi's `nnet3-get-egs` on Linux.
 

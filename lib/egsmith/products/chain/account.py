@@ -24,13 +24,23 @@ from egsmith.steps.select import merged_index
 _log = logging.getLogger(__name__)
 
 
-def run(cutting: Cutting, max_skipped: float, max_lost: float, shards: int, jobs: int) -> None:
+def run(
+    cutting: Cutting,
+    max_skipped: float,
+    max_lost: float,
+    shards: int,
+    jobs: int,
+    *,
+    is_trial: bool = False,
+) -> None:
     """`shards` is the number that the features have."""
     catalog = Catalog(layout.folder(files.NAME))
     features = merged_index("features", shards)
-    chunks = load_chunks(files.planned_chunks(job + 1) for job in range(jobs))
+    numbers = range(1, jobs + 1)
+    chunks = load_chunks(files.planned_chunks(job, is_trial=is_trial) for job in numbers)
     earlier = read_skips(layout.skips(files.NAME))
-    later = sorted(skip for job in range(jobs) for skip in read_skips(files.job_skips(job + 1)))
+    lists = (files.job_skips(job, is_trial=is_trial) for job in numbers)
+    later = sorted(skip for path in lists for skip in read_skips(path))
     lacking = np.unique(chunks["utterance"][chunks["outcome"] == UNSUPERVISED])
     names = {catalog.key(utterance) for utterance in lacking.tolist()}
     unsupervised = [skip for skip in later if skip.utterance in names]
@@ -53,7 +63,7 @@ def run(cutting: Cutting, max_skipped: float, max_lost: float, shards: int, jobs
     _warn_of(unsupervised, "skipped", "utterance")
     _warn_of(dropped, "dropped", "chunk")
     _log.info("lost %s", frames.describe())
-    write_skips(files.LATER_SKIPS, {files.NAME: later})
+    write_skips(files.TRIAL_SKIPS if is_trial else files.LATER_SKIPS, {files.NAME: later})
     account = Account(
         frames=frames,
         corpus_frames=_total(features.shapes[:, 0]),
@@ -62,7 +72,7 @@ def run(cutting: Cutting, max_skipped: float, max_lost: float, shards: int, jobs
         unsupervised=count_reasons(unsupervised),
         advice=advice,
     )
-    save_document(files.ACCOUNT, account)
+    save_document(files.TRIAL_ACCOUNT if is_trial else files.ACCOUNT, account)
 
 
 def _count_frames(

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from egsmith.arrays import Int64s
+from egsmith.arrays import Floats, Int64s
 from egsmith.corpus.catalog import Catalog
 from egsmith.corpus.experiment import Experiment
 from egsmith.corpus.options import Inputs
@@ -20,22 +20,16 @@ from egsmith.corpus.skips import Skip, write_skips
 from egsmith.corpus.stored import save_arrays
 from egsmith.errors import UnusableUtteranceError
 from egsmith.examples.chain.building import build_examples
-from egsmith.examples.chain.example import LEAST_FRAMES, Supervision
-from egsmith.examples.nnet3.chunks import SIZE, START, TOO_SHORT
+from egsmith.examples.chain.example import LEAST_FRAMES
+from egsmith.examples.nnet3.chunks import TOO_SHORT
 from egsmith.io.blocks import RecordBlock
 from egsmith.io.matrices import VECTOR
 from egsmith.io.streams import take
 from egsmith.io.text import decode_text
 from egsmith.products.chain import files
-from egsmith.products.chain.chunk_list import (
-    CHUNK,
-    DROPPED,
-    MADE,
-    UNSUPERVISED,
-    list_chunks,
-    plan_utterance,
-)
+from egsmith.products.chain.chunk_list import CHUNK, MADE, UNSUPERVISED, plan_utterance
 from egsmith.products.chain.options import Cutting, Supervising
+from egsmith.products.chain.planning import lattice_transitions
 from egsmith.products.chain.supervising import ChunkSupervisor
 from egsmith.randomness import derive_key, permute
 from egsmith.recipe import layout
@@ -106,6 +100,13 @@ def make_diagnostic(
     return take(examples.block, np.flatnonzero(np.isin(made, numbers)))
 
 
+def given_weights(catalog: Catalog, utterance: int) -> Floats | None:
+    """The utterance's entry in `deriv-weights`, if the run has that input."""
+    if "deriv_weights" not in catalog.plan.tables:
+        return None
+    return VECTOR.decode(catalog.stored("deriv_weights", utterance))
+
+
 def _remade_for_diagnostics(job: SpillJob, making: Making) -> NDArray[Any]:
     """With online CMVN, the training subset's chunks have other bytes there than in training."""
     chunks = [np.zeros(0, CHUNK)]
@@ -127,40 +128,27 @@ def _share(job: SpillJob) -> Iterator[tuple[int, Int64s | None]]:
 @functools.lru_cache(maxsize=1)
 def _supervisor(catalog: Catalog, making: Making) -> ChunkSupervisor:
     """One for each catalog that is opened, and so for each job."""
-    return ChunkSupervisor.of_run(Experiment(making.inputs), making.supervising)
+    lattice_model = lattice_transitions(Experiment(making.inputs))
+    return ChunkSupervisor.of_run(layout.folder(files.NAME), lattice_model, making.supervising)
 
 
 def _examples(catalog: Catalog, utterance: int, making: Making) -> _Examples:
     name, row = catalog.key(utterance), catalog.utterances[utterance]
     plan = plan_utterance(name, int(row["frames"]), int(row["labels"]), making.cutting)
-    chunks = list_chunks(plan, utterance)
-
-    supervisor = _supervisor(catalog, making)
-    lattice = catalog.stored(files.LATTICES, utterance)
-    try:
-        with catalog.blame(files.LATTICES, utterance):
-            graphs = supervisor.supervise(lattice, plan, derive_key(making.cutting.seed, name))
-    except UnusableUtteranceError as error:
-        chunks["outcome"] = UNSUPERVISED
-        return _Examples(RecordBlock.join([]), chunks, [Skip(name, error.reason, str(error))])
-    skips = []
-    for number, graph in enumerate(graphs):
-        if isinstance(graph, UnusableUtteranceError):
-            chunks["outcome"][number] = DROPPED
-            start, size = plan.chunks[number, [START, SIZE]].tolist()
-            detail = f"utterance {name}: frames {start} to {start + size - 1}: {graph}"
-            skips.append(Skip(f"{name}-{start}", graph.reason, detail))
+    graphs, chunks, skips = _supervisor(catalog, making).supervise_utterance(
+        catalog, utterance, plan, making.cutting.seed
+    )
+    if (chunks["outcome"] == UNSUPERVISED).all():
+        return _Examples(RecordBlock.join([]), chunks, skips)
 
     features, ivectors = catalog.features(utterance), catalog.ivectors(utterance)
-    weights = None
-    if "deriv_weights" in catalog.plan.tables:
-        weights = VECTOR.decode(catalog.stored("deriv_weights", utterance))
+    weights = given_weights(catalog, utterance)
     with catalog.blame("features", utterance):
         block = build_examples(
             name,
             plan,
             features,
-            [graph if isinstance(graph, Supervision) else None for graph in graphs],
+            graphs,
             ivectors=ivectors,
             ivector_period=catalog.plan.ivector_period or 1,
             deriv_weights=weights,

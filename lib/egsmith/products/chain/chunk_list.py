@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from egsmith.arrays import Int32s
+from egsmith.arrays import Int32s, Int64s
 from egsmith.corpus.stored import load_arrays
 from egsmith.examples.chain.chunks import plan_chain_chunks, supervised_ranges
 from egsmith.examples.nnet3.chunks import ChunkPlan
@@ -28,11 +28,19 @@ CHUNK = np.dtype(
 
 
 def plan_utterance(name: str, frames: int, lattice_frames: int, cutting: Cutting) -> ChunkPlan:
-    """Features that outlast the supervision serve only as context."""
-    supervised = -(-lattice_frames // cutting.lattice_subsampling)
-    usable = min(frames, supervised * cutting.chunks.frame_subsampling_factor)
-    key = derive_key(cutting.seed, "chain chunks", name)
+    usable = int(usable_frames(frames, lattice_frames, cutting))
+    key = chunk_key(name, cutting)
     return plan_chain_chunks(usable, cutting.chunks, key, keep_short=cutting.keep_short)
+
+
+def chunk_key(name: str, cutting: Cutting) -> int:
+    return derive_key(cutting.seed, "chain chunks", name)
+
+
+def usable_frames(frames: int | Int32s, lattice_frames: int | Int32s, cutting: Cutting) -> Int64s:
+    """Of one utterance or many. Features that outlast the supervision serve only as context."""
+    supervised = -(-np.asarray(lattice_frames, np.int64) // cutting.lattice_subsampling)
+    return np.minimum(frames, supervised * cutting.chunks.frame_subsampling_factor)
 
 
 def list_chunks(plan: ChunkPlan, utterance: int = 0) -> NDArray[Any]:

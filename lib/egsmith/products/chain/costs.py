@@ -26,6 +26,11 @@ def supervise(job: Workload) -> Cost:
     return Cost(usual.bytes + _supervising(job) + _lists(job) / job.jobs, minutes)
 
 
+def try_chunks(job: Workload) -> Cost:
+    held = job.catalog() + _supervising(job) + _lists(job) / job.jobs
+    return Cost(400e6 + held, 600 * job.gigabytes(files.LATTICES))
+
+
 def diagnostics(job: Workload) -> Cost:
     return Cost(stages.DIAGNOSTICS.cost(job).bytes + _supervising(job), 10)
 

@@ -19,6 +19,7 @@ from egsmith.products.chain import files, graphs, losses
 from egsmith.products.chain.chunk_list import covered_frames, list_chunks, plan_utterance
 from egsmith.products.chain.facts import FrameAccount
 from egsmith.products.chain.options import Chain, Cutting
+from egsmith.products.chain.planning import lattice_transitions
 from egsmith.products.chain.sizes import example_size
 from egsmith.products.chain.supervising import ChunkSupervisor
 from egsmith.report.wording import counted
@@ -122,7 +123,8 @@ def _try_sample(trial: Trial, options: Chain, plans: dict[str, ChunkPlan]) -> _T
     experiment, corpus = trial.experiment, trial.sizes.plan
     model = graphs.read_model(*files.tree_and_model(experiment), experiment.root)
     normalization = _normalization(trial, model, options.narrowed(PhoneLmOptions))
-    supervisor = ChunkSupervisor(experiment, model, normalization, options.supervising())
+    lattice_model = lattice_transitions(experiment)
+    supervisor = ChunkSupervisor(lattice_model, model, normalization, options.supervising())
     ivectors = np.zeros((1, corpus.ivector_dim), np.float32) if corpus.ivector_dim else None
     lengths = dict(zip(plans, trial.sizes.lengths.tolist(), strict=True))
     tried, deadline = _Tried(), None

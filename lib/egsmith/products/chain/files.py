@@ -18,6 +18,9 @@ PHONES, RATE = "phones.txt", "frame_subsampling_factor"
 
 ACCOUNT = layout.whole(NAME, "account", "json")
 LATER_SKIPS = layout.whole(NAME, "dropped", "tsv")
+# The target `shards` has the same account, from a trial that makes no examples.
+TRIAL_ACCOUNT = layout.whole(NAME, "trial_account", "json")
+TRIAL_SKIPS = layout.whole(NAME, "trial_dropped", "tsv")
 VERIFICATION = layout.whole(NAME, "verification", "json")
 
 
@@ -26,12 +29,12 @@ def in_work(name: str) -> Path:
     return layout.folder(NAME) / name
 
 
-def planned_chunks(job: layout.Job) -> Path:
-    return layout.part(NAME, "chunks", job)
+def planned_chunks(job: layout.Job, *, is_trial: bool = False) -> Path:
+    return layout.part(NAME, "trial_chunks" if is_trial else "chunks", job)
 
 
-def job_skips(job: layout.Job) -> Path:
-    return layout.part(NAME, "dropped", job, "tsv")
+def job_skips(job: layout.Job, *, is_trial: bool = False) -> Path:
+    return layout.part(NAME, "trial_dropped" if is_trial else "dropped", job, "tsv")
 
 
 def found_chunks(job: layout.Job) -> Path:

@@ -9,7 +9,7 @@ from egsmith.products.chain import costs, files
 from egsmith.products.chain.options import Chain
 from egsmith.products.chain.starter import recognise
 from egsmith.products.nnet3.product import PRODUCT as NNET3
-from egsmith.recipe import stages
+from egsmith.recipe import layout, stages
 from egsmith.recipe.calls import call
 from egsmith.recipe.config import Config
 from egsmith.recipe.product import Calls, Product, Shuffling, Step
@@ -41,6 +41,12 @@ def _calls(options: Chain, config: Config) -> Calls:
             ),
             make=call(f"{__package__}.chunk:make", making=making),
             make_diagnostic=call(f"{__package__}.chunk:make_diagnostic", making=making),
+            settings=call(
+                f"{__package__}.settings:collect",
+                inputs=lattices,
+                cutting=cutting,
+                supervising=options.supervising(),
+            ),
             prerequisites=tuple(map(files.in_work, files.GRAPH_FILES)),
             make_also=(files.planned_chunks("{job}"), files.job_skips("{job}")),
             gather_after=(files.ACCOUNT,),
@@ -88,6 +94,11 @@ _STEPS = (
     stages.PLAN,
     stages.SELECT,
     Step("graphs", costs.graphs, " ".join(files.GRAPH_FILES)),
+    stages.SETTINGS,
+    Step(
+        "try_chunks", costs.try_chunks, "trial_chunks.N.npz trial_dropped.N.tsv", is_parallel=True
+    ),
+    Step("account_trial", costs.account, "trial_account.json trial_dropped.tsv"),
     dataclasses.replace(
         stages.MAKE,
         name="supervise",
@@ -122,6 +133,7 @@ PRODUCT = Product(
     ],
     own_sources=lambda experiment: {"graphs": files.graph_inputs(experiment)},
     finish_after=(files.VERIFICATION,),
+    shard_files=(layout.settings(files.NAME), files.TRIAL_ACCOUNT),
     review=_review,
     recognise=recognise,
 )

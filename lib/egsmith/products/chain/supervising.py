@@ -1,37 +1,53 @@
 """From an utterance's lattice to the normalized graph of each of its chunks."""
 
-from typing import Self
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
-from egsmith.corpus.experiment import Experiment
+from numpy.typing import NDArray
+
+from egsmith.corpus.catalog import Catalog
+from egsmith.corpus.skips import Skip
 from egsmith.errors import UnusableUtteranceError
 from egsmith.examples.chain.chunks import supervised_ranges
 from egsmith.examples.chain.cutting import ChunkCutter
 from egsmith.examples.chain.example import Supervision
 from egsmith.examples.chain.normalization import Normalizer
 from egsmith.examples.chain.supervision import SupervisionBuilder
-from egsmith.examples.nnet3.chunks import ChunkPlan
+from egsmith.examples.nnet3.chunks import SIZE, START, ChunkPlan
 from egsmith.fst.acceptor import Acceptor
 from egsmith.fst.codec import FST
+from egsmith.hmm.transition_model import TransitionModel
 from egsmith.io.codec import read_object
 from egsmith.lattice.codec import COMPACT_LATTICE
 from egsmith.lattice.phone_alignment import PhoneAligner
 from egsmith.lattice.pruning import pruned
 from egsmith.products.chain import files
+from egsmith.products.chain.chunk_list import DROPPED, UNSUPERVISED, list_chunks
 from egsmith.products.chain.graphs import ChainModel, read_model
 from egsmith.products.chain.options import Supervising
-from egsmith.products.chain.planning import lattice_transitions
+from egsmith.randomness import derive_key
+
+
+class SupervisedChunks(NamedTuple):
+    """Those of one utterance."""
+
+    graphs: list[Supervision | None]
+    chunks: NDArray[Any]
+    """A CHUNK for each, without its checksum."""
+    skips: list[Skip]
+    """Why the utterance, or else each chunk without a graph, has none."""
 
 
 class ChunkSupervisor:
     def __init__(
         self,
-        experiment: Experiment,
+        lattice_model: TransitionModel,
         model: ChainModel,
         normalization: Acceptor | None,
         settings: Supervising,
     ) -> None:
         self._settings = settings
-        self._aligner = PhoneAligner(lattice_transitions(experiment))
+        self._aligner = PhoneAligner(lattice_model)
         self._builder = SupervisionBuilder(*model, settings.options)
         normalizer = None
         if normalization is not None:
@@ -41,11 +57,32 @@ class ChunkSupervisor:
         )
 
     @classmethod
-    def of_run(cls, experiment: Experiment, settings: Supervising) -> Self:
-        """With what the rule `graphs` has left in `work/`."""
-        model = read_model(files.in_work(files.TREE), files.in_work(files.TRANSITIONS))
-        normalization = read_object(files.in_work(files.NORMALIZATION), FST)
-        return cls(experiment, model, normalization, settings)
+    def of_run(cls, folder: Path, lattice_model: TransitionModel, settings: Supervising) -> Self:
+        """With what the rule `graphs` has left in `folder`."""
+        model = read_model(folder / files.TREE, folder / files.TRANSITIONS)
+        return cls(lattice_model, model, read_object(folder / files.NORMALIZATION, FST), settings)
+
+    def supervise_utterance(
+        self, catalog: Catalog, utterance: int, plan: ChunkPlan, seed: int
+    ) -> SupervisedChunks:
+        name, chunks = catalog.key(utterance), list_chunks(plan, utterance)
+        lattice = catalog.stored(files.LATTICES, utterance)
+        try:
+            with catalog.blame(files.LATTICES, utterance):
+                results = self.supervise(lattice, plan, derive_key(seed, name))
+        except UnusableUtteranceError as error:
+            chunks["outcome"] = UNSUPERVISED
+            skip = Skip(name, error.reason, str(error))
+            return SupervisedChunks([None] * len(plan), chunks, [skip])
+        skips = []
+        for number, result in enumerate(results):
+            if isinstance(result, UnusableUtteranceError):
+                chunks["outcome"][number] = DROPPED
+                start, size = plan.chunks[number, [START, SIZE]].tolist()
+                detail = f"utterance {name}: frames {start} to {start + size - 1}: {result}"
+                skips.append(Skip(f"{name}-{start}", result.reason, detail))
+        graphs = [result if isinstance(result, Supervision) else None for result in results]
+        return SupervisedChunks(graphs, chunks, skips)
 
     def supervise(
         self, stored: bytes, plan: ChunkPlan, key: int

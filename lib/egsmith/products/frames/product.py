@@ -68,10 +68,10 @@ PRODUCT = Product(
     calls=_calls,
     steps=_STEPS,
     results="info/frames_per_eg info/left_context info/right_context",
-    optional_results=lambda experiment, _: nnet2_feature_files(experiment),
+    optional_results=lambda experiment, _: ["priors.vec", *nnet2_feature_files(experiment)],
     labels=Experiment.frame_labels,
     input_keys=("posteriors", *NNET2_KEYS),
     watched=lambda experiment, _: nnet2_flag_files(experiment),
-    other_targets=("shards",),
+    shard_files=(layout.holdout("egs"),),
     adapt_inputs=without_deltas,
 )

@@ -27,6 +27,14 @@ from egsmith.randomness import derive_key, permute
 from egsmith.steps.make import SpillJob
 
 
+@dataclasses.dataclass(frozen=True)
+class Nnet3Settings:
+    """Where the chunks lie. Runs store it, so its fields and theirs are part of the format."""
+
+    chunking: ChunkOptions
+    seed: int
+
+
 def make_plan(
     experiment: Experiment, cmvn: CmvnChoice, context: tuple[int, int]
 ) -> tuple[Plan, list[str]]:
@@ -80,8 +88,12 @@ def make_diagnostic(
     return take(_examples(catalog, utterance, chunking, compress, seed)[0], numbers)
 
 
+def chunk_key(name: str, seed: int) -> int:
+    return derive_key(seed, "chunks", name)
+
+
 def _chunks(key: str, frames: int, chunking: ChunkOptions, seed: int) -> ChunkPlan:
-    return plan_chunks(frames, chunking, derive_key(seed, "chunks", key))
+    return plan_chunks(frames, chunking, chunk_key(key, seed))
 
 
 def _examples(

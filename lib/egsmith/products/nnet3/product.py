@@ -5,7 +5,7 @@ import dataclasses
 from egsmith.corpus.experiment import Experiment
 from egsmith.examples.lengths import LengthRule
 from egsmith.products.nnet3.options import Nnet3
-from egsmith.recipe import stages
+from egsmith.recipe import layout, stages
 from egsmith.recipe.calls import call
 from egsmith.recipe.config import Config
 from egsmith.recipe.product import Calls, Product, Shuffling
@@ -28,6 +28,9 @@ def _calls(options: Nnet3, config: Config) -> Calls:
             size=call(f"{__package__}.sizes:example_size", **shape),
             make=call(f"{__package__}.chunk:make", **shape, seed=config.seed),
             make_diagnostic=call(f"{__package__}.chunk:make_diagnostic", **shape, seed=config.seed),
+            settings=call(
+                f"{__package__}.chunk:Nnet3Settings", chunking=chunking, seed=config.seed
+            ),
             is_indexed=options.generate_egs_scp,
         ),
         info=call(f"{__package__}.info:info", chunking=chunking),
@@ -43,6 +46,7 @@ PRODUCT = Product(
     steps=(
         stages.PLAN,
         stages.SELECT,
+        stages.SETTINGS,
         dataclasses.replace(stages.MAKE, name="chunk"),
         stages.GATHER,
         stages.DIAGNOSTICS,
@@ -50,8 +54,9 @@ PRODUCT = Product(
     ),
     results="info/frames_per_eg info/left_context info/right_context info/left_context_initial "
     "info/right_context_final info/feat_dim info/final.ie.id info/frame_subsampling_factor",
-    optional_results=lambda _, options: options.cmvn_results(),
+    optional_results=lambda _, options: ["priors.vec", *options.cmvn_results()],
     labels=Experiment.frame_labels,
     input_keys=("posteriors",),
+    shard_files=(layout.settings("nnet3_egs"),),
     watched=lambda _, options: options.cmvn_choice("nnet3").flags.files(),
 )

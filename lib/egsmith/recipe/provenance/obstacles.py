@@ -70,11 +70,11 @@ def find_in_the_way(run: Run, ledger: Ledger, paths: list[str]) -> Iterator[str]
 def _names_to_write(run: Run, targets: Collection[str]) -> list[str]:
     whole = worked_on = run.config.products
     wanted = [*names.REPORTS, str(layout.SKIPPED)]
-    known = {name for product in whole for name in (product.name, *product.other_targets)}
+    known = {"shards", *(product.name for product in whole)}
     if targets and known.issuperset(targets):
         asked = [product for product in whole if product.name in targets]
         whole = [*asked, *(product.made_from for product in asked if product.made_from)]
-        worked_on = [p for p in worked_on if p in whole or set(p.other_targets) & set(targets)]
+        worked_on = [p for p in worked_on if p in whole or (p.shard_files and "shards" in targets)]
         wanted = [str(layout.SKIPPED)]
     wanted += names.scratch(*worked_on)
     for product in whole:

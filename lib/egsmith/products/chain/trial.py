@@ -1,0 +1,32 @@
+"""Make every chunk's graph and keep none, so that a run without archives knows what it loses."""
+
+import numpy as np
+
+from egsmith.corpus.catalog import Catalog
+from egsmith.corpus.settings import load_settings
+from egsmith.corpus.skips import write_skips
+from egsmith.corpus.stored import save_arrays
+from egsmith.hmm.transition_model import TRANSITION_MODEL
+from egsmith.products.chain import files
+from egsmith.products.chain.chunk_list import CHUNK, plan_utterance
+from egsmith.products.chain.settings import ChainSettings
+from egsmith.products.chain.supervising import ChunkSupervisor
+from egsmith.progress import tracked
+from egsmith.recipe import layout
+
+
+def run(jobs: int, job: int) -> None:
+    folder = layout.folder(files.NAME)
+    settings = load_settings(layout.settings(files.NAME), ChainSettings)
+    lattice_model = TRANSITION_MODEL.decode(settings.lattice_model)
+    supervisor = ChunkSupervisor.of_run(folder, lattice_model, settings.supervising)
+    chunks, skips = bytearray(), []
+    with Catalog(folder) as catalog:
+        for utterance in tracked(catalog.share(job, jobs), "utterances"):
+            frames, labels = catalog.utterances[["frames", "labels"]].item(utterance)
+            plan = plan_utterance(catalog.key(utterance), frames, labels, settings.cutting)
+            made = supervisor.supervise_utterance(catalog, utterance, plan, settings.cutting.seed)
+            chunks += made.chunks.tobytes()
+            skips += made.skips
+    save_arrays(files.planned_chunks(job, is_trial=True), chunks=np.frombuffer(chunks, CHUNK))
+    write_skips(files.job_skips(job, is_trial=True), {files.NAME: skips})
