@@ -72,7 +72,10 @@ class Census:
         minibatches, however many of those are left-overs.
         """
         lengths = [self._lengths(archive, batch_size) for archive in self._archives]
-        start, end = share.of(sum(sum(own.values()) for own in lengths))
+        if _total(lengths) < share.count * _PARTS:
+            # With fewer minibatches than shares, some would lie inside one record, and be empty.
+            lengths = [self._lengths(archive, 1) for archive in self._archives]
+        start, end = share.of(_total(lengths))
         for number in archive_order(len(lengths), share, shuffle=shuffle):
             length = sum(lengths[number].values())
             if start <= 0 < length <= end:
@@ -140,6 +143,10 @@ class Census:
                 count = len(records)
                 chosen[records[count * first // length : count * last // length]] = True
         return chosen
+
+
+def _total(lengths: list[dict[int, int]]) -> int:
+    return sum(sum(archive.values()) for archive in lengths)
 
 
 def _ordered(values: Int64s, key: int | None, label: str | int) -> Int64s:
