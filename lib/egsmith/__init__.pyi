@@ -81,4 +81,6 @@ from .nnet.options import PreconditionOptions as PreconditionOptions
 from .nnet.preconditioner import precondition as precondition
 from .nnet.preconditioner import sum_preconditioners as sum_preconditioners
 from .nnet.step_search import Update as Update
+from .products.run_features import RunFeatures as RunFeatures
+from .products.run_features import UtteranceFeatures as UtteranceFeatures
 from .version import __version__ as __version__

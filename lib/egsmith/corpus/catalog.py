@@ -11,18 +11,18 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from egsmith.arrays import Float32s, Float64s, Int32s, Int64s
+from egsmith.arrays import Float32s, Float64s, Int32s
+from egsmith.corpus.feature_source import FeatureSource
 from egsmith.corpus.histories import HistoryReader
-from egsmith.corpus.online_cmvn import online_cmvn_of
-from egsmith.corpus.pipeline import FeaturePipeline
 from egsmith.corpus.plan import Plan
 from egsmith.corpus.shard_data import Place, ShardReader
 from egsmith.corpus.sizes import CorpusSizes
 from egsmith.corpus.stored import load_document, map_rows, save_document, save_rows
 from egsmith.errors import DataError, located
+from egsmith.examples.lengths import LengthRule
 from egsmith.hmm.posteriors import POSTERIORS, Posteriors
 from egsmith.io.closing import Closable
-from egsmith.io.matrices import INT_VECTOR, MATRIX, VECTOR
+from egsmith.io.matrices import INT_VECTOR, MATRIX
 from egsmith.io.ranges import Extent, StoredRows
 from egsmith.io.text import decode_text
 
@@ -41,6 +41,8 @@ class CatalogHeader:
     sizes: CorpusSizes | None = None
     checksum: int | None = None
     """The CRC-32 of the list of utterances. `save_catalog` fills in this and `sizes`."""
+    lengths: LengthRule | None = None
+    """The rule that the utterances were selected by. The first releases did not store it."""
 
 
 def save_catalog(folder: Path, header: CatalogHeader, utterances: NDArray[Any]) -> None:
@@ -54,7 +56,7 @@ def _checksum(utterances: NDArray[Any]) -> int:
     return zlib.crc32(np.ascontiguousarray(utterances).view(np.uint8).data)
 
 
-class Catalog(Closable):
+class Catalog(FeatureSource[int], Closable):
     """Utterances by number, in order of their keys. Its list is mapped, not loaded.
 
     With online CMVN, the diagnostic sets have features of their own: see `speaker_past`.
@@ -63,18 +65,16 @@ class Catalog(Closable):
     def __init__(self, folder: Path, *, for_diagnostics: bool = False) -> None:
         self._folder = folder
         self._header = load_document(folder / "catalog.json", CatalogHeader)
-        self.plan = self._header.plan
+        super().__init__(self._header.plan)
         self.utterances = map_rows(folder / "catalog.npy")
         self.frames: Int32s = self.utterances["frames"]
         self._keys = self.utterances["key"]
         self._places = {table: self.utterances[table] for table in self._header.sources}
         self._shards = ShardReader(folder / self._header.shards)
-        self._pipeline = FeaturePipeline(self.plan.pipeline, self.plan.stored_dim)
         self._pdfs = np.array(self.plan.pdfs, np.int32)
         self._prepared = functools.lru_cache(_SPEAKERS_REMEMBERED)(self._prepare)
         self._for_diagnostics = for_diagnostics
         self._histories: HistoryReader | None = None
-        self._online = online_cmvn_of(self.plan.pipeline, self.plan.stored_dim)
 
     def __len__(self) -> int:
         return len(self.utterances)
@@ -100,52 +100,7 @@ class Catalog(Closable):
         return share_by_weight(self.frames, job, jobs)
 
     def stored(self, table: str, utterance: int) -> bytes:
-        """A value in Kaldi's binary form."""
         return self._shards.read(table, self._place(table, utterance))
-
-    def features(self, utterance: int, rows: Int32s | Int64s | None = None) -> Float32s:
-        """The pipeline's output for the frames `rows`, or for all. Online CMVN computes all."""
-        pipeline = self.plan.pipeline
-        if rows is None or self._online is not None:
-            stored = MATRIX.decode(self.stored("features", utterance))
-        else:
-            stored, rows = self._around("features", utterance, rows, self._pipeline.context)
-        cmvn = None
-        if self._online is not None:
-            stored = self._online.apply(stored, self._history(utterance))
-        elif pipeline.cmvn.norm_means:
-            cmvn = self._of_speaker("cmvn", utterance)
-        transform = (
-            self._of_speaker(pipeline.transforms, utterance) if pipeline.transforms else None
-        )
-        return self._pipeline.apply(stored, cmvn, transform, rows)
-
-    def features_with_ivectors(
-        self, utterance: int, rows: Int32s | Int64s | None = None
-    ) -> Float32s:
-        """`features`, and then each frame's online iVector as further columns."""
-        features = self.features(utterance, rows)
-        if not self.plan.ivector_dim:
-            return features
-        times = np.arange(len(features)) if rows is None else rows
-        ivectors, chosen = self._around("ivectors", utterance, times // self.plan.ivector_period)
-        repeated = ivectors.take(chosen, axis=0, mode="clip")
-        return np.concatenate([features, repeated], axis=1)
-
-    def network_input(self, utterance: int, rows: Int32s | Int64s | None = None) -> Float32s:
-        """`features_with_ivectors`, and then the speaker vector."""
-        features = self.features_with_ivectors(utterance, rows)
-        if (vector := self.speaker_vector(utterance)) is None:
-            return features
-        return np.hstack([features, np.broadcast_to(vector, (len(features), len(vector)))])
-
-    def ivectors(self, utterance: int) -> Float32s | None:
-        return MATRIX.decode(self.stored("ivectors", utterance)) if self.plan.ivector_dim else None
-
-    def speaker_vector(self, utterance: int) -> Float32s | None:
-        if not self.plan.speaker_dim:
-            return None
-        return VECTOR.decode(self.stored("speaker_vectors", utterance))
 
     def alignment(self, utterance: int) -> Int32s:
         """Transition-ids, which are all the model's."""
@@ -173,10 +128,7 @@ class Catalog(Closable):
     def _around(
         self, table: str, utterance: int, rows: NDArray[Any], context: tuple[int, int] = (0, 0)
     ) -> tuple[Float32s, NDArray[Any]]:
-        """A stretch of a matrix that holds `rows` and their context, and their numbers in it.
-
-        Rows beyond an edge of the matrix are beyond the same edge of the stretch.
-        """
+        """Of a long utterance, only that stretch is read."""
         place = self._place(table, utterance)
         if self.frames.item(utterance) > _MOST_FRAMES_READ_WHOLE and len(rows):
             matrix = self._stored_rows(table, place)

@@ -1,11 +1,12 @@
 """Reading an experiment's tables once, checking each value, and storing them as shards."""
 
+import contextlib
 import itertools
 import math
 import struct
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,11 +15,12 @@ from egsmith.corpus.experiment import TablePart
 from egsmith.corpus.shard_data import ShardWriter
 from egsmith.corpus.shards import IndexBuilder, data_path, index_path
 from egsmith.corpus.tables import TABLES, TableValues
-from egsmith.errors import DataError, UnusableUtteranceError
+from egsmith.errors import DataError, UnusableUtteranceError, located
 from egsmith.hmm.posteriors import POSTERIORS, Posteriors
 from egsmith.io.codec import Codec, as_stored
 from egsmith.io.compression import CompressedMatrix
 from egsmith.io.matrices import DOUBLE_MATRIX, INT_VECTOR, STORED_MATRIX, VECTOR, StoredMatrix
+from egsmith.io.random_access import RandomAccessTable
 from egsmith.io.sinks import Sink
 from egsmith.io.tables import read_archive, read_entries
 from egsmith.io.text import read_lines, read_pairs
@@ -77,6 +79,50 @@ def read_part(
             on_fault(error)
         else:
             yield key, data, shape
+
+
+class Found(NamedTuple):
+    """A checked value in Kaldi's binary form, and the file that has it."""
+
+    source: str
+    data: bytes
+    shape: Shape
+
+
+class CheckedTable(contextlib.ExitStack[None]):
+    """A table's files, read in place and by key, with the checks of ingestion. It is a context."""
+
+    def __init__(self, root: Path, table: str, parts: list[TablePart]) -> None:
+        super().__init__()
+        self._table = TABLES[table]
+        codec, self._measure = _READERS[self._table.values]
+        with contextlib.ExitStack() as opened:
+            self._parts = {
+                part.name: opened.enter_context(
+                    RandomAccessTable(part.specifier, as_stored(codec), root=root)
+                )
+                for part in parts
+            }
+            self.push(opened.pop_all())
+
+    def require(self, utterance: str, speaker: str) -> Found:
+        """The utterance's value or else, in a table that allows it, its speaker's."""
+        by_speaker = self._table.by_speaker
+        if found := self._find(utterance) or (self._find(speaker) if by_speaker else None):
+            return found
+        files = next(iter(self._parts)) + (" and the rest" if len(self._parts) > 1 else "")
+        whose = f"utterance {utterance}" + (f" or its speaker {speaker}" if by_speaker else "")
+        raise DataError(f"{files}: no {self._table.noun} for {whose}")
+
+    def _find(self, key: str) -> Found | None:
+        hits = [(name, hit) for name, part in self._parts.items() if (hit := part.get(key))]
+        if not hits:
+            return None
+        name, (value, data) = hits[0]
+        if len(hits) > 1:
+            raise DataError(f"{name}: the key {key} appears in {hits[1][0]} too")
+        with located(f"{name}: {key}"):
+            return Found(name, data, self._measure(value))
 
 
 def _records(

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 from msgspec.structs import replace
 
+from egsmith.arrays import Float32s
 from egsmith.corpus.experiment import Experiment
 from egsmith.corpus.feature_flags import cmvn_flags, delta_flags, feature_type, splice_flags
 from egsmith.corpus.options import CmvnOptions, DeltaOptions, SpliceOptions
@@ -139,15 +140,20 @@ def _find_pipeline(experiment: Experiment) -> PipelineSpec:
     return PipelineSpec(cmvn, None, splice, lda, str(lda_file), transforms)
 
 
+def check_transforms_fit(experiment: Experiment, lda: Float32s, name: str) -> None:
+    """Refuse fMLLR transforms that were estimated after another LDA matrix than `name`."""
+    directory = experiment.transform_directory
+    if directory is not None and experiment.has(path := directory / "final.mat"):
+        other = read_object(path, MATRIX, root=experiment.root)
+        if other.shape != lda.shape or not np.allclose(other, lda, rtol=1e-5, atol=1e-7):
+            raise DataError(f"{path}: differs from {name}, so its transforms do not fit")
+
+
 def _read_lda(experiment: Experiment, path: Path, with_transforms: bool) -> list[list[float]]:
     lda = read_object(path, MATRIX, root=experiment.root)
     if lda.size == 0 or not np.isfinite(lda).all():
         raise DataError(f"{path}: is empty, or has NaN or infinite values")
-    if with_transforms and experiment.transform_directory is not None:
-        other_path = experiment.transform_directory / "final.mat"
-        if experiment.has(other_path):
-            other = read_object(other_path, MATRIX, root=experiment.root)
-            if other.shape != lda.shape or not np.allclose(other, lda, rtol=1e-5, atol=1e-7):
-                raise DataError(f"{other_path}: differs from {path}, so its transforms do not fit")
+    if with_transforms:
+        check_transforms_fit(experiment, lda, str(path))
     rows: list[list[float]] = lda.tolist()
     return rows

@@ -23,10 +23,17 @@ class Plan(msgspec.Struct, frozen=True):
     """The pdf of each transition-id. A product without a transition model has none."""
     network: NetworkSizes | None = None
     """Of an nnet2 model, for memory requests."""
+    extractor_id: str | msgspec.UnsetType = msgspec.UNSET
+    """Of the iVectors. Unset, it is not stored, so older plans keep their checksums."""
 
     @property
     def input_dim(self) -> int:
         return self.feature_dim + self.ivector_dim + self.speaker_dim
+
+    @property
+    def has_frame_labels(self) -> bool:
+        """Whether each output frame has its pdfs, which then have priors."""
+        return self.num_pdfs > 0 and not {"alignments", "posteriors"}.isdisjoint(self.tables)
 
     def describe(self) -> str:
         text = f"{self.pipeline.describe()} (dimension {self.stored_dim} to {self.feature_dim})"

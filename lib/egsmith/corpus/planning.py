@@ -1,8 +1,10 @@
 """Making a plan, which checks that the inputs fit together before any archive is read."""
 
+import hashlib
 from pathlib import Path
 
 import numpy as np
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from egsmith.corpus.cmvn_keys import CmvnChoice
@@ -81,7 +83,24 @@ def with_ivectors(experiment: Experiment, plan: Plan) -> Plan:
     if not (dim := first_dim(experiment, "ivectors")):
         return plan
     period = experiment.number(experiment.file("online-ivectors", "ivector_period"))
-    return replace(plan, tables=[*plan.tables, "ivectors"], ivector_dim=dim, ivector_period=period)
+    return replace(
+        plan,
+        tables=[*plan.tables, "ivectors"],
+        ivector_dim=dim,
+        ivector_period=period,
+        extractor_id=extractor_id(experiment) or UNSET,
+    )
+
+
+def extractor_id(experiment: Experiment) -> str:
+    """Kaldi names an iVector extractor by the MD5 sum of its file. Empty if it is unknown."""
+    if experiment.inputs.online_ivectors is None:
+        return ""
+    directory = experiment.directory("online-ivectors")
+    if experiment.has(directory / "final.ie.id") or not experiment.has(directory / "final.ie"):
+        return experiment.text(directory / "final.ie.id")
+    extractor = (experiment.root / directory / "final.ie").read_bytes()
+    return hashlib.md5(extractor, usedforsecurity=False).hexdigest()
 
 
 def _check_same_tree(experiment: Experiment, directory: Path, ours: TransitionModel) -> None:

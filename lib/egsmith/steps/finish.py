@@ -27,6 +27,12 @@ class FinishedArchives:
     """All that earlier steps put in the product's directory."""
 
 
+def priors_file(product: str) -> dict[str, object]:
+    """For a product with frame labels, the priors that selection has counted."""
+    path = layout.priors(product)
+    return {path.name: path.read_bytes()}
+
+
 def run(
     product: str,
     inputs: Inputs,

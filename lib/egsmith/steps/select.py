@@ -7,12 +7,16 @@ context. So it is an example of a whole utterance, though nothing has been copie
 import logging
 import os
 
+import numpy as np
+
+from egsmith.arrays import Int32s
 from egsmith.corpus.catalog import Catalog, CatalogHeader, save_catalog
 from egsmith.corpus.experiment import Experiment
 from egsmith.corpus.holdout import hold_out
 from egsmith.corpus.options import Inputs
 from egsmith.corpus.plan import Plan
 from egsmith.corpus.planning import load_transitions
+from egsmith.corpus.priors import LabelCounts
 from egsmith.corpus.selection import Selection, select
 from egsmith.corpus.shards import TableIndex, index_path
 from egsmith.corpus.skips import count_reasons, write_skips
@@ -21,7 +25,8 @@ from egsmith.corpus.stored import load_document
 from egsmith.errors import DataError
 from egsmith.examples.lengths import LengthRule
 from egsmith.hmm.paths import HmmPaths
-from egsmith.io.matrices import INT_VECTOR
+from egsmith.io.codec import write_object
+from egsmith.io.matrices import INT_VECTOR, VECTOR
 from egsmith.progress import tracked
 from egsmith.recipe import layout
 from egsmith.recipe.calls import Call
@@ -49,12 +54,16 @@ def run(
         selection, examples = count(plan, selection)
     sources = {table: index.sources for table, index in indexes.items()}
     del indexes  # They are as large as the catalog.
-    header = CatalogHeader(plan, os.path.relpath(layout.SHARDS, layout.folder(product)), sources)
+    folder = os.path.relpath(layout.SHARDS, layout.folder(product))
+    header = CatalogHeader(plan, folder, sources, lengths=lengths)
     _save(product, header, selection, max_skipped)
-    _check_alignments(product, inputs)
+    validation = np.zeros(0, np.int64)
     if count:
         holdout = hold_out(experiment, selection.utterances["key"], examples, held_out, seed)
-        _log.info("holding out %d utterances for validation", len(holdout.validation))
+        validation = holdout.validation
+    _check_and_count_labels(product, experiment, set(validation.tolist()), lengths.subsampling)
+    if count:
+        _log.info("holding out %d utterances for validation", len(validation))
         holdout.save(layout.holdout(product))
         if plan.pipeline.needs_histories:
             features = merged_index("features", shards["features"])
@@ -81,16 +90,31 @@ def _save(product: str, header: CatalogHeader, selection: Selection, limit: floa
     save_catalog(layout.folder(product), header, selection.utterances)
 
 
-def _check_alignments(product: str, inputs: Inputs) -> None:
+def _check_and_count_labels(
+    product: str, experiment: Experiment, held_out: set[int], factor: int
+) -> None:
     """Ingestion knows no model, and no later step is sure to see every utterance."""
     with Catalog(layout.folder(product)) as catalog:
-        if "alignments" not in catalog.plan.tables:
+        plan = catalog.plan
+        if not plan.has_frame_labels:
             return
-        hmms = HmmPaths(load_transitions(Experiment(inputs)))
-        for utterance in tracked(range(len(catalog)), "alignments", len(catalog)):
-            alignment = INT_VECTOR.decode(catalog.stored("alignments", utterance))
-            try:
-                hmms.check_alignment(alignment)
-            except DataError:
-                with catalog.blame("alignments", utterance):
-                    raise
+        hmms = HmmPaths(load_transitions(experiment)) if "alignments" in plan.tables else None
+        pdfs = np.array(plan.pdfs, np.int32)
+        counts = LabelCounts(plan.num_pdfs, factor)
+        for utterance in tracked(range(len(catalog)), "labels", len(catalog)):
+            labels = (
+                pdfs[_alignment(catalog, hmms, utterance)] if hmms else catalog.labels(utterance)
+            )
+            if utterance not in held_out:
+                counts.add(labels, catalog.frames.item(utterance))
+    write_object(layout.priors(product), VECTOR, counts.priors(), binary=False)
+
+
+def _alignment(catalog: Catalog, hmms: HmmPaths, utterance: int) -> Int32s:
+    alignment = INT_VECTOR.decode(catalog.stored("alignments", utterance))
+    try:
+        hmms.check_alignment(alignment)
+    except DataError:
+        with catalog.blame("alignments", utterance):
+            raise
+    return alignment

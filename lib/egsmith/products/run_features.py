@@ -1,0 +1,153 @@
+"""The features that a run gave one of its products, for any other data directory."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Generator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from egsmith.arrays import Float32s
+from egsmith.corpus.catalog import CatalogHeader
+from egsmith.corpus.data_directory import DataDirectory
+from egsmith.corpus.experiment import Experiment
+from egsmith.corpus.options import Inputs
+from egsmith.corpus.stored import load_document
+from egsmith.errors import DataError, OptionError
+from egsmith.examples.frames.options import ContextOptions
+from egsmith.examples.lengths import LengthRule
+from egsmith.io.codec import read_object
+from egsmith.io.matrices import VECTOR
+from egsmith.nnet.model import read_model
+from egsmith.products import records
+from egsmith.recipe import layout
+
+Name = str | os.PathLike[str]
+
+NNET2_SECTIONS = ("frames", "discriminative")
+"""Those whose networks take iVectors and speaker vectors as further columns of their input."""
+
+
+class UtteranceFeatures(NamedTuple):
+    """`inputs` is (left context + frames + right context) x input dimension.
+
+    For nnet3 and chain, any `ivectors` have a row for every `ivector_period` frames. For the nnet2
+    sections they are None, since each frame of `inputs` ends with its iVector and speaker vector.
+    """
+
+    key: str
+    inputs: Float32s
+    ivectors: Float32s | None
+
+
+class RunFeatures:
+    """The feature pipeline of one `section` of the run in `output_dir`.
+
+    `section` may be left out if the run has only one. The contexts default to the section's. Other
+    attributes: `input_dim`, `num_pdfs`, `frame_subsampling_factor`, and `ivector_dim` and
+    `ivector_period`, which are 0 without iVectors.
+    """
+
+    def __init__(
+        self,
+        output_dir: Name,
+        section: str | None = None,
+        *,
+        left_context: int | None = None,
+        right_context: int | None = None,
+    ) -> None:
+        ContextOptions(left_context=left_context, right_context=right_context)
+        self._root = Path(output_dir).absolute()
+        self.section, self._product = _find_product(output_dir, section)
+        header = load_document(self._root / layout.catalog(self._product)[0], CatalogHeader)
+        self._plan = plan = header.plan
+        self._is_nnet2 = self.section in NNET2_SECTIONS
+        if header.lengths is None and not self._is_nnet2:
+            raise DataError(
+                f"{output_dir}: is from an earlier egsmith, which stored too little of its "
+                f"`{self.section}:` section; run `egsmith run CONFIG shards`"
+            )
+        self._lengths = header.lengths or LengthRule()
+        self.left_context = plan.left_context if left_context is None else left_context
+        self.right_context = plan.right_context if right_context is None else right_context
+        self.input_dim = plan.input_dim if self._is_nnet2 else plan.feature_dim
+        self.num_pdfs = plan.num_pdfs
+        self.frame_subsampling_factor = self._lengths.subsampling
+        self.frames_per_eg: tuple[int, ...] = (1,) if self.section == "frames" else ()
+        self.ivector_dim = plan.ivector_dim
+        self.ivector_period = plan.ivector_period
+
+    @functools.cached_property
+    def priors(self) -> Float32s | None:
+        """The (pdfs,) priors of the training labels. Chain has none.
+
+        For `discriminative` they are the nnet2 model's, if it has any, as in sequence training.
+        """
+        if not self._plan.has_frame_labels:
+            return None
+        if self.section == "discriminative" and self._plan.network is not None:
+            _, model = read_model(self._existing(Path(self._product, "final.mdl")))
+            if model is not None and len(model.priors):
+                return np.array(model.priors, np.float32)
+        return read_object(self._existing(layout.priors(self._product)), VECTOR)
+
+    def read(
+        self,
+        data: Name,
+        *,
+        root: Name = ".",
+        transforms: Name | None = None,
+        online_ivectors: Name | None = None,
+        spk_vecs: Name | None = None,
+    ) -> Generator[UtteranceFeatures, None, None]:
+        """Yield every utterance of a data directory, in order of their keys, with edges repeated.
+
+        The arguments are as the keys of a config's `inputs`. Give just those that the pipeline
+        uses. An utterance that lacks anything is an error.
+        """
+        transforms, online_ivectors, spk_vecs = (
+            None if name is None else os.fspath(name)
+            for name in (transforms, online_ivectors, spk_vecs)
+        )
+        inputs = Inputs(
+            root=os.path.abspath(root),
+            data=os.fspath(data),
+            transforms=transforms,
+            online_ivectors=online_ivectors,
+            spk_vecs=spk_vecs,
+        )
+        return self._utterances(DataDirectory(Experiment(inputs), self._plan, self._lengths))
+
+    def _utterances(self, directory: DataDirectory) -> Generator[UtteranceFeatures, None, None]:
+        padding = ((self.left_context, self.right_context), (0, 0))
+        with contextlib.closing(directory.utterances()) as utterances:
+            for utterance in utterances:
+                if self._is_nnet2:
+                    features, ivectors = directory.network_input(utterance), None
+                else:
+                    features = directory.features(utterance)
+                    ivectors = directory.ivectors(utterance)
+                yield UtteranceFeatures(utterance.key, np.pad(features, padding, "edge"), ivectors)
+
+    def _existing(self, name: Path) -> Path:
+        if not (self._root / name).is_file():
+            raise DataError(f"{self._root / name}: has the priors, but is missing; run again")
+        return self._root / name
+
+
+def _find_product(output_dir: Name, section: str | None) -> tuple[str, str]:
+    """The section, and the name of its product."""
+    known = {product.section: product.name for product in records() if not product.made_from}
+    if section is not None and section not in known:
+        raise OptionError(f"section must be one of {', '.join(known)}, not {section!r}")
+    wanted = list(known) if section is None else [section]
+    found = [s for s in wanted if Path(output_dir, layout.catalog(known[s])[0]).is_file()]
+    if not found:
+        target = "degs" if section == "discriminative" else "shards"
+        cause = "of any section: run" if section is None else f"of `{section}:`; with that, run"
+        raise DataError(f"{output_dir}: has no catalog {cause} `egsmith run CONFIG {target}`")
+    if len(found) > 1:
+        raise OptionError(f"{output_dir}: has the sections {', '.join(found)}, so name one")
+    return found[0], known[found[0]]

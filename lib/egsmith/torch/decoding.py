@@ -1,0 +1,119 @@
+"""Writing a module's log-likelihoods for a data directory, as Kaldi's decoders take them."""
+
+import contextlib
+import copy
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from egsmith.arrays import Float32s
+from egsmith.corpus.priors import priors_from_counts
+from egsmith.errors import DataError, OptionError, located
+from egsmith.io.codec import read_object
+from egsmith.io.matrices import DOUBLE_VECTOR, MATRIX
+from egsmith.io.specifiers import is_specifier
+from egsmith.io.table_writer import TableWriter
+from egsmith.options import Options, option
+from egsmith.products.run_features import Name, RunFeatures
+from egsmith.torch.inference import ChunkedModule, ChunkWidth, evaluating
+from egsmith.torch.model import Nnet2Model, file_name
+
+Priors = Tensor | ArrayLike | Name | Literal[False] | None
+
+# For a module that was trained on whole utterances, or on pieces of any length.
+_LONG_CHUNK_FRAMES = 3000
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Chunking(Options):
+    frames_per_chunk: int | None = option(None, "Input frames in a chunk.", at_least=1)
+
+
+def write_log_likelihoods(
+    module: nn.Module,
+    features: RunFeatures,
+    data: Name,
+    output: Name,
+    *,
+    root: Name = ".",
+    transforms: Name | None = None,
+    online_ivectors: Name | None = None,
+    spk_vecs: Name | None = None,
+    priors: Priors = None,
+    frames_per_chunk: int | None = None,
+) -> int:
+    """Write the table that `latgen-faster-mapped` decodes, and return its number of utterances.
+
+    `module` gets what the datasets of the section of `features` give, and returns chunks x frames x
+    pdfs, or a tuple that starts with that. `output` is a wspecifier or a file. `data` and the next
+    four arguments are those of `RunFeatures.read`.
+
+    The logarithms of `priors` are subtracted: (pdfs,) priors or counts, a file of them, or False
+    for none. They default to an `Nnet2Model`'s own, or else to those of `features`.
+    `frames_per_chunk` counts input frames, and defaults to the width of the section's examples.
+    """
+    _Chunking(frames_per_chunk=frames_per_chunk)
+    if not isinstance(features, RunFeatures):
+        raise OptionError(f"features must be a RunFeatures, not a {type(features).__name__}")
+    # Its forward pass would wait for the other ranks.
+    if isinstance(module, nn.parallel.DistributedDataParallel):
+        module = module.module
+    if isinstance(module, Nnet2Model):
+        features = copy.copy(features)
+        features.left_context, features.right_context = module.left_context, module.right_context
+    log_priors = np.log(_priors(module, features, priors))
+    chunked = ChunkedModule(module, features, _width(module, features, frames_per_chunk))
+    utterances = features.read(
+        data, root=root, transforms=transforms, online_ivectors=online_ivectors, spk_vecs=spk_vecs
+    )
+    target = output if isinstance(output, str) and is_specifier(output) else Path(output)
+    with TableWriter(target, MATRIX) as table, contextlib.closing(utterances), evaluating(module):
+        for utterance in utterances:
+            with located(f"{os.fspath(data)}: utterance {utterance.key}"):
+                outputs = chunked.outputs(utterance)
+                _check_finite(outputs)
+            outputs -= log_priors
+            table.write(utterance.key, outputs)
+    return table.count
+
+
+def _width(module: nn.Module, features: RunFeatures, frames: int | None) -> ChunkWidth:
+    widths = () if isinstance(module, Nnet2Model) else features.frames_per_eg
+    is_fixed = frames is None and len(widths) == 1
+    frames = frames or (widths[0] if widths else _LONG_CHUNK_FRAMES)
+    return ChunkWidth(-(-frames // features.frame_subsampling_factor), is_fixed)
+
+
+def _priors(module: nn.Module, features: RunFeatures, given: Priors) -> Float32s:
+    """(pdfs,) numbers above 0, which are 1 where nothing is to be subtracted."""
+    name = "priors"
+    if given is None and isinstance(module, Nnet2Model) and len(module.priors):
+        name, given = "the model's priors", module.priors
+    elif given is None:
+        name, given = "the run's priors", features.priors
+    if given is None or given is False:
+        return np.ones(features.num_pdfs, np.float32)
+    if isinstance(given, str | os.PathLike):
+        name, given = os.fspath(given), read_object(file_name(given), DOUBLE_VECTOR)
+    elif isinstance(given, Tensor):
+        given = given.detach().to("cpu", torch.float64).numpy()
+    counts = np.asarray(given, np.float64)
+    if counts.shape != (features.num_pdfs,):
+        raise DataError(
+            f"{name}: have the shape {counts.shape}, but the run has {features.num_pdfs} pdfs"
+        )
+    if not (np.isfinite(counts).all() and counts.min() >= 0 and counts.max() > 0):
+        raise DataError(f"{name}: must be finite, none below 0, and not all 0")
+    return priors_from_counts(counts, counts.max() * 1e-30)
+
+
+def _check_finite(outputs: Float32s) -> None:
+    if not np.isfinite(outputs).all():
+        frame, pdf = np.argwhere(~np.isfinite(outputs))[0]
+        raise DataError(f"the module's output is {outputs[frame, pdf]} at frame {frame}, pdf {pdf}")
