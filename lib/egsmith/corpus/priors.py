@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from egsmith.arrays import Float32s, Float64s, Int32s
+from egsmith.examples.lengths import label_step
 from egsmith.hmm.posteriors import Posteriors
 
 
@@ -19,8 +20,7 @@ class LabelCounts:
     def add(self, labels: Int32s | Posteriors, frames: int) -> None:
         """An utterance's pdfs or posteriors: one for each of its `frames`, or for each output."""
         outputs = -(-frames // self._factor)
-        # Examples take every `factor`th label in just this case.
-        step = self._factor if abs(len(labels) - frames) < abs(len(labels) - outputs) else 1
+        step = label_step(len(labels), frames, self._factor)
         if isinstance(labels, Posteriors):
             times = np.repeat(np.arange(len(labels)), np.diff(labels.bounds))
             used = (times % step == 0) & (times < step * outputs)

@@ -41,3 +41,8 @@ class LengthRule:
     def refuses_ivectors(self, frames: Counts, ivectors: Counts, period: int) -> Any:
         tolerance = max(self.ivector_tolerance, period if self.allows_one_period else 0)
         return (ivectors == 0) | (abs(ivectors * period - frames) > tolerance)
+
+
+def label_step(labels: int, frames: int, factor: int) -> int:
+    """The labels for each output: `factor` if their number is nearer to that of the `frames`."""
+    return factor if abs(labels - frames) < abs(labels - -(-frames // factor)) else 1

@@ -14,19 +14,23 @@ from egsmith.corpus.catalog import CatalogHeader
 from egsmith.corpus.data_directory import DataDirectory
 from egsmith.corpus.experiment import Experiment
 from egsmith.corpus.options import Inputs
+from egsmith.corpus.settings import load_settings, settings_fingerprint
 from egsmith.corpus.stored import load_document
 from egsmith.errors import DataError, OptionError
 from egsmith.examples.frames.options import ContextOptions
 from egsmith.examples.lengths import LengthRule
+from egsmith.examples.nnet3.options import WHOLE_UTTERANCE, ChunkOptions
 from egsmith.io.codec import read_object
 from egsmith.io.matrices import VECTOR
 from egsmith.nnet.model import read_model
 from egsmith.products import records
+from egsmith.products.chain.settings import ChainSettings
+from egsmith.products.nnet3.chunk import Nnet3Settings
 from egsmith.recipe import layout
 
 Name = str | os.PathLike[str]
 
-NNET2_SECTIONS = ("frames", "discriminative")
+_NNET2_SECTIONS = ("frames", "discriminative")
 """Those whose networks take iVectors and speaker vectors as further columns of their input."""
 
 
@@ -46,8 +50,9 @@ class RunFeatures:
     """The feature pipeline of one `section` of the run in `output_dir`.
 
     `section` may be left out if the run has only one. The contexts default to the section's. Other
-    attributes: `input_dim`, `num_pdfs`, `frame_subsampling_factor`, and `ivector_dim` and
-    `ivector_period`, which are 0 without iVectors.
+    attributes: `input_dim`, `num_pdfs`, `frame_subsampling_factor`; `ivector_dim` and
+    `ivector_period`, which are 0 without iVectors; and `chunk_sizes`, the numbers of frames that
+    the section's datasets give in one example, which is empty if they give any.
     """
 
     def __init__(
@@ -63,19 +68,17 @@ class RunFeatures:
         self.section, self._product = _find_product(output_dir, section)
         header = load_document(self._root / layout.catalog(self._product)[0], CatalogHeader)
         self._plan = plan = header.plan
-        self._is_nnet2 = self.section in NNET2_SECTIONS
-        if header.lengths is None and not self._is_nnet2:
-            raise DataError(
-                f"{output_dir}: is from an earlier egsmith, which stored too little of its "
-                f"`{self.section}:` section; run `egsmith run CONFIG shards`"
-            )
+        self._is_nnet2 = self.section in _NNET2_SECTIONS
+        chunking = None if self._is_nnet2 else self._chunking()
         self._lengths = header.lengths or LengthRule()
         self.left_context = plan.left_context if left_context is None else left_context
         self.right_context = plan.right_context if right_context is None else right_context
         self.input_dim = plan.input_dim if self._is_nnet2 else plan.feature_dim
         self.num_pdfs = plan.num_pdfs
-        self.frame_subsampling_factor = self._lengths.subsampling
-        self.frames_per_eg: tuple[int, ...] = (1,) if self.section == "frames" else ()
+        self.frame_subsampling_factor = chunking.frame_subsampling_factor if chunking else 1
+        self.chunk_sizes: tuple[int, ...] = (1,) if self.section == "frames" else ()
+        if chunking and chunking.num_frames != WHOLE_UTTERANCE:
+            self.chunk_sizes = chunking.chunk_sizes
         self.ivector_dim = plan.ivector_dim
         self.ivector_period = plan.ivector_period
 
@@ -130,6 +133,15 @@ class RunFeatures:
                     features = directory.features(utterance)
                     ivectors = directory.ivectors(utterance)
                 yield UtteranceFeatures(utterance.key, np.pad(features, padding, "edge"), ivectors)
+
+    def _chunking(self) -> ChunkOptions:
+        path = self._root / layout.settings(self._product)
+        if not path.is_file():
+            raise DataError(f"{path}: is missing; run `egsmith run CONFIG shards`")
+        settings_fingerprint(path)  # It refuses the settings of another catalog.
+        if self.section == "chain":
+            return load_settings(path, ChainSettings).cutting.chunks
+        return load_settings(path, Nnet3Settings).chunking
 
     def _existing(self, name: Path) -> Path:
         if not (self._root / name).is_file():

@@ -84,7 +84,7 @@ def write_log_likelihoods(
 
 
 def _width(module: nn.Module, features: RunFeatures, frames: int | None) -> ChunkWidth:
-    widths = () if isinstance(module, Nnet2Model) else features.frames_per_eg
+    widths = () if isinstance(module, Nnet2Model) else features.chunk_sizes
     is_fixed = frames is None and len(widths) == 1
     frames = frames or (widths[0] if widths else _LONG_CHUNK_FRAMES)
     return ChunkWidth(-(-frames // features.frame_subsampling_factor), is_fixed)

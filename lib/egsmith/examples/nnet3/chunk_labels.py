@@ -3,6 +3,7 @@
 import numpy as np
 
 from egsmith.arrays import Float32s, Int64s
+from egsmith.examples.lengths import label_step
 from egsmith.examples.nnet3.chunks import SIZE, START, ChunkPlan
 from egsmith.hmm.posteriors import Posteriors
 from egsmith.jit import kernel
@@ -20,8 +21,7 @@ def chunk_labels(plan: ChunkPlan, posteriors: Posteriors) -> Posteriors:
     Its labels rise, have no repeats and no zeros, and are weighed by `shared_weights`.
     """
     given, frames = len(posteriors), plan.label_frames
-    is_full_rate = abs(given - plan.num_frames) < abs(given - frames)
-    step = plan.frame_subsampling_factor if is_full_rate else 1
+    step = label_step(given, plan.num_frames, plan.frame_subsampling_factor)
     times = np.repeat(np.arange(given), np.diff(posteriors.bounds))
     used = (times % step == 0) & (times < frames * step)
     times = times[used] // step
