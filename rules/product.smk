@@ -80,7 +80,6 @@ for build in RUN.builds_with("select"):
         input:
             receipts=layout.example_receipts(build.name, RUN.jobs),
             gathered=layout.joined(f"{build.name}/gathered") if shuffling else [],
-            settings=layout.settings(build.name) if shuffling and shuffling.settings else [],
             others=build.product.finish_after,
             plan=layout.plan(build.name),
         output:

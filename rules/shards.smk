@@ -11,17 +11,14 @@ if SHARD_FILES:
 
 for build in RUN.builds_with("settings"):
     shuffling = build.calls.shuffling
-    header, rows, _ = layout.catalog(build.name)
-    # The header has the checksum of the rows.
-    fitted = [layout.plan(build.name), header, layout.holdout(build.name), *shuffling.prerequisites]
 
     rule:
         """Store the options of the examples, with the checksums of the files made under them."""
         name:
             build.rule("settings")
         input:
-            fitted=fitted,
-            rows=rows,
+            selection=[*layout.catalog(build.name), layout.holdout(build.name)],
+            others=shuffling.prerequisites,
         output:
             layout.settings(build.name),
         log:
@@ -37,7 +34,7 @@ for build in RUN.builds_with("settings"):
                 build.system,
                 product=build.name,
                 settings=shuffling.settings,
-                names=[path.name for path in fitted],
+                others=[path.name for path in shuffling.prerequisites],
             ),
         shell:
             STEP

@@ -2,6 +2,9 @@
 for build in RUN.builds_with("make"):
     shuffling = build.calls.shuffling
     selection = [*layout.catalog(build.name), layout.holdout(build.name)]
+    if shuffling.settings:
+        # So no run leaves examples that are newer than the options which a dataset would use.
+        selection.append(layout.settings(build.name))
     spills = [layout.part(build.name, "spill", JOB, ending) for ending in ("data", "npy")]
     made = [*spills, layout.counts(build.name, JOB), *shuffling.make_also]
     receipt = layout.receipt(build.name, "archives", JOB)

@@ -32,7 +32,7 @@ from support import PROJECT, SNAKEMAKE, egsmith, refusal, run
 
 AFTER_SHUFFLE = {"combine", "rehash", "verify", "finish_degs", "report"}
 NNET3_RULES = {
-    "chunk",
+    *("chunk", "settings_nnet3_egs"),
     *(f"{stage}_nnet3_egs" for stage in ("plan", "select", "gather", "diagnostics", "finish")),
 }
 NEW_STATEMENT = ("\nimport ", "\nCHANGED = 1\nimport ")

@@ -5,6 +5,8 @@ from egsmith.recipe import layout
 from egsmith.recipe.calls import Call
 
 
-def run(product: str, settings: Call, names: list[str]) -> None:
-    """`names` are those of the files in the product's folder that the settings belong with."""
-    save_settings(layout.settings(product), settings(), names)
+def run(product: str, settings: Call, others: list[str]) -> None:
+    """`others` are the names of any files of the product's own rules that the dataset reads."""
+    # The catalog's header has the checksum of its rows.
+    common = (layout.plan(product), layout.catalog(product)[0], layout.holdout(product))
+    save_settings(layout.settings(product), settings(), [*(path.name for path in common), *others])

@@ -51,7 +51,6 @@ class Scheduler:
         self._utterances = utterances
         self._lengths = lengths
         self._first_keys = first_keys
-        self._seed = derive_key(int(first_keys[0]), "later chunks")
         self._distinct_lengths = np.unique(lengths)
         self.shapes: dict[Shape, int] = {}
         """Each with its number."""
@@ -75,7 +74,8 @@ class Scheduler:
         utterances = self._utterances[own]
         keys = self._first_keys[own]
         if options.shuffle and share.epoch != 0:
-            key = derive_key(self._seed, share.key)
+            # A first key stands for the run's seed, as the share's key does for the dataset's.
+            key = derive_key(share.key, "chunks of", int(self._first_keys[0]))
             keys = (uniform(key, utterances) * 2**53).astype(np.int64)
 
         kinds = np.searchsorted(self._distinct_lengths, self._lengths[own])

@@ -35,7 +35,7 @@ LENGTHS = {
     for key, frames in map(str.split, (DEMO / "data/train/utt2num_frames").read_text().splitlines())
 }
 AFTER_SELECTION = {
-    *("supervise", "account", "gather_cegs", "diagnostics_cegs"),
+    *("settings_cegs", "supervise", "account", "gather_cegs", "diagnostics_cegs"),
     *("reread", "verify_cegs", "finish_cegs", "report"),
 }
 
@@ -54,6 +54,7 @@ def original(tmp_path_factory):
             root = copy_demo(folder / "experiment")
             lines = (f"{key} recording-{number // 2}\n" for number, key in enumerate(LENGTHS))
             (root / "data/train/utt2uniq").write_text("".join(lines))
+            run_recipe(config_in(folder, root), "shards")
             run_recipe(config_in(folder, root))
     return folder
 
