@@ -1,4 +1,4 @@
-"""Training in PyTorch: datasets over examples and shards, losses, and nnet2 models as modules."""
+"""Training in PyTorch: datasets over examples and shards, losses, nnet2 models, and decoding."""
 
 try:
     import torch as _torch  # noqa: F401
@@ -12,12 +12,19 @@ except ModuleNotFoundError as _error:
     ) from None
 
 from egsmith.torch.archives import DiscriminativeExamples, FrameExamples, Nnet3Examples
-from egsmith.torch.batches import FrameBatch, Labels, Nnet3Batch, SequenceBatch
+from egsmith.torch.batches import ChainBatch, FrameBatch, Labels, Nnet3Batch, SequenceBatch
+from egsmith.torch.chain_archives import ChainExamples
+from egsmith.torch.chain_loss import ChainLoss
+from egsmith.torch.chunks import ShardChunks
+from egsmith.torch.decoding import write_log_likelihoods
 from egsmith.torch.losses import SequenceLoss, cross_entropy
 from egsmith.torch.model import Nnet2Model
 from egsmith.torch.shards import ShardFrames
 
 __all__ = [
+    "ChainBatch",
+    "ChainExamples",
+    "ChainLoss",
     "DiscriminativeExamples",
     "FrameBatch",
     "FrameExamples",
@@ -27,6 +34,8 @@ __all__ = [
     "Nnet3Examples",
     "SequenceBatch",
     "SequenceLoss",
+    "ShardChunks",
     "ShardFrames",
     "cross_entropy",
+    "write_log_likelihoods",
 ]
