@@ -18,7 +18,7 @@ from egsmith.examples.nnet3.example import NnetIo
 from egsmith.hmm.posteriors import Posteriors
 from egsmith.io.matrices import MATRIX
 from egsmith.io.tables import read_table
-from egsmith.torch.chain_archives import ChainExamples
+from egsmith.torch import ChainExamples
 from nnet3_support import write_table
 from support import DEMO
 

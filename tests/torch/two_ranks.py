@@ -45,14 +45,17 @@ def work(rank, results, folder):
     distributed.destroy_process_group()
 
 
-if __name__ == "__main__":
-    paths = [Path(argument) for argument in sys.argv[1:]]
-    other = multiprocessing.get_context("fork").Process(target=work, args=(0, *paths))
+def on_two_ranks(function, *arguments):
+    other = multiprocessing.get_context("fork").Process(target=function, args=(0, *arguments))
     other.start()
     try:
-        work(1, *paths)
+        function(1, *arguments)
     except BaseException:
         other.kill()
         raise
     other.join()
     sys.exit(other.exitcode)
+
+
+if __name__ == "__main__":
+    on_two_ranks(work, *map(Path, sys.argv[1:]))

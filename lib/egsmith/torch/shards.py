@@ -99,6 +99,15 @@ class ShardFrames(EpochDataset[FrameBatch]):
                     _copy_windows(features, places, inputs)
                     yield FrameBatch(torch.from_numpy(inputs), labels(chosen))
 
+    def _batch_sizes(self, share: Share) -> list[int]:
+        start, end = share.of(self.num_frames)
+        full, rest = divmod(end - start, self._options.batch_size)
+        sizes = [self._options.batch_size] * full + [rest] * (rest > 0)
+        if sizes and sizes[0] > 1 and self._lacks_a_minibatch(share):
+            half = sizes[0] // 2
+            sizes[:1] = half, sizes[0] - half
+        return sizes
+
     def _has_catalog(self) -> bool:
         names = ("catalog.json", "catalog.npy", "roles.npz")
         return all((self._folder / name).is_file() for name in names)
