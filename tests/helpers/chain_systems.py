@@ -103,3 +103,21 @@ def kaldi_chain_examples(
         )
     archive.write_bytes(kaldi(" | ".join(stages), cwd=system.root).stdout)
     return archive
+
+
+def kaldi_end_to_end_examples(kaldi, system, archive):
+    """Write whole utterances of the first job to `archive`, and return it."""
+    # With phones for words, the lexicon is one state.
+    phones = len((system.root / "exp/chain/phones.txt").read_text().splitlines())
+    lexicon = "".join(f"0 0 {phone} {phone}\n" for phone in range(1, phones)) + "0\n"
+    kaldi(f"fstcompile - {archive}.L.fst", input=lexicon.encode())
+    model = "exp/chain_tree/final.mdl"
+    kaldi(
+        f"gunzip -c exp/chain_tree/ali.1.gz | ali-to-phones {model} ark:- ark:- |"
+        f"compile-train-graphs exp/chain/tree {model} {archive}.L.fst ark:- ark:- |"
+        "nnet3-chain-e2e-get-egs --left-context=4 --right-context=4 --frame-subsampling-factor=3 "
+        f"--num-frames={','.join(map(str, range(6, 1200, 6)))} exp/chain/normalization.fst "
+        f"scp:data/train/feats.scp ark:- {model} ark:{archive}",
+        cwd=system.root,
+    )
+    return archive

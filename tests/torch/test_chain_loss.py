@@ -19,8 +19,7 @@ from egsmith.examples.chain.initial import initial_probabilities
 from egsmith.fst.acceptor import from_arcs
 from egsmith.fst.codec import FST
 from egsmith.io.codec import write_object
-from egsmith.torch import chain_loss
-from egsmith.torch.chain_loss import ChainLoss
+from egsmith.torch import ChainLoss, chain_loss
 from graphs import connected_acceptor, paths
 
 pytestmark = pytest.mark.kernels

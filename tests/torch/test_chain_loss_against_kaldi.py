@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import itertools
 import re
+import statistics
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ import torch
 from torch.testing import assert_close
 
 from chain_batches import batch_of, random_outputs, value_and_gradients
-from chain_systems import kaldi_chain_examples
+from chain_systems import kaldi_chain_examples, kaldi_end_to_end_examples
 from egsmith.examples.chain.codec import CHAIN_EXAMPLE
 from egsmith.examples.chain.example import ChainExample, ChainOutput
 from egsmith.examples.chain.objective import numerator_total
@@ -20,7 +21,7 @@ from egsmith.io.codec import write_object
 from egsmith.io.matrices import MATRIX
 from egsmith.io.table_writer import TableWriter
 from egsmith.io.tables import read_table
-from egsmith.torch.chain_loss import ChainLoss
+from egsmith.torch import ChainLoss
 
 pytestmark = pytest.mark.kernels
 
@@ -49,10 +50,16 @@ def supervisions_of(kaldi, tmp_path_factory):
 
     @functools.cache
     def make(system, kind):
-        archive = kaldi_chain_examples(
+        archive = tmp_path_factory.mktemp("cegs") / "all"
+        if kind == "end-to-end":
+            kaldi_end_to_end_examples(kaldi, system, archive)
+            found = [output.supervision for output in read_outputs(f"ark:{archive}")]
+            usual = statistics.mode(each.frames_per_sequence for each in found)
+            return [each for each in found if each.frames_per_sequence == usual][:EXAMPLES]
+        kaldi_chain_examples(
             kaldi,
             system,
-            tmp_path_factory.mktemp("cegs") / "all",
+            archive,
             constrained=kind != "unconstrained",
             normalized=kind != "with epsilons",
             lattice_filter="{ lattice-copy --include=<(head -40 data/train/utt2spk) ark:- ark:-;"
@@ -93,7 +100,7 @@ class Comparison:
     def merge(self):
         """Have Kaldi merge the examples, and give their one supervision."""
         self.kaldi(
-            f"nnet3-chain-merge-egs --minibatch-size={EXAMPLES} --compress=false ark:cegs "
+            f"nnet3-chain-merge-egs --minibatch-size=1:{EXAMPLES} --compress=false ark:cegs "
             "ark:merged && mv merged cegs"
         )
         (output,) = read_outputs(f"ark:{self.folder}/cegs")
@@ -140,6 +147,7 @@ def random_case(supervisions, weights):
         ("demo_chain", "unconstrained", False, OPTIONS),
         ("demo_chain", "unconstrained", True, {"l2_regularize": 0.001, "xent_regularize": 0.1}),
         ("demo_chain", "with epsilons", True, OPTIONS),
+        ("demo_chain", "end-to-end", True, OPTIONS),
         ("an4_chain", "constrained", True, OPTIONS),
         ("an4_chain", "unconstrained", True, OPTIONS),
     ],

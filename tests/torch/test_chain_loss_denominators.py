@@ -18,8 +18,7 @@ from egsmith.examples.chain.objective import Denominator
 from egsmith.fst.acceptor import from_arcs
 from egsmith.fst.codec import FST
 from egsmith.io.codec import read_object
-from egsmith.torch import chain_loss
-from egsmith.torch.chain_loss import ChainLoss
+from egsmith.torch import ChainLoss, chain_loss
 from egsmith.torch.device_denominator import DeviceDenominator
 from graphs import connected_acceptor
 from support import DEMO

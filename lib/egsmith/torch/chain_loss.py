@@ -1,5 +1,6 @@
 """Lattice-free MMI, the loss of chain models, with Kaldi's regularizers."""
 
+import os
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -77,12 +78,12 @@ class ChainLoss(nn.Module):
         check_reduction(reduction)
         self._reduction = reduction
         self._options = ChainLossOptions.from_mapping(options)
-        if isinstance(den_graph, Acceptor):
+        self._graph_name = "den_graph"
+        if not isinstance(den_graph, Acceptor):
+            self._graph_name = os.fspath(den_graph)
+            den_graph = read_object(file_name(den_graph), FST)
+        with located(self._graph_name):
             self._denominator = Denominator(den_graph)
-        else:
-            graph = read_object(name := file_name(den_graph), FST)
-            with located(str(name)):
-                self._denominator = Denominator(graph)
         # The graph follows the outputs. As buffers, `half()` would round its probabilities.
         self._on_devices: dict[object, DeviceDenominator] = {}
         self.parts: ChainParts | None = None
@@ -109,7 +110,8 @@ class ChainLoss(nn.Module):
         if xent_outputs is not None and not options.xent_regularize:
             raise OptionError("there are xent_outputs, but xent-regularize is 0")
         supervisions = checked_supervisions(batch, name, outputs, xent_outputs)
-        self._denominator.check_pdfs(outputs.shape[2])
+        with located(self._graph_name):
+            self._denominator.check_pdfs(outputs.shape[2])
         weights = _example_weights(supervisions)
         deriv_weights = np.ones(outputs.shape[:2])
         if options.apply_deriv_weights:
@@ -134,10 +136,13 @@ class ChainLoss(nn.Module):
         if excess is not None:
             out_of_range = _penalties(excess, options.out_of_range_regularize)
         objectives = lf_mmi + l2 + out_of_range
-        check_finite(values.new_tensor(objectives * len(weights)), batch.names, "the objective")
+        # Their sum must fit the type of the loss too.
+        fits = abs(objectives) < torch.finfo(values.dtype).max / len(objectives)
+        check_finite(np.where(fits, objectives, np.inf), batch.names, "the objective")
 
         loss = values.new_tensor(-objectives.sum())
         if gradient is not None and posteriors is not None:
+            # So far it holds the denominator's posteriors.
             places = torch.from_numpy(posteriors.places).to(values.device)
             gradient.view(-1).index_add_(0, places, values.new_tensor(-posteriors.values))
             if options.l2_regularize:

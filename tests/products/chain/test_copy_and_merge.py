@@ -3,7 +3,7 @@
 import pytest
 
 from chain_objectives import kaldi_objective, random_network
-from chain_systems import kaldi_chain_examples
+from chain_systems import kaldi_chain_examples, kaldi_end_to_end_examples
 from egsmith.examples.chain.codec import CHAIN_EXAMPLE, SUPERVISION, lay_out, read_records
 from egsmith.examples.chain.lengths import check_lengths
 from egsmith.io.blocks import make_record
@@ -24,19 +24,7 @@ def archives(kaldi, demo_chain, tmp_path_factory):
     }
     for kind, setting in settings.items():
         kaldi_chain_examples(kaldi, demo_chain, folder / kind, **setting)
-    # With phones for words, the lexicon is one state.
-    phones = len((demo_chain.root / "exp/chain/phones.txt").read_text().splitlines())
-    lexicon = "".join(f"0 0 {phone} {phone}\n" for phone in range(1, phones)) + "0\n"
-    kaldi(f"fstcompile - {folder}/L.fst", input=lexicon.encode())
-    model = "exp/chain_tree/final.mdl"
-    kaldi(
-        f"gunzip -c exp/chain_tree/ali.1.gz | ali-to-phones {model} ark:- ark:- |"
-        f"compile-train-graphs exp/chain/tree {model} {folder}/L.fst ark:- ark:- |"
-        "nnet3-chain-e2e-get-egs --left-context=4 --right-context=4 --frame-subsampling-factor=3 "
-        f"--num-frames={','.join(map(str, range(6, 1200, 6)))} exp/chain/normalization.fst "
-        f"scp:data/train/feats.scp ark:- {model} ark:{folder}/end-to-end",
-        cwd=demo_chain.root,
-    )
+    kaldi_end_to_end_examples(kaldi, demo_chain, folder / "end-to-end")
     return folder
 
 
