@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import commands, datasets, originals, overheads, recipes, scaling
+from benchmarks import chain_loss, commands, datasets, originals, overheads, recipes, scaling
 from benchmarks.bench import Bench
 from benchmarks.measuring import BenchmarkError, shell
 from egsmith.process import BLAS_THREAD_VARIABLES
@@ -26,6 +26,8 @@ _BENCHMARKS = {
     "memory": scaling.memory,
     "lengths": scaling.lengths,
     "dataset": datasets.shard_frames,
+    "chunks": datasets.shard_chunks,
+    "chain-loss": chain_loss.chain_loss,
     "start-up": overheads.start_up,
     "compilation": overheads.compilation,
     "planning": overheads.planning,

@@ -7,6 +7,8 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
+from collections.abc import Callable
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
@@ -69,6 +71,13 @@ def in_turn(repeats: int, *programs: Program) -> list[Usage]:
         Usage(*map(statistics.median, zip(*runs, strict=True)))
         for runs in zip(*rounds, strict=True)
     ]
+
+
+def cpu_seconds(work: Callable[[], object]) -> float:
+    """Of work in this process."""
+    started = time.process_time()
+    work()
+    return time.process_time() - started
 
 
 def shell(command: str, folder: Path) -> str:

@@ -26,6 +26,8 @@ class Original:
     lattice_sets: dict[str, LatticeSet]
     deepest: str
     """The set with the most arcs a frame."""
+    numerator_lattices: str
+    chain_graphs: str
     copies: int
     """How many make x1, which is about 42 minutes of any corpus."""
 
@@ -52,6 +54,8 @@ def _an4(root: Path) -> Original:
             "deep": LatticeSet("data/deep", "exp/nnet2_ali_long", "exp/denlats_deep"),
         },
         deepest="deep",
+        numerator_lattices="exp/tri3_lats",
+        chain_graphs="exp/chain_big",
         copies=1,
     )
 
@@ -62,5 +66,7 @@ _DEMO = Original(
     transforms="exp/tri_ali",
     lattice_sets={"wide": LatticeSet("data/train", "exp/nnet2_ali", "exp/denlats")},
     deepest="wide",
+    numerator_lattices="exp/tri_lats",
+    chain_graphs="exp/chain",
     copies=6,
 )

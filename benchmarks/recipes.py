@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import shlex
+from collections.abc import Mapping
 from pathlib import Path
 
 import yaml
@@ -22,6 +23,19 @@ def write_config(root: Path, output: Path, **keys: object) -> Path:
     path = output.with_suffix(".yaml")
     path.write_text(yaml.safe_dump(config))
     return path
+
+
+def write_chain_config(bench: Bench, section: Mapping[str, object]) -> Path:
+    """For all of the original corpus, once."""
+    original = bench.original
+    inputs = {
+        "root": str(original.root),
+        "data": "data/train",
+        "numerator-lattices": original.numerator_lattices,
+        "chain-graphs": original.chain_graphs,
+    }
+    chain = {"num-utts-subset": 0, **section}
+    return write_config(original.root, bench.ours, inputs=inputs, chain=chain)
 
 
 def our_recipe(corpus: Corpus, output: Path, cores: int) -> Program:
