@@ -6,6 +6,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+import torch
 from torch.utils.data import DataLoader
 
 from chunk_runs import chain_chunks, chain_run, keys_of, nnet3_run
@@ -14,6 +15,7 @@ from egsmith.errors import DataError, UnusableUtteranceError
 from egsmith.examples.chain.normalization import NO_PATH
 from egsmith.products.chain import files
 from egsmith.products.chain.supervising import ChunkSupervisor
+from egsmith.torch.chain_loss import ChainLoss
 from egsmith.torch.chunk_buffer import none_empty
 from egsmith.torch.chunks import ShardChunks
 from experiments import copy_demo
@@ -136,6 +138,17 @@ def test_ranks_keep_step_although_chunks_are_dropped(lossy, batch_size, least_we
                 weighted[batch.names[n]] += supervision.weight
     assert max(weighted.values()) == 1
     assert min(weighted.values()) == least_weight
+
+
+def test_a_repeated_chunk_has_no_gradient(lossy):
+    dataset = ShardChunks(lossy, equal_batches=True, batch_size=1)
+    *_, batch = dataset
+    assert batch.names[0].endswith("repeated with the weight 0")
+    outputs = torch.ones(*batch.deriv_weights["output"].shape, dataset.num_pdfs, requires_grad=True)
+    loss = ChainLoss(dataset.den_graph, apply_deriv_weights=False, reduction="mean")(outputs, batch)
+    loss.backward()
+    assert loss == 0
+    assert not outputs.grad.any()
 
 
 @pytest.mark.parametrize(
