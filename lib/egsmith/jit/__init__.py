@@ -18,7 +18,16 @@ def kernel(function: F) -> F:
 
     Without fastmath, its sums keep their order and so give the same bytes on every CPU.
     """
-    dispatcher = numba.njit(error_model="numpy", no_cfunc_wrapper=True)(function)
+    return _cached(function, nogil=False)
+
+
+def threaded_kernel(function: F) -> F:
+    """A `kernel` that lets other threads run meanwhile."""
+    return _cached(function, nogil=True)
+
+
+def _cached(function: F, *, nogil: bool) -> F:
+    dispatcher = numba.njit(error_model="numpy", no_cfunc_wrapper=True, nogil=nogil)(function)
     if not numba.config.DISABLE_JIT:
         cache = quick_cache if quick_cache.fits(dispatcher) else public_cache
         cache.attach(dispatcher)

@@ -2,12 +2,17 @@
 
 from collections.abc import Callable
 
+import torch
+
 from egsmith.torch import (
+    ChainExamples,
+    ChainLoss,
     DiscriminativeExamples,
     FrameExamples,
     Nnet2Model,
     Nnet3Examples,
     SequenceLoss,
+    ShardChunks,
     ShardFrames,
 )
 
@@ -20,3 +25,16 @@ def rehearse(command: Callable[[str], None]) -> None:
     model = Nnet2Model.load("results/degs/final.mdl")
     SequenceLoss(model, criterion="smbr")(model(batch.inputs), batch).backward()
     SequenceLoss(model, criterion="mmi")(model(batch.inputs), batch).backward()
+    _rehearse_chunks()
+
+
+def _rehearse_chunks() -> None:
+    next(iter(ShardChunks("results", "nnet3")))
+    next(iter(ChainExamples("results/cegs", equal_batches=True, rank=0, world_size=2)))
+    chunks = ShardChunks("results", "chain")
+    chunks.set_epoch(1)
+    batch = next(iter(chunks))
+    shape = (len(batch.features["input"]), len(batch.indexes["output"]), chunks.num_pdfs)
+    loss = ChainLoss(chunks.den_graph)
+    for dtype in (torch.float32, torch.float64):
+        loss(torch.zeros(shape, dtype=dtype, requires_grad=True), batch)

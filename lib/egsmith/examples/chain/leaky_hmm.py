@@ -6,17 +6,15 @@ likelihood is applied. The backward pass needs only the flows and the masses.
 """
 
 import math
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from egsmith.arrays import Float64s, Floats
 from egsmith.examples.chain.arc_bundles import BundledGraph, SparseMatrix
-from egsmith.examples.chain.simd_rows import empty_rows, load_row, row_like, store_row
-from egsmith.jit import inline_kernel, kernel
+from egsmith.jit import inline_kernel, threaded_kernel
 from egsmith.jit.simd import WIDTH, where
-
-F = TypeVar("F")
+from egsmith.jit.simd_rows import empty_rows, load_row, row_like, store_row
 
 OUTPUT_LIMIT = 30.0
 """The denominator takes outputs beyond plus or minus this as equal to it, as Kaldi's does."""
@@ -107,14 +105,7 @@ class LeakyHmm:
         return likelihoods
 
 
-def _without_gil(compiled: F) -> F:
-    # With Numba switched off, a kernel is a plain function.
-    getattr(compiled, "targetoptions", {})["nogil"] = True
-    return compiled
-
-
-@_without_gil
-@kernel
+@threaded_kernel
 def _forward(
     graph: BundledGraph,
     leak: float,
@@ -146,8 +137,7 @@ def _forward(
             store_row(alphas, state, load_row(alphas, state) * scale + leaked)
 
 
-@_without_gil
-@kernel
+@threaded_kernel
 def _backward(
     graph: BundledGraph, leak: float, room: _Frame, values: Floats, flows: Floats, masses: Floats
 ) -> Floats:
