@@ -85,6 +85,9 @@ CALLS = {
     "sum_preconditioners": "parts",
     "precondition": "preconditioner gradient options=",
     "update_model": "model preconditioner validation options=",
+    "RunFeatures": "output_dir section= * left_context= right_context=",
+    "RunFeatures.read": "data * root= transforms= online_ivectors= spk_vecs=",
+    "UtteranceFeatures": "key inputs ivectors",
 }
 
 TORCH_CALLS = {
@@ -99,6 +102,16 @@ TORCH_CALLS = {
     "SequenceLoss": "model * priors= reduction=",
     "cross_entropy": "log_probs labels * reduction=",
     "Nnet2Model": "model",
+    "ChainExamples": "archives * left_context= right_context= frame_shifts=",
+    "ChainExamples.left_out": "num_workers=",
+    "ShardChunks": "output_dir section= part= * left_context= right_context= frame_shifts=",
+    "ChainBatch": "features supervisions deriv_weights indexes names",
+    "ChainLoss": "den_graph * reduction=",
+    "ChainLoss.forward": "outputs batch xent_outputs= * name=",
+    "write_log_likelihoods": (
+        "module features data output * root= transforms= online_ivectors= spk_vecs= priors= "
+        "frames_per_chunk="
+    ),
 }
 
 OPTIONS = {
@@ -169,6 +182,10 @@ MEMBERS = {
     "Score": "log_prob accuracy frames weight",
     "Update": "model log_prob_before plain preconditioned",
     "UnusableUtteranceError": "reason",
+    "RunFeatures": (
+        "section left_context right_context input_dim num_pdfs frame_subsampling_factor "
+        "ivector_dim ivector_period chunk_sizes priors"
+    ),
 }
 
 CODECS = (
@@ -215,7 +232,7 @@ def test_calls_keep_working(name, pinned):
 def test_pytorch_calls_keep_working():
     need(importlib.util.find_spec("torch"), "needs PyTorch: run `make torch`")
     module = importlib.import_module("egsmith.torch")
-    assert sorted(module.__all__) == sorted(TORCH_CALLS)
+    assert sorted(module.__all__) == sorted({name.partition(".")[0] for name in TORCH_CALLS})
     for name, pinned in TORCH_CALLS.items():
         assert_takes(module, name, pinned)
 
