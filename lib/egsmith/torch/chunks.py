@@ -29,7 +29,7 @@ from egsmith.torch.chunk_schedule import Schedule, Scheduler, Shape
 from egsmith.torch.chunk_sections import ChainSection, Nnet3Section, Section, TargetReader
 from egsmith.torch.epochs import EpochDataset, Share
 from egsmith.torch.frame_shifts import window_offset
-from egsmith.torch.options import Context, Reading
+from egsmith.torch.options import Context, Part, Reading, check_part
 
 _log = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ class ShardChunks(EpochDataset[ChainBatch | Nnet3Batch]):
         self,
         output_dir: str | os.PathLike[str],
         section: Literal["chain", "nnet3"] | None = None,
-        part: Literal["train", "validation"] = "train",
+        part: Part = "train",
         *,
         left_context: int | None = None,
         right_context: int | None = None,
@@ -63,8 +63,7 @@ class ShardChunks(EpochDataset[ChainBatch | Nnet3Batch]):
         **reading: Unpack[Reading],
     ) -> None:
         self._context = Context(left_context=left_context, right_context=right_context)
-        if part not in ("train", "validation"):
-            raise OptionError(f"part must be train or validation, not {part!r}")
+        check_part(part)
         if not isinstance(frame_shifts, bool):
             raise OptionError(f"frame-shifts must be True or False, not {frame_shifts!r}")
         self._frame_shifts = frame_shifts

@@ -7,6 +7,7 @@ from egsmith.errors import OptionError
 from egsmith.examples.frames.options import MAX_CONTEXT
 from egsmith.options import Options, option
 
+Part = Literal["train", "validation"]
 Reduction = Literal["sum", "mean"]
 
 
@@ -46,6 +47,11 @@ class Context(Options):
         None, "Frames before a labelled one.", at_least=0, at_most=MAX_CONTEXT
     )
     right_context: int | None = option(None, "Frames after it.", at_least=0, at_most=MAX_CONTEXT)
+
+
+def check_part(part: str) -> None:
+    if part not in ("train", "validation"):
+        raise OptionError(f"part must be train or validation, not {part!r}")
 
 
 def check_reduction(reduction: str) -> None:

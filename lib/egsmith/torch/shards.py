@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from itertools import pairwise, starmap
 from pathlib import Path
-from typing import Literal, Unpack
+from typing import Unpack
 
 import numpy as np
 import torch
@@ -13,14 +13,14 @@ from egsmith.arrays import Float32s, Int64s
 from egsmith.corpus.catalog import Catalog
 from egsmith.corpus.composed_transforms import ComposedCatalog
 from egsmith.corpus.stored import load_arrays
-from egsmith.errors import DataError, OptionError
+from egsmith.errors import DataError
 from egsmith.jit import kernel
 from egsmith.jit.simd import prefetch
 from egsmith.jit.unaligned import copy_bytes
 from egsmith.randomness import derive_key, permute, random_fraction
 from egsmith.torch.batches import FrameBatch
 from egsmith.torch.epochs import EpochDataset, Share
-from egsmith.torch.options import Context, Reading
+from egsmith.torch.options import Context, Part, Reading, check_part
 from egsmith.torch.spans import LabelReader, Span, load_features
 
 _UTTERANCES_AT_ONCE = 1 << 16
@@ -38,7 +38,7 @@ class ShardFrames(EpochDataset[FrameBatch]):
     def __init__(
         self,
         output_dir: str | os.PathLike[str],
-        part: Literal["train", "validation"] = "train",
+        part: Part = "train",
         *,
         left_context: int | None = None,
         right_context: int | None = None,
@@ -46,8 +46,7 @@ class ShardFrames(EpochDataset[FrameBatch]):
     ) -> None:
         super().__init__({"buffer_size": 500_000, **reading})
         Context(left_context=left_context, right_context=right_context)
-        if part not in ("train", "validation"):
-            raise OptionError(f"part must be train or validation, not {part!r}")
+        check_part(part)
         self._folder = Path(output_dir).absolute() / "work" / "egs"
         if not self._has_catalog():
             raise DataError(
