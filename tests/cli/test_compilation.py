@@ -25,7 +25,9 @@ from support import egsmith_process, need, run
 def declared_kernels():
     for path in LIBRARY.rglob("*.py"):
         parts = path.relative_to(LIBRARY.parent).with_suffix("").parts
-        for name in re.findall(r"^@(?:threaded_)?kernel\ndef (\w+)", path.read_text(), re.MULTILINE):
+        for name in re.findall(
+            r"^@(?:threaded_)?kernel\ndef (\w+)", path.read_text(), re.MULTILINE
+        ):
             yield f"{'.'.join(parts).removesuffix('.__init__')}:{name}"
 
 

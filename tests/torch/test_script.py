@@ -2,6 +2,9 @@ import re
 import runpy
 import sys
 
+import numpy as np
+
+from egsmith import INT_VECTOR, MATRIX, read_table
 from support import DEMO
 
 
@@ -20,3 +23,25 @@ def test_the_example_learns_and_saves_a_model_for_kaldi(
     assert sequences[-1] > sequences[0] + 0.01
     examples = demo_output / "egs/valid_diagnostic.egs"
     assert float(kaldi(f"nnet-compute-prob pytorch.mdl ark:{examples}").stdout) > -1.2
+
+
+def test_the_chain_example_learns_and_writes_its_outputs(
+    kaldi, demo_output, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    arguments = [str(demo_output), "data/train", f"--root={DEMO}", "--epochs=4"]
+    monkeypatch.setattr(sys, "argv", ["train_chain_with_pytorch.py", *arguments])
+    runpy.run_path(str(DEMO / "train_chain_with_pytorch.py"), run_name="__main__")
+    objectives = [float(x) for x in re.findall(r"objective (\S+)", capsys.readouterr().out)]
+    assert objectives[0] + 0.05 < objectives[-1] < 0
+    tree = DEMO / "exp/chain_tree"
+    kaldi(f"gunzip -c {tree}/ali.*.gz | ali-to-pdf {tree}/final.mdl ark:- ark:aligned")
+    aligned = dict(read_table("ark:aligned", INT_VECTOR))
+    outputs = dict(read_table("ark:loglikes.ark", MATRIX))
+    assert {key: len(rows) for key, rows in outputs.items()} == {
+        key: len(pdfs) for key, pdfs in aligned.items()
+    }
+    # Better than guessing the commonest pdf.
+    pdfs = np.concatenate(list(aligned.values()))
+    best = np.concatenate([outputs[key].argmax(axis=1) for key in aligned])
+    assert np.mean(best == pdfs) > 0.4 > np.bincount(pdfs).max() / len(pdfs)

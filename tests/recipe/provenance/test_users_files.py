@@ -82,6 +82,7 @@ def test_kaldis_own_directory_stops_check_and_run_before_anything_changes(tmp_pa
     "name",
     [
         *("degs/final.mdl", "degs/priors_egs.12.ark", "egs/final.mat", "nnet3_egs/tree"),
+        *("egs/priors.vec", "nnet3_egs/priors.vec"),
         *("precondition/final.mdl", "skipped.tsv", "manifest.json", "logs/report.log"),
         *("work/shards/features.1.data", "work/precondition/sums.1.d/mine", "work", "egs/info"),
     ],
@@ -100,7 +101,7 @@ def test_only_the_targets_files_are_in_the_way(tmp_path):
 
 
 def test_the_names_cover_all_that_a_run_writes(demo_output):
-    optional = "final.mat splice_opts phones.txt"
+    optional = "final.mat splice_opts phones.txt priors.vec"
     known = [name for product in records() for name in names.results(product, optional)]
     known += [*names.scratch(*records()), *names.REPORTS, "skipped.tsv"]
     files = (path for path in demo_output.rglob("*") if path.is_file())

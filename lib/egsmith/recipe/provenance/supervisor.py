@@ -123,16 +123,24 @@ class Supervisor:
         """All that the jobs wrote. The marks of a whole result come first."""
         declared = {path for job in self.jobs.values() for path in job.outputs}
         products = {p for p in self.run.builds if str(layout.receipt(p, "finish")) in declared}
+        # Some files are written only for some inputs, so that no rule declares them.
+        recorded = {path for name in self.jobs for path in self._recorded_files(name)}
         paths = [
             path
             for path in self._ledger.paths
             if not {path, os.path.dirname(path)}.isdisjoint(declared)
+            or path in recorded
             or path.partition("/")[0] in products
             or (products and path == str(layout.MANIFEST))
         ]
         _refuse(find_inputs_among(self.run, paths).values())
         marks = (str(layout.MANIFEST), "num_archives")
         return sorted(filter(self._ledger.owns, paths), key=lambda path: not path.endswith(marks))
+
+    def _recorded_files(self, job: str) -> set[str]:
+        """Without its log and its use of resources, which outlast its results."""
+        record, log = read_record(self.root, job), self.jobs[job].log
+        return set(record.files) - {log, str(layout.usage(Path(log)))} if record else set()
 
     def delete(self, path: str) -> None:
         self._remove(self._ledger, path)
