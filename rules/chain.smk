@@ -41,6 +41,7 @@ use rule step as account with:
     """Add up where every frame went, and fail if too many are lost."""
     input:
         chunks=RUN.each_job([files.planned_chunks(JOB), files.job_skips(JOB)]),
+        settings=layout.settings("cegs"),
     output:
         account=files.ACCOUNT,
         skips=files.LATER_SKIPS,

@@ -16,6 +16,7 @@ from experiments import (
     load_config,
     make_diagnostics,
     make_examples,
+    store_settings,
     write_config,
 )
 
@@ -43,6 +44,7 @@ def make_archives(config_file):
     with contextlib.chdir(output):
         phone_lm = None if config.inputs.chain_graphs else options.narrowed(PhoneLmOptions)
         graphs.run(config.inputs, phone_lm)
+        store_settings(config_file, "cegs")
         make_examples(config_file, "cegs")
         account.run(options.cutting(config.seed), config.max_skipped, options.max_lost, 1, 1)
         gather.run("cegs", "cegs", index_under=None, quota_key="frames-per-iter", jobs=1, job=1)

@@ -4,9 +4,14 @@ import contextlib
 
 from chain_runs import chain_config, make_archives
 from chain_systems import ChainSystem
-from egsmith.recipe.run import Run
-from egsmith.steps import gather, settings
-from experiments import catalog_of, load_config, make_diagnostics, make_examples, write_config
+from egsmith.steps import gather
+from experiments import (
+    catalog_of,
+    make_diagnostics,
+    make_examples,
+    store_settings,
+    write_config,
+)
 from support import DEMO
 
 CHAIN = {"left-context": 7, "right-context": 5, "compress": False, "num-egs-diagnostic": 1000}
@@ -14,19 +19,10 @@ NNET3 = {"left-context": 3, "right-context": 2, "compress": False, "num-frames-d
 IVECTORS = {"online-ivectors": "exp/ivectors"}
 
 
-def store_settings(config_file, product):
-    run = Run(load_config([config_file]))
-    shuffling = run.builds[product].calls.shuffling
-    with contextlib.chdir(run.output_dir):
-        settings.run(product, shuffling.settings, [p.name for p in shuffling.prerequisites])
-    return run.output_dir
-
-
 def chain_run(folder, section=(), inputs=(), root=DEMO, **keys):
     """With archives, to compare with."""
     config = chain_config(folder, ChainSystem(root), inputs, CHAIN | dict(section), **keys)
-    make_archives(config)
-    return store_settings(config, "cegs")
+    return make_archives(config)
 
 
 def nnet3_run(folder, section=(), inputs=()):

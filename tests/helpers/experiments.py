@@ -22,7 +22,7 @@ from egsmith.io.tables import read_table
 from egsmith.recipe import config as recipe_config
 from egsmith.recipe import layout
 from egsmith.recipe.run import Run
-from egsmith.steps import diagnostics, ingest, make, plan, select
+from egsmith.steps import diagnostics, ingest, make, plan, select, settings
 from support import DEMO, PROJECT, egsmith
 
 DEMO_CONFIG = yaml.safe_load((PROJECT / "config/demo.yaml").read_text())
@@ -99,6 +99,14 @@ def catalog_of(config_file, product="degs", *, holding_out=False):
         select.run(product, build.inputs, shards, lengths, config.max_skipped, **counting)
         skips = read_skips(layout.skips(product))
     return Catalog(run.output_dir / layout.folder(product)), skips
+
+
+def store_settings(config_file, product):
+    run = Run(load_config([config_file]))
+    shuffling = run.builds[product].calls.shuffling
+    with contextlib.chdir(run.output_dir):
+        settings.run(product, shuffling.settings, [p.name for p in shuffling.prerequisites])
+    return run.output_dir
 
 
 def make_examples(config_file, product):

@@ -160,3 +160,23 @@ def test_a_truncated_archive_is_reported_from_a_worker(demo_output, tmp_path, ki
     with pytest.raises(DataError, match=r"cut\.ark: example \S+: "):
         list(batches)
     assert list(batches) == []
+
+
+def test_a_command_that_reorders_and_renumbers_is_divided_exactly(kaldi, demo_output):
+    archive = f"ark:{demo_output}/degs/degs.1.ark"
+
+    def alignments(source, **ranks):
+        batches = DiscriminativeExamples(source, batch_size=1, **ranks)
+        return [batch.alignments.numpy().tobytes() for batch in batches]
+
+    # Each rank's command has its own seed, as if the program had none.
+    shuffle = f"ark:nnet-shuffle-egs-discriminative --srand={{}} {archive} ark:- |"
+    shares = [alignments(shuffle.format(rank), rank=rank, world_size=2) for rank in range(2)]
+    assert all(shares)
+    assert sorted(shares[0] + shares[1]) == sorted(alignments(archive))
+
+
+def test_minibatches_are_on_the_cpu_whatever_the_default_device(demo_output):
+    with torch.device("meta"):
+        batch = next(iter(DiscriminativeExamples(demo_output / "degs")))
+    assert {part.device.type for part in batch if torch.is_tensor(part)} == {"cpu"}

@@ -285,3 +285,11 @@ def test_bad_options_are_refused(tmp_path):
     write_object(tmp_path / "normalization.fst", FST, EPSILONS)
     with pytest.raises(DataError, match=r"normalization\.fst: .* has an epsilon"):
         ChainLoss(tmp_path / "normalization.fst")
+
+
+def test_arguments_of_the_wrong_kind_are_named():
+    loss, outputs = ChainLoss(DENOMINATOR), torch.zeros(len(WEIGHTS), FRAMES, LABEL_DIM)
+    with pytest.raises(OptionError, match="not with a tuple and a ChainBatch"):
+        loss((outputs, outputs), BATCH)
+    with pytest.raises(OptionError, match="not with a ChainBatch and a Tensor"):
+        loss(BATCH, outputs)

@@ -58,6 +58,16 @@ def test_the_target_fails_if_most_frames_would_be_lost(demo_chain, tmp_path):
     assert read_skips(tmp_path / "out/skipped.tsv")
 
 
+@pytest.mark.parametrize(("good", "bad"), [("shards", "cegs"), ("cegs", "shards")])
+def test_a_run_that_lost_too_much_is_refused(demo_chain, tmp_path, good, bad):
+    output = run_recipe(chain_config(tmp_path, demo_chain, chain=CHAIN), good)
+    assert next(iter(ShardChunks(output)))
+    lossy = chain_config(tmp_path, demo_chain, chain=CHAIN | {"frames-per-eg": 270})
+    assert "more than max-lost" in refusal("run", lossy, bad)
+    with pytest.raises(DataError, match="last run has failed or not finished"):
+        ShardChunks(output)
+
+
 def test_a_whole_run_serves_too(demo_output):
     with pytest.raises(OptionError, match="has chunks of both chain and nnet3; name one"):
         ShardChunks(demo_output)

@@ -27,7 +27,11 @@ def work(rank, folder):
         seen["steps"].append([])
         for batch in loader:
             model.zero_grad()
-            model(batch.features["input"]).mean().backward()
+            loss = model(batch.features["input"]).mean()
+            if rank == 1 and len(seen["steps"][-1]) == 2:
+                # What the manual advises for a rank whose loss has raised an error.
+                loss = 0 * sum(values.sum() for values in model.parameters())
+            loss.backward()
             for values in model.parameters():
                 values.detach().sub_(1e-3 * values.grad)
             seen["steps"][-1].append(batch.names)

@@ -137,7 +137,7 @@ class RunFeatures:
     def _chunking(self) -> ChunkOptions:
         path = self._root / layout.settings(self._product)
         if not path.is_file():
-            raise DataError(f"{path}: is missing; run `egsmith run CONFIG shards`")
+            raise DataError(f"{path}: is missing; {_how_to_make(self.section)}")
         settings_fingerprint(path)  # It refuses the settings of another catalog.
         if self.section == "chain":
             return load_settings(path, ChainSettings).cutting.chunks
@@ -145,8 +145,12 @@ class RunFeatures:
 
     def _existing(self, name: Path) -> Path:
         if not (self._root / name).is_file():
-            raise DataError(f"{self._root / name}: has the priors, but is missing; run again")
+            raise DataError(f"{self._root / name}: is missing; {_how_to_make(self.section)}")
         return self._root / name
+
+
+def _how_to_make(section: str | None) -> str:
+    return f"run `egsmith run CONFIG {'degs' if section == 'discriminative' else 'shards'}`"
 
 
 def _find_product(output_dir: Name, section: str | None) -> tuple[str, str]:
@@ -157,9 +161,8 @@ def _find_product(output_dir: Name, section: str | None) -> tuple[str, str]:
     wanted = list(known) if section is None else [section]
     found = [s for s in wanted if Path(output_dir, layout.catalog(known[s])[0]).is_file()]
     if not found:
-        target = "degs" if section == "discriminative" else "shards"
-        cause = "of any section: run" if section is None else f"of `{section}:`; with that, run"
-        raise DataError(f"{output_dir}: has no catalog {cause} `egsmith run CONFIG {target}`")
+        cause = "of any section:" if section is None else f"of `{section}:`; with that,"
+        raise DataError(f"{output_dir}: has no catalog {cause} {_how_to_make(section)}")
     if len(found) > 1:
         raise OptionError(f"{output_dir}: has the sections {', '.join(found)}, so name one")
     return found[0], known[found[0]]

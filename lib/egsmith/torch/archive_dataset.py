@@ -1,7 +1,7 @@
 """What the datasets over archives share: which records a worker reads, and in what order."""
 
-import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,7 +17,14 @@ from egsmith.randomness import derive_key
 from egsmith.torch.census import Census
 from egsmith.torch.epochs import Batch, EpochDataset, LeftOut, Share
 from egsmith.torch.packing import RecordClass, packed_sizes
-from egsmith.torch.sources import Archives, find_specifiers, portions, records_at, records_where
+from egsmith.torch.sources import (
+    Archives,
+    find_specifiers,
+    is_command,
+    portions,
+    records_at,
+    records_where,
+)
 
 _Selection = Callable[[Iterable[RecordBlock]], Iterator[RecordBlock]]
 _CODES_AT_ONCE = 1 << 16
@@ -44,7 +51,7 @@ class ArchiveDataset(EpochDataset[Batch]):
         self._census.check_sizes()
         return super().left_out(num_workers)
 
-    @functools.cached_property
+    @cached_property
     def _census(self) -> Census:
         return Census(self._specifiers, self._format.read_blocks, self._classify)
 
@@ -83,11 +90,12 @@ class ArchiveDataset(EpochDataset[Batch]):
         if self._options.equal_batches:
             batch_size = self._options.batch_size
             for number, is_chosen in self._census.portions(share, batch_size, shuffle=shuffle):
-                yield number, functools.partial(records_where, is_chosen=is_chosen)
+                yield number, partial(records_where, is_chosen=is_chosen)
         else:
             for number, places in portions(len(self._specifiers), share, shuffle=shuffle):
                 key = derive_key(share.key, number)
-                yield number, functools.partial(records_at, places=places, key=key)
+                by_value = is_command(self._specifiers[number])
+                yield number, partial(records_at, places=places, key=key, by_value=by_value)
 
     def _in_order(
         self, blocks: Iterator[RecordBlock], share: Share, number: int

@@ -158,9 +158,9 @@ def _sequence_batch(
 ) -> SequenceBatch:
     alignments = [torch.from_numpy(example.alignment.astype(np.int64)) for example in examples]
     return SequenceBatch(
-        pad_sequence([torch.tensor(rows) for rows in inputs], batch_first=True),
-        torch.tensor([example.num_frames for example in examples]),
-        torch.tensor([example.weight for example in examples], dtype=torch.float32),
+        pad_sequence([torch.tensor(rows, device="cpu") for rows in inputs], batch_first=True),
+        torch.tensor([example.num_frames for example in examples], device="cpu"),
+        torch.tensor([example.weight for example in examples], dtype=torch.float32, device="cpu"),
         pad_sequence(alignments, batch_first=True),
         [example.lattice for example in examples],
         names,

@@ -19,7 +19,7 @@ from egsmith.io.tables import table_name
 from egsmith.randomness import derive_key, permutation
 from egsmith.torch.epochs import Share
 from egsmith.torch.packing import RecordClass
-from egsmith.torch.sources import archive_order
+from egsmith.torch.sources import archive_order, is_command
 
 Classifier: TypeAlias = Callable[[RecordBlock], Iterable[tuple[RecordClass, Int64s]]]
 """Gives each class in a block, with the numbers of its records."""
@@ -163,7 +163,10 @@ def _file_size(specifier: str) -> int | None:
 
 
 def _changed(archive: _Archive) -> DataError:
+    advice = "make the dataset again"
+    if is_command(archive.specifier):
+        advice = "with equal_batches, a command must always give the same records in the same order"
     return DataError(
         f"{table_name(archive.specifier)}: has changed since its {len(archive)} records were "
-        "counted; make the dataset again"
+        f"counted; {advice}"
     )

@@ -4,7 +4,7 @@ import numpy as np
 from torch import Tensor
 
 from egsmith.arrays import Float64s
-from egsmith.errors import DataError
+from egsmith.errors import DataError, OptionError
 from egsmith.examples.chain.example import Supervision
 from egsmith.torch.batches import ChainBatch
 from egsmith.torch.chain_numerators import to_host
@@ -14,6 +14,11 @@ def checked_supervisions(
     batch: ChainBatch, name: str, outputs: Tensor, xent_outputs: Tensor | None
 ) -> list[Supervision]:
     """Those of the output `name`, once all shapes are known to agree."""
+    if not isinstance(outputs, Tensor) or not isinstance(batch, ChainBatch):
+        raise OptionError(
+            "the loss is called with a tensor of outputs, a ChainBatch, and any xent_outputs, "
+            f"not with a {type(outputs).__name__} and a {type(batch).__name__}"
+        )
     if not (supervisions := batch.supervisions.get(name)):
         found = ", ".join(repr(key) for key, listed in batch.supervisions.items() if listed)
         raise DataError(f"the minibatch has no output {name!r}, but {found or 'none at all'}")

@@ -105,11 +105,11 @@ class ChainLoss(nn.Module):
         """
         self.parts = None
         options = self._options
+        supervisions = checked_supervisions(batch, name, outputs, xent_outputs)
         if xent_outputs is None and options.xent_regularize:
             raise OptionError(f"xent-regularize is {options.xent_regularize}, so give xent_outputs")
         if xent_outputs is not None and not options.xent_regularize:
             raise OptionError("there are xent_outputs, but xent-regularize is 0")
-        supervisions = checked_supervisions(batch, name, outputs, xent_outputs)
         with located(self._graph_name):
             self._denominator.check_pdfs(outputs.shape[2])
         weights = _example_weights(supervisions)

@@ -11,8 +11,10 @@ from torch import Tensor
 
 from egsmith.arrays import Float32s, Int32s, Int64s
 from egsmith.corpus.catalog import Catalog
-from egsmith.corpus.settings import load_settings
+from egsmith.corpus.settings import load_settings, settings_fingerprint
 from egsmith.corpus.skips import Skip
+from egsmith.corpus.stored import load_document
+from egsmith.errors import DataError
 from egsmith.examples.chain.chunks import frame_weights, plan_chain_chunks, supervised_ranges
 from egsmith.examples.chain.example import Supervision
 from egsmith.examples.nnet3.chunk_labels import chunk_labels
@@ -21,6 +23,7 @@ from egsmith.examples.nnet3.options import ChunkOptions
 from egsmith.hmm.transition_model import TRANSITION_MODEL
 from egsmith.products.chain import chunk_list, files
 from egsmith.products.chain.chunk import given_weights
+from egsmith.products.chain.facts import Account
 from egsmith.products.chain.settings import ChainSettings
 from egsmith.products.chain.supervising import ChunkSupervisor
 from egsmith.products.nnet3 import chunk as nnet3
@@ -73,6 +76,17 @@ class ChainSection:
         self._settings = load_settings(settings, ChainSettings)
         self._cutting = self._settings.cutting
         self.options = self._cutting.chunks
+        self._check_losses_were_allowed(settings_fingerprint(settings))
+
+    def _check_losses_were_allowed(self, fingerprint: str) -> None:
+        """The settings are stored first, so a run that then loses too much leaves them behind."""
+        accounts = (self._folder / path.name for path in (files.TRIAL_ACCOUNT, files.ACCOUNT))
+        passed = (load_document(path, Account).settings for path in accounts if path.is_file())
+        if fingerprint not in passed:
+            raise DataError(
+                f"{self._folder}: its last run has failed or not finished, so these chunks may "
+                "lose more than max-lost allows; run `egsmith run CONFIG shards`"
+            )
 
     def lengths(self, catalog: Catalog) -> Int64s:
         return chunk_list.usable_frames(catalog.frames, catalog.utterances["labels"], self._cutting)

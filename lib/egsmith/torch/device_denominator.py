@@ -37,10 +37,10 @@ class DeviceDenominator:
 
     def __init__(self, graph: BundledGraph, leak: float, like: Tensor) -> None:
         def reals(values: object) -> Tensor:
-            return torch.as_tensor(values, dtype=like.dtype).to(like.device)
+            return torch.as_tensor(values, dtype=like.dtype, device=like.device)
 
         def indexes(values: object) -> Tensor:
-            return torch.as_tensor(values, dtype=torch.int64).to(like.device)
+            return torch.as_tensor(values, dtype=torch.int64, device=like.device)
 
         def moved(matrix: SparseMatrix) -> _Sparse:
             bounds, columns, values = matrix

@@ -65,7 +65,7 @@ class EpochDataset(IterableDataset[Batch]):
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         self._options = DatasetOptions.from_mapping(dict(options))
-        self._epoch = torch.zeros((), dtype=torch.int64)
+        self._epoch = torch.zeros((), dtype=torch.int64, device="cpu")
         self._epoch_owner: int | None = None
         self._delivery: _Delivery | None = None
         self._own_epoch()

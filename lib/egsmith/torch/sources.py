@@ -2,6 +2,7 @@
 
 import os
 import re
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeAlias
@@ -63,15 +64,28 @@ def portions(count: int, share: Share, *, shuffle: bool) -> Iterator[tuple[int, 
         yield order[slot], range(max(start - base, 0), min(end - base, _PLACES))
 
 
-def records_at(blocks: Iterable[RecordBlock], places: range, key: int) -> Iterator[RecordBlock]:
-    """Those records of an archive whose place is in `places`."""
+def is_command(specifier: str) -> bool:
+    parsed = parse_specifier(specifier)
+    return (parsed.archive or parsed.script or "").rstrip().endswith("|")
+
+
+def records_at(
+    blocks: Iterable[RecordBlock], places: range, key: int, *, by_value: bool = False
+) -> Iterator[RecordBlock]:
+    """Those records of an archive whose place is in `places`.
+
+    `by_value` is for a command: Kaldi's shufflers give each worker another order, and may renumber.
+    """
     if len(places) == _PLACES:
         yield from blocks
         return
-    place = key % _PLACES
+    passed = 0
     for block in blocks:
-        found = (place + _GOLDEN_STEP * np.arange(len(block))) % _PLACES
-        place = (place + _GOLDEN_STEP * len(block)) % _PLACES
+        if by_value:
+            steps = np.array([zlib.crc32(value) for _, value in block.items()], np.uint64)
+        else:
+            steps = np.arange(passed, passed := passed + len(block), dtype=np.uint64)
+        found = (key % _PLACES + _GOLDEN_STEP * steps) % _PLACES
         if len(chosen := np.flatnonzero((places.start <= found) & (found < places.stop))):
             yield take(block, chosen)
 

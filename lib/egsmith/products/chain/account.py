@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from egsmith.arrays import Int32s
 from egsmith.corpus.catalog import Catalog
 from egsmith.corpus.holdout import Holdout
+from egsmith.corpus.settings import settings_fingerprint
 from egsmith.corpus.skips import Skip, check_skips, count_reasons, read_skips, write_skips
 from egsmith.corpus.stored import save_document
 from egsmith.errors import DataError
@@ -71,6 +72,7 @@ def run(
         dropped_chunks=count_reasons(dropped),
         unsupervised=count_reasons(unsupervised),
         advice=advice,
+        settings=settings_fingerprint(layout.settings(files.NAME)),
     )
     save_document(files.TRIAL_ACCOUNT if is_trial else files.ACCOUNT, account)
 

@@ -61,6 +61,8 @@ class Account:
     unsupervised: dict[str, int]
     """Utterances, by reason."""
     advice: list[WidthAdvice]
+    settings: str
+    """The fingerprint of the settings whose losses these are. A dataset trusts no others."""
 
 
 @dataclass(frozen=True, kw_only=True)
