@@ -85,8 +85,11 @@ def main() -> None:
 
     torch.manual_seed(arguments.seed)
     torch.set_num_threads(1)  # The network is too small to gain from more.
-    network = train(arguments.results, arguments.epochs)
     features = RunFeatures(arguments.results, "chain", left_context=CONTEXT, right_context=CONTEXT)
+    if features.ivector_dim:
+        parser.error("this network takes no iVectors, but the run has them")
+    next(features.read(arguments.data, root=arguments.root))  # To fail now, not after training.
+    network = train(arguments.results, arguments.epochs)
     count = write_log_likelihoods(
         network, features, arguments.data, arguments.table, root=arguments.root
     )

@@ -1,5 +1,7 @@
 """Log-likelihoods from modules, against Kaldi's programs with the same weights."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -210,7 +212,7 @@ def test_each_submodule_gets_its_mode_back(frames, written):
     module.layer.eval()
     seen = []
     module.dropout.register_forward_hook(
-        lambda each, *_: seen.append(each.training or not torch.is_inference_mode_enabled())
+        lambda each, *_: seen.append(each.training or torch.is_grad_enabled())
     )
     written(module, frames, **TRANSFORMS)
     assert set(seen) == {False}
@@ -258,3 +260,43 @@ def test_a_fault_leaves_the_old_table(frames, written, tmp_path, change, keyword
         written(module, frames, **TRANSFORMS, **keywords)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
     assert module.training
+
+
+class Stateful(Tdnn):
+    """It caches a tensor, and acts on a change of mode as LoRA's layers do."""
+
+    is_merged, scale = False, None
+
+    def train(self, mode=True):
+        self.is_merged = not mode
+        return super().train(mode)
+
+    def forward(self, inputs):
+        if self.scale is None:
+            self.scale = torch.ones(1)
+        return super().forward(inputs)[0] * self.scale
+
+
+def test_training_can_go_on_after_decoding(written, tmp_path):
+    features = RunFeatures(selected(tmp_path, "nnet3", CONTEXT))
+    module = Stateful(features)
+    written(module, features)
+    assert not module.is_merged
+    module(torch.ones(1, 6, features.input_dim)).sum().backward()
+    assert module.layer.weight.grad.any()
+
+
+@pytest.mark.parametrize("wrap", [nn.DataParallel, partial(torch.compile, backend="eager")])
+def test_a_wrapped_nnet2_model_keeps_its_priors(frames, written, wrap):
+    model = Nnet2Model.load(DEMO / "exp/nnet2/final.mdl")
+    expected = written(model, frames, **TRANSFORMS)
+    assert_close(written(wrap(model), frames, **TRANSFORMS), expected, 1e-5)
+
+
+@pytest.mark.parametrize("output", ["-", "| gzip -c > out.gz"])
+def test_a_stream_is_not_taken_for_a_file_name(frames, few, output, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = Nnet2Model.load(DEMO / "exp/nnet2/final.mdl")
+    with pytest.raises(OptionError, match="needs a table's type in front"):
+        write_log_likelihoods(model, frames, DATA, output, root=few, **TRANSFORMS)
+    assert not [*tmp_path.iterdir()]

@@ -61,9 +61,9 @@ def write_log_likelihoods(
     _Chunking(frames_per_chunk=frames_per_chunk)
     if not isinstance(features, RunFeatures):
         raise OptionError(f"features must be a RunFeatures, not a {type(features).__name__}")
-    # Its forward pass would wait for the other ranks.
-    if isinstance(module, nn.parallel.DistributedDataParallel):
-        module = module.module
+    if not isinstance(module, nn.Module):
+        raise OptionError(f"module must be a torch.nn.Module, not a {type(module).__name__}")
+    module = _unwrapped(module)
     if isinstance(module, Nnet2Model):
         features = copy.copy(features)
         features.left_context, features.right_context = module.left_context, module.right_context
@@ -72,8 +72,11 @@ def write_log_likelihoods(
     utterances = features.read(
         data, root=root, transforms=transforms, online_ivectors=online_ivectors, spk_vecs=spk_vecs
     )
-    target = output if isinstance(output, str) and is_specifier(output) else Path(output)
-    with TableWriter(target, MATRIX) as table, contextlib.closing(utterances), evaluating(module):
+    with (
+        TableWriter(_target(output), MATRIX) as table,
+        contextlib.closing(utterances),
+        evaluating(module),
+    ):
         for utterance in utterances:
             with located(f"{os.fspath(data)}: utterance {utterance.key}"):
                 outputs = chunked.outputs(utterance)
@@ -81,6 +84,22 @@ def write_log_likelihoods(
             outputs -= log_priors
             table.write(utterance.key, outputs)
     return table.count
+
+
+def _unwrapped(module: nn.Module) -> nn.Module:
+    """A wrapper hides an `Nnet2Model`, and a distributed one would wait for the other ranks."""
+    if isinstance(module, nn.parallel.DistributedDataParallel | nn.DataParallel):
+        return _unwrapped(module.module)
+    # `torch.compile` keeps the module under this name.
+    return _unwrapped(module.get_submodule("_orig_mod")) if hasattr(module, "_orig_mod") else module
+
+
+def _target(output: Name) -> str | Path:
+    if isinstance(output, str) and is_specifier(output):
+        return output
+    if isinstance(output, str) and (output == "-" or output.lstrip().startswith("|")):
+        raise OptionError(f"output {output!r} needs a table's type in front: 'ark:{output}'")
+    return Path(output)
 
 
 def _width(module: nn.Module, features: RunFeatures, frames: int | None) -> ChunkWidth:

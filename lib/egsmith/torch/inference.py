@@ -26,14 +26,17 @@ class ChunkWidth:
 @contextlib.contextmanager
 def evaluating(module: nn.Module) -> Iterator[None]:
     """Afterwards each submodule has its own mode again: some may have been frozen."""
-    modes = [(each, each.training) for each in module.modules()]
+    modes = [(each, each.training) for _, each in module.named_modules(remove_duplicate=False)]
     try:
         module.eval()
-        with torch.inference_mode():
+        # What a module caches in inference mode would be of no use in later training.
+        with torch.no_grad():
             yield
     finally:
         for each, was_training in modes:
-            each.training = was_training
+            # Parents come first. Some modules do more in `train` than set the mode.
+            if each.training != was_training:
+                each.train(was_training)
 
 
 class ChunkedModule:
