@@ -9,7 +9,15 @@ import pytest
 
 from decoding_runs import AN4_NNET2, FSDD_NNET2, cmvn, fmllr, lda_and_fmllr, matrices, selected
 from egsmith import MATRIX, VECTOR, DataError, OptionError, RunFeatures, TableWriter, write_object
-from experiments import at, copy_demo, edit_archives, edit_features, edit_lines
+from experiments import (
+    at,
+    copy_demo,
+    edit_archives,
+    edit_features,
+    edit_lines,
+    run_recipe,
+    write_config,
+)
 from online_features import kaldi_global_stats
 from support import DEMO, PROJECT, reference_data, relative_error
 
@@ -162,6 +170,10 @@ FAULTS = {
     "final.mat: differs from the run's": lambda root: write_object(
         root / "exp/tri_ali/final.mat", MATRIX, np.eye(20, 91)
     ),
+    r"\.\./final.mat: differs from the run's": lambda root: (
+        (root / "exp/tri_ali/final.mat").unlink(missing_ok=True),
+        write_object(root / "exp/final.mat", MATRIX, np.eye(20, 91)),
+    ),
 }
 
 
@@ -216,7 +228,7 @@ def test_a_run_of_the_first_release(kaldi, tmp_path):
     features = RunFeatures(tmp_path, "frames")
     pipe = lda_and_fmllr(TRAIN, "exp/tri_ali")
     assert_like_kaldi(features, pipe, TRAIN, DEMO, transforms="exp/tri_ali")
-    with pytest.raises(DataError, match=r"priors\.vec: .* run again"):
+    with pytest.raises(DataError, match=r"priors\.vec: is missing; run `egsmith run CONFIG shards`"):
         _ = features.priors
 
 
@@ -228,3 +240,14 @@ def test_a_subsampling_factor_is_never_guessed(tmp_path):
     (folder / "settings.json").unlink()
     with pytest.raises(DataError, match=r"settings\.json: is missing; run"):
         RunFeatures(tmp_path / "out")
+
+
+def test_features_of_another_run_than_the_examples_are_pointed_out(tmp_path, caplog):
+    output = run_recipe(write_config(tmp_path, nnet3={}), "nnet3_egs")
+    earlier = RunFeatures(output)
+    assert not caplog.records
+    run_recipe(write_config(tmp_path, nnet3={"cmvn-opts": "--norm-vars=true"}), "shards")
+    RunFeatures(output)
+    assert "nnet3_egs: is from an earlier run than these features" in caplog.text
+    with pytest.raises(DataError, match="has changed since these RunFeatures were made"):
+        _ = earlier.priors

@@ -143,7 +143,9 @@ def _find_pipeline(experiment: Experiment) -> PipelineSpec:
 def check_transforms_fit(experiment: Experiment, lda: Float32s, name: str) -> None:
     """Refuse fMLLR transforms that were estimated after another LDA matrix than `name`."""
     directory = experiment.transform_directory
-    if directory is not None and experiment.has(path := directory / "final.mat"):
+    # That of a decoding directory is beside the model, one level up.
+    paths = (directory / "final.mat", directory / "../final.mat") if directory else ()
+    if path := next(filter(experiment.has, paths), None):
         other = read_object(path, MATRIX, root=experiment.root)
         if other.shape != lda.shape or not np.allclose(other, lda, rtol=1e-5, atol=1e-7):
             raise DataError(f"{path}: differs from {name}, so its transforms do not fit")

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 import os
 from collections.abc import Generator
 from pathlib import Path
@@ -27,6 +28,8 @@ from egsmith.products import records
 from egsmith.products.chain.settings import ChainSettings
 from egsmith.products.nnet3.chunk import Nnet3Settings
 from egsmith.recipe import layout
+
+_log = logging.getLogger(__name__)
 
 Name = str | os.PathLike[str]
 
@@ -66,7 +69,8 @@ class RunFeatures:
         ContextOptions(left_context=left_context, right_context=right_context)
         self._root = Path(output_dir).absolute()
         self.section, self._product = _find_product(output_dir, section)
-        header = load_document(self._root / layout.catalog(self._product)[0], CatalogHeader)
+        self._header = header = self._load_header()
+        self._warn_of_older_examples()
         self._plan = plan = header.plan
         self._is_nnet2 = self.section in _NNET2_SECTIONS
         chunking = None if self._is_nnet2 else self._chunking()
@@ -90,6 +94,8 @@ class RunFeatures:
         """
         if not self._plan.has_frame_labels:
             return None
+        if self._load_header() != self._header:
+            raise DataError(f"{self._root}: has changed since these RunFeatures were made")
         if self.section == "discriminative" and self._plan.network is not None:
             _, model = read_model(self._existing(Path(self._product, "final.mdl")))
             if model is not None and len(model.priors):
@@ -134,6 +140,21 @@ class RunFeatures:
                     ivectors = directory.ivectors(utterance)
                 yield UtteranceFeatures(utterance.key, np.pad(features, padding, "edge"), ivectors)
 
+    def _load_header(self) -> CatalogHeader:
+        return load_document(self._root / layout.catalog(self._product)[0], CatalogHeader)
+
+    def _warn_of_older_examples(self) -> None:
+        """A run for the target `shards`, or one that failed, leaves the earlier archives."""
+        try:
+            if (finished := self._root / layout.finished(self._product)).is_file():
+                settings_fingerprint(finished)
+        except DataError:
+            _log.warning(
+                "%s: is from an earlier run than these features and priors, so they may not fit a "
+                "model that was trained on its examples",
+                self._root / self._product,
+            )
+
     def _chunking(self) -> ChunkOptions:
         path = self._root / layout.settings(self._product)
         if not path.is_file():
@@ -158,6 +179,8 @@ def _find_product(output_dir: Name, section: str | None) -> tuple[str, str]:
     known = {product.section: product.name for product in records() if not product.made_from}
     if section is not None and section not in known:
         raise OptionError(f"section must be one of {', '.join(known)}, not {section!r}")
+    if not Path(output_dir).is_dir():
+        raise DataError(f"{output_dir}: there is no such directory")
     wanted = list(known) if section is None else [section]
     found = [s for s in wanted if Path(output_dir, layout.catalog(known[s])[0]).is_file()]
     if not found:

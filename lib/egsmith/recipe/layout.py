@@ -56,6 +56,11 @@ def settings(product: str) -> Path:
     return whole(product, "settings", "json")
 
 
+def finished(product: str) -> Path:
+    """Tells from which catalog the product's directory was made."""
+    return whole(product, "finished", "json")
+
+
 def counts(product: str, job: Job) -> Path:
     """What a job that makes examples has counted."""
     return part(product, "tally", job, "json")

@@ -57,7 +57,7 @@ SETTINGS = Step("settings", lambda _: Cost(400e6), "settings.json", stage="setti
 FINISH = Step(
     "finish",
     lambda job: Cost(job.model()),
-    work="finish.receipt",
+    work="finish.receipt finished.json",
     results="cmvn_opts info/num_archives info/num_frames info/ivector_dim",
     stage="finish",
 )

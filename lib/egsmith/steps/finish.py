@@ -9,6 +9,7 @@ from egsmith.corpus.experiment import Experiment
 from egsmith.corpus.options import Inputs
 from egsmith.corpus.pipeline_spec import PipelineSpec, as_flags
 from egsmith.corpus.plan import Plan
+from egsmith.corpus.settings import save_settings
 from egsmith.corpus.stored import load_document, map_rows
 from egsmith.io.sinks import Sink
 from egsmith.recipe import layout
@@ -70,6 +71,7 @@ def run(
     remove_all_but(product, kept)
     for name, value in files.items():
         ours.append(publish(Path(product, name), value if type(value) is bytes else f"{value}\n"))
+    save_settings(layout.finished(product), {}, [layout.catalog(product)[0].name])
     write_receipt(layout.receipt(product, "finish"), ours)
 
 
