@@ -228,7 +228,9 @@ def test_a_run_of_the_first_release(kaldi, tmp_path):
     features = RunFeatures(tmp_path, "frames")
     pipe = lda_and_fmllr(TRAIN, "exp/tri_ali")
     assert_like_kaldi(features, pipe, TRAIN, DEMO, transforms="exp/tri_ali")
-    with pytest.raises(DataError, match=r"priors\.vec: is missing; run `egsmith run CONFIG shards`"):
+    with pytest.raises(
+        DataError, match=r"priors\.vec: is missing; run `egsmith run CONFIG shards`"
+    ):
         _ = features.priors
 
 
