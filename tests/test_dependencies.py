@@ -14,8 +14,8 @@ from support import PROJECT
 DECLARED = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]
 EXTRAS = DECLARED["optional-dependencies"]
 HELPERS = {file.stem for file in PROJECT.glob("tests/helpers/*.py")}
-OWN = {"egsmith", "benchmarks", "recipe", "two_ranks", *HELPERS}
-"""`recipe` is the demo's, and `two_ranks` a script in `tests/torch`."""
+OWN = {"egsmith", "benchmarks", "recipe", *HELPERS}
+"""`recipe` is the demo's."""
 SLURM_PLUGIN = "snakemake-executor-plugin-slurm"
 """Snakemake imports it."""
 

@@ -247,7 +247,7 @@ def test_options_keep_their_fields(name, pinned):
 @pytest.mark.parametrize(("name", "pinned"), MEMBERS.items(), ids=list(MEMBERS))
 def test_classes_keep_their_members(name, pinned):
     kind = getattr(egsmith, name)
-    assigned = re.findall(r"self\.(\w+)(?:: \w+|, self\.\w+)? = ", inspect.getsource(kind))
+    assigned = re.findall(r"self\.(\w+)(?:: \w+)? = ", inspect.getsource(kind))
     assert set(pinned.split()) <= {*dir(kind), *inspect.get_annotations(kind), *assigned}
 
 

@@ -3,9 +3,7 @@
 import contextlib
 import copy
 import multiprocessing
-import os
 import pickle
-import sys
 from collections import Counter
 from pathlib import Path
 
@@ -24,7 +22,7 @@ from egsmith.torch import (
     Nnet3Examples,
     ShardFrames,
 )
-from support import run
+from ranks import run_ranks_script
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
@@ -152,9 +150,7 @@ def test_forked_ranks_keep_their_own_epochs(dataset):
 
 
 def test_a_process_group_gives_the_ranks_and_trains(demo_output, tmp_path):
-    script = Path(__file__).with_name("two_ranks.py")
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-    run([sys.executable, script, demo_output, tmp_path], env=environment, timeout=300)
+    run_ranks_script(Path(__file__).with_name("two_ranks.py"), demo_output, tmp_path)
     ranks = [torch.load(tmp_path / f"{rank}.pt") for rank in range(2)]
     expected = ShardFrames(demo_output, "validation", rank=1, world_size=2)
     for epoch, labels in enumerate(ranks[1]["labels"]):

@@ -3,9 +3,7 @@
 import contextlib
 import functools
 import itertools
-import os
 import pickle
-import sys
 from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
@@ -34,7 +32,7 @@ from egsmith.torch import (
 )
 from networks import write_examples
 from nnet3_support import write_table
-from support import run
+from ranks import run_ranks_script
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
@@ -284,9 +282,7 @@ def test_any_other_change_is_found_by_reading(tmp_path, count, seed, shuffle):
 def test_two_ranks_with_unequal_archives_train_without_join(tmp_path):
     for name, seeds in (("small", range(3)), ("large", range(3, 100))):
         (tmp_path / name).write_bytes(as_block(map(small_example, seeds)).data)
-    script = Path(__file__).with_name("two_equal_ranks.py")
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-    run([sys.executable, script, tmp_path], env=environment, timeout=300)
+    run_ranks_script(Path(__file__).with_name("two_equal_ranks.py"), tmp_path)
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
     assert torch.equal(first["weights"], second["weights"])
     assert first["left_out"] == second["left_out"]

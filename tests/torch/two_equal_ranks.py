@@ -8,9 +8,9 @@ import torch
 from torch import distributed
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
-from two_ranks import on_two_ranks
 
 from egsmith.torch import ChainExamples
+from ranks import on_two_ranks
 
 
 def work(rank, folder):

@@ -1,6 +1,5 @@
 """Two ranks read and train in a process group, and save what they saw."""
 
-import multiprocessing
 import sys
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
 
 from egsmith.torch import DiscriminativeExamples, Nnet2Model, SequenceLoss, ShardFrames
+from ranks import on_two_ranks
 
 
 def work(rank, results, folder):
@@ -43,18 +43,6 @@ def work(rank, results, folder):
     seen["weights"] = torch.cat([values.detach().flatten() for values in model.parameters()])
     torch.save(seen, folder / f"{rank}.pt")
     distributed.destroy_process_group()
-
-
-def on_two_ranks(function, *arguments):
-    other = multiprocessing.get_context("fork").Process(target=function, args=(0, *arguments))
-    other.start()
-    try:
-        function(1, *arguments)
-    except BaseException:
-        other.kill()
-        raise
-    other.join()
-    sys.exit(other.exitcode)
 
 
 if __name__ == "__main__":

@@ -58,6 +58,8 @@ class RunFeatures:
     the section's datasets give in one example, which is empty if they give any.
     """
 
+    section: str
+
     def __init__(
         self,
         output_dir: Name,
