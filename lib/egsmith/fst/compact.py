@@ -33,10 +33,13 @@ _FINAL = -1
 
 def encode_compact(graph: Acceptor) -> memoryview:
     """The bytes of a graph that kernels can trust."""
-    states = len(graph.finals)
-    room = HEADER_BYTES + OFFSET_BYTES * (states + 1) + RECORD_BYTES * (states + len(graph.labels))
-    data = np.empty(room, np.uint8)
-    return data.data[: _pack(graph, data)]
+    data = np.empty(most_bytes(len(graph.finals), len(graph.labels)), np.uint8)
+    return data.data[: pack_graph(graph, data)]
+
+
+@kernel
+def most_bytes(states: int, arcs: int) -> int:
+    return HEADER_BYTES + OFFSET_BYTES * (states + 1) + RECORD_BYTES * (states + arcs)
 
 
 @kernel
@@ -126,7 +129,8 @@ def _put_record(data: Bytes, at: int, label: int, cost: np.float32, target: int)
 
 
 @kernel
-def _pack(graph: Acceptor, data: Bytes) -> int:
+def pack_graph(graph: Acceptor, data: Bytes) -> int:
+    """Write at the start of `data`, which has room for `most_bytes`. Returns the end."""
     start, bounds, labels, targets, costs, finals = graph
     put(data, 0, _OPENING)
     store_int64(data, _PROPERTIES, properties(graph) | EXPANDED)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from egsmith.arrays import Int32s
+from egsmith.arrays import Float32s, Int32s
 from egsmith.errors import DataError, UnusableUtteranceError
 from egsmith.fst.acceptor import EPSILON, Acceptor, checked
 from egsmith.fst.budget import is_exceeded, new_budget
@@ -30,6 +30,7 @@ from egsmith.jit.rows import new_index, number_row, slot_of_row
 MAX_ARCS = 1 << 24
 """The most arcs of an expanded graph."""
 TOO_LARGE = "graph too large"
+SPARE_ROOM = 16
 
 
 class _Tuples(NamedTuple):
@@ -38,6 +39,19 @@ class _Tuples(NamedTuple):
     rows: Int32s
     row_index: Int32s
     first_ids: Int32s
+
+
+class ExpansionTables(NamedTuple):
+    """All that a kernel needs to expand graphs as `HmmExpansion` does."""
+
+    tree: Int32s
+    width: int
+    central_position: int
+    moves: Moves
+    tuples: _Tuples
+    costs: Float32s
+    most_states: int
+    most_arcs: int
 
 
 class HmmExpansion:
@@ -56,6 +70,19 @@ class HmmExpansion:
         self._costs = np.negative(transitions.log_probs, dtype=np.float32)
         self._costs_are_sound = bool(np.isfinite(self._costs[1:]).all())
 
+    def tables(self) -> ExpansionTables:
+        tree = self.tree
+        return ExpansionTables(
+            tree=tree.packed,
+            width=tree.context_width,
+            central_position=tree.central_position,
+            moves=self._moves,
+            tuples=self._tuples,
+            costs=self._costs,
+            most_states=self._most_states,
+            most_arcs=MAX_ARCS,
+        )
+
     def expand(self, phones: Acceptor, *, weighted: bool) -> Acceptor:
         """The transition-ids of each path of `phones`, which has no epsilons but may have cycles.
 
@@ -72,7 +99,7 @@ class HmmExpansion:
 
     def check_phones(self, phones: Int32s) -> None:
         """Refuse any of (count,) phones that has no HMM."""
-        place = _first_unknown(self._moves.phones, phones)
+        place = first_unknown_phone(self._moves.phones, phones)
         if place == len(phones):
             return
         if phones[place] == EPSILON:
@@ -113,19 +140,19 @@ class HmmExpansion:
             raise _too_large()
         tree = self.tree
         hmms = np.zeros((len(windows), FIRST_IDS + self._most_states), np.int32)
-        failed = _look_up(
+        failed = look_up_hmms(
             windows, tree.central_position, tree.packed, self._moves, self._tuples, hmms
         )
         if failed < len(windows):
             window = " ".join(map(str, windows[failed].tolist()))
             raise DataError(f"the tree has no pdf for the phones {window}")
-        _merge_equal(hmms, contexts.labels)
+        merge_equal_hmms(hmms, contexts.labels)
         return hmms
 
 
 def _rooms(guess: int, most: int) -> Iterator[int]:
     """Numbers of arcs to make room for, until a graph fits."""
-    room = guess + 16
+    room = guess + SPARE_ROOM
     while room < most:
         yield room
         room *= 4
@@ -146,7 +173,7 @@ def _indexed(rows: Int32s) -> Int32s:
 
 
 @kernel
-def _first_unknown(known: Int32s, phones: Int32s) -> int:
+def first_unknown_phone(known: Int32s, phones: Int32s) -> int:
     for place in range(len(phones)):
         if not 0 < phones[place] < len(known) or known[phones[place], NUM_STATES] == 0:
             return place
@@ -154,7 +181,7 @@ def _first_unknown(known: Int32s, phones: Int32s) -> int:
 
 
 @kernel
-def _look_up(
+def look_up_hmms(
     windows: Int32s, central: int, tree: Int32s, moves: Moves, tuples: _Tuples, hmms: Int32s
 ) -> int:
     """Fill in each window's HMM. Returns how many windows come before one that has none."""
@@ -179,7 +206,7 @@ def _look_up(
 
 
 @kernel
-def _merge_equal(hmms: Int32s, labels: Int32s) -> None:
+def merge_equal_hmms(hmms: Int32s, labels: Int32s) -> None:
     """Relabel each arc with the first HMM that equals its own, so that they share states."""
     index = new_index(len(hmms))
     for arc in range(len(labels)):

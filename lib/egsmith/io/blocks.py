@@ -1,5 +1,6 @@
 """Many binary archive records in one array, for steps that move records without decoding them."""
 
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -35,8 +36,27 @@ class RecordBlock:
         np.cumsum(np.fromiter(map(len, records), np.int64, len(records)), out=bounds[1:])
         return cls(np.frombuffer(b"".join(records), np.uint8), bounds)
 
+    @classmethod
+    def concatenate(cls, blocks: Sequence["RecordBlock"]) -> "RecordBlock":
+        if len(blocks) < 2:
+            return blocks[0] if blocks else cls.join([])
+        starts = np.cumsum([0, *(len(block.data) for block in blocks[:-1])])
+        ends = np.concatenate([block.bounds[1:] for block in blocks])
+        ends += np.repeat(starts, [len(block) for block in blocks])
+        return cls(np.concatenate([block.data for block in blocks]), np.append(0, ends))
+
+    def checksums(self) -> list[int]:
+        """The CRC-32 of each record."""
+        data = self.data.data
+        return [zlib.crc32(data[start:end]) for start, end in pairwise(self.bounds.tolist())]
+
     def __len__(self) -> int:
         return len(self.bounds) - 1
+
+    def keys(self) -> list[str]:
+        data = self.data.tobytes()
+        starts = self.bounds[:-1].tolist()
+        return [decode_text(data[start : data.index(b" ", start)]) for start in starts]
 
     def items(self) -> Iterator[tuple[str, bytes]]:
         """Each key with its encoded value."""

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from egsmith.arrays import Int32s
 from egsmith.errors import DataError, UnusableUtteranceError
-from egsmith.hmm.paths import HmmPaths
 from egsmith.hmm.phones import phone_bounds
 from egsmith.hmm.transition_model import TransitionModel
+from egsmith.jit import kernel
 from egsmith.lattice.compact import Lattice
 from egsmith.lattice.compaction import compacted
 from egsmith.lattice.options import PhoneAlignmentOptions
@@ -38,6 +39,13 @@ class PhoneAlignment(NamedTuple):
     """Whether some path does, as when decoding reached no final state. Its last phone is kept."""
 
 
+class LatticeTables(NamedTuple):
+    """Of the lattices' model: `HmmPaths.steps`, and the rules for reordered self-loops."""
+
+    steps: Int32s
+    rules: PhoneRules
+
+
 class PhoneAligner:
     """Aligns lattices of one model's transition-ids.
 
@@ -50,8 +58,9 @@ class PhoneAligner:
     ) -> None:
         self.transitions = transitions
         self.options = options
-        self._hmms = HmmPaths(transitions)
+        self._hmms = phone_bounds(transitions)[0]
         self._rules = _phone_rules(transitions)
+        self.tables = LatticeTables(self._hmms.steps, self._rules[True])
 
     def phone_lattice(self, lattice: Lattice) -> Lattice:
         """One phone an arc, with the phone as its WORD. Of the options, only `reorder` counts.
@@ -91,13 +100,18 @@ def _phone_rules(transitions: TransitionModel) -> dict[bool, PhoneRules]:
     return {True: reordered, False: reordered._replace(trails=np.zeros(len(ends), np.bool_))}
 
 
+@kernel
+def first_room(arcs: int, ids: int) -> tuple[int, int]:
+    """The arcs and transition-ids that dividing a lattice of so many nearly always stays under."""
+    return 8 * arcs + ids // 16 + 32, 8 * ids
+
+
 def _rooms(lattice: Lattice) -> Iterator[tuple[int, int]]:
     """Room for ever more arcs and transition-ids, until the budget is spent."""
     arcs, ids = len(lattice.arcs), len(lattice.transition_ids)
     most_arcs = 8 * arcs + ids + SPARE_ARCS
     most_ids = 8 * ids + SPARE_IDS
-    arcs = 8 * arcs + ids // 16 + 32
-    ids *= 8
+    arcs, ids = first_room(arcs, ids)
     while arcs < most_arcs:
         yield arcs, min(ids, most_ids)
         arcs *= 4

@@ -39,7 +39,7 @@ def without_word_epsilons(lattice: TimedLattice, room: int, id_room: int) -> Lat
     must lie on paths. The result is in topological order, or None if it needs more than `room`
     arcs, more than their share of work, or more than `id_room` transition-ids.
     """
-    num_states, arcs, costs, ids = _remove(lattice, room, id_room)
+    num_states, arcs, costs, ids = remove_word_epsilons(lattice, room, id_room)
     return Lattice(num_states, 0, arcs, costs, ids) if num_states else None
 
 
@@ -117,7 +117,9 @@ def _choose(lattice: TimedLattice, routes: _Routes, source: int) -> None:
 
 
 @kernel
-def _remove(lattice: TimedLattice, room: int, id_room: int) -> tuple[int, Int32s, Float32s, Int32s]:
+def remove_word_epsilons(
+    lattice: TimedLattice, room: int, id_room: int
+) -> tuple[int, Int32s, Float32s, Int32s]:
     """The number of states, or 0 if there is no room, and the arrays of a `Lattice`."""
     arcs, _, ids, order, states, links, _, _ = lattice
     numbers = np.full(len(states), _UNKEPT, np.int32)

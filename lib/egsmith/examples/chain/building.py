@@ -2,34 +2,61 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from egsmith.arrays import Bytes, Float32s, Floats, Int64s
 from egsmith.errors import DataError, OptionError
-from egsmith.examples.chain.chunks import frame_weights
-from egsmith.examples.chain.codec import write_output
-from egsmith.examples.chain.example import ChainOutput, Supervision
+from egsmith.examples.chain import wire
+from egsmith.examples.chain.chunks import frame_weights, supervised_ranges
+from egsmith.examples.chain.codec import write_supervision
+from egsmith.examples.chain.example import LEAST_FRAMES, Supervision
 from egsmith.examples.nnet3.assembly import MAX_UTTERANCE_BYTES
-from egsmith.examples.nnet3.chunks import ChunkPlan
+from egsmith.examples.nnet3.chunks import SIZE, START, ChunkPlan
+from egsmith.examples.nnet3.indexes import LONG_INDEX_BYTES
 from egsmith.examples.nnet3.inputs import (
     InputMatrices,
     InputSettings,
     checked_inputs,
-    input_sizes,
+    count_inputs,
+    input_room,
     put_inputs,
 )
+from egsmith.examples.nnet3.windows import put_times
 from egsmith.io.blocks import RecordBlock, make_record
 from egsmith.io.matrices import StoredMatrix
+from egsmith.io.reader import MAX_TOKEN_BYTES
 from egsmith.io.writer import Writer
 from egsmith.jit import kernel
+from egsmith.jit.buffers import as_array, put, put_field, put_range, word_end
+from egsmith.jit.unaligned import store_float32
+
+_OUTPUT = as_array(b"<NnetChainSup> output <I1V> \4")
+# Covers a record's tokens and counts, beyond those of its inputs and its supervision.
+_FIXED_BYTES = 160
+_TOO_FAR_APART = -1
+
+
+class EncodedSupervisions(NamedTuple):
+    """Chunk i's binary `<Supervision>` is `data[bounds[i]:bounds[i + 1]]`, or nothing."""
+
+    data: Bytes
+    bounds: Int64s
+
+
+class _Outputs(NamedTuple):
+    supervisions: EncodedSupervisions
+    weights: Float32s
+    """One for each of the utterance's supervised frames."""
+    frame_subsampling_factor: int
 
 
 def build_examples(
     utterance: str,
     plan: ChunkPlan,
     features: StoredMatrix,
-    supervisions: Sequence[Supervision | None],
+    supervisions: Sequence[Supervision | None] | EncodedSupervisions,
     *,
     ivectors: Floats | None = None,
     ivector_period: int = 1,
@@ -43,71 +70,98 @@ def build_examples(
     for every `ivector_period` frames. `deriv_weights` has a weight for each supervised frame; any
     that it lacks get 0. Compressed features are sliced, and so lose nothing more.
     """
-    if len(supervisions) != len(plan):
-        raise DataError(f"has {len(plan)} chunks, but {len(supervisions)} supervisions")
+    if not isinstance(supervisions, EncodedSupervisions):
+        supervisions = encode_supervisions(plan, supervisions)
     if ivector_period < 1:
         raise OptionError(f"cannot use the iVector period {ivector_period}")
-    kept = [supervision for supervision in supervisions if supervision is not None]
-    if not kept:
+    if not len(supervisions.data):
         return RecordBlock.join([])
-    chunks = plan.chunks[[supervision is not None for supervision in supervisions]]
-    all_frames = dataclasses.replace(plan, num_frames=max(plan.num_frames, len(features)))
-    matrices = checked_inputs(features, ivectors, all_frames)
-    inputs = _encode_inputs(matrices, chunks, InputSettings(int(ivector_period), bool(compress)))
-    weights = frame_weights(plan, deriv_weights)
-    factor = plan.frame_subsampling_factor
-    records = []
-    for (start, size, left, right, _), encoded, supervision in zip(
-        chunks.tolist(), inputs, kept, strict=True
-    ):
-        own_weights = weights[start // factor : start // factor + size // factor]
-        if supervision.frames_per_sequence != len(own_weights):
-            raise DataError(
-                f"the chunk at frame {start} has {len(own_weights)} frames to supervise, but its "
-                f"supervision has {supervision.frames_per_sequence}"
-            )
-        writer = Writer().raw(b"\0B<Nnet3ChainEg> <NumInputs> ").int32(1 if ivectors is None else 2)
-        writer.raw(encoded).token("<NumOutputs>").int32(1)
-        output = ChainOutput.from_supervision(
-            "output", supervision, own_weights, frame_stride=factor
+    outlasts = len(features) > plan.num_frames
+    all_frames = dataclasses.replace(plan, num_frames=len(features)) if outlasts else plan
+    inputs = checked_inputs(features, ivectors, all_frames)
+    if not (inputs.values.flags.carray and inputs.ivectors.flags.carray):
+        # The kernel would be compiled again for each other kind of array.
+        inputs = inputs._replace(values=inputs.values.copy(), ivectors=inputs.ivectors.copy())
+    keys = b"".join(
+        make_record(
+            f"{utterance}-{start}" + (f"-{left}-{size}-{right}-v1" if long_key else ""), b""
         )
-        write_output(writer, output)
-        writer.token("</Nnet3ChainEg>")
-        key = f"{utterance}-{start}" + (f"-{left}-{size}-{right}-v1" if long_key else "")
-        records.append(make_record(key, bytes(writer.data)))
-    return RecordBlock.join(records)
-
-
-def _encode_inputs(
-    inputs: InputMatrices, chunks: Int64s, settings: InputSettings
-) -> list[memoryview]:
-    """The `<NnetIo>`s of each chunk."""
-    dims = (inputs.shape[1], inputs.ivectors.shape[1])
-    room, scratch_size = input_sizes(chunks, *dims, compress=settings.compress)
-    if room > MAX_UTTERANCE_BYTES:
-        raise DataError(f"its examples may need {room} bytes, past the limit of 8 GiB")
-    # The kernel would be compiled again for each other kind of array.
-    inputs = inputs._replace(
-        values=np.require(inputs.values, requirements=["C", "W"]),
-        ivectors=np.require(inputs.ivectors, requirements=["C", "W"]),
+        for start, size, left, right, _ in plan.chunks.tolist()
     )
-    data, bounds = np.empty(room, np.uint8), np.zeros(len(chunks) + 1, np.int64)
-    if not _put_all(inputs, chunks, settings, np.empty(scratch_size, np.float32), data, bounds):
+    weights = frame_weights(plan, deriv_weights)
+    settings = InputSettings(int(ivector_period), bool(compress))
+    outputs = _Outputs(supervisions, weights, plan.frame_subsampling_factor)
+    bounds = np.empty(len(plan) + 1, np.int64)
+    data, count = _put_records(as_array(keys), plan.chunks, inputs, settings, outputs, bounds)
+    if count == _TOO_FAR_APART:
         raise DataError("has values too far apart to be compressed")
-    return [data.data[bounds[i] : bounds[i + 1]] for i in range(len(chunks))]
+    if not len(data):
+        raise DataError(f"its examples may need {count} bytes, past the limit of 8 GiB")
+    return RecordBlock(data, bounds[: count + 1])
+
+
+def encode_supervisions(
+    plan: ChunkPlan, supervisions: Sequence[Supervision | None]
+) -> EncodedSupervisions:
+    """Refuses any that does not fit its chunk."""
+    if len(supervisions) != len(plan):
+        raise DataError(f"has {len(plan)} chunks, but {len(supervisions)} supervisions")
+    writer, bounds = Writer(), [0]
+    for (first, frames), given in zip(supervised_ranges(plan).tolist(), supervisions, strict=True):
+        if given is not None:
+            if not given.num_frames == given.frames_per_sequence == frames >= LEAST_FRAMES:
+                raise DataError(
+                    f"the chunk at frame {first * plan.frame_subsampling_factor} has {frames} "
+                    f"frames to supervise, but its supervision has {given.num_frames}; it needs "
+                    f"one sequence of that many, and at least {LEAST_FRAMES}"
+                )
+            write_supervision(writer, given)
+        bounds.append(len(writer.data))
+    return EncodedSupervisions(np.frombuffer(writer.data, np.uint8), np.array(bounds, np.int64))
 
 
 @kernel
-def _put_all(
-    inputs: InputMatrices,
+def _put_records(
+    keys: Bytes,
     chunks: Int64s,
+    inputs: InputMatrices,
     settings: InputSettings,
-    scratch: Float32s,
-    data: Bytes,
+    outputs: _Outputs,
     bounds: Int64s,
-) -> bool:
-    for i in range(len(chunks)):
-        bounds[i + 1] = put_inputs(data, bounds[i], inputs, chunks[i], settings, scratch)
-        if bounds[i + 1] < 0:
-            return False
-    return True
+) -> tuple[Bytes, int]:
+    """The records and their number, with `bounds` filled in. Each of `keys` ends with a space.
+
+    Without records, the number is _TOO_FAR_APART, or else the bytes that would be too many.
+    """
+    supervisions, weights, factor = outputs
+    dims = inputs.shape[1], inputs.ivectors.shape[1]
+    room, scratch_size = input_room(chunks, dims[0], dims[1], settings.compress)
+    if room > MAX_UTTERANCE_BYTES:
+        return np.empty(0, np.uint8), room
+    room += len(keys) + len(supervisions.data)
+    for chunk in chunks:
+        room += _FIXED_BYTES + (LONG_INDEX_BYTES + 4) * (chunk[SIZE] // factor)
+    data, scratch = np.empty(room, np.uint8), np.empty(scratch_size, np.float32)
+    count = key_end = bounds[0] = 0
+    for number in range(len(chunks)):
+        key, key_end = key_end, word_end(keys, key_end, MAX_TOKEN_BYTES) + 1
+        begin, end = supervisions.bounds[number], supervisions.bounds[number + 1]
+        if begin == end:
+            continue
+        position = put_range(data, bounds[count], keys, key, key_end - key)
+        position = put(data, position, wire.BINARY_MARK)
+        position = put_field(data, position, wire.EXAMPLE_START, count_inputs(inputs))
+        position = put_inputs(data, position, inputs, chunks[number], settings, scratch)
+        if position < 0:
+            return data[:0], _TOO_FAR_APART
+        first, frames = chunks[number, START] // factor, chunks[number, SIZE] // factor
+        position = put_field(data, position, wire.BEFORE_OUTPUTS, 1)
+        position = put_times(data, position, _OUTPUT, (0, factor, frames))
+        position = put_range(data, position, supervisions.data, begin, end - begin)
+        position = put_field(data, position, wire.BEFORE_DERIV_WEIGHTS, frames)
+        for frame in range(frames):
+            store_float32(data, position + 4 * frame, weights[first + frame])
+        position = put(data, position + 4 * frames, wire.OUTPUT_END)
+        count += 1
+        bounds[count] = put(data, position, wire.EXAMPLE_END)
+    return data[: bounds[count]], count

@@ -1,5 +1,7 @@
 """Cutting an utterance's supervision into those of its chunks."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from egsmith.arrays import Int64s
@@ -18,6 +20,16 @@ from egsmith.jit import kernel
 from egsmith.randomness import derive_key
 
 
+class CuttingTables(NamedTuple):
+    """All that a kernel needs to do as `ChunkCutter` does, but for any `SelfLoops`."""
+
+    normalization: Acceptor
+    label_dim: int
+    normalizing_steps: int
+    freeing_steps: int
+    most_cells: int
+
+
 class ChunkCutter:
     """Makes chunks, which are weighed by `normalizer` if there is one.
 
@@ -34,8 +46,17 @@ class ChunkCutter:
     ) -> None:
         self._normalizer = normalizer
         self._transitions = transitions
-        self._loops = None if transitions is None else self_loops(transitions)
+        self.loops = None if transitions is None else self_loops(transitions)
         self._budget = budget
+
+    def tables(self, label_dim: int) -> CuttingTables | None:
+        """For supervisions with that many labels. None if chunks are not normalized."""
+        if (normalizer := self._normalizer) is None:
+            return None
+        label_dim = self._chunk_label_dim(label_dim)
+        return CuttingTables(
+            normalizer.graph, label_dim, normalizer.budget, self._budget, MOST_CELLS
+        )
 
     def cut(
         self, supervision: Supervision, ranges: Int64s, key: int
@@ -46,19 +67,18 @@ class ChunkCutter:
         start and end in any state of those times, at no cost. `key` and its first frame choose an
         unconstrained chunk's `alignment_pdfs`.
         """
-        label_dim = self._chunk_label_dim(supervision)
+        label_dim = self._chunk_label_dim(supervision.label_dim)
         utterance = _utterance_graph(supervision)
         chunks: list[Supervision | UnusableUtteranceError] = []
         for first, frames in _checked_ranges(ranges, supervision.frames_per_sequence):
-            is_as_cut = self._normalizer is None and self._loops is None
-            graph = _chunk(utterance, first, frames, is_as_cut)
+            is_as_cut = self._normalizer is None and self.loops is None
+            graph = chunk_graph(utterance, first, frames, is_as_cut)
             pdfs = None
             try:
-                if self._loops is not None:
-                    path_key = derive_key(key, "alignment pdfs", first)
-                    pdfs = self._loops.pdfs[random_labels(graph, frames, path_key)]
+                if self.loops is not None:
+                    pdfs = self.loops.pdfs[random_labels(graph, frames, path_key(key, first))]
                     budget = new_budget(self._budget)
-                    graph = unconstrained(graph, self._loops, budget)
+                    graph = unconstrained(graph, self.loops, budget)
                     check_budget(budget, self._budget)
                 if self._normalizer is not None:
                     graph = self._normalizer.weighed(graph, is_constrained=pdfs is None)
@@ -80,8 +100,7 @@ class ChunkCutter:
             )
         return chunks
 
-    def _chunk_label_dim(self, supervision: Supervision) -> int:
-        label_dim = supervision.label_dim
+    def _chunk_label_dim(self, label_dim: int) -> int:
         if self._transitions is not None:
             if label_dim != self._transitions.num_transition_ids:
                 raise DataError(
@@ -93,6 +112,11 @@ class ChunkCutter:
         if self._normalizer is not None:
             self._normalizer.check_label_dim(label_dim)
         return label_dim
+
+
+def path_key(key: int, first: int) -> int:
+    """Chooses the `alignment_pdfs` of the chunk that starts at the supervised frame `first`."""
+    return derive_key(key, "alignment pdfs", first)
 
 
 def _check_cells(frames: int, states: int) -> None:
@@ -129,7 +153,7 @@ def _checked_ranges(ranges: Int64s, num_frames: int) -> list[list[int]]:
 
 
 @kernel
-def _chunk(utterance: TimedGraph, first: int, frames: int, with_epsilons: bool) -> Acceptor:
+def chunk_graph(utterance: TimedGraph, first: int, frames: int, with_epsilons: bool) -> Acceptor:
     """The states of a range of times, and one final state.
 
     The start state has an epsilon to each state of the first time, as in Kaldi's examples before

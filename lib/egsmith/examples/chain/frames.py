@@ -25,10 +25,10 @@ class TimedGraph(NamedTuple):
 
 def timed(graph: Acceptor, frames: int) -> TimedGraph:
     """Find the times of a checked graph. Refuses one whose paths do not all have `frames` arcs."""
-    firsts, last = _times(graph)
+    firsts, last = find_times(graph)
     if last == _IRREGULAR:
         graph = trimmed(graph)
-        firsts, last = _times(graph)
+        firsts, last = find_times(graph)
     if graph.num_states == 0:
         raise DataError("the supervision's graph has no path")
     if last == _IRREGULAR:
@@ -54,7 +54,7 @@ def random_labels(graph: Acceptor, frames: int, key: int) -> Int32s:
 
 
 @kernel
-def _times(graph: Acceptor) -> tuple[Int64s, int]:
+def find_times(graph: Acceptor) -> tuple[Int64s, int]:
     """The first state of each time, and the last time, unless the graph is no TimedGraph."""
     states = len(graph.finals)
     firsts = np.empty(states + 2, np.int64)

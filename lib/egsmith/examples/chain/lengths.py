@@ -19,7 +19,7 @@ def fits(supervision: Supervision) -> bool:
     if supervision.is_constrained:
         return all_paths_fit(supervision.graphs[0], supervision.num_frames)
     frames = supervision.frames_per_sequence
-    return all(_some_path_fits(graph, frames) for graph in supervision.graphs)
+    return all(some_path_fits(graph, frames) for graph in supervision.graphs)
 
 
 def misfits(layout: ChainLayout) -> Int64s:
@@ -69,7 +69,8 @@ def all_paths_fit(graph: Acceptor, frames: int) -> bool:
 
 
 @kernel
-def _some_path_fits(graph: Acceptor, frames: int) -> bool:
+def some_path_fits(graph: Acceptor, frames: int) -> bool:
+    """Whether a path has that many labels. The graph may have cycles."""
     start, bounds, labels, targets, costs, finals = graph
     # Row `time % 2` lists the states of that time, and has the time at which each was last listed.
     active = np.empty((2, len(finals)), np.int32)
@@ -108,6 +109,6 @@ def _fit(data: Bytes, ios: Int64s, outputs: Int64s) -> Bools:
             if ios[output, IS_CONSTRAINED]:
                 found[number] &= all_paths_fit(graph, ios[output, ROWS])
             else:
-                found[number] &= _some_path_fits(graph, ios[output, FRAMES])
+                found[number] &= some_path_fits(graph, ios[output, FRAMES])
             position = graph_size(data, position)[2]
     return found

@@ -48,9 +48,9 @@ class Normalizer:
                 f"{graph.num_arcs} arcs"
             )
         costs, finals = _scaled(graph.costs, scale), _scaled(graph.finals, scale)
-        self._graph = sorted_by_label(graph._replace(costs=costs, finals=finals))
+        self.graph = sorted_by_label(graph._replace(costs=costs, finals=finals))
         self._highest_label = int(graph.labels.max())
-        self._budget = budget
+        self.budget = budget
 
     def check_label_dim(self, label_dim: int) -> None:
         """Refuse supervisions that lack some of the graph's pdfs."""
@@ -77,9 +77,9 @@ class Normalizer:
             )
         graphs = []
         for given in supervision.graphs:
-            budget = new_budget(self._budget)
+            budget = new_budget(self.budget)
             graph = without_epsilons(given, budget)
-            check_budget(budget, self._budget)
+            check_budget(budget, self.budget)
             if is_constrained:
                 graph = timed(graph, supervision.frames_per_sequence).graph
             graphs.append(self.weighed(graph, is_constrained=is_constrained))
@@ -87,9 +87,9 @@ class Normalizer:
 
     def weighed(self, graph: Acceptor, *, is_constrained: bool) -> Acceptor:
         """`normalized` for a checked graph with no epsilons, and no cycles if constrained."""
-        budget = new_budget(self._budget)
-        result = (_best_paths if is_constrained else _all_paths)(graph, self._graph, budget)
-        check_budget(budget, self._budget)
+        budget = new_budget(self.budget)
+        result = (best_paths if is_constrained else all_paths)(graph, self.graph, budget)
+        check_budget(budget, self.budget)
         if result.num_states == 0:
             raise UnusableUtteranceError(self._why_no_path(graph), NO_PATH)
         return result
@@ -122,7 +122,7 @@ def _scaled(costs: Float32s, scale: float) -> Float32s:
 
 
 @kernel
-def _best_paths(graph: Acceptor, normalization: Acceptor, budget: Int64s) -> Acceptor:
+def best_paths(graph: Acceptor, normalization: Acceptor, budget: Int64s) -> Acceptor:
     if len(graph.finals) > FEW_STATES:
         graph = minimized_acyclic(determinized(graph, budget), budget)
     graph = trimmed(composed(graph, normalization, budget))
@@ -130,5 +130,5 @@ def _best_paths(graph: Acceptor, normalization: Acceptor, budget: Int64s) -> Acc
 
 
 @kernel
-def _all_paths(graph: Acceptor, normalization: Acceptor, budget: Int64s) -> Acceptor:
+def all_paths(graph: Acceptor, normalization: Acceptor, budget: Int64s) -> Acceptor:
     return trimmed(composed(graph, normalization, budget))

@@ -1,5 +1,7 @@
 """An utterance's supervision, from a lattice or an alignment of its phones."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -9,7 +11,7 @@ from egsmith.examples.chain.example import Supervision
 from egsmith.examples.chain.options import SupervisionOptions
 from egsmith.examples.chain.unrolling import Budget, Permissions, unrolled
 from egsmith.fst.acceptor import EPSILON, Acceptor
-from egsmith.hmm.expansion import TOO_LARGE, HmmExpansion
+from egsmith.hmm.expansion import TOO_LARGE, ExpansionTables, HmmExpansion
 from egsmith.hmm.transition_model import TransitionModel
 from egsmith.hmm.tree import Tree
 from egsmith.io.casts import as_integer_vector
@@ -37,6 +39,18 @@ _UNUSED = -1
 _ADVICE = "is it from lattice-align-phones --replace-output-symbols=true?"
 
 
+class SupervisionTables(NamedTuple):
+    """All that a kernel needs to do as `SupervisionBuilder` does."""
+
+    expansion: ExpansionTables
+    phones: Int32s
+    labels: Int32s
+    last_phone: int
+    timing: tuple[int, int, int]
+    lm_scale: float
+    budget: Budget
+
+
 class SupervisionBuilder:
     """Makes supervisions as `chain-get-supervision` does.
 
@@ -52,12 +66,25 @@ class SupervisionBuilder:
         self._expansion = HmmExpansion(tree, transitions)
         self._phones = transitions.phones
         self._last_phone = max(transitions.topology.entry_of_phone)
+        factor = options.frame_subsampling_factor
+        self._timing = options.left_tolerance, options.right_tolerance, factor
         if options.convert_to_pdfs:
             self.label_dim = transitions.num_pdfs
             self._labels = transitions.pdfs + np.int32(1)
         else:
             self.label_dim = transitions.num_transition_ids
             self._labels = np.arange(self.label_dim + 1, dtype=np.int32)
+
+    def tables(self) -> SupervisionTables:
+        return SupervisionTables(
+            expansion=self._expansion.tables(),
+            phones=self._phones,
+            labels=self._labels,
+            last_phone=self._last_phone,
+            timing=self._timing,
+            lm_scale=float(self.options.lm_scale),
+            budget=BUDGET,
+        )
 
     def from_lattice(self, phone_lattice: Lattice) -> Supervision:
         """Each arc's word is a phone. Of its transition-ids, only their number matters.
@@ -66,7 +93,7 @@ class SupervisionBuilder:
         cost is removed. So an arc costs what is lost by taking it, wherever a chunk is cut.
         """
         timed = assign_times(phone_lattice)
-        phones, spans, unaligned = _phone_graph(timed, self.options.lm_scale)
+        phones, spans, unaligned = phone_graph(timed, self.options.lm_scale)
         if unaligned >= 0:
             _, target, _, length = phone_lattice.arcs[unaligned].tolist()
             where = "a final weight" if target == FINAL else "an arc without a phone"
@@ -100,9 +127,8 @@ class SupervisionBuilder:
         frames = -(-num_frames // options.frame_subsampling_factor)
         if frames > BUDGET.states:
             raise _too_large(frames)
-        timing = options.left_tolerance, options.right_tolerance, options.frame_subsampling_factor
-        permissions = _permit(
-            phones.labels, spans, num_frames, timing, self._last_phone, BUDGET.steps
+        permissions = permit(
+            phones.labels, spans, num_frames, self._timing, self._last_phone, BUDGET.steps
         )
         if len(permissions.permitted) < frames:
             raise _too_large(frames)
@@ -127,7 +153,7 @@ def _too_large(frames: int) -> UnusableUtteranceError:
 
 
 @kernel
-def _phone_graph(lattice: TimedLattice, lm_scale: float) -> tuple[Acceptor, Int64s, int]:
+def phone_graph(lattice: TimedLattice, lm_scale: float) -> tuple[Acceptor, Int64s, int]:
     """The part on complete paths, its spans, and an arc that is not one phone or else -1."""
     arcs, states, count = lattice.arcs, lattice.states, len(lattice.order)
     # Like `states`, these have a last place for the end of all paths.
@@ -184,7 +210,7 @@ def _linear_graph(phones: Int32s, durations: Int32s) -> tuple[Acceptor, Int64s, 
 
 
 @kernel
-def _permit(
+def permit(
     phones: Int32s,
     spans: Int64s,
     num_frames: int,

@@ -14,6 +14,7 @@ Each array here that stands before a number ends with that number's size byte.
 
 from egsmith.jit.buffers import as_array
 
+BINARY_MARK = as_array(b"\0B")
 EXAMPLE_START = as_array(b"<Nnet3ChainEg> <NumInputs> \4")
 BEFORE_OUTPUTS = as_array(b"<NumOutputs> \4")
 EXAMPLE_END = as_array(b"</Nnet3ChainEg> ")

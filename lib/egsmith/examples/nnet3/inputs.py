@@ -14,7 +14,7 @@ from egsmith.examples.nnet3.windows import Window, put_compressed_rows, put_rows
 from egsmith.io.compression import CompressedMatrix
 from egsmith.io.matrices import StoredMatrix, dense
 from egsmith.io.quantization import QUANTILE_FORM
-from egsmith.jit import inline_kernel
+from egsmith.jit import inline_kernel, kernel
 from egsmith.jit.buffers import as_array, put
 
 NO_MATRIX = np.empty((0, 0), np.float32)
@@ -72,10 +72,20 @@ def input_sizes(
     chunks: Int64s, columns: int, ivector_dim: int, *, compress: bool
 ) -> tuple[int, int]:
     """The most bytes that `put_inputs` writes for all these chunks, and the size of `scratch`."""
-    rows = chunks[:, LEFT] + chunks[:, SIZE] + chunks[:, RIGHT]
+    return input_room(chunks, columns, ivector_dim, compress)
+
+
+@kernel
+def input_room(chunks: Int64s, columns: int, ivector_dim: int, compress: bool) -> tuple[int, int]:
+    """`input_sizes`, for kernels."""
+    total = most = 0
+    for chunk in chunks:
+        rows = chunk[LEFT] + chunk[SIZE] + chunk[RIGHT]
+        total += rows
+        most = max(most, rows)
     room = len(chunks) * (_FIXED_BYTES + 8 * columns + 4 * ivector_dim)
-    room += int(rows.sum()) * (1 + columns * (2 if compress else 4))
-    return room, 2 * max(int(rows.max()) * columns, ivector_dim)
+    room += total * (1 + columns * (2 if compress else 4))
+    return room, 2 * max(most * columns, ivector_dim)
 
 
 @inline_kernel

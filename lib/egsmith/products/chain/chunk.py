@@ -2,9 +2,7 @@
 
 import dataclasses
 import functools
-import zlib
-from collections.abc import Iterator
-from itertools import pairwise
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +25,8 @@ from egsmith.io.matrices import VECTOR
 from egsmith.io.streams import take
 from egsmith.io.text import decode_text
 from egsmith.products.chain import files
-from egsmith.products.chain.chunk_list import CHUNK, MADE, UNSUPERVISED, plan_utterance
+from egsmith.products.chain.batches import SupervisedBatch, supervise_batches
+from egsmith.products.chain.chunk_list import CHUNK, MADE, plan_utterance
 from egsmith.products.chain.options import Cutting, Supervising
 from egsmith.products.chain.planning import lattice_transitions
 from egsmith.products.chain.supervising import ChunkSupervisor
@@ -44,7 +43,7 @@ class Making(NamedTuple):
 
 
 class _Examples(NamedTuple):
-    """Those of one utterance."""
+    """Those of a few utterances."""
 
     block: RecordBlock
     chunks: NDArray[Any]
@@ -76,17 +75,20 @@ def count(plan: Plan, selection: Selection, cutting: Cutting) -> tuple[Selection
 
 def make(job: SpillJob, making: Making) -> None:
     key = derive_key(making.cutting.seed, "chunk order")
+    counts = job.holdout.training_examples()
+    firsts = np.cumsum(counts) - counts
     chunks, skips = bytearray(), []
-    for utterance, numbers in _share(job):
-        examples = _examples(job.catalog, utterance, making)
+    for examples in _examples(job.catalog, (share[0] for share in job.utterances()), making):
         chunks += examples.chunks.tobytes()
         skips += examples.skips
-        if numbers is not None:
-            places = permute(key, job.places, numbers)
-            is_made = examples.chunks["outcome"] == MADE
-            job.spill.add(examples.block, places[is_made])
-            if examples.skips:
-                job.spill.drop(places[~is_made])
+        numbers = firsts[examples.chunks["utterance"][0]] + np.arange(len(examples.chunks))
+        places, is_made = permute(key, job.places, numbers), examples.chunks["outcome"] == MADE
+        job.spill.add(examples.block, places[is_made])
+        job.spill.drop(places[~is_made])
+    # Held-out utterances are made too, so that their losses are listed.
+    for examples in _examples(job.catalog, _share(job, job.holdout.validation), making):
+        chunks += examples.chunks.tobytes()
+        skips += examples.skips
     planned, remade = np.frombuffer(chunks, CHUNK), _remade_for_diagnostics(job, making)
     save_arrays(files.planned_chunks(job.number), chunks=planned, remade=remade)
     write_skips(files.job_skips(job.number), {files.NAME: skips})
@@ -95,7 +97,7 @@ def make(job: SpillJob, making: Making) -> None:
 def make_diagnostic(
     catalog: Catalog, utterance: int, numbers: Int64s, making: Making
 ) -> RecordBlock:
-    examples = _examples(catalog, utterance, making)
+    (examples,) = _examples(catalog, [utterance], making)
     made = np.flatnonzero(examples.chunks["outcome"] == MADE)
     return take(examples.block, np.flatnonzero(np.isin(made, numbers)))
 
@@ -112,17 +114,14 @@ def _remade_for_diagnostics(job: SpillJob, making: Making) -> NDArray[Any]:
     chunks = [np.zeros(0, CHUNK)]
     if job.catalog.plan.pipeline.needs_histories:
         with Catalog(layout.folder(files.NAME), for_diagnostics=True) as catalog:
-            for utterance in job.holdout.train_subset[job.number - 1 :: job.jobs].tolist():
-                chunks.append(_examples(catalog, utterance, making).chunks)
+            subset = _share(job, job.holdout.train_subset)
+            chunks += [examples.chunks for examples in _examples(catalog, subset, making)]
     return np.concatenate(chunks)
 
 
-def _share(job: SpillJob) -> Iterator[tuple[int, Int64s | None]]:
-    """Held-out utterances have no numbers. They are made too, so that their losses are listed."""
-    for utterance, first, end in job.utterances():
-        yield utterance, np.arange(first, end)
-    for utterance in job.holdout.validation[job.number - 1 :: job.jobs].tolist():
-        yield utterance, None
+def _share(job: SpillJob, utterances: Int64s) -> list[int]:
+    share: list[int] = utterances[job.number - 1 :: job.jobs].tolist()
+    return share
 
 
 @functools.lru_cache(maxsize=1)
@@ -132,28 +131,32 @@ def _supervisor(catalog: Catalog, making: Making) -> ChunkSupervisor:
     return ChunkSupervisor.of_run(layout.folder(files.NAME), lattice_model, making.supervising)
 
 
-def _examples(catalog: Catalog, utterance: int, making: Making) -> _Examples:
-    name, row = catalog.key(utterance), catalog.utterances[utterance]
-    plan = plan_utterance(name, int(row["frames"]), int(row["labels"]), making.cutting)
-    graphs, chunks, skips = _supervisor(catalog, making).supervise_utterance(
-        catalog, utterance, plan, making.cutting.seed
-    )
-    if (chunks["outcome"] == UNSUPERVISED).all():
-        return _Examples(RecordBlock.join([]), chunks, skips)
+def _examples(catalog: Catalog, utterances: Iterable[int], making: Making) -> Iterator[_Examples]:
+    supervisor = _supervisor(catalog, making)
+    for batch in supervise_batches(supervisor, catalog, utterances, making.cutting):
+        block = _records(catalog, batch, compress=making.compress)
+        batch.chunks["checksum"][batch.chunks["outcome"] == MADE] = block.checksums()
+        yield _Examples(block, batch.chunks, batch.skips)
 
-    features, ivectors = catalog.features(utterance), catalog.ivectors(utterance)
-    weights = given_weights(catalog, utterance)
-    with catalog.blame("features", utterance):
-        block = build_examples(
-            name,
-            plan,
-            features,
-            graphs,
-            ivectors=ivectors,
-            ivector_period=catalog.plan.ivector_period or 1,
-            deriv_weights=weights,
-            compress=making.compress,
-        )
-    records = (block.data.data[start:end] for start, end in pairwise(block.bounds.tolist()))
-    chunks["checksum"][chunks["outcome"] == MADE] = list(map(zlib.crc32, records))
-    return _Examples(block, chunks, skips)
+
+def _records(catalog: Catalog, batch: SupervisedBatch, *, compress: bool) -> RecordBlock:
+    kept = [number for number, each in enumerate(batch.supervisions) if len(each.data)]
+    utterances = [batch.utterances[number] for number in kept]
+    inputs = [(catalog.features(each), catalog.ivectors(each)) for each in utterances]
+    blocks = []
+    for number, utterance, (features, ivectors) in zip(kept, utterances, inputs, strict=True):
+        weights = given_weights(catalog, utterance)
+        with catalog.blame("features", utterance):
+            blocks.append(
+                build_examples(
+                    batch.names[number],
+                    batch.plans[number],
+                    features,
+                    batch.supervisions[number],
+                    ivectors=ivectors,
+                    ivector_period=catalog.plan.ivector_period or 1,
+                    deriv_weights=weights,
+                    compress=compress,
+                )
+            )
+    return RecordBlock.concatenate(blocks)

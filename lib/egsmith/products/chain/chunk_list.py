@@ -1,18 +1,20 @@
 """Lists of chunks: where each lies, and what became of it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from egsmith.arrays import Int32s, Int64s
 from egsmith.corpus.stored import load_arrays
-from egsmith.examples.chain.chunks import plan_chain_chunks, supervised_ranges
-from egsmith.examples.nnet3.chunks import ChunkPlan
+from egsmith.examples.chain.chunks import plan_chain_chunks
+from egsmith.examples.nnet3.chunks import SIZE, START, ChunkPlan
 from egsmith.products.chain.options import Cutting
 from egsmith.randomness import derive_key
+
+Frames = TypeVar("Frames", int, Int64s)
 
 MADE, DROPPED, UNSUPERVISED = range(3)
 CHUNK = np.dtype(
@@ -28,7 +30,7 @@ CHUNK = np.dtype(
 
 
 def plan_utterance(name: str, frames: int, lattice_frames: int, cutting: Cutting) -> ChunkPlan:
-    usable = int(usable_frames(frames, lattice_frames, cutting))
+    usable = min(frames, _supervised_frames(lattice_frames, cutting))
     key = chunk_key(name, cutting)
     return plan_chain_chunks(usable, cutting.chunks, key, keep_short=cutting.keep_short)
 
@@ -37,17 +39,22 @@ def chunk_key(name: str, cutting: Cutting) -> int:
     return derive_key(cutting.seed, "chain chunks", name)
 
 
-def usable_frames(frames: int | Int32s, lattice_frames: int | Int32s, cutting: Cutting) -> Int64s:
-    """Of one utterance or many. Features that outlast the supervision serve only as context."""
-    supervised = -(-np.asarray(lattice_frames, np.int64) // cutting.lattice_subsampling)
-    return np.minimum(frames, supervised * cutting.chunks.frame_subsampling_factor)
+def usable_frames(frames: Int32s, lattice_frames: Int32s, cutting: Cutting) -> Int64s:
+    """Of each utterance. Features that outlast the supervision serve only as context."""
+    return np.minimum(frames, _supervised_frames(lattice_frames.astype(np.int64), cutting))
 
 
-def list_chunks(plan: ChunkPlan, utterance: int = 0) -> NDArray[Any]:
+def _supervised_frames(lattice_frames: Frames, cutting: Cutting) -> Frames:
+    outputs = -(-lattice_frames // cutting.lattice_subsampling)
+    return outputs * cutting.chunks.frame_subsampling_factor
+
+
+def list_chunks(plans: Sequence[ChunkPlan], utterances: Sequence[int]) -> NDArray[Any]:
     """A whole utterance's last few frames may have no output, and then are not counted."""
-    chunks = np.zeros(len(plan), CHUNK)
-    chunks["utterance"] = utterance
-    chunks["start"], chunks["size"] = supervised_ranges(plan).T * plan.frame_subsampling_factor
+    spans = np.concatenate([plan.chunks for plan in plans])[:, START : SIZE + 1]
+    chunks = np.zeros(len(spans), CHUNK)
+    chunks["utterance"] = np.repeat(utterances, [len(plan) for plan in plans])
+    chunks["start"], chunks["size"] = (spans - spans % plans[0].frame_subsampling_factor).T
     return chunks
 
 

@@ -115,7 +115,7 @@ def _report_losses(
 
 
 def _covered(plan: ChunkPlan, frames: int) -> int:
-    return covered_frames(list_chunks(plan), np.array([frames], np.int32))
+    return covered_frames(list_chunks([plan], [0]), np.array([frames], np.int32))
 
 
 def _try_sample(trial: Trial, options: Chain, plans: dict[str, ChunkPlan]) -> _Tried:

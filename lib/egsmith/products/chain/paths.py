@@ -1,13 +1,19 @@
-"""A random path through a chunk's graph."""
+"""Random paths through chunks' graphs."""
 
 import numpy as np
 
-from egsmith.arrays import Int32s
+from egsmith.arrays import Bytes, Float64s, Int32s, Int64s
 from egsmith.errors import DataError
+from egsmith.examples.chain import wire
 from egsmith.examples.chain.example import Supervision
-from egsmith.examples.chain.frames import random_labels, timed
-from egsmith.fst.acceptor import Acceptor
+from egsmith.examples.chain.frames import find_times, random_labels, timed
+from egsmith.examples.chain.layout import FRAMES, IS_CONSTRAINED, SUPERVISION_END, ChainLayout
+from egsmith.examples.chain.lengths import check_lengths, some_path_fits
+from egsmith.examples.nnet3.layout import END, VALUES
+from egsmith.fst.acceptor import EPSILON, Acceptor
+from egsmith.fst.compact import unpack_graph
 from egsmith.jit import kernel
+from egsmith.jit.unaligned import load_float32, load_int32
 from egsmith.randomness import random_fraction
 
 
@@ -25,6 +31,52 @@ def random_path(supervision: Supervision, key: int) -> Int32s:
     if not _walk_cyclic(graph, key, pdfs):
         raise DataError(f"its graph has no path of {frames} frames")
     return pdfs
+
+
+def count_paths(layout: ChainLayout, keys: list[int], counts: Int64s) -> tuple[Float64s, int]:
+    """Add the pdfs of a path of each example to `counts`, after `checked_sizes` has passed them.
+
+    The path is the example's alignment, or else `random_path` with its entry in `keys`. Returns
+    each example's sum of derivative weights, and the arcs of all.
+    """
+    outputs = layout.ios[layout.outputs()]
+    weights = np.zeros(len(outputs))
+    done, arcs = _count(layout.data, outputs, np.array(keys, np.int64), counts, weights)
+    if done < len(outputs):
+        check_lengths(layout)
+        raise DataError(
+            f"example {layout.key(done)}: its graph has epsilons, or states that are on no path "
+            "or out of order"
+        )
+    return weights, arcs
+
+
+@kernel
+def _count(
+    data: Bytes, outputs: Int64s, keys: Int64s, counts: Int64s, weights: Float64s
+) -> tuple[int, int]:
+    """The outputs that come before one with a faulty graph, and their arcs."""
+    arcs = 0
+    for number, output in enumerate(outputs):
+        graph, frames = unpack_graph(data, output[VALUES]), output[FRAMES]
+        if output[IS_CONSTRAINED]:
+            if find_times(graph)[1] != frames:
+                return number, arcs
+            for label in random_labels(graph, frames, keys[number]):
+                counts[label - 1] += 1
+        else:
+            is_sound = some_path_fits(graph, frames)
+            for label in graph.labels:
+                is_sound &= label != EPSILON
+            if not is_sound:
+                return number, arcs
+            end = output[SUPERVISION_END] - len(wire.SUPERVISION_END)
+            for at in range(end - 4 * frames, end, 4):
+                counts[load_int32(data, at)] += 1
+        for at in range(output[END] - 4 * frames, output[END], 4):
+            weights[number] += load_float32(data, at)
+        arcs += len(graph.labels)
+    return len(outputs), arcs
 
 
 @kernel

@@ -2,27 +2,22 @@
 
 import dataclasses
 import functools
-import zlib
-from array import array
-from collections.abc import Iterator
+import itertools
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from egsmith.arrays import Int32s
 from egsmith.corpus.catalog import Catalog
 from egsmith.corpus.shards import find_sorted
 from egsmith.corpus.stored import load_document, save_arrays
 from egsmith.errors import DataError, located
 from egsmith.examples.chain.codec import CHAIN_EXAMPLE, lay_out, read_records
-from egsmith.examples.chain.example import ChainExample, Supervision
-from egsmith.examples.chain.lengths import check_lengths
+from egsmith.examples.chain.example import Supervision
 from egsmith.examples.chain.objective import OUTPUT_LIMIT, Denominator, numerator_total
-from egsmith.examples.nnet3.options import WHOLE_UTTERANCE
-from egsmith.fst.acceptor import EPSILON
 from egsmith.fst.codec import FST
+from egsmith.io.blocks import RecordBlock
 from egsmith.io.codec import read_object
 from egsmith.io.text import encode_text
 from egsmith.lattice.codec import COMPACT_LATTICE
@@ -31,7 +26,8 @@ from egsmith.lattice.pruning import pruned
 from egsmith.products.chain import files
 from egsmith.products.chain.chunk_list import CHUNK
 from egsmith.products.chain.options import Cutting, Supervising
-from egsmith.products.chain.paths import random_path
+from egsmith.products.chain.paths import count_paths, random_path
+from egsmith.products.chain.shapes import checked_sizes
 from egsmith.progress import tracked
 from egsmith.randomness import derive_key
 from egsmith.recipe import layout
@@ -66,14 +62,6 @@ def run(cutting: Cutting, supervising: Supervising, job: int) -> None:
     )
 
 
-def _fitting_records(path: Path) -> Iterator[tuple[str, bytes]]:
-    """Refuses a graph that does not fit its chunk's length."""
-    for block in read_records(f"ark:{path}"):
-        with located(str(path)):
-            check_lengths(lay_out(block))
-        yield from block.items()
-
-
 class ExampleReader:
     """Its attributes add up over all the files that it reads."""
 
@@ -88,67 +76,30 @@ class ExampleReader:
 
     def read(self, path: Path, sampled: int) -> NDArray[Any]:
         """A FOUND for each example. The first few are compared with the denominator."""
-        keys: list[str] = []
-        rows, paths = [], array("i")
+        found = [np.zeros(0, FOUND)]
         with located(FAILURE):
-            for key, data in _fitting_records(path):
-                with located(f"{path}: example {key}"):
-                    example = CHAIN_EXAMPLE.decode(data)
-                    output = example.outputs[0]
-                    size = self._checked_size(example)
-                    checksum = zlib.crc32(data, zlib.crc32(encode_text(f"{key} ")))
-                    pdfs = output.supervision.alignment_pdfs
-                    if pdfs is None:
-                        pdfs = self._path(key, output.supervision)
-                    if len(keys) < sampled:
-                        self._compare_totals(key, output.supervision)
-                keys.append(key)
-                rows.append((0, 0, size, 0, checksum, output.deriv_weights.sum(dtype=np.float64)))
-                paths.frombytes(pdfs.tobytes())
-                self.arcs += output.supervision.graphs[0].num_arcs
-            found = np.array(rows, FOUND)
-            with located(str(path)):
-                found["utterance"], found["start"] = self._locate(keys)
-        self.pdf_counts += np.bincount(np.array(paths, np.int32), minlength=len(self.pdf_counts))
+            for block in read_records(f"ark:{path}"):
+                with located(str(path)):
+                    found.append(self._check_block(block))
+                for key, data in itertools.islice(block.items(), sampled) if sampled else ():
+                    with located(f"{path}: example {key}"):
+                        self._compare_totals(key, CHAIN_EXAMPLE.decode(data).outputs[0].supervision)
+                    sampled -= 1
+        return np.concatenate(found)
+
+    def _check_block(self, block: RecordBlock) -> NDArray[Any]:
+        examples, keys = lay_out(block), block.keys()
+        is_constrained = self._supervising.is_constrained
+        found = np.zeros(len(block), FOUND)
+        found["size"] = checked_sizes(
+            examples, self._catalog.plan, self._cutting.chunks, is_constrained=is_constrained
+        )
+        path_keys = [derive_key(self._cutting.seed, key) for key in keys if is_constrained]
+        found["weight"], arcs = count_paths(examples, path_keys, self.pdf_counts)
+        self.arcs += arcs
+        found["checksum"] = block.checksums()
+        found["utterance"], found["start"] = self._locate(keys)
         return found
-
-    def _checked_size(self, example: ChainExample) -> int:
-        """The chunk's input frames, without context."""
-        plan, options = self._catalog.plan, self._cutting.chunks
-        output = example.outputs[0]
-        supervision, frames = output.supervision, len(output.indexes)
-        size = frames * options.frame_subsampling_factor
-        inputs = [(each.name, each.dim) for each in example.inputs]
-        ivectors = [("ivector", plan.ivector_dim)] if plan.ivector_dim else []
-        for what, found, expected in (
-            ("inputs", inputs, [("input", plan.feature_dim), *ivectors]),
-            ("outputs", [each.name for each in example.outputs], ["output"]),
-            ("sequences", supervision.num_sequences, 1),
-            ("supervised frames", supervision.frames_per_sequence, frames),
-            ("derivative weights", len(output.deriv_weights), frames),
-            ("pdfs", supervision.label_dim, plan.num_pdfs),
-            ("weight", supervision.weight, 1),
-            ("constrained", supervision.is_constrained, self._supervising.is_constrained),
-            ("alignment", supervision.alignment_pdfs is not None, not supervision.is_constrained),
-            ("epsilons", np.count_nonzero(supervision.graphs[0].labels == EPSILON), 0),
-        ):
-            if found != expected:
-                raise DataError(f"{what}: has {found}, not {expected}")
-        self._check_context(example.inputs[0].indexes[:, 1], size)
-        return size
-
-    def _check_context(self, times: Int32s, size: int) -> None:
-        options = self._cutting.chunks
-        left, right = -int(times[0]), int(times[-1]) + 1 - size
-        # A whole utterance may end with frames that are too few for an output.
-        spare = options.frame_subsampling_factor if options.num_frames == WHOLE_UTTERANCE else 1
-        rights = (options.right_context, options.right_context_final)
-        fits_left = left >= 0 and left in (options.left_context, options.left_context_initial)
-        if not (fits_left and any(0 <= each <= right < each + spare for each in rights)):
-            raise DataError(
-                f"has the context {left} and {right} around its {size} frames, not "
-                f"{options.left_context} and {options.right_context}"
-            )
 
     def _locate(self, keys: list[str]) -> tuple[NDArray[np.int64], list[int]]:
         """The utterance and the first frame of each."""
@@ -163,12 +114,9 @@ class ExampleReader:
     def _denominator(self) -> Denominator:
         return Denominator(read_object(files.in_work(files.DENOMINATOR), FST))
 
-    def _path(self, key: str, supervision: Supervision) -> Int32s:
-        return random_path(supervision, derive_key(self._cutting.seed, key))
-
     def _compare_totals(self, key: str, supervision: Supervision) -> None:
         """The outputs leave only one path's pdfs. On random ones, any numerator is far below."""
-        pdfs = self._path(key, supervision)
+        pdfs = random_path(supervision, derive_key(self._cutting.seed, key))
         outputs = np.full((len(pdfs), supervision.label_dim), _FAR_BELOW)
         outputs[np.arange(len(pdfs)), pdfs] = OUTPUT_LIMIT
         gain = OUTPUT_LIMIT * len(pdfs)

@@ -3,14 +3,18 @@
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 from numpy.typing import NDArray
 
 from egsmith.corpus.catalog import Catalog
 from egsmith.corpus.skips import Skip
 from egsmith.errors import UnusableUtteranceError
+from egsmith.examples.chain.building import EncodedSupervisions
 from egsmith.examples.chain.chunks import supervised_ranges
-from egsmith.examples.chain.cutting import ChunkCutter
+from egsmith.examples.chain.cutting import ChunkCutter, CuttingTables, path_key
 from egsmith.examples.chain.example import Supervision
+from egsmith.examples.chain.fused_cutting import cut_constrained, cut_unconstrained
+from egsmith.examples.chain.fused_supervision import MOST_BYTES, fused_supervision
 from egsmith.examples.chain.normalization import Normalizer
 from egsmith.examples.chain.supervision import SupervisionBuilder
 from egsmith.examples.nnet3.chunks import SIZE, START, ChunkPlan
@@ -18,6 +22,7 @@ from egsmith.fst.acceptor import Acceptor
 from egsmith.fst.codec import FST
 from egsmith.hmm.transition_model import TransitionModel
 from egsmith.io.codec import read_object
+from egsmith.jit.buffers import as_array
 from egsmith.lattice.codec import COMPACT_LATTICE
 from egsmith.lattice.phone_alignment import PhoneAligner
 from egsmith.lattice.pruning import pruned
@@ -62,10 +67,39 @@ class ChunkSupervisor:
         model = read_model(folder / files.TREE, folder / files.TRANSITIONS)
         return cls(lattice_model, model, read_object(folder / files.NORMALIZATION, FST), settings)
 
+    def encode_usual(
+        self, names: list[str], lattices: list[bytes], plans: list[ChunkPlan], seed: int
+    ) -> list[EncodedSupervisions | None]:
+        """What `supervise` gives, much sooner, where a lattice is usual and no chunk is dropped."""
+        cutting = self._cutter.tables(self._builder.label_dim)
+        if cutting is None or self._settings.prune_beam is not None:
+            return [None] * len(lattices)
+        tables = self._aligner.tables, self._builder.tables()
+        graphs = [
+            fused_supervision(as_array(stored), *tables) if len(stored) <= MOST_BYTES else None
+            for stored in lattices
+        ]
+        return [
+            None if graph is None else self._cut(graph, plan, cutting, seed, name)
+            for name, graph, plan in zip(names, graphs, plans, strict=True)
+        ]
+
+    def _cut(
+        self, graph: Acceptor, plan: ChunkPlan, tables: CuttingTables, seed: int, name: str
+    ) -> EncodedSupervisions | None:
+        ranges, bounds = supervised_ranges(plan), np.empty(len(plan) + 1, np.int64)
+        if (loops := self._cutter.loops) is None:
+            data = cut_constrained(graph, ranges, tables, bounds)
+        else:
+            key = derive_key(seed, name)
+            keys = np.array([path_key(key, first) for first, _ in ranges.tolist()], np.int64)
+            data = cut_unconstrained(graph, ranges, tables, loops, keys, bounds)
+        return EncodedSupervisions(data, bounds) if len(data) else None
+
     def supervise_utterance(
         self, catalog: Catalog, utterance: int, plan: ChunkPlan, seed: int
     ) -> SupervisedChunks:
-        name, chunks = catalog.key(utterance), list_chunks(plan, utterance)
+        name, chunks = catalog.key(utterance), list_chunks([plan], [utterance])
         lattice = catalog.stored(files.LATTICES, utterance)
         try:
             with catalog.blame(files.LATTICES, utterance):

@@ -8,7 +8,8 @@ from egsmith.corpus.skips import write_skips
 from egsmith.corpus.stored import save_arrays
 from egsmith.hmm.transition_model import TRANSITION_MODEL
 from egsmith.products.chain import files
-from egsmith.products.chain.chunk_list import CHUNK, plan_utterance
+from egsmith.products.chain.batches import supervise_batches
+from egsmith.products.chain.chunk_list import CHUNK
 from egsmith.products.chain.settings import ChainSettings
 from egsmith.products.chain.supervising import ChunkSupervisor
 from egsmith.progress import tracked
@@ -22,10 +23,8 @@ def run(jobs: int, job: int) -> None:
     supervisor = ChunkSupervisor.of_run(folder, lattice_model, settings.supervising)
     chunks, skips = bytearray(), []
     with Catalog(folder) as catalog:
-        for utterance in tracked(catalog.share(job, jobs), "utterances"):
-            frames, labels = catalog.utterances[["frames", "labels"]].item(utterance)
-            plan = plan_utterance(catalog.key(utterance), frames, labels, settings.cutting)
-            made = supervisor.supervise_utterance(catalog, utterance, plan, settings.cutting.seed)
+        utterances = tracked(catalog.share(job, jobs), "utterances")
+        for made in supervise_batches(supervisor, catalog, utterances, settings.cutting):
             chunks += made.chunks.tobytes()
             skips += made.skips
     save_arrays(files.planned_chunks(job, is_trial=True), chunks=np.frombuffer(chunks, CHUNK))
