@@ -8,7 +8,7 @@ from egsmith.arrays import Float64s, Int32s, Int64s
 from egsmith.fst.acceptor import NO_STATE, Acceptor
 from egsmith.fst.buffers import filled, new_buffer, packed
 from egsmith.fst.tolerance import TOLERANCE, hashed
-from egsmith.jit import inline_kernel, kernel
+from egsmith.jit import inline_borrowing_kernel, kernel
 from egsmith.jit.growing import ABSENT, KEY, VALUE, new_table, slot_of
 
 
@@ -99,7 +99,7 @@ def _merged(graph: Acceptor, order: Int32s, budget: Int64s) -> _Merged:
     return _Merged(filled(result, np.int64(found)), classes, distances)  # type: ignore[arg-type]
 
 
-@inline_kernel
+@inline_borrowing_kernel
 def _alike(graph: Acceptor, one: int, other: int) -> bool:
     _, bounds, labels, targets, costs, finals = graph
     first, second = bounds[one], bounds[other]

@@ -7,7 +7,7 @@ Once it is negative, they return the empty graph, so a series of them is checked
 import numpy as np
 
 from egsmith.arrays import Int64s
-from egsmith.jit import inline_kernel
+from egsmith.jit import inline_borrowing_kernel
 
 # A step is about an arc. A state takes this much more memory, with its place in a hash table.
 STEPS_PER_STATE = 4
@@ -21,7 +21,7 @@ def is_exceeded(budget: Int64s) -> bool:
     return bool(budget[0] < 0)
 
 
-@inline_kernel
+@inline_borrowing_kernel
 def spend(budget: Int64s, steps: int) -> bool:
     """Whether the budget had that many steps."""
     budget[0] -= steps

@@ -4,7 +4,7 @@ import numpy as np
 
 from egsmith.arrays import Float64s, Int64s
 from egsmith.fst.acceptor import NO_STATE, Acceptor
-from egsmith.jit import inline_kernel, kernel
+from egsmith.jit import inline_borrowing_kernel, inline_kernel, kernel
 from egsmith.jit.growing import grown
 
 _TARGET_BITS = 32
@@ -60,7 +60,7 @@ def target_of(move: int) -> int:
     return move & ((1 << _TARGET_BITS) - 1)
 
 
-@inline_kernel
+@inline_borrowing_kernel
 def keep_cheapest(moves: Int64s, costs: Float64s, count: int) -> int:
     """Sort the first `count` packed arcs, keep the cheapest of equal ones, and count those."""
     # Shell's sort, which is an insertion sort for the few arcs that most states have.

@@ -8,7 +8,7 @@ from egsmith.arrays import Int32s, Int64s
 from egsmith.fst.acceptor import Acceptor
 from egsmith.fst.budget import STEPS_PER_STATE, spend
 from egsmith.fst.buffers import filled, label_of, new_buffer, packed, target_of, with_room
-from egsmith.jit import inline_kernel, kernel
+from egsmith.jit import borrowing_kernel, inline_borrowing_kernel, kernel
 from egsmith.jit.growing import ABSENT, KEY, VALUE, grown, grown_table, new_table, slot_of
 
 _SPARE_STATES = 256
@@ -60,7 +60,7 @@ def composed(graph: Acceptor, other: Acceptor, budget: Int64s) -> Acceptor:
             table = grown_table(table)
 
 
-@kernel
+@borrowing_kernel
 def _expand(
     graph: Acceptor, other: Acceptor, known: _Pairs, result: Acceptor, budget: Int64s
 ) -> int:
@@ -101,7 +101,7 @@ def _expand(
     return 0
 
 
-@inline_kernel
+@inline_borrowing_kernel
 def _first_from(labels: Int32s, label: int, low: int, high: int) -> int:
     """The first place from `low` whose label is at least `label`, or else `high`."""
     size = high - low

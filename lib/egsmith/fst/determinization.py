@@ -21,7 +21,7 @@ from egsmith.fst.buffers import (
     with_room,
 )
 from egsmith.fst.tolerance import TOLERANCE, hashed
-from egsmith.jit import inline_kernel, kernel
+from egsmith.jit import borrowing_kernel, inline_borrowing_kernel, kernel
 from egsmith.jit.growing import ABSENT, KEY, VALUE, grown, grown_table, new_table, slot_of
 
 _FIRST_MOVES = 64
@@ -103,7 +103,7 @@ def _with_room(subsets: _Subsets, states: int, more: int) -> _Subsets:
     return _Subsets(counts, begins, members, residuals, alone, table, moves, move_costs)
 
 
-@kernel
+@borrowing_kernel
 def _expand(graph: Acceptor, subsets: _Subsets, result: Acceptor, budget: Int64s) -> int:
     """Expand subsets until none is left, or one lacks room. Gives the number of its moves."""
     counts, begins, members, residuals, alone, table, moves, move_costs = subsets
@@ -168,7 +168,7 @@ def _expand(graph: Acceptor, subsets: _Subsets, result: Acceptor, budget: Int64s
     return count
 
 
-@inline_kernel
+@inline_borrowing_kernel
 def _entered(subsets: _Subsets, new: int, budget: Int64s) -> np.int64:
     """The subset in the table that is like `new`. If there is none, `new` is entered."""
     begins, members, residuals = subsets.begins, subsets.members, subsets.residuals

@@ -16,7 +16,7 @@ from egsmith.fst.buffers import (
     target_of,
     with_room,
 )
-from egsmith.jit import inline_kernel, kernel
+from egsmith.jit import inline_borrowing_kernel, kernel
 
 
 class _Closure(NamedTuple):
@@ -82,7 +82,7 @@ def without_epsilons(graph: Acceptor, budget: Int64s) -> Acceptor:
     return filled(result, found if budget[0] >= 0 else 0)
 
 
-@inline_kernel
+@inline_borrowing_kernel
 def _close(graph: Acceptor, origin: int, closure: _Closure, budget: Int64s) -> int:
     """Find the closure of `origin`, and count its members. A cheaper way reopens a state."""
     members, distances, ring, is_waiting = closure

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from egsmith.arrays import Int32s
 from egsmith.fst.acceptor import NO_STATE, Acceptor, by_source, trimmed
-from egsmith.jit import inline_kernel, kernel
+from egsmith.jit import inline_borrowing_kernel, inline_kernel, kernel
 from egsmith.randomness import random_bits
 
 _FINAL_LABEL = -1
@@ -149,7 +149,7 @@ def _one_block(graph: Acceptor, kinds: NDArray[np.uint64]) -> _Partition:
     return _Partition(members, places, blocks, firsts, settled, ends, signatures)
 
 
-@inline_kernel
+@inline_borrowing_kernel
 def _divide(partition: _Partition, first: int, end: int, pivot: np.uint64) -> tuple[int, bool]:
     """Part the largest of three groups from the rest: signatures below, at and above the pivot.
 

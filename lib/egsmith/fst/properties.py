@@ -4,7 +4,7 @@ import numpy as np
 
 from egsmith.arrays import Bools, Int32s
 from egsmith.fst.acceptor import EPSILON, Acceptor
-from egsmith.jit import kernel
+from egsmith.jit import inline_kernel, kernel
 
 # A property has two bits: the one named here if it holds, and the next if it does not. Those of
 # labels are repeated for inputs and outputs.
@@ -29,7 +29,10 @@ _UNSEEN = _OPEN = -1
 @kernel
 def properties(graph: Acceptor) -> int:
     """The bits of all properties, as OpenFst would find them."""
-    components, leads_to_final, reached = _components(graph)
+    if _arcs_rise(graph):
+        components, leads_to_final, reached = _sorted_components(graph)
+    else:
+        components, leads_to_final, reached = _components(graph)
     _, bounds, labels, targets, costs, finals = graph
     states = len(finals)
     held = ACCEPTOR | LABELS_SORTED | STATES_SORTED | COACCESSIBLE
@@ -79,6 +82,37 @@ def _is_deterministic(graph: Acceptor) -> bool:
                 slot = (slot + 1) & (size - 1)
             slots[slot] = arc
     return True
+
+
+@inline_kernel
+def _arcs_rise(graph: Acceptor) -> bool:
+    rise = graph.start == 0
+    for state in range(len(graph.finals)):
+        for arc in range(graph.bounds[state], graph.bounds[state + 1]):
+            rise &= graph.targets[arc] > state
+    return bool(rise)
+
+
+@inline_kernel
+def _sorted_components(graph: Acceptor) -> tuple[Int32s, Bools, int]:
+    """`_components` without a search, for a graph whose arcs rise from its start state, 0."""
+    _, bounds, _, targets, _, finals = graph
+    states = len(finals)
+    components, leads_to_final = np.empty(states, np.int32), np.empty(states, np.bool_)
+    is_reached = np.zeros(states, np.bool_)
+    is_reached[0] = True
+    reached = 0
+    for state in range(states):
+        components[state] = state
+        reached += is_reached[state]
+        for arc in range(bounds[state], bounds[state + 1]):
+            is_reached[targets[arc]] |= is_reached[state]
+    for state in range(states - 1, -1, -1):
+        leads = finals[state] < np.inf
+        for arc in range(bounds[state], bounds[state + 1]):
+            leads |= leads_to_final[targets[arc]]
+        leads_to_final[state] = leads
+    return components, leads_to_final, reached
 
 
 @kernel

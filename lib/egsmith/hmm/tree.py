@@ -23,7 +23,7 @@ from egsmith.io.casts import as_integer, as_integer_vector
 from egsmith.io.codec import Codec
 from egsmith.io.reader import Reader
 from egsmith.io.writer import Writer
-from egsmith.jit import kernel
+from egsmith.jit import borrowing_kernel
 
 MAX_CONTEXT_WIDTH = 64
 
@@ -94,7 +94,7 @@ def _packed(nodes: Sequence[Node]) -> Int32s:
     return np.array(packed, np.int32)
 
 
-@kernel
+@borrowing_kernel
 def find_pdf(packed: Int32s, window: Int32s, pdf_class: int) -> int:
     """`Tree.pdf`, for kernels."""
     node = 0

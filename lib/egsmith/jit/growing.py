@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from egsmith.arrays import Int64s
-from egsmith.jit import inline_kernel, kernel
+from egsmith.jit import inline_borrowing_kernel, kernel
 
 Vector = TypeVar("Vector", bound=NDArray[Any])
 
@@ -35,7 +35,7 @@ def new_table(entries: int) -> Int64s:
     return np.full((slots, 2), ABSENT, np.int64)
 
 
-@inline_kernel
+@inline_borrowing_kernel
 def slot_of(table: Int64s, key: int) -> int:
     """The row that has `key`, or else the free row for it, whose VALUE is ABSENT."""
     mask = len(table) - 1

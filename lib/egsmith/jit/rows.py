@@ -3,7 +3,7 @@
 import numpy as np
 
 from egsmith.arrays import Int32s
-from egsmith.jit import inline_kernel, kernel
+from egsmith.jit import inline_borrowing_kernel, kernel
 from egsmith.jit.growing import ABSENT
 
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
@@ -18,7 +18,7 @@ def new_index(rows: int) -> Int32s:
     return np.full(slots, ABSENT, np.int32)
 
 
-@inline_kernel
+@inline_borrowing_kernel
 def slot_of_row(index: Int32s, rows: Int32s, wanted: Int32s, row: int) -> int:
     """Where `index` has the number in `rows` of `wanted[row]`, or else ABSENT in its place."""
     width, mask = rows.shape[1], len(index) - 1
@@ -36,7 +36,7 @@ def slot_of_row(index: Int32s, rows: Int32s, wanted: Int32s, row: int) -> int:
     return int(slot)
 
 
-@inline_kernel
+@inline_borrowing_kernel
 def number_row(index: Int32s, rows: Int32s, count: int) -> int:
     """The number of an earlier row that equals `rows[count]`, or else `count`, which is entered."""
     slot = slot_of_row(index, rows, rows, count)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from egsmith.arrays import Bools, Float64s, Int32s, Int64s
-from egsmith.jit import inline_kernel, kernel
+from egsmith.jit import inline_borrowing_kernel, inline_kernel, kernel
 from egsmith.jit.growing import ABSENT, KEY, VALUE, new_table, slot_of
 from egsmith.lattice.compact import ACOUSTIC, FINAL, GRAPH, LENGTH, SOURCE, TARGET, WORD
 from egsmith.lattice.state_times import (
@@ -58,7 +58,7 @@ def _hash(transition_id: int, frames_left: int) -> int:
     return int(np.int64(random_bits(transition_id, frames_left)))
 
 
-@inline_kernel
+@inline_borrowing_kernel
 def _scan(nodes: Int64s, node: int, pool: Int32s, rules: PhoneRules) -> bool:
     """Move `_SCANNED` on to the next phone, if any. False if one begins before this has ended."""
     at, has_ended = nodes[node, _SCANNED], nodes[node, _HAS_ENDED] != 0
@@ -71,7 +71,7 @@ def _scan(nodes: Int64s, node: int, pool: Int32s, rules: PhoneRules) -> bool:
     return True
 
 
-@inline_kernel
+@inline_borrowing_kernel
 def _are_equal(nodes: Int64s, one: int, other: int, pool: Int32s) -> bool:
     length = nodes[one, _END] - nodes[one, _FIRST]
     equal = length == nodes[other, _END] - nodes[other, _FIRST]
@@ -82,7 +82,7 @@ def _are_equal(nodes: Int64s, one: int, other: int, pool: Int32s) -> bool:
     return bool(equal)
 
 
-@inline_kernel
+@inline_borrowing_kernel
 def _earliest_equal(nodes: Int64s, node: int, pool: Int32s, table: Int64s) -> int:
     """An earlier node that equals `node`, or else `node`, which is then entered in `table`."""
     key = nodes[node, _HASH]
@@ -98,7 +98,7 @@ def _earliest_equal(nodes: Int64s, node: int, pool: Int32s, table: Int64s) -> in
             return int(table[slot, VALUE])
 
 
-@inline_kernel
+@inline_borrowing_kernel
 def _read(nodes: Int64s, node: int, pool: Int32s, used: int, string: Int32s, left: int) -> int:
     """Add `string`, which begins `left` frames before the end. Returns how much of `pool` is used.
 
@@ -118,7 +118,7 @@ def _read(nodes: Int64s, node: int, pool: Int32s, used: int, string: Int32s, lef
     return used + len(string)
 
 
-@inline_kernel
+@inline_borrowing_kernel
 def _write(nodes: Int64s, node: int, pool: Int32s, string: Int32s, left: int) -> None:
     """Take a word, and the ids that fill `string`, from a node `left` frames before the end."""
     first = nodes[node, _FIRST]

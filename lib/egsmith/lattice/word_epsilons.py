@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from egsmith.arrays import Float32s, Int32s
-from egsmith.jit import inline_kernel, kernel
+from egsmith.jit import inline_borrowing_kernel, inline_kernel, kernel
 from egsmith.jit.growing import ABSENT, KEY, VALUE, new_table, slot_of
 from egsmith.lattice.compact import ACOUSTIC, FINAL, GRAPH, LENGTH, SOURCE, TARGET, WORD, Lattice
 from egsmith.lattice.state_times import FIRST_ARC, FIRST_ID, FRAMES_LEFT, NEXT_ARC, TimedLattice
@@ -62,7 +62,7 @@ def _new_routes(arcs: Int32s, num_states: int) -> _Routes:
     return _Routes(ends, marks, costs, np.empty(count, np.int32), np.empty(count, np.int32))
 
 
-@inline_kernel
+@inline_borrowing_kernel
 def _reach(lattice: TimedLattice, routes: _Routes, source: int) -> tuple[int, int]:
     """Mark all that `source` reaches. Returns how many kinds are `found`, and the steps taken."""
     ends, marks, _, stack, found = routes
@@ -89,7 +89,7 @@ def _reach(lattice: TimedLattice, routes: _Routes, source: int) -> tuple[int, in
     return num_found, steps
 
 
-@inline_kernel
+@inline_borrowing_kernel
 def _choose(lattice: TimedLattice, routes: _Routes, source: int) -> None:
     """Find the best routes after `_reach`. Sums are in float32, so as to choose as Kaldi does."""
     ends, marks, costs, stack, _ = routes

@@ -24,6 +24,7 @@ from egsmith.io.tables import read_table, table_name
 from egsmith.lattice.codec import COMPACT_LATTICE
 from egsmith.lattice.compact import Lattice
 from egsmith.options import option
+from egsmith.process import keep_freed_memory
 from egsmith.progress import tracked
 
 _log = logging.getLogger(__name__)
@@ -59,6 +60,7 @@ def chain_get_supervision(
     egsmith chain-get-supervision --lattice-input=true --frame-subsampling-factor=3 \\
         tree 0.trans_mdl ark:phones.lats ark:supervisions.ark
     """
+    keep_freed_memory()
     system = read_object(tree, TREE), read_transition_model(model)
     with located(f"{tree} and {model}"):
         builder = SupervisionBuilder(*system, options)
