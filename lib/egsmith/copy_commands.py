@@ -31,7 +31,7 @@ class CopyCommands:
     """Makes a format's commands, each from its name and the arguments of its help's examples.
 
     A command that has no examples to write fails and leaves no file, unless it is a subset of 0.
-    Its last log line is `verb` and the number of examples.
+    Its last log line is `verb` and the number of examples. A copy's ends with that number.
     """
 
     format: Format
@@ -60,7 +60,8 @@ class CopyCommands:
             copies = resampled(self._read(examples_in), options)
             blocks = edit(copies, edits, source) if edit else copies
             written = self._write(blocks, examples_out, options, f"{source}: {if_none}")
-            _log.info("wrote %d examples", written)
+            # Kaldi's nnet2 trainers take the last word of the log as the count.
+            _log.info("examples written: %d", written)
 
         changes = ", changing them if asked" if edit else ""
         summary = f"Copy {self.format.plural} to one table or several{changes}."

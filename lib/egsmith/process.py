@@ -26,16 +26,19 @@ unfinished_files: set[Path] = set()
 
 
 class _Formatter(logging.Formatter):
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, capital_levels: bool) -> None:
         super().__init__()
         self._name = name
+        self._spell = str.upper if capital_levels else str.lower
 
     def format(self, record: logging.LogRecord) -> str:
-        level = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        level = f"{self._spell(record.levelname)}: " if record.levelno >= logging.WARNING else ""
         return f"{self._name}: {level}{record.getMessage()}"
 
 
-def run_as_program(name: str, work: Callable[[], object]) -> NoReturn:
+def run_as_program(
+    name: str, work: Callable[[], object], *, capital_levels: bool = False
+) -> NoReturn:
     """Run `work` and exit. A fault that the user can put right is one line and status 1."""
     # Networks run on one BLAS thread, and starting more only costs time.
     for variable in BLAS_THREAD_VARIABLES:
@@ -43,7 +46,7 @@ def run_as_program(name: str, work: Callable[[], object]) -> NoReturn:
     # Importing Numba makes many objects and little garbage.
     gc.set_threshold(200_000)
     handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter(name))
+    handler.setFormatter(_Formatter(name, capital_levels))
     log = logging.getLogger("egsmith")
     log.addHandler(handler)
     log.setLevel(logging.INFO)

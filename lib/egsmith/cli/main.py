@@ -10,7 +10,13 @@ from egsmith import products
 from egsmith.process import run_as_program
 
 _RECIPE = "egsmith.cli.recipe"
+_ALIGNMENTS = "egsmith.cli.alignments"
 # The module and summary of each command. Its function has its name, with `_` for `-`.
+KALDI_COMMANDS = {
+    "ali-to-pdf": (_ALIGNMENTS, "Turn the transition-ids of alignments into pdfs."),
+    "ali-to-post": (_ALIGNMENTS, "Turn alignments into posteriors."),
+    **products.commands(),
+}
 COMMANDS = {
     "run": (_RECIPE, "Run the recipe that a config describes."),
     "init": (_RECIPE, "Write a commented config for a Kaldi experiment."),
@@ -19,7 +25,8 @@ COMMANDS = {
     "demo": (_RECIPE, "Run the recipe on the bundled demo corpus."),
     "compile": ("egsmith.cli.compilation", "Compile every kernel ahead of time."),
     "inspect": ("egsmith.cli.inspection", "Summarise any archive or model, or draw one example."),
-    **products.commands(),
+    "link": ("egsmith.cli.links", "Make programs with Kaldi's names, for the front of a PATH."),
+    **KALDI_COMMANDS,
 }
 
 
