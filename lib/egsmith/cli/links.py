@@ -79,6 +79,8 @@ def _path_entry(directory: str) -> Path:
         # Most often a shell variable that is not set.
         raise OptionError("DIR is empty; give a directory")
     folder = Path(directory).absolute()
+    if ".." in folder.parts:
+        folder = Path(os.path.realpath(folder))
     if os.pathsep in str(folder):
         raise OptionError(f"{folder}: a PATH cannot hold a directory with {os.pathsep!r} in it")
     if os.path.lexists(folder) and not folder.is_dir():
