@@ -101,6 +101,19 @@ def test_an4_gives_kaldis_chunks(kaldi, an4_chain, tmp_path, flags):
     )
 
 
+def test_the_log_counts_chunks_in_the_words_that_chain2_searches(kaldi, supervisions, tmp_path):
+    def figures(log):
+        (chunks,) = re.findall(r"Split .+ into (\d+) chunks", log)
+        (length,) = re.findall(r"Average chunk length was (\d+.\d+) frames", log)
+        return int(chunks), float(length)
+
+    examples, log = get_egs(tmp_path, "", FEATURES, supervisions)
+    widths = [3 * len(example["output"].indexes) for example in examples.values()]
+    assert figures(log) == (len(widths), pytest.approx(np.mean(widths), abs=0.005))
+    done = kaldi(f"nnet3-chain-get-egs {SHAPE} {FEATURES} {supervisions} ark:/dev/null", cwd=DEMO)
+    assert figures(log) == pytest.approx(figures(done.stderr), rel=0.05)
+
+
 def test_derivative_weights_are_kaldis(kaldi, supervisions, tmp_path):
     rng = np.random.default_rng(0)
     weights = {

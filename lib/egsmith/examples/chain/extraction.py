@@ -15,7 +15,7 @@ from egsmith.examples.chain.cutting import ChunkCutter
 from egsmith.examples.chain.drops import check_drops
 from egsmith.examples.chain.example import Supervision
 from egsmith.examples.chain.normalization import Normalizer
-from egsmith.examples.nnet3.chunks import START, ChunkPlan
+from egsmith.examples.nnet3.chunks import SIZE, START, ChunkPlan
 from egsmith.examples.nnet3.joined_inputs import JoinedInputs, fail_if_unlabelled
 from egsmith.examples.nnet3.options import ExtractionOptions, ToleranceOptions
 from egsmith.fst.codec import FST
@@ -76,6 +76,11 @@ def extract_chain_examples(
     _log.info("%d of %d supervised frames fall in no chunk", maker.lost_frames, maker.frames)
     with located(join.name):
         check_drops(maker.examples, maker.dropped, options.max_skipped)
+    # Kaldi's chain2/get_raw_egs.sh counts chunks by these words, and needs the decimal point.
+    _log.info(
+        "Split %d utterances into %d chunks. Average chunk length was %.2f frames",
+        *(counts.used, maker.examples, maker.chunk_frames / maker.examples),
+    )
 
 
 def _cutter(
@@ -107,7 +112,7 @@ class _ExampleMaker:
         )
         weights = options.deriv_weights_rspecifier
         self._weights = join.attach(weights, VECTOR, "derivative weights") if weights else None
-        self.examples = self.frames = self.lost_frames = 0
+        self.examples = self.frames = self.lost_frames = self.chunk_frames = 0
         self.dropped: Counter[str] = Counter()
 
     def make(self, utterance: str, features: StoredMatrix) -> RecordBlock:
@@ -153,8 +158,12 @@ class _ExampleMaker:
         self, utterance: str, supervision: Supervision, plan: ChunkPlan, key: int
     ) -> list[Supervision | None]:
         pieces = self._cutter.cut(supervision, supervised_ranges(plan), key)
-        for start, piece in zip(plan.chunks[:, START].tolist(), pieces, strict=True):
+        for (start, size), piece in zip(
+            plan.chunks[:, [START, SIZE]].tolist(), pieces, strict=True
+        ):
             if isinstance(piece, UnusableUtteranceError):
                 _log.warning("chunk %s-%d: %s; dropping it", utterance, start, piece)
                 self.dropped[piece.reason] += 1
+            else:
+                self.chunk_frames += size
         return [piece if isinstance(piece, Supervision) else None for piece in pieces]
