@@ -90,7 +90,7 @@ def test_a_link_needs_nothing_of_its_surroundings(tmp_path, monkeypatch):
     made = link_for(
         home / "python", home / "bin", monkeypatch, env=os.environ | {"PYTHONPATH": search_path}
     )
-    (tmp_path / "path.sh").write_bytes(made.stdout)
+    (tmp_path / "path.sh").write_bytes(b"# no newline ends this file" + made.stdout)
     (tmp_path / "click.py").write_text("raise SystemExit('the wrong module')")
     (tmp_path / "a b").write_text("utt 3 4\n")
     script = '. ./path.sh; ali-to-post \'ark:cat "a b"; echo "$PYTHONPATH" 5 |\' ark,t:-'

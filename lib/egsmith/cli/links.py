@@ -71,7 +71,8 @@ def link(directory: str) -> None:
         "%s has %d programs: %d new, %d updated",
         *(folder, len(scripts), len(changed) - updated, updated),
     )
-    click.echo(os.fsencode(f'export PATH={shlex.quote(str(folder))}:"$PATH"'))
+    # The path.sh that this is appended to may lack its last newline.
+    click.echo(os.fsencode(f'\nexport PATH={shlex.quote(str(folder))}:"$PATH"'))
 
 
 def _path_entry(directory: str) -> Path:
