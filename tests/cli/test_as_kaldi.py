@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import shutil
 import signal
 import subprocess
 
@@ -54,12 +53,21 @@ def examples(kaldi, tmp_path_factory):
 
 @pytest.mark.parametrize("name", [name for name in KALDI_COMMANDS if name not in GONE])
 def test_every_flag_of_kaldis_program_is_taken(kaldi, name):
-    assert shutil.which(name)
     listed = set(re.findall(r"^  (--[\w-]+) +: ", kaldi(f"{name} --help").stderr, re.MULTILINE))
+    # With links first on the developer's own PATH, this fails: egsmith would be its own reference.
     assert "--print-args" in listed
     command = program.get_command(click.Context(program), name)
     ours = {flag for parameter in command.params for flag in parameter.opts}
     assert listed - ours == {"--config", "--help"}
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in KALDI_COMMANDS if re.search("copy|shuffle|subset|merge|comb", name)]
+)
+def test_an_empty_table_of_examples_fails_as_in_kaldi(kaldi, name):
+    words = [name, "ark:/dev/null", "ark:/dev/null"]
+    ours, theirs = egsmith(*words, check=False), kaldi(shlex.join(words), check=False)
+    assert ours.returncode == theirs.returncode == 1
 
 
 def test_the_last_word_of_a_copys_log_is_the_count(kaldi, linked, examples):
