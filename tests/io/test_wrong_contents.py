@@ -12,6 +12,7 @@ import egsmith
 from egsmith import DataError, read_table
 from egsmith.examples.nnet3.labels import PACKED_LABELS
 from egsmith.inspection.files import inspect_file
+from egsmith.io.matrices import TARGET_MATRIX
 from egsmith.io.text import read_mapping
 from support import DEMO, damaged
 
@@ -63,7 +64,14 @@ def test_each_kind_in_place_of_each_other(binary):
 def test_dense_targets():
     write("a matrix")
     for codec in (egsmith.POSTERIORS, PACKED_LABELS):
-        assert complaint("ark:x.ark", codec).endswith("a matrix; dense targets are not supported")
+        assert complaint("ark:x.ark", codec).endswith("or to nnet3-get-egs-dense-targets")
+
+
+@pytest.mark.parametrize("found", ["posteriors", "a vector of integers"])
+def test_sparse_targets(found):
+    write(found)
+    assert "under `posteriors`" in complaint("ark:x.ark", TARGET_MATRIX)
+    assert "targets" not in complaint("ark:x.ark", egsmith.MATRIX)
 
 
 def test_audio():

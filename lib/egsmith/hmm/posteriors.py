@@ -117,7 +117,11 @@ def write_posteriors(writer: Writer, posteriors: Posteriors) -> None:
     writer.newline()
 
 
-POSTERIORS = Codec(read_posteriors, write_posteriors, content=Content.POSTERIORS)
+_ADVICE: dict[str, str] = {
+    Content.MATRIX: "dense targets go under `targets`, or to nnet3-get-egs-dense-targets",
+    Content.INTEGERS: "ali-to-pdf and ali-to-post make posteriors of one",
+}
+POSTERIORS = Codec(read_posteriors, write_posteriors, content=Content.POSTERIORS, advice=_ADVICE)
 
 
 def _parse_text(line: bytes) -> Posteriors:

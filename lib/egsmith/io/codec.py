@@ -3,8 +3,8 @@
 import codecs
 import contextlib
 import os
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -20,11 +20,6 @@ from egsmith.io.specifiers import split_offset, split_range
 from egsmith.io.writer import Writer
 
 T = TypeVar("T")
-
-_ADVICE: dict[tuple[Content, str], str] = {
-    (Content.POSTERIORS, Content.MATRIX): "; dense targets are not supported",
-    (Content.POSTERIORS, Content.INTEGERS): "; ali-to-pdf and ali-to-post make posteriors of one",
-}
 
 
 @dataclass(frozen=True)
@@ -45,6 +40,8 @@ class Codec(Generic[T]):
     """What a key names, in messages."""
     content: Content | None = None
     """What a value is, so that a message can tell another kind of value from a damaged one."""
+    advice: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """What that message suggests, by the `Content` that was found."""
 
     def read_from(self, reader: Reader) -> T:
         start = reader.tell()
@@ -56,7 +53,7 @@ class Codec(Generic[T]):
             found = self.content and _name_at(reader, start, name_value)
             if self.content is None or not found or found == self.content:
                 raise
-            advice = _ADVICE.get((self.content, found), "")
+            advice = f"; {self.advice[found]}" if found in self.advice else ""
             raise DataError(f"expected {self.content}, but found {found}{advice}") from None
 
     def read_range(self, extent: Extent, selection: str) -> T | None:

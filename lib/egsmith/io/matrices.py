@@ -1,5 +1,6 @@
 """Matrices and vectors, alone and as table values."""
 
+import dataclasses
 import functools
 import struct
 from typing import Any, TypeAlias
@@ -172,6 +173,13 @@ MATRIX: Codec[Float32s] = _array_codec(Content.MATRIX, np.float32)
 DOUBLE_MATRIX: Codec[Float64s] = _array_codec(Content.MATRIX, np.float64)
 STORED_MATRIX: Codec[StoredMatrix] = Codec(
     read_stored_matrix, write_matrix, select=_select, content=Content.MATRIX
+)
+TARGET_MATRIX = dataclasses.replace(
+    STORED_MATRIX,
+    advice={
+        Content.POSTERIORS: "sparse targets go under `posteriors`, or to nnet3-get-egs",
+        Content.INTEGERS: "ali-to-post makes sparse targets of it, which go under `posteriors`",
+    },
 )
 VECTOR: Codec[Float32s] = _array_codec(Content.VECTOR, np.float32)
 DOUBLE_VECTOR: Codec[Float64s] = _array_codec(Content.VECTOR, np.float64)

@@ -6,9 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from egsmith.arrays import Bytes
-from egsmith.hmm.posteriors import Posteriors, read_posteriors, scan_frames, write_posteriors
+from egsmith.hmm.posteriors import (
+    POSTERIORS,
+    Posteriors,
+    read_posteriors,
+    scan_frames,
+    write_posteriors,
+)
 from egsmith.io.codec import Codec
-from egsmith.io.contents import Content
 from egsmith.io.reader import Reader
 from egsmith.io.writer import Writer
 from egsmith.jit import kernel
@@ -46,7 +51,7 @@ def _write(writer: Writer, labels: PackedLabels) -> None:
     write_posteriors(writer, unpacked([labels]))
 
 
-PACKED_LABELS = Codec(_read, _write, content=Content.POSTERIORS)
+PACKED_LABELS = Codec(_read, _write, content=POSTERIORS.content, advice=POSTERIORS.advice)
 
 
 @kernel
