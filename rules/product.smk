@@ -27,7 +27,7 @@ for build in RUN.builds.values():
             call=RUN.call(
                 "steps.plan:run",
                 build.system,
-                "features",
+                *build.planned_from(),
                 product=build.name,
                 inputs=build.inputs,
                 make_plan=build.calls.plan,
@@ -98,7 +98,7 @@ for build in RUN.builds_with("select"):
                 product=build.name,
                 inputs=build.inputs,
                 stem=build.product.stem,
-                uses_model=build.product.uses_model,
+                uses_model=build.uses_model,
                 is_shuffled=shuffling is not None,
                 info=build.calls.info,
                 jobs=RUN.jobs,

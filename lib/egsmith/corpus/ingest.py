@@ -19,7 +19,15 @@ from egsmith.errors import DataError, UnusableUtteranceError, located
 from egsmith.hmm.posteriors import POSTERIORS, Posteriors
 from egsmith.io.codec import Codec, as_stored
 from egsmith.io.compression import CompressedMatrix
-from egsmith.io.matrices import DOUBLE_MATRIX, INT_VECTOR, STORED_MATRIX, VECTOR, StoredMatrix
+from egsmith.io.matrices import (
+    DOUBLE_MATRIX,
+    INT_VECTOR,
+    STORED_MATRIX,
+    TARGET_MATRIX,
+    VECTOR,
+    StoredMatrix,
+    dense,
+)
 from egsmith.io.random_access import RandomAccessTable
 from egsmith.io.sinks import Sink
 from egsmith.io.tables import read_archive, read_entries
@@ -161,6 +169,11 @@ def _measure_matrix(matrix: StoredMatrix) -> Shape:
     return matrix.shape[0], matrix.shape[1]
 
 
+def _measure_targets(matrix: StoredMatrix) -> Shape:
+    """Examples hold floats, for which a double may be too large."""
+    return _measure_matrix(matrix if isinstance(matrix, CompressedMatrix) else dense(matrix))
+
+
 def _measure_vector(vector: Floats) -> Shape:
     return _measure_matrix(vector.reshape(min(1, len(vector)), len(vector)))
 
@@ -191,5 +204,6 @@ _READERS: dict[TableValues, tuple[Codec[Any], Callable[[Any], Shape]]] = {
     "weights": (VECTOR, _measure_weights),
     "alignment": (INT_VECTOR, lambda alignment: (len(alignment), 0)),
     "posteriors": (POSTERIORS, _measure_posteriors),
+    "targets": (TARGET_MATRIX, _measure_targets),
     "lattice": (COMPACT_LATTICE, _measure_lattice),
 }

@@ -44,6 +44,11 @@ class Inputs(Options):
         "Table of pdf posteriors, or a directory of `post.N.scp` or `post.N.gz`. Frame examples "
         "take their labels from it in place of the alignments.",
     )
+    targets: str | None = option(
+        None,
+        "Table of matrices with a row for each frame, or a directory with `targets.scp`. nnet3 "
+        "examples take their outputs from it, and then need no alignments or model.",
+    )
     log_likelihoods: str | None = option(
         None, "Table of per-frame log-likelihoods, for forced cuts in place of the model's."
     )

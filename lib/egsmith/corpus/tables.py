@@ -1,13 +1,15 @@
 """The tables that an experiment may have. Ingestion, joining, `init` and `check` follow them."""
 
+import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal
 
 from egsmith.corpus.experiment import Experiment, TablePart
 
 TableValues = Literal[
-    "matrix", "statistics", "vector", "weights", "alignment", "posteriors", "lattice"
+    "matrix", "statistics", "vector", "weights", "alignment", "posteriors", "targets", "lattice"
 ]
 
 
@@ -32,9 +34,14 @@ class InputTable:
     """Whether its transition-ids are those of the `final.mdl` beside it, and not of `model`."""
 
     @property
+    def is_planned_from(self) -> bool:
+        """Whether a plan takes a dimension from its first value."""
+        return self.values in ("matrix", "vector", "targets")
+
+    @property
     def is_labels(self) -> bool:
         """Whether a value's length follows its utterance's frames. These are stored packed."""
-        return self.values in ("weights", "alignment", "posteriors", "lattice")
+        return self.values in ("weights", "alignment", "posteriors", "targets", "lattice")
 
 
 def _features(experiment: Experiment) -> list[TablePart]:
@@ -50,6 +57,18 @@ def _ivectors(experiment: Experiment) -> list[TablePart]:
     if not experiment.inputs.online_ivectors:
         return []
     return [TablePart(str(experiment.file("online-ivectors", "ivector_online.scp")), True)]
+
+
+def _targets(experiment: Experiment) -> list[TablePart]:
+    """Kaldi's scripts for speech detection join a directory's numbered files in `targets.scp`."""
+    given = experiment.inputs.targets
+    # A command may be too long for a file's name, which only `os.path` takes calmly.
+    if given and os.path.isdir(experiment.root / given):
+        is_joined = experiment.has(Path(given, "targets.scp"))
+        if is_joined or not experiment.numbered(Path(given), "targets"):
+            script = str(experiment.file("targets", "targets.scp"))
+            experiment = Experiment(replace(experiment.inputs, targets=script))
+    return experiment.named_table("targets", "targets")
 
 
 def _transforms(experiment: Experiment, stem: str) -> list[TablePart]:
@@ -109,6 +128,9 @@ _LISTED = (
         sign="ali.[01]*",
         values="alignment",
         group="labels",
+    ),
+    InputTable(
+        "targets", "targets", _targets, "targets", "targets.*", values="targets", group="targets"
     ),
     InputTable(
         "transforms",

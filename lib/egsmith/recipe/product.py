@@ -112,6 +112,8 @@ class Product(Generic[OptionsT]):
     """The keys of `inputs` that it reads, beside those that all products do."""
     uses_model: bool = True
     """Whether it needs the experiment's `model` and its tree."""
+    waives_model: Callable[[Inputs, OptionsT], bool] = lambda *_: False
+    """Whether it does without them after all, given these inputs and options."""
     watched: Callable[[Experiment, OptionsT], Iterable[Path]] = lambda *_: []
     """Small files that it may read, beside the model's."""
     own_sources: Callable[[Experiment], Mapping[str, Iterable[Path]]] = lambda _: {}
@@ -128,6 +130,9 @@ class Product(Generic[OptionsT]):
     """Given the flags and paths of `init`, the keys of those that are told only by one another."""
     adapt_inputs: Callable[[Inputs, Inputs], Inputs] = lambda found, _: found
     """Changes what `init` has found, given its flags, when it switches this product on."""
+
+    def needs_model(self, inputs: Inputs, options: OptionsT) -> bool:
+        return self.uses_model and not self.waives_model(inputs, options)
 
     def step(self, stage: str) -> Step:
         return next(step for step in self.steps if step.stage == stage)

@@ -56,6 +56,7 @@ class Build:
     """Without the keys that the product ignores, so that changing them does not rerun it."""
     calls: Calls
     output_dir: str
+    uses_model: bool
 
     @classmethod
     def of(cls, product: Product[Any], config: Config) -> "Build":
@@ -65,11 +66,13 @@ class Build:
             for key in config.inputs.to_mapping()
             if config.readers(key) and key not in reader.input_keys
         }
-        if not reader.uses_model:
+        uses_model = reader.needs_model(config.inputs, config.section(reader))
+        if not uses_model:
             unused |= {"alignments": None, "model": None}
         options = config.section(product)
         inputs = dataclasses.replace(config.inputs, **unused)
-        return cls(product, options, inputs, product.calls(options, config), config.output_dir)
+        calls = product.calls(options, config)
+        return cls(product, options, inputs, calls, config.output_dir, uses_model)
 
     @property
     def name(self) -> str:
@@ -84,6 +87,11 @@ class Build:
         """Those that hold its tables."""
         labels = self.product.labels(Experiment(self.inputs))
         return list(dict.fromkeys(str(TABLES[table].group) for table in ["features", *labels]))
+
+    def planned_from(self) -> list[str]:
+        """The groups from which its plan takes dimensions."""
+        tables = (TABLES[name] for name in self.product.labels(Experiment(self.inputs)))
+        return ["features", *(str(table.group) for table in tables if table.is_planned_from)]
 
     @property
     def index_under(self) -> str | None:
@@ -218,7 +226,7 @@ class Run:
             own = Experiment(build.inputs)
             files[build.system] = [
                 *files.get(build.system, []),
-                *(own.system_files() if build.product.uses_model else []),
+                *(own.system_files() if build.uses_model else []),
                 *own.ivector_files(),
                 *build.product.watched(own, build.options),
             ]

@@ -52,16 +52,19 @@ def recognise(kind: type[Config], given: Inputs, paths: Sequence[str]) -> Inputs
 def products_for(kind: type[Config], inputs: Inputs) -> list[Product[Any]]:
     """The first that has its features and labels among `inputs`, and any with labels of its own."""
     chosen: list[Product[Any]] = []
+    has_model = bool(inputs.alignments or inputs.model)
     for product in kind.known_products:
         with contextlib.suppress(OptionError):
             keys = [TABLES[t].key for t in ("features", *product.labels(Experiment(inputs)))]
             is_wanted = not chosen or any(kind().readers(key) == [product] for key in keys)
-            if is_wanted and not product.made_from and all(map(inputs.get, keys)):
+            needs_model = product.needs_model(inputs, product.options())
+            has_all = all(map(inputs.get, keys)) and (has_model or not needs_model)
+            if is_wanted and not product.made_from and has_all:
                 chosen.append(product)
     if not chosen:
         raise OptionError(
             "give at least a data directory and an alignment directory, or numerator lattices and "
-            "a chain tree in place of the alignments"
+            "a chain tree, or targets, in place of the alignments"
         )
     return chosen
 

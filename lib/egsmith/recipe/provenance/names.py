@@ -15,10 +15,10 @@ REPORTS = [str(layout.MANIFEST), str(layout.REPORT)]
 # In the names here, N stands for a number and * for any name.
 
 
-def results(product: Product[Any], *more: str) -> list[str]:
+def results(product: Product[Any], *more: str, uses_model: bool = True) -> list[str]:
     """What a product's directory always gets, and the names in `more`."""
     listed = [*(step.results for step in product.steps), product.results, *more]
-    listed += ["tree"] if product.uses_model and not product.made_from else []
+    listed += ["tree"] if uses_model and product.uses_model and not product.made_from else []
     return [f"{product.name}/{name}" for name in " ".join(listed).format(stem=product.stem).split()]
 
 

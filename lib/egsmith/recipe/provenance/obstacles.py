@@ -78,7 +78,8 @@ def _names_to_write(run: Run, targets: Collection[str]) -> list[str]:
         wanted = [str(layout.SKIPPED)]
     wanted += names.scratch(*worked_on)
     for product in whole:
-        wanted += names.results(product, *_optional_results(run, product))
+        uses_model = run.builds[product.name].uses_model
+        wanted += names.results(product, *_optional_results(run, product), uses_model=uses_model)
     return wanted
 
 
@@ -90,7 +91,7 @@ def _optional_results(run: Run, product: Product[Any]) -> list[str]:
         found.append(
             "{stem}.scp {stem}.N.scp combine.scp train_diagnostic.scp valid_diagnostic.scp"
         )
-    if product.uses_model and not product.made_from and experiment.phones:
+    if build.uses_model and not product.made_from and experiment.phones:
         found.append("phones.txt")
     return found
 
