@@ -72,6 +72,7 @@ CALLS = {
     "Nnet3Example": "io",
     "Nnet3Example.compressed": "",
     "Nnet3Example.is_close": "other tolerance=",
+    "extract_dense_examples": "features targets options * root=",
     "extract_nnet3_examples": "features posteriors options * root=",
     "merge_examples": "examples",
     "read_minibatches": "specifier options * root=",
@@ -132,6 +133,12 @@ OPTIONS = {
         "left_context right_context left_context_initial right_context_final num_frames_overlap "
         "frame_subsampling_factor num_frames length_tolerance targets_length_tolerance num_pdfs "
         "compress online_ivectors ivectors online_ivector_period srand max_skipped"
+    ),
+    "DenseExampleOptions": (
+        "left_context right_context left_context_initial right_context_final num_frames_overlap "
+        "frame_subsampling_factor num_frames compress online_ivectors ivectors "
+        "online_ivector_period max_skipped length_tolerance targets_length_tolerance num_targets "
+        "srand"
     ),
     "MergeOptions": (
         "minibatch_size compress measure_output_frames discard_partial_minibatches multilingual_eg"

@@ -32,8 +32,10 @@ from .examples.frames.randomizer import FrameRandomizer as FrameRandomizer
 from .examples.nnet3.codec import NNET3_EXAMPLE as NNET3_EXAMPLE
 from .examples.nnet3.example import Nnet3Example as Nnet3Example
 from .examples.nnet3.example import NnetIo as NnetIo
+from .examples.nnet3.extraction import extract_dense_examples as extract_dense_examples
 from .examples.nnet3.extraction import extract_nnet3_examples as extract_nnet3_examples
 from .examples.nnet3.merging import read_minibatches as read_minibatches
+from .examples.nnet3.options import DenseExampleOptions as DenseExampleOptions
 from .examples.nnet3.options import MergeOptions as MergeOptions
 from .examples.nnet3.options import Nnet3ExampleOptions as Nnet3ExampleOptions
 from .examples.nnet3.stacking import merge_examples as merge_examples

@@ -122,6 +122,10 @@ class Catalog(FeatureSource[int], Closable):
             posteriors.check_labels(self.plan.num_pdfs)
         return posteriors
 
+    def targets(self, utterance: int) -> Float32s:
+        """The dense targets as they were given: rows x dimension."""
+        return MATRIX.decode(self.stored("targets", utterance))
+
     def _place(self, table: str, utterance: int) -> Place:
         return Place(*self._places[table].item(utterance))
 

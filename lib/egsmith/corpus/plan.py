@@ -19,6 +19,7 @@ class Plan(msgspec.Struct, frozen=True):
     left_context: int = 0
     right_context: int = 0
     num_pdfs: int = 0
+    """The dimension of a network's output, with dense targets too."""
     pdfs: list[int] = []
     """The pdf of each transition-id. A product without a transition model has none."""
     network: NetworkSizes | None = None
@@ -34,6 +35,11 @@ class Plan(msgspec.Struct, frozen=True):
     def has_frame_labels(self) -> bool:
         """Whether each output frame has its pdfs, which then have priors."""
         return self.num_pdfs > 0 and not {"alignments", "posteriors"}.isdisjoint(self.tables)
+
+    @property
+    def target_dim(self) -> int:
+        """That of dense targets, or 0 without any."""
+        return self.num_pdfs if "targets" in self.tables else 0
 
     def describe(self) -> str:
         text = f"{self.pipeline.describe()} (dimension {self.stored_dim} to {self.feature_dim})"

@@ -19,6 +19,8 @@ from egsmith.io.text import decode_text, encode_text, read_pairs
 
 Keys = NDArray[np.bytes_]
 
+_UNITS = {"lattice": "frames", "weights": "weights", "targets": "rows"}
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -73,6 +75,8 @@ def select(
     labels = [table for table in plan.tables if TABLES[table].is_labels]
     for table in labels:
         _check_lengths(join, table, lengths)
+    if plan.target_dim:
+        _check_dimension(join, "targets", plan.target_dim)
     if plan.ivector_dim:
         _check_dimension(join, "ivectors", plan.ivector_dim)
         _check_ivector_count(join, plan.ivector_period, lengths)
@@ -157,7 +161,7 @@ def _check_lengths(join: _Join, table: str, rule: LengthRule) -> None:
     wrong = join.usable & rule.refuses_labels(frames, -(-labels // step))
 
     def explain(u: int) -> str:
-        unit = {"lattice": "frames", "weights": "weights"}.get(TABLES[table].values, "labels")
+        unit = _UNITS.get(TABLES[table].values, "labels")
         features = f"{frames[u]} frames in {join.source('features', u)}"
         return f"{join.place(table, u)} has {labels[u]} {unit}, but {features}"
 

@@ -65,11 +65,11 @@ class Workload:
     def entry(self, group: str) -> float:
         """One value of an input table. Before ingestion, only their mean size is known."""
         mean = self.run.watched(group).size / max(1, self.run.watched("features").entries)
-        return mean * (8 if group == "features" else 100)
+        return mean * (8 if group in ("features", "targets") else 100)
 
     def model_bytes(self) -> int:
         """The file's size, or 0 for a missing model, which the first step reports."""
-        if not self.build.product.uses_model:
+        if not self.build.uses_model:
             return 0
         path = self.run.experiment.root / self.run.experiment.model
         return path.stat().st_size if path.is_file() else 0
@@ -89,6 +89,8 @@ class Workload:
         stored = 3 * (largest.get("features", 0) + largest.get("ivectors", 0))
         labels = _BYTES_PER_PACKED_POSTERIOR_BYTE * largest.get("posteriors", 0)
         frame = FLOAT_BYTES * 3 * (plan.stored_dim + plan.input_dim) + 4 * _LABEL_BYTES
+        # Targets are held packed, unpacked and decoded, perhaps as doubles, and twice as floats.
+        frame += (3 * DOUBLE_BYTES + 2 * FLOAT_BYTES) * plan.target_dim
         return stored + labels + self.sizes.longest * frame
 
     def reading(self) -> float:

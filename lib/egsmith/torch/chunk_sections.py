@@ -136,7 +136,7 @@ class _Nnet3Target(NamedTuple):
     weights: Float32s
 
 
-class Nnet3Section:
+class _Nnet3Chunks:
     product: ClassVar[str] = "nnet3_egs"
     buffer_size: ClassVar[int] = 20_000
 
@@ -153,6 +153,8 @@ class Nnet3Section:
     def plan(self, length: int, key: int) -> ChunkPlan:
         return plan_chunks(length, self.options, key)
 
+
+class Nnet3Section(_Nnet3Chunks):
     def reader(self, catalog: Catalog) -> TargetReader[_Nnet3Target]:
         def read(utterance: int, plan: ChunkPlan) -> tuple[list[_Nnet3Target], list[Skip]]:
             labels = chunk_labels(plan, catalog.labels(utterance))
@@ -177,3 +179,24 @@ class Nnet3Section:
         ends = np.cumsum(counts).reshape(len(targets), -1)
         labels = padded_labels(ends - counts.reshape(ends.shape), ends, pdfs, weights)
         return Nnet3Batch(features, {"output": labels}, indexes)
+
+
+class DenseSection(_Nnet3Chunks):
+    """That of `nnet3:` with dense targets."""
+
+    def reader(self, catalog: Catalog) -> TargetReader[Float32s]:
+        def read(utterance: int, plan: ChunkPlan) -> tuple[list[Float32s], list[Skip]]:
+            targets = nnet3.dense_targets(catalog, utterance, plan)
+            ranges = supervised_ranges(plan).tolist()
+            # They are copies, so that a chunk in the buffer does not keep its whole utterance.
+            return [targets[first : first + size].copy() for first, size in ranges], []
+
+        return read
+
+    def weightless(self, target: Float32s) -> Float32s:
+        raise AssertionError("dense targets have no weight, and none of their chunks is dropped")
+
+    def batch(
+        self, features: dict[str, Tensor], targets: list[Float32s], indexes: dict[str, Tensor]
+    ) -> Nnet3Batch:
+        return Nnet3Batch(features | {"output": torch.from_numpy(np.array(targets))}, {}, indexes)

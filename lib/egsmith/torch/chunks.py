@@ -26,7 +26,13 @@ from egsmith.recipe import layout
 from egsmith.torch.batches import ChainBatch, Nnet3Batch
 from egsmith.torch.chunk_buffer import drawn, none_empty
 from egsmith.torch.chunk_schedule import Schedule, Scheduler, Shape
-from egsmith.torch.chunk_sections import ChainSection, Nnet3Section, Section, TargetReader
+from egsmith.torch.chunk_sections import (
+    ChainSection,
+    DenseSection,
+    Nnet3Section,
+    Section,
+    TargetReader,
+)
 from egsmith.torch.epochs import EpochDataset, Share
 from egsmith.torch.frame_shifts import window_offset
 from egsmith.torch.options import Context, Part, Reading, check_part
@@ -74,7 +80,7 @@ class ShardChunks(EpochDataset[ChainBatch | Nnet3Batch]):
         self._fingerprint = settings_fingerprint(self._settings)
         with self._unchanged(), Catalog(self._settings.parent) as catalog:
             catalog.fingerprint()
-            self._section = kind(self._settings)
+            self._section = (DenseSection if catalog.plan.target_dim else kind)(self._settings)
             utterances = Holdout.load(root / layout.holdout(kind.product)).validation
             if part == "train":
                 utterances = np.setdiff1d(np.arange(len(catalog)), utterances)

@@ -26,9 +26,9 @@ from egsmith.jit.buffers import as_array, put, put_decimal, put_field
 _KEY_BYTES, _STORED_BYTES, _CHUNKS, _LABELS, _VALUE_ROWS, _IVECTOR_ROWS = range(6)
 _LENGTH, _FACTOR, _FORM = range(6, 9)
 
-_OUTPUT = as_array(b"<NnetIo> output <I1V> \4")
+OUTPUT = as_array(b"<NnetIo> output <I1V> \4")
 # Covers the tokens and headers of an example without its inputs, and the number in its key.
-_FIXED_BYTES = 160
+FIXED_BYTES = 160
 MAX_UTTERANCE_BYTES = 1 << 33
 
 
@@ -51,7 +51,7 @@ def assemble(group: Group, labels: SortedLabels) -> RecordBlock:
     room, scratch_size = input_sizes(chunks, columns, ivectors.shape[1], compress=settings.compress)
     most_labels = int((labels.bounds[1:] - labels.bounds[:-1]).max(initial=0))
     each_label = LONG_INDEX_BYTES + sparse.ROW_BYTES + sparse.ENTRY_BYTES * most_labels
-    room += len(chunks) * (int(table[:, _KEY_BYTES].max()) + _FIXED_BYTES)
+    room += len(chunks) * (int(table[:, _KEY_BYTES].max()) + FIXED_BYTES)
     room += int(chunks[:, SIZE].sum()) * each_label
     if room > MAX_UTTERANCE_BYTES:
         raise DataError(f"its examples may need {room} bytes, past the limit of 8 GiB")
@@ -75,7 +75,7 @@ def _count_sharers(chunks: Int64s, length: int, factor: int, sharers: Int32s) ->
 
 
 @inline_kernel
-def _put_opening(data: Bytes, position: int, key: Bytes, start: int, num_ios: int) -> int:
+def put_opening(data: Bytes, position: int, key: Bytes, start: int, num_ios: int) -> int:
     """`KEY-START`, and all that comes before the first input."""
     position = put(data, position, key)
     data[position] = ord("-")
@@ -109,11 +109,11 @@ def _assemble(
         _count_sharers(chunks[done : done + count], length, factor, sharers)
         for i in range(done, done + count):
             start, size = chunks[i, START], chunks[i, SIZE]
-            at = _put_opening(data, bounds[i], key, start, count_inputs(inputs) + 1)
+            at = put_opening(data, bounds[i], key, start, count_inputs(inputs) + 1)
             at = put_inputs(data, at, inputs, chunks[i], settings, scratch)
             if at < 0:
                 return False
-            at = put_times(data, at, _OUTPUT, (0, factor, size // factor))
+            at = put_times(data, at, OUTPUT, (0, factor, size // factor))
             at = wire.put_sparse_header(data, at, size // factor)
             for frame in range(start // factor, (start + size) // factor):
                 scale = np.float32(1.0 / sharers[frame])

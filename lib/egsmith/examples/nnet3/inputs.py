@@ -63,8 +63,8 @@ def checked_inputs(
         values = features.decompress() if is_recoded else NO_MATRIX
     else:
         form, stored = wire.PLAIN_FORM, _NO_BYTES
-        values = _finite(features, "features")
-    vectors = NO_MATRIX if ivectors is None else _finite(ivectors, "iVectors")
+        values = finite(features, "features")
+    vectors = NO_MATRIX if ivectors is None else finite(ivectors, "iVectors")
     return InputMatrices(shape, form, stored, values, vectors)
 
 
@@ -114,7 +114,8 @@ def put_inputs(
     return put(data, position, wire.IO_END) if position >= 0 else position
 
 
-def _finite(matrix: Floats, what: str) -> Float32s:
+def finite(matrix: Floats, what: str) -> Float32s:
+    """The matrix as 32-bit floats. `what` names it in an error."""
     values = dense(matrix)
     if values.ndim != 2 or values.size == 0:
         raise DataError(f"has {what} of shape {values.shape}")

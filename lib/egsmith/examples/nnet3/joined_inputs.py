@@ -75,7 +75,9 @@ class JoinedInputs:
     ) -> None:
         for what, matrix in (("features", features), ("iVectors", ivectors)):
             if matrix is not None:
-                dim = matrix.shape[1]
-                first, expected = self._first_dims.setdefault(what, (utterance, dim))
-                if dim != expected:
-                    raise DataError(f"has {what} of dimension {dim}, but {first} has {expected}")
+                self.check_dimension(utterance, what, matrix.shape[1])
+
+    def check_dimension(self, utterance: str, what: str, dim: int) -> None:
+        first, expected = self._first_dims.setdefault(what, (utterance, dim))
+        if dim != expected:
+            raise DataError(f"has {what} of dimension {dim}, but {first} has {expected}")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from egsmith.errors import OptionError
 from egsmith.examples.nnet3.minibatch_sizes import parse_rules
 from egsmith.io.options import CopyOptions
-from egsmith.options import Options, option
+from egsmith.options import Options, borrowed, option
 
 WHOLE_UTTERANCE = (-1,)
 MINIBATCH_SIZE_HELP = (
@@ -149,6 +149,15 @@ class Nnet3ExampleOptions(ToleranceOptions, ExtractionOptions):
         super().__post_init__()
         if self.num_pdfs <= 0:
             raise OptionError(f"num-pdfs is required and must be above 0, not {self.num_pdfs}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DenseExampleOptions(ToleranceOptions, ExtractionOptions):
+    compress: bool = option(
+        True, "Compress the inputs and the targets. Compressed features always stay so."
+    )
+    num_targets: int = option(-1, "The dimension that the targets must have, if not negative.")
+    srand: int | None = borrowed(Nnet3ExampleOptions, "srand")
 
 
 @dataclass(frozen=True, kw_only=True)

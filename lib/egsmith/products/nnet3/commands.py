@@ -8,9 +8,14 @@ from egsmith.copy_commands import CopyCommands
 from egsmith.errors import DataError
 from egsmith.examples.nnet3.codec import NNET3_EXAMPLE, read_records
 from egsmith.examples.nnet3.editing import edited
-from egsmith.examples.nnet3.extraction import extract_nnet3_examples
+from egsmith.examples.nnet3.extraction import extract_dense_examples, extract_nnet3_examples
 from egsmith.examples.nnet3.merging import minibatches
-from egsmith.examples.nnet3.options import EditOptions, MergeOptions, Nnet3ExampleOptions
+from egsmith.examples.nnet3.options import (
+    DenseExampleOptions,
+    EditOptions,
+    MergeOptions,
+    Nnet3ExampleOptions,
+)
 from egsmith.flags import kaldi_command
 from egsmith.io.blocks import RecordBlock
 from egsmith.io.table_writer import TableWriter
@@ -34,6 +39,25 @@ def nnet3_get_egs(
         --num-frames=8 scp:feats.scp ark:post.ark ark:egs.ark
     """
     blocks = extract_nnet3_examples(features, pdf_posteriors, options)
+    with TableWriter(examples_out, NNET3_EXAMPLE) as writer:
+        for block in blocks:
+            writer.write_block(block)
+
+
+@kaldi_command("nnet3-get-egs-dense-targets", options=DenseExampleOptions)
+@click.argument("features")
+@click.argument("targets")
+@click.argument("examples_out")
+def nnet3_get_egs_dense_targets(
+    options: DenseExampleOptions, features: str, targets: str, examples_out: str
+) -> None:
+    """Cut utterances into nnet3 examples whose outputs are rows of the matrices in TARGETS.
+
+    \b
+    egsmith nnet3-get-egs-dense-targets --num-targets=26 --left-context=12 --right-context=9 \\
+        --num-frames=8 scp:feats.scp scp:targets.scp ark:egs.ark
+    """
+    blocks = extract_dense_examples(features, targets, options)
     with TableWriter(examples_out, NNET3_EXAMPLE) as writer:
         for block in blocks:
             writer.write_block(block)

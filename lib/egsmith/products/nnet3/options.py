@@ -14,5 +14,12 @@ class Nnet3(CmvnKeys, ArchiveOptions, ToleranceOptions, RecipeChunkOptions):
     right_context: int = borrowed(RecipeChunkOptions, "right_context", 4)
     num_frames_diagnostic: int = borrowed(DiagnosticOptions, "num_frames_diagnostic", 10_000)
     num_train_frames_combine: int = borrowed(DiagnosticOptions, "num_train_frames_combine", 60_000)
-    compress: bool = option(True, "Compress the features and iVectors.")
+    num_pdfs: int | None = option(
+        None,
+        "Dimension of the output. With it, `posteriors` need no model. Default: that of the model "
+        "or of the `targets`.",
+        at_least=1,
+        at_most=10_000_000,
+    )
+    compress: bool = option(True, "Compress the features, iVectors and dense targets.")
     generate_egs_scp: bool = option(False, "Write an `.scp` index for each archive, and `egs.scp`.")

@@ -2,8 +2,8 @@
 
 import dataclasses
 
-from egsmith.corpus.experiment import Experiment
 from egsmith.examples.lengths import LengthRule
+from egsmith.products.nnet3 import costs, outputs
 from egsmith.products.nnet3.options import Nnet3
 from egsmith.recipe import layout, stages
 from egsmith.recipe.calls import call
@@ -16,8 +16,17 @@ def _calls(options: Nnet3, config: Config) -> Calls:
     context = (options.left_context, options.right_context)
     cmvn = options.cmvn_choice("nnet3")
     shape = {"chunking": chunking, "compress": options.compress}
+    report = stages.shuffled_report("nnet3_egs", "nnet3 examples", config)
+    if config.inputs.targets:
+        factor = options.frame_subsampling_factor
+        report = call(f"{__package__}.report:with_targets", usual=report, factor=factor)
     return Calls(
-        plan=call(f"{__package__}.chunk:make_plan", cmvn=cmvn, context=context),
+        plan=call(
+            f"{__package__}.chunk:make_plan",
+            cmvn=cmvn,
+            context=context,
+            num_pdfs=options.num_pdfs,
+        ),
         lengths=LengthRule(
             subsampling=options.frame_subsampling_factor,
             tolerance=options.targets_length_tolerance,
@@ -34,7 +43,7 @@ def _calls(options: Nnet3, config: Config) -> Calls:
             is_indexed=options.generate_egs_scp,
         ),
         info=call(f"{__package__}.info:info", chunking=chunking),
-        report=stages.shuffled_report("nnet3_egs", "nnet3 examples", config),
+        report=report,
     )
 
 
@@ -44,19 +53,26 @@ PRODUCT = Product(
     options=Nnet3,
     calls=_calls,
     steps=(
-        stages.PLAN,
+        costs.with_targets(stages.PLAN, entries=1),
         stages.SELECT,
         stages.SETTINGS,
-        dataclasses.replace(stages.MAKE, name="chunk"),
-        stages.GATHER,
+        costs.with_targets(dataclasses.replace(stages.MAKE, name="chunk"), minutes_per_gb=30),
+        costs.with_targets(stages.GATHER, minutes_per_gb=10),
         stages.DIAGNOSTICS,
         stages.FINISH,
     ),
     results="info/frames_per_eg info/left_context info/right_context info/left_context_initial "
     "info/right_context_final info/feat_dim info/final.ie.id info/frame_subsampling_factor",
-    optional_results=lambda _, options: ["priors.vec", *options.cmvn_results()],
-    labels=Experiment.frame_labels,
-    input_keys=("posteriors",),
+    optional_results=lambda experiment, options: [
+        *([] if experiment.inputs.targets else ["priors.vec"]),
+        *options.cmvn_results(),
+    ],
+    labels=outputs.output_table,
+    input_keys=("posteriors", "targets"),
+    waives_model=outputs.waives_model,
     shard_files=(layout.settings("nnet3_egs"),),
     watched=lambda _, options: options.cmvn_choice("nnet3").flags.files(),
+    review=outputs.review,
+    recognise=outputs.recognise,
+    adapt_inputs=outputs.ask_for_num_pdfs,
 )

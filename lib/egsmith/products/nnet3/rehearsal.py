@@ -17,9 +17,11 @@ _IVECTORS = "--online-ivectors=ark:demo/exp/ivectors/ivector_online.ark --online
 def rehearse(command: Callable[[str], None]) -> None:
     write_posteriors()
     shape = "--num-pdfs=160 --num-frames=8 --left-context=4 --right-context=4"
+    features = TABLES.split()[0]
     for flags in ("--compress=false", _IVECTORS):
         command(f"nnet3-get-egs {shape} {flags} {TABLES} ark:egs")
         command("nnet3-merge-egs --minibatch-size=1:64 ark:egs ark:merged")
+    command(f"nnet3-get-egs-dense-targets --num-frames=8 {_IVECTORS} {features} {features} ark:a")
     command("nnet3-merge-egs --minibatch-size=1:64 --compress=true ark:egs ark:merged")
     command("nnet3-shuffle-egs ark:egs ark:shuffled")
     command("nnet3-shuffle-egs --buffer-size=9 ark:egs ark:shuffled")
