@@ -44,6 +44,7 @@ use rule step as shuffle with:
         call=RUN.call(
             "products.discriminative.shuffle:run",
             samples_per_iter=DEGS.options.samples_per_iter,
+            num_jobs_nnet=DEGS.options.num_jobs_nnet,
             seed=CONFIG.seed,
             jobs=RUN.jobs,
         ),
@@ -63,6 +64,7 @@ use rule step as combine with:
         call=RUN.call(
             "products.discriminative.combine:run",
             combine=DEGS.options.combine,
+            numbering=DEGS.calls.numbering,
             inputs=DEGS.inputs,
             criterion=DEGS.options.narrowed(CriterionOptions),
             silence=SILENCE,

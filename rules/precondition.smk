@@ -19,6 +19,7 @@ use rule step as accumulate with:
             PRECONDITION.system,
             inputs=PRECONDITION.inputs,
             options=PRECONDITION.options.narrowed(MinibatchOptions),
+            numbering=RUN.builds["egs"].calls.numbering,
             seed=CONFIG.seed,
             jobs=RUN.jobs,
         ),

@@ -98,6 +98,7 @@ for build in RUN.builds_with("select"):
                 product=build.name,
                 inputs=build.inputs,
                 stem=build.product.stem,
+                numbering=build.calls.numbering,
                 uses_model=build.product.uses_model,
                 is_shuffled=shuffling is not None,
                 info=build.calls.info,

@@ -63,6 +63,7 @@ for build in RUN.builds_with("make"):
                 "steps.gather:run",
                 product=build.name,
                 stem=build.product.stem,
+                numbering=build.calls.numbering,
                 index_under=build.index_under,
                 quota_key=build.options.archive_quota().key,
                 jobs=RUN.jobs,

@@ -50,6 +50,17 @@ class Quota(NamedTuple):
     key: str
     amount: int
     counts_frames: bool
+    training_jobs: int | None = None
+    """Where each job of a trainer has archives of its own, the number of those jobs."""
+
+    def archives(self, examples: int, frames: int) -> int:
+        """As many as Kaldi's scripts make, but fewer if one would be empty."""
+        total = frames if self.counts_frames else examples
+        if self.training_jobs is None:
+            return min(examples, total // self.amount + 1)
+        each_iteration = self.amount * self.training_jobs
+        nearest = (2 * total + each_iteration) // (2 * each_iteration)
+        return self.training_jobs * max(1, min(nearest, examples // self.training_jobs))
 
     def examples(self, frames_each: float) -> int:
         return math.ceil(self.amount / frames_each) if self.counts_frames else self.amount

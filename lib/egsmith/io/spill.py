@@ -35,11 +35,6 @@ class Archives:
     records: int
     count: int
 
-    @classmethod
-    def of_about(cls, records: int, size: int) -> "Archives":
-        """As many archives as Kaldi's scripts make, but none empty."""
-        return cls(records, min(records, records // size + 1))
-
     def start(self, archive: int) -> int:
         """The first place of an archive, counting archives from 0."""
         return self.records * archive // self.count

@@ -12,6 +12,7 @@ from egsmith.errors import DataError
 from egsmith.progress import tracked
 from egsmith.recipe import layout
 from egsmith.recipe.code_fingerprint import code_fingerprint
+from egsmith.recipe.numbering import ITERS_PER_EPOCH, Numbering
 from egsmith.recipe.product import Product
 from egsmith.recipe.provenance import names
 from egsmith.recipe.receipts import FileRecord
@@ -52,7 +53,8 @@ def differences(
     listed = {file.path for file in manifest.outputs}
     made = {Path(path).parts[0] for path in listed}
     for product in (product for product in products if product.name in made):
-        for path in names.existing(output_dir, names.results(product)):
+        numbering = Numbering(1 if f"{product.name}/{ITERS_PER_EPOCH}" in listed else None)
+        for path in names.existing(output_dir, names.results(product, numbering=numbering)):
             if path not in listed and (output_dir / path).exists():
                 yield f"{output_dir / path}: is not from this run"
     if with_inputs:

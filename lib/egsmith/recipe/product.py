@@ -15,6 +15,7 @@ from egsmith.examples.lengths import LengthRule
 from egsmith.options import OptionsT
 from egsmith.recipe import layout
 from egsmith.recipe.calls import Call
+from egsmith.recipe.numbering import PLAIN, Numbering
 
 if TYPE_CHECKING:
     from egsmith.recipe.config import Config
@@ -37,7 +38,7 @@ class Step:
     work: str = ""
     """Its files in the product's folder of `work/`."""
     results: str = ""
-    """Its files in the product's directory."""
+    """Its files in the product's directory. `{stem}` and `Numbering.patterns` are filled in."""
     is_parallel: bool = False
     stage: str = ""
     """The generic rule that it stands for, if it is one."""
@@ -88,6 +89,7 @@ class Calls:
     shuffling: Shuffling | None = None
     estimate: Call | None = None
     """`(Trial) -> Size`, for `check`. A product with a `shuffling` may go without."""
+    numbering: Numbering = PLAIN
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

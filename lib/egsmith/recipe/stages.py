@@ -58,7 +58,7 @@ FINISH = Step(
     "finish",
     lambda job: Cost(job.model()),
     work="finish.receipt finished.json",
-    results="cmvn_opts info/num_archives info/num_frames info/ivector_dim",
+    results="cmvn_opts {counts} info/num_frames info/ivector_dim",
     stage="finish",
 )
 
@@ -73,7 +73,7 @@ GATHER = Step(
     "gather",
     _gathering,
     work="archives.N.receipt gathered.joined gathered.joined.log",
-    results="{stem}.N.ark info/egs_per_archive",
+    results="{stem}.{numbers}.ark info/egs_per_archive",
     is_parallel=True,
     stage="gather",
 )

@@ -14,6 +14,7 @@ from egsmith.corpus.stored import load_document, map_rows
 from egsmith.io.sinks import Sink
 from egsmith.recipe import layout
 from egsmith.recipe.calls import Call
+from egsmith.recipe.numbering import Numbering
 from egsmith.recipe.provenance.recording import remove_all_but, retract
 from egsmith.recipe.receipts import FileRecord, publish, read_receipts, write_receipt
 
@@ -39,6 +40,7 @@ def run(
     inputs: Inputs,
     *,
     stem: str,
+    numbering: Numbering,
     uses_model: bool,
     is_shuffled: bool,
     info: Call | None,
@@ -58,12 +60,9 @@ def run(
         files |= info(FinishedArchives(experiment, plan, frames, len(counts), written))
     if is_shuffled:
         files["info/egs_per_archive"] = sum(counts) // len(counts)
-    # No trainer starts without `num_archives`, so it comes last.
-    files |= {
-        "info/num_frames": frames,
-        "info/ivector_dim": plan.ivector_dim,
-        "info/num_archives": len(counts),
-    }
+    files |= {"info/num_frames": frames, "info/ivector_dim": plan.ivector_dim}
+    # No trainer starts without these, so they come last.
+    files |= numbering.counts(len(counts), sum(counts) if is_shuffled else frames)
 
     retract(product)
     ours = _join_indexes(Path(product, f"{stem}.scp"), written)

@@ -12,7 +12,8 @@ from egsmith.io.spill import Archives, read_spilled
 from egsmith.io.table_writer import TableWriter
 from egsmith.progress import tracked
 from egsmith.recipe import layout
-from egsmith.recipe.provenance.recording import retract
+from egsmith.recipe.numbering import PLAIN, Numbering
+from egsmith.recipe.provenance.recording import make_way
 from egsmith.recipe.receipts import FileRecord, SpillCounts, write_receipt
 
 # Binary records are only copied here, so their type does not matter.
@@ -20,15 +21,22 @@ _RECORDS: Codec[None] = Codec(lambda _: None, lambda *_: None)
 
 
 def run(
-    product: str, stem: str, *, index_under: str | None, quota_key: str, jobs: int, job: int
+    product: str,
+    stem: str,
+    *,
+    numbering: Numbering = PLAIN,
+    index_under: str | None,
+    quota_key: str,
+    jobs: int,
+    job: int,
 ) -> None:
-    retract(product)
     counts = load_document(layout.counts(product, 1), SpillCounts)
     archives = Archives(counts.examples, counts.archives)
+    paths = make_way(product, stem, numbering, archives.count)
     spills = [layout.part(product, "spill", each + 1, "data") for each in range(jobs)]
     files, share = [], archives.share(job, jobs)
     for archive in tracked(share, "archives", len(share)):
-        path = Path(product, f"{stem}.{archive + 1}.ark")
+        path = paths[archive]
         written = write_archive(path, read_spilled(spills, archives, archive), index_under)
         if not written[0].examples:
             raise DataError(

@@ -67,9 +67,7 @@ class OutputSizes:
         return drawn
 
     def divided(self, examples: int, quota: Quota) -> Archives:
-        if quota.counts_frames:
-            return Archives(examples, min(examples, self.frames // quota.amount + 1))
-        return Archives.of_about(examples, quota.amount)
+        return Archives(examples, quota.archives(examples, self.frames))
 
     def archives(self, holdout: Holdout, size: Call, draws: Call | None, quota: Quota) -> Size:
         """Those of a product with a `Shuffling`."""
@@ -77,6 +75,7 @@ class OutputSizes:
         examples, cause = self.drawn(holdout, draws)
         self.check_bytes(min(examples, self._epoch(holdout)) * each.bytes, self.frames, each.cause)
         self.check_bytes(examples * each.bytes, self.frames, cause)
+        self.check_training_jobs(examples, quota)
         archives = self.divided(examples, quota).count
         self.check_archives(archives, quota.amount, quota.key)
         return Size(archives, examples * each.bytes, examples * (each.bytes + _SPILL_RECORD_BYTES))
@@ -120,6 +119,14 @@ class OutputSizes:
             raise OptionError(
                 f"{self.section}: {key} {amount} gives {archives:,} archives, "
                 f"past the limit of {limit:,}{scope}"
+            )
+
+    def check_training_jobs(self, examples: int, quota: Quota) -> None:
+        """Kaldi's trainers fail on an empty archive."""
+        if quota.training_jobs is not None and examples < quota.training_jobs:
+            raise OptionError(
+                f"{self.section}: num-jobs-nnet is {quota.training_jobs}, but each job needs an "
+                f"example, and there are only {examples}"
             )
 
     def _epoch(self, holdout: Holdout) -> int:

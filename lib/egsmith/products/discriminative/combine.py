@@ -4,7 +4,6 @@ import dataclasses
 import logging
 from bisect import bisect_left
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -31,7 +30,8 @@ from egsmith.products.discriminative.options import SilenceOptions
 from egsmith.products.discriminative.silence import posterior_options
 from egsmith.progress import tracked
 from egsmith.recipe import layout
-from egsmith.recipe.provenance.recording import retract
+from egsmith.recipe.numbering import PLAIN, Numbering
+from egsmith.recipe.provenance.recording import make_way
 from egsmith.recipe.receipts import FileRecord, write_receipt
 
 _log = logging.getLogger(__name__)
@@ -44,14 +44,15 @@ def run(
     silence: SilenceOptions,
     jobs: int,
     job: int,
+    numbering: Numbering = PLAIN,
 ) -> None:
-    retract("degs")
     experiment = Experiment(inputs)
     catalog = Catalog(layout.folder("degs"))
     posteriors = posterior_options(experiment, criterion, silence)
     hashed = hash_criterion(load_transitions(experiment), posteriors)
     counts = load_document(layout.part("degs", "order", 1, "json"), ShuffleCounts)
     archives = Archives(counts.pieces, counts.archives)
+    paths = make_way("degs", "degs", numbering, archives.count)
     pieces = ShardReader(layout.folder("degs"))
     compression, files = empty_hash(catalog), []
     share = archives.share(job, jobs)
@@ -61,7 +62,7 @@ def run(
             examples = _separate(catalog, pieces, placed)
         else:
             examples = _combined(catalog, pieces, placed, combine, archive + 1)
-        path = Path(f"degs/degs.{archive + 1}.ark")
+        path = paths[archive]
         with TableWriter(path, DISCRIMINATIVE_EXAMPLE) as table:
             for key, example in examples:
                 with located(f"{path}: example {key}"):

@@ -19,7 +19,7 @@ from egsmith.io.matrices import INT_VECTOR
 from egsmith.lattice.codec import COMPACT_LATTICE
 from egsmith.products.discriminative.likelihoods import LikelihoodTable
 from egsmith.products.discriminative.options import Discriminative
-from egsmith.products.discriminative.sizes import pieces_size, priors_size
+from egsmith.products.discriminative.sizes import archive_quota, pieces_size, priors_size
 from egsmith.steps.estimate import Trial
 from egsmith.steps.output_size import Size
 
@@ -38,8 +38,11 @@ def estimate(trial: Trial, options: Discriminative) -> Size:
         trial.warn(
             f"none of the {statistics.lattices} lattices that were split has competing paths"
         )
+    quota = archive_quota(options.samples_per_iter, options.num_jobs_nnet)
+    if statistics.lattices == trial.utterances:
+        trial.sizes.check_training_jobs(statistics.segments_kept, quota)
     scale = trial.sizes.frames / max(statistics.frames, 1)
-    total = pieces_size(trial.sizes, statistics, options.samples_per_iter)
+    total = pieces_size(trial.sizes, statistics, quota)
     total += Size(0, lattice_bytes * scale, stored_bytes * scale)
     total += priors_size(trial.sizes, options.num_utts_subset)
     return dataclasses.replace(total, archives=max(1, total.archives))

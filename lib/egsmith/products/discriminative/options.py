@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from egsmith.examples.discriminative.options import CombineOptions, SplitOptions
 from egsmith.examples.frames.options import ContextOptions
 from egsmith.options import Options, option
+from egsmith.products.frames.options import OlderLayoutOptions
 
 CRITERIA = {"smbr": "sMBR", "mmi": "MMI", "mpfe": "MPFE"}
 
@@ -26,7 +27,9 @@ class PriorsOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Discriminative(PriorsOptions, SilenceOptions, ContextOptions, SplitOptions):
+class Discriminative(
+    OlderLayoutOptions, PriorsOptions, SilenceOptions, ContextOptions, SplitOptions
+):
     samples_per_iter: int = option(400_000, "Input frames for each archive.", at_least=1)
     combine: CombineOptions | None = option(
         CombineOptions(), "How short examples are packed into longer ones, or `false`."

@@ -12,6 +12,7 @@ from egsmith.products.discriminative.options import Discriminative, SilenceOptio
 from egsmith.recipe import layout, stages
 from egsmith.recipe.calls import call
 from egsmith.recipe.config import Config
+from egsmith.recipe.numbering import Numbering
 from egsmith.recipe.product import Calls, Product, Step
 
 
@@ -28,6 +29,7 @@ def _calls(options: Discriminative, config: Config) -> Calls:
             combine_max_length=options.combine.max_length if options.combine else None,
             jobs=config.jobs,
         ),
+        numbering=Numbering(options.num_jobs_nnet),
     )
 
 
@@ -64,7 +66,7 @@ _STEPS = (
         "combine",
         costs.combine,
         "archives.N.receipt combine_hash.N.npz",
-        results="degs.N.ark",
+        results="degs.{numbers}.ark",
         is_parallel=True,
     ),
     Step("rehash", costs.rehash, "written_hash.N.npz", is_parallel=True),

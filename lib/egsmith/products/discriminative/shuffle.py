@@ -7,7 +7,7 @@ from egsmith.corpus.stored import load_arrays, save_document, save_rows
 from egsmith.errors import DataError
 from egsmith.examples.discriminative.statistics import SplitStatistics
 from egsmith.products.discriminative.facts import ShuffleCounts, split_counts
-from egsmith.products.discriminative.sizes import pieces_size
+from egsmith.products.discriminative.sizes import archive_quota, pieces_size
 from egsmith.randomness import derive_key, permute
 from egsmith.recipe import layout
 from egsmith.steps.output_size import OutputSizes, check_room
@@ -16,7 +16,9 @@ _FIELDS = ("place", "job", "utterance", "offset", "size", "frames", "checksum")
 PLACED_PIECE = np.dtype([(name, "<i8") for name in _FIELDS])
 
 
-def run(samples_per_iter: int, seed: int, jobs: int, job: int) -> None:
+def run(
+    samples_per_iter: int, seed: int, jobs: int, job: int, num_jobs_nnet: int | None = None
+) -> None:
     statistics = [counts.statistics for counts in split_counts(jobs)]
     kept = [each.segments_kept for each in statistics]
     total, frames = sum(kept), sum(each.frames for each in statistics)
@@ -24,11 +26,13 @@ def run(samples_per_iter: int, seed: int, jobs: int, job: int) -> None:
         raise DataError("no lattice has competing paths, so there is nothing to train on")
     catalog = Catalog(layout.folder("degs"))
     sizes = OutputSizes("discriminative", catalog.plan, catalog.frames)
-    check_room("degs", pieces_size(sizes, sum(statistics, SplitStatistics()), samples_per_iter))
+    quota = archive_quota(samples_per_iter, num_jobs_nnet)
+    sizes.check_training_jobs(total, quota)
+    check_room("degs", pieces_size(sizes, sum(statistics, SplitStatistics()), quota))
     pieces = load_arrays(layout.part("degs", "pieces", job))["pieces"]
     numbers = sum(kept[: job - 1]) + np.arange(len(pieces))
     places = permute(derive_key(seed, "pieces"), total, numbers)
     rows = np.column_stack([places, np.full(len(places), job), pieces])[np.argsort(places)]
     save_rows(layout.part("degs", "order", job, "npy"), rows.ravel().view(PLACED_PIECE))
-    counts = ShuffleCounts(total, min(total, frames // samples_per_iter + 1), frames)
+    counts = ShuffleCounts(total, quota.archives(total, frames), frames)
     save_document(layout.part("degs", "order", job, "json"), counts)

@@ -1,20 +1,27 @@
 """How large the parts of `degs/` will be. Each function refuses a part that would pass a limit."""
 
+from egsmith.corpus.sizes import Quota
 from egsmith.examples.discriminative.statistics import SplitStatistics
 from egsmith.products.frames.sizes import example_size
 from egsmith.steps.output_size import OutputSizes, Size
 
 
-def pieces_size(sizes: OutputSizes, statistics: SplitStatistics, samples_per_iter: int) -> Size:
-    """`degs.N.ark` without its lattices. `statistics` may be those of a sample."""
+def archive_quota(samples_per_iter: int, num_jobs_nnet: int | None) -> Quota:
+    return Quota(
+        "samples-per-iter", samples_per_iter, counts_frames=True, training_jobs=num_jobs_nnet
+    )
+
+
+def pieces_size(sizes: OutputSizes, statistics: SplitStatistics, quota: Quota) -> Size:
+    """The archives without their lattices. `statistics` may be those of a sample."""
     plan, scale = sizes.plan, sizes.frames / max(statistics.frames, 1)
     pieces = round(statistics.segments_kept * scale)
-    archives = min(pieces, sizes.frames // samples_per_iter + 1)
+    archives = quota.archives(pieces, sizes.frames)
     rows = statistics.frames_after_excise * scale
     rows += pieces * (plan.left_context + plan.right_context)
     size = rows * (plan.input_dim + 4)
     sizes.check_bytes(size, sizes.frames, example_size(plan, 1).cause)
-    sizes.check_archives(archives, samples_per_iter)
+    sizes.check_archives(archives, quota.amount)
     return Size(archives, size)
 
 

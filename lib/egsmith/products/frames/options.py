@@ -2,14 +2,25 @@
 
 from dataclasses import dataclass
 
+from egsmith.corpus.sizes import Quota
 from egsmith.errors import OptionError
 from egsmith.examples.frames.options import ContextOptions, SamplingOptions
-from egsmith.options import borrowed, option
+from egsmith.options import Options, borrowed, option
 from egsmith.recipe.config import ArchiveOptions
 
 
 @dataclass(frozen=True, kw_only=True)
-class Frames(ArchiveOptions, ContextOptions):
+class OlderLayoutOptions(Options):
+    num_jobs_nnet: int | None = option(
+        None,
+        "Training jobs of an older nnet2 trainer. With it, archives are numbered `JOB.ITER`.",
+        at_least=1,
+        at_most=10_000,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Frames(OlderLayoutOptions, ArchiveOptions, ContextOptions):
     frames_per_eg: int = option(1, "Labelled frames in an example.", at_least=1, at_most=100_000)
     num_epochs: float | None = option(
         None, "Passes over the frames; may be a fraction. 1 unless `num-samples` is given.", above=0
@@ -25,6 +36,14 @@ class Frames(ArchiveOptions, ContextOptions):
                 f"frequency-power {self.frequency_power:g} needs one frame an example, "
                 f"but frames-per-eg is {self.frames_per_eg}"
             )
+        if self.num_jobs_nnet is not None and self.frames_per_eg != 1:
+            raise OptionError(
+                "num-jobs-nnet is for Kaldi's older trainers, which need one frame an example, "
+                f"but frames-per-eg is {self.frames_per_eg}"
+            )
+
+    def archive_quota(self) -> Quota:
+        return super().archive_quota()._replace(training_jobs=self.num_jobs_nnet)
 
     def sampling(self, seed: int) -> SamplingOptions:
         return SamplingOptions(

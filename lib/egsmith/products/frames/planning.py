@@ -13,20 +13,19 @@ from egsmith.errors import EgsmithError
 from egsmith.nnet.model import AcousticModel
 
 _CONTEXT_WITHOUT_A_MODEL = 4
-_TRAINER = "Kaldi's train_pnorm_simple2.sh"
 
 
 def make_plan(
-    experiment: Experiment, context: tuple[int | None, int | None]
+    experiment: Experiment, context: tuple[int | None, int | None], trainer: str
 ) -> tuple[Plan, list[str]]:
     labels = experiment.frame_labels()
     plan, model = plan_nnet2(experiment, labels, context, _CONTEXT_WITHOUT_A_MODEL)
     unused = unused_input_cautions(experiment, plan)
-    return plan, [*unused, *_training_cautions(experiment, plan, model)]
+    return plan, [*unused, *_training_cautions(experiment, plan, model, trainer)]
 
 
 def _training_cautions(
-    experiment: Experiment, plan: Plan, model: AcousticModel | None
+    experiment: Experiment, plan: Plan, model: AcousticModel | None, trainer: str
 ) -> Iterator[str]:
     """What would go wrong in training on `egs/`."""
     misfit = None if model is None else model_misfit(experiment, model, plan)
@@ -38,7 +37,10 @@ def _training_cautions(
     # nnet2's scripts copy no transforms to their alignments, so naming them is no departure.
     its_own_transforms = model is not None and not misfit
     for difference, remedy in _differences(experiment, plan, directory, its_own_transforms):
-        yield f"egs/ gets {difference} that {_TRAINER} will not derive from {directory}; {remedy}"
+        yield (
+            f"egs/ gets {difference} that Kaldi's {trainer} will not derive from {directory}; "
+            f"{remedy}"
+        )
 
 
 def _differences(

@@ -10,6 +10,7 @@ from egsmith.products.frames.starter import without_deltas
 from egsmith.recipe import layout, stages
 from egsmith.recipe.calls import call
 from egsmith.recipe.config import Config
+from egsmith.recipe.numbering import Numbering
 from egsmith.recipe.product import Calls, Cost, Product, Shuffling, Step
 from egsmith.recipe.workload import Workload
 
@@ -19,19 +20,27 @@ _DRAWS_AT_ONCE = 1 << 14
 def _calls(options: Frames, config: Config) -> Calls:
     width, sampling = options.frames_per_eg, options.sampling(config.seed)
     context = (options.left_context, options.right_context)
+    is_older = options.num_jobs_nnet is not None
+    trainer = "train_pnorm_fast.sh" if is_older else "train_pnorm_simple2.sh"
     return Calls(
-        plan=call(f"{__package__}.planning:make_plan", context=context),
+        plan=call(f"{__package__}.planning:make_plan", context=context, trainer=trainer),
         shuffling=Shuffling(
             count=call(f"{__package__}.randomize:count", frames_per_eg=width),
             size=call(f"{__package__}.sizes:example_size", frames_per_eg=width),
             draws=call(f"{__package__}.randomize:draws", sampling=sampling),
-            make=call(f"{__package__}.randomize:make", sampling=sampling, frames_per_eg=width),
+            make=call(
+                f"{__package__}.randomize:make",
+                sampling=sampling,
+                frames_per_eg=width,
+                names_frames=is_older,
+            ),
             make_after=(layout.joined("egs/counted"),) if options.frequency_power != 1 else (),
             make_diagnostic=call(f"{__package__}.randomize:make_diagnostic"),
             single_frames=True,
         ),
         info=call(f"{__package__}.info:info", frames_per_eg=width),
         report=stages.shuffled_report("egs", "nnet2 frame examples", config),
+        numbering=Numbering(options.num_jobs_nnet),
     )
 
 

@@ -38,7 +38,8 @@ def count_classes(jobs: int, job: int) -> None:
     save_arrays(layout.part("egs", "classes", job), counts=counts)
 
 
-def make(job: SpillJob, sampling: SamplingOptions, frames_per_eg: int) -> None:
+def make(job: SpillJob, sampling: SamplingOptions, frames_per_eg: int, names_frames: bool) -> None:
+    """With `names_frames`, keys are `UTTERANCE-FRAME`, by which Kaldi's trainers relabel."""
     is_weighted = sampling.frequency_power != 1
     counts, before = _class_counts(job.jobs, job.number) if is_weighted else (None, None)
     sampler = Sampler(sampling, int(job.holdout.training_examples().sum()), counts)
@@ -54,7 +55,7 @@ def make(job: SpillJob, sampling: SamplingOptions, frames_per_eg: int) -> None:
                     features,
                     labels,
                     shape,
-                    keys=drawn.positions,
+                    keys=catalog.key(utterance) if names_frames else drawn.positions,
                     starts=(drawn.frames - first) * frames_per_eg,
                     speaker_vector=vector,
                     label_scales=drawn.label_scales,

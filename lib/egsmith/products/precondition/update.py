@@ -14,6 +14,7 @@ from egsmith.products.precondition.facts import PreconditionFacts
 from egsmith.products.precondition.planning import load_nnet2_model
 from egsmith.randomness import derive_key
 from egsmith.recipe import layout
+from egsmith.recipe.numbering import Numbering
 from egsmith.recipe.provenance.recording import retract
 from egsmith.recipe.receipts import SpillCounts, publish, write_receipt
 
@@ -21,14 +22,16 @@ from egsmith.recipe.receipts import SpillCounts, publish, write_receipt
 _MOST_GROUPS = 256
 
 
-def accumulate(inputs: Inputs, options: MinibatchOptions, seed: int, jobs: int, job: int) -> None:
+def accumulate(
+    inputs: Inputs, options: MinibatchOptions, numbering: Numbering, seed: int, jobs: int, job: int
+) -> None:
     model = load_nnet2_model(Experiment(inputs))
     groups = _groups()
     folder = layout.part("precondition", "sums", job, "d")
     folder.mkdir(exist_ok=True)
     for group in groups.share(job, jobs):
         numbers = range(groups.start(group), groups.start(group + 1))
-        tables = [f"ark:egs/egs.{number + 1}.ark" for number in numbers]
+        tables = [f"ark:egs/{numbering.name('egs', number)}" for number in numbers]
         part = compute_preconditioner(model, tables, options, seed=derive_key(seed, "group", group))
         write_acoustic_model(folder / str(group), part)
         del part  # Or its scatters would stay beside the next group's.

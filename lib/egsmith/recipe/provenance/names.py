@@ -8,18 +8,20 @@ from typing import Any
 
 from egsmith.corpus.tables import TABLES
 from egsmith.recipe import layout
+from egsmith.recipe.numbering import PLAIN, Numbering
 from egsmith.recipe.product import Product
 
 REPORTS = [str(layout.MANIFEST), str(layout.REPORT)]
 
-# In the names here, N stands for a number and * for any name.
+# In the names here, N stands for a number from 1, I for one from 0, and * for any name.
 
 
-def results(product: Product[Any], *more: str) -> list[str]:
+def results(product: Product[Any], *more: str, numbering: Numbering = PLAIN) -> list[str]:
     """What a product's directory always gets, and the names in `more`."""
     listed = [*(step.results for step in product.steps), product.results, *more]
     listed += ["tree"] if product.uses_model and not product.made_from else []
-    return [f"{product.name}/{name}" for name in " ".join(listed).format(stem=product.stem).split()]
+    filled = " ".join(listed).format(stem=product.stem, **numbering.patterns())
+    return [f"{product.name}/{name}" for name in filled.split()]
 
 
 def scratch(*products: Product[Any]) -> list[str]:
@@ -50,4 +52,5 @@ def existing(root: Path, names: list[str]) -> Iterator[str]:
 
 
 def _pattern(name: str) -> str:
-    return re.escape(name).replace("N", "[1-9][0-9]*").replace(r"\*", ".*")
+    numbered = re.escape(name).replace("I", "(?:0|N)").replace("N", "[1-9][0-9]*")
+    return numbered.replace(r"\*", ".*")

@@ -78,7 +78,8 @@ def _names_to_write(run: Run, targets: Collection[str]) -> list[str]:
         wanted = [str(layout.SKIPPED)]
     wanted += names.scratch(*worked_on)
     for product in whole:
-        wanted += names.results(product, *_optional_results(run, product))
+        numbering = run.builds[product.name].calls.numbering
+        wanted += names.results(product, *_optional_results(run, product), numbering=numbering)
     return wanted
 
 

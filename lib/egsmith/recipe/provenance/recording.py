@@ -12,6 +12,7 @@ from egsmith.corpus.stored import save_document
 from egsmith.errors import DataError
 from egsmith.io.sinks import Sink
 from egsmith.recipe import layout
+from egsmith.recipe.numbering import MARKS, Numbering
 from egsmith.recipe.provenance.inputs import input_files
 from egsmith.recipe.provenance.ledger import Claim, Ledger, append_claim, describe_file, times_of
 from egsmith.recipe.provenance.locks import RUN_VARIABLE, check_run_is_latest, lock_for_job
@@ -52,13 +53,23 @@ def _unsteady_inputs(sources: list[str]) -> list[str]:
 def retract(product: str) -> None:
     """Make a directory that is about to change look unfinished, to trainers and to `verify`."""
     Path(product).mkdir(exist_ok=True)
-    marks = [
-        mark for mark in (layout.MANIFEST, Path(product, "info/num_archives")) if mark.exists()
-    ]
-    if marks:
+    marks = [str(layout.MANIFEST), *(f"{product}/{mark}" for mark in MARKS)]
+    _remove(product, list(filter(os.path.exists, marks)))
+
+
+def make_way(product: str, stem: str, numbering: Numbering, archives: int) -> list[Path]:
+    """Name the archives, and remove those of other names, so that the disk never holds both."""
+    retract(product)
+    paths = [Path(product, numbering.name(stem, archive)) for archive in range(archives)]
+    _remove(product, list(map(str, set(Path(product).glob(f"{stem}.*.ark")) - set(paths))))
+    return paths
+
+
+def _remove(product: str, paths: list[str]) -> None:
+    if paths:
         ledger = Ledger(Path(), f"{product}.finish")
-        for mark in marks:
-            ledger.remove(str(mark))
+        for path in paths:
+            ledger.remove(path)
 
 
 def remove_all_but(product: str, kept: set[str]) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from egsmith.corpus.stored import save_document
 from egsmith.errors import DataError
 from egsmith.recipe import layout
+from egsmith.recipe.numbering import MARKS
 from egsmith.recipe.provenance.currency import Currency, Job
 from egsmith.recipe.provenance.inputs import InputVersions
 from egsmith.recipe.provenance.ledger import SETTLED, Ledger
@@ -134,7 +135,7 @@ class Supervisor:
             or (products and path == str(layout.MANIFEST))
         ]
         _refuse(find_inputs_among(self.run, paths).values())
-        marks = (str(layout.MANIFEST), "num_archives")
+        marks = (str(layout.MANIFEST), *MARKS)
         return sorted(filter(self._ledger.owns, paths), key=lambda path: not path.endswith(marks))
 
     def _recorded_files(self, job: str) -> set[str]:

@@ -1,0 +1,40 @@
+"""The two ways in which Kaldi's trainers expect a directory's archives to be numbered."""
+
+from dataclasses import dataclass
+
+NUM_ARCHIVES = "info/num_archives"
+ITERS_PER_EPOCH = "iters_per_epoch"
+MARKS = (NUM_ARCHIVES, ITERS_PER_EPOCH)
+"""No trainer starts without the one of its layout, so that file marks a finished directory."""
+
+
+@dataclass(frozen=True)
+class Numbering:
+    """`STEM.N.ark`, or with `training_jobs` the older `STEM.JOB.ITER.ark`."""
+
+    training_jobs: int | None = None
+
+    def name(self, stem: str, archive: int) -> str:
+        """That of an archive, counted from 0 in the order in which a trainer reads them."""
+        if self.training_jobs is None:
+            return f"{stem}.{archive + 1}.ark"
+        iteration, job = divmod(archive, self.training_jobs)
+        return f"{stem}.{job + 1}.{iteration}.ark"
+
+    def counts(self, archives: int, samples: int) -> dict[str, int]:
+        """The files that tell a trainer of the archives, with the mark last."""
+        if self.training_jobs is None:
+            return {NUM_ARCHIVES: archives}
+        return {
+            "num_jobs_nnet": self.training_jobs,
+            "samples_per_iter": samples // archives,
+            ITERS_PER_EPOCH: archives // self.training_jobs,
+        }
+
+    def patterns(self) -> dict[str, str]:
+        """What `{numbers}` and `{counts}` stand for in the names of a step's results."""
+        numbers = "N" if self.training_jobs is None else "N.I"
+        return {"numbers": numbers, "counts": " ".join(self.counts(1, 1))}
+
+
+PLAIN = Numbering()
