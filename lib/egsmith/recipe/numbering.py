@@ -1,8 +1,13 @@
 """The two ways in which Kaldi's trainers expect a directory's archives to be numbered."""
 
+import re
 from dataclasses import dataclass
+from pathlib import Path
+
+from egsmith.errors import DataError
 
 NUM_ARCHIVES = "info/num_archives"
+NUM_JOBS = "num_jobs_nnet"
 ITERS_PER_EPOCH = "iters_per_epoch"
 MARKS = (NUM_ARCHIVES, ITERS_PER_EPOCH)
 """No trainer starts without the one of its layout, so that file marks a finished directory."""
@@ -26,7 +31,7 @@ class Numbering:
         if self.training_jobs is None:
             return {NUM_ARCHIVES: archives}
         return {
-            "num_jobs_nnet": self.training_jobs,
+            NUM_JOBS: self.training_jobs,
             "samples_per_iter": samples // archives,
             ITERS_PER_EPOCH: archives // self.training_jobs,
         }
@@ -38,3 +43,21 @@ class Numbering:
 
 
 PLAIN = Numbering()
+
+
+def read_numbering(directory: Path) -> tuple[Numbering, int]:
+    """That of a finished directory, and how many archives it has."""
+    if (directory / NUM_ARCHIVES).is_file() or not (directory / ITERS_PER_EPOCH).is_file():
+        return PLAIN, _read_count(directory, NUM_ARCHIVES, "archives")
+    jobs = _read_count(directory, NUM_JOBS, "jobs")
+    return Numbering(jobs), jobs * _read_count(directory, ITERS_PER_EPOCH, "iterations")
+
+
+def _read_count(directory: Path, name: str, unit: str) -> int:
+    counter = directory / name
+    if not counter.is_file():
+        raise DataError(f"{directory}: is no finished directory of examples: it lacks {counter}")
+    count = counter.read_bytes().strip()
+    if not re.fullmatch(rb"[1-9]\d{0,8}", count):
+        raise DataError(f"{counter}: does not hold a number of {unit}")
+    return int(count)

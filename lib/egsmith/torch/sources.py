@@ -1,7 +1,6 @@
 """Finding a dataset's archives, and dividing their records among workers."""
 
 import os
-import re
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -15,6 +14,7 @@ from egsmith.io.blocks import RecordBlock
 from egsmith.io.specifiers import is_specifier, parse_specifier, split_offset
 from egsmith.io.streams import take
 from egsmith.randomness import derive_key, permutation
+from egsmith.recipe.numbering import read_numbering
 from egsmith.torch.epochs import Share
 
 Archive: TypeAlias = str | os.PathLike[str]
@@ -28,7 +28,7 @@ _GOLDEN_STEP = 0x9E3779B9
 
 
 def find_specifiers(archives: Archives, stem: str) -> list[str]:
-    """A directory stands for its `STEM.1.ark` and so on, as many as `info/num_archives` says."""
+    """A directory stands for its numbered archives, as many as it tells Kaldi's trainers of."""
     specifiers = []
     for archive in [archives] if isinstance(archives, str | os.PathLike) else archives:
         if isinstance(archive, str) and is_specifier(archive):
@@ -102,16 +102,12 @@ def records_where(blocks: Iterable[RecordBlock], is_chosen: Bools | None) -> Ite
 
 
 def _numbered(directory: Path, stem: str) -> Iterator[Path]:
-    counter = directory / "info" / "num_archives"
-    if not counter.is_file():
-        raise DataError(f"{directory}: is no finished directory of examples: it lacks {counter}")
-    count = counter.read_bytes().strip()
-    if not re.fullmatch(rb"[1-9]\d{0,8}", count):
-        raise DataError(f"{counter}: does not hold a number of archives")
-    firsts = sorted(path.name for path in directory.glob("*egs.1.ark"))
-    if firsts and f"{stem}.1.ark" not in firsts:
-        raise DataError(f"{directory}: has {firsts[0]}, but this dataset reads {stem}.1.ark")
-    return (directory / f"{stem}.{number}.ark" for number in range(1, int(count) + 1))
+    numbering, count = read_numbering(directory)
+    first = numbering.name(stem, 0)
+    firsts = sorted(path.name for path in directory.glob(numbering.name("*egs", 0)))
+    if firsts and first not in firsts:
+        raise DataError(f"{directory}: has {firsts[0]}, but this dataset reads {first}")
+    return (directory / numbering.name(stem, archive) for archive in range(count))
 
 
 def _of_file(path: Path) -> str:
