@@ -65,6 +65,7 @@ use rule step as combine with:
             "products.discriminative.combine:run",
             combine=DEGS.options.combine,
             numbering=DEGS.calls.numbering,
+            disks=DEGS.disks,
             inputs=DEGS.inputs,
             criterion=DEGS.options.narrowed(CriterionOptions),
             silence=SILENCE,
@@ -119,5 +120,6 @@ use rule step as priors with:
         call=RUN.call(
             "products.discriminative.priors:run",
             options=DEGS.options.narrowed(PriorsOptions),
+            disks=DEGS.disks,
             seed=CONFIG.seed,
         ),

@@ -64,6 +64,7 @@ for build in RUN.builds_with("make"):
                 product=build.name,
                 stem=build.product.stem,
                 numbering=build.calls.numbering,
+                disks=build.disks,
                 index_under=build.index_under,
                 quota_key=build.options.archive_quota().key,
                 jobs=RUN.jobs,

@@ -131,6 +131,11 @@ class Product(Generic[OptionsT]):
     adapt_inputs: Callable[[Inputs, Inputs], Inputs] = lambda found, _: found
     """Changes what `init` has found, given its flags, when it switches this product on."""
 
+    @property
+    def archive_steps(self) -> list[Step]:
+        """Those that write numbered archives."""
+        return [step for step in self.steps if ".ark" in step.results]
+
     def step(self, stage: str) -> Step:
         return next(step for step in self.steps if step.stage == stage)
 

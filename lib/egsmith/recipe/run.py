@@ -20,6 +20,7 @@ from egsmith.recipe.code_fingerprint import code_fingerprint
 from egsmith.recipe.config import Config
 from egsmith.recipe.layout import Job
 from egsmith.recipe.product import Calls, Product
+from egsmith.recipe.storage import find_disks
 from egsmith.recipe.tracking import Watched, watch
 
 # Below these sizes of the features, starting another job costs more than it saves.
@@ -90,6 +91,11 @@ class Build:
         """The directory that its `.scp` files name, if it has any."""
         shuffling = self.calls.shuffling
         return self.output_dir if shuffling and shuffling.is_indexed else None
+
+    @property
+    def disks(self) -> int:
+        """How many its `storage/` has. In a call, it has the archives placed anew on a change."""
+        return len(find_disks(Path(self.output_dir, self.name)))
 
     def rule(self, stage: str) -> str:
         return self.product.rule(self.product.step(stage))

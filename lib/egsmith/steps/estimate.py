@@ -10,9 +10,9 @@ from egsmith.corpus.experiment import Experiment
 from egsmith.corpus.selection import Selection
 from egsmith.corpus.shards import TableIndex
 from egsmith.errors import DataError, located
-from egsmith.recipe import layout
 from egsmith.recipe.run import Run
-from egsmith.steps.output_size import OutputSizes, Size, as_bytes, check_disk
+from egsmith.steps.output_size import OutputSizes, Size, as_bytes
+from egsmith.steps.room import Demand, check_disks, nearest_existing
 
 _SHARD_BYTES_PER_GZIP_BYTE = 1.5
 
@@ -58,14 +58,13 @@ def total_size(run: Run, sizes: Iterable[Size]) -> Size:
     return sum(sizes, Size(0, 0, shards))
 
 
-def check_output_dir(output_dir: Path, size: Size, products: list[str]) -> None:
-    """Refuse a directory that cannot be made or written to, or that has no room for `size`."""
-    existing = next(path for path in (output_dir, *output_dir.parents) if os.path.exists(path))
+def check_output_dir(output_dir: Path, total: Size, demands: list[Demand]) -> None:
+    """Refuse a directory that cannot be made or written to, or that has no room for `total`."""
+    existing = nearest_existing(output_dir)
     with located("output-dir"):
         if not existing.is_dir():
             raise DataError(f"{existing} is not a directory")
         if not os.access(existing, os.W_OK | os.X_OK):
             raise DataError(f"{existing} cannot be written to")
-        ours = [layout.SHARDS, *map(layout.folder, products), *map(Path, products)]
-        needed = size.final_bytes + size.work_bytes
-        check_disk(existing, needed, [output_dir / folder for folder in ours])
+        shards = total.work_bytes - sum(demand.size.work_bytes for demand in demands)
+        check_disks(output_dir, demands, shards)

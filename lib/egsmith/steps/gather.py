@@ -13,7 +13,7 @@ from egsmith.io.table_writer import TableWriter
 from egsmith.progress import tracked
 from egsmith.recipe import layout
 from egsmith.recipe.numbering import PLAIN, Numbering
-from egsmith.recipe.provenance.recording import make_way
+from egsmith.recipe.provenance.placing import ArchivePlaces
 from egsmith.recipe.receipts import FileRecord, SpillCounts, write_receipt
 
 # Binary records are only copied here, so their type does not matter.
@@ -25,6 +25,7 @@ def run(
     stem: str,
     *,
     numbering: Numbering = PLAIN,
+    disks: int = 0,
     index_under: str | None,
     quota_key: str,
     jobs: int,
@@ -32,11 +33,10 @@ def run(
 ) -> None:
     counts = load_document(layout.counts(product, 1), SpillCounts)
     archives = Archives(counts.examples, counts.archives)
-    paths = make_way(product, stem, numbering, archives.count)
+    places = ArchivePlaces(product, stem, numbering, archives.count, disks)
     spills = [layout.part(product, "spill", each + 1, "data") for each in range(jobs)]
     files, share = [], archives.share(job, jobs)
-    for archive in tracked(share, "archives", len(share)):
-        path = paths[archive]
+    for archive, path in tracked(places.prepared(share), "archives", len(share)):
         written = write_archive(path, read_spilled(spills, archives, archive), index_under)
         if not written[0].examples:
             raise DataError(

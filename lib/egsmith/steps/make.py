@@ -15,8 +15,10 @@ from egsmith.io.spill import SpillWriter
 from egsmith.progress import tracked
 from egsmith.recipe import layout
 from egsmith.recipe.calls import Call
+from egsmith.recipe.numbering import Numbering
 from egsmith.recipe.receipts import SpillCounts
-from egsmith.steps.output_size import OutputSizes, check_room
+from egsmith.steps.output_size import OutputSizes
+from egsmith.steps.room import check_room
 
 
 @dataclass
@@ -55,7 +57,7 @@ def run(
     catalog = Catalog(layout.folder(product))
     holdout = Holdout.load(layout.holdout(product))
     sizes = OutputSizes(section, catalog.plan, catalog.frames)
-    check_room(product, sizes.archives(holdout, size, draws, quota))
+    check_room(product, sizes.archives(holdout, size, draws, quota), Numbering(quota.training_jobs))
     archives = sizes.divided(sizes.drawn(holdout, draws).examples, quota)
     with SpillWriter(layout.part(product, "spill", job, "data"), archives) as spill:
         weights = np.zeros(catalog.plan.num_pdfs)

@@ -3,11 +3,7 @@
 Each step that writes examples asks here first, and `check` asks the same questions.
 """
 
-import os
-import shutil
-from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -15,9 +11,8 @@ from egsmith.arrays import Int32s
 from egsmith.corpus.holdout import Holdout
 from egsmith.corpus.plan import Plan
 from egsmith.corpus.sizes import DrawCount, ExampleSize, Quota, SubsetQuotas
-from egsmith.errors import DataError, OptionError, located
+from egsmith.errors import OptionError, located
 from egsmith.io.spill import Archives
-from egsmith.recipe import layout
 from egsmith.recipe.calls import Call
 
 MAX_GROWTH = 1000
@@ -37,12 +32,28 @@ class Size:
     archives: int
     final_bytes: float
     work_bytes: float = 0
+    side_bytes: float = 0
+    """The part of `final_bytes` that is not in the archives for training."""
+    side_archives: int = 0
+    """How many numbered archives hold that part, if any do."""
 
     def __add__(self, other: "Size") -> "Size":
         return Size(
             self.archives + other.archives,
             self.final_bytes + other.final_bytes,
             self.work_bytes + other.work_bytes,
+            self.side_bytes + other.side_bytes,
+            self.side_archives + other.side_archives,
+        )
+
+    def scaled(self, ratio: float) -> "Size":
+        """With examples that are `ratio` times as large."""
+        return Size(
+            self.archives,
+            ratio * self.final_bytes,
+            ratio * self.work_bytes,
+            ratio * self.side_bytes,
+            self.side_archives,
         )
 
 
@@ -96,7 +107,8 @@ class OutputSizes:
         )
         each: ExampleSize = size(self.plan, 1 if single_frames else float(self.lengths.mean()))
         self.check_bytes(frames * share * each.bytes, frames, each.cause)
-        return Size(0, frames * share * each.bytes)
+        total = frames * share * each.bytes
+        return Size(0, total, side_bytes=total)
 
     def check_bytes(self, size: float, frames: float, cause: str) -> None:
         """Refuse examples that are out of all proportion to the `frames` that they come from.
@@ -131,37 +143,6 @@ class OutputSizes:
 
     def _epoch(self, holdout: Holdout) -> int:
         return round(int(holdout.training_examples().sum()) * self.scale)
-
-
-def check_room(product: str, size: Size) -> None:
-    """Refuse, in a step, to start on archives that the disk cannot hold."""
-    folders = [Path(product), layout.folder(product)]
-    with located(product):
-        check_disk(Path.cwd(), size.final_bytes + size.work_bytes, folders)
-
-
-def check_disk(directory: Path, needed: float, replaced: Iterable[Path]) -> None:
-    """The files now in the folders `replaced` count as free, since a run replaces them."""
-    free = shutil.disk_usage(directory).free
-    if needed <= free:
-        return
-    free += sum(map(_bytes_under, replaced))
-    if needed > free:
-        raise DataError(
-            f"needs about {as_bytes(needed)}, but the disk of {directory} has {as_bytes(free)} "
-            "free; make room, or set another output-dir"
-        )
-
-
-def _bytes_under(folder: Path) -> int:
-    total = 0
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            try:
-                total += os.lstat(os.path.join(parent, name)).st_size
-            except FileNotFoundError:
-                continue  # Another job has just put it in its place.
-    return total
 
 
 def as_bytes(size: float) -> str:

@@ -31,7 +31,7 @@ from egsmith.products.discriminative.silence import posterior_options
 from egsmith.progress import tracked
 from egsmith.recipe import layout
 from egsmith.recipe.numbering import PLAIN, Numbering
-from egsmith.recipe.provenance.recording import make_way
+from egsmith.recipe.provenance.placing import ArchivePlaces
 from egsmith.recipe.receipts import FileRecord, write_receipt
 
 _log = logging.getLogger(__name__)
@@ -45,6 +45,7 @@ def run(
     jobs: int,
     job: int,
     numbering: Numbering = PLAIN,
+    disks: int = 0,
 ) -> None:
     experiment = Experiment(inputs)
     catalog = Catalog(layout.folder("degs"))
@@ -52,17 +53,16 @@ def run(
     hashed = hash_criterion(load_transitions(experiment), posteriors)
     counts = load_document(layout.part("degs", "order", 1, "json"), ShuffleCounts)
     archives = Archives(counts.pieces, counts.archives)
-    paths = make_way("degs", "degs", numbering, archives.count)
+    places = ArchivePlaces("degs", "degs", numbering, archives.count, disks)
     pieces = ShardReader(layout.folder("degs"))
     compression, files = empty_hash(catalog), []
     share = archives.share(job, jobs)
-    for archive in tracked(share, "archives", len(share)):
+    for archive, path in tracked(places.prepared(share), "archives", len(share)):
         placed = _placed_pieces(archives.start(archive), archives.start(archive + 1), jobs)
         if combine is None:
             examples = _separate(catalog, pieces, placed)
         else:
             examples = _combined(catalog, pieces, placed, combine, archive + 1)
-        path = paths[archive]
         with TableWriter(path, DISCRIMINATIVE_EXAMPLE) as table:
             for key, example in examples:
                 with located(f"{path}: example {key}"):

@@ -44,7 +44,7 @@ def estimate(trial: Trial, options: Discriminative) -> Size:
     scale = trial.sizes.frames / max(statistics.frames, 1)
     total = pieces_size(trial.sizes, statistics, quota)
     total += Size(0, lattice_bytes * scale, stored_bytes * scale)
-    total += priors_size(trial.sizes, options.num_utts_subset)
+    total += priors_size(trial.sizes, options)
     return dataclasses.replace(total, archives=max(1, total.archives))
 
 

@@ -15,22 +15,20 @@ from egsmith.products.frames.randomize import frame_options
 from egsmith.progress import tracked
 from egsmith.randomness import derive_key
 from egsmith.recipe import layout
-from egsmith.recipe.provenance.recording import retract
+from egsmith.recipe.numbering import PLAIN
+from egsmith.recipe.provenance.placing import ArchivePlaces
 from egsmith.recipe.receipts import FileRecord, publish, write_receipt
 from egsmith.steps.output_size import OutputSizes
 
 
-def run(options: PriorsOptions, seed: int) -> None:
+def run(options: PriorsOptions, seed: int, disks: int = 0) -> None:
     catalog = Catalog(layout.folder("degs"))
-    priors_size(
-        OutputSizes("discriminative", catalog.plan, catalog.frames), options.num_utts_subset
-    )
-    retract("degs")
+    priors_size(OutputSizes("discriminative", catalog.plan, catalog.frames), options)
     chosen = sample(len(catalog), options.num_utts_subset, derive_key(seed, "priors")).tolist()
     count = min(options.num_archives_priors, len(chosen))
+    places = ArchivePlaces("degs", "priors_egs", PLAIN, count, disks)
     files = [publish(Path("degs/priors_uttlist"), "".join(f"{catalog.key(u)}\n" for u in chosen))]
-    for archive in tracked(range(count), "archives", count):
-        path = Path(f"degs/priors_egs.{archive + 1}.ark")
+    for archive, path in tracked(places.prepared(range(count)), "archives", count):
         with TableWriter(path, FRAME_EXAMPLE) as table:
             for utterance in chosen[archive::count]:
                 for block in _blocks(catalog, utterance):

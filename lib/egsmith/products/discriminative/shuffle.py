@@ -10,7 +10,9 @@ from egsmith.products.discriminative.facts import ShuffleCounts, split_counts
 from egsmith.products.discriminative.sizes import archive_quota, pieces_size
 from egsmith.randomness import derive_key, permute
 from egsmith.recipe import layout
-from egsmith.steps.output_size import OutputSizes, check_room
+from egsmith.recipe.numbering import Numbering
+from egsmith.steps.output_size import OutputSizes
+from egsmith.steps.room import check_room
 
 _FIELDS = ("place", "job", "utterance", "offset", "size", "frames", "checksum")
 PLACED_PIECE = np.dtype([(name, "<i8") for name in _FIELDS])
@@ -28,7 +30,8 @@ def run(
     sizes = OutputSizes("discriminative", catalog.plan, catalog.frames)
     quota = archive_quota(samples_per_iter, num_jobs_nnet)
     sizes.check_training_jobs(total, quota)
-    check_room("degs", pieces_size(sizes, sum(statistics, SplitStatistics()), quota))
+    size = pieces_size(sizes, sum(statistics, SplitStatistics()), quota)
+    check_room("degs", size, Numbering(num_jobs_nnet))
     pieces = load_arrays(layout.part("degs", "pieces", job))["pieces"]
     numbers = sum(kept[: job - 1]) + np.arange(len(pieces))
     places = permute(derive_key(seed, "pieces"), total, numbers)

@@ -2,6 +2,7 @@
 
 from egsmith.corpus.sizes import Quota
 from egsmith.examples.discriminative.statistics import SplitStatistics
+from egsmith.products.discriminative.options import PriorsOptions
 from egsmith.products.frames.sizes import example_size
 from egsmith.steps.output_size import OutputSizes, Size
 
@@ -25,8 +26,10 @@ def pieces_size(sizes: OutputSizes, statistics: SplitStatistics, quota: Quota) -
     return Size(archives, size)
 
 
-def priors_size(sizes: OutputSizes, num_utts_subset: int) -> Size:
-    frames = sizes.frames * min(1, num_utts_subset / (len(sizes.lengths) * sizes.scale))
+def priors_size(sizes: OutputSizes, options: PriorsOptions) -> Size:
+    utterances = len(sizes.lengths) * sizes.scale
+    frames = sizes.frames * min(1, options.num_utts_subset / utterances)
     each = example_size(sizes.plan, 1)
     sizes.check_bytes(frames * each.bytes, frames, each.cause)
-    return Size(0, frames * each.bytes)
+    archives = min(options.num_archives_priors, options.num_utts_subset, round(utterances))
+    return Size(0, frames * each.bytes, side_bytes=frames * each.bytes, side_archives=archives)

@@ -20,6 +20,7 @@ from egsmith.errors import DataError
 from egsmith.io.sinks import PARTIAL_SUFFIX, sync_directory
 from egsmith.recipe import layout
 from egsmith.recipe.receipts import checksum
+from egsmith.recipe.storage import is_same
 
 SETTLED = layout.PROVENANCE / "files.json"
 JOURNALS = layout.PROVENANCE / "claims"
@@ -44,6 +45,12 @@ class Claim:
     """The times of modification and of change at which the file was known to have these bytes."""
     partial: bytes = b""
     """In place of all the above: the hidden file that is being written for the path."""
+    stored: bytes = b""
+    """In a claim to the `link` itself, which egsmith made: the full path that it led to."""
+
+    @property
+    def stored_file(self) -> Path:
+        return Path(os.fsdecode(self.stored))
 
 
 @dataclass(frozen=True)
@@ -86,6 +93,8 @@ class Ledger:
     def __init__(self, root: Path, jobs: str = "*") -> None:
         self.root = root
         self._claims: dict[str, list[Claim]] = {}
+        self.links: dict[str, Claim] = {}
+        """The links that egsmith made into `storage/`, by path."""
         self._partials: list[bytes] = []
         self._checksums: dict[tuple[str, tuple[int, int]], str] = {}
         self._journals = sorted(root.glob(str(journal(jobs))), key=os.path.getmtime)
@@ -104,15 +113,25 @@ class Ledger:
 
     def leave_to(self, origin: Path) -> None:
         """In a copy of the directory `origin`, what links still lead to is that directory's."""
-        if os.path.isdir(origin) and os.path.isdir(self.root) and not origin.samefile(self.root):
-            for path in self.paths:
-                if os.path.realpath(origin / path) == os.path.realpath(self.root / path):
-                    del self._claims[path]
+        if not os.path.isdir(self.root) or is_same(origin, self.root):
+            return
+        for path in self.paths if os.path.isdir(origin) else []:
+            # A link into `storage/` may have been deleted, while its disk is still shared.
+            name = _target(self.links[path]) if path in self.links else path
+            if os.path.realpath(origin / name) == os.path.realpath(self.root / name):
+                del self._claims[path]
+        self.links = {path: self._as_it_leads_now(link) for path, link in self.links.items()}
+
+    def _as_it_leads_now(self, link: Claim) -> Claim:
+        stored = os.path.realpath(self.root / _target(link))
+        return dataclasses.replace(link, stored=os.fsencode(stored))
 
     def add(self, claims: Iterable[Claim]) -> None:
         for claim in claims:
             if claim.partial:
                 self._partials.append(claim.partial)
+            elif claim.stored:
+                self.links[claim.path] = claim
             else:
                 self._claims.setdefault(claim.path, []).append(claim)
 
@@ -123,6 +142,13 @@ class Ledger:
     def has_claim(self, path: str) -> bool:
         return path in self._claims
 
+    def claims(self, path: str) -> list[Claim]:
+        return self._claims.get(path, [])
+
+    def made_link(self, path: str) -> bool:
+        """Whether there is a link of egsmith's at `path`, wherever it leads."""
+        return path in self.links and self.links[path].link == link_of(self.root / path)
+
     def intact(self, path: str, *, reading: bool = False) -> Claim | None:
         """The claim whose bytes the file has. Only with `reading` are its times never trusted."""
         try:
@@ -131,9 +157,7 @@ class Ledger:
         except OSError:
             return None
         times = times_of(status)
-        claims = [
-            c for c in self._claims.get(path, []) if (c.size, c.link) == (status.st_size, link)
-        ]
+        claims = [c for c in self.claims(path) if (c.size, c.link) == (status.st_size, link)]
         if not claims or not stat.S_ISREG(status.st_mode):
             return None
         if (path, times) not in self._checksums:
@@ -163,11 +187,13 @@ class Ledger:
         return not file.exists() or self.owns(path) or self.is_damaged_archive(path)
 
     def remove(self, path: str) -> None:
-        """Remove a file if it is egsmith's. A link to it is the user's, and stays."""
+        """Remove a file if it is egsmith's. A link to it stays, unless egsmith made that too."""
         # Another job may be removing the same file.
         with contextlib.suppress(FileNotFoundError):
             if self.owns(path):
                 (self.root / path).resolve().unlink()
+            if self.made_link(path) and not os.path.exists(self.root / path):
+                (self.root / path).unlink()
 
     def settle(self, ahead: Iterable[str] = (), touched: Collection[str] = ()) -> None:
         """Fold the journals into one document, while no job runs, and clear up after kills.
@@ -176,20 +202,32 @@ class Ledger:
         were just written, and have other times only because Snakemake set them.
         """
         settled = {path: Claim(path) for path in ahead}
+        self.links = {path: link for path, link in self.links.items() if self._matters(link)}
         for path, claims in self._claims.items():
-            if (file := self.root / path).is_file():
+            if os.path.isfile(file := self.root / path):
                 if path in touched:
                     claims.append(dataclasses.replace(claims[-1], times=times_of(file.stat())))
-                settled[path] = self.intact(path) or claims[-1]
+                intact = self.intact(path)
+                settled[path] = intact or claims[-1]
+                if intact and self.made_link(path):
+                    self.links[path] = self._as_it_leads_now(self.links[path])
+            elif path in self.links:
+                settled[path] = claims[-1]
         ours = self.root.glob(f"{layout.PROVENANCE}/**/.*{PARTIAL_SUFFIX}")
         for partial in [*self._leftovers(), *ours]:
             partial.unlink(missing_ok=True)
         (self.root / JOURNALS).mkdir(exist_ok=True)
-        save_document(self.root / SETTLED, _Settled(str(self.root), list(settled.values())))
+        files = [*settled.values(), *self.links.values()]
+        save_document(self.root / SETTLED, _Settled(str(self.root), files))
         for folded in self._journals:
             folded.unlink(missing_ok=True)
         self._claims = {path: [claim] for path, claim in settled.items()}
         self._partials, self._journals = [], []
+
+    def _matters(self, link: Claim) -> bool:
+        """Whether the link or its archive is still there, perhaps on a disk that is not mounted."""
+        file = link.stored_file
+        return self.made_link(link.path) or os.path.exists(file) or not os.path.isdir(file.parent)
 
     def _leftovers(self) -> list[Path]:
         return [self.root / os.fsdecode(partial) for partial in self._partials]
@@ -205,8 +243,12 @@ class Ledger:
             and claim.link == link_of(file)
             and size <= claim.size
             and claim.head == _head(file)
-            for claim in self._claims.get(path, [])
+            for claim in self.claims(path)
         )
+
+
+def _target(link: Claim) -> Path:
+    return Path(link.path).parent / os.fsdecode(link.link)
 
 
 def _head(path: Path) -> str:

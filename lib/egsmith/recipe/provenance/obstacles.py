@@ -11,6 +11,7 @@ from egsmith.recipe.product import Product
 from egsmith.recipe.provenance import names
 from egsmith.recipe.provenance.adoption import inherited_claims, inherited_root
 from egsmith.recipe.provenance.ledger import Ledger
+from egsmith.recipe.provenance.spread import find_disk_faults, find_foreign_archives
 from egsmith.recipe.run import Run
 
 _NAMES_SHOWN = 12
@@ -33,7 +34,11 @@ def find_obstacles(run: Run, ledger: Ledger, targets: Collection[str] = ()) -> I
         if os.path.lexists(folder) and not folder.is_dir():
             yield f"{folder}: is not a directory, but the run needs one there"
             return
+    if faults := list(find_disk_faults(root, _with_archives(run, wanted))):
+        yield from faults
+        return
     paths = [p for p in names.existing(root, wanted) if _is_written(run, p)]
+    paths += find_foreign_archives(ledger, wanted)
     inputs = find_inputs_among(run, paths)
     yield from inputs.values()
     yield from find_in_the_way(run, ledger, [path for path in paths if path not in inputs])
@@ -81,6 +86,11 @@ def _names_to_write(run: Run, targets: Collection[str]) -> list[str]:
         numbering = run.builds[product.name].calls.numbering
         wanted += names.results(product, *_optional_results(run, product), numbering=numbering)
     return wanted
+
+
+def _with_archives(run: Run, wanted: list[str]) -> list[Product[Any]]:
+    directories = {os.path.dirname(name) for name in wanted if name.endswith(".ark")}
+    return [product for product in run.config.products if product.name in directories]
 
 
 def _optional_results(run: Run, product: Product[Any]) -> list[str]:

@@ -12,7 +12,7 @@ from egsmith.corpus.stored import save_document
 from egsmith.errors import DataError
 from egsmith.io.sinks import Sink
 from egsmith.recipe import layout
-from egsmith.recipe.numbering import MARKS, Numbering
+from egsmith.recipe.numbering import MARKS
 from egsmith.recipe.provenance.inputs import input_files
 from egsmith.recipe.provenance.ledger import Claim, Ledger, append_claim, describe_file, times_of
 from egsmith.recipe.provenance.locks import RUN_VARIABLE, check_run_is_latest, lock_for_job
@@ -54,22 +54,17 @@ def retract(product: str) -> None:
     """Make a directory that is about to change look unfinished, to trainers and to `verify`."""
     Path(product).mkdir(exist_ok=True)
     marks = [str(layout.MANIFEST), *(f"{product}/{mark}" for mark in MARKS)]
-    _remove(product, list(filter(os.path.exists, marks)))
-
-
-def make_way(product: str, stem: str, numbering: Numbering, archives: int) -> list[Path]:
-    """Name the archives, and remove those of other names, so that the disk never holds both."""
-    retract(product)
-    paths = [Path(product, numbering.name(stem, archive)) for archive in range(archives)]
-    _remove(product, list(map(str, set(Path(product).glob(f"{stem}.*.ark")) - set(paths))))
-    return paths
-
-
-def _remove(product: str, paths: list[str]) -> None:
-    if paths:
+    if present := list(filter(os.path.exists, marks)):
         ledger = Ledger(Path(), f"{product}.finish")
-        for path in paths:
-            ledger.remove(path)
+        for mark in present:
+            ledger.remove(mark)
+
+
+def claim_link(link: Claim) -> None:
+    """Record a link before it is made, as a `Sink` records a file."""
+    if isinstance(Sink.observer, _Recorder):
+        check_run_is_latest(Path.cwd())
+        append_claim(Sink.observer.job, link, durable=True)
 
 
 def remove_all_but(product: str, kept: set[str]) -> None:
@@ -82,7 +77,7 @@ def remove_all_but(product: str, kept: set[str]) -> None:
 
 class _Recorder:
     def __init__(self, job: str, modes: dict[str, int]) -> None:
-        self._job = job
+        self.job = job
         self._modes = modes
         self._ledger: Ledger | None = None
         self.files: dict[str, str] = {}
@@ -90,7 +85,9 @@ class _Recorder:
     def opening(self, path: Path, partial: Path) -> None:
         name = os.path.relpath(path)
         self._check_is_free(name)
-        append_claim(self._job, Claim(name, partial=os.fsencode(os.path.relpath(partial))))
+        # What is on another disk does not move with the output directory.
+        hidden = os.path.relpath(partial) if partial.is_relative_to(Path.cwd()) else partial
+        append_claim(self.job, Claim(name, partial=os.fsencode(hidden)))
 
     @contextlib.contextmanager
     def landing(self, path: Path, partial: Path) -> Iterator[None]:
@@ -98,12 +95,12 @@ class _Recorder:
         check_run_is_latest(Path.cwd())
         self._check_is_free(claim.path)
         if self._ledger is not None and self._ledger.is_damaged_archive(claim.path):
-            _set_aside(path.resolve())
+            set_aside(path.resolve())
         if claim.path in self._modes and not path.exists():
             partial.chmod(self._modes[claim.path])
-        append_claim(self._job, claim, durable=True)
+        append_claim(self.job, claim, durable=True)
         yield
-        append_claim(self._job, dataclasses.replace(claim, times=times_of(path.stat())))
+        append_claim(self.job, dataclasses.replace(claim, times=times_of(path.stat())))
         remember_checksum(path, claim.sha256)
         self.files[claim.path] = claim.sha256
 
@@ -111,15 +108,19 @@ class _Recorder:
         """The controller has looked already, but a file may have come since."""
         if not os.path.lexists(name):
             return
-        self._ledger = self._ledger or Ledger(Path(), self._job)
+        self._ledger = self._ledger or Ledger(Path(), self.job)
         if not (self._ledger.may_write(name) or Ledger(Path()).may_write(name)):
-            raise DataError(
-                f"{os.path.abspath(name)}: would be replaced, but egsmith has no record of writing "
-                "it; move it away"
-            )
+            raise foreign_file(name)
 
 
-def _set_aside(archive: Path) -> None:
+def foreign_file(name: str) -> DataError:
+    return DataError(
+        f"{os.path.abspath(name)}: would be replaced, but egsmith has no record of writing it; "
+        "move it away"
+    )
+
+
+def set_aside(archive: Path) -> None:
     """What looks like damage may be an edit of the user's."""
     names = (Path(f"{archive}.damaged-{number}") for number in itertools.count(1))
     kept = archive.rename(next(name for name in names if not os.path.lexists(name)))

@@ -22,6 +22,7 @@ from egsmith.recipe.provenance.obstacles import (
     open_ledger,
 )
 from egsmith.recipe.provenance.records import ORDERS, RECORDS, Orders, read_record, record_path
+from egsmith.recipe.provenance.spread import find_stray, links_in, remove_stray
 from egsmith.recipe.receipts import read_receipts
 from egsmith.recipe.run import Run
 
@@ -85,16 +86,28 @@ class Supervisor:
         jobs = [self.jobs[name] for name in running]
         ahead = [path for job in jobs for path in (*job.outputs, job.log)]
         ahead += [f"{path}/{_FOLDER_MARK}" for path in ahead if path.endswith(".d")]
+        for path in links_in(self._ledger, self._rewritten_products()):
+            remove_stray(self._ledger, path)
         self._ledger.settle(filter(layout.is_scratch, ahead))
         self._inputs.save()
         (self.root / RECORDS).mkdir(exist_ok=True)
         results = [path for path in self._ledger.paths if not layout.is_scratch(path)]
+        results = [path for path in results if os.path.exists(self.root / path)]
         orders = Orders(
             self._currency.bases(running, os.environ[RUN_VARIABLE]),
             {table: parts for group in self.run.tables.values() for table, parts in group.items()},
             {path: stat.S_IMODE((self.root / path).stat().st_mode) for path in results},
         )
         save_document(self.root / ORDERS, orders)
+
+    def _rewritten_products(self) -> list[str]:
+        """Those of which this run writes archives."""
+        steps = {tuple(job.split(".")[:2]) for job in self.running}
+        return [
+            product.name
+            for product in self.run.config.products
+            if any((product.name, step.name) in steps for step in product.archive_steps)
+        ]
 
     def has_finished(self, job: str) -> bool:
         """Whether a job has done its work in this run."""
@@ -136,7 +149,14 @@ class Supervisor:
         ]
         _refuse(find_inputs_among(self.run, paths).values())
         marks = (str(layout.MANIFEST), *MARKS)
-        return sorted(filter(self._ledger.owns, paths), key=lambda path: not path.endswith(marks))
+        ours = list(filter(self._ledger.owns, paths))
+        ours += filter(self._is_cut_off, links_in(self._ledger, products))
+        return sorted(dict.fromkeys(ours), key=lambda path: not path.endswith(marks))
+
+    def _is_cut_off(self, path: str) -> bool:
+        """Whether a link of egsmith's has lost its archive, or an archive its link."""
+        is_dangling = self._ledger.made_link(path) and not os.path.exists(self.root / path)
+        return is_dangling or find_stray(self._ledger, path) is not None
 
     def _recorded_files(self, job: str) -> set[str]:
         """Without its log and its use of resources, which outlast its results."""
@@ -144,6 +164,7 @@ class Supervisor:
         return set(record.files) - {log, str(layout.usage(Path(log)))} if record else set()
 
     def delete(self, path: str) -> None:
+        remove_stray(self._ledger, path)
         self._remove(self._ledger, path)
 
     def _remove(self, ledger: Ledger, path: str) -> None:
