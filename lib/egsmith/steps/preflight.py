@@ -32,6 +32,7 @@ from egsmith.recipe.provenance.obstacles import find_obstacles, open_ledger
 from egsmith.recipe.run import Build, Run, check_is_utf8
 from egsmith.steps import estimate
 from egsmith.steps.output_size import OutputSizes, Size, as_bytes
+from egsmith.steps.room import Demand
 from egsmith.steps.scan import Scan, scan_table, value_checks
 
 _CAUSES_SHOWN = 10
@@ -81,20 +82,20 @@ def preflight(config: Config, seconds: float) -> Findings:
     checker = _Checker(config, run, findings, seconds)
     checker.plan()
     checker.scan()
-    sizes = []
+    demands = []
     for product in checker.plans:
         with findings.catching():
             if size := checker.follow(product):
-                sizes.append(size)
+                demands.append(Demand(product, size, checker.builds[product].calls.numbering))
     total = Size(0, 0)
-    if run is not None and sizes:
-        total = estimate.total_size(run, sizes)
+    if run is not None and demands:
+        total = estimate.total_size(run, (demand.size for demand in demands))
         findings.notes.append(
             f"disk: about {as_bytes(total.final_bytes)} of products, and up to "
             f"{as_bytes(total.work_bytes)} in work/"
         )
     with findings.catching():
-        estimate.check_output_dir(Path(config.output_dir), total, list(checker.builds))
+        estimate.check_output_dir(Path(config.output_dir), total, demands)
         if run is not None:
             _check_files(run, findings)
     return findings

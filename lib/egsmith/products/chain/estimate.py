@@ -63,7 +63,7 @@ def estimate(trial: Trial, options: Chain, seed: int, max_skipped: float) -> Siz
     usual = example_size(trial.sizes.plan, mean_length, cutting.chunks, options.compress)
     ratio = tried.example_bytes / (tried.chunks * usual.bytes) if tried.chunks else 1
     expected = trial.expected
-    return Size(expected.archives, ratio * expected.final_bytes, ratio * expected.work_bytes)
+    return expected.scaled(ratio)
 
 
 def _report_losses(
