@@ -192,6 +192,29 @@ def test_a_kill_leaves_nothing_behind(tmp_path, count):
     moved.assert_holds(count)
 
 
+def test_a_disk_that_has_turned_read_only_is_replaced(spread, monkeypatch, caplog):
+    with pytest.raises(KilledError):
+        spread.run(5, killed_at=4)
+    failed, unlink = spread.disks[2], os.unlink
+
+    def refuse(path):
+        if Path(path).parent == failed:
+            raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+        unlink(path)
+
+    (spread.egs / "storage/3").unlink()
+    spread.disks[2] = spread.folder / "new"
+    link_disks(spread.egs, spread.disks)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "unlink", refuse)
+        spread.run(5)
+    spread.assert_holds(5)
+    assert "c/egs.2.ark: is no longer used, but cannot be removed: Read-only" in caplog.text
+    assert list(failed.glob(".*.partial"))
+    spread.run_another_product()
+    assert os.listdir(failed) == ["egs.2.ark"]
+
+
 def test_a_disk_that_is_not_mounted_stops_only_its_product(spread):
     away = spread.disks[1].rename(spread.folder / "away")
     with pytest.raises(DataError, match=r"storage/2: leads to \S+/b, which cannot be reached"):

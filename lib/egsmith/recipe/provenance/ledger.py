@@ -213,16 +213,25 @@ class Ledger:
                     self.links[path] = self._as_it_leads_now(self.links[path])
             elif path in self.links:
                 settled[path] = claims[-1]
-        ours = self.root.glob(f"{layout.PROVENANCE}/**/.*{PARTIAL_SUFFIX}")
-        for partial in [*self._leftovers(), *ours]:
+        for partial in self.root.glob(f"{layout.PROVENANCE}/**/.*{PARTIAL_SUFFIX}"):
             partial.unlink(missing_ok=True)
+        self._partials = [partial for partial in self._partials if not self._discard(partial)]
         (self.root / JOURNALS).mkdir(exist_ok=True)
         files = [*settled.values(), *self.links.values()]
+        files += [Claim("", partial=partial) for partial in self._partials]
         save_document(self.root / SETTLED, _Settled(str(self.root), files))
         for folded in self._journals:
             folded.unlink(missing_ok=True)
         self._claims = {path: [claim] for path, claim in settled.items()}
-        self._partials, self._journals = [], []
+        self._journals = []
+
+    def _discard(self, partial: bytes) -> bool:
+        """Whether a half-written file is gone. Its disk may be read-only, or not mounted."""
+        file = self.root / os.fsdecode(partial)
+        with contextlib.suppress(OSError):
+            file.unlink()
+        is_out_of_reach = os.path.isabs(partial) and not os.path.isdir(file.parent)
+        return not (is_out_of_reach or os.path.lexists(file))
 
     def _matters(self, link: Claim) -> bool:
         """Whether the link or its archive is still there, perhaps on a disk that is not mounted."""

@@ -2,16 +2,20 @@
 
 import contextlib
 import itertools
+import logging
 import os
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from egsmith.io.sources import describe
 from egsmith.recipe.product import Product
 from egsmith.recipe.provenance import names
 from egsmith.recipe.provenance.ledger import Ledger, times_of
 from egsmith.recipe.receipts import checksum
 from egsmith.recipe.storage import disk_faults, disk_of, find_disks, is_same
+
+_log = logging.getLogger(__name__)
 
 
 def find_disk_faults(root: Path, products: Sequence[Product[Any]]) -> Iterator[str]:
@@ -71,7 +75,11 @@ def find_stray(ledger: Ledger, path: str) -> Path | None:
 
 def remove_stray(ledger: Ledger, path: str) -> None:
     if stray := find_stray(ledger, path):
-        stray.unlink()
+        try:
+            stray.unlink()
+        except OSError as error:
+            # A failing disk turns read-only, and must not hold up the run that replaces it.
+            _log.warning("%s: is no longer used, but cannot be removed: %s", stray, describe(error))
     if not ledger.made_link(path):
         ledger.links.pop(path, None)
 
