@@ -44,6 +44,7 @@ use rule step as shuffle with:
         call=RUN.call(
             "products.discriminative.shuffle:run",
             samples_per_iter=DEGS.options.samples_per_iter,
+            num_jobs_nnet=DEGS.options.num_jobs_nnet,
             seed=CONFIG.seed,
             jobs=RUN.jobs,
         ),
@@ -63,6 +64,8 @@ use rule step as combine with:
         call=RUN.call(
             "products.discriminative.combine:run",
             combine=DEGS.options.combine,
+            numbering=DEGS.calls.numbering,
+            disks=DEGS.disks,
             inputs=DEGS.inputs,
             criterion=DEGS.options.narrowed(CriterionOptions),
             silence=SILENCE,
@@ -117,5 +120,6 @@ use rule step as priors with:
         call=RUN.call(
             "products.discriminative.priors:run",
             options=DEGS.options.narrowed(PriorsOptions),
+            disks=DEGS.disks,
             seed=CONFIG.seed,
         ),

@@ -63,6 +63,8 @@ for build in RUN.builds_with("make"):
                 "steps.gather:run",
                 product=build.name,
                 stem=build.product.stem,
+                numbering=build.calls.numbering,
+                disks=build.disks,
                 index_under=build.index_under,
                 quota_key=build.options.archive_quota().key,
                 jobs=RUN.jobs,

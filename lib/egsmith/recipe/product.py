@@ -15,6 +15,7 @@ from egsmith.examples.lengths import LengthRule
 from egsmith.options import OptionsT
 from egsmith.recipe import layout
 from egsmith.recipe.calls import Call
+from egsmith.recipe.numbering import PLAIN, Numbering
 
 if TYPE_CHECKING:
     from egsmith.recipe.config import Config
@@ -37,7 +38,7 @@ class Step:
     work: str = ""
     """Its files in the product's folder of `work/`."""
     results: str = ""
-    """Its files in the product's directory."""
+    """Its files in the product's directory. `{stem}` and `Numbering.patterns` are filled in."""
     is_parallel: bool = False
     stage: str = ""
     """The generic rule that it stands for, if it is one."""
@@ -88,6 +89,7 @@ class Calls:
     shuffling: Shuffling | None = None
     estimate: Call | None = None
     """`(Trial) -> Size`, for `check`. A product with a `shuffling` may go without."""
+    numbering: Numbering = PLAIN
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -130,6 +132,11 @@ class Product(Generic[OptionsT]):
     """Given the flags and paths of `init`, the keys of those that are told only by one another."""
     adapt_inputs: Callable[[Inputs, Inputs], Inputs] = lambda found, _: found
     """Changes what `init` has found, given its flags, when it switches this product on."""
+
+    @property
+    def archive_steps(self) -> list[Step]:
+        """Those that write numbered archives."""
+        return [step for step in self.steps if ".ark" in step.results]
 
     def needs_model(self, inputs: Inputs, options: OptionsT) -> bool:
         return self.uses_model and not self.waives_model(inputs, options)
