@@ -10,14 +10,14 @@ import click
 
 from egsmith.cli.main import COMMANDS
 from egsmith.cli.recipe import CONFIG
-from egsmith.options import Declaration, Options, declarations
+from egsmith.options import Declaration, Options, Replacements, declarations
 from egsmith.recipe.starter import as_yaml
 
 DOCS = Path(__file__).resolve().parent
 START = "<!-- `make docs` writes what follows from the code. -->"
 END = "<!-- End of what `make docs` writes. -->"
 
-_KINDS = {bool: "boolean", int: "integer", float: "number", str: "text"}
+_KINDS = {bool: "boolean", int: "integer", float: "number", str: "text", Replacements: "pairs"}
 _DEFAULT_IN_HELP = re.compile(r"(.*?)(?:\s+\[default: (.*)\])?", re.DOTALL)
 
 

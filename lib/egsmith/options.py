@@ -13,6 +13,7 @@ import functools
 import math
 import numbers
 import os
+import re
 import types
 import typing
 from collections.abc import Iterable
@@ -25,7 +26,11 @@ from egsmith.errors import OptionError, located
 
 T = TypeVar("T")
 
-_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+Replacements = dict[str, str]
+"""The kind of an option that is `{OLD: NEW}` in a config, and `OLD=NEW,OLD=NEW` in a flag."""
+
+_KINDS: dict[Any, str] = {bool: "true or false", int: "a whole number", float: "a number"}
+_KINDS |= {str: "text", Replacements: "pairs such as {OLD: NEW}, or OLD=NEW"}
 _BOOLEANS = {"true": True, "t": True, "yes": True, "on": True, "1": True}
 _BOOLEANS |= {"false": False, "f": False, "no": False, "off": False, "0": False}
 
@@ -52,7 +57,10 @@ def borrowed(owner: type["Options"], attribute: str, default: Any = dataclasses.
 
 @dataclass(frozen=True)
 class Declaration:
-    """One option. `kind` is bool, int, float, str, a Literal, tuple[int, ...] or an Options."""
+    """One option.
+
+    `kind` is bool, int, float, str, a Literal, tuple[int, ...], Replacements or an Options.
+    """
 
     attribute: str
     kind: Any
@@ -89,6 +97,8 @@ class Declaration:
             return self._parse_section(value)
         if value is None:
             return self.default
+        if self.kind == Replacements:
+            return self._parse_replacements(value)
         try:
             return self._parse_plain(value)
         except (KeyError, ValueError, OverflowError, msgspec.ValidationError):
@@ -121,6 +131,8 @@ class Declaration:
             return isinstance(value, numbers.Integral) and not isinstance(value, bool)
         if self.kind is float:
             return isinstance(value, numbers.Real) and math.isfinite(value)
+        if self.kind == Replacements and isinstance(value, dict):
+            return all(map(_is_text, [*value, *value.values()]))
         return isinstance(value, typing.get_origin(self.kind) or self.kind)
 
     def _parse_section(self, value: object) -> Any:
@@ -129,6 +141,27 @@ class Declaration:
             return None
         with located(self.name):
             return self.kind.from_mapping({} if value is None or switch else value)
+
+    def _parse_replacements(self, value: object) -> Replacements | None:
+        """In sorted order, so that the order in which they are written reruns nothing."""
+        pairs: list[Any] = list(value.items()) if isinstance(value, dict) else [()]
+        if isinstance(value, str):
+            pairs = [pair.split("=", 1) for pair in re.split(",(?=[^,]*=)", value)]
+        if any(len(pair) != 2 for pair in pairs):
+            raise self._refusal(value)
+        found: Replacements = {}
+        for old, new in pairs:
+            if old is None or new is None:
+                raise OptionError(
+                    f"{self.name}: {shortened(str(old or new))} is paired with nothing; write . "
+                    'for the root, or "~" in quotes for your home directory'
+                )
+            if not (_is_text(old) and _is_text(new)):
+                raise self._refusal(value)
+            if old in found:
+                raise OptionError(f"{self.name}: {shortened(old)} is given twice")
+            found[old] = new
+        return dict(sorted(found.items())) or None
 
     def _parse_plain(self, value: object) -> Any:
         text = str(value).strip()
@@ -145,6 +178,10 @@ class Declaration:
             return _parse_number(text, self.kind)
         items = value if isinstance(value, list | tuple) else text.replace(",", ":").split(":")
         return tuple(_parse_number(str(item).strip(), int) for item in items if item != "")
+
+
+def _is_text(value: object) -> bool:
+    return isinstance(value, str) and value != "" and "\0" not in value
 
 
 def _parse_number(text: str, kind: type) -> Any:

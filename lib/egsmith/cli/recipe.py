@@ -12,8 +12,8 @@ from egsmith.products import records
 from egsmith.recipe.config import config_class, load_config
 from egsmith.recipe.launch import WORKFLOW, launch
 from egsmith.recipe.manifest import differences, read_manifest
-from egsmith.recipe.run import check_is_utf8
-from egsmith.recipe.starter import commented_config, products_for, recognise
+from egsmith.recipe.run import check_inputs_are_utf8
+from egsmith.recipe.starter import commented_config, products_for, recognise, with_moved_files
 
 CONFIG = config_class(records())
 
@@ -63,8 +63,8 @@ def init(given: Inputs, paths: tuple[str, ...], output: str) -> None:
     products = products_for(CONFIG, inputs)
     for product in products:
         inputs = product.adapt_inputs(inputs, given)
-    for key, value in inputs.to_mapping().items():
-        check_is_utf8(str(value), key)
+    inputs = with_moved_files(inputs)
+    check_inputs_are_utf8(inputs)
     write_file(output, commented_config(CONFIG, inputs, products))
     if output != "-":
         click.echo(f"wrote {output}; next, `egsmith check {output}` and `egsmith run {output}`")

@@ -25,6 +25,8 @@ class TablePart:
     is_script: bool
     from_specifier: bool = False
     permissive: bool = False
+    relocate: dict[str, str] | None = None
+    """The prefixes to replace in the paths of a script file."""
 
     @property
     def location(self) -> str | Path:
@@ -60,6 +62,16 @@ class Experiment:
         if not self.has(path):
             raise DataError(f"{path}: is needed, but does not exist")
         return path
+
+    def script(self, key: str, name: str) -> TablePart:
+        """A script file that must be in the directory under a key."""
+        return self._part(str(self.file(key, name)), True)
+
+    def _part(
+        self, name: str, is_script: bool, from_specifier: bool = False, permissive: bool = False
+    ) -> TablePart:
+        relocate = self.inputs.relocate if is_script else None
+        return TablePart(name, is_script, from_specifier, permissive, relocate)
 
     def text(self, path: Path) -> str:
         """A short text file. One that is absent reads as empty."""
@@ -137,12 +149,12 @@ class Experiment:
             name = parsed.script or parsed.archive or "-"
             if name == "-":
                 raise OptionError(f"inputs: {key}: a recipe cannot read standard input")
-            return [TablePart(name, parsed.script is not None, True, parsed.permissive)]
+            return [self._part(name, parsed.script is not None, True, parsed.permissive)]
         if (self.root / value).is_dir():
             return self.numbered(Path(value), stem, needed=True)
         if not self.has(Path(value)):
             raise DataError(f"inputs: {key}: {value} does not exist in {self.root}")
-        return [TablePart(value, value.endswith(".scp"))]
+        return [self._part(value, value.endswith(".scp"))]
 
     def numbered(self, directory: Path, stem: str, *, needed: bool = False) -> list[TablePart]:
         """`stem.1.gz` to `stem.N.gz`, or with another ending, where N is in `num_jobs`.
@@ -170,5 +182,5 @@ class Experiment:
             path = directory / f"{stem}.{job}{ending}"
             if not self.has(path):
                 raise DataError(f"{path}: does not exist, but {directory} has {count} jobs")
-            parts.append(TablePart(str(path), ending == ".scp"))
+            parts.append(self._part(str(path), ending == ".scp"))
         return parts

@@ -4,13 +4,19 @@ from dataclasses import dataclass
 from typing import Literal
 
 from egsmith.errors import OptionError
-from egsmith.options import Options, option
+from egsmith.io.relocation import Relocation
+from egsmith.options import Options, Replacements, option
 
 
 @dataclass(frozen=True, kw_only=True)
 class Inputs(Options):
     root: str = option(
         ".", "Where Kaldi was run. Relative paths, those inside `.scp` files too, start here."
+    )
+    relocate: Replacements | None = option(
+        None,
+        "Prefixes to replace in the paths inside `.scp` files, for an experiment that has moved: "
+        "`{/home/old/s5: .}`, or in a flag `/home/old/s5=.`",
     )
     data: str | None = option(None, "Data directory, with `feats.scp`, `utt2spk` and `cmvn.scp`.")
     lang: str | None = option(None, "Language directory, with `phones/silence.csl`.")
@@ -57,6 +63,10 @@ class Inputs(Options):
     cmvn_opts: str | None = option(None, "Replaces the experiment's `cmvn_opts` file.")
     splice_opts: str | None = option(None, "Replaces the experiment's `splice_opts` file.")
     delta_opts: str | None = option(None, "Replaces the experiment's `delta_opts` file.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        Relocation(self.relocate)
 
     def get(self, key: str) -> str | None:
         """The value of a key, spelt as in a config."""

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -11,6 +12,7 @@ from egsmith.io.codec import Codec, no_range, open_reader, read_in_place, read_w
 from egsmith.io.offsets import check_offset
 from egsmith.io.ranges import Extent
 from egsmith.io.reader import Reader, too_long
+from egsmith.io.relocation import Relocation
 from egsmith.io.sources import ScratchFile, Source
 from egsmith.io.specifiers import split_offset, split_range
 
@@ -29,7 +31,10 @@ class LocationReader(Closable, Generic[T]):
     other value is decoded whole, and at most twice however many ranges are taken from it.
     """
 
-    def __init__(self, codec: Codec[T], root: Path | None = None) -> None:
+    def __init__(
+        self, codec: Codec[T], root: Path | None = None, relocate: Mapping[str, str] | None = None
+    ) -> None:
+        self._relocation = Relocation(relocate)
         self._codec = codec
         self._root = root
         self._open: tuple[str, Reader, Source] | None = None
@@ -39,6 +44,7 @@ class LocationReader(Closable, Generic[T]):
         if len(location) > MAX_LOCATION_BYTES:
             raise too_long("the location", MAX_LOCATION_BYTES)
         name, selection = split_range(location)
+        name = self._relocation.location(name)
         if selection is None:
             return self._read_whole(name)
         extent = self._decoded.find(name)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -24,15 +25,26 @@ class RandomAccessTable(Closable, Generic[T]):
     """A table read by key. Use it as a context, so that a failing pipe is reported.
 
     Memory does not grow with the values: those of an archive that may be asked for again are
-    re-read from the file or, for a pipe or gzip file, from a temporary file.
+    re-read from the file or, for a pipe or gzip file, from a temporary file. `relocate` gives
+    prefixes to replace in the paths of a script file.
     """
 
-    def __init__(self, specifier: str, codec: Codec[T], *, root: Path | None = None) -> None:
+    def __init__(
+        self,
+        specifier: str,
+        codec: Codec[T],
+        *,
+        root: Path | None = None,
+        relocate: Mapping[str, str] | None = None,
+    ) -> None:
         parsed = parse_specifier(specifier)
         self.name = table_name(specifier)
         self._item = codec.item
-        kind = _ArchiveLookup if parsed.script is None else _ScriptLookup
-        self._lookup: _ArchiveLookup[T] | _ScriptLookup[T] = kind(parsed, codec, root)
+        self._lookup: _ArchiveLookup[T] | _ScriptLookup[T]
+        if parsed.script is None:
+            self._lookup = _ArchiveLookup(parsed, codec, root)
+        else:
+            self._lookup = _ScriptLookup(parsed, codec, root, relocate)
         self._last: tuple[str, T | None] | None = None
 
     def get(self, key: str) -> T | None:
@@ -57,11 +69,17 @@ class RandomAccessTable(Closable, Generic[T]):
 
 
 class _ScriptLookup(Closable, Generic[T]):
-    def __init__(self, specifier: Specifier, codec: Codec[T], root: Path | None) -> None:
+    def __init__(
+        self,
+        specifier: Specifier,
+        codec: Codec[T],
+        root: Path | None,
+        relocate: Mapping[str, str] | None,
+    ) -> None:
         self._place = f"{specifier.script}: {codec.item}"
         self._permissive = specifier.permissive
         self._entries = read_mapping(specifier.script or "", root)
-        self._locations = LocationReader(codec, root)
+        self._locations = LocationReader(codec, root, relocate)
 
     def get(self, key: str) -> T | None:
         if key not in self._entries:

@@ -1,7 +1,7 @@
 """Reading tables in order."""
 
 import logging
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Mapping
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -56,9 +56,10 @@ def read_entries(
     root: Path | None = None,
     *,
     permissive: bool = False,
+    relocate: Mapping[str, str] | None = None,
 ) -> Generator[tuple[str, T], None, None]:
     """Yield the values at the (key, location) entries of the script file named `script`."""
-    with LocationReader(codec, root) as locations:
+    with LocationReader(codec, root, relocate) as locations:
         for key, location in entries:
             try:
                 value = locations.read(location)

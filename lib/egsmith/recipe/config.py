@@ -120,15 +120,25 @@ def merge_settings(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, 
     for key, value in new.items():
         earlier = merged.pop(spellings.pop(str(key).replace("_", "-"), ""), None)
         both = isinstance(earlier, Mapping) and isinstance(value, Mapping)
-        merged[key] = merge_settings(earlier, value) if both else value
+        if both and key == "relocate":
+            merged[key] = {**earlier, **value}  # Its keys are paths, which have one spelling.
+        else:
+            merged[key] = merge_settings(earlier, value) if both else value
     return merged
 
 
+def with_homes_expanded(inputs: Inputs) -> Inputs:
+    expand = os.path.expanduser
+    changed: dict[str, Any] = {k: expand(v) for k, v in vars(inputs).items() if isinstance(v, str)}
+    if inputs.relocate:
+        changed["relocate"] = {expand(old): expand(new) for old, new in inputs.relocate.items()}
+    return dataclasses.replace(inputs, **changed)
+
+
 def _with_full_paths(config: Config) -> Config:
-    given = {key: value for key, value in vars(config.inputs).items() if value is not None}
-    expanded: dict[str, Any] = {key: os.path.expanduser(value) for key, value in given.items()}
-    expanded["root"] = os.path.realpath(expanded["root"])
-    if not os.path.isdir(expanded["root"]):
-        raise OptionError(f"inputs: root: {expanded['root']} is not a directory")
+    inputs = with_homes_expanded(config.inputs)
+    inputs = dataclasses.replace(inputs, root=os.path.realpath(inputs.root))
+    if not os.path.isdir(inputs.root):
+        raise OptionError(f"inputs: root: {inputs.root} is not a directory")
     output_dir = os.path.realpath(os.path.expanduser(config.output_dir))
-    return dataclasses.replace(config, inputs=Inputs(**expanded), output_dir=output_dir)
+    return dataclasses.replace(config, inputs=inputs, output_dir=output_dir)

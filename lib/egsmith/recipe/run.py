@@ -37,6 +37,12 @@ def check_is_utf8(name: str, role: str) -> None:
         raise OptionError(f"{role}: the name {shown} is not UTF-8 where it shows `?`; rename it")
 
 
+def check_inputs_are_utf8(inputs: Inputs) -> None:
+    for key, value in inputs.to_mapping().items():
+        for name in [*value, *value.values()] if isinstance(value, dict) else [str(value)]:
+            check_is_utf8(name, key)
+
+
 def default_jobs(archive_bytes: int, utterances: int) -> int:
     """It follows neither the cores nor the products, since a change of `jobs` reruns every step."""
     # A subset of a corpus still points into the archives of the whole.
@@ -105,8 +111,8 @@ class Run:
     """
 
     def __init__(self, config: Config) -> None:
-        for key, value in {"output-dir": config.output_dir, **config.inputs.to_mapping()}.items():
-            check_is_utf8(str(value), key)
+        check_is_utf8(config.output_dir, "output-dir")
+        check_inputs_are_utf8(config.inputs)
         self.output_dir = Path(config.output_dir)
         self.experiment = Experiment(config.inputs)
         self.started = time.time()

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import logging
 import os
 import re
 import textwrap
@@ -11,12 +12,15 @@ from pathlib import Path
 from typing import Any
 
 from egsmith.corpus.experiment import Experiment
+from egsmith.corpus.moved_files import ScriptPaths
 from egsmith.corpus.options import Inputs
 from egsmith.corpus.tables import TABLES
 from egsmith.errors import OptionError
 from egsmith.options import Declaration, Options, declarations
-from egsmith.recipe.config import Config
+from egsmith.recipe.config import Config, with_homes_expanded
 from egsmith.recipe.product import Product
+
+_log = logging.getLogger(__name__)
 
 # A directory is the first of these whose file it has, and that is still free.
 _SIGNS = (
@@ -47,6 +51,18 @@ def recognise(kind: type[Config], given: Inputs, paths: Sequence[str]) -> Inputs
             raise OptionError(f"{path}: its purpose is unclear, since {why}; name it with a flag")
         found[free[0]] = os.path.normpath(path)
     return dataclasses.replace(Inputs(**found), root=str(root))
+
+
+def with_moved_files(inputs: Inputs) -> Inputs:
+    """With the `relocate` that finds what the script files name under another machine's paths."""
+    if not (relocate := ScriptPaths(Experiment(with_homes_expanded(inputs))).suggestion()):
+        return inputs
+    _log.warning(
+        "files that the .scp files name are missing, but were found under root, so the config "
+        "has `relocate: %s`",
+        as_yaml(relocate),
+    )
+    return dataclasses.replace(inputs, relocate=relocate)
 
 
 def products_for(kind: type[Config], inputs: Inputs) -> list[Product[Any]]:
@@ -82,7 +98,9 @@ def commented_config(kind: type[Config], inputs: Inputs, products: Sequence[Prod
 
 def as_yaml(value: object) -> str:
     if isinstance(value, Options):
-        return "{" + ", ".join(f"{k}: {as_yaml(v)}" for k, v in value.to_mapping().items()) + "}"
+        return as_yaml(value.to_mapping())
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{as_yaml(k)}: {as_yaml(v)}" for k, v in value.items()) + "}"
     if isinstance(value, tuple) and len(value) == 1:
         return as_yaml(value[0])
     if isinstance(value, str) and _PLAIN_TEXT.fullmatch(value):

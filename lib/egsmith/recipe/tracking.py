@@ -3,13 +3,14 @@
 import contextlib
 import functools
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from egsmith.corpus.experiment import TablePart
 from egsmith.errors import DataError
+from egsmith.io.relocation import Relocation
 from egsmith.io.text import read_lines
 from egsmith.recipe.shell_words import named_files
 
@@ -53,18 +54,19 @@ def watch(root: Path, parts: Iterable[TablePart]) -> Watched:
     """The files of tables, with those that their scripts and commands refer to."""
     names: set[str] = set()
     commands: set[str] = set()
+    loose: set[str] = set()
     entries = 0
     for part in parts:
         if part.from_specifier and part.name.rstrip().endswith("|"):
-            commands.add(part.name)
+            loose |= _files_of_commands(root, {part.name}, part.relocate)
             continue
         names.add(part.name)
         if part.is_script:
-            files, piped, lines = _script_targets(root, part.name)
+            files, piped, lines = _script_targets(root, part.name, part.relocate)
             names |= files
             commands |= piped
             entries = entries or lines
-    loose = _files_of_commands(root, commands) - names
+    loose = (loose | _files_of_commands(root, commands)) - names
     loose |= {name for name in names if _is_pipe(root / name)}
     return Watched({name: stamp(root / name) for name in sorted(names | loose)}, entries, loose)
 
@@ -75,7 +77,9 @@ def _is_pipe(path: Path) -> bool:
     return False
 
 
-def _script_targets(root: Path, script: str) -> tuple[set[str], set[str], int]:
+def _script_targets(
+    root: Path, script: str, relocate: Mapping[str, str] | None
+) -> tuple[set[str], set[str], int]:
     """The files and the commands that a script file lists, and its number of lines."""
     targets, lines = set(), 0
     with contextlib.suppress(DataError):
@@ -87,12 +91,22 @@ def _script_targets(root: Path, script: str) -> tuple[set[str], set[str], int]:
             name, _, offset = location.rpartition(b":")
             targets.add(name if offset.isdigit() else location)
     decoded = set(map(os.fsdecode, targets))
-    commands = {target for target in decoded if target.endswith("|")}
-    return decoded - commands, commands, lines
+    piped = {target for target in decoded if target.endswith("|")}
+    relocation, commands = Relocation(relocate), set()
+    for command in piped:
+        with contextlib.suppress(DataError):
+            commands.add(relocation.command(command))
+    return set(map(relocation.path, decoded - piped)), commands, lines
 
 
-def _files_of_commands(root: Path, commands: set[str]) -> set[str]:
-    """Those that they name, and those behind any script file among them."""
+def _files_of_commands(
+    root: Path, commands: set[str], relocate: Mapping[str, str] | None = None
+) -> set[str]:
+    """Those that they name, and those behind any script file among them.
+
+    `relocate` is for a command that prints the lines of those script files. One that reads the
+    values itself goes by the paths as they are written.
+    """
     names: set[str] = set()
     scripts: set[str] = set()
     pending = list(commands)
@@ -101,7 +115,7 @@ def _files_of_commands(root: Path, commands: set[str]) -> set[str]:
             names.add(name)
             if is_script and name not in scripts:
                 scripts.add(name)
-                files, piped, _ = _script_targets(root, name)
+                files, piped, _ = _script_targets(root, name, relocate)
                 names |= files
                 pending += piped
     return names

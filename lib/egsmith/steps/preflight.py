@@ -16,6 +16,7 @@ import numpy as np
 from egsmith.arrays import Int64s
 from egsmith.corpus.experiment import Experiment
 from egsmith.corpus.holdout import Holdout, hold_out
+from egsmith.corpus.moved_files import ScriptPaths
 from egsmith.corpus.plan import Plan
 from egsmith.corpus.planning import load_transitions
 from egsmith.corpus.selection import Keys, Selection, read_key_map, select, used_entries
@@ -30,6 +31,7 @@ from egsmith.recipe.cautions import config_cautions
 from egsmith.recipe.config import Config
 from egsmith.recipe.provenance.obstacles import find_obstacles, open_ledger
 from egsmith.recipe.run import Build, Run, check_is_utf8
+from egsmith.recipe.starter import as_yaml
 from egsmith.steps import estimate
 from egsmith.steps.output_size import OutputSizes, Size, as_bytes
 from egsmith.steps.scan import Scan, scan_table, value_checks
@@ -81,6 +83,7 @@ def preflight(config: Config, seconds: float) -> Findings:
     checker = _Checker(config, run, findings, seconds)
     checker.plan()
     checker.scan()
+    _check_moves(config, findings)
     sizes = []
     for product in checker.plans:
         with findings.catching():
@@ -98,6 +101,17 @@ def preflight(config: Config, seconds: float) -> Findings:
         if run is not None:
             _check_files(run, findings)
     return findings
+
+
+def _check_moves(config: Config, findings: Findings) -> None:
+    paths = ScriptPaths(Experiment(config.inputs))
+    for prefix in paths.unused_prefixes():
+        findings.warn(f"inputs: relocate: {prefix} starts no path in the .scp files")
+    if relocate := paths.suggestion():
+        findings.warn(
+            "files that the .scp files name are missing, but were found under root; under inputs, "
+            f"set `relocate: {as_yaml(relocate)}`"
+        )
 
 
 def _check_files(run: Run, findings: Findings) -> None:
