@@ -21,7 +21,9 @@ if CEGS.inputs.chain_graphs:
     PHONE_LM = None
 else:
     GRAPH_SOURCES = ["graphs", "tree_alignments"]
-    GRAPH_INPUTS = Inputs(root=CEGS.inputs.root, chain_tree=CEGS.inputs.chain_tree)
+    GRAPH_INPUTS = Inputs(
+        root=CEGS.inputs.root, chain_tree=CEGS.inputs.chain_tree, relocate=CEGS.inputs.relocate
+    )
     PHONE_LM = CEGS.options.narrowed(PhoneLmOptions)
 
 

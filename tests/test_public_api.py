@@ -18,7 +18,7 @@ CALLS = {
     "read_table": "specifier codec * root=",
     "read_object": "name codec * root=",
     "write_object": "name codec value * binary=",
-    "RandomAccessTable": "specifier codec * root=",
+    "RandomAccessTable": "specifier codec * root= relocate=",
     "RandomAccessTable.get": "key",
     "RandomAccessTable.close": "",
     "TableWriter": "specifier codec",
@@ -86,7 +86,7 @@ CALLS = {
     "precondition": "preconditioner gradient options=",
     "update_model": "model preconditioner validation options=",
     "RunFeatures": "output_dir section= * left_context= right_context=",
-    "RunFeatures.read": "data * root= transforms= online_ivectors= spk_vecs=",
+    "RunFeatures.read": "data * root= transforms= online_ivectors= spk_vecs= relocate=",
     "UtteranceFeatures": "key inputs ivectors",
 }
 
@@ -109,8 +109,8 @@ TORCH_CALLS = {
     "ChainLoss": "den_graph * reduction=",
     "ChainLoss.forward": "outputs batch xent_outputs= * name=",
     "write_log_likelihoods": (
-        "module features data output * root= transforms= online_ivectors= spk_vecs= priors= "
-        "frames_per_chunk="
+        "module features data output * root= transforms= online_ivectors= spk_vecs= relocate= "
+        "priors= frames_per_chunk="
     ),
 }
 

@@ -8,9 +8,9 @@ import click
 
 from egsmith.errors import OptionError, located
 from egsmith.io.text import read_flags
-from egsmith.options import Declaration, Options, declarations
+from egsmith.options import Declaration, Options, Replacements, declarations
 
-_METAVARS = {bool: "BOOL", int: "INT", float: "FLOAT", str: "TEXT"}
+_METAVARS = {bool: "BOOL", int: "INT", float: "FLOAT", str: "TEXT", Replacements: "OLD=NEW"}
 # Every Kaldi program takes these.
 _STANDARD_FLAGS = (
     click.Option(["--verbose"], type=int, default=0, hidden=True),

@@ -99,7 +99,9 @@ class CheckedTable(contextlib.ExitStack[None]):
         with contextlib.ExitStack() as opened:
             self._parts = {
                 part.name: opened.enter_context(
-                    RandomAccessTable(part.specifier, as_stored(codec), root=root)
+                    RandomAccessTable(
+                        part.specifier, as_stored(codec), root=root, relocate=part.relocate
+                    )
                 )
                 for part in parts
             }
@@ -144,7 +146,9 @@ def _records(
         lines = itertools.islice(lines, *(count * k // share[1] for k in (share[0] - 1, share[0])))
     while True:
         try:
-            yield from read_entries(lines, codec, part.name, root, permissive=part.permissive)
+            yield from read_entries(
+                lines, codec, part.name, root, permissive=part.permissive, relocate=part.relocate
+            )
             return
         except DataError as error:
             on_fault(error)

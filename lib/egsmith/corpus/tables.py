@@ -38,18 +38,18 @@ class InputTable:
 
 
 def _features(experiment: Experiment) -> list[TablePart]:
-    return [TablePart(str(experiment.file("data", "feats.scp")), True)]
+    return [experiment.script("data", "feats.scp")]
 
 
 def _cmvn(experiment: Experiment) -> list[TablePart]:
     path = experiment.directory("data") / "cmvn.scp"
-    return [TablePart(str(path), True)] if experiment.has(path) else []
+    return [experiment.script("data", path.name)] if experiment.has(path) else []
 
 
 def _ivectors(experiment: Experiment) -> list[TablePart]:
     if not experiment.inputs.online_ivectors:
         return []
-    return [TablePart(str(experiment.file("online-ivectors", "ivector_online.scp")), True)]
+    return [experiment.script("online-ivectors", "ivector_online.scp")]
 
 
 def _transforms(experiment: Experiment, stem: str) -> list[TablePart]:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import logging
 import os
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -112,6 +112,7 @@ class RunFeatures:
         transforms: Name | None = None,
         online_ivectors: Name | None = None,
         spk_vecs: Name | None = None,
+        relocate: Mapping[str, Name] | None = None,
     ) -> Generator[UtteranceFeatures, None, None]:
         """Yield every utterance of a data directory, in order of their keys, with edges repeated.
 
@@ -128,6 +129,7 @@ class RunFeatures:
             transforms=transforms,
             online_ivectors=online_ivectors,
             spk_vecs=spk_vecs,
+            relocate={os.fspath(old): os.fspath(new) for old, new in (relocate or {}).items()},
         )
         return self._utterances(DataDirectory(Experiment(inputs), self._plan, self._lengths))
 

@@ -45,6 +45,7 @@ def write_log_likelihoods(
     transforms: Name | None = None,
     online_ivectors: Name | None = None,
     spk_vecs: Name | None = None,
+    relocate: Mapping[str, Name] | None = None,
     priors: Priors = None,
     frames_per_chunk: int | None = None,
 ) -> int:
@@ -52,7 +53,7 @@ def write_log_likelihoods(
 
     `module` gets what the datasets of the section of `features` give, and returns chunks x frames x
     pdfs, or a tuple that starts with that. `output` is a wspecifier or a file. `data` and the next
-    four arguments are those of `RunFeatures.read`.
+    five arguments are those of `RunFeatures.read`.
 
     The logarithms of `priors` are subtracted: (pdfs,) priors or counts, a file of them, or False
     for none. They default to an `Nnet2Model`'s own, or else to those of `features`.
@@ -70,7 +71,12 @@ def write_log_likelihoods(
     log_priors = np.log(_priors(module, features, priors))
     chunked = ChunkedModule(module, features, _width(module, features, frames_per_chunk))
     utterances = features.read(
-        data, root=root, transforms=transforms, online_ivectors=online_ivectors, spk_vecs=spk_vecs
+        data,
+        root=root,
+        transforms=transforms,
+        online_ivectors=online_ivectors,
+        spk_vecs=spk_vecs,
+        relocate=relocate,
     )
     with (
         TableWriter(_target(output), MATRIX) as table,

@@ -139,7 +139,8 @@ def _check_tree_alignments(
             found[key], sources[key] = len(alignment), source
         if len(found) == min(_ALIGNMENTS_COMPARED, len(entries)):
             break
-    matrices = read_entries(((k, entries[k]) for k in found), STORED_MATRIX, str(script), root)
+    chosen, relocate = ((key, entries[key]) for key in found), experiment.inputs.relocate
+    matrices = read_entries(chosen, STORED_MATRIX, str(script), root, relocate=relocate)
     frames = {key: len(matrix) for key, matrix in matrices if len(matrix)}
     ratios = {key: count / found[key] for key, count in frames.items()}
     misfits = [key for key, count in frames.items() if not _fits(count, found[key], factor)]

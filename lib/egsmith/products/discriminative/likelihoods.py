@@ -26,7 +26,9 @@ class LikelihoodTable:
     def get(self, key: str) -> Float32s | None:
         for number, part in enumerate(self._parts):
             if number == len(self._opened):
-                table = RandomAccessTable(part.specifier, MATRIX, root=self.experiment.root)
+                table = RandomAccessTable(
+                    part.specifier, MATRIX, root=self.experiment.root, relocate=part.relocate
+                )
                 self._opened.append(self._stack.enter_context(table))
             if (scores := self._opened[number].get(key)) is not None:
                 return scores
