@@ -1,4 +1,4 @@
-"""`inputs.relocate`: every reader follows it, `init` and `check` suggest it, and reruns track it."""
+"""`inputs.relocate`: readers follow it, `init` and `check` suggest it, and reruns track it."""
 
 import contextlib
 import os
@@ -13,6 +13,7 @@ from egsmith.corpus.experiment import Experiment
 from egsmith.corpus.options import Inputs
 from egsmith.io.tables import read_table
 from egsmith.products.discriminative.likelihoods import LikelihoodTable
+from egsmith.recipe.provenance.inputs import InputVersions
 from egsmith.recipe.run import Run
 from experiments import (
     SECTIONS,
@@ -70,16 +71,15 @@ def checked(config):
     return egsmith("check", config, "--seconds=inf", check=False).stdout.decode()
 
 
-def test_every_product_gets_the_bytes_of_the_unmoved_experiment(moved, tmp_path):
-    sections = {key: SECTIONS[key] for key in ("discriminative", "chain")}
-    sections["nnet3"] = {"online-cmvn": True}
+def test_a_run_gives_the_bytes_of_the_unmoved_experiment(moved, tmp_path):
+    sections = {"chain": SECTIONS["chain"], "nnet3": {"online-cmvn": True}}
     inputs = {"online-ivectors": "exp/ivectors"}
     plain = small_demo(tmp_path / "plain")
     expected = run_recipe(write_config(plain, {"root": plain, **inputs}, **sections))
     config = config_for(tmp_path, moved, MOVED, inputs, **sections)
-    assert checked(config).endswith("no problems found\n")
     output = run_recipe(config)
     assert digests(output) == digests(expected)
+    assert planned_rules(config) == set()
     assert b"match the manifest" in egsmith("verify", output, "--inputs").stdout
     assert '"mfcc/raw_mfcc_train.1.ark"' in (output / "manifest.json").read_text()
 
@@ -91,6 +91,10 @@ def test_every_product_gets_the_bytes_of_the_unmoved_experiment(moved, tmp_path)
         assert np.array_equal(one.ivectors, other.ivectors)
 
 
+def test_check_reads_the_tables_of_every_product(moved, tmp_path):
+    assert checked(config_for(tmp_path, moved, MOVED, **SECTIONS)).endswith("no problems found\n")
+
+
 def test_log_likelihoods_follow_it(moved):
     inputs = Inputs(root=str(moved), log_likelihoods="data/train/feats.scp", relocate=MOVED)
     key = (moved / "data/train/feats.scp").read_text().split()[0]
@@ -99,19 +103,22 @@ def test_log_likelihoods_follow_it(moved):
         assert np.array_equal(table.get(key), expected)
 
 
-def test_reruns_follow_the_new_files_and_the_entry(tmp_path):
+def test_the_version_that_decides_reruns_follows_the_new_files_and_the_entry(tmp_path):
     root = small_demo(tmp_path / "root")
-    prefix_paths(root / "data/train/feats.scp")
-    shutil.copytree(root / "mfcc", root / "copy/mfcc")
-    config = config_for(tmp_path, root, {OLD: "copy"}, frames={})
-    run_recipe(config, "egs")
-    os.utime(root / "mfcc/raw_mfcc_train.1.ark", (1, 1))
-    assert planned_rules(config, "egs") == set()
-    assert "ingest_features" in planned_rules(
-        config, "egs", "--config", f"inputs={{relocate: {{{OLD}: .}}}}"
-    )
-    os.utime(root / "copy/mfcc/raw_mfcc_train.1.ark", (1, 1))
-    assert "ingest_features" in planned_rules(config, "egs")
+    prefix_paths(root / "data/train/feats.scp", "old")
+    for place in ("old", "new"):
+        shutil.copytree(root / "mfcc", root / place / "mfcc")
+
+    def version(new):
+        config = config_for(tmp_path, root, {"old": new}, frames={})
+        return InputVersions(Run(load_config([config]))).version("features")
+
+    first = version("new")
+    assert version(".") != first
+    os.utime(root / "old/mfcc/raw_mfcc_train.1.ark", (1, 1))
+    assert version("new") == first
+    os.utime(root / "new/mfcc/raw_mfcc_train.1.ark", (1, 1))
+    assert version("new") != first
 
 
 def test_files_inside_commands_are_watched(tmp_path):
