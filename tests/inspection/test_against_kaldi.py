@@ -243,7 +243,8 @@ def test_nnet3_models(kaldi, tmp_path, binary):
     flag = f"--binary={binary}"
     kaldi(f"nnet3-init {flag} config raw && nnet3-am-init {flag} {MODEL} raw am", cwd=tmp_path)
     nodes = {"inputs": {"input": 13}, "outputs": ["output"], "components": 1}
-    model = {"kind": "nnet3 model", "left_context": 2, "right_context": 1, "pdfs": 160}
+    nodes |= {"left_context": 2, "right_context": 1, "recurrent": False}
+    model = {"kind": "nnet3 model", "pdfs": 160}
     assert summary_of(tmp_path / "raw").items() >= (nodes | {"kind": "nnet3 raw network"}).items()
     assert summary_of(tmp_path / "am").items() >= (nodes | model).items()
     assert "input (dimension 13)" in inspect(tmp_path / "am")

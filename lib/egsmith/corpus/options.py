@@ -36,6 +36,12 @@ class Inputs(Options):
         "taken as they are.",
     )
     model: str | None = option(None, "Model file. Default: `final.mdl` beside the alignments.")
+    network: str | None = option(
+        None,
+        "The nnet3 network that is to train on the examples: a `.mdl` or `.raw` file, or a "
+        "directory with `configs/vars`. It is only compared with them. Default: any in `model` or "
+        "`chain-graphs`.",
+    )
     transforms: str | None = option(
         None,
         "Directory with fMLLR transforms, `trans.N` or `raw_trans.N`. Default: the alignment "

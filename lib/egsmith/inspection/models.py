@@ -2,20 +2,21 @@
 
 import re
 
-from egsmith.errors import DataError, located
+from egsmith.errors import located
 from egsmith.hmm.transition_model import read_transitions
 from egsmith.hmm.tree import TREE
 from egsmith.inspection.statistics import Summary
 from egsmith.io.matrices import read_matrix, read_vector
 from egsmith.io.reader import Reader
-from egsmith.io.text import decode_text
 from egsmith.nnet.component import Component, Trainable
 from egsmith.nnet.network import read_network
 from egsmith.nnet.scatters import AffineComponentA
+from egsmith.nnet3.context import UnknownContextError, find_context, read_stored_context
+from egsmith.nnet3.network import START_OF_NETWORK
+from egsmith.nnet3.network import read_network as read_nnet3_network
 
 _MODEL = re.compile(rb"(\0B)?\s*(<TransitionModel>|<Nnet3>|<Nnet>\s+<NumComponents>)")
 _TREE = re.compile(rb"(\0B)?\s*ContextDependency\s")
-_NNET3_END = b"</Nnet3>"
 
 
 def is_model(head: bytes) -> bool:
@@ -57,7 +58,7 @@ def summarise_model(reader: Reader) -> Summary:
     if reader.accept("<Nnet>"):
         with located("seems to be an nnet2 model, but is damaged"):
             return summary | _nnet2(reader, has_transitions)
-    if reader.accept("<Nnet3>"):
+    if reader.accept(START_OF_NETWORK):
         with located("seems to be an nnet3 model, but is damaged"):
             return summary | _nnet3(reader, has_transitions)
     return summary
@@ -111,27 +112,23 @@ def _layer(layer: Component) -> Summary:
 
 
 def _nnet3(reader: Reader, has_priors: bool) -> Summary:
-    """The nodes are text even in a binary file. The components are passed over."""
-    inputs = {}
-    outputs = []
-    reader.skip_space()
-    while line := decode_text(reader.line()).strip():
-        if node := re.match(r"input-node name=(\S+) dim=(\d{1,9})", line):
-            inputs[node[1]] = int(node[2])
-        elif node := re.match(r"output-node name=(\S+)", line):
-            outputs.append(node[1])
-    reader.expect("<NumComponents>")
-    summary = {"inputs": inputs, "outputs": outputs, "components": reader.int32()}
-    while (end := reader.buffer.find(_NNET3_END, reader.position)) < 0:
-        reader.position = max(reader.position, len(reader.buffer) - len(_NNET3_END))
-        if not reader.extend():
-            raise DataError("truncated: the network has no end")
-    reader.position = end
-    reader.token()
-    if not has_priors:
-        return {"kind": "nnet3 raw network"} | summary
-    for name, token in (("left_context", "<LeftContext>"), ("right_context", "<RightContext>")):
-        reader.expect(token)
-        summary[name] = reader.int32()
-    reader.expect("<Priors>")
-    return {"kind": "nnet3 model"} | summary | {"priors": len(read_vector(reader))}
+    network = read_nnet3_network(reader)
+    summary: Summary = {
+        "kind": "nnet3 model" if has_priors else "nnet3 raw network",
+        "inputs": network.inputs,
+        "outputs": list(network.outputs),
+        "components": len(network.components),
+        "recurrent": any(network.recurrence()),
+    }
+    context = read_stored_context(reader) if has_priors else None
+    try:
+        context = find_context(network)
+    except UnknownContextError as error:
+        fate = "is given as stored" if context else "cannot be told"
+        summary["note"] = f"the context {fate}, since {error}"
+    if context:
+        summary |= {"left_context": context.left, "right_context": context.right}
+    if has_priors:
+        reader.expect("<Priors>")
+        summary["priors"] = len(read_vector(reader))
+    return summary
