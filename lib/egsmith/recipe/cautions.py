@@ -1,7 +1,13 @@
-"""Warnings that depend on the config alone. Nothing here imports Numba."""
+"""Warnings that come before any job. Only the plan for a network's comparison imports Numba."""
 
+import functools
+
+from egsmith.corpus.experiment import Experiment
+from egsmith.corpus.plan import Plan
 from egsmith.corpus.tables import TABLES
+from egsmith.errors import EgsmithError
 from egsmith.recipe.config import Config
+from egsmith.recipe.run import Build, Run
 from egsmith.recipe.shell_words import hides_files
 
 
@@ -27,3 +33,22 @@ def config_cautions(config: Config) -> list[str]:
                 "changing one, run with --forceall"
             )
     return cautions
+
+
+def network_cautions(run: Run, *, is_dry: bool) -> list[str]:
+    """Why a network could not train on a product. No job depends on one, so each run asks anew."""
+    cautions = []
+    for build in run.builds.values():
+        get_plan = functools.partial(_plan, build, is_dry)
+        cautions += build.product.fit(build.options, run.config, get_plan).cautions
+    return cautions
+
+
+def _plan(build: Build, is_dry: bool) -> Plan | None:
+    if is_dry:
+        return None  # Planning would run the commands in script files.
+    try:
+        plan: Plan = build.calls.plan(Experiment(build.inputs))[0]
+    except EgsmithError:
+        return None  # Its job will say what is wrong.
+    return plan

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from egsmith.process import was_stopped
 from egsmith.recipe import layout
-from egsmith.recipe.cautions import config_cautions
-from egsmith.recipe.config import Config
+from egsmith.recipe.cautions import config_cautions, network_cautions
 from egsmith.recipe.console import BRIEF_VARIABLE, CONSOLE
 from egsmith.recipe.job_logs import ERROR_MARK, logged_errors, logged_warnings
 from egsmith.recipe.provenance.supervisor import Supervisor
+from egsmith.recipe.run import Run
 
 _WARNINGS_SHOWN = 10
 _FULL_DISK_BYTES = 1 << 20
@@ -25,8 +25,8 @@ class Failure(NamedTuple):
     memory_mb: int | None
 
 
-def announce_cautions(config: Config) -> None:
-    for caution in config_cautions(config):
+def announce_cautions(run: Run, *, is_dry: bool) -> None:
+    for caution in [*config_cautions(run.config), *network_cautions(run, is_dry=is_dry)]:
         _say(f"egsmith: warning: {caution}")
 
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple
 
 from egsmith.corpus.experiment import Experiment
 from egsmith.corpus.options import Inputs
+from egsmith.corpus.plan import Plan
 from egsmith.examples.lengths import LengthRule
 from egsmith.options import OptionsT
 from egsmith.recipe import layout
@@ -26,6 +27,21 @@ class Cost(NamedTuple):
 
     bytes: float = 0
     minutes: float = 0
+
+
+class Start(NamedTuple):
+    """How `init` fills in a section."""
+
+    settings: Mapping[str, object]
+    reason: str
+
+
+class Fit(NamedTuple):
+    """What `check` says of a product and the network that is to train on it."""
+
+    notes: list[str]
+    cautions: list[str]
+    """A run says these too."""
 
 
 @dataclass(frozen=True)
@@ -128,6 +144,10 @@ class Product(Generic[OptionsT]):
     """Given the flags and paths of `init`, the keys of those that are told only by one another."""
     adapt_inputs: Callable[[Inputs, Inputs], Inputs] = lambda found, _: found
     """Changes what `init` has found, given its flags, when it switches this product on."""
+    start: Callable[[Inputs], Start | None] = lambda _: None
+    """For `init`: its section, if the inputs hold a network that trains on this product."""
+    fit: Callable[[OptionsT, "Config", Callable[[], Plan | None]], Fit] = lambda *_: Fit([], [])
+    """Compares it with that network. The function gives its plan, if that can be made."""
 
     def step(self, stage: str) -> Step:
         return next(step for step in self.steps if step.stage == stage)

@@ -69,7 +69,8 @@ class Build:
         unused: dict[str, Any] = {
             key.replace("-", "_"): None
             for key in config.inputs.to_mapping()
-            if config.readers(key) and key not in reader.input_keys
+            # No result depends on `network`, which training rewrites.
+            if key == "network" or (config.readers(key) and key not in reader.input_keys)
         }
         if not reader.uses_model:
             unused |= {"alignments": None, "model": None}

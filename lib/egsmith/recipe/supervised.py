@@ -56,7 +56,7 @@ class SupervisedWorkflow(Workflow):  # type: ignore[misc]
             if self.storage_settings.all_temp:
                 raise OptionError("--all-temp is refused, since it deletes shards that are in use")
             supervisor.admit(self.dag_settings.targets, writing=not kind.dryrun_exec)
-            outcome.announce_cautions(supervisor.run.config)
+            outcome.announce_cautions(supervisor.run, is_dry=kind.dryrun_exec)
             if kind.dryrun_exec:
                 return super().execute(executor_plugin, *arguments, **settings)
             self.register_envvars(RUN_VARIABLE)

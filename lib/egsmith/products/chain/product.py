@@ -5,7 +5,7 @@ import dataclasses
 from egsmith.corpus.experiment import Experiment
 from egsmith.corpus.options import Inputs
 from egsmith.examples.chain.options import PhoneLmOptions
-from egsmith.products.chain import costs, files
+from egsmith.products.chain import costs, files, network
 from egsmith.products.chain.options import Chain
 from egsmith.products.chain.starter import recognise
 from egsmith.products.nnet3.product import PRODUCT as NNET3
@@ -125,7 +125,7 @@ PRODUCT = Product(
     optional_results=_optional_results,
     labels=_labels,
     sampled=(files.LATTICES,),
-    input_keys=("numerator-lattices", "chain-tree", "chain-graphs", "deriv-weights"),
+    input_keys=("numerator-lattices", "chain-tree", "chain-graphs", "deriv-weights", "network"),
     uses_model=False,
     watched=lambda experiment, options: [
         *files.system_files(experiment),
@@ -136,4 +136,6 @@ PRODUCT = Product(
     shard_files=(layout.settings(files.NAME), files.TRIAL_ACCOUNT),
     review=_review,
     recognise=recognise,
+    start=network.start,
+    fit=network.fit,
 )

@@ -4,6 +4,7 @@ import dataclasses
 
 from egsmith.corpus.experiment import Experiment
 from egsmith.examples.lengths import LengthRule
+from egsmith.products.nnet3 import network, network_fit
 from egsmith.products.nnet3.options import Nnet3
 from egsmith.recipe import layout, stages
 from egsmith.recipe.calls import call
@@ -43,6 +44,8 @@ PRODUCT = Product(
     section="nnet3",
     options=Nnet3,
     calls=_calls,
+    start=network.start,
+    fit=network_fit.fit,
     steps=(
         stages.PLAN,
         stages.SELECT,
@@ -56,7 +59,7 @@ PRODUCT = Product(
     "info/right_context_final info/feat_dim info/final.ie.id info/frame_subsampling_factor",
     optional_results=lambda _, options: ["priors.vec", *options.cmvn_results()],
     labels=Experiment.frame_labels,
-    input_keys=("posteriors",),
+    input_keys=("posteriors", "network"),
     shard_files=(layout.settings("nnet3_egs"),),
     watched=lambda _, options: options.cmvn_choice("nnet3").flags.files(),
 )
