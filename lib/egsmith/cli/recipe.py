@@ -13,7 +13,14 @@ from egsmith.recipe.config import config_class, load_config
 from egsmith.recipe.launch import WORKFLOW, launch
 from egsmith.recipe.manifest import differences, read_manifest
 from egsmith.recipe.run import check_inputs_are_utf8
-from egsmith.recipe.starter import commented_config, products_for, recognise, with_moved_files
+from egsmith.recipe.starter import (
+    commented_config,
+    products_for,
+    recognise,
+    starts_for,
+    with_moved_files,
+    with_starts,
+)
 
 CONFIG = config_class(records())
 
@@ -60,12 +67,15 @@ def init(given: Inputs, paths: tuple[str, ...], output: str) -> None:
     if output != "-" and Path(output).exists():
         raise OptionError(f"{output}: exists already; remove it, or give another name with -o")
     inputs = recognise(CONFIG, given, paths)
-    products = products_for(CONFIG, inputs)
+    starts = starts_for(CONFIG, inputs)
+    products = with_starts(products_for(CONFIG, inputs), starts, inputs)
     for product in products:
         inputs = product.adapt_inputs(inputs, given)
     inputs = with_moved_files(inputs)
     check_inputs_are_utf8(inputs)
-    write_file(output, commented_config(CONFIG, inputs, products))
+    write_file(output, commented_config(CONFIG, inputs, products, starts))
+    for product, start in starts.items():
+        click.echo(f"{product.section}: {start.reason}", err=True)
     if output != "-":
         click.echo(f"wrote {output}; next, `egsmith check {output}` and `egsmith run {output}`")
 

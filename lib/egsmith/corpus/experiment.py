@@ -1,5 +1,6 @@
 """Finding the files of a Kaldi experiment. Nothing here reads an archive."""
 
+import contextlib
 import glob
 import os
 import re
@@ -92,8 +93,17 @@ class Experiment:
         path = Path(self.inputs.model)
         path = path / "final.mdl" if (self.root / path).is_dir() else path
         if not self.has(path):
-            raise DataError(f"inputs: model: {path} does not exist in {self.root}")
+            is_untrained = self.has(path.parent / "configs/vars")
+            hint = f"; give {path.parent} as `network`" if is_untrained else ""
+            raise DataError(f"inputs: model: {path} does not exist in {self.root}{hint}")
+        if path.suffix == ".raw" and self._starts_like_a_network(path):
+            raise DataError(f"inputs: model: {path} has no transition model; give it as `network`")
         return path
+
+    def _starts_like_a_network(self, path: Path) -> bool:
+        with contextlib.suppress(OSError), (self.root / path).open("rb") as file:
+            return b"<Nnet3>" in file.read(16)
+        return False
 
     @property
     def system_directory(self) -> Path:

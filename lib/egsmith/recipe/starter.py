@@ -7,18 +7,19 @@ import logging
 import os
 import re
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from egsmith.corpus.experiment import Experiment
 from egsmith.corpus.moved_files import ScriptPaths
+from egsmith.corpus.network_needs import read_needs
 from egsmith.corpus.options import Inputs
 from egsmith.corpus.tables import TABLES
-from egsmith.errors import OptionError
-from egsmith.options import Declaration, Options, declarations
+from egsmith.errors import DataError, OptionError, located
+from egsmith.options import Declaration, Options, declarations, shortened
 from egsmith.recipe.config import Config, with_homes_expanded
-from egsmith.recipe.product import Product
+from egsmith.recipe.product import Product, Start
 
 _log = logging.getLogger(__name__)
 
@@ -38,6 +39,8 @@ def recognise(kind: type[Config], given: Inputs, paths: Sequence[str]) -> Inputs
     for path in paths:
         if not (root / path).exists():
             raise OptionError(f"{path}: does not exist in {root}")
+    if given.model and not given.network and _lacks_transitions(root, given.model):
+        found["network"] = found.pop("model")
     for product in kind.known_products:
         claimed = product.recognise(dataclasses.replace(given, root=str(root)), paths)
         found |= {key.replace("-", "_"): os.path.normpath(path) for key, path in claimed.items()}
@@ -46,11 +49,38 @@ def recognise(kind: type[Config], given: Inputs, paths: Sequence[str]) -> Inputs
     for path in sorted(paths, key=lambda path: any((root / path).glob(TABLES["transforms"].sign))):
         keys = [key for key, sign in _SIGNS if any((root / path).glob(sign))]
         keys = ["model"] if (root / path).is_file() else keys
+        if keys in ([], ["model"]):
+            keys = _keys_of_network(root, path) or keys
         if not (free := [key for key in keys if key not in found]):
             why = f"{keys[0]} is already {found[keys[0]]}" if keys else "it has no file that tells"
             raise OptionError(f"{path}: its purpose is unclear, since {why}; name it with a flag")
         found[free[0]] = os.path.normpath(path)
+    # Training there rewrites `final.mdl`, which as the `model` would rerun everything.
+    is_trained_in = "model" in found and (root / found["model"] / "configs/ref.raw").exists()
+    if is_trained_in and not given.model and "alignments" in found and "network" not in found:
+        found["network"] = found.pop("model")
     return dataclasses.replace(Inputs(**found), root=str(root))
+
+
+def _lacks_transitions(root: Path, model: str) -> bool:
+    """Whether it is a raw or untrained network."""
+    with contextlib.suppress(DataError):
+        needs = read_needs(Experiment(Inputs(root=str(root))), Path(os.path.expanduser(model)))
+        return needs is not None and not needs.has_transitions
+    return False
+
+
+def _keys_of_network(root: Path, path: str) -> list[str]:
+    """One with the transitions of frame labels is the `model`, unless that is taken."""
+    try:
+        needs = read_needs(Experiment(Inputs(root=str(root))), Path(path))
+    except DataError:
+        is_raw = path.endswith(".raw") or (root / path / "configs").is_dir()
+        return ["network"] if is_raw else []  # Reading it for its context says what is wrong.
+    if needs is None:
+        return []
+    is_model = needs.has_transitions and not needs.is_lattice_free
+    return ["model", "network"] if is_model else ["network"]
 
 
 def with_moved_files(inputs: Inputs) -> Inputs:
@@ -63,6 +93,33 @@ def with_moved_files(inputs: Inputs) -> Inputs:
         as_yaml(relocate),
     )
     return dataclasses.replace(inputs, relocate=relocate)
+
+
+def starts_for(kind: type[Config], inputs: Inputs) -> dict[Product[Any], Start]:
+    """The products that train a network among the inputs, where those hold their labels too."""
+    expanded = with_homes_expanded(inputs)
+    starts = {p: start for p in kind.known_products if (start := p.start(expanded))}
+    return {product: start for product, start in starts.items() if _has_labels(product, inputs)}
+
+
+def _has_labels(product: Product[Any], inputs: Inputs) -> bool:
+    with contextlib.suppress(OptionError):
+        return all(inputs.get(TABLES[name].key) for name in product.labels(Experiment(inputs)))
+    return False
+
+
+def with_starts(
+    products: Sequence[Product[Any]], starts: Mapping[Product[Any], Start], inputs: Inputs
+) -> list[Product[Any]]:
+    """A product that trains the network replaces those that would take its labels."""
+    if inputs.network and not starts:
+        raise OptionError(
+            f"{inputs.network}: the labels for this network are missing: a chain network needs "
+            "numerator lattices and a chain tree, and any other needs alignments or posteriors"
+        )
+    experiment = Experiment(inputs)
+    taken = {name for product in starts for name in product.labels(experiment)}
+    return [*starts, *(p for p in products if taken.isdisjoint(p.labels(experiment)))]
 
 
 def products_for(kind: type[Config], inputs: Inputs) -> list[Product[Any]]:
@@ -82,8 +139,14 @@ def products_for(kind: type[Config], inputs: Inputs) -> list[Product[Any]]:
     return chosen
 
 
-def commented_config(kind: type[Config], inputs: Inputs, products: Sequence[Product[Any]]) -> str:
+def commented_config(
+    kind: type[Config],
+    inputs: Inputs,
+    products: Sequence[Product[Any]],
+    starts: Mapping[Product[Any], Start] | None = None,
+) -> str:
     """With the products' sections switched on."""
+    filled = {product.section: start for product, start in (starts or {}).items()}
     lines = ["# A section that is present, even empty, gets built. `#key: value` shows a default."]
     for declaration in declarations(kind):
         lines += ["", *_comment(declaration, "")]
@@ -92,7 +155,13 @@ def commented_config(kind: type[Config], inputs: Inputs, products: Sequence[Prod
             continue
         is_on = declaration.name in ("inputs", *(product.section for product in products))
         lines.append(f"{'' if is_on else '#'}{declaration.name}:")
-        lines += _section(inputs if declaration.name == "inputs" else declaration.kind())
+        if start := filled.get(declaration.name):
+            lines.append(f"  # {shortened(start.reason, len(start.reason))}.")
+            with located(declaration.name):
+                options = declaration.kind.from_mapping(dict(start.settings))
+            lines += _section(options)
+        else:
+            lines += _section(inputs if declaration.name == "inputs" else declaration.kind())
     return "\n".join(lines) + "\n"
 
 

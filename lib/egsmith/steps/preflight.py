@@ -82,6 +82,7 @@ def preflight(config: Config, seconds: float) -> Findings:
 
     checker = _Checker(config, run, findings, seconds)
     checker.plan()
+    checker.compare_networks()
     checker.scan()
     _check_moves(config, findings)
     sizes = []
@@ -148,6 +149,15 @@ class _Checker:
             for caution in cautions[name]:
                 if not any(caution.startswith(problem) for problem in findings.problems):
                     findings.warn(caution)
+
+    def compare_networks(self) -> None:
+        for name, build in self.builds.items():
+            with self._findings.catching():
+                get_plan = functools.partial(self.plans.get, name)
+                fit = build.product.fit(build.options, self._config, get_plan)
+                self._findings.notes += [f"{name}: {note}" for note in fit.notes]
+                for caution in fit.cautions:
+                    self._findings.warn(caution)
 
     def scan(self) -> None:
         has_model = any(plan.pdfs for plan in self.plans.values())
