@@ -107,7 +107,9 @@ class CheckedTable(contextlib.ExitStack[None]):
         with contextlib.ExitStack() as opened:
             self._parts = {
                 part.name: opened.enter_context(
-                    RandomAccessTable(part.specifier, as_stored(codec), root=root)
+                    RandomAccessTable(
+                        part.specifier, as_stored(codec), root=root, relocate=part.relocate
+                    )
                 )
                 for part in parts
             }
@@ -152,7 +154,9 @@ def _records(
         lines = itertools.islice(lines, *(count * k // share[1] for k in (share[0] - 1, share[0])))
     while True:
         try:
-            yield from read_entries(lines, codec, part.name, root, permissive=part.permissive)
+            yield from read_entries(
+                lines, codec, part.name, root, permissive=part.permissive, relocate=part.relocate
+            )
             return
         except DataError as error:
             on_fault(error)

@@ -3,7 +3,7 @@
 import dataclasses
 
 from egsmith.examples.lengths import LengthRule
-from egsmith.products.nnet3 import costs, outputs
+from egsmith.products.nnet3 import costs, network, network_fit, outputs
 from egsmith.products.nnet3.options import Nnet3
 from egsmith.recipe import layout, stages
 from egsmith.recipe.calls import call
@@ -52,6 +52,8 @@ PRODUCT = Product(
     section="nnet3",
     options=Nnet3,
     calls=_calls,
+    start=network.start,
+    fit=network_fit.fit,
     steps=(
         costs.with_targets(stages.PLAN, entries=1),
         stages.SELECT,
@@ -68,7 +70,7 @@ PRODUCT = Product(
         *options.cmvn_results(),
     ],
     labels=outputs.output_table,
-    input_keys=("posteriors", "targets"),
+    input_keys=("posteriors", "targets", "network"),
     waives_model=outputs.waives_model,
     shard_files=(layout.settings("nnet3_egs"),),
     watched=lambda _, options: options.cmvn_choice("nnet3").flags.files(),
