@@ -1,1 +1,1 @@
-"""One thin module for each family of commands."""
+"""The commands that belong to no product."""
