@@ -38,6 +38,30 @@ def test_plain_snakemake_and_its_orphans_keep_other_runs_out(small, small_origin
     assert not list(small.output.rglob("*.partial"))
 
 
+NO_LOCKS = """
+import errno, fcntl
+
+def refuse(*_):
+    raise OSError(errno.ENOLCK, "No locks available")
+
+fcntl.flock = refuse
+"""
+
+
+def test_without_locks_a_second_run_is_refused_and_harms_nothing(small, monkeypatch):
+    (small.folder / "sitecustomize.py").write_text(NO_LOCKS)
+    monkeypatch.setenv("PYTHONPATH", str(small.folder), prepend=os.pathsep)
+    config = small.config(frames={"num-epochs": 60})
+    with paused_run(config, SPILLING) as first:
+        assert "another run is writing there, or was killed" in refusal("run", config)
+    assert first.returncode == 0, first.said
+    with paused_run(small.config(frames=SLOW), SPILLING) as killed:
+        os.killpg(killed.pid, signal.SIGKILL)
+    assert "--unlock" in refusal("run", small.config())
+    run_recipe(config, "--unlock")
+    run_recipe(config, "--until", "select_egs")
+
+
 def test_a_queued_job_of_an_earlier_run_touches_nothing(small):
     """This is how Snakemake starts a job on a cluster."""
     before = digests(small.output, ["work"])

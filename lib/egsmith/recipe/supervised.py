@@ -25,7 +25,7 @@ from egsmith.recipe.job_logs import ERROR_MARK
 from egsmith.recipe.jobs.starting import can_fork, start_server
 from egsmith.recipe.polling import never_lose_a_job
 from egsmith.recipe.provenance.currency import Job
-from egsmith.recipe.provenance.locks import RUN_VARIABLE
+from egsmith.recipe.provenance.locks import RUN_VARIABLE, unlock
 from egsmith.recipe.provenance.supervisor import Supervisor
 
 
@@ -107,6 +107,11 @@ class SupervisedWorkflow(Workflow):  # type: ignore[misc]
                     if not dryrun:
                         supervisor.delete(path)
 
+    def unlock(self) -> None:
+        if not self.output_settings.dryrun:
+            unlock(self._supervisor.root)
+        super().unlock()
+
     def create_report(self, report_plugin: Any, report_settings: Any, **settings: Any) -> None:
         root, path = self._supervisor.root, getattr(report_settings, "path", None)
         with refusing():
@@ -129,8 +134,8 @@ class SupervisedWorkflow(Workflow):  # type: ignore[misc]
         dag.max_checksum_file_size = 0
         dag.trust_io_cache = False
         settings["ignore_incomplete"] = True
-        # Snakemake's lock outlives a killed run, and is needed only where egsmith's cannot be had.
-        settings["nolock"] = supervisor.has_lock or settings.get("nolock", False)
+        # Snakemake's lock comes after a run has taken over, and outlives one that was killed.
+        settings["nolock"] = True
         if dag.until or dag.omit_from or not all(map(self.is_rule, dag.targets)):
             # The job that would keep the spills until they are gathered may be left out.
             self.storage_settings.notemp = True

@@ -2,8 +2,10 @@
 
 The controller holds one lock, and each job a share of another. A job that is still queued holds
 nothing, so each run also has an id, and a job whose run has been succeeded writes nothing.
+Where the file system has no locks, the controller holds a folder in their place.
 """
 
+import atexit
 import contextlib
 import errno
 import fcntl
@@ -19,12 +21,13 @@ RUN_VARIABLE = "EGSMITH_RUN"
 
 _CONTROLLER_LOCK = layout.PROVENANCE / "run.lock"
 _JOBS_LOCK = layout.PROVENANCE / "jobs.lock"
+_CONTROLLER_MARK = layout.PROVENANCE / "running"
 _RUN_ID = layout.PROVENANCE / "run.id"
 
 
 @contextlib.contextmanager
-def taking_over(root: Path) -> Iterator[bool]:
-    """Hold the directory until this process ends. Gives False if its file system has no locks.
+def taking_over(root: Path) -> Iterator[None]:
+    """Hold the directory until this process ends.
 
     No job writes during the context. If that ends well, this run succeeds all earlier ones.
     """
@@ -33,6 +36,8 @@ def taking_over(root: Path) -> Iterator[bool]:
         held = _lock(root / _CONTROLLER_LOCK, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         raise OptionError(f"{root}: another run is writing there") from None
+    if held is None:
+        _mark(root)
     try:
         jobs = _lock(root / _JOBS_LOCK, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -40,12 +45,30 @@ def taking_over(root: Path) -> Iterator[bool]:
             f"{root}: jobs of another run are still writing there; wait for them, or cancel them"
         ) from None
     try:
-        yield held is not None
+        yield
         os.environ[RUN_VARIABLE] = os.urandom(8).hex()
         write_file(root / _RUN_ID, os.environ[RUN_VARIABLE])
     finally:
         if jobs is not None:
             os.close(jobs)
+
+
+def _mark(root: Path) -> None:
+    """Making a folder succeeds for only one process, also over NFS. But it outlives a kill."""
+    root = root.absolute()
+    try:
+        (root / _CONTROLLER_MARK).mkdir()
+    except FileExistsError:
+        raise OptionError(
+            f"{root}: another run is writing there, or was killed; its file system has no locks "
+            "to tell. Once that run and its jobs have ended, give this command with --unlock"
+        ) from None
+    atexit.register(unlock, root)
+
+
+def unlock(root: Path) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        (root / _CONTROLLER_MARK).rmdir()
 
 
 def lock_for_job(root: Path) -> None:

@@ -34,7 +34,6 @@ class Supervisor:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.root = run.output_dir
-        self.has_lock = False
         self.jobs: Mapping[str, Job] = {}
         self.running: Collection[str] = ()
         self._is_admitted = False
@@ -59,7 +58,7 @@ class Supervisor:
         if not writing or not (self.root / layout.PROVENANCE).is_dir():
             _refuse(find_obstacles(self.run, self._ledger, targets))
         if writing:
-            with taking_over(self.root) as self.has_lock:
+            with taking_over(self.root):
                 # Unless a run has settled here, the first look holds, and its checksums with it.
                 if (self.root / SETTLED).exists():
                     self._ledger = open_ledger(self.run)
@@ -67,7 +66,7 @@ class Supervisor:
         self._is_admitted = True
 
     def lock(self) -> None:
-        with taking_over(self.root) as self.has_lock:
+        with taking_over(self.root):
             self._ledger = open_ledger(self.run)
 
     def check_outputs(self, job: str) -> None:
