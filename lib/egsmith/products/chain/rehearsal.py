@@ -4,6 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 import egsmith
+from egsmith.examples.chain.codec import lay_out, read_records
+from egsmith.examples.chain.lengths import check_lengths
 from egsmith.lattice.compact import to_noncompact
 from egsmith.lattice.pruning import pruned
 
@@ -21,6 +23,7 @@ def rehearse(command: Callable[[str], None]) -> None:
     lattices = f"ark:{_GMM}/lat.1.gz"
     for _, lattice in egsmith.read_table(lattices, egsmith.COMPACT_LATTICE):
         pruned(to_noncompact(lattice), beam=4.0, acoustic_scale=0.1)
+        pruned(lattice, beam=4.0, acoustic_scale=0.1)
     command(f"lattice-align-phones --replace-output-symbols {_GMM}/final.mdl {lattices} ark:phones")
     Path("durations").write_text("one 1 9 ; 2 9\n")
     command(f"chain-get-supervision {_GMM}/tree {_GMM}/final.mdl ark:durations ark:triphones")
@@ -29,7 +32,7 @@ def rehearse(command: Callable[[str], None]) -> None:
     _rehearse_examples(
         command, "--convert-to-pdfs=false", f"--transition-model={_CHAIN}/0.trans_mdl"
     )
-    sections = "'chain={constrained: false, lattice-lm-scale: 0.5, lattice-prune-beam: 4}'"
+    sections = "'chain={constrained: false, lattice-lm-scale: 0.5}'"
     command("check config/demo.yaml")
     command(f"run config/demo.yaml cegs --config output-dir=unconstrained {sections}")
 
@@ -49,5 +52,6 @@ def _rehearse_examples(
     for examples in ("raw", "shifted"):
         command(f"nnet3-chain-merge-egs --minibatch-size=1:4 --compress ark:{examples} ark:merged")
     command("inspect merged")
+    check_lengths(lay_out(next(read_records("ark:cegs"))))
     key, _ = next(egsmith.read_table("ark:cegs", egsmith.CHAIN_EXAMPLE))
     command(f"inspect cegs --key {key}")
