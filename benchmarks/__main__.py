@@ -8,7 +8,18 @@ from pathlib import Path
 
 import click
 
-from benchmarks import chain_loss, commands, datasets, originals, overheads, recipes, scaling
+from benchmarks import (
+    chain_commands,
+    chain_loss,
+    chain_recipes,
+    commands,
+    datasets,
+    originals,
+    overheads,
+    recipes,
+    scaling,
+    scripts,
+)
 from benchmarks.bench import Bench
 from benchmarks.measuring import BenchmarkError, shell
 from egsmith.process import BLAS_THREAD_VARIABLES
@@ -21,7 +32,17 @@ _BENCHMARKS = {
     "merging": commands.merging,
     "randomizer": commands.randomizer,
     "scoring": commands.scoring,
+    "recipe-x1": recipes.small_recipe,
     "recipe": recipes.recipe,
+    "recipe-cores": recipes.two_cores,
+    "chain": chain_recipes.constrained,
+    "chain-unconstrained": chain_recipes.unconstrained,
+    "chain-x20": chain_recipes.medium,
+    "chain-usual-sizes": chain_recipes.usual_sizes,
+    "chain-deep": chain_commands.deep_numerators,
+    "chain-pass": chain_commands.constrained_pass,
+    "chain-pass-unconstrained": chain_commands.unconstrained_pass,
+    "scripts": scripts.scripts,
     "preconditioning": recipes.preconditioning,
     "memory": scaling.memory,
     "lengths": scaling.lengths,
@@ -39,10 +60,22 @@ _ON_MADE_UP_DATA = {"memory", "lengths", "planning", "packing"}
 @click.command()
 @click.argument("names", nargs=-1, type=click.Choice(list(_BENCHMARKS)))
 @click.option("--repeats", default=3, type=click.IntRange(1), help="Runs for each median.")
-def main(names: tuple[str, ...], repeats: int) -> None:
+@click.option(
+    "--shrink",
+    default=1,
+    type=click.IntRange(1),
+    help="Make corpora and archives this many times smaller, down to x1, for a quick try.",
+)
+@click.option(
+    "--corpora",
+    type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
+    help="Keep the repeated corpora in this folder, and use those that are already there.",
+)
+def main(names: tuple[str, ...], repeats: int, shrink: int, corpora: Path | None) -> None:
     """Time egsmith against Kaldi. It needs Linux, two idle cores, and 20 GB in TMPDIR.
 
     The corpus is AN4, from EGSMITH_REFERENCE_DATA or ../shared, or else the demo's.
+    `scripts` needs a checkout of Kaldi, named by KALDI_ROOT.
     """
     kaldi = os.environ.get("KALDI_BIN", originals.PROJECT / ".kaldi/bin")
     os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}:{kaldi}"
@@ -52,10 +85,13 @@ def main(names: tuple[str, ...], repeats: int) -> None:
     if shutil.which("nnet-get-egs") is None:
         raise click.ClickException("needs Kaldi's programs: run `make kaldi` or set KALDI_BIN")
     with tempfile.TemporaryDirectory(prefix="egsmith-bench-") as scratch:
+        corpora = corpora or Path(scratch)
+        corpora.mkdir(parents=True, exist_ok=True)
         try:
-            bench = Bench(originals.find(), Path(scratch), repeats)
+            original = originals.find()
+            bench = Bench(original, Path(scratch), corpora=corpora, repeats=repeats, shrink=shrink)
             shell("egsmith compile", bench.scratch)
-            for name in names or _BENCHMARKS:
+            for name in dict.fromkeys(names) or _BENCHMARKS:
                 data = "made-up data" if name in _ON_MADE_UP_DATA else bench.original.description
                 bench.heading(f"{name}, on {data}")
                 _BENCHMARKS[name](bench)

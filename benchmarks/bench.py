@@ -1,6 +1,6 @@
 """What every benchmark is given: corpora, scratch space, and tables to print its figures in."""
 
-import functools
+import math
 from collections.abc import Callable
 from pathlib import Path
 
@@ -15,18 +15,24 @@ _FIGURE = "| Figure | Measured | Target |\n|---|---|---|"
 
 
 class Bench:
-    def __init__(self, original: Original, scratch: Path, repeats: int) -> None:
+    def __init__(
+        self, original: Original, scratch: Path, *, corpora: Path, repeats: int, shrink: int
+    ) -> None:
         self.original = original
         self.scratch = scratch
         self.repeats = repeats
+        self.shrink = shrink
         self.ours = scratch / "ours"
         self.theirs = scratch / "theirs"
-        self.corpus = functools.cache(self._corpus)
+        self._corpora = corpora
         self.missed: list[str] = []
         self._header = ""
 
-    def _corpus(self, lattices: str, times: int) -> Corpus:
-        return repeat(self.original, self.scratch / f"{lattices}-x{times}", lattices, times)
+    def corpus(self, lattices: str, times: int) -> Corpus:
+        """Made once for all benchmarks. With `shrink`, it has fewer than `times` copies."""
+        times = math.ceil(times / self.shrink)
+        root = self._corpora / f"{self.original.root.name}-{lattices}-x{times}"
+        return repeat(self.original, root, lattices, times)
 
     def race(self, folder: Path, ours: str, theirs: str | None = None) -> tuple[Usage, Usage]:
         """Time `egsmith OURS` and `THEIRS`, by default the same. `OUT` stands for their file."""

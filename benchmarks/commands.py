@@ -3,10 +3,10 @@
 import contextlib
 import re
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from benchmarks import agreement
 from benchmarks.bench import Bench
-from benchmarks.corpus import FRAMES_PER_HOUR
 from benchmarks.measuring import Program, in_turn, shell
 from egsmith.examples.frames.example import FRAME_EXAMPLE
 from egsmith.examples.nnet3.codec import NNET3_EXAMPLE
@@ -34,30 +34,33 @@ def discriminative(bench: Bench) -> None:
     ):
         if lattices not in bench.original.lattice_sets:
             continue
-        root = bench.corpus(lattices, times).with_tables().root
+        corpus = bench.corpus(lattices, times).with_tables()
+        root = corpus.root
         usages = bench.race(root, f"{GET_DEGS} ark:OUT")
         if lattices == "deep":
             # Kaldi ignores max-length, so its gradient is that of a run without forced cuts.
             shell(f"egsmith {GET_DEGS} --max-length=100000 ark:{bench.ours}/out", root)
         outputs = agreement.same_gradient(f"ark:{bench.ours}/out", f"ark:{bench.theirs}/out", root)
         bench.compare(
-            f"`nnet-get-egs-discriminative`, {lattices} x{times}", usages, target, outputs
+            f"`nnet-get-egs-discriminative`, {lattices} x{corpus.times}", usages, target, outputs
         )
 
 
 def frames(bench: Bench) -> None:
-    root = bench.corpus("wide", 20).with_tables().root
-    usages = bench.race(root, f"{GET_EGS} ark:OUT")
-    bench.compare("`nnet-get-egs`, x20", usages, 3, bench.outputs(agreement.same_bytes))
+    corpus = bench.corpus("wide", 20).with_tables()
+    usages = bench.race(corpus.root, f"{GET_EGS} ark:OUT")
+    work = f"`nnet-get-egs`, x{corpus.times}"
+    bench.compare(work, usages, 3, bench.outputs(agreement.same_bytes))
 
 
 def nnet3(bench: Bench) -> None:
-    root = bench.corpus("wide", 20).with_tables().root
+    corpus = bench.corpus("wide", 20).with_tables()
+    root, work = corpus.root, f"`nnet3-get-egs`, x{corpus.times}"
     usages = bench.race(root, f"{GET_NNET3_EGS} ark:OUT")
-    bench.compare("`nnet3-get-egs`, x20", usages, 3, bench.outputs(agreement.same_chunks))
+    bench.compare(work, usages, 3, bench.outputs(agreement.same_chunks))
     shell("copy-feats --compress=true ark:feats.ark ark:compressed.ark", root)
     usages = bench.race(root, f"{GET_NNET3_EGS} ark:OUT".replace("feats.ark", "compressed.ark"))
-    work = "`nnet3-get-egs`, x20, from compressed features"
+    work += ", from compressed features"
     bench.compare(work, usages, 3, bench.outputs(agreement.same_chunks))
 
 
@@ -67,11 +70,13 @@ def randomizer(bench: Bench) -> None:
         small.root, f"{_RANDOMIZE} ark:OUT", f"{GET_EGS} ark:- | nnet-shuffle-egs ark:- ark:OUT"
     )
     outputs = bench.outputs(agreement.same_frames, NUM_PDFS)
-    bench.compare("`nnet-randomize-frames`, x5", (ours, theirs), 3, outputs)
+    bench.compare(f"`nnet-randomize-frames`, x{small.times}", (ours, theirs), 3, outputs)
     share = ours.peak_mb / theirs.peak_mb
     bench.figure("The randomizer's share of Kaldi's memory", f"{share:.2f}", "1/3", share <= 1 / 3)
+    if large is small:
+        return
     (more,) = in_turn(1, Program(f"egsmith {_RANDOMIZE} ark:/dev/null", large.root))
-    hours = (large.frames - small.frames) / FRAMES_PER_HOUR
+    hours = large.hours - small.hours
     growth = (more.peak_mb - ours.peak_mb) * 2**20 / 1e6 / hours
     bench.figure("Its memory for each further hour", f"{growth:.1f} MB", "20 MB", growth <= 20)
 
@@ -98,15 +103,21 @@ def _large_archive(bench: Bench, writer: str) -> Iterator[Callable[..., None]]:
     """Repeats what `writer` writes up to a gigabyte. Gives a function to race a command on that."""
     root = bench.corpus("wide", 5).with_tables().root
     shell(f"egsmith {writer} ark:once.ark", root)
-    copies = round(_ARCHIVE_BYTES / (root / "once.ark").stat().st_size)
+    with enlarged(bench, root) as size:
+
+        def race(command: str, check: Callable[..., str], *arguments: object) -> None:
+            usages = bench.race(root, f"{command} ark:large.ark ark:OUT")
+            bench.compare(f"`{command}`, {size}", usages, 1, bench.outputs(check, *arguments))
+
+        yield race
+
+
+@contextlib.contextmanager
+def enlarged(bench: Bench, root: Path) -> Iterator[str]:
+    """Turns `once.ark` into a `large.ark` of a gigabyte. Gives its size in words."""
+    copies = max(1, round(_ARCHIVE_BYTES / bench.shrink / (root / "once.ark").stat().st_size))
     shell(f"for n in $(seq {copies}); do cat once.ark; done >large.ark; rm once.ark", root)
-    size = (root / "large.ark").stat().st_size / 1e9
-
-    def race(command: str, check: Callable[..., str], *arguments: object) -> None:
-        usages = bench.race(root, f"{command} ark:large.ark ark:OUT")
-        bench.compare(f"`{command}`, {size:.1f} GB", usages, 1, bench.outputs(check, *arguments))
-
-    yield race
+    yield f"{(root / 'large.ark').stat().st_size / 1e9:.2f} GB"
     (root / "large.ark").unlink()
 
 

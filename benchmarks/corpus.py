@@ -2,13 +2,14 @@
 
 import contextlib
 import shutil
+import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from benchmarks.measuring import shell
-from benchmarks.originals import Original
+from benchmarks.originals import LatticeSet, Original
 from egsmith.io.codec import Codec, as_stored
 from egsmith.io.matrices import DOUBLE_MATRIX, INT_VECTOR, MATRIX, STORED_MATRIX
 from egsmith.io.table_writer import TableWriter
@@ -36,8 +37,13 @@ class Corpus:
     """Every table is in `parts` files, split alike, as for Kaldi's jobs."""
 
     root: Path
+    times: int
     parts: int
     frames: int
+
+    @property
+    def hours(self) -> float:
+        return self.frames / FRAMES_PER_HOUR
 
     def feature_pipe(self, part: int | str) -> str:
         """Kaldi's commands for the network's input, ending on standard output."""
@@ -53,21 +59,36 @@ class Corpus:
         """Add feats.ark, ali.ark, post.ark and lat.ark, each one plain file."""
         if not (self.root / "post.ark").exists():
             shell(
+                "rm -f feats.ark ali.ark lat.ark;"
                 f"for n in $(seq {self.parts}); do {self.feature_pipe('$n')} >>feats.ark;"
                 "gunzip -c ali/ali.$n.gz >>ali.ark; gunzip -c lats/lat.$n.gz >>lat.ark; done;"
-                "ali-to-pdf ali/final.mdl ark:ali.ark ark:- | ali-to-post ark:- ark:post.ark",
+                "ali-to-pdf ali/final.mdl ark:ali.ark ark:- | ali-to-post ark:- ark:post.new;"
+                "mv post.new post.ark",
                 self.root,
             )
         return self
 
 
 def repeat(original: Original, root: Path, lattices: str, times: int) -> Corpus:
-    """`lattices` names one of the original's sets. Copy k has `rK-` before each key and speaker."""
-    data, aligned, decoded = original.lattice_sets[lattices]
+    """`lattices` names one of the original's sets. A `root` that exists is taken as it is."""
+    chosen = original.lattice_sets[lattices]
     parts = min(times, _MOST_PARTS)
     count = times * original.copies
+    if not root.exists():
+        with tempfile.TemporaryDirectory(dir=root.parent) as folder:
+            unfinished = Path(folder, root.name)
+            _write_copies(original, chosen, unfinished, count, parts)
+            unfinished.rename(root)
+    lengths = read_mapping(original.root / chosen.data / "utt2num_frames")
+    return Corpus(root, times, parts, count * sum(map(int, lengths.values())))
+
+
+def _write_copies(
+    original: Original, chosen: LatticeSet, root: Path, count: int, parts: int
+) -> None:
+    """Copy k has `rK-` before each key and speaker."""
+    data, aligned, decoded = chosen
     speakers = read_mapping(original.root / data / "utt2spk")
-    lengths = read_mapping(original.root / data / "utt2num_frames")
 
     def load(specifier: str, codec: Codec[Any], keys: Iterable[str]) -> dict[str, bytes]:
         stored = dict(read_table(specifier, as_stored(codec), root=original.root))
@@ -99,12 +120,13 @@ def repeat(original: Original, root: Path, lattices: str, times: int) -> Corpus:
     for name in ("phones.txt", "phones/silence.csl"):
         shutil.copyfile(original.root / "data/lang" / name, root / "lang" / name)
     shutil.copyfile(root / "lang/phones.txt", root / "ali/phones.txt")
+    if (model := original.root / decoded / "final.mdl").exists():
+        shutil.copyfile(model, root / "lats/final.mdl")
     shell(
         f"echo {parts} | tee ali/num_jobs >lats/num_jobs; cd data; for n in $(seq {parts}); do "
         "cat feats.$n.scp >>feats.scp; cat cmvn.$n.scp >>cmvn.scp; cat utt2spk.$n >>utt2spk; done",
         root,
     )
-    return Corpus(root, parts, count * sum(map(int, lengths.values())))
 
 
 def _write_part(

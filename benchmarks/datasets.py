@@ -44,7 +44,7 @@ def shard_frames(bench: Bench) -> None:
         raise BenchmarkError("the dataset and kaldiio give different frames")
     rounds = [[_seconds(reader()) for reader in readers] for _ in range(bench.repeats)]
     rate, peer = (count / statistics.median(times) / 1e6 for times in zip(*rounds, strict=True))
-    name = "Million frames a second, x20: `ShardFrames` / kaldiio"
+    name = f"Million frames a second, x{corpus.times}: `ShardFrames` / kaldiio"
     bench.figure(name, f"{rate:.2f} / {peer:.2f}", "1", rate >= 1)
 
 

@@ -1,18 +1,23 @@
 """Made-up experiments of any dimensions, for what AN4 is too small to show."""
 
 import contextlib
+import math
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks.corpus import Corpus
+from benchmarks.measuring import shell
 from egsmith.arrays import Int32s, Int64s
 from egsmith.hmm.topology import read_topology
 from egsmith.hmm.transition_model import TransitionModel
 from egsmith.io.compression import compress
-from egsmith.io.matrices import DOUBLE_MATRIX, INT_VECTOR, STORED_MATRIX
+from egsmith.io.matrices import DOUBLE_MATRIX, INT_VECTOR, STORED_MATRIX, StoredMatrix
 from egsmith.io.reader import Reader
 from egsmith.io.table_writer import TableWriter
+from egsmith.io.tables import read_table
 from egsmith.lattice.codec import COMPACT_LATTICE
 from egsmith.lattice.compact import FINAL, Arc, Lattice
 from egsmith.nnet import affine, nonlinear, routing
@@ -24,7 +29,7 @@ _TOPOLOGY = b"""<Topology> <TopologyEntry> <ForPhones> 1 2 </ForPhones>
 <State> 0 <PdfClass> 0 <Transition> 0 0.5 <Transition> 1 0.5 </State> <State> 1 </State>
 </TopologyEntry> </Topology> """
 _PHONE_FRAMES = 10
-_IVECTOR_PERIOD = 10
+IVECTOR_PERIOD = 10
 _PNORM_GROUP = 10
 # Of every 200 phones, the last 120 have no point where paths meet, and so force a cut.
 _PHONES_IN_A_CYCLE = 200
@@ -55,7 +60,7 @@ class MadeUp:
             "data/utt2spk": "".join(f"{key} {key}\n" for key in keys),
             "lang/phones/silence.csl": "1\n",
             "ali/tree": "a tree is only copied\n",
-            "ivectors/ivector_period": f"{_IVECTOR_PERIOD}\n",
+            "ivectors/ivector_period": f"{IVECTOR_PERIOD}\n",
         }
         with contextlib.chdir(root):
             for name, text in texts.items():
@@ -63,7 +68,7 @@ class MadeUp:
             write_acoustic_model("ali/final.mdl", self._model(rng))
             _write_matrices("data/feats", keys, (self.frames, self.dim), rng)
             if self.ivector_dim:
-                shape = (self.frames // _IVECTOR_PERIOD, self.ivector_dim)
+                shape = (self.frames // IVECTOR_PERIOD, self.ivector_dim)
                 _write_matrices("ivectors/ivector_online", keys, shape, rng)
             self._write_labels(keys, rng)
             self._write_cmvn(keys, rng)
@@ -116,6 +121,43 @@ class MadeUp:
         return AcousticModel(transitions, Network(tuple(layers)), priors)
 
 
+def write_features_like(corpus: Corpus, name: str, *, dim: int, ivector_dim: int) -> None:
+    """Add a data directory that has the corpus's utterances, and is one of iVectors too.
+
+    An utterance has one iVector throughout, so a chunk's is the same wherever it is drawn.
+    """
+    finished = corpus.root / name / "finished"
+    if finished.exists():
+        return
+    rng = np.random.default_rng(0)
+    with contextlib.chdir(corpus.root):
+        shutil.rmtree(name, ignore_errors=True)
+        Path(name).mkdir()
+        Path(name, "ivector_period").write_text(f"{IVECTOR_PERIOD}\n")
+        with _indexed(f"{name}/ivector_online") as ivectors:
+            for part in range(1, corpus.parts + 1):
+                with _indexed(f"{name}/feats.{part}") as features:
+                    for key, stored in read_table(f"scp:data/feats.{part}.scp", STORED_MATRIX):
+                        values = rng.standard_normal((len(stored), dim), np.float32)
+                        features.write(key, compress(values))
+                        ivector = rng.standard_normal(ivector_dim, np.float32)
+                        rows = math.ceil(len(stored) / IVECTOR_PERIOD)
+                        ivectors.write(key, compress(np.tile(ivector, (rows, 1))))
+    speakers = "awk '{all[$2] = all[$2] FS $1} END {for (s in all) print s all[s]}'"
+    shell(
+        f"cp data/utt2spk {name}; for n in $(seq {corpus.parts}); do "
+        f"{speakers} data/utt2spk.$n | LC_ALL=C sort | compute-cmvn-stats --spk2utt=ark:- "
+        f"scp:{name}/feats.$n.scp ark,scp:{name}/cmvn.$n.ark,{name}/cmvn.$n.scp; "
+        f"for table in feats cmvn; do cat {name}/$table.$n.scp >>{name}/$table.scp; done; done",
+        corpus.root,
+    )
+    finished.touch()
+
+
+def _indexed(stem: str) -> TableWriter[StoredMatrix]:
+    return TableWriter(f"ark,scp:{stem}.ark,{stem}.scp", STORED_MATRIX)
+
+
 def _without_sums(kind: type[nonlinear.Nonlinearity], dim: int) -> Component:
     empty = np.zeros(0, np.float32)
     return kind(dim=dim, value_sum=empty, deriv_sum=empty, count=0.0)
@@ -124,7 +166,7 @@ def _without_sums(kind: type[nonlinear.Nonlinearity], dim: int) -> Component:
 def _write_matrices(
     stem: str, keys: list[str], shape: tuple[int, int], rng: np.random.Generator
 ) -> None:
-    with TableWriter(f"ark,scp:{stem}.ark,{stem}.scp", STORED_MATRIX) as table:
+    with _indexed(stem) as table:
         for key in keys:
             table.write(key, compress(rng.standard_normal(shape, np.float32)))
 

@@ -39,6 +39,15 @@ class Usage:
     peak_disk_mb: float
     final_disk_mb: float
 
+    def followed_by(self, later: "Usage") -> "Usage":
+        return Usage(
+            self.cpu + later.cpu,
+            self.wall + later.wall,
+            max(self.peak_mb, later.peak_mb),
+            max(self.peak_disk_mb, self.final_disk_mb + later.peak_disk_mb),
+            self.final_disk_mb + later.final_disk_mb,
+        )
+
 
 def measure(program: Program) -> Usage:
     if program.output is not None:

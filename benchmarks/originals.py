@@ -26,10 +26,13 @@ class Original:
     lattice_sets: dict[str, LatticeSet]
     deepest: str
     """The set with the most arcs a frame."""
-    numerator_lattices: str
     chain_graphs: str
     copies: int
     """How many make x1, which is about 42 minutes of any corpus."""
+
+    @property
+    def graphs(self) -> Path:
+        return self.root / self.chain_graphs
 
 
 def find() -> Original:
@@ -52,9 +55,9 @@ def _an4(root: Path) -> Original:
             "wide": LatticeSet("data/train", "exp/nnet2_ali", "exp/denlats_wide"),
             "long": LatticeSet("data/long", "exp/nnet2_ali_long", "exp/denlats_long"),
             "deep": LatticeSet("data/deep", "exp/nnet2_ali_long", "exp/denlats_deep"),
+            "numerators": LatticeSet("data/train", "exp/nnet2_ali", "exp/tri3_lats"),
         },
         deepest="deep",
-        numerator_lattices="exp/tri3_lats",
         chain_graphs="exp/chain_big",
         copies=1,
     )
@@ -64,9 +67,11 @@ _DEMO = Original(
     description="the demo corpus (x1 is 6 copies)",
     root=PROJECT / "demo",
     transforms="exp/tri_ali",
-    lattice_sets={"wide": LatticeSet("data/train", "exp/nnet2_ali", "exp/denlats")},
+    lattice_sets={
+        "wide": LatticeSet("data/train", "exp/nnet2_ali", "exp/denlats"),
+        "numerators": LatticeSet("data/train", "exp/nnet2_ali", "exp/tri_lats"),
+    },
     deepest="wide",
-    numerator_lattices="exp/tri_lats",
     chain_graphs="exp/chain",
     copies=6,
 )

@@ -37,12 +37,13 @@ def start_up(bench: Bench) -> None:
 def compilation(bench: Bench) -> None:
     """The slowest command to compile, every kernel of the recipe, and then all kernels."""
     lattices = bench.original.deepest
-    root, cache = bench.corpus(lattices, 5).with_tables().root, bench.scratch / "kernels"
+    corpus = bench.corpus(lattices, 5).with_tables()
+    root, cache = corpus.root, bench.scratch / "kernels"
     cold = f"NUMBA_CACHE_DIR={cache} egsmith"
     usage = measure(Program(f"{cold} {GET_DEGS} ark:/dev/null 2>{cache}/log", root, cache))
     if "compiling" not in (cache / "log").read_text():
         raise BenchmarkError("the first compilation gave no notice")
-    name = f"First `nnet-get-egs-discriminative`, {lattices} x5"
+    name = f"First `nnet-get-egs-discriminative`, {lattices} x{corpus.times}"
     bench.figure(name, f"{usage.wall:.0f} s", "60 s", usage.wall < 60)
     demo = f"{cold} demo --cores 1 --output-dir {bench.ours}"
     shutil.rmtree(cache)

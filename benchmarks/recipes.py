@@ -10,7 +10,7 @@ import yaml
 
 from benchmarks import agreement
 from benchmarks.bench import Bench
-from benchmarks.corpus import FRAMES_PER_HOUR, INPUTS, Corpus
+from benchmarks.corpus import INPUTS, Corpus
 from benchmarks.measuring import Program, Usage, disk_mb, in_turn, measure, shell
 from egsmith.nnet.model import read_acoustic_model
 
@@ -31,7 +31,7 @@ def write_chain_config(bench: Bench, section: Mapping[str, object]) -> Path:
     inputs = {
         "root": str(original.root),
         "data": "data/train",
-        "numerator-lattices": original.numerator_lattices,
+        "numerator-lattices": original.lattice_sets["numerators"].lattices,
         "chain-graphs": original.chain_graphs,
     }
     chain = {"num-utts-subset": 0, **section}
@@ -56,11 +56,16 @@ def kaldi_recipe(corpus: Corpus, output: Path, cores: int) -> Program:
         f"cat {output}/temp.*.@ | nnet-shuffle-egs-discriminative --srand=@ ark:- ark:- | "
         f"nnet-combine-egs-discriminative ark:- ark:{output}/degs.@.ark"
     )
-    stages = [
+    return in_stages(corpus, output, cores, (corpus.parts, get), (archives, shuffle))
+
+
+def in_stages(corpus: Corpus, output: Path, cores: int, *stages: tuple[int, str]) -> Program:
+    """Each stage is a number of jobs and their command, in which `@` is a job's number."""
+    commands = [
         f"seq {count} | xargs -P {cores} -I @ bash -o pipefail -c {shlex.quote(job)}"
-        for count, job in ((corpus.parts, get), (archives, shuffle))
+        for count, job in stages
     ]
-    return Program("; ".join([*stages, f"rm {output}/temp.*"]), corpus.root, output, cores)
+    return Program("; ".join([*commands, f"rm {output}/temp.*"]), corpus.root, output, cores)
 
 
 def with_priors(corpus: Corpus, program: Program) -> Program:
@@ -81,9 +86,9 @@ def with_priors(corpus: Corpus, program: Program) -> Program:
     return dataclasses.replace(program, command=f"({priors}) & {program.command}; wait $!")
 
 
-def _same_gradient(bench: Bench, corpus: Corpus) -> str:
+def same_degs(bench: Bench, root: Path) -> str:
     ours, theirs = f"ark:cat {bench.ours}/degs/degs.*.ark|", f"ark:cat {bench.theirs}/degs.*.ark|"
-    return agreement.same_gradient(ours, theirs, corpus.root)
+    return agreement.same_gradient(ours, theirs, root)
 
 
 def small_recipe(bench: Bench) -> None:
@@ -91,35 +96,22 @@ def small_recipe(bench: Bench) -> None:
     corpus = bench.corpus("wide", 1)
     kaldi = with_priors(corpus, kaldi_recipe(corpus, bench.theirs, 2))
     ours, theirs = in_turn(3 * bench.repeats, our_recipe(corpus, bench.ours, 2), kaldi)
-    hours = corpus.frames / FRAMES_PER_HOUR
-    work = f"The recipe with `priors_egs`, wide x1 ({hours:.1f} h), 2 cores"
-    bench.compare(work, (ours, theirs), None, _same_gradient(bench, corpus))
+    work = f"The recipe with `priors_egs`, wide x1 ({corpus.hours:.1f} h), 2 cores"
+    bench.compare(work, (ours, theirs), None, same_degs(bench, corpus.root))
     bench.figure("Its wall time", f"{ours.wall:.1f} s", "6 s", ours.wall <= 6)
     share = ours.cpu / theirs.cpu
     bench.figure("Its CPU time over Kaldi's", f"{share:.2f}", "0.7", share <= 0.7)
 
 
 def recipe(bench: Bench) -> None:
-    small_recipe(bench)
-    usages: dict[int, list[Usage]] = {}
-    for times in (10, 100):
-        corpus = bench.corpus("wide", times)
-        programs = [our_recipe(corpus, bench.ours, 2), kaldi_recipe(corpus, bench.theirs, 2)]
-        if times == 100:
-            programs.append(our_recipe(corpus, bench.scratch / "one-core", 1))
-        usages[times] = in_turn(bench.repeats, *programs)
-        outputs = _same_gradient(bench, corpus)
-        work = f"The recipe, wide x{times} ({corpus.frames / FRAMES_PER_HOUR:.1f} h), 2 cores"
-        ours, theirs = usages[times][:2]
-        bench.compare(work, (ours, theirs), 2 if times == 100 else None, outputs, by_wall_time=True)
-    shell(f"diff -r {bench.ours}/degs {bench.scratch}/one-core/degs", bench.scratch)
-    work, pair = "The same, 2 cores / 1 core", (ours, usages[100][2])
-    bench.compare(work, pair, 1.7, "same bytes", by_wall_time=True)
-
-    small, small_theirs = usages[10]
-    growth = ours.wall / small.wall
-    bench.figure("The recipe's time, x100 over x10", f"{growth:.1f}", "10", growth <= 10)
-    bench.figure("Its largest job, x100", f"{ours.peak_mb:.0f} MB", "1 GB", ours.peak_mb < 1000)
+    few, many = (bench.corpus("wide", times) for times in (10, 100))
+    small, small_theirs = _race(bench, few, None)
+    ours, theirs = _race(bench, many, 4)
+    growth, most = ours.wall / small.wall, many.frames / few.frames
+    name = f"The recipe's time, x{many.times} over x{few.times}"
+    bench.figure(name, f"{growth:.1f}", f"{most:g}", growth <= most)
+    name = f"Its largest job, x{many.times}"
+    bench.figure(name, f"{ours.peak_mb:.0f} MB", "1 GB", ours.peak_mb < 1000)
     priors = sum(path.stat().st_size for path in bench.ours.glob("degs/priors_egs.*")) / 2**20
     products = disk_mb(bench.ours / "degs")
     bench.figure(
@@ -129,10 +121,28 @@ def recipe(bench: Bench) -> None:
     sizes = f"{products - priors:.0f} / {theirs.final_disk_mb:.0f} MB"
     bench.figure("The `degs` archives, ours / Kaldi's", sizes)
     bench.figure("Our `priors_egs`", f"{priors:.0f} MB")
-    hours = corpus.frames / FRAMES_PER_HOUR
-    for name, (few, many) in {"ours": (small, ours), "Kaldi's": (small_theirs, theirs)}.items():
-        cost = (many.cpu - few.cpu) / (0.9 * hours)
+    if many is few:
+        return
+    for name, cpu in (("ours", ours.cpu - small.cpu), ("Kaldi's", theirs.cpu - small_theirs.cpu)):
+        cost = cpu / (many.hours - few.hours)
         bench.figure(f"CPU for each further hour of speech, {name}", f"{cost:.2f} s")
+
+
+def _race(bench: Bench, corpus: Corpus, target: float | None) -> tuple[Usage, Usage]:
+    programs = our_recipe(corpus, bench.ours, 2), kaldi_recipe(corpus, bench.theirs, 2)
+    ours, theirs = in_turn(bench.repeats, *programs)
+    work = f"The recipe, wide x{corpus.times} ({corpus.hours:.1f} h), 2 cores"
+    bench.compare(work, (ours, theirs), target, same_degs(bench, corpus.root), by_wall_time=True)
+    return ours, theirs
+
+
+def two_cores(bench: Bench) -> None:
+    corpus, alone = bench.corpus("wide", 100), bench.scratch / "one-core"
+    programs = our_recipe(corpus, bench.ours, 2), our_recipe(corpus, alone, 1)
+    two, one = in_turn(bench.repeats, *programs)
+    shell(f"diff -r {bench.ours}/degs {alone}/degs", bench.scratch)
+    work = f"The recipe, wide x{corpus.times}, 2 cores / 1 core"
+    bench.compare(work, (two, one), 1.7, "same bytes", by_wall_time=True)
 
 
 def preconditioning(bench: Bench) -> None:

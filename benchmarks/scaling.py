@@ -1,21 +1,15 @@
 """Whole runs at large dimensions: memory against each job's request, and time against length."""
 
-import json
-import re
 import shutil
 from collections.abc import Iterable
-from pathlib import Path
-from typing import NamedTuple
 
 from benchmarks.bench import Bench
 from benchmarks.corpus import FRAMES_PER_HOUR
+from benchmarks.jobs import Job, read_jobs
 from benchmarks.made_up import MadeUp
 from benchmarks.measuring import BenchmarkError, shell
 from benchmarks.recipes import write_config
 
-_SCHEDULED = re.compile(
-    r"rule (\w+):\n(?: .*\n)*? +log: logs/(\S+)\.log\n(?: .*\n)*? .*mem_mb=(\d+)"
-)
 _WIDE_CHUNKS = {"left-context": 40, "right-context": 40}
 _ALL_EXAMPLES: dict[str, object] = {
     "discriminative": {},
@@ -50,13 +44,6 @@ _SHORT_FRAMES = FRAMES_PER_HOUR // 4
 _LONG_FRAMES = FRAMES_PER_HOUR
 
 
-class _Job(NamedTuple):
-    rule: str
-    request_mb: int
-    peak_mb: float
-    cpu_seconds: float
-
-
 def memory(bench: Bench) -> None:
     """It fails if any job's peak is over what Snakemake asked for."""
     short = []
@@ -69,7 +56,7 @@ def memory(bench: Bench) -> None:
             if job.peak_mb >= _LEAST_PRINTED_MB:
                 request = f"{job.request_mb} MB"
                 bench.figure(f"{name}: `{job.rule}`", f"{job.peak_mb:.0f} MB", request, covered)
-        share = max(job.peak_mb / job.request_mb for job in jobs)
+        share = max(job.fullness for job in jobs)
         label = f"{name}: the fullest of {len(jobs)} jobs"
         bench.figure(label, f"{share:.0%}", "100%", share <= 1)
     if short:
@@ -95,22 +82,12 @@ def _slowest(seconds: dict[str, float]) -> Iterable[str]:
     return sorted(seconds, key=seconds.__getitem__, reverse=True)[:5]
 
 
-def _run(bench: Bench, experiment: MadeUp, sections: dict[str, object]) -> list[_Job]:
-    """With one job a rule. The requests are those in Snakemake's own log."""
+def _run(bench: Bench, experiment: MadeUp, sections: dict[str, object]) -> list[Job]:
+    """With one job a rule."""
     root, output = bench.scratch / "made-up", bench.scratch / "made-up-output"
     config = write_config(root, output, inputs=experiment.write(root), jobs=1, **sections)
     shell(f"egsmith run {config} --cores 1", root)
-    (log,) = (output / ".snakemake/log").iterdir()
-    scheduled = {job: (rule, int(mb)) for rule, job, mb in _SCHEDULED.findall(log.read_text())}
-    jobs = [_job(path, scheduled) for path in sorted((output / "work/usage").iterdir())]
+    jobs = read_jobs(output)
     for folder in (root, output):
         shutil.rmtree(folder)
     return jobs
-
-
-def _job(usage: Path, scheduled: dict[str, tuple[str, int]]) -> _Job:
-    if usage.stem not in scheduled:
-        raise BenchmarkError(f"Snakemake's log has no request for the job {usage.stem}")
-    used = json.loads(usage.read_text())
-    # A job counts mebibytes, and a request megabytes.
-    return _Job(*scheduled[usage.stem], used["peak_mb"] * 2**20 / 1e6, used["cpu_seconds"])
