@@ -26,8 +26,16 @@ def threaded_kernel(function: F) -> F:
     return _cached(function, nogil=True)
 
 
-def _cached(function: F, *, nogil: bool) -> F:
-    dispatcher = numba.njit(error_model="numpy", no_cfunc_wrapper=True, nogil=nogil)(function)
+def borrowing_kernel(function: F) -> F:
+    """A `kernel` that makes no array and returns none, and so need not count references.
+
+    Numba counts them atomically around each helper that has a loop, which can halve the speed.
+    """
+    return _cached(function, _nrt=False)
+
+
+def _cached(function: F, **options: bool) -> F:
+    dispatcher = numba.njit(error_model="numpy", no_cfunc_wrapper=True, **options)(function)
     if not numba.config.DISABLE_JIT:
         cache = quick_cache if quick_cache.fits(dispatcher) else public_cache
         cache.attach(dispatcher)
@@ -36,7 +44,16 @@ def _cached(function: F, *, nogil: bool) -> F:
 
 def inline_kernel(function: F) -> F:
     """A small helper that is compiled into the kernels that call it, and not called from Python."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
+    return _inlined(function)
+
+
+def inline_borrowing_kernel(function: F) -> F:
+    """An `inline_kernel` under the terms of `borrowing_kernel`."""
+    return _inlined(function, _nrt=False)
+
+
+def _inlined(function: F, **options: bool) -> F:
+    options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
     return cast(F, numba.njit(error_model="numpy", **options)(function))
 
 
