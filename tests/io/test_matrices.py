@@ -91,7 +91,7 @@ def test_empty_compressed_matrix_with_and_without_stray_bytes(tmp_path):
     assert [m.shape for _, m in read_table(f"ark:{tmp_path}/a", MATRIX)] == [(0, 0)] * 2
 
 
-@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("bad", [np.nan, -np.nan, np.inf, -np.inf])
 def test_values_that_are_not_finite_cannot_be_compressed(bad):
     matrix = np.ones((12, 3), np.float32)
     matrix[4, 1] = bad

@@ -1,5 +1,6 @@
-"""The arithmetic of Kaldi's compressed matrices, bit for bit, on eight columns at a time.
+"""The arithmetic of Kaldi's compressed matrices, bit for bit.
 
+The form with quantiles is coded on eight columns at a time, in SIMD vectors.
 Where float32 and float64 mix below, that is the format. `compression` describes the layout.
 """
 
@@ -11,7 +12,6 @@ from egsmith.jit.simd import (
     WIDTH,
     SimdVector,
     doubles,
-    extract,
     gather_uint8,
     gather_uint16,
     in_order,
@@ -66,6 +66,16 @@ def _level(
 
 
 @inline_kernel
+def _code(value: np.float32, minimum: np.float32, span: np.float32, levels: np.float32) -> np.int32:
+    """`_level` of one number."""
+    share = (value - minimum) / span
+    share = share if share > np.float32(0) else np.float32(0)
+    scaled = (share if share < np.float32(1) else np.float32(1)) * levels
+    whole = np.int32(scaled)
+    return np.int32(whole + (np.float32(0.501) < scaled - np.float32(whole)))
+
+
+@inline_kernel
 def _column_code(values: SimdVector, quantiles: _Quantiles) -> SimdVector:
     p0, p25, p75, p100 = quantiles
     bottom, middle = values < p25, values < p75
@@ -98,22 +108,28 @@ def _quantiles(levels: _Quantiles, minimum: SimdVector, span: SimdVector) -> _Qu
 
 
 @inline_kernel
-def _extremes(matrix: Float32s) -> tuple[np.float32, np.float32]:
-    """The least and greatest values, with NaN taken as infinity."""
-    lows, highs = singles(np.inf), singles(-np.inf)
-    for at in range(0, matrix.size, WIDTH):
-        values = _lesser(load(matrix, at, matrix.size - at), singles(np.inf))
-        lows, highs = _lesser(values, lows), _greater(values, highs)
-    low, high = extract(lows, 0), extract(highs, 0)
-    for number in range(1, WIDTH):
-        low = extract(lows, number) if extract(lows, number) < low else low
-        high = extract(highs, number) if extract(highs, number) > high else high
+def _ranked(bits: np.int32) -> np.int32:
+    """A float's bits as an integer that sorts as the float does. It is its own inverse."""
+    return np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF))
+
+
+@inline_kernel
+def _extremes(values: Float32s) -> tuple[np.float32, np.float32]:
+    """The least and greatest values. If any is NaN, then so is one of these."""
+    # The compiler vectorises the minimum of integers, but not that of floats.
+    bits = values.view(np.int32)
+    least = most = _ranked(bits[0])
+    for i in range(len(bits)):
+        least = min(least, _ranked(bits[i]))
+        most = max(most, _ranked(bits[i]))
+    low = np.int32(_ranked(least)).view(np.float32)
+    high = np.int32(_ranked(most)).view(np.float32)
     if low == 0:
         # Of 0 and -0, Kaldi stores the one that comes first.
         at = 0
-        while extract(load(matrix, at, 1), 0) != 0:
+        while values[at] != 0:
             at += 1
-        low = extract(load(matrix, at, 1), 0)
+        low = values[at]
     return low, high
 
 
@@ -196,7 +212,8 @@ def compress_into(
     """
     minimum, span = fixed_range
     rows, columns = matrix.shape
-    low, high = _extremes(matrix)
+    values = matrix.reshape(matrix.size)
+    low, high = _extremes(values)
     if not -np.inf < low <= high < np.inf:
         return False
     if high == low:
@@ -212,14 +229,14 @@ def compress_into(
     if form == QUANTILE_FORM:
         _encode_columns(matrix, singles(low), singles(width), output, body, scratch)
         return True
-    most = singles(65535 if form == TWO_BYTE_FORM else 255)
-    for at in range(0, matrix.size, WIDTH):
-        count = matrix.size - at
-        levels = _level(load(matrix, at, count), singles(low), singles(width), most)
-        if form == TWO_BYTE_FORM:
-            scatter_uint16(output, body + 2 * at, 2, count, levels)
-        else:
-            scatter_uint8(output, body + at, 1, count, levels)
+    coded = output[body : start + matrix_bytes(form, rows, columns)]
+    if form == TWO_BYTE_FORM:
+        pairs = coded.view(np.uint16)
+        for i in range(len(values)):
+            pairs[i] = _code(values[i], low, width, np.float32(65535))
+    else:
+        for i in range(len(values)):
+            coded[i] = _code(values[i], low, width, np.float32(255))
     return True
 
 

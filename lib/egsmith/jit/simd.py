@@ -116,12 +116,8 @@ def _truncate(_: Any, a: Any) -> Any:
     return _SINGLES(_SINGLES), _generator(generate)
 
 
-def _extract(_: Any, a: Any, number: Any) -> Any:
-    return types.float32(_SINGLES, types.intp), _generator(ir.IRBuilder.extract_element)
-
-
 def _places(context: Any, builder: Any, kind: Any, arguments: Any, size: int = 1) -> list[Any]:
-    """The address of each extract, given (array, position, step, count). Spare ones repeat."""
+    """The address of each element, given (array, position, step, count). Spare ones repeat."""
     array, position, step, count = arguments
     view = context.make_array(kind)(context, builder, array)
     places = []
@@ -236,7 +232,6 @@ in_order = cast(
     Callable[[SimdVector, SimdVector], tuple[SimdVector, SimdVector]], intrinsic(_in_order)
 )
 """The lesser and the greater of numbers that are not NaN."""
-extract = cast(Callable[[SimdVector, int], np.float32], intrinsic(_extract))
 load = cast(Callable[[Float32s, int, int], SimdVector], intrinsic(_load))
 """`load(array, position, count)`, in a C-ordered array taken as flat. Spares copy element 0."""
 store = cast(Callable[[Float32s, int, int, SimdVector], None], intrinsic(_store))

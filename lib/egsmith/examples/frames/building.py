@@ -21,7 +21,7 @@ from egsmith.io.quantization import (
     matrix_bytes,
 )
 from egsmith.jit import inline_kernel, kernel
-from egsmith.jit.simd import WIDTH, load, store
+from egsmith.jit.simd import WIDTH
 
 _BLOCK_BYTES = 1 << 20
 
@@ -188,12 +188,10 @@ def _each(values: ArrayLike, plans: Plans, what: str) -> ArrayLike:
 def _copy_window(features: Float32s, first: int, window: Float32s) -> None:
     """Fill `window` from row `first` on, with as many columns as it has. Edge rows repeat."""
     rows, columns = window.shape
-    count = min(columns, WIDTH)
     for row in range(rows):
-        source = min(max(first + row, 0), len(features) - 1) * features.shape[1]
-        for group in range(0, columns, WIDTH):
-            column = min(group, columns - count)
-            store(window, row * columns + column, count, load(features, source + column, count))
+        source = np.uint64(min(max(first + row, 0), len(features) - 1))
+        for column in range(columns):
+            window[row, column] = features[source, column]
 
 
 @kernel
