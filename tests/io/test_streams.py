@@ -1,10 +1,12 @@
+import dataclasses
 from collections import Counter
 from contextlib import ExitStack
 
 import numpy as np
 import pytest
 
-from egsmith.io.blocks import RecordBlock, make_record
+from egsmith.errors import DataError
+from egsmith.io.blocks import RecordBlock, make_record, read_blocks
 from egsmith.io.matrices import INT_VECTOR
 from egsmith.io.options import CopyOptions, ShuffleOptions, SubsetOptions
 from egsmith.io.streams import deal, resampled, shuffled, subset
@@ -73,3 +75,25 @@ def test_distribution(tmp_path, random):
     assert sorted(key for keys in found for key in keys) == list(range(300))
     assert (found[1] == list(range(1, 300, 3))) != random
     assert min(map(len, found)) > 70
+
+
+def test_a_pipe_gives_large_blocks_and_a_permissive_one_all_before_its_failure(tmp_path):
+    (block,) = blocks(3000, 3000, 400)
+    (tmp_path / "ark").write_bytes(block.data)
+    places = {key: number for number, (key, _) in enumerate(block.items())}
+
+    def scan(buffer, position):
+        key = buffer[position : position + 9].partition(b" ")
+        first = places[key[0].decode()] if key[1] else len(block)
+        found = block.bounds[first:] - block.bounds[first] + position
+        return found[found <= len(buffer)]
+
+    codec = dataclasses.replace(INT_VECTOR, scan=scan)
+    found = list(read_blocks("ark:cat ark|", codec, root=tmp_path))
+    assert numbers(found) == list(range(3000))
+    # A pipe holds 64 KiB, so there would be some 50 blocks and a record between each two.
+    assert len(found) < 20
+    failing = "cat ark; false|"
+    assert numbers(read_blocks(f"ark,p:{failing}", codec, root=tmp_path)) == list(range(3000))
+    with pytest.raises(DataError, match="the command failed with status 1"):
+        list(read_blocks(f"ark:{failing}", codec, root=tmp_path))

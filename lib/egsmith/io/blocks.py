@@ -72,6 +72,10 @@ def read_blocks(
         while (record := cursor.next()) is not None:
             yield RecordBlock.join([make_record(record[0], record[1][1])])
             with located(cursor.source.name):
+                # A pipe gives a few records at a time, and each block has a cost of its own.
+                # A permissive table must not lose the records before a failure, so it cannot wait.
+                if not parsed.permissive:
+                    reader.fill(_BLOCK_BYTES // 2)
                 bounds = codec.scan(reader.buffer, reader.position)
             if len(bounds) > 1:
                 start = reader.position

@@ -109,6 +109,7 @@ class _Pool:
         self._seen = 0
         self._count = 0
         self._dead_bytes = 0
+        self._used_bytes = 0
         self._data = bytearray()
         self._spans = np.empty((1024, 2), np.int64)
 
@@ -132,12 +133,8 @@ class _Pool:
         _swap(self._spans, slots, spans)
         evicted = gather(np.frombuffer(self._data, np.uint8), spans[:, 0], spans[:, 1])
         self._dead_bytes += len(evicted.data)
-        if self._dead_bytes > len(self._data) // 2 + _BLOCK_BYTES:
-            order = np.argsort(self._spans[: self._count, 0])
-            live = gather(np.frombuffer(self._data, np.uint8), *self._spans[order].T)
-            self._data = bytearray()
-            self._dead_bytes = 0
-            self._spans[order] = self._store(live)
+        if self._dead_bytes > self._used_bytes // 2 + _BLOCK_BYTES:
+            self._close_gaps()
         return evicted
 
     def drain(self, key: int | None) -> Iterator[RecordBlock]:
@@ -146,9 +143,25 @@ class _Pool:
         order = np.argsort(spans[:, 0]) if key is None else permutation(key, self._count)
         return gather_in_blocks(np.frombuffer(self._data, np.uint8), *spans[order].T)
 
+    def _close_gaps(self) -> None:
+        """In place, since the system takes longer to give new memory than this takes to fill it."""
+        order = np.argsort(self._spans[: self._count, 0])
+        starts, ends = self._spans[order].T.copy()
+        bounds = np.append(0, np.cumsum(ends - starts))
+        data = np.frombuffer(self._data, np.uint8)
+        _gather(read_only(data), starts, bounds, data)
+        self._spans[order, 0] = bounds[:-1]
+        self._spans[order, 1] = bounds[1:]
+        self._used_bytes = int(bounds[-1])
+        self._dead_bytes = 0
+
     def _store(self, block: RecordBlock) -> Int64s:
-        bounds = len(self._data) + block.bounds
-        self._data += block.data.data
+        start = self._used_bytes
+        fitting = min(len(block.data), len(self._data) - start)
+        memoryview(self._data)[start : start + fitting] = block.data[:fitting].data
+        self._data += block.data[fitting:].data
+        self._used_bytes += len(block.data)
+        bounds = start + block.bounds
         return np.stack([bounds[:-1], bounds[1:]], axis=1)
 
 
