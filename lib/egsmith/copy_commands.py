@@ -17,6 +17,7 @@ from egsmith.io.streams import deal, resampled, shuffled, subset
 from egsmith.io.table_writer import TableWriter
 from egsmith.io.tables import table_name
 from egsmith.options import Options
+from egsmith.process import keep_freed_memory
 from egsmith.progress import tracked
 
 Blocks: TypeAlias = Iterable[RecordBlock]
@@ -100,6 +101,7 @@ class CopyCommands:
         self, blocks: Blocks, targets: Sequence[str], options: CopyOptions, refusal: str | None
     ) -> int:
         """Returns the number of examples. If there are none, any `refusal` is raised."""
+        keep_freed_memory()
         with contextlib.ExitStack() as stack:
             writers = [stack.enter_context(TableWriter(to, self.format.codec)) for to in targets]
             written = deal(self.rekey(blocks), writers, options)
