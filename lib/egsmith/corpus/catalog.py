@@ -27,6 +27,7 @@ from egsmith.io.ranges import Extent, StoredRows
 from egsmith.io.text import decode_text
 
 _SPEAKERS_REMEMBERED = 1024
+_BYTES_BESIDE_AN_ARRAY = 1000
 # Up to this length, decoding all of an utterance is as quick as fetching some of its rows.
 _MOST_FRAMES_READ_WHOLE = 2048
 
@@ -75,6 +76,13 @@ class Catalog(FeatureSource[int], Closable):
         self._prepared = functools.lru_cache(_SPEAKERS_REMEMBERED)(self._prepare)
         self._for_diagnostics = for_diagnostics
         self._histories: HistoryReader | None = None
+
+    def remember_speakers(self, most_bytes: int) -> None:
+        """Keep more speakers' statistics and transforms, for utterances that come in any order."""
+        dim = max(self.plan.stored_dim, self.plan.feature_dim)
+        count = most_bytes // (4 * dim * (dim + 2) + _BYTES_BESIDE_AN_ARRAY)
+        entries = max(count * len(self.plan.pipeline.tables), _SPEAKERS_REMEMBERED)
+        self._prepared = functools.lru_cache(entries)(self._prepare)
 
     def __len__(self) -> int:
         return len(self.utterances)
