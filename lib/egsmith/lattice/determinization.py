@@ -7,7 +7,7 @@ Only two times' subsets are ever held. Doing this backwards and then forwards al
 import numpy as np
 
 from egsmith.arrays import Float64s, Int32s
-from egsmith.jit import inline_kernel, kernel
+from egsmith.jit import inline_borrowing_kernel, kernel
 from egsmith.lattice.compact import ACOUSTIC, GRAPH, SOURCE, TARGET
 from egsmith.lattice.frames import LABEL, MAX_ARCS, FrameLattice
 from egsmith.lattice.options import DETERMINIZE_BUDGET
@@ -44,7 +44,7 @@ def _one_pass(lattice: FrameLattice, reverse: bool, steps: int) -> FrameLattice 
         capacity = min(4 * capacity, MAX_ARCS)
 
 
-@inline_kernel
+@inline_borrowing_kernel
 def _normalize(residual: Float64s, begin: int, end: int) -> tuple[float, float]:
     """Take the common part out of a subset's residual costs, and return it."""
     graph, acoustic = residual[begin, GRAPH], residual[begin, ACOUSTIC]
@@ -59,7 +59,7 @@ def _normalize(residual: Float64s, begin: int, end: int) -> tuple[float, float]:
     return graph, acoustic
 
 
-@inline_kernel
+@inline_borrowing_kernel
 def _matching(
     members: Int32s, residual: Float64s, places: Int32s, other: int, begin: int, end: int
 ) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 from egsmith.arrays import Float64s, Int32s
 from egsmith.errors import DataError
 from egsmith.hmm.transition_model import TransitionModel
-from egsmith.jit import inline_kernel, kernel
+from egsmith.jit import inline_borrowing_kernel, inline_kernel, kernel
 from egsmith.lattice.compact import ACOUSTIC, FINAL, GRAPH, LENGTH, SOURCE, TARGET, Lattice
 from egsmith.lattice.frames import LABEL, MAX_ARCS, FrameLattice
 from egsmith.lattice.options import HASH_ACOUSTIC_SCALE
@@ -58,7 +58,7 @@ def _either(one: float, other: float) -> float:
     return min(one, other) - math.log1p(math.exp(-abs(one - other)))
 
 
-@inline_kernel
+@inline_borrowing_kernel
 def _merge(closures: Float64s, row: int, graph: float, acoustic: float, scale: float) -> None:
     old_graph, old_acoustic = closures[row, GRAPH], closures[row, ACOUSTIC]
     if scale == _KEEP_BEST:

@@ -47,6 +47,12 @@ class _Segment(NamedTuple):
     rows: Int32s
 
 
+class _Prepared(NamedTuple):
+    lattice: FrameLattice
+    alignment: Int32s
+    is_undeterminized: bool
+
+
 class Splitter:
     """Splits the utterances of one model."""
 
@@ -82,8 +88,14 @@ class Splitter:
 
         An empty lattice or alignment, or lengths that differ, are UnusableUtteranceError.
         """
+        return self.divide(self.prepare(lattice, alignment, name), log_likelihoods, name)
+
+    def divide(
+        self, prepared: _Prepared, log_likelihoods: LikelihoodSource | None, name: str
+    ) -> Segmentation:
+        """The second half of `split`."""
         options = self.options
-        whole, alignment, gave_up = self._prepare(lattice, alignment, name)
+        whole, alignment, gave_up = prepared
         relevance = frame_relevance(whole.bounds, whole.arcs, alignment, self._criterion.tables)
         found = find_segments(whole.widths, relevance, options.split).tolist()
         segments: list[_Segment] = []
@@ -137,9 +149,8 @@ class Splitter:
             split.check(self._criterion)
         return split
 
-    def _prepare(
-        self, lattice: Lattice, alignment: Int32s, name: str
-    ) -> tuple[FrameLattice, Int32s, bool]:
+    def prepare(self, lattice: Lattice, alignment: Int32s, name: str) -> _Prepared:
+        """The first half of `split`: validating, expanding and determinizing."""
         options = self.options
         transitions = self.transitions
         whole = expand(lattice, transitions, keep_best=options.determinize)
@@ -147,12 +158,12 @@ class Splitter:
         alignment = whole.checked_alignment(alignment, transitions)
         whole = self._collapsed(whole, alignment)
         if not options.determinize:
-            return whole, alignment, False
+            return _Prepared(whole, alignment, False)
         result = determinize(whole, minimize=options.minimize, budget=options.determinize_budget)
         if result is not None:
-            return result, alignment, False
+            return _Prepared(result, alignment, False)
         _log.warning("%s: determinizing would pass its budget; keeping the lattice as it is", name)
-        return self._collapsed(expand(lattice, transitions), alignment), alignment, True
+        return _Prepared(self._collapsed(expand(lattice, transitions), alignment), alignment, True)
 
     def _collapsed(self, lattice: FrameLattice, alignment: Int32s) -> FrameLattice:
         if self.options.collapse_transition_ids and self.options.criterion != "mpfe":

@@ -36,6 +36,8 @@ from egsmith.recipe.receipts import FileRecord, write_receipt
 
 _log = logging.getLogger(__name__)
 
+_SPEAKER_BYTES = 1 << 26
+
 
 def run(
     inputs: Inputs,
@@ -48,6 +50,7 @@ def run(
     retract("degs")
     experiment = Experiment(inputs)
     catalog = Catalog(layout.folder("degs"))
+    catalog.remember_speakers(_SPEAKER_BYTES)
     posteriors = posterior_options(experiment, criterion, silence)
     hashed = hash_criterion(load_transitions(experiment), posteriors)
     counts = load_document(layout.part("degs", "order", 1, "json"), ShuffleCounts)
