@@ -8,10 +8,19 @@ import numpy as np
 
 from egsmith.arrays import Bytes, Float32s, Int32s
 from egsmith.errors import DataError
-from egsmith.fst.header import EXPANDED, MUTABLE, VERSION, Fields, encode_types, read_fields
+from egsmith.fst.header import (
+    EXPANDED,
+    MOST_STATES,
+    MUTABLE,
+    VERSION,
+    Fields,
+    encode_types,
+    read_fields,
+)
 from egsmith.io.reader import Reader, quoted
 from egsmith.io.signatures import FST_MAGIC
 from egsmith.jit import inline_kernel, kernel
+from egsmith.jit.buffers import as_array, matches
 from egsmith.jit.unaligned import (
     load_float32,
     load_int32,
@@ -45,6 +54,9 @@ _TYPES = {
     encode_types(b"vector", b"compactlattice84"): (True, 8),
     encode_types(b"vector", b"lattice8"): (False, 8),
 }
+# A compact lattice's header up to its property bits, and the places of the fields after that.
+_USUAL_OPENING = as_array(COMPACT_PREFIX + VERSION.to_bytes(4, "little") + bytes(4))
+_, _START, _STATES, _, _BODY = range(len(_USUAL_OPENING), len(_USUAL_OPENING) + 40, 8)
 
 
 def read_binary(reader: Reader) -> Lattice:
@@ -191,6 +203,19 @@ def _unpack(
                 written += length
             is_final = False
     return end, arcs[:arc], costs[:arc], ids[:written]
+
+
+@kernel
+def unpack_compact(data: Bytes) -> tuple[int, int, Int32s, Float32s, Int32s]:
+    """The fields of a `Lattice`. No states, unless `data` is a sound one of the usual type."""
+    states = start = 0
+    if matches(data, 0, _USUAL_OPENING, _BODY - len(_USUAL_OPENING)):
+        start, states = load_int64(data, _START), load_int64(data, _STATES)
+    if not 0 <= start < states <= MOST_STATES:
+        states = 0
+    is_compact, cost_bytes = np.bool_(True), np.int64(4)
+    end, arcs, costs, ids = _unpack(data, np.int64(_BODY), states, is_compact, cost_bytes)  # type: ignore[arg-type]
+    return states if end == len(data) else 0, start, arcs, costs, ids
 
 
 @kernel

@@ -20,7 +20,7 @@ from egsmith.lattice.state_times import (
 _UNREACHED = -2
 _MIXED = -3
 """Stands for a node or tuple on which the paths into a state disagree, so it matches none."""
-_NO_FAULT = -1
+NO_FAULT = -1
 
 
 def check_paths(lattice: Lattice, hmms: HmmPaths) -> None:
@@ -38,8 +38,8 @@ def is_reordered(lattice: TimedLattice, hmms: HmmPaths, *, expected: bool = True
     """
     faults = []
     for reordered in (expected, not expected):
-        fault = _fault(hmms.steps, lattice, reordered)
-        if fault[0] == _NO_FAULT:
+        fault = first_fault(hmms.steps, lattice, reordered)
+        if fault[0] == NO_FAULT:
             return reordered
         faults.append(fault)
     frame, transition_id = max(faults)
@@ -58,7 +58,7 @@ def _common_bound(one: int, other: int, reordered: bool) -> int:
 
 
 @kernel
-def _fault(steps: Int32s, lattice: TimedLattice, reordered: bool) -> tuple[int, int]:
+def first_fault(steps: Int32s, lattice: TimedLattice, reordered: bool) -> tuple[int, int]:
     """The frame and transition-id at which some path goes wrong.
 
     Each state keeps only what all paths into it allow next, so each arc is walked once.
@@ -86,4 +86,4 @@ def _fault(steps: Int32s, lattice: TimedLattice, reordered: bool) -> tuple[int, 
                 bound = _common_bound(bound, bounds[target], reordered)
             nodes[target] = node
             bounds[target] = bound
-    return _NO_FAULT, 0
+    return NO_FAULT, 0

@@ -7,7 +7,7 @@ import numpy as np
 from egsmith.arrays import Float32s, Float64s, Int32s
 from egsmith.errors import DataError, UnusableUtteranceError
 from egsmith.hmm.transition_model import TransitionModel
-from egsmith.jit import kernel
+from egsmith.jit import inline_kernel, kernel
 from egsmith.lattice.compact import ACOUSTIC, GRAPH, LENGTH, SOURCE, TARGET, Lattice
 
 MAX_TRANSITION_ID = 1 << 26
@@ -55,7 +55,7 @@ def assign_times(lattice: Lattice, transitions: TransitionModel | None = None) -
 
     A lattice without a path, or without frames, raises UnusableUtteranceError.
     """
-    costs = _as_float64(lattice.costs)
+    costs = as_float64(lattice.costs)
     return assign_times_to_arrays(
         lattice.num_states, lattice.start, lattice.arcs, costs, lattice.transition_ids, transitions
     )
@@ -82,8 +82,18 @@ def assign_times_to_arrays(
     return TimedLattice(arcs, costs, ids, order, states, links, frames, highest)
 
 
+@inline_kernel
+def timed_arrays(
+    num_states: int, start: int, arcs: Int32s, costs: Float64s, ids: Int32s
+) -> TimedLattice:
+    """`assign_times_to_arrays`, for kernels. What that refuses has no frames here, or fewer."""
+    frames, lowest, highest, order, states, links = _search(num_states, start, arcs, costs, ids)
+    frames = frames if lowest >= 1 and highest <= MAX_TRANSITION_ID else 0
+    return TimedLattice(arcs, costs, ids, order, states, links, frames, highest)
+
+
 @kernel
-def _as_float64(costs: Float32s) -> Float64s:
+def as_float64(costs: Float32s) -> Float64s:
     """`astype`, without NumPy's warning for a signalling NaN."""
     wide = np.empty((len(costs), 2), np.float64)
     for arc in range(len(costs)):
