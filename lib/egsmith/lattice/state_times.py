@@ -156,4 +156,4 @@ def _search(
             live += 1
         depth -= 1
     result = fault or states[start, FRAMES_LEFT]
-    return result, int(lowest), int(highest), order[:live], states, links
+    return result, int(np.int64(lowest)), int(np.int64(highest)), order[:live], states, links
