@@ -8,10 +8,10 @@ import numpy as np
 from egsmith.arrays import Bools, Float64s, Floats, Int32s
 from egsmith.errors import DataError
 from egsmith.hmm.transition_model import TransitionModel
-from egsmith.jit import kernel
-from egsmith.lattice.compact import Lattice, without_acoustic_costs
+from egsmith.jit import inline_kernel, kernel
+from egsmith.lattice.compact import ACOUSTIC, GRAPH, Lattice, without_acoustic_costs
 from egsmith.lattice.expansion import expand
-from egsmith.lattice.forward_backward import arc_posteriors, arc_scores, reward_derivatives
+from egsmith.lattice.forward_backward import forward_backward
 from egsmith.lattice.frames import LABEL, FrameLattice, rescore
 from egsmith.lattice.options import PosteriorOptions
 
@@ -54,6 +54,16 @@ class CriterionTables(NamedTuple):
     drop_frames: bool
 
 
+class _Scoring(NamedTuple):
+    """`classes` and `is_silence` are indexed by transition-id."""
+
+    classes: Int32s
+    is_silence: Bools
+    reward: int
+    acoustic_scale: float
+    boost: float
+
+
 class Criterion:
     """A sequence-training criterion, ready to apply to many lattices."""
 
@@ -66,11 +76,14 @@ class Criterion:
         self.tables = CriterionTables(
             transitions.pdfs, transitions.phones, transitions.num_pdfs, is_mmi, options.drop_frames
         )
-        self._is_silence = np.isin(transitions.phones, options.silence_phones)
-        self._classes = transitions.pdfs if options.criterion == "smbr" else transitions.phones
-        self._reward = _ACCURACY_ONE_SILENCE if options.one_silence_class else _ACCURACY
-        if is_mmi:
-            self._reward = _BOOSTED_ERROR
+        reward = _ACCURACY_ONE_SILENCE if options.one_silence_class else _ACCURACY
+        self._scoring = _Scoring(
+            classes=transitions.pdfs if options.criterion == "smbr" else transitions.phones,
+            is_silence=np.isin(transitions.phones, options.silence_phones),
+            reward=_BOOSTED_ERROR if is_mmi else reward,
+            acoustic_scale=float(options.acoustic_scale),
+            boost=float(options.boost),
+        )
 
     def derivative(
         self,
@@ -92,24 +105,16 @@ class Criterion:
         alignment = lattice.checked_alignment(alignment, transitions)
         if log_likelihoods is not None:
             lattice = rescore(lattice, log_likelihoods, transitions)
-        scores = arc_scores(lattice, options.acoustic_scale)
-        if self.tables.is_mmi:
-            if options.boost:
-                scores += options.boost * self._rewards(lattice, alignment)
-            values, log_total = arc_posteriors(lattice, scores)
-            objective = self._numerator(alignment, log_likelihoods) - log_total
-        else:
-            rewards = self._rewards(lattice, alignment)
-            values, objective = reward_derivatives(lattice, scores, rewards)
-        frames, pdfs, sums = _sum_by_pdf(
-            lattice.bounds, lattice.arcs, values, alignment, self.tables
-        )
-        return Derivative(lattice.num_frames, frames, pdfs, sums, objective)
+        return self.unchecked_derivative(lattice, alignment, log_likelihoods)
 
-    def _rewards(self, lattice: FrameLattice, alignment: Int32s) -> Float64s:
-        return _rewards(
-            lattice.bounds, lattice.arcs, alignment, self._classes, self._is_silence, self._reward
-        )
+    def unchecked_derivative(
+        self, lattice: FrameLattice, alignment: Int32s, log_likelihoods: Floats | None = None
+    ) -> Derivative:
+        """For a `checked_alignment`, and a lattice already rescored by any `log_likelihoods`."""
+        frames, pdfs, sums, total = _derivative(lattice, alignment, self.tables, self._scoring)
+        if self.tables.is_mmi:
+            total = self._numerator(alignment, log_likelihoods) - total
+        return Derivative(len(alignment), frames, pdfs, sums, total)
 
     def _numerator(self, alignment: Int32s, log_likelihoods: Floats | None) -> float:
         if log_likelihoods is None:
@@ -121,9 +126,28 @@ class Criterion:
 
 
 @kernel
-def _rewards(
-    bounds: Int32s, arcs: Int32s, alignment: Int32s, classes: Int32s, is_silence: Bools, kind: int
-) -> Float64s:
+def _derivative(
+    lattice: FrameLattice, alignment: Int32s, tables: CriterionTables, scoring: _Scoring
+) -> tuple[Int32s, Int32s, Float64s, float]:
+    """The entries, and the expected accuracy or for MMI the log of the lattice's total weight."""
+    bounds, widths, arcs, costs, _ = lattice
+    rewards = _rewards(bounds, arcs, alignment, scoring)
+    scores = np.empty(len(arcs), np.float64)
+    for arc in range(len(arcs)):
+        scores[arc] = -scoring.acoustic_scale * costs[arc, ACOUSTIC] - costs[arc, GRAPH]
+        if tables.is_mmi and scoring.boost:
+            scores[arc] += scoring.boost * rewards[arc]
+    posteriors, derivatives, expected, log_total = forward_backward(
+        bounds, widths, arcs, scores, rewards
+    )
+    values = posteriors if tables.is_mmi else derivatives
+    frames, pdfs, sums = _sum_by_pdf(bounds, arcs, values, alignment, tables)
+    return frames, pdfs, sums, log_total if tables.is_mmi else expected
+
+
+@inline_kernel
+def _rewards(bounds: Int32s, arcs: Int32s, alignment: Int32s, scoring: _Scoring) -> Float64s:
+    classes, is_silence, kind, _, _ = scoring
     rewards = np.empty(len(arcs), np.float64)
     for frame in range(len(alignment)):
         aligned = alignment[frame]
@@ -140,7 +164,7 @@ def _rewards(
     return rewards
 
 
-@kernel
+@inline_kernel
 def _sum_by_pdf(
     bounds: Int32s, arcs: Int32s, arc_values: Float64s, alignment: Int32s, tables: CriterionTables
 ) -> tuple[Int32s, Int32s, Float64s]:

@@ -7,7 +7,7 @@ Only two times' subsets are ever held. Doing this backwards and then forwards al
 import numpy as np
 
 from egsmith.arrays import Float64s, Int32s
-from egsmith.jit import inline_borrowing_kernel, kernel
+from egsmith.jit import inline_borrowing_kernel, inline_kernel, kernel
 from egsmith.lattice.compact import ACOUSTIC, GRAPH, SOURCE, TARGET
 from egsmith.lattice.frames import LABEL, MAX_ARCS, FrameLattice
 from egsmith.lattice.options import DETERMINIZE_BUDGET
@@ -26,22 +26,28 @@ def determinize(
 
     None if a pass would take more than `budget` steps for each arc of `lattice`.
     """
-    if len(lattice.arcs) == lattice.num_frames:
-        return lattice
-    steps = min(budget * max(len(lattice.arcs), _LEAST_ARCS), 2**62)
-    result = _one_pass(lattice, minimize, steps)
-    return _one_pass(result, True, steps) if minimize and result is not None else result
+    fits, result = determinized(lattice, bool(minimize), min(budget, 2**62))
+    return result if fits else None
 
 
-def _one_pass(lattice: FrameLattice, reverse: bool, steps: int) -> FrameLattice | None:
-    capacity = len(lattice.arcs) * 3 // 2 + 256
-    while True:
-        status, bounds, widths, arcs, costs = _determinize(lattice, reverse, capacity, steps)
-        if status == _DONE:
-            return FrameLattice(bounds, widths, arcs, costs, lattice.max_id)
-        if status == _OVER_BUDGET or capacity >= MAX_ARCS:
-            return None
-        capacity = min(4 * capacity, MAX_ARCS)
+@kernel
+def determinized(lattice: FrameLattice, minimize: bool, budget: int) -> tuple[bool, FrameLattice]:
+    """Whether the budget suffices, and if so the result of `determinize`."""
+    if len(lattice.arcs) == len(lattice.bounds) - 1:
+        return True, lattice
+    size = max(len(lattice.arcs), _LEAST_ARCS)
+    steps = min(budget, 2**62 // size) * size
+    for _ in range(1 + minimize):
+        capacity = len(lattice.arcs) * 3 // 2 + 256
+        while True:
+            status, bounds, widths, arcs, costs = _determinize(lattice, minimize, capacity, steps)
+            if status == _DONE:
+                break
+            if status == _OVER_BUDGET or capacity >= MAX_ARCS:
+                return False, lattice
+            capacity = min(4 * capacity, MAX_ARCS)
+        lattice = FrameLattice(bounds, widths, arcs, costs, lattice.max_id)
+    return True, lattice
 
 
 @inline_borrowing_kernel
@@ -79,7 +85,7 @@ def _matching(
     return count
 
 
-@kernel
+@inline_kernel
 def _determinize(
     lattice: FrameLattice, reverse: bool, capacity: int, steps: int
 ) -> tuple[int, Int32s, Int32s, Int32s, Float64s]:

@@ -4,12 +4,12 @@ import numpy as np
 
 from egsmith.arrays import Float64s, Int32s
 from egsmith.errors import DataError
-from egsmith.jit import kernel
+from egsmith.jit import inline_kernel, kernel
 from egsmith.lattice.compact import ACOUSTIC, FINAL, GRAPH, LENGTH, SOURCE, TARGET, WORD
-from egsmith.lattice.expansion import expand_timed
+from egsmith.lattice.expansion import TOO_LARGE, expanded
 from egsmith.lattice.frames import LABEL, FrameLattice
 from egsmith.lattice.options import HASH_ACOUSTIC_SCALE
-from egsmith.lattice.state_times import assign_times_to_arrays
+from egsmith.lattice.state_times import timed_arrays
 
 
 def excise(lattice: FrameLattice, start: int, end: int, kept: Int32s) -> FrameLattice:
@@ -17,21 +17,39 @@ def excise(lattice: FrameLattice, start: int, end: int, kept: Int32s) -> FrameLa
 
     Paths keep their relative probabilities. `kept` rises, and is not empty.
     """
-    bounds, widths = lattice.bounds, lattice.widths
+    widths = lattice.widths
     first, stop = kept.item(0), kept.item(-1) + 1
     if not (0 <= start <= first < stop <= end < len(widths) and widths[start] == widths[end] == 1):
         raise DataError(f"a lattice cannot be split exactly at the times {start} and {end}")
-    if stop - first == len(kept) and widths.item(first) == widths.item(stop) == 1:
-        times = slice(first, stop + 1)
-        span = slice(bounds.item(first), bounds.item(stop))
-        arcs, costs = lattice.arcs[span], lattice.costs[span]
-        return FrameLattice(bounds[times] - span.start, widths[times], arcs, costs, lattice.max_id)
-    num_states, arcs, costs, ids = _unlabelled(lattice, start, end, np.array(kept, np.int32))
-    timed = assign_times_to_arrays(num_states, 0, arcs, costs, ids)
-    return expand_timed(timed, HASH_ACOUSTIC_SCALE)
+    fits, result = excised(lattice, int(start), int(end), np.array(kept, np.int32))
+    if not fits:
+        raise DataError(TOO_LARGE)
+    return result
 
 
 @kernel
+def excised(lattice: FrameLattice, start: int, end: int, kept: Int32s) -> tuple[bool, FrameLattice]:
+    """`excise` without its checks, and before that whether the result is small enough to make."""
+    bounds, widths, arcs, costs, max_id = lattice
+    first, stop = kept[0], kept[-1] + 1
+    if stop - first == len(kept) and widths[first] == widths[stop] == 1:
+        low, high = bounds[first], bounds[stop]
+        shifted = np.empty(len(kept) + 1, np.int32)
+        for time in range(len(shifted)):
+            shifted[time] = bounds[first + time] - low
+        part = FrameLattice(
+            shifted, widths[first : stop + 1], arcs[low:high], costs[low:high], max_id
+        )
+        return True, part
+    num_states, arcs, costs, ids = _unlabelled(lattice, start, end, kept)
+    timed = timed_arrays(num_states, np.int64(0), arcs, costs, ids)  # type: ignore[arg-type]
+    # A `FrameLattice` always has a path. Without one, `expanded` would read out of bounds.
+    if timed.num_frames <= 0:
+        return False, lattice
+    return expanded(timed, HASH_ACOUSTIC_SCALE)
+
+
+@inline_kernel
 def _unlabelled(
     lattice: FrameLattice, start: int, end: int, kept: Int32s
 ) -> tuple[int, Int32s, Float64s, Int32s]:

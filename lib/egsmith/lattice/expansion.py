@@ -21,9 +21,12 @@ from egsmith.lattice.state_times import (
     assign_times,
 )
 
+KEEP_BEST = -1.0
+"""As an acoustic scale, it stands for `keep_best`."""
+TOO_LARGE = f"the lattice is too large: the limit is {MAX_ARCS} arcs of one frame"
+
 # A row of a closure holds the two costs of reaching a state by epsilons, and that state.
 _STATE = 2
-_KEEP_BEST = -1.0
 _MOST_CLOSURE_ROWS = 1 << 24
 
 
@@ -40,16 +43,16 @@ def expand(
     both at `acoustic_scale` and after any rescoring. With `keep_best` only the cheapest of them
     stays, which is what determinization would leave.
     """
-    scale = _KEEP_BEST if keep_best else float(acoustic_scale)
+    scale = KEEP_BEST if keep_best else float(acoustic_scale)
     return expand_timed(assign_times(lattice, transitions), scale)
 
 
 def expand_timed(lattice: TimedLattice, scale: float) -> FrameLattice:
     """`expand` for a lattice that has passed validation, at the acoustic `scale`."""
-    count, bounds, widths, arcs, costs = _expand(lattice, scale)
-    if count > MAX_ARCS:
-        raise DataError(f"the lattice is too large: the limit is {MAX_ARCS} arcs of one frame")
-    return FrameLattice(bounds, widths, arcs, costs, lattice.max_id)
+    fits, result = expanded(lattice, scale)
+    if not fits:
+        raise DataError(TOO_LARGE)
+    return result
 
 
 @inline_kernel
@@ -61,7 +64,7 @@ def _either(one: float, other: float) -> float:
 @inline_borrowing_kernel
 def _merge(closures: Float64s, row: int, graph: float, acoustic: float, scale: float) -> None:
     old_graph, old_acoustic = closures[row, GRAPH], closures[row, ACOUSTIC]
-    if scale == _KEEP_BEST:
+    if scale == KEEP_BEST:
         gain = (old_graph + old_acoustic) - (graph + acoustic)
         if gain > 0 or (gain == 0 and graph < old_graph):
             closures[row, GRAPH], closures[row, ACOUSTIC] = graph, acoustic
@@ -130,15 +133,15 @@ def _close(lattice: TimedLattice, scale: float) -> tuple[Int32s, Float64s, int]:
 
 
 @kernel
-def _expand(lattice: TimedLattice, scale: float) -> tuple[int, Int32s, Int32s, Int32s, Float64s]:
-    """The number of arcs and, unless that is over MAX_ARCS, the arrays of a `FrameLattice`.
+def expanded(lattice: TimedLattice, scale: float) -> tuple[bool, FrameLattice]:
+    """Whether it has at most MAX_ARCS arcs, and if so the result of `expand_timed`.
 
     Each string becomes a linear path, whose last arc is repeated for its target's closure.
     """
-    arcs, costs, ids, order, states, links, frames, _ = lattice
+    arcs, costs, ids, order, states, links, frames, max_id = lattice
     spans, closures, count = _close(lattice, scale)
     if count > MAX_ARCS:
-        return count, order, order, arcs, costs
+        return False, FrameLattice(order, order, arcs, costs, max_id)
     start = order[len(order) - 1]
     bounds, widths = np.empty(frames + 1, np.int32), np.empty(frames + 1, np.int32)
     cursors = np.empty(frames + 1, np.int32)
@@ -206,4 +209,4 @@ def _expand(lattice: TimedLattice, scale: float) -> tuple[int, Int32s, Int32s, I
                     new_costs[at, GRAPH] = graph + closures[row, GRAPH]
                     new_costs[at, ACOUSTIC] = acoustic + closures[row, ACOUSTIC]
             arc = links[arc, NEXT_ARC]
-    return count, bounds, widths, new_arcs, new_costs
+    return True, FrameLattice(bounds, widths, new_arcs, new_costs, max_id)

@@ -31,18 +31,9 @@ def state_scores(lattice: FrameLattice, scores: Float64s) -> tuple[Float64s, Flo
 def arc_posteriors(lattice: FrameLattice, scores: Float64s) -> tuple[Float64s, float]:
     """The posterior of each arc, and the log of the paths' total weight."""
     rewards = np.zeros(len(scores))
-    found = _forward_backward(lattice.bounds, lattice.widths, lattice.arcs, scores, rewards)
+    found = forward_backward(lattice.bounds, lattice.widths, lattice.arcs, scores, rewards)
     posteriors, _, _, log_total = found
     return posteriors, log_total
-
-
-def reward_derivatives(
-    lattice: FrameLattice, scores: Float64s, rewards: Float64s
-) -> tuple[Float64s, float]:
-    """The derivative of a path's expected reward by each arc's score, and that expectation."""
-    found = _forward_backward(lattice.bounds, lattice.widths, lattice.arcs, scores, rewards)
-    _, derivatives, expected, _ = found
-    return derivatives, expected
 
 
 @kernel
@@ -83,10 +74,14 @@ def _forward(
 
 
 @kernel
-def _forward_backward(
+def forward_backward(
     bounds: Int32s, widths: Int32s, arcs: Int32s, scores: Float64s, rewards: Float64s
 ) -> tuple[Float64s, Float64s, float, float]:
-    """The backward pass hands each state's posterior to the arcs that enter it, by their shares."""
+    """For each arc its posterior and the derivative of a path's expected reward by its score; then
+    that expectation, and the log of the paths' total weight.
+
+    The backward pass hands each state's posterior to the arcs that enter it, by their shares.
+    """
     forward, shares = _forward(bounds, widths, arcs, scores)
     num_states = len(forward)
     # A state's posterior, its expected reward so far, and its posterior times the reward to come.

@@ -61,7 +61,7 @@ class FrameLattice(NamedTuple):
 
 def check_alignment_ids(alignment: Int32s, transitions: TransitionModel) -> None:
     """`TransitionModel.check_ids`, several times quicker when they are right."""
-    if not _all_between(alignment, 1, transitions.num_transition_ids):
+    if not all_between(alignment, 1, transitions.num_transition_ids):
         transitions.check_ids(alignment)
 
 
@@ -94,7 +94,7 @@ def collapse(
     if len(lattice.arcs) == lattice.num_frames:
         return lattice
     arcs = lattice.arcs.copy()
-    _collapse(lattice.bounds, arcs, alignment, transitions.pdfs, transitions.num_pdfs)
+    collapse_arcs(lattice.bounds, arcs, alignment, transitions.pdfs, transitions.num_pdfs)
     return lattice._replace(arcs=arcs)
 
 
@@ -104,12 +104,12 @@ def to_compact(lattice: FrameLattice) -> Lattice:
     Costs move forwards, so that the best path's whole cost is the final weight and arcs hold only
     differences from it. Rounding them to float32 then hardly changes a posterior.
     """
-    arcs, costs, ids = _to_compact(lattice.bounds, lattice.widths, lattice.arcs, lattice.costs)
+    arcs, costs, ids = compact_arrays(lattice.bounds, lattice.widths, lattice.arcs, lattice.costs)
     return Lattice(int(arcs[-1, SOURCE]) + 1, 0, arcs, costs, ids)
 
 
 @kernel
-def _all_between(values: Int32s, lowest: int, highest: int) -> bool:
+def all_between(values: Int32s, lowest: int, highest: int) -> bool:
     inside = True
     for i in range(len(values)):
         inside &= lowest <= values[i] <= highest
@@ -117,7 +117,10 @@ def _all_between(values: Int32s, lowest: int, highest: int) -> bool:
 
 
 @kernel
-def _collapse(bounds: Int32s, arcs: Int32s, alignment: Int32s, pdfs: Int32s, num_pdfs: int) -> None:
+def collapse_arcs(
+    bounds: Int32s, arcs: Int32s, alignment: Int32s, pdfs: Int32s, num_pdfs: int
+) -> None:
+    """`collapse`, in place."""
     chosen = np.empty(num_pdfs, np.int32)
     for frame in range(len(alignment)):
         first, end = bounds[frame], bounds[frame + 1]
@@ -134,9 +137,10 @@ def _collapse(bounds: Int32s, arcs: Int32s, alignment: Int32s, pdfs: Int32s, num
 
 
 @kernel
-def _to_compact(
+def compact_arrays(
     bounds: Int32s, widths: Int32s, arcs: Int32s, costs: Float64s
 ) -> tuple[Int32s, Float32s, Int32s]:
+    """The arrays of `to_compact`. The last arc is the final weight of the last state."""
     num_states = 0
     for time in range(len(widths)):
         num_states += widths[time]

@@ -130,27 +130,42 @@ class GradientHash:
         self.denominator_weight += weight * down
 
 
-class UtteranceGradient:
+class WholeGradient:
     """An utterance's derivative before splitting, to be hashed once it has its features.
 
-    Each method takes the features of the frames `rows` alone, speaker vector included.
+    Each method takes the features of the frames `rows` alone, speaker vector included. Those are
+    the windows of `frames`, by default the derivative's.
     """
 
-    def __init__(self, split: Segmentation, criterion: Criterion) -> None:
-        self.derivative = split.derivative(criterion)
-        self._split = split
-        self._criterion = criterion
-        frames = self.derivative.frames
-        if split.cuts is not None:
-            # Rescoring may bring back a frame that drop-frames left out.
-            frames = np.flatnonzero(split.needed).astype(np.int32)
-        left, right = split.context
-        self.rows, self._places = _window_rows(frames, len(split.alignment), left, right)
+    def __init__(
+        self, derivative: Derivative, context: tuple[int, int], frames: Int32s | None = None
+    ) -> None:
+        self.derivative = derivative
+        frames = derivative.frames if frames is None else frames
+        self.rows, self._places = _window_rows(frames, derivative.num_frames, *context)
 
     def add_whole(self, total: GradientHash, features: Floats) -> None:
         """Add the hash of the whole determinized lattice."""
         self._add(total, self.derivative, features, 1)
         total.frames += self.derivative.num_frames
+
+    def _add(
+        self, total: GradientHash, derivative: Derivative, features: Floats, sign: int
+    ) -> None:
+        if len(features) != len(self.rows):
+            raise DataError(f"{len(self.rows)} rows of features are needed, not {len(features)}")
+        total._add(derivative, features, self._places, sign)
+
+
+class UtteranceGradient(WholeGradient):
+    """That of a `Segmentation`, which may have forced cuts."""
+
+    def __init__(self, split: Segmentation, criterion: Criterion) -> None:
+        # Rescoring may bring back a frame that drop-frames left out.
+        frames = None if split.cuts is None else np.flatnonzero(split.needed).astype(np.int32)
+        super().__init__(split.derivative(criterion), split.context, frames)
+        self._split = split
+        self._criterion = criterion
 
     def add_cut_change(
         self, total: GradientHash, features: Floats, *, rescored: Criterion | None = None
@@ -170,13 +185,6 @@ class UtteranceGradient:
         for lattice, sign in ((cuts.lattice, 1), (split.lattice, -1)):
             derivative = criterion.derivative(lattice, split.alignment, scores)
             self._add(total, derivative, features, sign)
-
-    def _add(
-        self, total: GradientHash, derivative: Derivative, features: Floats, sign: int
-    ) -> None:
-        if len(features) != len(self.rows):
-            raise DataError(f"{len(self.rows)} rows of features are needed, not {len(features)}")
-        total._add(derivative, features, self._places, sign)
 
 
 @kernel

@@ -47,12 +47,6 @@ class _Segment(NamedTuple):
     rows: Int32s
 
 
-class _Prepared(NamedTuple):
-    lattice: FrameLattice
-    alignment: Int32s
-    is_undeterminized: bool
-
-
 class Splitter:
     """Splits the utterances of one model."""
 
@@ -71,7 +65,8 @@ class Splitter:
         self._context = (self.left_context, self.right_context)
         self._most_rows = options.max_length + sum(self._context)
         self._keeps_everything = not (options.split or options.excise)
-        self._criterion = Criterion(
+        self.collapses = options.collapse_transition_ids and options.criterion != "mpfe"
+        self.criterion = Criterion(
             transitions,
             PosteriorOptions(criterion=options.criterion, drop_frames=options.drop_frames),
         )
@@ -88,15 +83,9 @@ class Splitter:
 
         An empty lattice or alignment, or lengths that differ, are UnusableUtteranceError.
         """
-        return self.divide(self.prepare(lattice, alignment, name), log_likelihoods, name)
-
-    def divide(
-        self, prepared: _Prepared, log_likelihoods: LikelihoodSource | None, name: str
-    ) -> Segmentation:
-        """The second half of `split`."""
         options = self.options
-        whole, alignment, gave_up = prepared
-        relevance = frame_relevance(whole.bounds, whole.arcs, alignment, self._criterion.tables)
+        whole, alignment, gave_up = self._prepare(lattice, alignment, name)
+        relevance = frame_relevance(whole.bounds, whole.arcs, alignment, self.criterion.tables)
         found = find_segments(whole.widths, relevance, options.split).tolist()
         segments: list[_Segment] = []
         made = len(found)
@@ -146,11 +135,12 @@ class Splitter:
         )
         split = Segmentation(pieces, statistics, alignment, whole, relevance, cuts, self._context)
         if options.test:
-            split.check(self._criterion)
+            split.check(self.criterion)
         return split
 
-    def prepare(self, lattice: Lattice, alignment: Int32s, name: str) -> _Prepared:
-        """The first half of `split`: validating, expanding and determinizing."""
+    def _prepare(
+        self, lattice: Lattice, alignment: Int32s, name: str
+    ) -> tuple[FrameLattice, Int32s, bool]:
         options = self.options
         transitions = self.transitions
         whole = expand(lattice, transitions, keep_best=options.determinize)
@@ -158,15 +148,15 @@ class Splitter:
         alignment = whole.checked_alignment(alignment, transitions)
         whole = self._collapsed(whole, alignment)
         if not options.determinize:
-            return _Prepared(whole, alignment, False)
+            return whole, alignment, False
         result = determinize(whole, minimize=options.minimize, budget=options.determinize_budget)
         if result is not None:
-            return _Prepared(result, alignment, False)
+            return result, alignment, False
         _log.warning("%s: determinizing would pass its budget; keeping the lattice as it is", name)
-        return _Prepared(self._collapsed(expand(lattice, transitions), alignment), alignment, True)
+        return self._collapsed(expand(lattice, transitions), alignment), alignment, True
 
     def _collapsed(self, lattice: FrameLattice, alignment: Int32s) -> FrameLattice:
-        if self.options.collapse_transition_ids and self.options.criterion != "mpfe":
+        if self.collapses:
             return collapse(lattice, alignment, self.transitions)
         return lattice
 

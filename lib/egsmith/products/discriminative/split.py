@@ -1,30 +1,33 @@
 """Split one job's utterances into pieces, and hash their lattices as they were before."""
 
 import contextlib
+import functools
 import logging
 from array import array
 
 import numpy as np
 
-from egsmith.arrays import Float64s
 from egsmith.corpus.catalog import Catalog
 from egsmith.corpus.experiment import Experiment
 from egsmith.corpus.nnet2 import load_model
 from egsmith.corpus.options import Inputs
 from egsmith.corpus.shard_data import ShardWriter
 from egsmith.corpus.stored import save_arrays, save_document
-from egsmith.examples.discriminative.hashing import hash_criterion
+from egsmith.examples.discriminative.hashing import UtteranceGradient, hash_criterion
 from egsmith.examples.discriminative.options import SplitOptions
 from egsmith.examples.discriminative.segmentation import Segmentation
 from egsmith.examples.discriminative.splitting import Splitter
 from egsmith.examples.discriminative.statistics import SplitStatistics
+from egsmith.examples.discriminative.usual import EncodedPiece, EncodedSplit, UsualSplitter
 from egsmith.hmm.paths import HmmPaths
 from egsmith.io.sinks import Sink
+from egsmith.lattice.codec import COMPACT_LATTICE
 from egsmith.lattice.criteria import Criterion
-from egsmith.products.discriminative.batches import BatchSplitter, SplitUtterance, in_batches
+from egsmith.lattice.paths import check_paths
+from egsmith.products.discriminative.batches import split_usual
 from egsmith.products.discriminative.facts import SplitCounts, UtteranceDrawing
 from egsmith.products.discriminative.hashes import empty_hash, save_hashes
-from egsmith.products.discriminative.likelihoods import LikelihoodTable
+from egsmith.products.discriminative.likelihoods import LikelihoodTable, likelihoods_of
 from egsmith.products.discriminative.options import SilenceOptions
 from egsmith.products.discriminative.silence import posterior_options
 from egsmith.progress import tracked
@@ -55,27 +58,47 @@ def run(
     drawn: list[tuple[int, Segmentation]] = []
     share = catalog.share(job, jobs)
 
+    def split_in_full(utterance: int, table: LikelihoodTable) -> EncodedSplit:
+        """It also enters the utterance in the hashes, and in the choice of one to draw."""
+        alignment = catalog.alignment(utterance)
+        key = catalog.key(utterance)
+        scores = functools.partial(likelihoods_of, table, model, catalog, utterance)
+        stored = catalog.stored("lattices", utterance)
+        with catalog.blame("lattices", utterance):
+            lattice = COMPACT_LATTICE.decode(stored)
+            check_paths(lattice, hmms)
+            split = splitter.split(lattice, alignment, scores, name=f"utterance {key}")
+            gradient = UtteranceGradient(split, hashed)
+        if len(gradient.rows):
+            features = catalog.network_input(utterance, gradient.rows)
+            gradient.add_whole(whole, features)
+            gradient.add_cut_change(cuts, features)
+            gradient.add_cut_change(cuts_in_training, features, rescored=trained)
+        if utterance < _DRAWING_CANDIDATES and len(alignment) <= _LONGEST_DRAWING:
+            drawn[:] = [max([*drawn, (utterance, split)], key=_interest)]
+        encoded = [EncodedPiece(piece.encode(), piece.alignment) for piece in split.pieces]
+        return EncodedSplit(encoded, split.statistics, gradient)
+
     with (
         contextlib.closing(LikelihoodTable(experiment)) as table,
         Sink(layout.part("degs", "pieces", job, "data")) as sink,
     ):
         shard = ShardWriter(sink, "pieces", job)
-        batches = BatchSplitter(catalog, splitter, hmms, hashed, table, model)
-        utterances = tracked(share, "utterances", len(share))
-        for batch in in_batches(catalog, utterances, options.max_length):
-            results = batches.split(batch)
-            for gradient, features in [(each.gradient, each.features) for each in results]:
-                if features is not None:
-                    gradient.add_whole(whole, features)
-                    gradient.add_cut_change(cuts, features)
-                    gradient.add_cut_change(cuts_in_training, features, rescored=trained)
-            _store_pieces(results, shard, index, id_counts)
-            for utterance, split in [(each.number, each.split) for each in results]:
-                statistics += split.statistics
-                if utterance < _DRAWING_CANDIDATES and len(split.alignment) <= _LONGEST_DRAWING:
-                    drawn = [max([*drawn, (utterance, split)], key=_interest)]
-            # They may hold log-likelihoods, which two utterances should not do at once.
-            del results, split, gradient
+        attempts = split_usual(catalog, UsualSplitter(splitter, hmms, hashed), share)
+        for utterance, usual in tracked(attempts, "utterances", len(share)):
+            if usual is None or utterance < _DRAWING_CANDIDATES:
+                result = split_in_full(utterance, table)
+            else:
+                result = usual.split
+                if usual.features is not None:
+                    result.gradient.add_whole(whole, usual.features)
+            for data, labels in result.pieces:
+                place = shard.write(data)
+                index.extend((utterance, place.offset, place.size, len(labels), place.checksum))
+                np.add.at(id_counts, labels, 1.0)
+            statistics += result.statistics
+            # It may hold log-likelihoods, which two utterances should not do at once.
+            del result
 
     pieces = np.array(index, np.int64).reshape(-1, 5)
     save_arrays(layout.part("degs", "pieces", job), pieces=pieces)
@@ -86,18 +109,6 @@ def run(
     save_document(layout.counts("degs", job), counts)
     for line in statistics.describe():
         _log.info("%s", line)
-
-
-def _store_pieces(
-    results: list[SplitUtterance], shard: ShardWriter, index: "array[int]", id_counts: Float64s
-) -> None:
-    """Also lists them in `index`, and counts their transition-ids."""
-    pieces = [(result.number, piece) for result in results for piece in result.split.pieces]
-    for utterance, piece in pieces:
-        place = shard.write(piece.encode())
-        index.extend((utterance, place.offset, place.size, len(piece.alignment), place.checksum))
-    if pieces:
-        np.add.at(id_counts, np.concatenate([piece.alignment for _, piece in pieces]), 1.0)
 
 
 def _interest(candidate: tuple[int, Segmentation]) -> tuple[int, int, int]:
