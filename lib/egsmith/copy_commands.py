@@ -57,6 +57,7 @@ class CopyCommands:
         def command(
             options: CopyOptions, edits: Options, examples_in: str, examples_out: Sequence[str]
         ) -> None:
+            keep_freed_memory()
             source = table_name(examples_in)
             copies = resampled(self._read(examples_in), options)
             blocks = edit(copies, edits, source) if edit else copies
@@ -72,6 +73,8 @@ class CopyCommands:
         @click.argument("examples_in")
         @click.argument("examples_out")
         def command(options: ShuffleOptions, examples_in: str, examples_out: str) -> None:
+            if options.buffer_size:
+                keep_freed_memory()
             blocks = shuffled(self._read(examples_in), options)
             refusal = f"{table_name(examples_in)}: {NO_EXAMPLES}"
             written = self._write(blocks, [examples_out], CopyOptions(), refusal)
@@ -101,7 +104,6 @@ class CopyCommands:
         self, blocks: Blocks, targets: Sequence[str], options: CopyOptions, refusal: str | None
     ) -> int:
         """Returns the number of examples. If there are none, any `refusal` is raised."""
-        keep_freed_memory()
         with contextlib.ExitStack() as stack:
             writers = [stack.enter_context(TableWriter(to, self.format.codec)) for to in targets]
             written = deal(self.rekey(blocks), writers, options)
