@@ -73,7 +73,7 @@ def randomizer(bench: Bench) -> None:
     bench.compare(f"`nnet-randomize-frames`, x{small.times}", (ours, theirs), 3, outputs)
     share = ours.peak_mb / theirs.peak_mb
     bench.figure("The randomizer's share of Kaldi's memory", f"{share:.2f}", "1/3", share <= 1 / 3)
-    if large is small:
+    if large == small:
         return
     (more,) = in_turn(1, Program(f"egsmith {_RANDOMIZE} ark:/dev/null", large.root))
     hours = large.hours - small.hours

@@ -121,7 +121,7 @@ def recipe(bench: Bench) -> None:
     sizes = f"{products - priors:.0f} / {theirs.final_disk_mb:.0f} MB"
     bench.figure("The `degs` archives, ours / Kaldi's", sizes)
     bench.figure("Our `priors_egs`", f"{priors:.0f} MB")
-    if many is few:
+    if many == few:
         return
     for name, cpu in (("ours", ours.cpu - small.cpu), ("Kaldi's", theirs.cpu - small_theirs.cpu)):
         cost = cpu / (many.hours - few.hours)

@@ -10,6 +10,7 @@ from benchmarks.chain_agreement import same_chain_examples
 from benchmarks.chain_recipes import CMVN_FLAGS, WIDTHS, ChainSetup, our_chain_recipe
 from benchmarks.corpus import INPUTS
 from benchmarks.measuring import BenchmarkError, Program, in_turn, shell
+from benchmarks.originals import PROJECT
 from benchmarks.recipes import same_degs, write_config
 
 _SCRIPTS = "egs/wsj/s5"
@@ -19,9 +20,13 @@ _NO_PAUSES = "sleep() { :; }; export -f sleep"
 
 
 def scripts(bench: Bench) -> None:
+    name = "Both recipes beside Kaldi's `get_egs` scripts"
     if not (checkout := os.environ.get("KALDI_ROOT")):
-        left_out = "left out: set KALDI_ROOT to a checkout of Kaldi"
-        bench.figure("Both recipes beside Kaldi's `get_egs` scripts", left_out)
+        bench.figure(name, "left out: set KALDI_ROOT to a checkout of Kaldi")
+        return
+    if bench.original.root == PROJECT / "demo":
+        # The scripts would lose the lattices that are not in the job that they expect.
+        bench.figure(name, "left out: it needs AN4, whose jobs are divided as Kaldi divides them")
         return
     folder = Path(checkout).resolve() / _SCRIPTS
     if not (folder / "steps").is_dir():
