@@ -17,6 +17,7 @@ from egsmith.io.streams import deal, resampled, shuffled, subset
 from egsmith.io.table_writer import TableWriter
 from egsmith.io.tables import table_name
 from egsmith.options import Options
+from egsmith.process import keep_freed_memory
 from egsmith.progress import tracked
 
 Blocks: TypeAlias = Iterable[RecordBlock]
@@ -56,6 +57,7 @@ class CopyCommands:
         def command(
             options: CopyOptions, edits: Options, examples_in: str, examples_out: Sequence[str]
         ) -> None:
+            keep_freed_memory()
             source = table_name(examples_in)
             copies = resampled(self._read(examples_in), options)
             blocks = edit(copies, edits, source) if edit else copies
@@ -72,6 +74,8 @@ class CopyCommands:
         @click.argument("examples_in")
         @click.argument("examples_out")
         def command(options: ShuffleOptions, examples_in: str, examples_out: str) -> None:
+            if options.buffer_size:
+                keep_freed_memory()
             blocks = shuffled(self._read(examples_in), options)
             refusal = f"{table_name(examples_in)}: {NO_EXAMPLES}"
             written = self._write(blocks, [examples_out], CopyOptions(), refusal)

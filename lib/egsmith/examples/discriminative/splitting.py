@@ -65,7 +65,8 @@ class Splitter:
         self._context = (self.left_context, self.right_context)
         self._most_rows = options.max_length + sum(self._context)
         self._keeps_everything = not (options.split or options.excise)
-        self._criterion = Criterion(
+        self.collapses = options.collapse_transition_ids and options.criterion != "mpfe"
+        self.criterion = Criterion(
             transitions,
             PosteriorOptions(criterion=options.criterion, drop_frames=options.drop_frames),
         )
@@ -84,7 +85,7 @@ class Splitter:
         """
         options = self.options
         whole, alignment, gave_up = self._prepare(lattice, alignment, name)
-        relevance = frame_relevance(whole.bounds, whole.arcs, alignment, self._criterion.tables)
+        relevance = frame_relevance(whole.bounds, whole.arcs, alignment, self.criterion.tables)
         found = find_segments(whole.widths, relevance, options.split).tolist()
         segments: list[_Segment] = []
         made = len(found)
@@ -134,7 +135,7 @@ class Splitter:
         )
         split = Segmentation(pieces, statistics, alignment, whole, relevance, cuts, self._context)
         if options.test:
-            split.check(self._criterion)
+            split.check(self.criterion)
         return split
 
     def _prepare(
@@ -155,7 +156,7 @@ class Splitter:
         return self._collapsed(expand(lattice, transitions), alignment), alignment, True
 
     def _collapsed(self, lattice: FrameLattice, alignment: Int32s) -> FrameLattice:
-        if self.options.collapse_transition_ids and self.options.criterion != "mpfe":
+        if self.collapses:
             return collapse(lattice, alignment, self.transitions)
         return lattice
 

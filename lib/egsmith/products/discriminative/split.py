@@ -18,11 +18,13 @@ from egsmith.examples.discriminative.options import SplitOptions
 from egsmith.examples.discriminative.segmentation import Segmentation
 from egsmith.examples.discriminative.splitting import Splitter
 from egsmith.examples.discriminative.statistics import SplitStatistics
+from egsmith.examples.discriminative.usual import EncodedPiece, EncodedSplit, UsualSplitter
 from egsmith.hmm.paths import HmmPaths
 from egsmith.io.sinks import Sink
 from egsmith.lattice.codec import COMPACT_LATTICE
 from egsmith.lattice.criteria import Criterion
 from egsmith.lattice.paths import check_paths
+from egsmith.products.discriminative.batches import split_usual
 from egsmith.products.discriminative.facts import SplitCounts, UtteranceDrawing
 from egsmith.products.discriminative.hashes import empty_hash, save_hashes
 from egsmith.products.discriminative.likelihoods import LikelihoodTable, likelihoods_of
@@ -56,36 +58,47 @@ def run(
     drawn: list[tuple[int, Segmentation]] = []
     share = catalog.share(job, jobs)
 
+    def split_in_full(utterance: int, table: LikelihoodTable) -> EncodedSplit:
+        """It also enters the utterance in the hashes, and in the choice of one to draw."""
+        alignment = catalog.alignment(utterance)
+        key = catalog.key(utterance)
+        scores = functools.partial(likelihoods_of, table, model, catalog, utterance)
+        stored = catalog.stored("lattices", utterance)
+        with catalog.blame("lattices", utterance):
+            lattice = COMPACT_LATTICE.decode(stored)
+            check_paths(lattice, hmms)
+            split = splitter.split(lattice, alignment, scores, name=f"utterance {key}")
+            gradient = UtteranceGradient(split, hashed)
+        if len(gradient.rows):
+            features = catalog.network_input(utterance, gradient.rows)
+            gradient.add_whole(whole, features)
+            gradient.add_cut_change(cuts, features)
+            gradient.add_cut_change(cuts_in_training, features, rescored=trained)
+        if utterance < _DRAWING_CANDIDATES and len(alignment) <= _LONGEST_DRAWING:
+            drawn[:] = [max([*drawn, (utterance, split)], key=_interest)]
+        encoded = [EncodedPiece(piece.encode(), piece.alignment) for piece in split.pieces]
+        return EncodedSplit(encoded, split.statistics, gradient)
+
     with (
         contextlib.closing(LikelihoodTable(experiment)) as table,
         Sink(layout.part("degs", "pieces", job, "data")) as sink,
     ):
         shard = ShardWriter(sink, "pieces", job)
-        for utterance in tracked(share, "utterances", len(share)):
-            alignment = catalog.alignment(utterance)
-            key = catalog.key(utterance)
-            scores = functools.partial(likelihoods_of, table, model, catalog, utterance)
-            stored = catalog.stored("lattices", utterance)
-            with catalog.blame("lattices", utterance):
-                lattice = COMPACT_LATTICE.decode(stored)
-                check_paths(lattice, hmms)
-                split = splitter.split(lattice, alignment, scores, name=f"utterance {key}")
-                gradient = UtteranceGradient(split, hashed)
-            if len(gradient.rows):
-                features = catalog.network_input(utterance, gradient.rows)
-                gradient.add_whole(whole, features)
-                gradient.add_cut_change(cuts, features)
-                gradient.add_cut_change(cuts_in_training, features, rescored=trained)
-            for piece in split.pieces:
-                place = shard.write(piece.encode())
-                frames = len(piece.alignment)
-                index.extend((utterance, place.offset, place.size, frames, place.checksum))
-                np.add.at(id_counts, piece.alignment, 1.0)
-            statistics += split.statistics
-            if utterance < _DRAWING_CANDIDATES and len(alignment) <= _LONGEST_DRAWING:
-                drawn = [max([*drawn, (utterance, split)], key=_interest)]
-            # They may hold log-likelihoods, which two utterances should not do at once.
-            del split, gradient
+        attempts = split_usual(catalog, UsualSplitter(splitter, hmms, hashed), share)
+        for utterance, usual in tracked(attempts, "utterances", len(share)):
+            if usual is None or utterance < _DRAWING_CANDIDATES:
+                result = split_in_full(utterance, table)
+            else:
+                result = usual.split
+                if usual.features is not None:
+                    result.gradient.add_whole(whole, usual.features)
+            for data, labels in result.pieces:
+                place = shard.write(data)
+                index.extend((utterance, place.offset, place.size, len(labels), place.checksum))
+                np.add.at(id_counts, labels, 1.0)
+            statistics += result.statistics
+            # It may hold log-likelihoods, which two utterances should not do at once.
+            del result
 
     pieces = np.array(index, np.int64).reshape(-1, 5)
     save_arrays(layout.part("degs", "pieces", job), pieces=pieces)
