@@ -26,7 +26,7 @@ def declared_kernels():
     for path in LIBRARY.rglob("*.py"):
         parts = path.relative_to(LIBRARY.parent).with_suffix("").parts
         for name in re.findall(
-            r"^@(?:threaded_)?kernel\ndef (\w+)", path.read_text(), re.MULTILINE
+            r"^@(?:threaded_|borrowing_)?kernel\ndef (\w+)", path.read_text(), re.MULTILINE
         ):
             yield f"{'.'.join(parts).removesuffix('.__init__')}:{name}"
 
