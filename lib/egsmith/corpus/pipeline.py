@@ -20,6 +20,7 @@ class FeaturePipeline:
         self._stored_dim = stored_dim
         self.output_dim = spec.output_dim(stored_dim)
         self._delta_weights = None if spec.deltas is None else _delta_weights(spec.deltas)
+        self._only_normalizes = not (spec.splice or spec.deltas or spec.transforms)
         self.context = (0, 0)
         """The stored frames before and after its own that a frame of output depends on."""
         if self._delta_weights is not None:
@@ -52,8 +53,10 @@ class FeaturePipeline:
         spec = self._spec
         if stored.shape[1] != self._stored_dim:
             raise DataError(f"has dimension {stored.shape[1]}, but others have {self._stored_dim}")
-        rows = np.arange(len(stored)) if rows is None else np.ascontiguousarray(rows, np.int64)
         features = stored if cmvn is None else _normalize(stored, cmvn)
+        if rows is None and self._only_normalizes:
+            return features
+        rows = np.arange(len(stored)) if rows is None else np.ascontiguousarray(rows, np.int64)
         if transform is not None and spec.transforms == "raw_transforms":
             features = _mapped(features, np.arange(len(features)), 0, transform, self._stored_dim)
         if spec.splice is not None:

@@ -73,12 +73,21 @@ def read_transitions(reader: Reader) -> TransitionModel:
         raise DataError(f"expected <Triples> or <Tuples>, but found {quoted(token)}")
     width = 3 if token == "<Triples>" else 4
     count = reader.count("transition states", 5 * width)
-    fields = np.array([reader.int32() for _ in range(count * width)], np.int32)
+    fields = _read_integers(reader, count * width)
     tuples = fields.reshape(count, width)[:, [0, 1, 2, width - 1]]
     reader.expect("</" + token[1:], "<LogProbs>")
     log_probs = read_vector(reader)
     reader.expect("</LogProbs>", "</TransitionModel>")
     return TransitionModel(topology, tuples, log_probs)
+
+
+def _read_integers(reader: Reader, count: int) -> Int32s:
+    if reader.binary and len(data := reader.peek(5 * count)) == 5 * count:
+        sized = np.frombuffer(data, [("size", "u1"), ("value", "<i4")])
+        if (sized["size"] == 4).all():
+            reader.position += len(data)
+            return sized["value"].astype(np.int32)
+    return np.array([reader.int32() for _ in range(count)], np.int32)
 
 
 def write_transitions(writer: Writer, model: TransitionModel) -> None:

@@ -1,5 +1,6 @@
 """Many binary archive records in one array, for steps that move records without decoding them."""
 
+import re
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from egsmith.io.tables import ArchiveCursor, read_table
 from egsmith.io.text import decode_text, encode_text
 
 _BLOCK_BYTES = 1 << 20
+_KEY = re.compile(rb"[^ ]*")
 
 
 @dataclass(frozen=True)
@@ -54,9 +56,8 @@ class RecordBlock:
         return len(self.bounds) - 1
 
     def keys(self) -> list[str]:
-        data = self.data.tobytes()
-        starts = self.bounds[:-1].tolist()
-        return [decode_text(data[start : data.index(b" ", start)]) for start in starts]
+        data, starts = self.data.data, self.bounds[:-1].tolist()
+        return [decode_text(_KEY.match(data, start)[0]) for start in starts]  # type: ignore[index]
 
     def items(self) -> Iterator[tuple[str, bytes]]:
         """Each key with its encoded value."""
@@ -102,6 +103,20 @@ def read_blocks(
                 reader.position = int(bounds[-1])
                 data = np.frombuffer(reader.buffer, np.uint8)[start : reader.position]
                 yield RecordBlock(data, bounds - start)
+
+
+def joined(blocks: Iterable[RecordBlock], least_bytes: int) -> Iterator[RecordBlock]:
+    """The same records in larger blocks, for work that has a high cost for each block."""
+    pending: list[RecordBlock] = []
+    size = 0
+    for block in blocks:
+        pending.append(block)
+        size += len(block.data)
+        if size >= least_bytes:
+            yield RecordBlock.concatenate(pending)
+            pending, size = [], 0
+    if pending:
+        yield RecordBlock.concatenate(pending)
 
 
 def _in_blocks(records: Iterable[bytes]) -> Iterator[RecordBlock]:

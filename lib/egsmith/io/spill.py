@@ -61,17 +61,24 @@ class SpillWriter(Closable):
         self._run_bytes = run_bytes
         self._sink = Sink(path)
         self._sink.write(_MAGIC)
+        # Kept for all runs, since fresh memory costs more than filling it.
         self._data = bytearray()
+        self._filled = 0
         self._ends: list[Int64s] = []
         self._places: list[Int64s] = []
         self._index = [np.zeros(0, _RANGE)]
 
     def add(self, block: RecordBlock, places: Int64s) -> None:
         if len(block):
-            self._ends.append(len(self._data) + block.bounds[1:])
+            start, self._filled = self._filled, self._filled + len(block.data)
+            self._ends.append(start + block.bounds[1:])
             self._places.append(places)
-            self._data += block.data.data
-        if len(self._data) >= self._run_bytes:
+            if self._filled > len(self._data):
+                del self._data[start:]
+                self._data += block.data.data
+            else:
+                memoryview(self._data)[start : self._filled] = block.data.data
+        if self._filled >= self._run_bytes:
             self._write_run()
 
     def drop(self, places: Int64s) -> None:
@@ -99,7 +106,7 @@ class SpillWriter(Closable):
                 checksum = zlib.crc32(block.data.data, checksum)
             ranges.append((archive, offset, end - first, sizes.sum(), checksum))
         self._index.append(np.array(ranges, _RANGE))
-        self._data, self._ends, self._places = bytearray(), [], []
+        self._filled, self._ends, self._places = 0, [], []
 
     def discard(self) -> None:
         self._sink.discard()

@@ -10,6 +10,7 @@ from egsmith.io.codec import Codec
 from egsmith.io.specifiers import Specifier
 from egsmith.io.spill import Archives, read_spilled
 from egsmith.io.table_writer import TableWriter
+from egsmith.process import keep_freed_memory
 from egsmith.progress import tracked
 from egsmith.recipe import layout
 from egsmith.recipe.numbering import PLAIN, Numbering
@@ -31,6 +32,7 @@ def run(
     jobs: int,
     job: int,
 ) -> None:
+    keep_freed_memory()
     counts = load_document(layout.counts(product, 1), SpillCounts)
     archives = Archives(counts.examples, counts.archives)
     places = ArchivePlaces(product, stem, numbering, archives.count, disks)

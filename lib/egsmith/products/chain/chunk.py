@@ -24,6 +24,7 @@ from egsmith.io.blocks import RecordBlock
 from egsmith.io.matrices import VECTOR
 from egsmith.io.streams import take
 from egsmith.io.text import decode_text
+from egsmith.process import keep_freed_memory
 from egsmith.products.chain import files
 from egsmith.products.chain.batches import SupervisedBatch, supervise_batches
 from egsmith.products.chain.chunk_list import CHUNK, MADE, plan_utterance
@@ -33,6 +34,8 @@ from egsmith.products.chain.supervising import ChunkSupervisor
 from egsmith.randomness import derive_key, permute
 from egsmith.recipe import layout
 from egsmith.steps.make import SpillJob
+
+_MOST_FRAMES_REMEMBERED = 1000
 
 
 class Making(NamedTuple):
@@ -74,6 +77,7 @@ def count(plan: Plan, selection: Selection, cutting: Cutting) -> tuple[Selection
 
 
 def make(job: SpillJob, making: Making) -> None:
+    keep_freed_memory()
     key = derive_key(making.cutting.seed, "chunk order")
     counts = job.holdout.training_examples()
     firsts = np.cumsum(counts) - counts
@@ -97,9 +101,19 @@ def make(job: SpillJob, making: Making) -> None:
 def make_diagnostic(
     catalog: Catalog, utterance: int, numbers: Int64s, making: Making
 ) -> RecordBlock:
-    (examples,) = _examples(catalog, [utterance], making)
+    is_short = catalog.frames[utterance] <= _MOST_FRAMES_REMEMBERED
+    examples = (_remembered if is_short else _of_utterance)(catalog, utterance, making)
     made = np.flatnonzero(examples.chunks["outcome"] == MADE)
     return take(examples.block, np.flatnonzero(np.isin(made, numbers)))
+
+
+def _of_utterance(catalog: Catalog, utterance: int, making: Making) -> _Examples:
+    (examples,) = _examples(catalog, [utterance], making)
+    return examples
+
+
+# The diagnostic sets and the combine set draw on the same few hundred utterances.
+_remembered = functools.lru_cache(maxsize=600)(_of_utterance)
 
 
 def given_weights(catalog: Catalog, utterance: int) -> Floats | None:

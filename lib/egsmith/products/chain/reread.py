@@ -17,12 +17,13 @@ from egsmith.examples.chain.codec import CHAIN_EXAMPLE, lay_out, read_records
 from egsmith.examples.chain.example import Supervision
 from egsmith.examples.chain.objective import OUTPUT_LIMIT, Denominator, numerator_total
 from egsmith.fst.codec import FST
-from egsmith.io.blocks import RecordBlock
+from egsmith.io.blocks import RecordBlock, joined
 from egsmith.io.codec import read_object
 from egsmith.io.text import encode_text
 from egsmith.lattice.codec import COMPACT_LATTICE
 from egsmith.lattice.compact import GRAPH
 from egsmith.lattice.pruning import pruned
+from egsmith.process import keep_freed_memory
 from egsmith.products.chain import files
 from egsmith.products.chain.chunk_list import CHUNK
 from egsmith.products.chain.options import Cutting, Supervising
@@ -40,6 +41,7 @@ FAILURE = f"{files.NAME}: verification failed"
 
 # The archives are in a seeded random order, so their first examples are a seeded sample.
 _SAMPLE = 48
+_BLOCK_BYTES = 1 << 22
 _FAR_BELOW = -1e4
 FOUND = np.dtype([*CHUNK.descr, ("weight", "<f8")])
 """A CHUNK with the sum of its derivative weights."""
@@ -47,6 +49,7 @@ FOUND = np.dtype([*CHUNK.descr, ("weight", "<f8")])
 
 def run(cutting: Cutting, supervising: Supervising, job: int) -> None:
     retract(files.NAME)
+    keep_freed_memory()
     reader = ExampleReader(Catalog(layout.folder(files.NAME)), cutting, supervising)
     archives = load_document(layout.counts(files.NAME, 1), SpillCounts).archives
     found = [np.zeros(0, FOUND)]
@@ -78,7 +81,7 @@ class ExampleReader:
         """A FOUND for each example. The first few are compared with the denominator."""
         found = [np.zeros(0, FOUND)]
         with located(FAILURE):
-            for block in read_records(f"ark:{path}"):
+            for block in joined(read_records(f"ark:{path}"), _BLOCK_BYTES):
                 with located(str(path)):
                     found.append(self._check_block(block))
                 for key, data in itertools.islice(block.items(), sampled) if sampled else ():
@@ -88,17 +91,15 @@ class ExampleReader:
         return np.concatenate(found)
 
     def _check_block(self, block: RecordBlock) -> NDArray[Any]:
-        examples, keys = lay_out(block), block.keys()
-        is_constrained = self._supervising.is_constrained
+        examples, is_constrained = lay_out(block), self._supervising.is_constrained
         found = np.zeros(len(block), FOUND)
         found["size"] = checked_sizes(
             examples, self._catalog.plan, self._cutting.chunks, is_constrained=is_constrained
         )
-        path_keys = [derive_key(self._cutting.seed, key) for key in keys if is_constrained]
-        found["weight"], arcs = count_paths(examples, path_keys, self.pdf_counts)
+        found["checksum"] = checksums = block.checksums()
+        found["weight"], arcs = count_paths(examples, checksums, self.pdf_counts)
         self.arcs += arcs
-        found["checksum"] = block.checksums()
-        found["utterance"], found["start"] = self._locate(keys)
+        found["utterance"], found["start"] = self._locate(block.keys())
         return found
 
     def _locate(self, keys: list[str]) -> tuple[NDArray[np.int64], list[int]]:

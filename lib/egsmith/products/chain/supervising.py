@@ -20,7 +20,8 @@ from egsmith.examples.chain.supervision import SupervisionBuilder
 from egsmith.examples.nnet3.chunks import SIZE, START, ChunkPlan
 from egsmith.fst.acceptor import Acceptor
 from egsmith.fst.codec import FST
-from egsmith.hmm.transition_model import TransitionModel
+from egsmith.hmm.transition_model import TRANSITION_MODEL, TransitionModel
+from egsmith.hmm.tree import TREE
 from egsmith.io.codec import read_object
 from egsmith.jit.buffers import as_array
 from egsmith.lattice.codec import COMPACT_LATTICE
@@ -28,7 +29,7 @@ from egsmith.lattice.phone_alignment import PhoneAligner
 from egsmith.lattice.pruning import pruned
 from egsmith.products.chain import files
 from egsmith.products.chain.chunk_list import DROPPED, UNSUPERVISED, list_chunks
-from egsmith.products.chain.graphs import ChainModel, read_model
+from egsmith.products.chain.graphs import ChainModel
 from egsmith.products.chain.options import Supervising
 from egsmith.randomness import derive_key
 
@@ -64,7 +65,10 @@ class ChunkSupervisor:
     @classmethod
     def of_run(cls, folder: Path, lattice_model: TransitionModel, settings: Supervising) -> Self:
         """With what the rule `graphs` has left in `folder`."""
-        model = read_model(folder / files.TREE, folder / files.TRANSITIONS)
+        model = ChainModel(
+            read_object(folder / files.TREE, TREE),
+            read_object(folder / files.TRANSITIONS, TRANSITION_MODEL),
+        )
         return cls(lattice_model, model, read_object(folder / files.NORMALIZATION, FST), settings)
 
     def encode_usual(
