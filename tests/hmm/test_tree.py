@@ -6,7 +6,7 @@ import pytest
 from egsmith.errors import DataError
 from egsmith.hmm.topology import Topology, write_topology
 from egsmith.hmm.transition_model import TransitionModel, read_transition_model
-from egsmith.hmm.tree import TREE, check_tree
+from egsmith.hmm.tree import TREE, Tree, check_tree
 from egsmith.io.codec import read_object
 from egsmith.io.writer import Writer
 from support import DEMO, assert_survives_damage
@@ -103,6 +103,27 @@ def test_bad_trees_are_refused(body, context, cause):
 def test_a_window_must_have_the_trees_width():
     with pytest.raises(DataError, match="takes 3 phones, not 2"):
         tree_of("CE 0", "3 1").pdf([1, 2], 0)
+
+
+def outcome(data):
+    try:
+        tree = TREE.decode(data)
+    except DataError as error:
+        return str(error)
+    return tree.num_pdfs, tree.packed.tolist(), TREE.encode(tree)
+
+
+@pytest.mark.parametrize("context", CONTEXTS[:-1])
+def test_the_kernel_reads_what_the_parser_reads(context, monkeypatch):
+    sound = TREE.encode(RandomSystem(2, "three states", context).tree)
+    assert "nodes" not in vars(TREE.decode(sound)), "the kernel gave up on a sound tree"
+    rng, files = np.random.default_rng(0), [sound]
+    for place in rng.integers(len(sound), size=100):
+        byte = bytes([rng.choice([0, 1, 2, 32, 127, 255])])
+        files += [sound[:place], sound[:place] + byte + sound[place + 1 :]]
+    scanned = list(map(outcome, files))
+    monkeypatch.setattr(Tree, "scanned", lambda *_: None)
+    assert scanned == list(map(outcome, files))
 
 
 def test_the_parser_survives_damage():

@@ -19,10 +19,11 @@ from egsmith.hmm.moves import (
     Moves,
     list_moves,
 )
+from egsmith.hmm.packed_tree import find_pdf
 from egsmith.hmm.substitution import FIRST_IDS, TOPOLOGY_ROW, substituted
 from egsmith.hmm.topology import NO_PDF
 from egsmith.hmm.transition_model import TransitionModel
-from egsmith.hmm.tree import Tree, check_tree, find_pdf
+from egsmith.hmm.tree import Tree, check_tree
 from egsmith.jit import kernel
 from egsmith.jit.growing import ABSENT
 from egsmith.jit.rows import new_index, number_row, slot_of_row
@@ -57,9 +58,13 @@ class ExpansionTables(NamedTuple):
 class HmmExpansion:
     """A tree and its transition model, which must belong together, ready to expand graphs."""
 
-    def __init__(self, tree: Tree, transitions: TransitionModel) -> None:
+    def __init__(
+        self, tree: Tree, transitions: TransitionModel, *, is_checked: bool = False
+    ) -> None:
+        """`is_checked` says that the two have passed `check_tree`, which is slow."""
         self._moves = list_moves(transitions.topology)
-        check_tree(tree, transitions)
+        if not is_checked:
+            check_tree(tree, transitions)
         self.tree = tree
         self.transitions = transitions
         rows = np.ascontiguousarray(transitions.tuples, np.int32)

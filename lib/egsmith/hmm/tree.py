@@ -1,11 +1,13 @@
 """The decision tree, which gives a phone in its context a pdf for each pdf class."""
 
+import functools
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 
-from egsmith.arrays import Int32s
 from egsmith.errors import DataError
+from egsmith.hmm.packed_tree import find_pdf, pack, scan_nodes, unpack
 from egsmith.hmm.topology import NO_PDF
 from egsmith.hmm.transition_model import MAX_PDFS, TransitionModel
 from egsmith.hmm.tree_mismatch import find_mismatch
@@ -13,7 +15,6 @@ from egsmith.hmm.tree_nodes import (
     CONSTANT,
     NULL,
     PDF_CLASS,
-    SPLIT,
     TABLE,
     Node,
     read_nodes,
@@ -23,12 +24,11 @@ from egsmith.io.casts import as_integer, as_integer_vector
 from egsmith.io.codec import Codec
 from egsmith.io.reader import Reader
 from egsmith.io.writer import Writer
-from egsmith.jit import borrowing_kernel
+from egsmith.jit.buffers import as_array
 
 MAX_CONTEXT_WIDTH = 64
 
-# A node in `Tree.packed` is these three, then its children, then its values.
-_KIND, _KEY, _COUNT, _CHILDREN = range(4)
+_MOST_BYTES_SCANNED = 1 << 24
 
 
 class Tree:
@@ -38,21 +38,47 @@ class Tree:
     """
 
     def __init__(self, context_width: int, central_position: int, nodes: Sequence[Node]) -> None:
+        self._set_context(context_width, central_position)
+        for number, node in enumerate(nodes):
+            _check_node(node, context_width, range(number + 1, len(nodes)))
+        self._set_pdfs(max((node.key for node in nodes if node.kind == CONSTANT), default=NO_PDF))
+        self.nodes = nodes
+        self.packed = pack(nodes)
+
+    @classmethod
+    def scanned(cls, reader: Reader, context_width: int, central_position: int) -> Self | None:
+        """From the nodes that come next, if they are binary, sound and as Kaldi writes them."""
+        if not reader.binary:
+            return None
+        reader.fill(_MOST_BYTES_SCANNED)
+        packed, end, highest = scan_nodes(as_array(reader.buffer), reader.position, context_width)
+        if not len(packed):
+            return None
+        reader.position = end
+        tree = cls.__new__(cls)
+        tree._set_context(context_width, central_position)
+        tree._set_pdfs(highest)
+        tree.packed = packed.copy()
+        return tree
+
+    @functools.cached_property
+    def nodes(self) -> Sequence[Node]:
+        return unpack(self.packed)
+
+    def _set_context(self, context_width: int, central_position: int) -> None:
         if not 0 <= central_position < context_width <= MAX_CONTEXT_WIDTH:
             raise DataError(
                 f"a tree has the context width {context_width} and the central position "
                 f"{central_position}; the position must be inside a width of at most "
                 f"{MAX_CONTEXT_WIDTH}"
             )
-        for number, node in enumerate(nodes):
-            _check_node(node, context_width, range(number + 1, len(nodes)))
         self.context_width = context_width
         self.central_position = central_position
-        self.nodes = nodes
-        self.num_pdfs = 1 + max((node.key for node in nodes if node.kind == CONSTANT), default=-1)
+
+    def _set_pdfs(self, highest: int) -> None:
+        self.num_pdfs = 1 + highest
         if not 0 < self.num_pdfs <= MAX_PDFS:
             raise DataError(f"corrupt: a tree has {self.num_pdfs} pdfs, not 1 to {MAX_PDFS}")
-        self.packed = _packed(nodes)
 
     def pdf(self, window: Sequence[int], pdf_class: int) -> int:
         """The pdf for (context_width,) phones, or NO_PDF if the tree has none."""
@@ -80,43 +106,6 @@ def _check_node(node: Node, context_width: int, later: range) -> None:
         raise DataError("corrupt: a question in a tree lacks one of its answers")
 
 
-def _packed(nodes: Sequence[Node]) -> Int32s:
-    places = [0]
-    for node in nodes:
-        places.append(places[-1] + _CHILDREN + len(node.children) + len(node.values))
-    # NULL indexes the last place.
-    places[NULL] = NULL
-    packed: list[int] = []
-    for kind, key, children, values in nodes:
-        packed += (kind, key, len(values) if kind == SPLIT else len(children))
-        packed += [places[child] for child in children]
-        packed += sorted(values)
-    return np.array(packed, np.int32)
-
-
-@borrowing_kernel
-def find_pdf(packed: Int32s, window: Int32s, pdf_class: int) -> int:
-    """`Tree.pdf`, for kernels."""
-    node = 0
-    while node != NULL and packed[node + _KIND] != CONSTANT:
-        key, count = packed[node + _KEY], packed[node + _COUNT]
-        value = pdf_class if key == PDF_CLASS else window[key]
-        if packed[node + _KIND] == TABLE:
-            node = packed[node + _CHILDREN + value] if 0 <= value < count else NULL
-            continue
-        low = node + _CHILDREN + 2
-        high = end = low + count
-        while low < high:
-            middle = (low + high) // 2
-            if packed[middle] < value:
-                low = middle + 1
-            else:
-                high = middle
-        is_listed = low < end and packed[low] == value
-        node = packed[node + _CHILDREN + (0 if is_listed else 1)]
-    return NO_PDF if node == NULL else int(packed[node + _KEY])
-
-
 def read_tree(reader: Reader) -> Tree:
     reader.expect("ContextDependency")
     context_width, central_position = reader.int32(), reader.int32()
@@ -124,9 +113,10 @@ def read_tree(reader: Reader) -> Tree:
     if reader.accept("ToLength"):
         read_nodes(reader)
     reader.expect("ToPdf")
-    nodes = read_nodes(reader)
+    tree = Tree.scanned(reader, context_width, central_position)
+    nodes = [] if tree else read_nodes(reader)
     reader.expect("EndContextDependency")
-    return Tree(context_width, central_position, nodes)
+    return tree or Tree(context_width, central_position, nodes)
 
 
 def write_tree(writer: Writer, tree: Tree) -> None:

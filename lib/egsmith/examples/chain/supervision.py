@@ -60,10 +60,15 @@ class SupervisionBuilder:
     """
 
     def __init__(
-        self, tree: Tree, transitions: TransitionModel, options: SupervisionOptions
+        self,
+        tree: Tree,
+        transitions: TransitionModel,
+        options: SupervisionOptions,
+        *,
+        is_checked: bool = False,
     ) -> None:
         self.options = options
-        self._expansion = HmmExpansion(tree, transitions)
+        self._expansion = HmmExpansion(tree, transitions, is_checked=is_checked)
         self._phones = transitions.phones
         self._last_phone = max(transitions.topology.entry_of_phone)
         factor = options.frame_subsampling_factor

@@ -32,6 +32,8 @@ _log = logging.getLogger(__name__)
 
 
 class ChainModel(NamedTuple):
+    """The two have passed `check_tree`."""
+
     tree: Tree
     transitions: TransitionModel
 

@@ -54,7 +54,7 @@ class ChunkSupervisor:
     ) -> None:
         self._settings = settings
         self._aligner = PhoneAligner(lattice_model)
-        self._builder = SupervisionBuilder(*model, settings.options)
+        self._builder = SupervisionBuilder(*model, settings.options, is_checked=True)
         normalizer = None
         if normalization is not None:
             normalizer = Normalizer(normalization, scale=1 - settings.options.lm_scale)
