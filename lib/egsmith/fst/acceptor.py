@@ -170,16 +170,26 @@ def trimmed(graph: Acceptor) -> Acceptor:
 @kernel
 def _leads_to_final(graph: Acceptor) -> Bools:
     states = len(graph.finals)
+    # Unless an arc leads back, one pass from the last state is enough.
+    reached = np.zeros(states, np.bool_)
+    leads_back = False
+    for state in range(states - 1, -1, -1):
+        leads = graph.finals[state] < np.inf
+        for arc in range(graph.bounds[state], graph.bounds[state + 1]):
+            leads_back |= graph.targets[arc] < state
+            leads |= reached[graph.targets[arc]] & (graph.costs[arc] < np.inf)
+        reached[state] = leads
+    if not leads_back:
+        return reached
+
     # The arcs into each state, as linked lists.
     first_in = np.full(states, -1, np.int64)
     next_in = np.empty(len(graph.labels), np.int64)
     sources = np.empty(len(graph.labels), np.int32)
-    reached = np.zeros(states, np.bool_)
     stack = np.empty(states, np.int32)
     depth = 0
     for state in range(states):
-        if graph.finals[state] < np.inf:
-            reached[state] = True
+        if reached[state]:
             stack[depth] = state
             depth += 1
         for arc in range(graph.bounds[state], graph.bounds[state + 1]):

@@ -104,9 +104,10 @@ def _expand(
 @inline_borrowing_kernel
 def _first_from(labels: Int32s, label: int, low: int, high: int) -> int:
     """The first place from `low` whose label is at least `label`, or else `high`."""
+    # Each step waits for the last, so unsigned indexes spare it Numba's test for negative ones.
     size = high - low
     while size > 1:
         half = size >> 1
-        low += half if labels[low + half - 1] < label else 0
+        low += half * (labels[np.uint64(low + half - 1)] < label)
         size -= half
-    return low + 1 if size and labels[low] < label else low
+    return low + 1 if size and labels[np.uint64(low)] < label else low

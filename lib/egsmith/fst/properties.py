@@ -37,8 +37,8 @@ def properties(graph: Acceptor) -> int:
     states = len(finals)
     held = ACCEPTOR | LABELS_SORTED | STATES_SORTED | COACCESSIBLE
     held |= ACCESSIBLE if reached == states else 0
-    held |= DETERMINISTIC if _is_deterministic(graph) else 0
     held |= STRING if graph.start <= 0 else 0
+    labels_rise = True
     for state in range(states):
         first, end = bounds[state], bounds[state + 1]
         if not leads_to_final[state]:
@@ -51,7 +51,9 @@ def properties(graph: Acceptor) -> int:
             is_weighted = costs[arc] != 0 and costs[arc] != np.inf
             held |= WEIGHTED if is_weighted else 0
             held |= HAS_EPSILONS if labels[arc] == EPSILON else 0
-            if arc > first and labels[arc] < labels[arc - 1]:
+            previous = labels[arc - 1] if arc > first else -1
+            labels_rise &= labels[arc] > previous
+            if labels[arc] < previous:
                 held &= ~LABELS_SORTED
             if targets[arc] <= state:
                 held &= ~STATES_SORTED
@@ -61,6 +63,7 @@ def properties(graph: Acceptor) -> int:
                 held |= CYCLIC
                 held |= WEIGHTED_CYCLES if is_weighted else 0
                 held |= START_IN_CYCLE if state == graph.start else 0
+    held |= DETERMINISTIC if labels_rise or _is_deterministic(graph) else 0
     return held | ((_OF_ARCS | _OF_PATHS) & ~held) << 1
 
 

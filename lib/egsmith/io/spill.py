@@ -23,7 +23,8 @@ from egsmith.io.closing import Closable
 from egsmith.io.sinks import Sink, write_file
 from egsmith.io.streams import gather_in_blocks
 
-_RUN_BYTES = 1 << 27
+# A run is long enough for its ranges to be read quickly. More would only cost fresh memory.
+_RANGE_BYTES, _LEAST_RUN_BYTES, _MOST_RUN_BYTES = 1 << 18, 1 << 23, 1 << 27
 _MAGIC = b"egsmith spill 1\n"
 _RANGE = np.dtype([(name, "<i8") for name in ("archive", "offset", "count", "size", "checksum")])
 
@@ -55,10 +56,11 @@ def index_of(spill: Path) -> Path:
 class SpillWriter(Closable):
     """Use it as a context: the file and its index appear at the end."""
 
-    def __init__(self, path: Path, archives: Archives, run_bytes: int = _RUN_BYTES) -> None:
+    def __init__(self, path: Path, archives: Archives, run_bytes: int | None = None) -> None:
         self._path = path
         self._archives = archives
-        self._run_bytes = run_bytes
+        usual = min(max(archives.count * _RANGE_BYTES, _LEAST_RUN_BYTES), _MOST_RUN_BYTES)
+        self._run_bytes = run_bytes or usual
         self._sink = Sink(path)
         self._sink.write(_MAGIC)
         # Kept for all runs, since fresh memory costs more than filling it.

@@ -27,6 +27,7 @@ from egsmith.examples.nnet3.windows import put_times
 from egsmith.io.blocks import RecordBlock, make_record
 from egsmith.io.matrices import StoredMatrix
 from egsmith.io.reader import MAX_TOKEN_BYTES
+from egsmith.io.text import encode_text
 from egsmith.io.writer import Writer
 from egsmith.jit import kernel
 from egsmith.jit.buffers import as_array, put, put_field, put_range, word_end
@@ -82,12 +83,7 @@ def build_examples(
     if not (inputs.values.flags.carray and inputs.ivectors.flags.carray):
         # The kernel would be compiled again for each other kind of array.
         inputs = inputs._replace(values=inputs.values.copy(), ivectors=inputs.ivectors.copy())
-    keys = b"".join(
-        make_record(
-            f"{utterance}-{start}" + (f"-{left}-{size}-{right}-v1" if long_key else ""), b""
-        )
-        for start, size, left, right, _ in plan.chunks.tolist()
-    )
+    keys = _keys(utterance, plan, long_key)
     weights = frame_weights(plan, deriv_weights)
     settings = InputSettings(int(ivector_period), bool(compress))
     outputs = _Outputs(supervisions, weights, plan.frame_subsampling_factor)
@@ -98,6 +94,17 @@ def build_examples(
     if not len(data):
         raise DataError(f"its examples may need {count} bytes, past the limit of 8 GiB")
     return RecordBlock(data, bounds[: count + 1])
+
+
+def _keys(utterance: str, plan: ChunkPlan, long_key: bool) -> bytes:
+    """Each with a space after it."""
+    keys = [
+        f"{utterance}-{start}-{left}-{size}-{right}-v1" if long_key else f"{utterance}-{start}"
+        for start, size, left, right, _ in plan.chunks.tolist()
+    ]
+    # They differ only in digits, so the longest is sound only if all are.
+    make_record(max(keys, key=len), b"")
+    return encode_text(" ".join(keys) + " ")
 
 
 def encode_supervisions(

@@ -16,7 +16,7 @@ from egsmith.corpus.plan import Plan
 from egsmith.corpus.selection import Selection
 from egsmith.corpus.skips import Skip, write_skips
 from egsmith.corpus.stored import save_arrays
-from egsmith.errors import UnusableUtteranceError
+from egsmith.errors import EgsmithError, UnusableUtteranceError
 from egsmith.examples.chain.building import build_examples
 from egsmith.examples.chain.example import LEAST_FRAMES
 from egsmith.examples.nnet3.chunks import TOO_SHORT
@@ -160,17 +160,20 @@ def _records(catalog: Catalog, batch: SupervisedBatch, *, compress: bool) -> Rec
     blocks = []
     for number, utterance, (features, ivectors) in zip(kept, utterances, inputs, strict=True):
         weights = given_weights(catalog, utterance)
-        with catalog.blame("features", utterance):
-            blocks.append(
-                build_examples(
-                    batch.names[number],
-                    batch.plans[number],
-                    features,
-                    batch.supervisions[number],
-                    ivectors=ivectors,
-                    ivector_period=catalog.plan.ivector_period or 1,
-                    deriv_weights=weights,
-                    compress=compress,
-                )
+        try:
+            block = build_examples(
+                batch.names[number],
+                batch.plans[number],
+                features,
+                batch.supervisions[number],
+                ivectors=ivectors,
+                ivector_period=catalog.plan.ivector_period or 1,
+                deriv_weights=weights,
+                compress=compress,
             )
+        except EgsmithError:
+            # Naming the file is too slow to do for every utterance.
+            with catalog.blame("features", utterance):
+                raise
+        blocks.append(block)
     return RecordBlock.concatenate(blocks)
