@@ -88,6 +88,12 @@ def _close(graph: Acceptor, origin: int, closure: _Closure, budget: Int64s) -> i
     members, distances, ring, is_waiting = closure
     members[0] = ring[0] = origin
     distances[origin] = 0.0
+    has_epsilon = False
+    for arc in range(graph.bounds[origin], graph.bounds[origin + 1]):
+        has_epsilon |= graph.labels[arc] == EPSILON
+    if not has_epsilon:
+        spend(budget, 1 + graph.bounds[origin + 1] - graph.bounds[origin])
+        return 1
     is_waiting[origin] = True
     size = waiting = 1
     head = 0

@@ -53,12 +53,9 @@ def properties(graph: Acceptor) -> int:
             held |= HAS_EPSILONS if labels[arc] == EPSILON else 0
             previous = labels[arc - 1] if arc > first else -1
             labels_rise &= labels[arc] > previous
-            if labels[arc] < previous:
-                held &= ~LABELS_SORTED
-            if targets[arc] <= state:
-                held &= ~STATES_SORTED
-            if targets[arc] != state + 1:
-                held &= ~STRING
+            held &= ~(LABELS_SORTED * (labels[arc] < previous))
+            held &= ~(STATES_SORTED * (targets[arc] <= state))
+            held &= ~(STRING * (targets[arc] != state + 1))
             if components[targets[arc]] == components[state]:
                 held |= CYCLIC
                 held |= WEIGHTED_CYCLES if is_weighted else 0
