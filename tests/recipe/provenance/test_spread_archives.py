@@ -93,11 +93,7 @@ class Gathering:
 @pytest.fixture(autouse=True)
 def _without_locks(monkeypatch):
     """Locks last as long as a process, and all these runs share one."""
-
-    def refuse(*_):
-        raise OSError(errno.ENOLCK, "no locks")
-
-    monkeypatch.setattr(fcntl, "flock", refuse)
+    monkeypatch.setattr(fcntl, "flock", lambda *_: None)
     monkeypatch.setenv(RUN_VARIABLE, "")
 
 
