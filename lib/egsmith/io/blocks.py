@@ -2,11 +2,11 @@
 
 import re
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from egsmith.io.reader import MAX_TOKEN_BYTES, is_word, too_long
 from egsmith.io.specifiers import parse_specifier
 from egsmith.io.tables import ArchiveCursor, read_table
 from egsmith.io.text import decode_text, encode_text
+
+T = TypeVar("T")
 
 _BLOCK_BYTES = 1 << 20
 _KEY = re.compile(rb"[^ ]*")
@@ -46,6 +48,12 @@ class RecordBlock:
         ends = np.concatenate([block.bounds[1:] for block in blocks])
         ends += np.repeat(starts, [len(block) for block in blocks])
         return cls(np.concatenate([block.data for block in blocks]), np.append(0, ends))
+
+    def copy_into(self, buffer: bytearray, start: int) -> None:
+        """Overwrite from `start` on, and lengthen `buffer` only by what does not fit."""
+        fitting = min(len(self.data), len(buffer) - start)
+        memoryview(buffer)[start : start + fitting] = self.data[:fitting].data
+        buffer += self.data[fitting:].data
 
     def checksums(self) -> list[int]:
         """The CRC-32 of each record."""
@@ -107,26 +115,22 @@ def read_blocks(
 
 def joined(blocks: Iterable[RecordBlock], least_bytes: int) -> Iterator[RecordBlock]:
     """The same records in larger blocks, for work that has a high cost for each block."""
-    pending: list[RecordBlock] = []
+    return map(RecordBlock.concatenate, grouped(blocks, lambda block: len(block.data), least_bytes))
+
+
+def grouped(items: Iterable[T], size_of: Callable[[T], int], least: int) -> Iterator[list[T]]:
+    """Runs of items, each ended by the one that brings its size to `least`, and then the rest."""
+    pending: list[T] = []
     size = 0
-    for block in blocks:
-        pending.append(block)
-        size += len(block.data)
-        if size >= least_bytes:
-            yield RecordBlock.concatenate(pending)
+    for item in items:
+        pending.append(item)
+        size += size_of(item)
+        if size >= least:
+            yield pending
             pending, size = [], 0
     if pending:
-        yield RecordBlock.concatenate(pending)
+        yield pending
 
 
 def _in_blocks(records: Iterable[bytes]) -> Iterator[RecordBlock]:
-    pending: list[bytes] = []
-    size = 0
-    for record in records:
-        pending.append(record)
-        size += len(record)
-        if size >= _BLOCK_BYTES:
-            yield RecordBlock.join(pending)
-            pending, size = [], 0
-    if pending:
-        yield RecordBlock.join(pending)
+    return map(RecordBlock.join, grouped(records, len, _BLOCK_BYTES))

@@ -75,11 +75,7 @@ class SpillWriter(Closable):
             start, self._filled = self._filled, self._filled + len(block.data)
             self._ends.append(start + block.bounds[1:])
             self._places.append(places)
-            if self._filled > len(self._data):
-                del self._data[start:]
-                self._data += block.data.data
-            else:
-                memoryview(self._data)[start : self._filled] = block.data.data
+            block.copy_into(self._data, start)
         if self._filled >= self._run_bytes:
             self._write_run()
 

@@ -157,9 +157,7 @@ class _Pool:
 
     def _store(self, block: RecordBlock) -> Int64s:
         start = self._used_bytes
-        fitting = min(len(block.data), len(self._data) - start)
-        memoryview(self._data)[start : start + fitting] = block.data[:fitting].data
-        self._data += block.data[fitting:].data
+        block.copy_into(self._data, start)
         self._used_bytes += len(block.data)
         bounds = start + block.bounds
         return np.stack([bounds[:-1], bounds[1:]], axis=1)

@@ -20,7 +20,7 @@ from egsmith.examples.nnet3.inputs import (
     InputSettings,
     checked_inputs,
     count_inputs,
-    input_room,
+    input_sizes,
     put_inputs,
 )
 from egsmith.examples.nnet3.windows import put_times
@@ -142,7 +142,7 @@ def _put_records(
     """
     supervisions, weights, factor = outputs
     dims = inputs.shape[1], inputs.ivectors.shape[1]
-    room, scratch_size = input_room(chunks, dims[0], dims[1], settings.compress)
+    room, scratch_size = input_sizes(chunks, dims[0], dims[1], settings.compress)
     if room > MAX_UTTERANCE_BYTES:
         return np.empty(0, np.uint8), room
     room += len(keys) + len(supervisions.data)

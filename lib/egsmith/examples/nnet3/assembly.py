@@ -48,7 +48,7 @@ class Group(NamedTuple):
 
 def assemble(group: Group, labels: SortedLabels) -> RecordBlock:
     table, _, chunks, _, ivectors, columns, settings = group
-    room, scratch_size = input_sizes(chunks, columns, ivectors.shape[1], compress=settings.compress)
+    room, scratch_size = input_sizes(chunks, columns, ivectors.shape[1], settings.compress)
     most_labels = int((labels.bounds[1:] - labels.bounds[:-1]).max(initial=0))
     each_label = LONG_INDEX_BYTES + sparse.ROW_BYTES + sparse.ENTRY_BYTES * most_labels
     room += len(chunks) * (int(table[:, _KEY_BYTES].max()) + FIXED_BYTES)

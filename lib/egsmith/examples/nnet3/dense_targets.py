@@ -57,7 +57,7 @@ def build_dense_examples(
     chunks, factor, dim = plan.chunks, plan.frame_subsampling_factor, targets.shape[1]
     rows = chunks[:, SIZE] // factor
     dims = (inputs.shape[1], inputs.ivectors.shape[1])
-    room, scratch_size = input_sizes(chunks, *dims, compress=compress)
+    room, scratch_size = input_sizes(chunks, *dims, bool(compress))
     room += len(chunks) * (len(key) + FIXED_BYTES + _COLUMN_HEADER_BYTES * dim)
     room += int(rows.sum()) * (LONG_INDEX_BYTES + dim * (2 if compress else 4))
     if room > MAX_UTTERANCE_BYTES:

@@ -68,16 +68,9 @@ def checked_inputs(
     return InputMatrices(shape, form, stored, values, vectors)
 
 
-def input_sizes(
-    chunks: Int64s, columns: int, ivector_dim: int, *, compress: bool
-) -> tuple[int, int]:
-    """The most bytes that `put_inputs` writes for all these chunks, and the size of `scratch`."""
-    return input_room(chunks, columns, ivector_dim, compress)
-
-
 @kernel
-def input_room(chunks: Int64s, columns: int, ivector_dim: int, compress: bool) -> tuple[int, int]:
-    """`input_sizes`, for kernels."""
+def input_sizes(chunks: Int64s, columns: int, ivector_dim: int, compress: bool) -> tuple[int, int]:
+    """The most bytes that `put_inputs` writes for all these chunks, and the size of `scratch`."""
     total = most = 0
     for chunk in chunks:
         rows = chunk[LEFT] + chunk[SIZE] + chunk[RIGHT]

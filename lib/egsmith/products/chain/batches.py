@@ -15,6 +15,7 @@ from egsmith.corpus.catalog import Catalog
 from egsmith.corpus.skips import Skip
 from egsmith.examples.chain.building import EncodedSupervisions, encode_supervisions
 from egsmith.examples.nnet3.chunks import ChunkPlan
+from egsmith.io.blocks import grouped
 from egsmith.products.chain import files
 from egsmith.products.chain.chunk_list import list_chunks, plan_utterance
 from egsmith.products.chain.options import Cutting
@@ -38,14 +39,7 @@ class SupervisedBatch(NamedTuple):
 def supervise_batches(
     supervisor: ChunkSupervisor, catalog: Catalog, utterances: Iterable[int], cutting: Cutting
 ) -> Iterator[SupervisedBatch]:
-    batch, frames = [], 0
-    for utterance in utterances:
-        batch.append(utterance)
-        frames += catalog.frames.item(utterance)
-        if frames >= _FRAMES:
-            yield _supervised(supervisor, catalog, batch, cutting)
-            batch, frames = [], 0
-    if batch:
+    for batch in grouped(utterances, catalog.frames.item, _FRAMES):
         yield _supervised(supervisor, catalog, batch, cutting)
 
 
