@@ -26,6 +26,6 @@ use rule step as report with:
         call=RUN.call(
             "steps.report:run",
             config=CONFIG.to_mapping(),
-            reports=[build.calls.report for build in RUN.builds.values()],
+            reports=[(build.calls.report, build.calls.trainer) for build in RUN.builds.values()],
             receipts=RUN.receipts(*RUN.builds),
         ),

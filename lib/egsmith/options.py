@@ -48,11 +48,18 @@ def option(
     return dataclasses.field(default=default, metadata=facts)
 
 
-def borrowed(owner: type["Options"], attribute: str, default: Any = dataclasses.MISSING) -> Any:
-    """Declare a field as another class does, but perhaps with another default."""
+def borrowed(
+    owner: type["Options"], attribute: str, default: Any = dataclasses.MISSING, *, unset: str = ""
+) -> Any:
+    """Declare a field as another class does, but perhaps with another default.
+
+    `unset` adds to the help what takes the default's place, where an experiment records it.
+    """
     (field,) = (field for field in dataclasses.fields(owner) if field.name == attribute)
     default = field.default if default is dataclasses.MISSING else default
-    return dataclasses.field(default=default, metadata=field.metadata)
+    facts = dict(field.metadata)
+    facts["help"] += f" Unset, {unset}." if unset else ""
+    return dataclasses.field(default=default, metadata=facts)
 
 
 @dataclass(frozen=True)
@@ -202,18 +209,27 @@ class Options:
     @classmethod
     def from_mapping(cls, mapping: object) -> Self:
         """Build from a config section, in which `max_length` may stand for `max-length`."""
+        return cls(**cls.given_in(mapping))
+
+    @classmethod
+    def given_in(cls, mapping: object) -> dict[str, Any]:
+        """The checked values that a section gives, by attribute. A key without one gives none."""
         if not isinstance(mapping, dict):
             raise OptionError(f"expected keys with values, not {shortened(repr(mapping))}")
         known = {declaration.name: declaration for declaration in declarations(cls)}
         values: dict[str, Any] = {}
+        seen = set()
         for key, value in mapping.items():
-            name = str(key).strip().lower().replace("_", "-")
+            name = key_name(key)
             if name not in known:
                 raise OptionError(f"unknown key {shortened(repr(key))}{suggestion(name, known)}")
-            if known[name].attribute in values:
+            if name in seen:
                 raise OptionError(f"{name} is given twice")
-            values[known[name].attribute] = known[name].parse(value)
-        return cls(**values)
+            seen.add(name)
+            if value is not None or known[name].is_section:
+                values[known[name].attribute] = parsed = known[name].parse(value)
+                known[name].check(parsed)
+        return values
 
     def to_mapping(self) -> dict[str, Any]:
         """The inverse of `from_mapping`, with every default filled in."""
@@ -249,6 +265,11 @@ def _declarations(options: type[Options]) -> tuple[Declaration, ...]:
             (kind,) = (member for member in typing.get_args(kind) if member is not type(None))
         found.append(Declaration(field.name, kind, optional, field.default, **field.metadata))
     return tuple(found)
+
+
+def key_name(key: object) -> str:
+    """A key of a config, in the spelling of its declaration."""
+    return str(key).strip().lower().replace("_", "-")
 
 
 def shortened(text: str, most: int = 80) -> str:

@@ -18,6 +18,7 @@ from egsmith.io.tables import read_table
 from egsmith.products.frames.product import PRODUCT as FRAMES
 from egsmith.recipe.cautions import config_cautions
 from egsmith.recipe.run import Build, Run
+from egsmith.recipe.product import Defaults
 from egsmith.recipe.starter import commented_config, recognise
 from egsmith.steps.preflight import preflight
 from experiments import SECTIONS, catalog_of, copy_demo, load_config, write_config
@@ -171,7 +172,7 @@ def test_features_that_kaldis_trainer_will_not_derive(tmp_path, inputs, remedies
 def test_init_leaves_out_the_deltas_that_a_released_config_keeps(tmp_path, caplog):
     inputs = started(Inputs(root=str(reference_data("fsdd"))), ["data/train", "exp/tri_ali"])
     config = tmp_path / "c.yaml"
-    config.write_text(commented_config(CONFIG, inputs, [FRAMES]))
+    config.write_text(commented_config(CONFIG, inputs, {FRAMES: Defaults()}))
     plan, cautions = planned(config)
     assert (plan.feature_dim, cautions) == (16, [])
 

@@ -18,9 +18,11 @@ from egsmith.recipe.starter import (
     products_for,
     recognise,
     starts_for,
+    with_defaults,
     with_moved_files,
     with_starts,
 )
+from egsmith.report.wording import counted
 
 CONFIG = config_class(records())
 
@@ -73,9 +75,11 @@ def init(given: Inputs, paths: tuple[str, ...], output: str) -> None:
         inputs = product.adapt_inputs(inputs, given)
     inputs = with_moved_files(inputs)
     check_inputs_are_utf8(inputs)
-    write_file(output, commented_config(CONFIG, inputs, products, starts))
-    for product, start in starts.items():
-        click.echo(f"{product.section}: {start.reason}", err=True)
+    sections = with_defaults(CONFIG, inputs, products, starts)
+    write_file(output, commented_config(CONFIG, inputs, sections))
+    for product, section in sections.items():
+        for reason in section.reasons:
+            click.echo(f"{product.section}: {reason}", err=True)
     if output != "-":
         click.echo(f"wrote {output}; next, `egsmith check {output}` and `egsmith run {output}`")
 
@@ -92,12 +96,18 @@ def check(config: str, seconds: float) -> None:
     """List the problems in the inputs of CONFIG, and estimate the archives and disk space."""
     from egsmith.steps.preflight import preflight
 
-    findings = preflight(load_config(CONFIG, [config]), seconds)
+    faults: list[DataError] = []
+    findings = preflight(load_config(CONFIG, [config], on_fault=faults.append), seconds, faults)
     lines = [*findings.notes, *(f"problem: {problem}" for problem in findings.problems)]
     write_file("-", "".join(f"{line}\n" for line in lines))
     if count := len(findings.problems):
         raise DataError(f"{config}: has {count} problem{'s' if count > 1 else ''}")
-    click.echo("no problems found")
+    if findings.warnings:
+        click.echo(
+            f"nothing stops a run, but see the {counted(findings.warnings, 'warning')} above"
+        )
+    else:
+        click.echo("no problems found")
 
 
 @click.command()

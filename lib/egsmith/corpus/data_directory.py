@@ -17,12 +17,12 @@ from egsmith.corpus.nnet2 import check_transforms_fit
 from egsmith.corpus.online_cmvn import accumulate
 from egsmith.corpus.plan import Plan
 from egsmith.corpus.planning import extractor_id
-from egsmith.corpus.selection import read_key_map
+from egsmith.corpus.selection import is_by_speaker, read_key_map
 from egsmith.corpus.tables import TABLES
 from egsmith.errors import DataError, OptionError, located
 from egsmith.examples.lengths import LengthRule
 from egsmith.io.matrices import MATRIX
-from egsmith.io.text import decode_text, read_pairs
+from egsmith.io.text import decode_text, encode_text, read_pairs
 
 _log = logging.getLogger(__name__)
 
@@ -69,8 +69,14 @@ class DataDirectory(FeatureSource[Joined]):
                 name: stack.enter_context(CheckedTable(self._root, name, parts))
                 for name, parts in self._parts.items()
             }
+            by_speaker = [name for name in tables if self._is_by_speaker(name, tables[name])]
             for key, speaker in self._speakers.items():
-                values = {name: table.require(key, speaker) for name, table in tables.items()}
+                own = (key, f"utterance {key}")
+                shared = (speaker, f"speaker {speaker}, of utterance {key}")
+                values = {
+                    name: table.require(*(shared if name in by_speaker else own))
+                    for name, table in tables.items()
+                }
                 self._check_shapes(key, values)
                 history = pasts.pop(speaker, np.zeros((2, self.plan.stored_dim + 1)))
                 yield Joined(key, values, history.copy())
@@ -78,6 +84,15 @@ class DataDirectory(FeatureSource[Joined]):
                 if self._online is not None and remaining[speaker]:
                     accumulate(history, MATRIX.decode(values["features"].data))
                     pasts[speaker] = history
+
+    def _is_by_speaker(self, name: str, table: CheckedTable) -> bool:
+        if not TABLES[name].by_speaker:
+            return False
+        columns = (table.listed(), self._speakers.keys(), self._speakers.values())
+        keys, utterances, speakers = (
+            np.array(list(map(encode_text, c)), np.bytes_) for c in columns
+        )
+        return is_by_speaker(name, keys, utterances, speakers)
 
     def stored(self, table: str, utterance: Joined) -> bytes:
         return utterance.values[table].data

@@ -2,6 +2,7 @@
 
 import contextlib
 import glob
+import hashlib
 import os
 import re
 from dataclasses import dataclass
@@ -78,10 +79,11 @@ class Experiment:
         """A short text file. One that is absent reads as empty."""
         return read_text(path, self.root) if self.has(path) else ""
 
-    def number(self, path: Path) -> int:
+    def number(self, path: Path, least: int = 1) -> int:
         text = read_text(path, self.root)
-        if not (text.isascii() and text.isdigit() and int(text) > 0):
-            raise DataError(f"{path}: expected a positive whole number, but found {text[:40]!r}")
+        if not (text.isascii() and text.isdigit() and int(text) >= least):
+            kind = "positive whole number" if least else "whole number"
+            raise DataError(f"{path}: expected a {kind}, but found {text[:40]!r}")
         return int(text)
 
     @property
@@ -124,7 +126,8 @@ class Experiment:
 
     def system_files(self) -> list[Path]:
         """The model, and all that may be read beside it. Most need not exist."""
-        beside_model = [self.model.parent / name for name in ("tree", "delta_order")]
+        names = ("tree", "delta_order", "cmvn_opts", "final.mat")
+        beside_model = [self.model.parent / name for name in names]
         files = [self.model, self.tree, *beside_model]
         files += [self.system_directory / name for name in _SYSTEM_FILES]
         if self.inputs.transforms:
@@ -137,6 +140,13 @@ class Experiment:
             return []
         period = self.file("online-ivectors", "ivector_period")
         return [period, period.with_name("final.ie.id"), period.with_name("final.ie")]
+
+    def extractor_id(self, directory: Path) -> str:
+        """Kaldi names an iVector extractor by the MD5 sum of its file. Empty if there is none."""
+        if self.has(directory / "final.ie.id") or not self.has(directory / "final.ie"):
+            return self.text(directory / "final.ie.id")
+        extractor = (self.root / directory / "final.ie").read_bytes()
+        return hashlib.md5(extractor, usedforsecurity=False).hexdigest()
 
     def frame_labels(self) -> list[str]:
         """The table from which each frame gets its pdfs."""
@@ -187,6 +197,13 @@ class Experiment:
         if self.has(directory / "num_jobs"):
             count = self.number(directory / "num_jobs")
             last = count if count in numbers else first + count - 1
+            if beyond := sorted(
+                (int(match[1]), match[0]) for match in matches if int(match[1]) > last
+            ):
+                raise DataError(
+                    f"{directory / beyond[0][1]}: is beyond the {count} of {directory}/num_jobs; "
+                    "correct that number, or remove the files that an earlier run has left"
+                )
         parts = []
         for job in range(first, last + 1):
             path = directory / f"{stem}.{job}{ending}"

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from egsmith.corpus.experiment import Experiment
+from egsmith.corpus.network_needs import START_OF_NNET2, network_token
 from egsmith.corpus.tables import TABLES
 from egsmith.errors import EgsmithError, OptionError, located
 from egsmith.io.text import read_flags
@@ -80,6 +81,11 @@ def nnet2_feature_files(experiment: Experiment) -> list[str]:
 
 
 def cmvn_flags(experiment: Experiment) -> Flags:
+    """An nnet2 model may have been trained with other CMVN than the system that aligned."""
+    if experiment.inputs.model and experiment.inputs.cmvn_opts is None:
+        model, path = experiment.model, experiment.model.parent / "cmvn_opts"
+        if experiment.has(path) and network_token(experiment, model) == START_OF_NNET2:
+            return Flags(experiment.text(path), str(path))
     return _key_or_file(experiment, "cmvn_opts")
 
 

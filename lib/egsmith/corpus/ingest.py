@@ -115,13 +115,14 @@ class CheckedTable(contextlib.ExitStack[None]):
             }
             self.push(opened.pop_all())
 
-    def require(self, utterance: str, speaker: str) -> Found:
-        """The utterance's value or else, in a table that allows it, its speaker's."""
-        by_speaker = self._table.by_speaker
-        if found := self._find(utterance) or (self._find(speaker) if by_speaker else None):
+    def listed(self) -> list[str]:
+        return [key for part in self._parts.values() for key in part.listed()]
+
+    def require(self, key: str, whose: str) -> Found:
+        """`whose` names the key's utterance or speaker, for the error if it has no value."""
+        if found := self._find(key):
             return found
         files = next(iter(self._parts)) + (" and the rest" if len(self._parts) > 1 else "")
-        whose = f"utterance {utterance}" + (f" or its speaker {speaker}" if by_speaker else "")
         raise DataError(f"{files}: no {self._table.noun} for {whose}")
 
     def _find(self, key: str) -> Found | None:

@@ -21,7 +21,10 @@ from egsmith.nnet3.context import (
 )
 from egsmith.nnet3.network import START_OF_NETWORK, Network, declared_inputs, read_network
 
+START_OF_NNET2 = "<Nnet>"
+
 _MODEL_FILES = ("final.mdl", "final.raw", "0.mdl", "0.raw")
+_TRANSITION_FILES = ("final.mdl", "0.mdl", "0.trans_mdl")
 _CONFIG_FILES = ("final.config", "ref.config", "init.config")
 _END_OF_TRANSITIONS = "</TransitionModel>"
 _CONTEXT_VARIABLE = re.compile(r"(?:model_)?(left|right)_context\s*=\s*(.*)")
@@ -45,6 +48,8 @@ class Needs:
     """Whether it is made for LF-MMI. None if nothing tells."""
     has_transitions: bool = False
     """Whether its file, or one in its directory, can serve as `model`."""
+    transitions: Path | None = None
+    """The file with the transition model of its outputs: its own, or else one in its directory."""
 
 
 def read_needs(experiment: Experiment, path: Path) -> Needs | None:
@@ -54,11 +59,23 @@ def read_needs(experiment: Experiment, path: Path) -> Needs | None:
     it is what the trainers start from.
     """
     if path.name == "vars" or (experiment.root / path).is_dir():
-        return _from_directory(experiment, path.parent if path.name == "vars" else path)
-    needs = _from_file(experiment, path)
-    if needs is None or needs.context:
+        needs = _from_directory(experiment, path.parent if path.name == "vars" else path)
+    elif (needs := _from_file(experiment, path)) and not needs.context:
+        needs = _with_variables(experiment, needs, _configs(experiment, path.parent))
+    if needs is None or needs.transitions:
         return needs
-    return _with_variables(experiment, needs, _configs(experiment, path.parent))
+    beside = (needs.directory / name for name in _TRANSITION_FILES)
+    return dataclasses.replace(needs, transitions=next(filter(experiment.has, beside), None))
+
+
+def network_token(experiment: Experiment, path: Path) -> str:
+    """The token that follows a model's transitions: `<Nnet3>`, nnet2's `<Nnet>`, or else none."""
+    reader, source = open_reader(path, experiment.root)
+    with contextlib.closing(source), located(str(path)):
+        reader.detect_binary()
+        if reader.accept("<TransitionModel>"):
+            _skip_transitions(reader)
+        return next(filter(reader.accept, (START_OF_NETWORK, START_OF_NNET2)), "")
 
 
 def _configs(experiment: Experiment, directory: Path) -> Path:
@@ -133,6 +150,7 @@ def _from_file(experiment: Experiment, path: Path) -> Needs | None:
         recurrence=network.recurrence(),
         is_lattice_free=_is_lattice_free(network, has_tuples),
         has_transitions=has_transitions,
+        transitions=path if has_transitions else None,
     )
 
 

@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 from msgspec.structs import replace
+from numpy.typing import ArrayLike
 
 from egsmith.arrays import Float32s
 from egsmith.corpus.experiment import Experiment
@@ -63,7 +64,10 @@ def plan_nnet2(
 def model_misfit(experiment: Experiment, model: AcousticModel, plan: Plan) -> str | None:
     """Why the network cannot take the plan's features, if it cannot."""
     if model.network.input_dim == plan.input_dim:
-        return None
+        lda, own = plan.pipeline.lda, experiment.model.parent / "final.mat"
+        if lda is None or not experiment.has(own) or _is_same_lda(experiment, own, lda):
+            return None
+        return f"{experiment.model}: was trained with {own}, not with {plan.pipeline.lda_file}"
     return (
         f"{experiment.model}: takes input of dimension {model.network.input_dim}, but gets "
         f"{plan.input_dim} ({plan.feature_dim} from `{plan.pipeline.describe()}`, "
@@ -145,10 +149,14 @@ def check_transforms_fit(experiment: Experiment, lda: Float32s, name: str) -> No
     directory = experiment.transform_directory
     # That of a decoding directory is beside the model, one level up.
     paths = (directory / "final.mat", directory / "../final.mat") if directory else ()
-    if path := next(filter(experiment.has, paths), None):
-        other = read_object(path, MATRIX, root=experiment.root)
-        if other.shape != lda.shape or not np.allclose(other, lda, rtol=1e-5, atol=1e-7):
-            raise DataError(f"{path}: differs from {name}, so its transforms do not fit")
+    path = next(filter(experiment.has, paths), None)
+    if path and not _is_same_lda(experiment, path, lda):
+        raise DataError(f"{path}: differs from {name}, so its transforms do not fit")
+
+
+def _is_same_lda(experiment: Experiment, path: Path, lda: ArrayLike) -> bool:
+    other = read_object(path, MATRIX, root=experiment.root)
+    return other.shape == np.shape(lda) and np.allclose(other, lda, rtol=1e-5, atol=1e-7)
 
 
 def _read_lda(experiment: Experiment, path: Path, with_transforms: bool) -> list[list[float]]:

@@ -27,20 +27,21 @@ class Inputs(Options):
     )
     chain_tree: str | None = option(
         None,
-        "Directory with a chain model's `tree`, `final.mdl` and `ali.N.gz`, from which the "
-        "denominator graph is built. Beside `chain-graphs`, it is only checked against that.",
+        "Directory with a chain model's `tree`, `final.mdl`, and `phone_lm.fst` or `ali.N.gz`, "
+        "from which the denominator graph is built. Beside `chain-graphs`, it is only checked "
+        "against that.",
     )
     chain_graphs: str | None = option(
         None,
-        "Directory with `tree`, `0.trans_mdl`, `den.fst` and `normalization.fst`, which are then "
-        "taken as they are.",
+        "Directory with `tree`, `den.fst`, `normalization.fst`, and `0.trans_mdl` or `final.mdl`, "
+        "which are then taken as they are.",
     )
     model: str | None = option(None, "Model file. Default: `final.mdl` beside the alignments.")
     network: str | None = option(
         None,
         "The nnet3 network that is to train on the examples: a `.mdl` or `.raw` file, or a "
-        "directory with `configs/vars`. It is only compared with them. Default: any in `model` or "
-        "`chain-graphs`.",
+        "directory with `configs/vars`. It gives the defaults of their CMVN, context and frame "
+        "rate, and a contradiction stops the run. Default: any in `model` or `chain-graphs`.",
     )
     transforms: str | None = option(
         None,

@@ -1,6 +1,5 @@
 """Making a plan, which checks that the inputs fit together before any archive is read."""
 
-import hashlib
 from pathlib import Path
 
 import numpy as np
@@ -18,8 +17,10 @@ from egsmith.corpus.plan import Plan
 from egsmith.corpus.tables import TABLES
 from egsmith.errors import DataError, OptionError, located
 from egsmith.hmm.transition_model import TRANSITION_MODEL, TransitionModel, read_transition_model
+from egsmith.hmm.tree import TREE
 from egsmith.io.codec import read_object
 from egsmith.io.matrices import DOUBLE_MATRIX, MATRIX
+from egsmith.io.text import decode_text
 
 
 def load_transitions(experiment: Experiment) -> TransitionModel:
@@ -31,17 +32,30 @@ def cmvn_pipeline(experiment: Experiment, choice: CmvnChoice) -> PipelineSpec:
     options = choice.flags.parse(OnlineCmvnOptions, experiment.root)
     window = options.narrowed(WindowOptions)
     if choice.is_online:
-        online = OnlineSpec(window, _global_stats(experiment))
+        online = OnlineSpec(window, _global_stats(experiment, choice.stats))
         return PipelineSpec(options.narrowed(CmvnOptions), online=online)
     if flags := as_flags(window, with_defaults=False):
         raise OptionError(f"{choice.flags.origin}: {flags} needs `online-cmvn: true`")
     return PipelineSpec(choice.flags.parse(CmvnOptions, experiment.root))
 
 
-def _global_stats(experiment: Experiment) -> str:
+def _global_stats(experiment: Experiment, name: str | None) -> str:
+    dim = first_dim(experiment, "features")
+    if name is None:
+        return summed_stats(experiment, dim)
+    stats = read_object(Path(name), DOUBLE_MATRIX, root=experiment.root)
+    with located(name):
+        check_stats(stats, dim)
+        if not (np.isfinite(stats).all() and stats[0, dim] >= 1):
+            raise DataError("the CMVN statistics count no frame, or have NaN or infinite values")
+    stored = (experiment.root / name).read_bytes()
+    is_binary = stored.startswith(b"\0B")
+    return decode_text(DOUBLE_MATRIX.encode(stats, binary=False) if is_binary else stored)
+
+
+def summed_stats(experiment: Experiment, dim: int) -> str:
     """The sum of all of `cmvn.scp` as `matrix-sum` prints it, which reads and writes floats."""
     path = experiment.file("data", "cmvn.scp")
-    dim = first_dim(experiment, "features")
     total = np.zeros((2, dim + 1))
     (part,) = TABLES["cmvn"].find(experiment)
     with np.errstate(over="ignore", invalid="ignore"):
@@ -61,7 +75,7 @@ def _global_stats(experiment: Experiment) -> str:
 
 def plan_features(experiment: Experiment, pipeline: PipelineSpec, labels: list[str]) -> Plan:
     """A plan without a model. `labels` are the tables that an utterance needs for its targets."""
-    if pipeline.cmvn.norm_means:
+    if "cmvn" in pipeline.tables:
         experiment.file("data", "cmvn.scp")
     stored_dim = first_dim(experiment, "features")
     return Plan(pipeline, [*labels, *pipeline.tables], stored_dim, pipeline.output_dim(stored_dim))
@@ -93,14 +107,10 @@ def with_ivectors(experiment: Experiment, plan: Plan) -> Plan:
 
 
 def extractor_id(experiment: Experiment) -> str:
-    """Kaldi names an iVector extractor by the MD5 sum of its file. Empty if it is unknown."""
+    """That of the experiment's online iVectors. Empty if it is unknown."""
     if experiment.inputs.online_ivectors is None:
         return ""
-    directory = experiment.directory("online-ivectors")
-    if experiment.has(directory / "final.ie.id") or not experiment.has(directory / "final.ie"):
-        return experiment.text(directory / "final.ie.id")
-    extractor = (experiment.root / directory / "final.ie").read_bytes()
-    return hashlib.md5(extractor, usedforsecurity=False).hexdigest()
+    return experiment.extractor_id(experiment.directory("online-ivectors"))
 
 
 def _check_same_tree(experiment: Experiment, directory: Path, ours: TransitionModel) -> None:
@@ -120,6 +130,35 @@ def _check_same_tree(experiment: Experiment, directory: Path, ours: TransitionMo
         both_binary = all(tree.startswith(b"\0B") for tree in trees)
         if both_binary and trees[0] != trees[1]:
             raise DataError(f"{directory}: was made with another tree than {our_tree}")
+
+
+def tree_difference(
+    experiment: Experiment, ours: tuple[Path, Path], theirs: tuple[Path, Path | None]
+) -> str:
+    """How two systems differ, each given by its tree and its model. `theirs` need not exist."""
+    root = experiment.root
+    if theirs[1] is not None and theirs[1] != ours[1]:
+        paths = (ours[1], theirs[1])
+        one, other = (read_object(path, TRANSITION_MODEL, root=root) for path in paths)
+        if not one.numbers_like(other):
+            sizes = [
+                f"{m.num_pdfs} pdfs and {m.num_transition_ids} transition-ids" for m in (one, other)
+            ]
+            those = sizes[1] if sizes[0] != sizes[1] else "as many, but for other phones"
+            return f"{paths[0]} has {sizes[0]}, and {paths[1]} has {those}"
+    trees = (ours[0], theirs[0])
+    if not experiment.has(trees[1]) or len({(root / tree).read_bytes() for tree in trees}) == 1:
+        return ""
+    # One may be the other as text.
+    if len({TREE.encode(read_object(tree, TREE, root=root)) for tree in trees}) > 1:
+        return f"{trees[0]} asks other questions than {trees[1]}"
+    return ""
+
+
+def have_same_stats(experiment: Experiment, one: str, other: str) -> bool:
+    """Of two files of global CMVN statistics. Kaldi's text keeps seven digits."""
+    a, b = (read_object(Path(name), DOUBLE_MATRIX, root=experiment.root) for name in (one, other))
+    return a.shape == b.shape and np.allclose(a, b, rtol=1e-6, atol=0)
 
 
 def first_dim(experiment: Experiment, table: str) -> int:

@@ -19,6 +19,10 @@ from egsmith.io.text import decode_text, encode_text, read_pairs
 
 Keys = NDArray[np.bytes_]
 
+NOT_ALIGNED = "these features are not the ones that the labels were made from"
+
+_EDGE_FRAMES = 2
+"""By which two kinds of features of one recording may differ."""
 _UNITS = {"lattice": "frames", "weights": "weights", "targets": "rows"}
 
 
@@ -64,14 +68,15 @@ def select(
     """Join the merged indexes. The corpus is every utterance in `feats.scp` or `utt2spk`."""
     listed, speakers = read_key_map(experiment, "utt2spk")
     join = _Join(np.union1d(indexes["features"].keys, listed), indexes)
-    join.attach("features", None)
+    join.attach("features", join.keys)
     _check_dimension(join, "features", plan.stored_dim)
     speaker_entries = find_sorted(listed, join.keys)
     utt2spk = experiment.directory("data") / "utt2spk"
     join.skip(speaker_entries < 0, "no speaker", lambda u: f"{utt2spk}: has no {join.name(u)}")
-    speakers = np.append(speakers, b"")[speaker_entries]
+    speaker_of_key = np.append(speakers, b"")[speaker_entries]
     for table in plan.tables:
-        join.attach(table, speakers if TABLES[table].by_speaker else None)
+        by_speaker = is_by_speaker(table, indexes[table].keys, listed, speakers)
+        join.attach(table, speaker_of_key if by_speaker else join.keys)
     labels = [table for table in plan.tables if TABLES[table].is_labels]
     for table in labels:
         _check_lengths(join, table, lengths)
@@ -96,16 +101,36 @@ def select(
 
 def used_entries(experiment: Experiment, table: str, index: TableIndex, keys: Keys) -> Int64s:
     """The entry of a table that `select` gave each of these usable utterances."""
-    if not TABLES[table].by_speaker:
-        return index.find(keys)
     listed, speakers = read_key_map(experiment, "utt2spk")
-    return _find(index, keys, speakers[find_sorted(listed, keys)])
+    if is_by_speaker(table, index.keys, listed, speakers):
+        keys = speakers[find_sorted(listed, keys)]
+    return index.find(keys)
 
 
-def _find(index: TableIndex, keys: Keys, speakers: Keys | None) -> Int64s:
-    """Look each utterance up, by its own key or else by its speaker's."""
-    entries = index.find(keys)
-    return entries if speakers is None else np.where(entries >= 0, entries, index.find(speakers))
+def is_by_speaker(table: str, keys: Keys, utterances: Keys, speakers: Keys) -> bool:
+    """Whether a table with these `keys` is looked up by the `speakers` of all the `utterances`.
+
+    It is decided for the whole table, since a speaker may have the name of another's utterance.
+    """
+    if not TABLES[table].by_speaker:
+        return False
+    has_own = np.isin(utterances, keys)
+    if np.isin(utterances[has_own], speakers).all():
+        return True
+    own, of_speaker = int(has_own.sum()), int(np.isin(speakers, keys).sum())
+    if of_speaker and not np.isin(speakers, utterances).any():
+        raise DataError(
+            f"inputs: {TABLES[table].key}: has the {TABLES[table].noun} of speakers, and also of "
+            f"the utterance {decode_text(utterances[has_own][0])}; key the table by one of the two"
+        )
+    if own > of_speaker or own == len(keys) == len(utterances):
+        return False
+    if TABLES[table].key == "spk-vecs" and 2 * own > of_speaker:
+        raise DataError(
+            f"inputs: spk-vecs: could be keyed by utterance or by speaker, as it has the ids of "
+            f"{own} utterances and the speakers of {of_speaker}; keep only this corpus's entries"
+        )
+    return True  # Kaldi's scripts look CMVN statistics and transforms up no other way.
 
 
 class _Join:
@@ -116,10 +141,11 @@ class _Join:
         self.entries: dict[str, Int64s] = {}
         self.skips: list[Skip] = []
 
-    def attach(self, table: str, speakers: Keys | None) -> None:
+    def attach(self, table: str, keys: Keys) -> None:
+        """`keys` has that of each utterance's entry: its own, or its speaker's."""
         index = self.indexes[table]
         noun = TABLES[table].noun
-        entries = _find(index, self.keys, speakers)
+        entries = index.find(keys)
         self.entries[table] = entries
         files = index.sources[0] + (" and the rest" if len(index.sources) > 1 else "")
         self.skip(entries < 0, f"no {noun}", lambda u: f"{files}: no entry for {self.name(u)}")
@@ -160,12 +186,14 @@ def _check_lengths(join: _Join, table: str, rule: LengthRule) -> None:
     step = rule.lattice_subsampling if TABLES[table].values == "lattice" else 1
     wrong = join.usable & rule.refuses_labels(frames, -(-labels // step))
 
+    is_general = 2 * wrong.sum() > join.usable.sum()
+
     def explain(u: int) -> str:
         unit = _UNITS.get(TABLES[table].values, "labels")
         features = f"{frames[u]} frames in {join.source('features', u)}"
         return f"{join.place(table, u)} has {labels[u]} {unit}, but {features}"
 
-    if 2 * wrong.sum() > join.usable.sum():
+    if is_general:
         ratio = float(np.median(frames[wrong] / labels[wrong]))
         rates = [rule.subsampling / step, *([1] if rule.allows_full_rate else [])]
         if not any(0.8 < ratio / rate < 1.25 for rate in rates):
@@ -175,7 +203,8 @@ def _check_lengths(join: _Join, table: str, rule: LengthRule) -> None:
                 f"frame rate, with one label for {ratio:.2g} frames; "
                 f"{remedy or _rate_remedy(table, ratio)}"
             )
-    join.skip(wrong, f"{TABLES[table].noun} of the wrong length", explain)
+    cause = f"; as most differ, {NOT_ALIGNED}" if is_general else ""
+    join.skip(wrong, f"{TABLES[table].noun} of the wrong length", lambda u: explain(u) + cause)
 
 
 def _rate_remedy(table: str, ratio: float) -> str:
@@ -187,6 +216,16 @@ def _rate_remedy(table: str, ratio: float) -> str:
 
 def _check_ivector_count(join: _Join, period: int, rule: LengthRule) -> None:
     frames, count = join.rows("features"), join.rows("ivectors")
+    # The tolerance is for single utterances, and would let a wrong period pass on short ones.
+    is_off = join.usable & (abs(count * period - frames - period / 2) > period / 2 + _EDGE_FRAMES)
+    if 2 * is_off.sum() > join.usable.sum():
+        seen = round(float(np.median(frames[is_off] / (count[is_off] - 0.5))))
+        if seen != period:
+            odd = int(is_off.argmax())
+            raise DataError(
+                f"{join.place('ivectors', odd)} has {count[odd]} iVectors for {frames[odd]} "
+                f"frames, and most have one for every {seen}, but ivector_period is {period}"
+            )
     join.skip(
         rule.refuses_ivectors(frames, count, period),
         "iVectors of the wrong length",

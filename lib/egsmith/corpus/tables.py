@@ -29,7 +29,7 @@ class InputTable:
     group: str | None = "features"
     """The tables of a group are ingested together. One without a group is read in place."""
     by_speaker: bool = False
-    """Whether an utterance without an entry takes its speaker's."""
+    """Whether it may be keyed by speaker. `selection.is_by_speaker` tells whether it is."""
     has_own_model: bool = False
     """Whether its transition-ids are those of the `final.mdl` beside it, and not of `model`."""
 
@@ -85,8 +85,9 @@ def _numbered(experiment: Experiment, key: str, stem: str) -> list[TablePart]:
 def _tree_alignments(experiment: Experiment) -> list[TablePart]:
     if not experiment.inputs.chain_tree:
         return []
-    needed = not experiment.inputs.chain_graphs
-    return experiment.numbered(experiment.directory("chain-tree"), "ali", needed=needed)
+    directory = experiment.directory("chain-tree")
+    needed = not (experiment.inputs.chain_graphs or experiment.has(directory / "phone_lm.fst"))
+    return experiment.numbered(directory, "ali", needed=needed)
 
 
 # A directory that has the signs of several tables is taken for the first.

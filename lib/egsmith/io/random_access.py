@@ -53,6 +53,10 @@ class RandomAccessTable(Closable, Generic[T]):
             self._last = (key, self._lookup.get(key))
         return self._last[1]
 
+    def listed(self) -> list[str]:
+        """All keys. An archive is read to its end for them, so it must not have the option cs."""
+        return self._lookup.listed()
+
     def __contains__(self, key: str) -> bool:
         return self.get(key) is not None
 
@@ -93,6 +97,9 @@ class _ScriptLookup(Closable, Generic[T]):
             _log.warning("%s; treating it as absent", error)
             return None
 
+    def listed(self) -> list[str]:
+        return list(self._entries)
+
     def close(self) -> None:
         self._locations.close()
 
@@ -126,6 +133,11 @@ class _ArchiveLookup(Closable, Generic[T]):
             if is_past or not self._advance():
                 return None
         return self._newest[1]
+
+    def listed(self) -> list[str]:
+        while self._advance():
+            pass
+        return list(self._places)
 
     def _advance(self) -> bool:
         record = self._cursor.next()

@@ -5,7 +5,7 @@ import functools
 from egsmith.corpus.experiment import Experiment
 from egsmith.corpus.plan import Plan
 from egsmith.corpus.tables import TABLES
-from egsmith.errors import EgsmithError
+from egsmith.errors import DataError, EgsmithError
 from egsmith.recipe.config import Config
 from egsmith.recipe.run import Build, Run
 from egsmith.recipe.shell_words import hides_files
@@ -36,12 +36,14 @@ def config_cautions(config: Config) -> list[str]:
 
 
 def network_cautions(run: Run, *, is_dry: bool) -> list[str]:
-    """Why a network could not train on a product. No job depends on one, so each run asks anew."""
-    cautions = []
-    for build in run.builds.values():
-        get_plan = functools.partial(_plan, build, is_dry)
-        cautions += build.product.fit(build.options, run.config, get_plan).cautions
-    return cautions
+    """Raises if a product contradicts its network. No job reads one, so each run asks anew."""
+    fits = [
+        build.product.fit(build.options, run.config, functools.partial(_plan, build, is_dry))
+        for build in run.builds.values()
+    ]
+    if problems := [problem for fit in fits for problem in fit.problems]:
+        raise DataError("; ".join(problems))
+    return [caution for fit in fits for caution in fit.cautions]
 
 
 def _plan(build: Build, is_dry: bool) -> Plan | None:

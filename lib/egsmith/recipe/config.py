@@ -2,15 +2,15 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
 from egsmith.corpus.options import Inputs
 from egsmith.corpus.sizes import Quota, SubsetQuotas
-from egsmith.errors import OptionError, located
-from egsmith.options import Options, OptionsT, option
+from egsmith.errors import DataError, OptionError, located
+from egsmith.options import Options, OptionsT, key_name, option
 from egsmith.recipe.product import Product
 from egsmith.recipe.yaml_files import read_yaml
 
@@ -64,7 +64,10 @@ class Config(Options):
     )
     seed: int = option(0, "Seed for every random choice.")
     max_skipped: float = option(
-        0.05, "Fail if a larger share of the utterances is skipped.", at_least=0, at_most=1
+        0.05,
+        "Fail if a larger share of the utterances is skipped. Dropped chain chunks count too.",
+        at_least=0,
+        at_most=1,
     )
     inputs: Inputs = option(Inputs(), "The Kaldi experiment.")
 
@@ -94,23 +97,60 @@ def config_class(products: Sequence[Product[Any]]) -> type[Config]:
     )
 
 
+def _raise(error: DataError) -> None:
+    raise error
+
+
 def load_config(
-    kind: type[Config], files: Sequence[str | Path], overrides: Mapping[str, Any] | None = None
+    kind: type[Config],
+    files: Sequence[str | Path],
+    overrides: Mapping[str, Any] | None = None,
+    on_fault: Callable[[DataError], None] = _raise,
 ) -> Config:
-    """Read and merge config files. `output-dir` and `root` start in the current directory."""
+    """Read and merge config files. `output-dir` and `root` start in the current directory.
+
+    What a section leaves unset comes from the experiment. If that cannot be read and `on_fault`
+    returns, the section gets its declared defaults.
+    """
     merged: dict[str, Any] = {}
     for document in [*(read_yaml(Path(file)) for file in files), overrides or {}]:
         merged = merge_settings(merged, document)
-    with located(", ".join(map(str, files)) or "config"):
-        config = kind.from_mapping(merged)
-        if not config.products:
-            *others, last = (product.section for product in kind.known_products)
-            raise OptionError(f"nothing to build: add a section {', '.join(others)} or {last}")
+    place = ", ".join(map(str, files)) or "config"
+    with located(place):
+        config, given = _with_empty_sections(kind, merged)
+    config = _with_full_paths(config)
+    for product in config.products:
+        values = given.get(product.section, {})
+        try:
+            values = {**product.defaults(values, config).settings, **values}
+        except DataError as error:
+            on_fault(error)
+        with located(place), located(product.section):
+            config = dataclasses.replace(config, **{product.section: product.options(**values)})
+    with located(place):
         for product in config.products:
-            if (source := product.made_from) and source not in config.products:
-                config = dataclasses.replace(config, **{source.section: source.options()})
             product.review(config.section(product), config)
-    return _with_full_paths(config)
+    return config
+
+
+def _with_empty_sections(
+    kind: type[Config], settings: Mapping[str, Any]
+) -> tuple[Config, dict[str, dict[str, Any]]]:
+    """The config as if its products' sections had no keys, and the values that these give."""
+    known = {product.section: product.options for product in kind.known_products}
+    emptied, given = dict(settings), {}
+    for key, section in settings.items():
+        if (name := key_name(key)) in known and isinstance(section, dict):
+            with located(name):
+                emptied[key], given[name] = {}, known[name].given_in(section)
+    config = kind.from_mapping(emptied)
+    if not config.products:
+        *others, last = known
+        raise OptionError(f"nothing to build: add a section {', '.join(others)} or {last}")
+    for product in config.products:
+        if (source := product.made_from) and source not in config.products:
+            config = dataclasses.replace(config, **{source.section: source.options()})
+    return config, given
 
 
 def merge_settings(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:

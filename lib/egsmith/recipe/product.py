@@ -30,19 +30,26 @@ class Cost(NamedTuple):
     minutes: float = 0
 
 
-class Start(NamedTuple):
-    """How `init` fills in a section."""
+class Defaults(NamedTuple):
+    """Values for a section that follow from the experiment."""
 
-    settings: Mapping[str, object]
-    reason: str
+    settings: Mapping[str, Any] = {}
+    """By attribute."""
+    reasons: Sequence[str] = ()
+    """Where they are from, for `init` to say."""
+
+    def __or__(self, other: "Defaults") -> "Defaults":
+        return Defaults({**self.settings, **other.settings}, [*self.reasons, *other.reasons])
 
 
 class Fit(NamedTuple):
     """What `check` says of a product and the network that is to train on it."""
 
-    notes: list[str]
-    cautions: list[str]
+    notes: Sequence[str] = ()
+    cautions: Sequence[str] = ()
     """A run says these too."""
+    problems: Sequence[str] = ()
+    """These stop a run."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +108,8 @@ class Calls:
     """`() -> ProductReport`."""
     info: Call | None = None
     """`(FinishedArchives) -> dict`: files to add to the product's directory, as bytes or values."""
+    trainer: Call | None = None
+    """`(directory, archives) -> Training | None`: the call of Kaldi's trainer for it."""
     lengths: LengthRule = field(default_factory=LengthRule)
     shuffling: Shuffling | None = None
     estimate: Call | None = None
@@ -134,6 +143,8 @@ class Product(Generic[OptionsT]):
     """Whether it does without them after all, given these inputs and options."""
     watched: Callable[[Experiment, OptionsT], Iterable[Path]] = lambda *_: []
     """Small files that it may read, beside the model's."""
+    rewritten: Callable[[Experiment], Iterable[Path]] = lambda _: []
+    """Those of them that a trainer writes again. Their bytes count, and not their times."""
     own_sources: Callable[[Experiment], Mapping[str, Iterable[Path]]] = lambda _: {}
     """Named sets of files, for rules of its own that a change to other files must not rerun."""
     made_from: "Product[Any] | None" = None
@@ -148,9 +159,11 @@ class Product(Generic[OptionsT]):
     """Given the flags and paths of `init`, the keys of those that are told only by one another."""
     adapt_inputs: Callable[[Inputs, Inputs], Inputs] = lambda found, _: found
     """Changes what `init` has found, given its flags, when it switches this product on."""
-    start: Callable[[Inputs], Start | None] = lambda _: None
-    """For `init`: its section, if the inputs hold a network that trains on this product."""
-    fit: Callable[[OptionsT, "Config", Callable[[], Plan | None]], Fit] = lambda *_: Fit([], [])
+    start: Callable[[Inputs], Defaults | None] = lambda _: None
+    """For `init`: if the inputs hold a network that trains on this product, the keys to write."""
+    defaults: Callable[[Mapping[str, Any], "Config"], Defaults] = lambda *_: Defaults()
+    """Given the values that its section has, by attribute: those for the keys that it lacks."""
+    fit: Callable[[OptionsT, "Config", Callable[[], Plan | None]], Fit] = lambda *_: Fit()
     """Compares it with that network. The function gives its plan, if that can be made."""
 
     @property

@@ -71,7 +71,7 @@ class Build:
         unused: dict[str, Any] = {
             key.replace("-", "_"): None
             for key in config.inputs.to_mapping()
-            # No result depends on `network`, which training rewrites.
+            # Training rewrites `network`. What results take from it is in the sections by now.
             if key == "network" or (config.readers(key) and key not in reader.input_keys)
         }
         uses_model = reader.needs_model(config.inputs, config.section(reader))
@@ -142,6 +142,11 @@ class Run:
         self.config = dataclasses.replace(config, jobs=self.jobs)
         self.builds = {product.name: Build.of(product, self.config) for product in config.products}
         self.sources |= self._find_other_sources()
+        self.rewritten = {
+            str(path)
+            for build in self.builds.values()
+            for path in build.product.rewritten(Experiment(build.inputs))
+        }
         self._joined: dict[str, list[str]] = {}
 
     def builds_with(self, stage: str) -> list[Build]:

@@ -19,7 +19,7 @@ from egsmith.corpus.tables import TABLES
 from egsmith.errors import DataError, OptionError, located
 from egsmith.options import Declaration, Options, declarations, shortened
 from egsmith.recipe.config import Config, with_homes_expanded
-from egsmith.recipe.product import Product, Start
+from egsmith.recipe.product import Defaults, Product
 
 _log = logging.getLogger(__name__)
 
@@ -28,6 +28,15 @@ _SIGNS = (
     ("lang", "phones/silence.csl"),
     *((table.key.replace("-", "_"), table.sign) for table in TABLES.values() if table.sign),
     ("model", "final.mdl"),
+)
+# A file that shows what a directory is meant for, and the sign that it would need.
+_NEAR_MISSES = (
+    ("wav.scp", "feats.scp, and egsmith computes no features"),
+    ("utt2spk", "feats.scp"),
+    ("ivector_period", "ivector_online.scp"),
+    ("final.ie", "ivector_online.scp, so it is an extractor and not its iVectors"),
+    ("topo", "phones/silence.csl"),
+    ("tree", "final.mdl"),
 )
 _PLAIN_TEXT = re.compile(r"(?!null$)[\w./][\w./+-]*", re.IGNORECASE)
 
@@ -48,11 +57,15 @@ def recognise(kind: type[Config], given: Inputs, paths: Sequence[str]) -> Inputs
     # Of two alignment directories, the one with transforms is given for those.
     for path in sorted(paths, key=lambda path: any((root / path).glob(TABLES["transforms"].sign))):
         keys = [key for key, sign in _SIGNS if any((root / path).glob(sign))]
-        keys = ["model"] if (root / path).is_file() else keys
+        if (root / path).is_file():
+            _check_is_model(root, path)
+            keys = ["model"]
         if keys in ([], ["model"]):
             keys = _keys_of_network(root, path) or keys
         if not (free := [key for key in keys if key not in found]):
-            why = f"{keys[0]} is already {found[keys[0]]}" if keys else "it has no file that tells"
+            if not keys:
+                raise OptionError(f"{path}: {_lack(root / path)}")
+            why = f"{keys[0]} is already {found[keys[0]]}"
             raise OptionError(f"{path}: its purpose is unclear, since {why}; name it with a flag")
         found[free[0]] = os.path.normpath(path)
     # Training there rewrites `final.mdl`, which as the `model` would rerun everything.
@@ -60,6 +73,31 @@ def recognise(kind: type[Config], given: Inputs, paths: Sequence[str]) -> Inputs
     if is_trained_in and not given.model and "alignments" in found and "network" not in found:
         found["network"] = found.pop("model")
     return dataclasses.replace(Inputs(**found), root=str(root))
+
+
+def _lack(directory: Path) -> str:
+    """Why no sign fits it."""
+    for present, missing in _NEAR_MISSES:
+        if (directory / present).exists():
+            return f"has {present} but no {missing}"
+    shown = (sign.replace("[01]", "N").replace("*", "") for _, sign in _SIGNS)
+    return f"its purpose is unclear, since it has none of {', '.join(shown)} and configs/vars"
+
+
+def _check_is_model(root: Path, path: str) -> None:
+    """Any file would pass for the `model`. Kaldi's start with one of a few tokens."""
+    with (root / path).open("rb") as file:
+        start = file.read(1024)
+    is_packed = path.endswith((".mdl.gz", ".raw.gz"))
+    if not (
+        is_packed or Path(path).name == "vars" or re.search(rb"<TransitionModel>|<Nnet", start)
+    ):
+        is_manifest = path.removesuffix(".gz").endswith((".jsonl", ".json"))
+        hint = "; lhotse's manifests are not read, so export a Kaldi data directory"
+        raise OptionError(
+            f"{path}: is no Kaldi model or network"
+            + (hint if is_manifest else "; give a directory, or name a table with a flag")
+        )
 
 
 def _lacks_transitions(root: Path, model: str) -> bool:
@@ -95,10 +133,10 @@ def with_moved_files(inputs: Inputs) -> Inputs:
     return dataclasses.replace(inputs, relocate=relocate)
 
 
-def starts_for(kind: type[Config], inputs: Inputs) -> dict[Product[Any], Start]:
+def starts_for(kind: type[Config], inputs: Inputs) -> dict[Product[Any], Defaults]:
     """The products that train a network among the inputs, where those hold their labels too."""
     expanded = with_homes_expanded(inputs)
-    starts = {p: start for p in kind.known_products if (start := p.start(expanded))}
+    starts = {p: start for p in kind.known_products if (start := p.start(expanded)) is not None}
     return {product: start for product, start in starts.items() if _has_labels(product, inputs)}
 
 
@@ -109,13 +147,14 @@ def _has_labels(product: Product[Any], inputs: Inputs) -> bool:
 
 
 def with_starts(
-    products: Sequence[Product[Any]], starts: Mapping[Product[Any], Start], inputs: Inputs
+    products: Sequence[Product[Any]], starts: Mapping[Product[Any], Defaults], inputs: Inputs
 ) -> list[Product[Any]]:
     """A product that trains the network replaces those that would take its labels."""
     if inputs.network and not starts:
         raise OptionError(
             f"{inputs.network}: the labels for this network are missing: a chain network needs "
             "numerator lattices and a chain tree, and any other needs alignments or posteriors"
+            + _what_was_found(inputs)
         )
     experiment = Experiment(inputs)
     taken = {name for product in starts for name in product.labels(experiment)}
@@ -137,34 +176,62 @@ def products_for(kind: type[Config], inputs: Inputs) -> list[Product[Any]]:
     if not chosen:
         raise OptionError(
             "give at least a data directory and an alignment directory, or numerator lattices and "
-            "a chain tree, or targets, in place of the alignments"
+            "a chain tree, or targets, in place of the alignments" + _what_was_found(inputs)
         )
     return chosen
 
 
-def commented_config(
+def _what_was_found(inputs: Inputs) -> str:
+    """For a message. A directory that lacks a file is taken for something else than was meant."""
+    lacks = {"model": "ali.N.gz", "lattices": "final.mdl"}
+    taken = []
+    for key, path in inputs.to_mapping().items():
+        if key == "root" or not isinstance(path, str):
+            continue
+        directory, file = Path(inputs.root, path), lacks.get(key, "")
+        is_lacking = (
+            file and os.path.isdir(directory) and not any(directory.glob(file.replace("N", "*")))
+        )
+        taken.append(f"{path} as {key}" + (f" (it has no {file})" if is_lacking else ""))
+    return f"; found {', '.join(taken)}" if taken else ""
+
+
+def with_defaults(
     kind: type[Config],
     inputs: Inputs,
     products: Sequence[Product[Any]],
-    starts: Mapping[Product[Any], Start] | None = None,
+    starts: Mapping[Product[Any], Defaults],
+) -> dict[Product[Any], Defaults]:
+    """Each product's section, with the values that a run would take from the experiment."""
+    empty: dict[str, Any] = {product.section: product.options() for product in products}
+    config = kind(inputs=with_homes_expanded(inputs), **empty)
+    sections = {product: starts.get(product, Defaults()) for product in products}
+    for product, start in sections.items():
+        try:
+            sections[product] = start | product.defaults(start.settings, config)
+        except DataError as error:
+            _log.warning("%s: %s", product.section, error)
+    return sections
+
+
+def commented_config(
+    kind: type[Config], inputs: Inputs, sections: Mapping[Product[Any], Defaults]
 ) -> str:
-    """With the products' sections switched on."""
-    filled = {product.section: start for product, start in (starts or {}).items()}
+    """With these products' sections switched on."""
+    filled = {product.section: section for product, section in sections.items()}
     lines = ["# A section that is present, even empty, gets built. `#key: value` shows a default."]
     for declaration in declarations(kind):
         lines += ["", *_comment(declaration, "")]
         if not declaration.is_section:
             lines.append(f"{declaration.name}: {as_yaml(declaration.default)}")
             continue
-        is_on = declaration.name in ("inputs", *(product.section for product in products))
+        is_on = declaration.name in ("inputs", *filled)
         lines.append(f"{'' if is_on else '#'}{declaration.name}:")
-        if start := filled.get(declaration.name):
-            lines.append(f"  # {shortened(start.reason, len(start.reason))}.")
-            with located(declaration.name):
-                options = declaration.kind.from_mapping(dict(start.settings))
-            lines += _section(options)
-        else:
-            lines += _section(inputs if declaration.name == "inputs" else declaration.kind())
+        section = filled.get(declaration.name, Defaults())
+        lines += [f"  # {shortened(reason, len(reason))}." for reason in section.reasons]
+        with located(declaration.name):
+            options = declaration.kind(**section.settings)
+        lines += _section(inputs if declaration.name == "inputs" else options)
     return "\n".join(lines) + "\n"
 
 

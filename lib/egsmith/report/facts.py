@@ -1,5 +1,7 @@
 """All that a run's report is made from."""
 
+import shlex
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -73,6 +75,29 @@ class Tile(NamedTuple):
     tone: str = ""
 
 
+class Training(NamedTuple):
+    """The call of Kaldi's trainer that matches a product's directory."""
+
+    script: str
+    flags: Mapping[str, object]
+    """By name, without dashes. Those that are None are left out."""
+    arguments: Sequence[str] = ()
+    first: str = ""
+    """What the user has to do before it."""
+
+    def words(self) -> list[str]:
+        """The script, each flag with its value, and the arguments, quoted for a shell."""
+        flags = (self._flag(name, value) for name, value in self.flags.items() if value is not None)
+        return [self.script, *flags, *map(shlex.quote, self.arguments)]
+
+    def _flag(self, name: str, value: object) -> str:
+        text = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
+        text = text.lower() if isinstance(value, bool) else text
+        # Python's trainers would take such a value for the next flag. Shell scripts take no `=`.
+        joint = "=" if text.startswith("--") and self.script.endswith(".py") else " "
+        return f"--{name}{joint}{shlex.quote(text)}"
+
+
 @dataclass(frozen=True)
 class ProductReport:
     """What a product says of itself."""
@@ -90,6 +115,7 @@ class ProductReport:
     """The ids of those sections that the page's header links to, with their names."""
     later_skips: list[Skip] = field(default_factory=list)
     """Utterances and examples that were left out after the selection, for `skipped.tsv`."""
+    training: Training | None = None
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,9 @@ def summary_lines(facts: RunFacts) -> list[str]:
         first, *rest = *own, *report.lines
         lines.append(f"{os.path.join(facts.output_dir, report.name)}: {first}")
         lines += [f"  {line}" for line in rest]
+        if training := report.training:
+            lines += [f"  before training: {training.first}"] if training.first else []
+            lines.append(f"  train: {' '.join(training.words())}")
     if facts.warning_count:
         logs = os.path.join(facts.output_dir, "logs")
         lines.append(f"{counted(facts.warning_count, 'warning')} in {logs}:")

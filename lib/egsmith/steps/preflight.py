@@ -7,7 +7,8 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator
+import logging
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -44,6 +45,7 @@ _CAUSES_SHOWN = 10
 class Findings:
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    logged_warnings: int = 0
 
     @contextlib.contextmanager
     def catching(self) -> Iterator[None]:
@@ -62,14 +64,39 @@ class Findings:
                 return
         self.problems.append(problem + more)
 
+    @property
+    def warnings(self) -> int:
+        return self.logged_warnings + sum(note.startswith("warning: ") for note in self.notes)
+
     def warn(self, caution: str) -> None:
         if f"warning: {caution}" not in self.notes:
             self.notes.append(f"warning: {caution}")
 
 
-def preflight(config: Config, seconds: float) -> Findings:
-    """Each table is read for up to `seconds`."""
-    findings = Findings()
+class _LoggedWarnings(logging.Handler):
+    """Counts those that the readers of tables put on the console themselves."""
+
+    def __init__(self, findings: Findings) -> None:
+        super().__init__(logging.WARNING)
+        self._findings = findings
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._findings.logged_warnings += 1
+
+
+def preflight(config: Config, seconds: float, faults: Iterable[DataError] = ()) -> Findings:
+    """Each table is read for up to `seconds`. `faults` are those met in loading the config."""
+    findings, log = Findings(), logging.getLogger("egsmith")
+    for fault in faults:
+        findings.report(str(fault))
+    log.addHandler(counter := _LoggedWarnings(findings))
+    try:
+        return _examine(config, seconds, findings)
+    finally:
+        log.removeHandler(counter)
+
+
+def _examine(config: Config, seconds: float, findings: Findings) -> Findings:
     for caution in config_cautions(config):
         findings.warn(caution)
     run = None
@@ -159,6 +186,8 @@ class _Checker:
                 self._findings.notes += [f"{name}: {note}" for note in fit.notes]
                 for caution in fit.cautions:
                     self._findings.warn(caution)
+                for problem in fit.problems:
+                    self._findings.report(problem)
 
     def scan(self) -> None:
         has_model = any(plan.pdfs for plan in self.plans.values())

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,10 @@ from egsmith.version import VERSION
 _WARNINGS_SHOWN = 10
 
 
-def run(config: dict[str, Any], reports: list[Call], receipts: list[str]) -> None:
+def run(
+    config: dict[str, Any], reports: list[tuple[Call, Call | None]], receipts: list[str]
+) -> None:
+    """`reports` has each product's `report` and `trainer`."""
     # Refuses to go on if the checksums may be of other bytes than the jobs read.
     unsteady = {Path(name) for name in input_files().unsteady}
     logs = [layout.log(job) for job in sorted(read_orders().jobs)]
@@ -36,7 +40,9 @@ def run(config: dict[str, Any], reports: list[Call], receipts: list[str]) -> Non
     facts = RunFacts(
         output_dir=config["output-dir"],
         version=VERSION,
-        reports=[report() for report in reports],
+        reports=[
+            _with_training(each(), trainer, config["output-dir"]) for each, trainer in reports
+        ],
         warnings=warnings[:_WARNINGS_SHOWN],
         warning_count=len(warnings),
         usage=_usage(logs),
@@ -52,6 +58,13 @@ def run(config: dict[str, Any], reports: list[Call], receipts: list[str]) -> Non
     inputs = [f for f in read_receipts([layout.INPUT_CHECKSUMS]) if Path(f.path) not in unsteady]
     outputs = read_receipts(map(Path, receipts))
     save_document(layout.MANIFEST, Manifest(config, versions(), inputs, outputs))
+
+
+def _with_training(report: ProductReport, trainer: Call | None, output_dir: str) -> ProductReport:
+    if trainer is None or report.facts is None:
+        return report
+    training = trainer(os.path.join(output_dir, report.name), len(report.facts.archives))
+    return dataclasses.replace(report, training=training)
 
 
 def shuffled_report(product: str, title: str, jobs: int) -> ProductReport:

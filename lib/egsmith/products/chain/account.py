@@ -52,11 +52,14 @@ def run(
     others = losses.skipped_frames(unusable, features)
     frames = _count_frames(chunks, catalog.frames, too_short, others)
     advice = losses.advise_widths(catalog.frames, too_short, cutting)
+    supervised = int((chunks["outcome"] != UNSUPERVISED).sum())
+    skipped, rest = unsupervised + unusable, len(catalog) - len(unsupervised) + len(too_short)
     try:
         if unsupervised:
-            rest = len(catalog) - len(unsupervised) + len(too_short)
-            check_skips(unsupervised + unusable, rest, max_skipped)
+            check_skips(skipped, rest, max_skipped)
         losses.check_losses(frames, advice, count_reasons(dropped), max_lost)
+        share = len(skipped) / (len(skipped) + rest)
+        losses.check_dropped(count_reasons(dropped), supervised, share, max_skipped)
     except DataError as error:
         write_skips(layout.SKIPPED, {files.NAME: earlier + later})
         raise DataError(f"{files.NAME}: {error}; see {layout.SKIPPED.absolute()}") from None
@@ -68,7 +71,7 @@ def run(
     account = Account(
         frames=frames,
         corpus_frames=_total(features.shapes[:, 0]),
-        chunks=int((chunks["outcome"] != UNSUPERVISED).sum()),
+        chunks=supervised,
         dropped_chunks=count_reasons(dropped),
         unsupervised=count_reasons(unsupervised),
         advice=advice,

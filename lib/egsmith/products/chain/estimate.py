@@ -36,6 +36,7 @@ class _Tried:
     utterances: int = 0
     frames: int = 0
     chunks: int = 0
+    supervised_chunks: int = 0
     example_bytes: int = 0
     dropped_frames: int = 0
     unsupervised_frames: int = 0
@@ -95,18 +96,19 @@ def _report_losses(
     advice = losses.advise_widths(lengths, too_short, cutting)
     for each in advice:
         trial.note(f"{files.NAME}: {losses.describe_advice(each, frames)}")
+    lacking = tried.unsupervised.total() * len(lengths) / max(tried.utterances, 1)
+    skipped = lacking + (len(selection.counted_skips()) if trial.utterances else 0)
+    share = skipped / (len(lengths) + len(selection.skips))
     try:
         with located(files.NAME):
-            if tried.unsupervised:
-                lacking = tried.unsupervised.total() * len(lengths) / tried.utterances
-                skipped = lacking + (len(selection.counted_skips()) if trial.utterances else 0)
-                if skipped > max_skipped * (len(lengths) + len(selection.skips)):
-                    raise DataError(
-                        f"{tried.unsupervised.total()} of {tried.utterances} utterances get no "
-                        f"supervision, so more are skipped than max-skipped "
-                        f"({100 * max_skipped:g}%) allows"
-                    )
+            if tried.unsupervised and share > max_skipped:
+                raise DataError(
+                    f"{tried.unsupervised.total()} of {tried.utterances} utterances get no "
+                    f"supervision, so more are skipped than max-skipped "
+                    f"({100 * max_skipped:g}%) allows"
+                )
             losses.check_losses(frames, advice, tried.dropped, options.max_lost)
+            losses.check_dropped(tried.dropped, tried.supervised_chunks, share, max_skipped)
     except DataError as error:
         is_certain = frames.too_short + frames.gaps > options.max_lost * frames.usable
         if is_exact or (is_certain and trial.utterances):
@@ -140,6 +142,7 @@ def _try_sample(trial: Trial, options: Chain, plans: dict[str, ChunkPlan]) -> _T
             tried.unsupervised[error.reason] += 1
             tried.unsupervised_frames += _covered(plan, frames)
         else:
+            tried.supervised_chunks += len(plan)
             made = [each if isinstance(each, Supervision) else None for each in outcomes]
             tried.dropped.update(e.reason for e in outcomes if not isinstance(e, Supervision))
             kept = dataclasses.replace(plan, chunks=plan.chunks[[e is not None for e in made]])
@@ -163,6 +166,8 @@ def _normalization(
     """None if there is no time for all alignments: a model of some would drop too many chunks."""
     if trial.experiment.inputs.chain_graphs:
         return graphs.take_graphs(trial.experiment, model).normalization
+    if written := graphs.written_graphs(trial.experiment, model):
+        return written.normalization
     sequences: list[Int32s] = []
     deadline = None
     for phones in graphs.phone_sequences(trial.experiment, model.transitions):

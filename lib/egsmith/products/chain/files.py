@@ -5,7 +5,7 @@ from pathlib import Path
 
 from egsmith.corpus.experiment import Experiment
 from egsmith.corpus.tables import TABLES
-from egsmith.errors import OptionError
+from egsmith.errors import DataError, OptionError
 from egsmith.recipe import layout
 
 NAME = "cegs"
@@ -15,6 +15,7 @@ TREE, TRANSITIONS = "tree", "0.trans_mdl"
 DENOMINATOR, NORMALIZATION = "den.fst", "normalization.fst"
 GRAPH_FILES = (TREE, TRANSITIONS, DENOMINATOR, NORMALIZATION)
 PHONES, RATE = "phones.txt", "frame_subsampling_factor"
+MODEL, PHONE_LM = "final.mdl", "phone_lm.fst"
 
 ACCOUNT = layout.whole(NAME, "account", "json")
 LATER_SKIPS = layout.whole(NAME, "dropped", "tsv")
@@ -45,10 +46,24 @@ def tree_and_model(experiment: Experiment) -> tuple[Path, Path]:
     """Those that go into `cegs/`."""
     inputs = experiment.inputs
     if inputs.chain_graphs:
-        return experiment.file("chain-graphs", TREE), experiment.file("chain-graphs", TRANSITIONS)
+        directory = experiment.directory("chain-graphs")
+        for model in filter(experiment.has, (directory / TRANSITIONS, directory / MODEL)):
+            return experiment.file("chain-graphs", TREE), model
+        raise DataError(f"{directory}: has neither {TRANSITIONS} nor {MODEL}, but one is needed")
     if inputs.chain_tree:
         return experiment.file("chain-tree", TREE), experiment.file("chain-tree", "final.mdl")
     raise OptionError("inputs: chain-tree or chain-graphs is needed, but neither is given")
+
+
+def written_phone_lm(experiment: Experiment) -> Path | None:
+    """Recipes for wake words and end-to-end models keep their own beside the tree."""
+    tree = experiment.inputs.chain_tree
+    return Path(tree, PHONE_LM) if tree and experiment.has(Path(tree, PHONE_LM)) else None
+
+
+def estimates_phone_lm(experiment: Experiment) -> bool:
+    """Whether the graphs are built from the tree's alignments."""
+    return not (experiment.inputs.chain_graphs or written_phone_lm(experiment))
 
 
 def model_directories(experiment: Experiment) -> list[Path]:
@@ -73,6 +88,15 @@ def graph_inputs(experiment: Experiment) -> Iterator[Path]:
     yield from tree_and_model(experiment)
     if experiment.inputs.chain_graphs:
         yield from (experiment.file("chain-graphs", name) for name in (DENOMINATOR, NORMALIZATION))
+    else:
+        yield experiment.directory("chain-tree") / PHONE_LM
+
+
+def rewritten_by_training(experiment: Experiment) -> list[Path]:
+    """`train.py` may run in the directory that the graphs are taken from."""
+    directory = experiment.inputs.chain_graphs
+    names = (*GRAPH_FILES, MODEL, PHONES, RATE) if directory else ()
+    return [Path(directory or "", name) for name in names]
 
 
 def system_files(experiment: Experiment) -> Iterator[Path]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from egsmith.arrays import Int32s
+from egsmith.arrays import Float64s, Int32s
 from egsmith.corpus.experiment import Experiment
 from egsmith.corpus.ingest import read_part
 from egsmith.corpus.options import Inputs
@@ -30,6 +30,9 @@ from egsmith.progress import tracked
 
 _log = logging.getLogger(__name__)
 
+# Kaldi computes the initial probabilities in floats, and removes epsilons to within 1/1024.
+_COST_TOLERANCE = 0.005
+
 
 class ChainModel(NamedTuple):
     """The two have passed `check_tree`."""
@@ -48,16 +51,19 @@ def run(inputs: Inputs, phone_lm: PhoneLmOptions | None) -> None:
     experiment = Experiment(inputs)
     tree_file, model_file = files.tree_and_model(experiment)
     model = read_model(tree_file, model_file, experiment.root)
+    write_file(files.in_work(files.TREE), (experiment.root / tree_file).read_bytes())
+    if model_file.name == files.TRANSITIONS:
+        write_file(files.in_work(files.TRANSITIONS), (experiment.root / model_file).read_bytes())
+    else:
+        write_object(files.in_work(files.TRANSITIONS), TRANSITION_MODEL, model.transitions)
     if phone_lm is None:
         graphs = take_graphs(experiment, model)
-        for name in files.GRAPH_FILES:
+        for name in (files.DENOMINATOR, files.NORMALIZATION):
             source = experiment.root / experiment.file("chain-graphs", name)
             write_file(files.in_work(name), source.read_bytes())
     else:
         sequences = tracked(phone_sequences(experiment, model.transitions), "alignments")
-        graphs = build_graphs(model, sequences, phone_lm)
-        write_file(files.in_work(files.TREE), (experiment.root / tree_file).read_bytes())
-        write_object(files.in_work(files.TRANSITIONS), TRANSITION_MODEL, model.transitions)
+        graphs = written_graphs(experiment, model) or build_graphs(model, sequences, phone_lm)
         write_object(files.in_work(files.DENOMINATOR), FST, graphs.denominator)
         write_object(files.in_work(files.NORMALIZATION), FST, graphs.normalization)
     _log.info(
@@ -94,6 +100,17 @@ def build_graphs(model: ChainModel, sequences: Iterable[Int32s], options: PhoneL
         return Graphs(denominator, make_normalization(denominator))
 
 
+def written_graphs(experiment: Experiment, model: ChainModel) -> Graphs | None:
+    """Those of the `phone_lm.fst` in `chain-tree`, if there is one."""
+    if (path := files.written_phone_lm(experiment)) is None:
+        return None
+    _log.info("the phone model is %s", path)
+    phone_lm = read_object(path, FST, root=experiment.root)
+    with located(str(path)):
+        denominator = make_denominator(*model, phone_lm)
+        return Graphs(denominator, make_normalization(denominator))
+
+
 def take_graphs(experiment: Experiment, model: ChainModel) -> Graphs:
     """Those of `chain-graphs`, which must be of its tree and of one another."""
     paths = [experiment.file("chain-graphs", n) for n in (files.DENOMINATOR, files.NORMALIZATION)]
@@ -112,7 +129,37 @@ def take_graphs(experiment: Experiment, model: ChainModel) -> Graphs:
             f"{paths[1]}: was not made with {paths[0]}: it has {states[1]} states and "
             f"{len(pdfs[1])} pdfs, and that has {states[0]} and {len(pdfs[0])}"
         )
+    with located(str(paths[0])):
+        expected = make_normalization(graphs.denominator)
+    with located(f"{paths[1]}: was not made with {paths[0]}"):
+        _check_costs(graphs.normalization, expected)
     return graphs
+
+
+def _check_costs(graph: Acceptor, expected: Acceptor) -> None:
+    """Printing and compiling a graph numbers its states anew, so sorted costs are compared."""
+    if (graph.num_states, graph.num_arcs) != (expected.num_states, expected.num_arcs):
+        raise DataError(
+            f"it has {graph.num_states} states and {graph.num_arcs} arcs, where "
+            f"{expected.num_states} and {expected.num_arcs} follow from that"
+        )
+    for what, view in (
+        ("an arc's cost", lambda g: g.costs[np.lexsort((g.costs, g.labels))]),
+        ("a final cost", lambda g: np.sort(g.finals)),
+        ("a state's mean cost", _mean_costs),
+    ):
+        found, right = (view(each).astype(np.float64) for each in (graph, expected))
+        is_wrong = ~np.isclose(found, right, rtol=0, atol=_COST_TOLERANCE)
+        if is_wrong.any():
+            # One wrong cost moves its neighbours in the order too.
+            odd = np.setdiff1d(found[is_wrong].round(2), right[is_wrong].round(2))
+            shown = odd[-1] if len(odd) else found[is_wrong][-1]
+            raise DataError(f"{what} is {shown:.3g}, which does not follow from that graph")
+
+
+def _mean_costs(graph: Acceptor) -> Float64s:
+    totals = np.bincount(graph.sources(), graph.costs, graph.num_states)
+    return np.sort(totals / np.maximum(np.diff(graph.bounds), 1))
 
 
 def _check_labels(graph: Acceptor, transitions: TransitionModel, model_file: Path) -> None:

@@ -68,9 +68,7 @@ def check_losses(
     if frames.trained and frames.lost <= max_lost * frames.usable:
         return
     if frames.dropped > frames.too_short + frames.gaps + frames.unsupervised:
-        remedy = "; was the phone model estimated on speech like this?"
-        if dropped.get(TOO_LARGE, 0) > dropped.get(NO_PATH, 0):
-            remedy = "; their graphs are too large, so set lattice-prune-beam or narrower widths"
+        remedy = _remedy_for_dropped(dropped)
     elif frames.too_short + frames.gaps > frames.unsupervised:
         remedy = f"; {describe_advice(advice[0], frames)}" if advice else ""
         remedy += "; keep-short: true keeps short utterances whole" if frames.too_short else ""
@@ -81,6 +79,26 @@ def check_losses(
         f"loses {frames.describe()}, {limit if frames.trained else 'so none is left to train on'}"
         f"{remedy}"
     )
+
+
+def check_dropped(
+    dropped: Mapping[str, int], chunks: int, skipped: float, max_skipped: float
+) -> None:
+    """`dropped` counts some of the `chunks` by reason. `skipped` is the share of the utterances."""
+    count = sum(dropped.values())
+    if count and skipped + (1 - skipped) * count / chunks > max_skipped:
+        reasons = ", ".join(f"{reason}: {number}" for reason, number in dropped.items())
+        also = f", and {100 * skipped:.1f}% of the utterances are skipped" if skipped else ""
+        raise DataError(
+            f"{count} of {chunks} chunks are dropped ({reasons}){also}, more than max-skipped "
+            f"({100 * max_skipped:g}%) allows{_remedy_for_dropped(dropped)}"
+        )
+
+
+def _remedy_for_dropped(dropped: Mapping[str, int]) -> str:
+    if dropped.get(TOO_LARGE, 0) > dropped.get(NO_PATH, 0):
+        return "; their graphs are too large, so set lattice-prune-beam or narrower widths"
+    return "; was the phone model estimated on speech like this?"
 
 
 def _losses(widths: tuple[int, ...], lengths: Int64s, cutting: Cutting) -> WidthAdvice | None:

@@ -16,6 +16,8 @@ from egsmith.examples.nnet3.options import (
 from egsmith.options import Options, borrowed, option
 from egsmith.products.nnet3.options import Nnet3
 
+_LESS_TOLERANCE = "as long a time for lattices at a lower frame rate: 1 for a chain model's"
+
 
 @dataclass(frozen=True)
 class Cutting:
@@ -48,16 +50,16 @@ class _ChunkKeys(Options):
         "width, and up to two chunks of an utterance take the others. -1 keeps utterances whole.",
     )
     frames_overlap_per_eg: int = borrowed(RecipeChunkOptions, "num_frames_overlap")
-    left_context: int = borrowed(RecipeChunkOptions, "left_context", 4)
-    right_context: int = borrowed(RecipeChunkOptions, "right_context", 4)
+    left_context: int = borrowed(Nnet3, "left_context")
+    right_context: int = borrowed(Nnet3, "right_context")
     left_context_initial: int = borrowed(RecipeChunkOptions, "left_context_initial")
     right_context_final: int = borrowed(RecipeChunkOptions, "right_context_final")
-    frame_subsampling_factor: int = borrowed(RecipeChunkOptions, "frame_subsampling_factor", 3)
+    frame_subsampling_factor: int = borrowed(Nnet3, "frame_subsampling_factor", 3)
     keep_short: bool = option(
         False, "Give an utterance that is shorter than every width a chunk of its own length."
     )
     max_lost: float = option(
-        0.5,
+        0.2,
         "Fail if a larger share of the frames is lost: in utterances that are too short or get no "
         "supervision, between chunks, or in chunks that are dropped.",
         at_least=0,
@@ -93,12 +95,13 @@ class _ChunkKeys(Options):
 class _SupervisionKeys(Options):
     alignment_subsampling_factor: int = option(
         3,
-        "Frames of the numerator lattices for each supervised one: 1 for a chain model's lattices.",
+        "Frames of the numerator lattices for each supervised one. Unset, it follows their "
+        "directory: 1 for a chain model's lattices.",
         at_least=1,
         at_most=100_000,
     )
-    left_tolerance: int = borrowed(SupervisionOptions, "left_tolerance")
-    right_tolerance: int = borrowed(SupervisionOptions, "right_tolerance")
+    left_tolerance: int = borrowed(SupervisionOptions, "left_tolerance", unset=_LESS_TOLERANCE)
+    right_tolerance: int = borrowed(SupervisionOptions, "right_tolerance", unset=_LESS_TOLERANCE)
     constrained: bool = option(True, "Keep the phones' times inside a chunk, not only at its ends.")
     lattice_lm_scale: float = option(
         0.0,

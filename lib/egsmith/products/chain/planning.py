@@ -8,8 +8,11 @@ import msgspec
 
 from egsmith.corpus.cmvn_keys import CmvnChoice
 from egsmith.corpus.experiment import Experiment
+from egsmith.corpus.ingest import read_part
 from egsmith.corpus.plan import Plan
 from egsmith.corpus.planning import cmvn_pipeline, plan_features, with_ivectors
+from egsmith.corpus.selection import NOT_ALIGNED
+from egsmith.corpus.tables import TABLES
 from egsmith.errors import DataError, located
 from egsmith.examples.lengths import LengthRule
 from egsmith.hmm.paths import HmmPaths
@@ -43,7 +46,7 @@ def make_plan(
     _check_lattice_rate(experiment, lengths)
     pipeline = cmvn_pipeline(experiment, cmvn)
     plan = with_ivectors(experiment, plan_features(experiment, pipeline, labels))
-    cautions = _check_model_rate(experiment, model.transitions, lengths.subsampling)
+    cautions = _check_model_rate(experiment, model.transitions, lengths)
     plan = msgspec.structs.replace(
         plan, left_context=context[0], right_context=context[1], num_pdfs=model.tree.num_pdfs
     )
@@ -97,14 +100,15 @@ def _phone_names(experiment: Experiment, path: Path) -> dict[str, str]:
 
 
 def _check_model_rate(
-    experiment: Experiment, transitions: TransitionModel, factor: int
+    experiment: Experiment, transitions: TransitionModel, lengths: LengthRule
 ) -> list[str]:
     """Gives a warning if nothing tells the frame rate that the tree was built for."""
+    factor = lengths.subsampling
     stating = list(filter(experiment.has, files.rate_files(experiment)))
     for path in stating:
         if (stated := experiment.number(path)) != factor:
             raise DataError(f"{path}: is {stated}, but frame-subsampling-factor is {factor}")
-    if _check_tree_alignments(experiment, transitions, factor) or stating:
+    if _check_tree_alignments(experiment, transitions, lengths) or stating:
         return []
     return [
         f"chain: it is not checked that the tree was built for frame-subsampling-factor {factor}, "
@@ -126,9 +130,10 @@ def _check_lattice_rate(experiment: Experiment, lengths: LengthRule) -> None:
 
 
 def _check_tree_alignments(
-    experiment: Experiment, transitions: TransitionModel, factor: int
+    experiment: Experiment, transitions: TransitionModel, lengths: LengthRule
 ) -> bool:
     """Kaldi does not record a tree's frame rate. Whether any of its alignments could show it."""
+    factor = lengths.subsampling
     script, root = experiment.file("data", "feats.scp"), experiment.root
     entries = _spread_entries(script, root)
     hmms, found, sources = HmmPaths(transitions), {}, {}
@@ -146,12 +151,30 @@ def _check_tree_alignments(
     misfits = [key for key, count in frames.items() if not _fits(count, found[key], factor)]
     if 2 * len(misfits) > len(frames):
         key = misfits[0]
+        _check_features_were_aligned(experiment, key, frames[key], found[key], lengths)
         raise DataError(
             f"{sources[key]}: utterance {key} has {found[key]} labels for {frames[key]} frames in "
             f"{script}, so the tree was built for a subsampling factor of "
             f"{statistics.median(ratios.values()):.2g}, but frame-subsampling-factor is {factor}"
         )
     return bool(frames)
+
+
+def _check_features_were_aligned(
+    experiment: Experiment, key: str, frames: int, labels: int, lengths: LengthRule
+) -> None:
+    """If an utterance's lattice is as long as the tree's `labels`, the features are the odd one."""
+    for part in TABLES[files.LATTICES].find(experiment):
+        for name, _, (length, _) in read_part(experiment.root, files.LATTICES, part):
+            if name != key:
+                continue
+            if _fits(length, labels, lengths.lattice_subsampling):
+                raise DataError(
+                    f"{experiment.file('data', 'feats.scp')}: utterance {key} has {frames} frames, "
+                    f"but its lattice in {part.name} has {length}, and the tree's alignment agrees "
+                    f"with that; {NOT_ALIGNED}"
+                )
+            return
 
 
 def _spread_entries(script: Path, root: Path) -> dict[str, str]:

@@ -8,6 +8,7 @@ from egsmith.examples.chain.options import PhoneLmOptions
 from egsmith.products.chain import costs, files, network
 from egsmith.products.chain.options import Chain
 from egsmith.products.chain.starter import recognise
+from egsmith.products.nnet3.network import has_rival
 from egsmith.products.nnet3.product import PRODUCT as NNET3
 from egsmith.recipe import layout, stages
 from egsmith.recipe.calls import call
@@ -26,7 +27,7 @@ def _calls(options: Chain, config: Config) -> Calls:
     return Calls(
         plan=call(
             f"{__package__}.planning:make_plan",
-            cmvn=options.cmvn_choice("chain"),
+            cmvn=options.cmvn_choice("chain", config.inputs.root),
             labels=_labels(Experiment(config.inputs)),
             context=(options.left_context, options.right_context),
             lengths=lengths,
@@ -65,6 +66,13 @@ def _calls(options: Chain, config: Config) -> Calls:
             is_constrained=options.constrained,
             jobs=config.jobs,
         ),
+        trainer=call(
+            f"{__package__}.trainer:training",
+            inputs=config.inputs,
+            chunks=cutting.chunks,
+            phone_lm=options.narrowed(PhoneLmOptions),
+            has_rival=has_rival(config),
+        ),
     )
 
 
@@ -74,13 +82,15 @@ def _optional_results(experiment: Experiment, options: Chain) -> list[str]:
 
 def _review(options: Chain, config: Config) -> list[str]:
     usual, cautions = Chain(), []
-    if config.inputs.chain_graphs:
+    written = files.written_phone_lm(Experiment(config.inputs))
+    if config.inputs.chain_graphs or written:
+        source = "chain-graphs" if config.inputs.chain_graphs else None
+        cause = f"the graphs are taken from {source}" if source else f"the phone model is {written}"
         given, defaults = (each.narrowed(PhoneLmOptions).to_mapping() for each in (options, usual))
-        cautions += [
-            f"chain: {key} is not used, since the graphs are taken from chain-graphs"
-            for key in given
-            if given[key] != defaults[key]
-        ]
+        unused = [key for key in given if given[key] != defaults[key]]
+        if source and written and config.inputs.chain_tree != config.inputs.chain_graphs:
+            unused.append(str(written))
+        cautions += [f"chain: {name} is not used, since {cause}" for name in unused]
     if options.acwt != usual.acwt and options.lattice_prune_beam is None:
         cautions.append("chain: acwt is not used without a lattice-prune-beam")
     if options.num_utts_subset == 0:
@@ -129,13 +139,15 @@ PRODUCT = Product(
     uses_model=False,
     watched=lambda experiment, options: [
         *files.system_files(experiment),
-        *options.cmvn_choice("chain").flags.files(),
+        *options.cmvn_flags("chain").files(),
     ],
+    rewritten=files.rewritten_by_training,
     own_sources=lambda experiment: {"graphs": files.graph_inputs(experiment)},
     finish_after=(files.VERIFICATION,),
     shard_files=(layout.settings(files.NAME), files.TRIAL_ACCOUNT),
     review=_review,
     recognise=recognise,
     start=network.start,
+    defaults=network.defaults,
     fit=network.fit,
 )

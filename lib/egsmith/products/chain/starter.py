@@ -4,7 +4,8 @@ Numerator lattices look like denominator lattices, and a chain tree like any ali
 So each is taken for such only where the other is there too.
 """
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from egsmith.corpus.options import Inputs
@@ -16,7 +17,7 @@ def recognise(given: Inputs, paths: Sequence[str]) -> dict[str, str]:
     root = Path(given.root)
     candidates = {
         "numerator-lattices": [path for path in paths if _has_numerators(root / path)],
-        "chain-graphs": [path for path in paths if _has(root / path, *files.GRAPH_FILES)],
+        "chain-graphs": [path for path in paths if not _lacking_for_graphs(root / path)],
         "chain-tree": [path for path in paths if _has_chain_tree(root / path)],
     }
     # A chain model's own lattices may lie beside its alignments.
@@ -24,6 +25,10 @@ def recognise(given: Inputs, paths: Sequence[str]) -> dict[str, str]:
     candidates["chain-tree"] = [path for path in candidates["chain-tree"] if path not in lattices]
     candidates = {key: found for key, found in candidates.items() if found and not given.get(key)}
     has_model = any(given.get(k) or k in candidates for k in ("chain-graphs", "chain-tree"))
+    if not has_model and (given.numerator_lattices or lattices):
+        others = [path for path in (*paths, given.network, given.model) if path not in lattices]
+        if beside := _graphs_beside_a_model(root, filter(None, others)):
+            candidates["chain-graphs"], has_model = [beside], True
     if given.numerator_lattices and not has_model:
         raise OptionError(
             "numerator lattices need a chain tree; give --chain-tree or --chain-graphs"
@@ -45,14 +50,49 @@ def _has_numerators(directory: Path) -> bool:
     return _has(directory, "lat.[01]*", "final.mdl") and not _has(directory, "*/words.txt")
 
 
+def _graphs_beside_a_model(root: Path, paths: Iterable[str]) -> str | None:
+    """The directory of the first chain model among `paths`. Raises if it lacks the graphs."""
+    for path in paths:
+        directory = path if (root / path).is_dir() else os.path.dirname(path) or "."
+        if _has_chain_topology(root / directory / files.MODEL):
+            if not (lacking := _lacking_for_graphs(root / directory)):
+                return directory
+            to_build = _lacking_for_tree(root / directory)
+            if not to_build:
+                raise OptionError(f"{path}: is only a model; give its directory {directory} too")
+            raise OptionError(
+                f"{directory}: has a chain model, but no {' or '.join(lacking)} to take the graphs "
+                f"from, and no {' or '.join(to_build)} to build them from; add those files, or "
+                "give the directory of its tree's alignments too"
+            )
+    return None
+
+
+def _lacking_for_graphs(directory: Path) -> list[str]:
+    model = files.TRANSITIONS if _has(directory, files.TRANSITIONS) else files.MODEL
+    names = (files.TREE, model, files.DENOMINATOR, files.NORMALIZATION)
+    return [name for name in names if not _has(directory, name)]
+
+
+def _lacking_for_tree(directory: Path) -> list[str]:
+    lacking = [name for name in (files.TREE, files.MODEL) if not _has(directory, name)]
+    has_phones = _has(directory, "ali.[01]*") or _has(directory, files.PHONE_LM)
+    return lacking if has_phones else [*lacking, "ali.N.gz", files.PHONE_LM]
+
+
 def _has_chain_tree(directory: Path) -> bool:
-    """In the chain topology, a state's self-loop has a pdf of its own."""
-    if not _has(directory, files.TREE, "final.mdl", "ali.[01]*"):
-        return False
+    """A trained model's directory has a `phone_lm.fst` too, but then its graphs are taken."""
+    is_trained = not (_has(directory, "ali.[01]*") or _lacking_for_graphs(directory))
+    is_whole = not (is_trained or _lacking_for_tree(directory))
+    return is_whole and _has_chain_topology(directory / files.MODEL)
+
+
+def _has_chain_topology(model: Path) -> bool:
+    """There, a state's self-loop has a pdf of its own."""
     # It imports Numba, which reading a config must not.
     from egsmith.hmm.transition_model import read_transition_model
 
     try:
-        return not read_transition_model(directory / "final.mdl").topology.is_hmm
+        return not read_transition_model(model).topology.is_hmm
     except DataError:
-        return False  # `check` says what is wrong with it.
+        return False  # It is absent, or `check` says what is wrong with it.

@@ -29,6 +29,7 @@ def _calls(options: Discriminative, config: Config) -> Calls:
             combine_max_length=options.combine.max_length if options.combine else None,
             jobs=config.jobs,
         ),
+        trainer=call(f"{__package__}.trainer:training", options=options),
         numbering=Numbering(options.num_jobs_nnet),
     )
 

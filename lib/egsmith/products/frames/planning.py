@@ -1,6 +1,7 @@
 """The plan of `egs/`, with warnings where it can be made but may not be what was meant."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -20,8 +21,21 @@ def make_plan(
 ) -> tuple[Plan, list[str]]:
     labels = experiment.frame_labels()
     plan, model = plan_nnet2(experiment, labels, context, _CONTEXT_WITHOUT_A_MODEL)
+    if _has_unwanted_deltas(experiment, plan, model):
+        experiment = Experiment(dataclasses.replace(experiment.inputs, feat_type="raw"))
+        plan, model = plan_nnet2(experiment, labels, context, _CONTEXT_WITHOUT_A_MODEL)
     unused = unused_input_cautions(experiment, plan)
     return plan, [*unused, *_training_cautions(experiment, plan, model, trainer)]
+
+
+def _has_unwanted_deltas(experiment: Experiment, plan: Plan, model: AcousticModel | None) -> bool:
+    """The trainers add none, whatever the GMM had, so the config or an nnet2 model must ask."""
+    inputs = experiment.inputs
+    is_asked = inputs.feat_type or inputs.delta_opts is not None
+    is_needed = plan.pipeline.transforms == "transforms" or (
+        model is not None and not model_misfit(experiment, model, plan)
+    )
+    return plan.pipeline.deltas is not None and not (is_asked or is_needed)
 
 
 def _training_cautions(
@@ -51,7 +65,7 @@ def _differences(
     It takes their options and transforms from the alignment directory, and never adds deltas.
     """
     inputs, pipeline, root = experiment.inputs, plan.pipeline, experiment.root
-    theirs = Experiment(Inputs(root=inputs.root, alignments=inputs.alignments, model=inputs.model))
+    theirs = Experiment(Inputs(root=inputs.root, alignments=inputs.alignments))
     has_lda = theirs.has(directory / "final.mat") and not theirs.has(directory / "raw_trans.1")
     kind, their_kind = feature_type(experiment), "lda" if has_lda else "raw"
     if kind != their_kind:
@@ -67,7 +81,8 @@ def _differences(
     with contextlib.suppress(EgsmithError):
         if pipeline.cmvn != cmvn_flags(theirs).parse(CmvnOptions, root):
             flag = ", or give it --cmvn-opts" if kind == "raw" else ""
-            yield "a normalization", f"remove `cmvn-opts` under inputs{flag}"
+            key = "model" if inputs.cmvn_opts is None else "cmvn-opts"
+            yield "a normalization", f"remove `{key}` under inputs{flag}"
         if pipeline.splice and pipeline.splice != splice_flags(theirs).parse(SpliceOptions, root):
             yield "a splicing", "remove `splice-opts` under inputs"
     is_elsewhere = inputs.transforms and not (root / inputs.transforms).samefile(root / directory)

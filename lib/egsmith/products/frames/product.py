@@ -40,6 +40,7 @@ def _calls(options: Frames, config: Config) -> Calls:
         ),
         info=call(f"{__package__}.info:info", frames_per_eg=width),
         report=stages.shuffled_report("egs", "nnet2 frame examples", config),
+        trainer=call(f"{__package__}.trainer:training", inputs=config.inputs, script=trainer),
         numbering=Numbering(options.num_jobs_nnet),
     )
 

@@ -13,23 +13,19 @@ _log = logging.getLogger(__name__)
 
 
 def without_deltas(inputs: Inputs, given: Inputs) -> Inputs:
-    """Kaldi's nnet2 trainers add no deltas, so `frames` gets none unless a flag asks for them."""
-    if not inputs.alignments or given.feat_type or given.delta_opts is not None:
+    """Kaldi's nnet2 trainers add no deltas, so transforms that need them go, unless flagged."""
+    is_asked = given.feat_type or given.delta_opts is not None or given.transforms
+    if is_asked or not (inputs.alignments and inputs.transforms):
         return inputs
     experiment = Experiment(inputs)
     try:
-        if feature_type(experiment) != "delta":
+        if feature_type(experiment) != "delta" or TABLES["raw_transforms"].find(experiment):
             return inputs
-        on_deltas = inputs.transforms is not None and not TABLES["raw_transforms"].find(experiment)
     except DataError:
         return inputs  # `check` says what is wrong with the directories.
-    if on_deltas and given.transforms:
-        return inputs
-    if on_deltas:
-        _log.warning(
-            "%s: is left out, since its transforms need deltas, which Kaldi's nnet2 trainers do "
-            "not add; --transforms keeps it",
-            inputs.transforms,
-        )
-        inputs = dataclasses.replace(inputs, transforms=None)
-    return dataclasses.replace(inputs, feat_type="raw")
+    _log.warning(
+        "%s: is left out, since its transforms need deltas, which Kaldi's nnet2 trainers do "
+        "not add; --transforms keeps it",
+        inputs.transforms,
+    )
+    return dataclasses.replace(inputs, transforms=None)

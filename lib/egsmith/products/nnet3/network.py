@@ -1,40 +1,66 @@
-"""The network that nnet3 or chain examples are for, and the context that `init` gives them."""
+"""The network that nnet3 or chain examples are for, and the defaults that follow from it."""
 
+import contextlib
 import logging
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any, NamedTuple
 
+from egsmith.corpus.cmvn_keys import NO_CMVN, recorded_cmvn
 from egsmith.corpus.experiment import Experiment
 from egsmith.corpus.network_needs import Needs, read_needs
+from egsmith.corpus.online_spec import OnlineCmvnOptions
 from egsmith.corpus.options import Inputs
-from egsmith.errors import DataError
-from egsmith.recipe.product import Start
+from egsmith.corpus.pipeline_spec import as_flags
+from egsmith.errors import DataError, EgsmithError, OptionError
+from egsmith.recipe.config import Config
+from egsmith.recipe.product import Defaults
 
 _log = logging.getLogger(__name__)
 
+RATE = "frame_subsampling_factor"
 WARM_UP_FRAMES = 40
 """For a recurrence to settle before a chunk: `train_rnn.py` asks for that many by default."""
 _RECURRENT_CHUNK = 20
 """Likewise, the width that it expects."""
+_CONTEXT_KEYS = ("left_context", "right_context")
 
 
-def find_network(inputs: Inputs, *, for_chain: bool, has_rival: bool) -> Needs | None:
-    """That of `network`, or else one among the other inputs.
+class Target(NamedTuple):
+    """What a section's examples are made for."""
 
-    `has_rival` says that the other of the two sections is there too, and may be the one meant.
-    """
+    needs: Needs | None
+    is_named: bool
+    """Whether that is the network of `network`, and not one found among the other inputs."""
+    directories: list[Path]
+    """Those that may record its CMVN and frame rate, in the order in which they are believed."""
+    fault: DataError | None = None
+    """Why a model among the other inputs cannot be read."""
+
+
+def find_target(inputs: Inputs, *, for_chain: bool, has_rival: bool) -> Target:
+    """`has_rival` says that the config has both sections, so `network` may be the other's."""
     experiment = Experiment(inputs)
+    graphs = [Path(inputs.chain_graphs)] if for_chain and inputs.chain_graphs else []
     if inputs.network:
-        needs = _named_network(experiment, inputs.network)
-        if not (has_rival and needs.is_lattice_free is (not for_chain)):
-            return needs
+        named = _named_network(experiment, inputs.network)
+        if not (has_rival and named.is_lattice_free is (not for_chain)):
+            return Target(named, True, [named.directory, *graphs])
     model = inputs.model
     if not (model or for_chain or inputs.targets) and inputs.alignments:
         model = os.path.join(inputs.alignments, "final.mdl")
-    found = _network_at(experiment, model)
-    if found and bool(found.is_lattice_free) == for_chain:
-        return found
-    return _network_at(experiment, inputs.chain_graphs) if for_chain else None
+    try:
+        found = _network_at(experiment, model)
+        if not (found and bool(found.is_lattice_free) == for_chain):
+            found = _network_at(experiment, inputs.chain_graphs) if for_chain else None
+    except DataError as error:
+        return Target(None, False, graphs, error)
+    return Target(found, False, [found.directory, *graphs] if found else graphs)
+
+
+def has_rival(config: Config) -> bool:
+    return sum(product in config.products for product in config.readers("network")) > 1
 
 
 def _network_at(experiment: Experiment, name: str | None) -> Needs | None:
@@ -49,31 +75,55 @@ def _named_network(experiment: Experiment, name: str) -> Needs:
     return needs
 
 
-def start(inputs: Inputs) -> Start | None:
+def start(inputs: Inputs) -> Defaults | None:
     needs = network_to_start_from(inputs, for_chain=False)
     if needs is None:
         return None
-    width = {"frames-per-eg": _RECURRENT_CHUNK} if any(needs.recurrence or ()) else {}
-    return starting_context(needs, 0, width)
+    return Defaults({"frames_per_eg": (_RECURRENT_CHUNK,)} if any(needs.recurrence or ()) else {})
 
 
 def network_to_start_from(inputs: Inputs, *, for_chain: bool) -> Needs | None:
     """A network that does not tell its kind is for chain examples if their lattices are given."""
-    try:
-        needs = find_network(inputs, for_chain=for_chain, has_rival=True)
-    except DataError as error:
-        if inputs.network:
-            raise
-        _log.warning("%s", error)
-        return None
+    needs, _, _, fault = find_target(inputs, for_chain=for_chain, has_rival=True)
+    if fault:
+        _log.warning("%s", fault)
     is_unsure = needs is not None and needs.is_lattice_free is None and bool(inputs.network)
     return None if is_unsure and inputs.numerator_lattices and not for_chain else needs
 
 
-def starting_context(needs: Needs, shift: int, others: dict[str, int]) -> Start:
+def defaults(given: Mapping[str, Any], config: Config) -> Defaults:
+    if is_complete(given):
+        return Defaults()
+    experiment = Experiment(config.inputs)
+    target = find_target(config.inputs, for_chain=False, has_rival=has_rival(config))
+    return (
+        context_defaults(given, experiment, target, shift=0)
+        | rate_default(given, experiment, target.directories)
+        | cmvn_defaults(given, experiment, target)
+    )
+
+
+def is_complete(given: Mapping[str, Any]) -> bool:
+    """Whether no network need be read. Each job on a cluster reads the config in this state."""
+    has_cmvn = "cmvn_opts" in given and (
+        given.get("online_cmvn") is False or {"online_cmvn", "global_cmvn_stats"} <= given.keys()
+    )
+    return has_cmvn and {*_CONTEXT_KEYS, RATE} <= given.keys()
+
+
+def context_defaults(
+    given: Mapping[str, Any], experiment: Experiment, target: Target, shift: int
+) -> Defaults:
     """`shift` is how far the trainer moves the input against the output."""
+    needs, remedy = target.needs, "set left-context and right-context"
+    if given.keys() >= set(_CONTEXT_KEYS):
+        return Defaults()
+    if target.fault:
+        raise DataError(f"{target.fault}; repair that file, or {remedy}")
+    if needs is None:
+        return _context_of_examples(experiment, target.directories)
     if needs.context is None:
-        return Start(others, f"{unknown_context(needs)}; set left-context and right-context")
+        raise DataError(f"{unknown_context(needs)}; {remedy}")
     before, after = (WARM_UP_FRAMES * each for each in needs.recurrence or (False, False))
     left, right = needs.context
     reason = f"{needs.context_source} has a context of {left} and {right} frames"
@@ -81,9 +131,69 @@ def starting_context(needs: Needs, shift: int, others: dict[str, int]) -> Start:
         reason += f", plus {shift} on each side for the trainer's frame shifts"
     if before or after:
         reason += f", plus {before} and {after} for its recurrence"
-    context = {"left-context": left + shift + before, "right-context": right + shift + after}
-    return Start(context | others, reason)
+    context = (left + shift + before, right + shift + after)
+    return Defaults(dict(zip(_CONTEXT_KEYS, context, strict=True)), [reason])
+
+
+def _context_of_examples(experiment: Experiment, directories: list[Path]) -> Defaults:
+    """Graphs may be taken from an earlier `cegs/`, which has its context in `info/`."""
+    for directory in directories:
+        paths = {key: directory / "info" / key for key in _CONTEXT_KEYS}
+        if all(map(experiment.has, paths.values())):
+            context = {key: experiment.number(path, least=0) for key, path in paths.items()}
+            left, right = context.values()
+            return Defaults(context, [f"{directory} has a context of {left} and {right} frames"])
+    return Defaults()
 
 
 def unknown_context(needs: Needs) -> str:
     return f"the context of {needs.source} cannot be told, since {needs.why_no_context}"
+
+
+def rate_files(directories: list[Path]) -> list[Path]:
+    """Where a subsampling factor may stand. A directory of examples has it in `info/`."""
+    return [directory / folder / RATE for directory in directories for folder in ("", "info")]
+
+
+def rate_default(
+    given: Mapping[str, Any], experiment: Experiment, directories: list[Path]
+) -> Defaults:
+    path = next(filter(experiment.has, rate_files(directories)), None)
+    if RATE in given or path is None:
+        return Defaults()
+    factor = experiment.number(path)
+    return Defaults({RATE: factor}, [f"{path} is {factor}"])
+
+
+def cmvn_defaults(given: Mapping[str, Any], experiment: Experiment, target: Target) -> Defaults:
+    """Training copies the examples' CMVN beside the network, and that must change no value here."""
+    recorded = recorded_cmvn(experiment, target.directories)
+    is_online = given.get("online_cmvn", recorded is not None and recorded.is_online)
+    if recorded is None or recorded.is_online != is_online:
+        if experiment.inputs.online_ivectors and not is_online and "cmvn_opts" not in given:
+            return Defaults({"cmvn_opts": NO_CMVN}, ["with iVectors, the features get no CMVN"])
+        return Defaults()
+    settings: dict[str, Any] = {"online_cmvn": is_online}
+    if is_online and recorded.stats and not _is_sum_of_corpus(experiment, Path(recorded.stats)):
+        settings["global_cmvn_stats"] = recorded.stats
+    if "cmvn_opts" in given:
+        return Defaults(settings)
+    try:
+        options = recorded.flags.parse(OnlineCmvnOptions, experiment.root)
+    except OptionError as error:
+        raise DataError(f"{error}; repair that file, or set cmvn-opts") from None
+    settings["cmvn_opts"] = as_flags(options, with_defaults=False)
+    reason = f"{recorded.flags.origin} calls for {recorded.describe(experiment.root)}"
+    return Defaults(settings, [reason])
+
+
+def _is_sum_of_corpus(experiment: Experiment, path: Path) -> bool:
+    """Whether these are the statistics that the examples would get anyway."""
+    # It imports Numba, which reading any other config must not.
+    from egsmith.corpus.planning import summed_stats
+
+    with contextlib.suppress(EgsmithError):
+        text = experiment.text(path)
+        dim = (len(text.split()) - 2) // 2 - 1
+        return dim > 0 and summed_stats(experiment, dim).split() == text.split()
+    return False

@@ -1,65 +1,104 @@
-"""Whether a network could train on nnet3 or chain examples, as Kaldi's trainers verify it."""
+"""Whether nnet3 or chain examples are those that their network was made for."""
 
 from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Protocol
 
+from egsmith.corpus.cmvn_keys import CmvnChoice, recorded_cmvn
 from egsmith.corpus.experiment import Experiment
 from egsmith.corpus.network_needs import Needs
 from egsmith.corpus.plan import Plan
-from egsmith.errors import DataError
+from egsmith.errors import EgsmithError
 from egsmith.examples.nnet3.options import ChunkOptions
 from egsmith.nnet3.context import INPUT, IVECTOR
-from egsmith.products.nnet3.network import find_network, unknown_context
+from egsmith.products.nnet3.network import find_target, has_rival, rate_files, unknown_context
 from egsmith.products.nnet3.options import Nnet3
 from egsmith.recipe.config import Config
 from egsmith.recipe.product import Fit
 
 
+class Section(Protocol):
+    def chunk_options(self) -> ChunkOptions: ...
+
+    def cmvn_choice(self, section: str, root: str) -> CmvnChoice: ...
+
+
 def fit(options: Nnet3, config: Config, get_plan: Callable[[], Plan | None]) -> Fit:
-    return compare(config, options.chunk_options(), get_plan, for_chain=False)
+    return compare(options, config, get_plan, lambda e: (e.tree, e.model), section="nnet3")
 
 
 def compare(
-    config: Config, chunks: ChunkOptions, get_plan: Callable[[], Plan | None], *, for_chain: bool
+    options: Section,
+    config: Config,
+    get_plan: Callable[[], Plan | None],
+    tree_and_model: Callable[[Experiment], tuple[Path, Path]],
+    *,
+    section: str,
 ) -> Fit:
-    section = "chain" if for_chain else "nnet3"
-    has_rival = sum(product in config.products for product in config.readers("network")) > 1
+    """A misfit is a problem if `network` names the network, and otherwise a caution.
+
+    A network among the other inputs may be there only for its tree, beside a new one's examples.
+    """
+    for_chain, chunks = section == "chain", options.chunk_options()
+    experiment, cmvn = Experiment(config.inputs), options.cmvn_choice(section, config.inputs.root)
+    target = find_target(config.inputs, for_chain=for_chain, has_rival=has_rival(config))
+    needs, notes, doubts = target.needs, [], []
+    misfits: list[str] = []
+    plan = get_plan() if needs else None
+    if target.fault:
+        doubts.append(f"the examples are not compared with the model: {target.fault}")
+    # Beside a named network, the graphs' directory gives only defaults.
+    own = target.directories[:1] if target.is_named else target.directories
     try:
-        needs = find_network(config.inputs, for_chain=for_chain, has_rival=has_rival)
-    except DataError as error:
-        if config.inputs.network:
-            raise
-        return Fit([], [f"{section}: the examples are not compared with the model: {error}"])
-    if needs is None:
-        return Fit([], [])
-    # The chain trainer shifts the input by up to half the subsampling factor.
-    shift = chunks.frame_subsampling_factor // 2 if for_chain else 0
-    misfits = [*_context_misfits(needs, chunks, shift), *_edge_misfits(needs, chunks, for_chain)]
-    if plan := get_plan():
+        misfits += _cmvn_misfits(experiment, recorded_cmvn(experiment, own), cmvn, plan)
+    except EgsmithError as error:
+        doubts.append(f"the CMVN is not compared with the network's: {error}")
+    if needs:
+        # The chain trainer shifts the input by up to half the subsampling factor.
+        shift = chunks.frame_subsampling_factor // 2 if for_chain else 0
+        notes.append(_describe(needs))
+        misfits += _context_misfits(needs, chunks, shift)
+        doubts += _doubts(needs, chunks, for_chain)
+        # The plan of chain examples has compared their rate with that of their graphs.
+        if target.is_named or not for_chain:
+            misfits += _rate_misfits(experiment, needs, chunks.frame_subsampling_factor)
+    if needs and plan:
         misfits += _input_misfits(needs, plan)
-        misfits += _extractor_misfits(Experiment(config.inputs), needs, plan)
-    if needs.is_lattice_free is (not for_chain):
-        kinds = ("frame-level", "chain") if for_chain else ("chain", "frame-level")
-        misfits.append(f"{needs.source} is made for {kinds[0]} training, not {kinds[1]} training")
-    return Fit([_describe(needs, chunks, shift)], [f"{section}: {each}" for each in misfits])
+        misfits += _extractor_misfits(experiment, needs, plan)
+        if plan.pdfs or for_chain:
+            misfits += _tree_misfits(experiment, needs, *tree_and_model(experiment))
+    problems, cautions = (misfits, doubts) if target.is_named else ([], misfits + doubts)
+    return Fit(notes, *([f"{section}: {each}" for each in lines] for lines in (cautions, problems)))
 
 
-def _describe(needs: Needs, chunks: ChunkOptions, shift: int) -> str:
+def _describe(needs: Needs) -> str:
     facts = [f"{name} of dimension {dim}" for name, dim in (needs.inputs or {}).items()]
     facts = facts or ["input dimensions unknown"]
     if context := needs.context:
         facts.append(f"context {context.left} and {context.right}")
-        spare = (chunks.left_context - context.left, chunks.right_context - context.right)
-        if any(needs.recurrence or ()) and min(spare) >= shift:
-            facts.append(
-                f"recurrent, with room for --egs.chunk-left-context {spare[0] - shift} and "
-                f"--egs.chunk-right-context {spare[1] - shift}"
-            )
+    if any(needs.recurrence or ()):
+        facts.append("recurrent")
     return f"network: {needs.source}: {', '.join(facts)}"
+
+
+def _cmvn_misfits(
+    experiment: Experiment, theirs: CmvnChoice | None, ours: CmvnChoice, plan: Plan | None
+) -> Iterator[str]:
+    if theirs is None:
+        return
+    given, recorded = (choice.describe(experiment.root) for choice in (ours, theirs))
+    if given != recorded:
+        yield f"the features get {given}, but {theirs.flags.origin} calls for {recorded}"
+    elif plan and plan.pipeline.needs_histories and ours.stats and theirs.stats:
+        # It imports Numba, as the plan has already.
+        from egsmith.corpus.planning import have_same_stats
+
+        if not have_same_stats(experiment, ours.stats, theirs.stats):
+            yield f"global-cmvn-stats is {ours.stats}, but {theirs.stats} has other statistics"
 
 
 def _context_misfits(needs: Needs, chunks: ChunkOptions, shift: int) -> Iterator[str]:
     if needs.context is None:
-        yield f"{unknown_context(needs)}, so that of the examples is not checked"
         return
     source = needs.context_source
     left, right = (side + shift for side in needs.context)
@@ -74,13 +113,18 @@ def _context_misfits(needs: Needs, chunks: ChunkOptions, shift: int) -> Iterator
             yield f"{key} is {given}, but {source} needs {least}{shifts}"
 
 
-def _edge_misfits(needs: Needs, chunks: ChunkOptions, for_chain: bool) -> Iterator[str]:
-    """A trainer wants just the values of its flags, or -1. `train_dnn.py` has no such flags."""
+def _doubts(needs: Needs, chunks: ChunkOptions, for_chain: bool) -> Iterator[str]:
+    """What cannot be compared, and what only Kaldi's trainers would refuse."""
+    if needs.context is None:
+        yield f"{unknown_context(needs)}, so that of the examples is not checked"
     for key, given in _edges(chunks).items():
         if given < -1:
             yield f"{key} is {given}, but the trainers take only -1 for unset"
         elif given >= 0 and needs.recurrence == (False, False) and not for_chain:
             yield f"{key} is {given}, but train_dnn.py, the trainer for {needs.source}, needs -1"
+    if needs.is_lattice_free is (not for_chain):
+        kinds = ("frame-level", "chain") if for_chain else ("chain", "frame-level")
+        yield f"{needs.source} is made for {kinds[0]} training, not {kinds[1]} training"
 
 
 def _edges(chunks: ChunkOptions) -> dict[str, int]:
@@ -88,6 +132,12 @@ def _edges(chunks: ChunkOptions) -> dict[str, int]:
         "left-context-initial": chunks.left_context_initial,
         "right-context-final": chunks.right_context_final,
     }
+
+
+def _rate_misfits(experiment: Experiment, needs: Needs, factor: int) -> Iterator[str]:
+    for path in filter(experiment.has, rate_files([needs.directory])):
+        if (stated := experiment.number(path)) != factor:
+            yield f"frame-subsampling-factor is {factor}, but {path} has {stated}"
 
 
 def _input_misfits(needs: Needs, plan: Plan) -> Iterator[str]:
@@ -105,7 +155,26 @@ def _input_misfits(needs: Needs, plan: Plan) -> Iterator[str]:
 
 
 def _extractor_misfits(experiment: Experiment, needs: Needs, plan: Plan) -> Iterator[str]:
-    """A trainer leaves the id of its examples' extractor beside the model."""
-    path = needs.directory / "final.ie.id"
-    if plan.extractor_id and (theirs := experiment.text(path)) not in ("", plan.extractor_id):
-        yield f"the iVectors are from the extractor {plan.extractor_id}, but {path} has {theirs}"
+    if not plan.extractor_id:
+        return
+    # A trainer leaves the id beside the model. One that is packed for decoding has the extractor.
+    home = needs.directory
+    packed = home.parent / "ivector" if home.name == "am" else home / "ivector_extractor"
+    for folder in (home, packed):
+        if theirs := experiment.extractor_id(folder):
+            if theirs != plan.extractor_id:
+                yield (
+                    f"the iVectors are from the extractor {plan.extractor_id}, but that of "
+                    f"{folder} is {theirs}"
+                )
+            return
+
+
+def _tree_misfits(experiment: Experiment, needs: Needs, tree: Path, model: Path) -> Iterator[str]:
+    """As many pdfs prove nothing: another tree gives the same numbers to other sounds."""
+    # It imports Numba, as the plan has already.
+    from egsmith.corpus.planning import tree_difference
+
+    their_tree = needs.directory / "tree"
+    if difference := tree_difference(experiment, (tree, model), (their_tree, needs.transitions)):
+        yield f"the labels are of another tree than the network: {difference}"

@@ -7,11 +7,16 @@ from egsmith.examples.nnet3.options import RecipeChunkOptions, ToleranceOptions
 from egsmith.options import borrowed, option
 from egsmith.recipe.config import ArchiveOptions, DiagnosticOptions
 
+_OF_NETWORK = "the network's"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Nnet3(CmvnKeys, ArchiveOptions, ToleranceOptions, RecipeChunkOptions):
-    left_context: int = borrowed(RecipeChunkOptions, "left_context", 4)
-    right_context: int = borrowed(RecipeChunkOptions, "right_context", 4)
+    left_context: int = borrowed(RecipeChunkOptions, "left_context", 4, unset=_OF_NETWORK)
+    right_context: int = borrowed(RecipeChunkOptions, "right_context", 4, unset=_OF_NETWORK)
+    frame_subsampling_factor: int = borrowed(
+        RecipeChunkOptions, "frame_subsampling_factor", unset=_OF_NETWORK
+    )
     num_frames_diagnostic: int = borrowed(DiagnosticOptions, "num_frames_diagnostic", 10_000)
     num_train_frames_combine: int = borrowed(DiagnosticOptions, "num_train_frames_combine", 60_000)
     num_pdfs: int | None = option(

@@ -14,7 +14,7 @@ from egsmith.recipe.product import Calls, Product, Shuffling
 def _calls(options: Nnet3, config: Config) -> Calls:
     chunking = options.chunk_options()
     context = (options.left_context, options.right_context)
-    cmvn = options.cmvn_choice("nnet3")
+    cmvn = options.cmvn_choice("nnet3", config.inputs.root)
     shape = {"chunking": chunking, "compress": options.compress}
     report = stages.shuffled_report("nnet3_egs", "nnet3 examples", config)
     if config.inputs.targets:
@@ -44,6 +44,12 @@ def _calls(options: Nnet3, config: Config) -> Calls:
         ),
         info=call(f"{__package__}.info:info", chunking=chunking),
         report=report,
+        trainer=call(
+            f"{__package__}.trainer:training",
+            inputs=config.inputs,
+            chunks=chunking,
+            has_rival=network.has_rival(config),
+        ),
     )
 
 
@@ -53,6 +59,7 @@ PRODUCT = Product(
     options=Nnet3,
     calls=_calls,
     start=network.start,
+    defaults=network.defaults,
     fit=network_fit.fit,
     steps=(
         costs.with_targets(stages.PLAN, entries=1),
@@ -73,7 +80,7 @@ PRODUCT = Product(
     input_keys=("posteriors", "targets", "network"),
     waives_model=outputs.waives_model,
     shard_files=(layout.settings("nnet3_egs"),),
-    watched=lambda _, options: options.cmvn_choice("nnet3").flags.files(),
+    watched=lambda _, options: options.cmvn_flags("nnet3").files(),
     review=outputs.review,
     recognise=outputs.recognise,
     adapt_inputs=outputs.ask_for_num_pdfs,

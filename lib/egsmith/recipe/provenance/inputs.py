@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import hashlib
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -85,6 +86,11 @@ class InputVersions:
     def _follow(self, name: str, now: Stamp | None, before: InputFile | None) -> InputFile:
         if before is not None and before.stamp == now:
             return before
+        if name in self._run.rewritten:
+            with contextlib.suppress(OSError):
+                # Of a model, only the transitions are read, and training leaves them alone.
+                lasting = (self._root / name).read_bytes().partition(b"</TransitionModel>")[0]
+                return InputFile(os.fsencode(name), now, hashlib.sha256(lasting).hexdigest())
         if before and before.sha256 and before.stamp and now and before.stamp[:2] == now[:2]:
             with contextlib.suppress(OSError):
                 if checksum(self._root / name) == before.sha256:

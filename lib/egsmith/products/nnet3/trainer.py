@@ -1,0 +1,64 @@
+"""The flags with which Kaldi's nnet3 trainers take a directory of examples whole."""
+
+from egsmith.corpus.network_needs import Needs
+from egsmith.corpus.options import Inputs
+from egsmith.examples.nnet3.options import WHOLE_UTTERANCE, ChunkOptions
+from egsmith.products.nnet3.network import find_target
+from egsmith.report.facts import Training
+
+_USUAL_FINAL_JOBS = 8
+
+
+def training(
+    directory: str, archives: int, inputs: Inputs, chunks: ChunkOptions, has_rival: bool
+) -> Training | None:
+    """None for whole utterances, which no trainer of Kaldi's takes."""
+    if chunks.num_frames == WHOLE_UTTERANCE:
+        return None
+    needs = find_target(inputs, for_chain=False, has_rival=has_rival).needs
+    # `train_dnn.py` picks single frames out of chunks that are all alike.
+    is_framewise = (
+        len(chunks.num_frames) == chunks.frame_subsampling_factor == 1
+        and max(chunks.left_context_initial, chunks.right_context_final) < 0
+        and not (needs and any(needs.recurrence or ()))
+    )
+    flags = common_flags(directory, archives, inputs)
+    if is_framewise:
+        flags["egs.frames-per-eg"] = chunks.num_frames
+        flags["trainer.optimization.minibatch-size"] = "1:512"
+    else:
+        # Its own default of 40 frames on the left may be more than the examples have.
+        flags |= {"egs.chunk-width": chunks.num_frames, "egs.chunk-left-context": 0}
+        flags |= context_flags(chunks, needs, shift=0)
+        flags["trainer.rnn.num-chunk-per-minibatch"] = "1:100"
+    is_raw = bool(inputs.targets or not inputs.alignments)
+    if not is_raw:
+        flags |= {"ali-dir": inputs.alignments, "lang": inputs.lang}
+    elif not inputs.targets:
+        flags["use-dense-targets"] = False
+    script = f"train_{'raw_' if is_raw else ''}{'dnn' if is_framewise else 'rnn'}.py"
+    return Training(f"steps/nnet3/{script}", flags)
+
+
+def common_flags(directory: str, most_jobs: int, inputs: Inputs) -> dict[str, object]:
+    """The trainers refuse more jobs than they have archives to give them."""
+    return {
+        "egs.dir": directory,
+        "feat-dir": inputs.data,
+        "feat.online-ivector-dir": inputs.online_ivectors,
+        "trainer.optimization.num-jobs-final": most_jobs if most_jobs < _USUAL_FINAL_JOBS else None,
+    }
+
+
+def context_flags(chunks: ChunkOptions, needs: Needs | None, shift: int) -> dict[str, object]:
+    """The trainers count context beyond the network's own and their frame shifts."""
+    if needs is None or needs.context is None:
+        return {}
+    left, right = (side + shift for side in needs.context)
+    spare = {}
+    if any(needs.recurrence or ()):
+        spare["left-context"] = chunks.left_context - left
+        spare["right-context"] = chunks.right_context - right
+    spare["left-context-initial"] = chunks.left_context_initial - left
+    spare["right-context-final"] = chunks.right_context_final - right
+    return {f"egs.chunk-{name}": frames for name, frames in spare.items() if frames >= 0}
