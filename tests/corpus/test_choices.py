@@ -1,6 +1,5 @@
 """How files and features are chosen, and the warnings about choices that may not be meant."""
 
-import dataclasses
 import shutil
 import sys
 
@@ -46,8 +45,8 @@ def started(given, paths):
         ("012", 2, "012"),
         ("0", 1, "0"),
         ("0", None, "0"),
-        ("0124", 3, "012"),
-        ("123", 2, "12"),
+        ("0124", 3, r"ali\.4\.gz: is beyond the 3 of num_jobs"),
+        ("123", 2, r"ali\.3\.gz: is beyond the 2 of num_jobs"),
         ("02", None, r"ali\.1\.gz: does not exist"),
         ("01", 3, r"ali\.2\.gz: does not exist, but \. has 3 jobs"),
     ],
@@ -169,15 +168,14 @@ def test_features_that_kaldis_trainer_will_not_derive(tmp_path, inputs, remedies
     assert all(remedy in caution for remedy, caution in zip(remedies, cautions, strict=True))
 
 
-def test_init_leaves_out_the_deltas_that_a_released_config_keeps(tmp_path, caplog):
+def test_frames_get_the_deltas_of_a_gmm_only_when_asked(tmp_path, caplog):
     inputs = started(Inputs(root=str(reference_data("fsdd"))), ["data/train", "exp/tri_ali"])
     config = tmp_path / "c.yaml"
     config.write_text(commented_config(CONFIG, inputs, {FRAMES: Defaults()}))
     plan, cautions = planned(config)
-    assert (plan.feature_dim, cautions) == (16, [])
+    assert (inputs.feat_type, plan.feature_dim, cautions) == (None, 16, [])
 
-    released = dataclasses.replace(inputs, feat_type=None).to_mapping()
-    config = write_config(tmp_path, released, frames={})
+    config = write_config(tmp_path, inputs.to_mapping() | {"feat-type": "delta"}, frames={})
     assert catalog_of(config, "egs")[0].plan.feature_dim == 48
     (warning,) = (n for n in preflight(load_config([config]), 0).notes if n.startswith("warning"))
     assert warning.endswith("set `feat-type: raw` under inputs")
@@ -190,7 +188,7 @@ def test_init_and_transforms_of_deltas(tmp_path, caplog):
     shutil.copytree(root / "exp/tri_ali", root / "fmllr", ignore=shutil.ignore_patterns("ali.*"))
     paths = ["data/train", "exp/tri_ali"]
     found = started(Inputs(root=str(root)), [*paths, "fmllr"])
-    assert (found.feat_type, found.transforms) == ("raw", None)
+    assert (found.feat_type, found.transforms) == (None, None)
     assert "fmllr: is left out" in caplog.text
     found = started(Inputs(root=str(root), transforms="fmllr"), paths)
     assert (found.feat_type, found.transforms) == (None, "fmllr")

@@ -125,14 +125,14 @@ FAULTS = {
         r.glob("exp/tri_ali/trans.*"), MATRIX, at(0, lambda _: np.eye(3))
     ),
     r"cmvn_opts: norm-vars must be true or false, not ''": lambda r: (
-        r / "exp/nnet2_ali/cmvn_opts"
+        r / "exp/nnet2/cmvn_opts"
     ).write_text("--norm-vars="),
     r"final\.mdl: .*truncated": lambda r: os.truncate(r / "exp/nnet2/final.mdl", 100),
     r"11 of 200 utterances are skipped \(no alignment: 11\), more than max-skipped \(5%\)": (
         lambda r: edit_alignments(r, lambda records: records[11:])
     ),
     r"cmvn_opts: unknown key 'norm-var'; did you mean 'norm-vars'": lambda r: (
-        r / "exp/nnet2_ali/cmvn_opts"
+        r / "exp/nnet2/cmvn_opts"
     ).write_text("--norm-var=true"),
     r"silence\.csl: expected phone numbers": lambda r: (
         r / "data/lang/phones/silence.csl"

@@ -87,7 +87,8 @@ def test_cmvn_options(check, no_lda, flags):
 )
 def test_deltas(check, no_lda, name, text, flags):
     (no_lda / name).write_text(text)
-    check(GMM_ONLY | {"alignments": no_lda}, f"{cmvn()} add-deltas {flags} ark:- ark:- |")
+    inputs = GMM_ONLY | {"alignments": no_lda, "feat-type": "delta"}
+    check(inputs, f"{cmvn()} add-deltas {flags} ark:- ark:- |")
 
 
 def test_raw_transforms_take_the_place_of_lda(check, an4, tmp_path):

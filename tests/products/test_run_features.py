@@ -52,7 +52,7 @@ def test_lda_and_the_test_speakers_transforms(kaldi, an4, tmp_path, section):
 def test_variances_and_deltas_with_another_context(kaldi, tmp_path):
     root = reference_data("fsdd")
     inputs = FSDD_NNET2 | {"root": root, "alignments": "exp/tri_ali", "model": None}
-    run = selected(tmp_path, "frames", {}, inputs)
+    run = selected(tmp_path, "frames", {}, inputs | {"feat-type": "delta"})
     features = RunFeatures(run, left_context=0, right_context=700)
     pipe = f"{cmvn(TEST, '--norm-vars=true')} add-deltas --delta-window=3 ark:- ark:- |"
     assert_like_kaldi(features, pipe, TEST, root)
@@ -108,7 +108,8 @@ def test_chain_has_its_ivectors_apart_and_works_from_anywhere(kaldi, tmp_path, m
     monkeypatch.chdir(DEMO)
     assert (features.left_context, features.frame_subsampling_factor) == (7, 3)
     assert (features.ivector_dim, features.ivector_period, features.priors) == (5, 10, None)
-    assert_like_kaldi(features, cmvn(TRAIN), TRAIN, ".", online_ivectors="exp/ivectors")
+    unnormalized = cmvn(TRAIN, "--norm-means=false")
+    assert_like_kaldi(features, unnormalized, TRAIN, ".", online_ivectors="exp/ivectors")
     stored = matrices("exp/ivectors/ivector_online.ark")
     for key, _, ivectors in features.read(TRAIN, online_ivectors="exp/ivectors"):
         assert np.array_equal(ivectors, stored[key])
@@ -151,7 +152,7 @@ def transforms_edited(change):
 FAULTS = {
     "feats.scp: has no utterance ada-004, which .*utt2spk lists": without(f"{TRAIN}/feats.scp", 3),
     "utt2spk: has no utterance ada-004, which .*feats.scp lists": without(f"{TRAIN}/utt2spk", 3),
-    "cmvn.scp: no CMVN statistics for .* speaker ada": without(f"{TRAIN}/cmvn.scp", 0),
+    "cmvn.scp: no CMVN statistics for speaker ada, of utterance": without(f"{TRAIN}/cmvn.scp", 0),
     "cmvn.scp: is needed": lambda root: (root / TRAIN / "cmvn.scp").unlink(),
     "the key ada-001 appears twice": lambda root: edit_lines(
         root / TRAIN / "feats.scp", lambda lines: [*lines, lines[0]]
@@ -163,7 +164,7 @@ FAULTS = {
     "no iVectors for utterance ada-004": without("exp/ivectors/ivector_online.scp", 3),
     "is 5, but the run's period is 10": rewritten("exp/ivectors/ivector_period", "5"),
     r"extractor other, but the run's is \w{32}": rewritten("exp/ivectors/final.ie.id", "other"),
-    "trans.1 and the rest: no transform for .* speaker ada": transforms_edited(lambda r: r[1:]),
+    "trans.1 and the rest: no transform for speaker ada, of utterance": transforms_edited(lambda r: r[1:]),
     "the key ada appears in .*trans.2 too": transforms_edited(lambda r: [r[0], *r]),
     "ada-001: the transform is 3 x 3": transforms_edited(at(0, lambda _: np.eye(3))),
     "has no trans.1": lambda root: [path.unlink() for path in root.glob("exp/tri_ali/trans.?")],

@@ -48,8 +48,9 @@ def test_commands_keep_their_arguments_flags_and_defaults():
 
 def test_configs_keep_their_keys_and_defaults():
     # Left out, `jobs` follows the size of the input. No result depends on it.
-    assert set(pinned("config-keys.txt")) - set(key_lines()) == {"jobs: 4"}
-    assert "jobs: None" in key_lines()
+    # The changelog has the upgrade step for `max-lost`.
+    assert set(pinned("config-keys.txt")) - set(key_lines()) == {"jobs: 4", "chain.max-lost: 0.5"}
+    assert {"jobs: None", "chain.max-lost: 0.2"} <= set(key_lines())
 
 
 def test_rules_and_targets_keep_their_names(tmp_path):

@@ -62,7 +62,8 @@ def test_it_is_whole_without_any_other_file(page, demo_output):
     assert not page.seen("Log.entryAdded")
     assert not page.each("script", "1")
     assert " ".join(page.each("section", "e.id")) == (
-        "products utterance splitting verification chain preconditioning utterances archives "
+        "products training utterance splitting verification chain preconditioning utterances "
+        "archives "
         "labels usage"
     )
     assert page.each("svg", "e.getBoundingClientRect().height > 100") == [True] * 11

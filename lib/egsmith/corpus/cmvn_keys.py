@@ -4,7 +4,6 @@ Nothing here imports Numba.
 """
 
 import contextlib
-import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +14,9 @@ from egsmith.corpus.feature_flags import Flags
 from egsmith.corpus.online_spec import MARKER_FILE, STATS_FILE, OnlineCmvnOptions
 from egsmith.corpus.options import CmvnOptions
 from egsmith.corpus.pipeline_spec import as_flags
+from egsmith.errors import DataError, located
+from egsmith.io.codec import open_reader
+from egsmith.io.text import MAX_SHORT_FILE_BYTES
 from egsmith.options import Options, option
 
 NO_CMVN = "--norm-means=false"
@@ -28,10 +30,9 @@ class CmvnChoice(NamedTuple):
 
     flags: Flags
     is_online: bool
-    stats: str | None = None
-    """The file with the global statistics of online CMVN. None for the sum of `cmvn.scp`."""
-    stats_checksum: str = ""
-    """Trainers copy that file anew, so a step depends on its bytes and not on its times."""
+    stats: bytes | None = None
+    """The global statistics of online CMVN, or None for the sum of `cmvn.scp`. Trainers copy their
+    file about, so a step gets its bytes and not its name."""
 
     def describe(self, root: Path) -> str:
         """As Kaldi's command. Two choices that give the same features have the same words."""
@@ -65,30 +66,47 @@ class CmvnKeys(Options):
         return Flags(self.cmvn_opts, f"{section}: cmvn-opts")
 
     def cmvn_choice(self, section: str, root: str) -> CmvnChoice:
-        stats, checksum = self.global_cmvn_stats if self.online_cmvn else None, ""
-        if stats:
-            with contextlib.suppress(OSError):  # The plan says what is wrong with the file.
-                checksum = hashlib.sha256(Path(root, stats).read_bytes()).hexdigest()
-        return CmvnChoice(self.cmvn_flags(section), self.online_cmvn, stats, checksum)
+        stats = None
+        if self.online_cmvn and self.global_cmvn_stats:
+            with located(f"{section}: global-cmvn-stats"):
+                stats = _stats_in(Path(root), Path(self.global_cmvn_stats))
+        return CmvnChoice(self.cmvn_flags(section), self.online_cmvn, stats)
 
     def cmvn_results(self) -> list[str]:
         """The files that the product's directory gains, beside `cmvn_opts`."""
         return [MARKER_FILE, STATS_FILE] if self.online_cmvn else []
 
 
-def recorded_cmvn(experiment: Experiment, directories: Iterable[Path]) -> CmvnChoice | None:
+class RecordedCmvn(NamedTuple):
+    choice: CmvnChoice
+    stats_file: Path
+    """Where its statistics are, if it has any."""
+
+
+def recorded_cmvn(experiment: Experiment, directories: Iterable[Path]) -> RecordedCmvn | None:
     """That of the first of these directories, each of a model or of examples, that records any."""
     for directory in directories:
         path, marker, stats = (directory / name for name in ("cmvn_opts", MARKER_FILE, STATS_FILE))
-        stats_name = str(stats) if experiment.has(stats) else None
+        is_online, has_stats = experiment.has(marker), experiment.has(stats)
+        is_packed = any(experiment.has(directory / name) for name in _DECODER_CONFIGS)
         if experiment.has(path):
             flags = Flags(experiment.text(path), str(path))
-            return CmvnChoice(flags, experiment.has(marker), stats_name)
-        is_packed = any(experiment.has(directory / name) for name in _DECODER_CONFIGS)
-        if experiment.has(marker) or (is_packed and stats_name):
-            config = directory / "conf/online_cmvn.conf"
-            origin = config if experiment.has(config) else stats if stats_name else marker
-            return CmvnChoice(Flags(experiment.text(config), str(origin)), True, stats_name)
-        if is_packed:
-            return CmvnChoice(Flags(NO_CMVN, str(directory)), False)
+        elif is_online or (is_packed and has_stats):
+            is_online, config = True, directory / "conf/online_cmvn.conf"
+            flags = Flags(experiment.text(config), str(directory))
+        elif is_packed:
+            flags = Flags(NO_CMVN, str(directory))
+        else:
+            continue
+        stored = _stats_in(experiment.root, stats) if is_online and has_stats else None
+        return RecordedCmvn(CmvnChoice(flags, is_online, stored), stats)
     return None
+
+
+def _stats_in(root: Path, path: Path) -> bytes:
+    reader, source = open_reader(path, root)
+    with contextlib.closing(source), located(str(path)):
+        stored = bytes(reader.peek(MAX_SHORT_FILE_BYTES + 1))
+        if len(stored) > MAX_SHORT_FILE_BYTES:
+            raise DataError("is too long to be the CMVN statistics of a corpus")
+    return stored

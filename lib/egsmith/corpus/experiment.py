@@ -201,7 +201,7 @@ class Experiment:
                 (int(match[1]), match[0]) for match in matches if int(match[1]) > last
             ):
                 raise DataError(
-                    f"{directory / beyond[0][1]}: is beyond the {count} of {directory}/num_jobs; "
+                    f"{directory / beyond[0][1]}: is beyond the {count} of {directory / 'num_jobs'}; "
                     "correct that number, or remove the files that an earlier run has left"
                 )
         parts = []

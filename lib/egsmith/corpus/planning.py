@@ -10,7 +10,7 @@ from egsmith.corpus.cmvn_keys import CmvnChoice
 from egsmith.corpus.experiment import Experiment
 from egsmith.corpus.ingest import read_part
 from egsmith.corpus.online_cmvn import check_stats
-from egsmith.corpus.online_spec import OnlineCmvnOptions, OnlineSpec, WindowOptions
+from egsmith.corpus.online_spec import STATS_FILE, OnlineCmvnOptions, OnlineSpec, WindowOptions
 from egsmith.corpus.options import CmvnOptions
 from egsmith.corpus.pipeline_spec import PipelineSpec, as_flags
 from egsmith.corpus.plan import Plan
@@ -39,16 +39,15 @@ def cmvn_pipeline(experiment: Experiment, choice: CmvnChoice) -> PipelineSpec:
     return PipelineSpec(choice.flags.parse(CmvnOptions, experiment.root))
 
 
-def _global_stats(experiment: Experiment, name: str | None) -> str:
+def _global_stats(experiment: Experiment, stored: bytes | None) -> str:
     dim = first_dim(experiment, "features")
-    if name is None:
+    if stored is None:
         return summed_stats(experiment, dim)
-    stats = read_object(Path(name), DOUBLE_MATRIX, root=experiment.root)
-    with located(name):
+    with located(f"the given {STATS_FILE}"):
+        stats = DOUBLE_MATRIX.decode(stored)
         check_stats(stats, dim)
         if not (np.isfinite(stats).all() and stats[0, dim] >= 1):
             raise DataError("the CMVN statistics count no frame, or have NaN or infinite values")
-    stored = (experiment.root / name).read_bytes()
     is_binary = stored.startswith(b"\0B")
     return decode_text(DOUBLE_MATRIX.encode(stats, binary=False) if is_binary else stored)
 
@@ -155,9 +154,9 @@ def tree_difference(
     return ""
 
 
-def have_same_stats(experiment: Experiment, one: str, other: str) -> bool:
+def are_same_stats(one: bytes, other: bytes) -> bool:
     """Of two files of global CMVN statistics. Kaldi's text keeps seven digits."""
-    a, b = (read_object(Path(name), DOUBLE_MATRIX, root=experiment.root) for name in (one, other))
+    a, b = map(DOUBLE_MATRIX.decode, (one, other))
     return a.shape == b.shape and np.allclose(a, b, rtol=1e-6, atol=0)
 
 

@@ -164,7 +164,7 @@ MISMATCHES = {
     "lattices' stated rate": (
         written("tri_lats/frame_subsampling_factor", "3\n"),
         {},
-        {},
+        {"alignment-subsampling-factor": 3},
         "is 3, but .* call for 1; set alignment-subsampling-factor to 1",
     ),
     "graphs' stated rate": (lambda _: None, {}, BOTH_FACTORS, "is 3, but frame-subs.* is 2"),

@@ -187,7 +187,7 @@ def test_a_change_runs_again_only_what_it_touches(tmp_path):
 def test_losing_most_frames_fails_before_any_archive_is_written(demo_chain, tmp_path):
     config = chain_config(tmp_path, demo_chain, chain={"frames-per-eg": 270})
     line = refusal("run", config)
-    assert re.search(r"loses [\d,]+ of 43,180 frames, .* more than max-lost \(50%\) allows", line)
+    assert re.search(r"loses [\d,]+ of 43,180 frames, .* more than max-lost \(20%\) allows", line)
     assert "frames-per-eg 270,111 would lose none as too short" in line
     assert len(read_skips(tmp_path / "out/skipped.tsv")) == sum(n < 270 for n in LENGTHS.values())
     assert not list(tmp_path.glob("out/cegs/*.ark"))

@@ -17,10 +17,11 @@ from egsmith.products.chain import files
 EVERY_UTTERANCE = {"num-utts-subset": 0, "num-egs-diagnostic": 5, "num-train-egs-combine": 5}
 
 
-def compare(kaldi, system, folder, widths, section=(), **flags):
+def compare(kaldi, system, folder, widths, section=(), max_skipped=0.05, **flags):
     """Gives the output directory, and the keys of Kaldi's chunks."""
     section = EVERY_UTTERANCE | {"frames-per-eg": widths, "compress": False} | dict(section)
-    output = verified_run(chain_config(folder, system, chain=section))
+    section |= {"left-context": 4, "right-context": 4}
+    output = verified_run(chain_config(folder, system, chain=section, max_skipped=max_skipped))
     archive = kaldi_chain_examples(
         kaldi,
         system,
@@ -74,7 +75,7 @@ def test_pruning_tolerances_and_graph_costs_are_kaldis(kaldi, demo_chain, tmp_pa
 
 def test_the_chunks_that_kaldi_drops_are_listed(kaldi, an4_chain, tmp_path):
     system = an4_chain._replace(data=Path("data/long"), lattices=Path("exp/tri3_lats_long"))
-    output, kept = compare(kaldi, system, tmp_path, "150")
+    output, kept = compare(kaldi, system, tmp_path, "150", max_skipped=0.2)
     dropped = {skip.utterance for skip in read_skips(output / files.LATER_SKIPS)}
     assert dropped.isdisjoint(kept)
     assert 0.1 < len(dropped) / account_of(output).chunks < 0.2
@@ -97,7 +98,7 @@ def test_lattices_of_a_chain_model(kaldi, an4_chain, tmp_path):
         system,
         tmp_path,
         "150,110,100",
-        {"alignment-subsampling-factor": 1, "left-tolerance": 1, "right-tolerance": 1},
+        max_skipped=0.1,
         supervision_flags="--frame-subsampling-factor=1 --left-tolerance=1 --right-tolerance=1",
     )
 

@@ -167,15 +167,15 @@ def rate_default(
 
 def cmvn_defaults(given: Mapping[str, Any], experiment: Experiment, target: Target) -> Defaults:
     """Training copies the examples' CMVN beside the network, and that must change no value here."""
-    recorded = recorded_cmvn(experiment, target.directories)
+    recorded, stats_file = recorded_cmvn(experiment, target.directories) or (None, None)
     is_online = given.get("online_cmvn", recorded is not None and recorded.is_online)
     if recorded is None or recorded.is_online != is_online:
         if experiment.inputs.online_ivectors and not is_online and "cmvn_opts" not in given:
             return Defaults({"cmvn_opts": NO_CMVN}, ["with iVectors, the features get no CMVN"])
         return Defaults()
     settings: dict[str, Any] = {"online_cmvn": is_online}
-    if is_online and recorded.stats and not _is_sum_of_corpus(experiment, Path(recorded.stats)):
-        settings["global_cmvn_stats"] = recorded.stats
+    if recorded.stats is not None and not _is_sum_of_corpus(experiment, recorded.stats):
+        settings["global_cmvn_stats"] = str(stats_file)
     if "cmvn_opts" in given:
         return Defaults(settings)
     try:
@@ -187,13 +187,13 @@ def cmvn_defaults(given: Mapping[str, Any], experiment: Experiment, target: Targ
     return Defaults(settings, [reason])
 
 
-def _is_sum_of_corpus(experiment: Experiment, path: Path) -> bool:
+def _is_sum_of_corpus(experiment: Experiment, stats: bytes) -> bool:
     """Whether these are the statistics that the examples would get anyway."""
     # It imports Numba, which reading any other config must not.
     from egsmith.corpus.planning import summed_stats
 
+    words = stats.split()
+    dim = (len(words) - 2) // 2 - 1
     with contextlib.suppress(EgsmithError):
-        text = experiment.text(path)
-        dim = (len(text.split()) - 2) // 2 - 1
-        return dim > 0 and summed_stats(experiment, dim).split() == text.split()
+        return dim > 0 and summed_stats(experiment, dim).encode().split() == words
     return False

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Protocol
 
-from egsmith.corpus.cmvn_keys import CmvnChoice, recorded_cmvn
+from egsmith.corpus.cmvn_keys import CmvnChoice, RecordedCmvn, recorded_cmvn
 from egsmith.corpus.experiment import Experiment
 from egsmith.corpus.network_needs import Needs
 from egsmith.corpus.plan import Plan
@@ -82,19 +82,20 @@ def _describe(needs: Needs) -> str:
 
 
 def _cmvn_misfits(
-    experiment: Experiment, theirs: CmvnChoice | None, ours: CmvnChoice, plan: Plan | None
+    experiment: Experiment, recorded: RecordedCmvn | None, ours: CmvnChoice, plan: Plan | None
 ) -> Iterator[str]:
-    if theirs is None:
+    if recorded is None:
         return
-    given, recorded = (choice.describe(experiment.root) for choice in (ours, theirs))
-    if given != recorded:
-        yield f"the features get {given}, but {theirs.flags.origin} calls for {recorded}"
+    theirs = recorded.choice
+    given, wanted = (choice.describe(experiment.root) for choice in (ours, theirs))
+    if given != wanted:
+        yield f"the features get {given}, but {theirs.flags.origin} calls for {wanted}"
     elif plan and plan.pipeline.needs_histories and ours.stats and theirs.stats:
         # It imports Numba, as the plan has already.
-        from egsmith.corpus.planning import have_same_stats
+        from egsmith.corpus.planning import are_same_stats
 
-        if not have_same_stats(experiment, ours.stats, theirs.stats):
-            yield f"global-cmvn-stats is {ours.stats}, but {theirs.stats} has other statistics"
+        if not are_same_stats(ours.stats, theirs.stats):
+            yield f"global-cmvn-stats names other statistics than {recorded.stats_file}"
 
 
 def _context_misfits(needs: Needs, chunks: ChunkOptions, shift: int) -> Iterator[str]:
