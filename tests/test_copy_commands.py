@@ -76,11 +76,13 @@ def test_subset(count, caplog):
     assert caplog.messages == [f"kept {count} examples"]
 
 
-@pytest.mark.parametrize("command", [COPY, SHUFFLE, SUBSET])
-def test_empty_input_leaves_no_file(command):
+@pytest.mark.parametrize(
+    ("command", "flags"), [(COPY, ""), (SHUFFLE, ""), (SUBSET, ""), (SUBSET, "--n=0")]
+)
+def test_empty_input_leaves_no_file(command, flags):
     Path("empty").touch()
     with pytest.raises(DataError, match=r"^empty: gives no examples to write$"):
-        call(command, "ark:empty ark:out")
+        call(command, f"{flags} ark:empty ark:out")
     assert not Path("out").exists()
 
 

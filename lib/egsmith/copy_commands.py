@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -31,8 +31,9 @@ _log = logging.getLogger(__name__)
 class CopyCommands:
     """Makes a format's commands, each from its name and the arguments of its help's examples.
 
-    A command that has no examples to write fails and leaves no file, unless it is a subset of 0.
-    Its last log line is `verb` and the number of examples. A copy's ends with that number.
+    A command that has no examples to write fails and leaves no file, but a subset of 0 fails only
+    if it reads none. Its last log line is `verb` and the number of examples. A copy's ends with
+    that number.
     """
 
     format: Format
@@ -88,9 +89,9 @@ class CopyCommands:
         @click.argument("examples_in")
         @click.argument("examples_out")
         def command(options: SubsetOptions, examples_in: str, examples_out: str) -> None:
-            blocks = subset(self._read(examples_in), options)
-            refusal = f"{table_name(examples_in)}: {NO_EXAMPLES}" if options.n else None
-            written = self._write(blocks, [examples_out], CopyOptions(), refusal)
+            refusal = f"{table_name(examples_in)}: {NO_EXAMPLES}"
+            blocks = subset(_not_empty(self._read(examples_in), refusal), options)
+            written = self._write(blocks, [examples_out], CopyOptions(), None)
             _log.info("%s %d examples", verb, written)
 
         summary = f"Take a random subset of {self.format.plural}, holding no others in memory."
@@ -111,6 +112,15 @@ class CopyCommands:
             if refusal and not written:
                 raise DataError(refusal)
         return written
+
+
+def _not_empty(blocks: Blocks, refusal: str) -> Iterator[RecordBlock]:
+    records = 0
+    for block in blocks:
+        records += len(block)
+        yield block
+    if not records:
+        raise DataError(refusal)
 
 
 def _with_help(command: click.Command, summary: str, examples: Sequence[str]) -> click.Command:
