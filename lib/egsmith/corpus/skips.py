@@ -1,5 +1,7 @@
 """The account of utterances that were not used."""
 
+import csv
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -10,6 +12,10 @@ from egsmith.io.sinks import write_file
 from egsmith.io.text import decode_text
 
 _HEADER = ("product", "utterance", "reason", "detail")
+# The quotes tell a file with escapes from one without, where a `"` or `'` is part of an id.
+_ESCAPED_START = '"product"'
+_FORMULA = re.compile(r"'*[-+=@]")
+_NUMBER_OR_DATE = re.compile(r"[\d.,]+([eE][-+]?\d+|%)?|\d+[-/:]\d\d?([-/:]\d\d?|/\d{4})?")
 
 
 class Skip(NamedTuple):
@@ -19,15 +25,34 @@ class Skip(NamedTuple):
 
 
 def write_skips(path: Path, skips: Mapping[str, Iterable[Skip]]) -> None:
-    """Write the skips of each product as tab-separated text."""
+    """Write the skips of each product as tab-separated text, for spreadsheets and `csv`."""
     rows = [_HEADER, *((product, *skip) for product, listed in skips.items() for skip in listed)]
     plain = str.maketrans("\t\r\n", "   ")
-    write_file(path, "".join("\t".join(f.translate(plain) for f in row) + "\n" for row in rows))
+    cells = [[field.translate(plain) for field in row] for row in rows]
+    escaped = [list(map(_escaped, row)) for row in cells]
+    if escaped != cells:
+        escaped[0][0] = _ESCAPED_START
+    write_file(path, "".join("\t".join(row) + "\n" for row in escaped))
 
 
 def read_skips(path: Path) -> list[Skip]:
-    lines = decode_text(path.read_bytes()).split("\n")[1:-1]
-    return [Skip(*line.split("\t")[1:]) for line in lines]
+    header, *lines = decode_text(path.read_bytes()).removesuffix("\n").split("\n")
+    if not header.startswith(_ESCAPED_START):
+        return [Skip(*line.split("\t")[1:]) for line in lines]
+    return [Skip(*map(_unescaped, row[1:])) for row in csv.reader(lines, csv.excel_tab)]
+
+
+def _escaped(cell: str) -> str:
+    """A spreadsheet runs a formula even in quotes. `csv.writer` cannot quote chosen cells."""
+    if _FORMULA.match(cell):
+        cell = f"'{cell}"
+    if '"' in cell or _NUMBER_OR_DATE.fullmatch(cell):
+        cell = '"' + cell.replace('"', '""') + '"'
+    return cell
+
+
+def _unescaped(cell: str) -> str:
+    return cell.removeprefix("'") if _FORMULA.match(cell) else cell
 
 
 def count_reasons(skips: Iterable[Skip]) -> dict[str, int]:

@@ -18,7 +18,7 @@ from egsmith.recipe.receipts import FileRecord, read_receipts
 
 _SIGNATURES = {
     layout.REPORT: b"<title>egsmith report: ",
-    layout.SKIPPED: b"product\tutterance\treason\tdetail\n",
+    layout.SKIPPED: b"\tutterance\treason\tdetail\n",
 }
 _SIGNATURE_REACH = 1000
 
