@@ -59,6 +59,12 @@ def test_a_bare_switch_is_true_and_text_may_be_empty(spelled, kaldi):
     assert "ERROR" not in said
 
 
+def test_a_count_takes_no_thousands_separator(spelled):
+    assert parse(spelled("--keep-proportion=2.000")).keep_proportion == 2
+    with pytest.raises(OptionError, match=r"left-context: 2\.000 may have a thousands separator"):
+        parse(spelled("--left-context=2.000"))
+
+
 def test_a_later_value_does_not_excuse_an_empty_switch(spelled):
     with pytest.raises(OptionError, match="--compress= has no value"):
         parse([*spelled("--compress="), "--compress=true"])

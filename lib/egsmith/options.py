@@ -33,6 +33,9 @@ _KINDS: dict[Any, str] = {bool: "true or false", int: "a whole number", float: "
 _KINDS |= {str: "text", Replacements: "pairs such as {OLD: NEW}, or OLD=NEW"}
 _BOOLEANS = {"true": True, "t": True, "yes": True, "on": True, "1": True}
 _BOOLEANS |= {"false": False, "f": False, "no": False, "off": False, "0": False}
+# To some, 400.000 is 400 and 1,500 a list. To others they are 400000 and 1500.
+_DOT_OF_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}\.000")
+_COMMA_OF_THOUSANDS = re.compile(r"[1-9],\d{3}|.*\d,0\d\d\b.*")
 
 
 def option(
@@ -101,6 +104,8 @@ class Declaration:
             return self._parse_replacements(value)
         try:
             return self._parse_plain(value)
+        except OptionError:
+            raise
         except (KeyError, ValueError, OverflowError, msgspec.ValidationError):
             raise self._refusal(value) from None
 
@@ -175,20 +180,29 @@ class Declaration:
                 raise ValueError(value)
             return str(value)
         if self.kind in (int, float):
-            return _parse_number(text, self.kind)
+            return self._parse_number(text, self.kind)
+        if _COMMA_OF_THOUSANDS.fullmatch(text):
+            raise self._ambiguity(text, text.replace(",", ":"))
         items = value if isinstance(value, list | tuple) else text.replace(",", ":").split(":")
-        return tuple(_parse_number(str(item).strip(), int) for item in items if item != "")
+        return tuple(self._parse_number(str(item).strip(), int) for item in items if item != "")
+
+    def _parse_number(self, text: str, kind: type) -> Any:
+        if kind is float and text.endswith("%"):
+            return float(text[:-1]) / 100
+        if kind is int and _DOT_OF_THOUSANDS.fullmatch(text):
+            raise self._ambiguity(text, text.partition(".")[0])
+        number = int(text) if text.lstrip("+-").isdigit() else float(text)
+        return msgspec.convert(number, kind, strict=False)
+
+    def _ambiguity(self, text: str, other_reading: str) -> OptionError:
+        return OptionError(
+            f"{self.name}: {shortened(text)} may have a thousands separator; write "
+            f"{shortened(re.sub('[.,]', '', text))}, or else {shortened(other_reading)}"
+        )
 
 
 def _is_text(value: object) -> bool:
     return isinstance(value, str) and value != "" and "\0" not in value
-
-
-def _parse_number(text: str, kind: type) -> Any:
-    if kind is float and text.endswith("%"):
-        return float(text[:-1]) / 100
-    number = int(text) if text.lstrip("+-").isdigit() else float(text)
-    return msgspec.convert(number, kind, strict=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -208,6 +222,11 @@ class Options:
         values: dict[str, Any] = {}
         for key, value in mapping.items():
             name = str(key).strip().lower().replace("_", "-")
+            if name.isdigit() and value is None and values:
+                raise OptionError(
+                    f"{list(values)[-1].replace('_', '-')}: in braces, a comma ends the value "
+                    f"before {shortened(name)}; write a number without commas, and a list as [1, 2]"
+                )
             if name not in known:
                 raise OptionError(f"unknown key {shortened(repr(key))}{suggestion(name, known)}")
             if known[name].attribute in values:

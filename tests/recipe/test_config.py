@@ -40,6 +40,9 @@ def load(tmp_path):
         ("smbr", "sMBR"),
         ("400000", "4e5"),
         ("400000", "400_000"),
+        ("400000", "400000.000"),
+        ("400000", "4.000e5"),
+        ("0.1", "0.100"),
         ("true", '"true"'),
         ("true", "Yes"),
         ("0.1", "10%"),
@@ -52,6 +55,14 @@ def test_spellings(load, old, new):
     config = load(CLEAN.replace(old, new))
     assert config == load(CLEAN)
     assert (config.jobs, config.discriminative.silence_phones) == (3, (1, 2, 3))
+
+
+@pytest.mark.parametrize(
+    ("text", "sizes"),
+    [("150,110,100", (150, 110, 100)), ("50,100", (50, 100)), ("1:500", (1, 500))],
+)
+def test_lists_that_are_no_thousands(load, text, sizes):
+    assert load(f"nnet3:\n  frames-per-eg: {text}").nnet3.frames_per_eg == sizes
 
 
 def test_utf16(load):
@@ -91,6 +102,13 @@ def test_the_resolved_config_loads_again(load):
         ("discriminative: {max-length: 2.5}", "max-length must be a whole number, not '2.5'"),
         ("discriminative: {max-length: 1, max_length: 2}", "max-length is given twice"),
         ("frames:\njobs: 1\njobs: 2", "line 3: jobs is given twice"),
+        ("frames: {samples-per-iter: 400.000}", "samples-per-iter: .* write 400000, or else 400$"),
+        ("frames: {samples-per-iter: 400,000}", "samples-per-iter: in braces, a comma ends"),
+        ("frames:\n  samples-per-iter: 400,000", "samples-per-iter must be a whole number"),
+        ("frames: {samples-per-iter: 1.500}", "samples-per-iter must be a whole number"),
+        ("nnet3:\n  frames-per-eg: 1,500", "frames-per-eg: .* write 1500, or else 1:500$"),
+        ("nnet3:\n  frames-per-eg: 10,050", "frames-per-eg: 10,050 may have a thousands"),
+        ("nnet3: {frames-per-eg: [150, 1.000]}", "frames-per-eg: 1.000 may have a thousands"),
         ("frames:\njobs: 0", "jobs must be at least 1, not 0"),
         ("frames:\nmax-skipped: 5", "max-skipped must be at most 1"),
         ("frames: {num-epochs: 2, num-samples: 7}", "num-epochs is 2.0 and num-samples is 7"),

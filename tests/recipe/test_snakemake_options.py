@@ -27,6 +27,12 @@ def test_a_dry_run_makes_no_directory(tmp_path):
     assert os.listdir(tmp_path) == ["config.yaml"]
 
 
+def test_plain_snakemake_takes_no_thousands_separator(tmp_path):
+    config = write_config(tmp_path, frames={})
+    done = run([*SNAKEMAKE, "--configfile", config, "-n", "--config", "seed=1.000"], check=False)
+    assert "seed: 1.000 may have a thousands separator" in done.stderr
+
+
 def test_settings_for_one_section_merge_and_targets_follow_two_dashes(small):
     settings = ["frames={left-context: 5}", "--config", "frames={right-context: 7}"]
     egsmith("run", small.config(), "--config", *settings, "--", "plan_egs")

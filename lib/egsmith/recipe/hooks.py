@@ -45,9 +45,12 @@ def shell_prefix(workflow: Any) -> str:
 
 def _read_run(workflow: Any, kind: type[Config]) -> Run:
     settings = workflow.config_settings
+    # Snakemake makes a float of `seed=1.000`, which hides how it was typed.
+    typed = dict(setting.split("=", 1) for setting in settings.config_args)
+    given = {k: typed[k] if isinstance(v, float) else v for k, v in settings.config.items()}
     try:
         # The files are read again, since Snakemake's reading loses such values as `1:2:3`.
-        config = load_config(kind, settings.configfiles, settings.config)
+        config = load_config(kind, settings.configfiles, given)
         if workflow.overwrite_workdir is not None:
             config = dataclasses.replace(config, output_dir=os.getcwd())
         return Run(config)

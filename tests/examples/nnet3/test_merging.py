@@ -97,7 +97,9 @@ def test_dimensions_must_agree():
     assert merge("--minibatch-size=2", [as_block(examples)]) == b""
 
 
-@pytest.mark.parametrize("text", ["", "0", "4:2", "1:2:3", "8/16", "8=1/8=2", "a", "1,", "1=2=3"])
+@pytest.mark.parametrize(
+    "text", ["", "0", "4:2", "1:2:3", "8/16", "8=1/8=2", "a", "1,", "1=2=3", "1,024", "1.000"]
+)
 def test_bad_sizes(text):
     with pytest.raises(OptionError, match="minibatch-size"):
         MergeOptions(minibatch_size=text)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from egsmith.errors import OptionError
 
 _RANGE = r"[0-9]{1,9}(?::[0-9]{1,9})?"
-_RULE = re.compile(rf"(?:([0-9]{{1,9}})=)?({_RANGE}(?:,{_RANGE})*)")
+# A zero after a comma, as in 1,024, comes of a thousands separator.
+_RULE = re.compile(rf"(?:([0-9]{{1,9}})=)?({_RANGE}(?:,(?!0[0-9]){_RANGE})*)")
 
 
 @dataclass(frozen=True)
