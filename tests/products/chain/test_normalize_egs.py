@@ -16,6 +16,7 @@ from egsmith.examples.chain.cutting import ChunkCutter
 from egsmith.examples.chain.example import ChainExample, ChainOutput, Supervision
 from egsmith.examples.chain.normalization import NO_PATH, Normalizer
 from egsmith.examples.chain.objective import numerator_total
+from egsmith.examples.chain.renormalization import was_normalized
 from egsmith.examples.nnet3.example import NnetIo
 from egsmith.fst.acceptor import from_arcs
 from egsmith.fst.codec import FST
@@ -101,7 +102,10 @@ def test_chunks_are_kaldis(
             ranges = [[int(first) // 3, theirs.frames_per_sequence]]
             yield key, cutter.cut(utterances[utterance], ranges, 0)[0]
 
-    plain, weighed = dict(cut(None)), dict(cut(Normalizer(read_object(graph, FST))))
+    normalizer = Normalizer(read_object(graph, FST))
+    plain, weighed = dict(cut(None)), dict(cut(normalizer))
+    for table, expected in ((raw, False), (plain, False), (normalized, True), (weighed, True)):
+        assert {was_normalized(each, normalizer) for each in table.values()} == {expected}
     assert_alike(weighed, normalized)
     if constrained:
         assert plain == raw
@@ -133,6 +137,12 @@ def test_only_the_graphs_change_and_as_in_kaldi(kaldi, demo_chain, tmp_path, con
         return [pieces[0], *(piece[piece.index(ending) :] for piece in pieces[1:])]
 
     assert outside_graphs(ours) == outside_graphs(raw)
+
+    graph = demo_chain.root / demo_chain.graphs / "normalization.fst"
+    for once in (ours, kaldis) if scale else ():
+        line = refusal(COMMAND, graph, f"ark:{once}", f"ark:{tmp_path}/twice")
+        assert f"example {next(iter(examples_in(once)))}: is normalized already" in line
+        assert not (tmp_path / "twice").exists()
 
 
 @pytest.mark.parametrize("constrained", [True, False])
@@ -169,7 +179,8 @@ def test_it_takes_the_place_of_kaldis_in_a_pipe_of_text(kaldi, demo_chain, tmp_p
     assert ours == pytest.approx(objective(COMMAND), abs=1e-4)
 
 
-def test_end_to_end_examples_are_weighed_as_in_kaldi(kaldi, an4_chain, tmp_path):
+@pytest.mark.parametrize("scale", [0, 1])
+def test_end_to_end_examples_are_weighed_as_in_kaldi(kaldi, an4_chain, tmp_path, scale):
     root = an4_chain.root
     ids = dict(map(str.split, (root / "data/lang_chain/words.txt").read_text().splitlines()))
     texts = map(str.split, (root / "data/train/text").read_text().splitlines()[:30])
@@ -177,7 +188,7 @@ def test_end_to_end_examples_are_weighed_as_in_kaldi(kaldi, an4_chain, tmp_path)
     features = (root / "data/train/feats.scp").read_text().splitlines(keepends=True)
     (tmp_path / "feats.scp").write_text("".join(features[:30]))
     kaldi(
-        "compile-train-graphs --transition-scale=0 --self-loop-scale=0 exp/chain/tree"
+        f"compile-train-graphs --transition-scale={scale} --self-loop-scale={scale} exp/chain/tree"
         " exp/chain/0.trans_mdl data/lang_chain/L.fst ark:- ark:- |"
         "nnet3-chain-e2e-get-egs --frame-subsampling-factor=3"
         f" --num-frames={','.join(map(str, range(3, 900, 3)))} scp:{tmp_path}/feats.scp"
@@ -187,6 +198,9 @@ def test_end_to_end_examples_are_weighed_as_in_kaldi(kaldi, an4_chain, tmp_path)
     )
     ours, kaldis, _ = normalize_both_ways(kaldi, an4_chain, tmp_path / "raw")
     assert len(examples_in(ours)) > 20
+    normalizer = Normalizer(read_object(root / "exp/chain/normalization.fst", FST))
+    for once in (ours, kaldis):
+        assert all(was_normalized(each, normalizer) for each in supervisions_in(once).values())
     assert_alike(supervisions_in(ours), supervisions_in(kaldis))
 
 
@@ -238,6 +252,21 @@ def test_a_failure_names_its_cause_and_leaves_no_archive(tmp_path, examples, lab
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.parametrize(
+    "arcs",
+    [
+        [(0, 1, 1, 0.0), (1, 2, 1, 0.0)],
+        [(0, 1, 1, 2.0), (1, 2, 1, 3.0)],
+        [(0, 1, 1, 2.0), (0, 1, 1, 3.0), (1, 2, 1, 0.0)],
+    ],
+)
+def test_a_graph_built_without_epsilons_is_not_taken_for_normalized(arcs):
+    normalizer = Normalizer(from_arcs([(0, 0, 1, 0.5)], {0: 0.0}))
+    supervision = Supervision((from_arcs(arcs, {2: 0.0}),), 2, 3)
+    assert not was_normalized(supervision, normalizer)
+    assert was_normalized(normalizer.normalized(supervision), normalizer)
+
+
 @pytest.mark.kernels
 @pytest.mark.parametrize("constrained", [True, False])
 def test_damaged_supervisions_are_refused_or_normalized(constrained):
@@ -247,6 +276,7 @@ def test_damaged_supervisions_are_refused_or_normalized(constrained):
     def use(supervision):
         with contextlib.suppress(DataError):
             ChunkCutter(normalizer, None).cut(supervision, [[1, 3]], 0)
+        was_normalized(supervision, normalizer)
         normalizer.normalized(supervision)
 
     assert_survives_damage(SUPERVISION, Supervision((random_timed(0),), 5, 3, constrained), use)

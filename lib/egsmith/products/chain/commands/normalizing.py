@@ -11,6 +11,7 @@ from egsmith.examples.chain.codec import CHAIN_EXAMPLE
 from egsmith.examples.chain.drops import check_drops
 from egsmith.examples.chain.example import ChainExample
 from egsmith.examples.chain.normalization import Normalizer
+from egsmith.examples.chain.renormalization import was_normalized
 from egsmith.flags import kaldi_command
 from egsmith.fst.codec import FST
 from egsmith.io.codec import read_object
@@ -42,8 +43,8 @@ def nnet3_chain_normalize_egs(
 ) -> None:
     """Add the costs of the normalization graph to chain examples that were made without it.
 
-    An example that the graph has no path for is dropped with a warning. Constrained examples
-    must not be merged yet.
+    An example that the graph has no path for is dropped with a warning. One that is normalized
+    already is an error. Constrained examples must not be merged yet.
 
     \b
     egsmith nnet3-chain-normalize-egs normalization.fst ark:raw.cegs ark:normalized.cegs
@@ -75,5 +76,10 @@ def _normalized(example: ChainExample, normalizer: Normalizer) -> ChainExample:
     if len(example.outputs) != 1:
         raise DataError(f"has {len(example.outputs)} outputs, but the graph is for 1")
     (output,) = example.outputs
+    if was_normalized(output.supervision, normalizer):
+        raise DataError(
+            "is normalized already, as are all in a finished egs directory; a second time would "
+            "count the graph's costs twice"
+        )
     output = replace(output, supervision=normalizer.normalized(output.supervision))
     return ChainExample(example.inputs, (output,))
