@@ -11,8 +11,8 @@ from egsmith.io.sinks import write_file
 from egsmith.products import records
 from egsmith.recipe.config import config_class, load_config
 from egsmith.recipe.launch import WORKFLOW, launch
-from egsmith.recipe.manifest import differences, read_manifest
-from egsmith.recipe.run import check_inputs_are_utf8
+from egsmith.recipe.manifest import differences, read_manifest, unrecorded_inputs
+from egsmith.recipe.run import Run, check_inputs_are_utf8
 from egsmith.recipe.starter import (
     commented_config,
     products_for,
@@ -107,6 +107,12 @@ def verify(output_dir: Path, inputs: bool) -> None:
     """Check the files in OUTPUT_DIR against the checksums in its manifest."""
     manifest = read_manifest(output_dir)
     problems = list(differences(output_dir, manifest, CONFIG.known_products, with_inputs=inputs))
+    if inputs and not problems:
+        # Finding the tables again needs the files that the manifest lists.
+        doubts = list(unrecorded_inputs(Run(CONFIG.from_mapping(manifest.config)), manifest))
+        if doubts:
+            click.echo("\n".join(doubts))
+            raise DataError(f"{output_dir}: its manifest does not cover all of its inputs")
     for problem in problems:
         click.echo(problem)
     if problems:

@@ -4,15 +4,13 @@ import functools
 
 from egsmith.corpus.experiment import Experiment
 from egsmith.corpus.plan import Plan
-from egsmith.corpus.tables import TABLES
 from egsmith.errors import EgsmithError
 from egsmith.recipe.config import Config
 from egsmith.recipe.run import Build, Run
-from egsmith.recipe.shell_words import hides_files
 
 
 def config_cautions(config: Config) -> list[str]:
-    """A line for each key of `inputs` that is given, but that no product uses or no run tracks."""
+    """A line for each key of `inputs` that is given, but that no product uses."""
     cautions = []
     for key, value in config.inputs.to_mapping().items():
         readers = config.readers(key)
@@ -26,12 +24,6 @@ def config_cautions(config: Config) -> list[str]:
         cautions.append(caution)
     for product in config.products:
         cautions += product.review(config.section(product), config)
-    for key in dict.fromkeys(table.key for table in TABLES.values()):
-        if (table := str(config.inputs.get(key))).rstrip().endswith("|") and hides_files(table):
-            cautions.append(
-                f"inputs: {key}: not every file that its command reads can be watched; after "
-                "changing one, run with --forceall"
-            )
     return cautions
 
 

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from egsmith.corpus.stored import load_document
+from egsmith.corpus.tables import TABLES
 from egsmith.errors import DataError
 from egsmith.progress import tracked
 from egsmith.recipe import layout
@@ -17,6 +18,9 @@ from egsmith.recipe.product import Product
 from egsmith.recipe.provenance import names
 from egsmith.recipe.receipts import FileRecord
 from egsmith.version import VERSION
+
+if TYPE_CHECKING:
+    from egsmith.recipe.run import Run
 
 _PACKAGES = ("numpy", "numba", "llvmlite", "kaldiio", "snakemake")
 
@@ -59,6 +63,18 @@ def differences(
                 yield f"{output_dir / path}: is not from this run"
     if with_inputs:
         yield from _changes(Path(manifest.config["inputs"]["root"]), manifest.inputs)
+
+
+def unrecorded_inputs(run: "Run", manifest: Manifest) -> Iterator[str]:
+    """A line for whatever the run's tables rest on today, but the manifest has no checksum of."""
+    listed = {Path(file.path) for file in manifest.inputs}
+    for source in (source for source in run.sources if source in run.tables or source in TABLES):
+        watched = run.watched(source)
+        if watched.unseen:
+            yield f"{watched.unseen}, so the table may have changed"
+            continue
+        for name in (name for name in watched.files if Path(name) not in listed):
+            yield f"{run.experiment.root / name}: is new, or changed during the run"
 
 
 def _changes(root: Path, files: list[FileRecord]) -> Iterator[str]:

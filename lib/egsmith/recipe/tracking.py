@@ -12,7 +12,8 @@ from egsmith.corpus.experiment import TablePart
 from egsmith.errors import DataError
 from egsmith.io.relocation import Relocation
 from egsmith.io.text import read_lines
-from egsmith.recipe.shell_words import named_files
+from egsmith.options import shortened
+from egsmith.recipe.shell_words import command_files
 
 
 class Stamp(NamedTuple):
@@ -32,6 +33,8 @@ class Watched:
     """Lines in the first script file."""
     loose: set[str]
     """Those that reading may change: a pipe, or what a command names and so may also write."""
+    unseen: str
+    """Why the tables may change while these files do not. Empty if they cannot."""
 
     @functools.cached_property
     def files(self) -> list[str]:
@@ -53,22 +56,27 @@ def stamp(path: Path) -> Stamp | None:
 def watch(root: Path, parts: Iterable[TablePart]) -> Watched:
     """The files of tables, with those that their scripts and commands refer to."""
     names: set[str] = set()
-    commands: set[str] = set()
     loose: set[str] = set()
+    causes: list[str] = []
     entries = 0
     for part in parts:
         if part.from_specifier and part.name.rstrip().endswith("|"):
-            loose |= _files_of_commands(root, {part.name}, part.relocate)
+            files, unseen = _files_of_commands(root, {part.name}, part.relocate, part.is_script)
+            loose |= files
+            causes += [unseen] if unseen else []
             continue
         names.add(part.name)
         if part.is_script:
             files, piped, lines = _script_targets(root, part.name, part.relocate)
             names |= files
-            commands |= piped
             entries = entries or lines
-    loose = (loose | _files_of_commands(root, commands)) - names
-    loose |= {name for name in names if _is_pipe(root / name)}
-    return Watched({name: stamp(root / name) for name in sorted(names | loose)}, entries, loose)
+            files, unseen = _files_of_commands(root, piped)
+            loose |= files
+            causes += [f"{part.name}: {unseen}"] if unseen else []
+    pipes = {name for name in names | loose if _is_pipe(root / name)}
+    causes += [f"{name}: is a pipe, which cannot be watched" for name in sorted(pipes)]
+    stamps = {name: stamp(root / name) for name in sorted(names | loose)}
+    return Watched(stamps, entries, (loose - names) | pipes, causes[0] if causes else "")
 
 
 def _is_pipe(path: Path) -> bool:
@@ -100,22 +108,29 @@ def _script_targets(
 
 
 def _files_of_commands(
-    root: Path, commands: set[str], relocate: Mapping[str, str] | None = None
-) -> set[str]:
-    """Those that they name, and those behind any script file among them.
+    root: Path,
+    commands: set[str],
+    relocate: Mapping[str, str] | None = None,
+    print_scripts: bool = False,
+) -> tuple[set[str], str]:
+    """Those that they name, those behind any script file among them, and why there may be more.
 
     `relocate` is for a command that prints the lines of those script files. One that reads the
     values itself goes by the paths as they are written.
     """
     names: set[str] = set()
     scripts: set[str] = set()
-    pending = list(commands)
+    unseen = ""
+    pending = [(command, print_scripts) for command in sorted(commands, reverse=True)]
     while pending:
-        for name, is_script in named_files(root, pending.pop()):
-            names.add(name)
-            if is_script and name not in scripts:
-                scripts.add(name)
-                files, piped, _ = _script_targets(root, name, relocate)
-                names |= files
-                pending += piped
-    return names
+        command, prints_script = pending.pop()
+        found = command_files(root, command, prints_script=prints_script)
+        if found.unseen and not unseen:
+            unseen = f"the files of `{shortened(command)}` cannot be watched, as it {found.unseen}"
+        names |= found.files
+        for script in sorted(found.scripts - scripts):
+            scripts.add(script)
+            files, piped, _ = _script_targets(root, script, relocate)
+            names |= files
+            pending += [(inner, False) for inner in sorted(piped)]
+    return names, unseen

@@ -24,7 +24,7 @@ from experiments import (
     small_demo,
     write_config,
 )
-from support import SNAKEMAKE, egsmith, run
+from support import SNAKEMAKE, egsmith, refusal, run
 
 
 def zero(path, offset=200, count=64):
@@ -173,15 +173,74 @@ def test_the_files_of_a_command_are_watched(command, files, tmp_path):
     assert set(watch(tmp_path, [TablePart(command, False, from_specifier=True)]).files) == files
 
 
-def test_a_command_that_writes_a_file_which_it_names(small):
-    side, posteriors = small.folder / "side", small.folder / "post"
-    with TableWriter(posteriors, POSTERIORS) as table:
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("gunzip -c d/a.*.gz 2>&1 | ali-to-post ark:- ark:- 2>/dev/null |", ""),
+        ("(cat m; cat <m) | copy-feats 'scp:grep one plain.scp |' ark:/dev/stdout |", ""),
+        ("scp:head -3 plain.scp | sort |", ""),
+        ("cd d && cat m |", "runs cd"),
+        ("cat m; cd d; cat m |", "runs cd"),
+        ("cat m | xargs cat |", "runs xargs"),
+        ("./copy-feats m |", "runs ./copy-feats"),
+        ("python3 m |", "runs python3"),
+        ("DATA=d copy-feats ark:m ark:- |", "runs DATA=d"),
+        ("paste-feats ark:m 'ark:bash m |' ark:- |", "runs bash"),
+        ("cat m $HOME |", "has a variable"),
+        ("cat `cat m` |", "a substitution"),
+        ("grep -r one d m |", "names d, which is no plain file"),
+        ("gunzip -c m d/a.1 |", "names d/a.1, which is no plain file"),
+        ("gunzip -c a |", "names no file"),
+        ("ivector-extract-online2 --config=m ark:m ark:- |", "takes flags from a file"),
+        ("cat m | copy-feats scp:- ark:- |", "takes a script file's lines from -"),
+        ("scp:cat m |", "takes a script file's lines from m"),
+        ("scp:sed s/a/b/ plain.scp |", "runs sed"),
+        ("copy-feats scp:moving.scp ark:- |", "`cd d && cat m |` cannot be watched, as it runs cd"),
+        ("scp:moving.scp", "moving.scp: the files of `cd d && cat m |`"),
+        ("scp:plain.scp", ""),
+        ("pipe", "pipe: is a pipe"),
+    ],
+)
+def test_a_command_is_seen_through_only_if_it_can_hide_nothing(command, cause, tmp_path):
+    put(tmp_path, "m", "d/m", "d/a.1.gz", "a.gz", "copy-feats")
+    (tmp_path / "copy-feats").chmod(0o755)
+    (tmp_path / "plain.scp").write_text("one m:12\ntwo gunzip -c a.gz |\n")
+    (tmp_path / "moving.scp").write_text("one cat m |\ntwo cd d && cat m |\n")
+    os.mkfifo(tmp_path / "pipe")
+    part = TablePart(command.removeprefix("scp:"), command.startswith("scp:"), from_specifier=True)
+    unseen = watch(tmp_path, [part]).unseen
+    assert cause in unseen
+    assert bool(unseen) == bool(cause)
+
+
+def posteriors_of(small):
+    with TableWriter(small.folder / "post.1", POSTERIORS) as table:
         for key, matrix in read_table("scp:data/train/feats.scp", MATRIX, root=small.root):
             table.write(key, Posteriors.from_labels(np.zeros(len(matrix), np.int32)))
-    side.touch()
-    config = small.config({"posteriors": f"ark:cat {posteriors} $NOTHING | tee {side} |"})
+    return small.folder / "post.1"
+
+
+def test_a_table_that_cannot_be_watched_is_never_current(small):
+    config = small.config({"posteriors": f"ark:cd {posteriors_of(small).parent} && cat post.1 |"})
     said = egsmith("run", config).stderr
-    assert "posteriors: not every file that its command reads can be watched" in said
+    assert "as it runs cd, so the table counts as changed in every run" in said
+    rules = planned_rules(config)
+    assert {"ingest_labels", "randomize", "finish_egs"} <= rules
+    assert "ingest_features" not in rules
+    egsmith("verify", small.output)
+    assert "does not cover all of its inputs" in refusal("verify", small.output, "--inputs")
+
+
+def test_a_command_that_writes_a_file_which_it_names(small):
+    side, posteriors = small.folder / "side", posteriors_of(small)
+    side.touch()
+    config = small.config({"posteriors": f"ark:cat {small.folder}/post.* | tee {side} |"})
+    said = egsmith("run", config).stderr
     assert f"{side} changed during the run, so the next run reads it again" in said
-    egsmith("verify", small.output, "--inputs")
     assert "ingest_labels" in planned_rules(config)
+    later = shutil.copy(posteriors, small.folder / "post.2")
+    done = egsmith("verify", small.output, "--inputs", check=False)
+    assert done.returncode == 1
+    assert done.stdout.decode().splitlines() == [
+        f"{path}: is new, or changed during the run" for path in (later, side)
+    ]

@@ -59,7 +59,11 @@ class InputVersions:
         self._files = {n: self._follow(n, stamps[n], known.get(n)) for n in sorted(stamps)}
 
     def version(self, source: str) -> str:
-        files = (self._files[name] for name in self._run.watched(source).stamps)
+        """A source that cannot be watched in full has a new one in every run."""
+        watched = self._run.watched(source)
+        if watched.unseen:
+            return os.urandom(16).hex()
+        files = (self._files[name] for name in watched.stamps)
         versions = (f"{file.name!r} {file.version}" for file in files)
         return digest(repr(self._run.sources[source]), *versions)
 
