@@ -6,7 +6,8 @@ import subprocess
 
 import pytest
 
-from egsmith.recipe.provenance.locks import RUN_VARIABLE
+from egsmith.errors import DataError
+from egsmith.recipe.provenance.locks import RUN_VARIABLE, check_run_is_latest
 from experiments import assert_kept, digests, paused_run, put, run_recipe, write_config
 from processes import arguments, children, members, processes_of, wait_until_all_end
 from support import SNAKEMAKE, egsmith, need, refusal, run
@@ -75,6 +76,21 @@ def test_a_queued_job_of_an_earlier_run_touches_nothing(small):
     assert done.returncode == 1
     assert "a later run has started there" in done.stderr
     assert digests(small.output, ["work"]) == before
+
+
+def test_a_lost_lock_is_not_blamed_on_memory(small):
+    """As where locks stay on one node: a later run takes over, and writes the logs anew."""
+    with paused_run(small.config(frames={"num-epochs": 60}), SPILLING) as process:
+        (small.output / ".egsmith/run.id").write_text("later")
+        (small.output / "logs/egs.randomize.1.log").unlink()
+    assert process.returncode == 1
+    (line,) = (line for line in process.said.splitlines() if ": error: " in line)
+    assert "a later run has started there, so this run has lost its lock" in line
+
+
+def test_a_removed_directory_is_a_lost_lock(tmp_path):
+    with pytest.raises(DataError, match=r"run\.id cannot be read .* has lost its lock"):
+        check_run_is_latest(tmp_path / "removed")
 
 
 @pytest.mark.parametrize("name", ["egs/egs.4.ark", "report.html"])

@@ -42,9 +42,12 @@ def test_a_cluster_gives_the_same_bytes_despite_a_cancelled_job(demo_output, tmp
     config = write_config(tmp_path, jobs=2, discriminative=SECTIONS["discriminative"])
     output, log = tmp_path / "out", tmp_path / "console"
     command = on_cluster(config)
+    filters = {"SQUEUE_PARTITION": "another", "SQUEUE_USERS": "nobody"}
     with (
         log.open("w") as console,
-        subprocess.Popen(command, cwd=tmp_path, stderr=console) as process,
+        subprocess.Popen(
+            command, cwd=tmp_path, stderr=console, env=os.environ | filters
+        ) as process,
     ):
         cancelled = None
         while process.poll() is None and cancelled is None:

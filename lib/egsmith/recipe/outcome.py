@@ -7,11 +7,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from egsmith.errors import DataError
 from egsmith.process import was_stopped
 from egsmith.recipe import layout
 from egsmith.recipe.cautions import config_cautions, network_cautions
 from egsmith.recipe.console import BRIEF_VARIABLE, CONSOLE
 from egsmith.recipe.job_logs import ERROR_MARK, logged_errors, logged_warnings
+from egsmith.recipe.provenance.locks import check_run_is_latest
 from egsmith.recipe.provenance.supervisor import Supervisor
 from egsmith.recipe.run import Run
 
@@ -23,11 +25,15 @@ class Failure(NamedTuple):
     job: str
     rule: str
     memory_mb: int | None
+    cause: str
+    """What a cluster tells of it, if anything."""
 
 
 def announce_cautions(run: Run, *, is_dry: bool) -> None:
     for caution in [*config_cautions(run.config), *network_cautions(run, is_dry=is_dry)]:
         _say(f"egsmith: warning: {caution}")
+    for cause in dict.fromkeys(filter(None, (run.watched(name).unseen for name in run.sources))):
+        _say(f"egsmith: {cause}, so the table counts as changed in every run")
 
 
 def announce_start() -> None:
@@ -53,6 +59,12 @@ def announce_failure(supervisor: Supervisor, failures: Iterable[Failure]) -> Non
     CONSOLE.close()
     if was_stopped():
         return
+    try:
+        check_run_is_latest(supervisor.root)
+    except DataError as error:
+        # The logs are now another run's, or gone.
+        _say(f"egsmith{ERROR_MARK}{error}")
+        return
     errors = {log.stem: logged_errors(log) for log in _logs_of_run(supervisor)}
     lines = [line for job in sorted(errors) for line in errors[job]]
     silent = {failure.rule: failure for failure in sorted(failures) if not errors.get(failure.job)}
@@ -65,6 +77,8 @@ def announce_failure(supervisor: Supervisor, failures: Iterable[Failure]) -> Non
 
 
 def _explain_silence(root: Path, failure: Failure) -> str:
+    if failure.cause:
+        return f"egsmith {failure.job}{ERROR_MARK}{failure.cause}"
     if shutil.disk_usage(root).free < _FULL_DISK_BYTES:
         return f"egsmith{ERROR_MARK}{root}: the disk is full"
     return (

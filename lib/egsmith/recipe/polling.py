@@ -1,56 +1,105 @@
-"""Following jobs on SLURM, whose `squeue` forgets a job `MinJobAge` seconds after its end.
+"""Following jobs on SLURM with `squeue`, which forgets a job `MinJobAge` seconds after its end.
 
-Snakemake's plugin may sleep for 180 seconds, and would then wait for a forgotten job for ever.
+This takes the place of the check in Snakemake's plugin. That one asks only the default cluster,
+turns to `sacct` even where there is no accounting, and waits for ever for a job that it cannot see.
 """
 
+import functools
+import os
 import subprocess
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
+from egsmith.recipe.job_logs import ERROR_MARK, logged_errors
+
 _SQUEUE_SECONDS = 60
+_PAUSE_STEP_SECONDS = 10
+_LONGEST_PAUSE_SECONDS = 180
+# A job that SLURM requeues is pending again at once, so it never shows one of these.
+_FAILURES = {
+    "BOOT_FAIL": "its node did not boot",
+    "CANCELLED": "it was cancelled",
+    "DEADLINE": "it missed its deadline",
+    "NODE_FAIL": "its node failed",
+    "PREEMPTED": "it was preempted",
+    "TIMEOUT": "it ran out of time; ask for more with --set-resources {rule}:runtime=MINUTES",
+    # A kill for lack of memory shows as either.
+    "FAILED": "",
+    "OUT_OF_MEMORY": "",
+}
 
 
-def never_lose_a_job(executor: Any, has_finished: Callable[[Any], bool]) -> None:
-    """Let a job's own record say how it ended, once the queue no longer knows it."""
-    if executor.get_status_command() != "squeue":
-        return
-    check = executor.check_active_jobs
-    ended: set[str] = set()
+class SlurmPoller:
+    """`has_finished` tells by a job's own record how it ended, once the queue has forgotten it."""
 
-    def noting(report: Callable[..., None]) -> Callable[..., None]:
-        def note(job: Any, *arguments: Any, **details: Any) -> None:
-            ended.add(job.external_jobid)
-            report(job, *arguments, **details)
+    def __init__(self, executor: Any, has_finished: Callable[[Any], bool]) -> None:
+        self._executor = executor
+        self._has_finished = has_finished
+        self._warn_once = functools.cache(executor.logger.warning)
+        self.causes: dict[Any, str] = {}
+        """Why each failed job's last attempt failed, as far as SLURM and its log tell."""
 
-        return note
+    def take_over(self) -> None:
+        # These would hide this run's jobs from SLURM's commands, or reshape their answers.
+        for name in list(os.environ):
+            if name.startswith(("SQUEUE_", "SACCT_", "SCANCEL_")):
+                del os.environ[name]
+        self._executor.check_active_jobs = self._still_active
 
-    async def check_active_jobs(active: list[Any]) -> AsyncIterator[Any]:
-        # The plugin drops every job when a query fails, so those that it keeps do not count.
-        async for _ in check(active):
-            pass
-        waiting = [job for job in active if job.external_jobid not in ended]
-        # `squeue` lists only its own cluster.
-        is_listed = waiting and not executor._submitted_job_clusters
-        known = _known_jobs(executor.run_uuid) if is_listed else None
-        for job in waiting:
-            if known is None or job.external_jobid.partition("_")[0] in known:
-                yield job
-            elif all(map(has_finished, job.job if job.job.is_group() else [job.job])):
-                executor.report_job_success(job)
+    async def _still_active(self, active: list[Any]) -> AsyncIterator[Any]:
+        executor = self._executor
+        queues = {name: self._queue(name) for name in {_cluster(each.job) for each in active}}
+        waiting = []
+        for each in active:
+            queue = queues[_cluster(each.job)]
+            if queue is None or queue[each.external_jobid] - {"COMPLETED", *_FAILURES}:
+                waiting.append(each)
             else:
-                message = f"SLURM-job '{job.external_jobid}' left the queue without finishing."
-                executor.report_job_error(job, msg=message)
+                self._report(each, queue[each.external_jobid])
+        pause = executor.workflow.executor_settings.init_seconds_before_status_checks
+        if 0 < len(waiting) == len(active):
+            pause = executor.next_seconds_between_status_checks + _PAUSE_STEP_SECONDS
+        executor.next_seconds_between_status_checks = min(pause, _LONGEST_PAUSE_SECONDS)
+        for each in waiting:
+            yield each
 
-    executor.report_job_success = noting(executor.report_job_success)
-    executor.report_job_error = noting(executor.report_job_error)
-    executor.check_active_jobs = check_active_jobs
+    def _queue(self, cluster: str | None) -> dict[str, set[str]] | None:
+        """The states under each id, which several clusters may share. None without an answer."""
+        command = ["squeue", "--all", "--array", "--noheader", "--states=all", "--format=%i|%T"]
+        command += [f"--name={self._executor.run_uuid}"]
+        command += [f"--clusters={cluster}"] if cluster else []
+        try:
+            done = subprocess.run(command, capture_output=True, check=True, timeout=_SQUEUE_SECONDS)
+        except (OSError, subprocess.SubprocessError) as error:
+            said = (getattr(error, "stderr", None) or b"").decode(errors="replace").strip()
+            self._warn_once(f"squeue gave no answer, and will be asked again: {said or error}")
+            return None
+        states: dict[str, set[str]] = defaultdict(set)
+        for line in done.stdout.decode(errors="replace").splitlines():
+            number, _, state = line.strip().partition("|")
+            states[number].add(state)
+        return states
+
+    def _report(self, ended: Any, states: set[str]) -> None:
+        executor, job, log = self._executor, ended.job, ended.aux["slurm_logfile"]
+        members = job if job.is_group() else [job]
+        if states == {"COMPLETED"} or (len(states) != 1 and all(map(self._has_finished, members))):
+            if not executor.workflow.executor_settings.keep_successful_logs:
+                log.unlink(missing_ok=True)
+            executor.report_job_success(ended)
+            return
+        state = min(states - {"COMPLETED"}, default="")
+        # A job that is refused before its step starts has only SLURM's log to say so in.
+        said = [line for line in logged_errors(log) if line.startswith(f"egsmith{ERROR_MARK}")]
+        ending = _FAILURES.get(state, "").format(rule=job.name)
+        self.causes[job] = said[0].partition(ERROR_MARK)[2] if said else ending
+        outcome = f"ended as {state}" if state else "left the queue without finishing"
+        message = f"SLURM-job '{ended.external_jobid}' {outcome}.\n"
+        executor.report_job_error(ended, msg=message, aux_logs=[str(log)])
 
 
-def _known_jobs(name: str) -> set[str] | None:
-    """The ids of a run's jobs and arrays in any state, or None if SLURM does not answer."""
-    command = ["squeue", "--all", "--noheader", "--states=all", "--format=%F", f"--name={name}"]
-    try:
-        listed = subprocess.run(command, capture_output=True, check=True, timeout=_SQUEUE_SECONDS)
-    except (OSError, subprocess.SubprocessError):
-        return None
-    return set(listed.stdout.decode().split())
+def _cluster(job: Any) -> str | None:
+    """Where `sbatch` sent it. `squeue` reads SLURM_CLUSTERS for itself, but not SBATCH_CLUSTERS."""
+    named = (job.resources.get(key) for key in ("cluster", "clusters", "slurm_cluster"))
+    return next(filter(None, named), os.environ.get("SBATCH_CLUSTERS"))

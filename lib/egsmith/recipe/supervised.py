@@ -23,7 +23,7 @@ from egsmith.process import one_line
 from egsmith.recipe import layout, outcome
 from egsmith.recipe.job_logs import ERROR_MARK
 from egsmith.recipe.jobs.starting import can_fork, start_server
-from egsmith.recipe.polling import never_lose_a_job
+from egsmith.recipe.polling import SlurmPoller
 from egsmith.recipe.provenance.currency import Job
 from egsmith.recipe.provenance.locks import RUN_VARIABLE, unlock
 from egsmith.recipe.provenance.supervisor import Supervisor
@@ -40,6 +40,7 @@ def refusing() -> Iterator[None]:
 
 class SupervisedWorkflow(Workflow):  # type: ignore[misc]
     _supervisor: Supervisor
+    _poller: SlurmPoller | None = None
 
     @classmethod
     def take_over(cls, workflow: Any, supervisor: Supervisor) -> None:
@@ -90,7 +91,10 @@ class SupervisedWorkflow(Workflow):  # type: ignore[misc]
         scheduler.run = check_and_start
         scheduler._schedule_reevalutation = look_again
         if self.executor_plugin.name == "slurm":
-            never_lose_a_job(scheduler._executor, lambda job: supervisor.has_finished(_name(job)))
+            self._poller = SlurmPoller(
+                scheduler._executor, lambda job: supervisor.has_finished(_name(job))
+            )
+            self._poller.take_over()
 
     def delete_output(self, only_temp: bool = False, dryrun: bool = False) -> None:
         """Snakemake would leave the archives, of which it knows nothing."""
@@ -125,7 +129,8 @@ class SupervisedWorkflow(Workflow):  # type: ignore[misc]
 
     def _failures(self) -> Iterator[outcome.Failure]:
         for job in (job for job in self.scheduler.failed if not job.is_group()):
-            yield outcome.Failure(_name(job), job.rule.name, job.resources.get("mem_mb"))
+            cause = self._poller.causes.get(job, "") if self._poller else ""
+            yield outcome.Failure(_name(job), job.rule.name, job.resources.get("mem_mb"), cause)
 
     def _prepare_dag(self, **settings: Any) -> None:
         supervisor, dag = self._supervisor, self.dag_settings

@@ -73,13 +73,21 @@ def unlock(root: Path) -> None:
 
 def lock_for_job(root: Path) -> None:
     """Keep any later run out until this process ends."""
-    _lock(root / _JOBS_LOCK, fcntl.LOCK_SH)
+    try:
+        _lock(root / _JOBS_LOCK, fcntl.LOCK_SH)
+    except BlockingIOError:
+        raise DataError(f"{root / _JOBS_LOCK}: the file system refused to lock it") from None
     check_run_is_latest(root)
 
 
 def check_run_is_latest(root: Path) -> None:
-    if (root / _RUN_ID).read_text() != os.environ.get(RUN_VARIABLE):
-        raise DataError(f"{root}: a later run has started there, so this one writes nothing more")
+    try:
+        if (root / _RUN_ID).read_text() == os.environ.get(RUN_VARIABLE):
+            return
+        cause = "a later run has started there"
+    except OSError as error:
+        cause = f"{_RUN_ID} cannot be read ({error.strerror})"
+    raise DataError(f"{root}: {cause}, so this run has lost its lock and writes nothing more")
 
 
 def _lock(path: Path, operation: int) -> int | None:

@@ -71,6 +71,7 @@ class Supervisor:
 
     def check_outputs(self, job: str) -> None:
         """Snakemake is about to remove them, and a file may have come since the run began."""
+        check_run_is_latest(self.root)
         outputs = self.jobs[job].outputs if job in self.jobs else []
         if results := [path for path in outputs if not layout.is_scratch(path)]:
             _refuse(find_in_the_way(self.run, Ledger(self.root), results))
