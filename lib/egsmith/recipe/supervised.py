@@ -61,6 +61,9 @@ class SupervisedWorkflow(Workflow):  # type: ignore[misc]
             if kind.dryrun_exec:
                 return super().execute(executor_plugin, *arguments, **settings)
             self.register_envvars(RUN_VARIABLE)
+            if executor_plugin.name == "slurm":
+                # The plugin would give advice on its own status check, which is not used.
+                settings["executor_settings"].status_command = None
             # On a full disk, each line of Snakemake's log would print a traceback.
             logging.raiseExceptions = False
             self.onstart(lambda _: outcome.announce_start())
