@@ -19,7 +19,7 @@ COPIED = "examples written: {}"
         ("nnet-copy-egs", "egs/egs.1.ark", COPIED, NONE),
         ("nnet-shuffle-egs", "egs/egs.1.ark", "wrote {} examples", NONE),
         ("nnet-subset-egs", "egs/egs.1.ark", "wrote {} examples", NONE),
-        ("nnet-subset-egs --n=0", "egs/egs.1.ark", "wrote {} examples", None),
+        ("nnet-subset-egs --n=0", "egs/egs.1.ark", "wrote {} examples", NONE),
         ("nnet-copy-egs-discriminative", "degs/degs.1.ark", COPIED, NONE),
         ("nnet-shuffle-egs-discriminative", "degs/degs.1.ark", "wrote {} examples", NONE),
         ("nnet3-copy-egs", "nnet3_egs/egs.1.ark", COPIED, "holds no examples"),
@@ -40,8 +40,5 @@ def test_the_last_log_line_and_empty_input(
         count = call()
     assert caplog.messages[-1] == last_line.format(count)
     Path("in").write_bytes(b"")
-    if if_empty is None:
-        assert call() == 0
-    else:
-        with pytest.raises(DataError, match=f"^in: {if_empty}$"):
-            call()
+    with pytest.raises(DataError, match=f"^in: {if_empty}$"):
+        call()
