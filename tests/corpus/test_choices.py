@@ -12,16 +12,19 @@ from egsmith.corpus.feature_flags import Flags, nnet2_flag_files
 from egsmith.corpus.options import CmvnOptions, Inputs
 from egsmith.corpus.tables import TABLES
 from egsmith.errors import DataError, EgsmithError
+from egsmith.io.codec import read_object, write_object
 from egsmith.io.matrices import MATRIX
 from egsmith.io.tables import read_table
+from egsmith.nnet.model import read_acoustic_model, write_acoustic_model
 from egsmith.products.frames.product import PRODUCT as FRAMES
 from egsmith.recipe.cautions import config_cautions
-from egsmith.recipe.run import Build, Run
 from egsmith.recipe.product import Defaults
+from egsmith.recipe.run import Build, Run
 from egsmith.recipe.starter import commented_config, recognise
 from egsmith.steps.preflight import preflight
-from experiments import SECTIONS, catalog_of, copy_demo, load_config, write_config
-from support import reference_data, relative_error, run
+from experiments import SECTIONS, catalog_of, copy_demo, load_config, put, write_config
+from networks import dense_layer
+from support import reference_data, refusal, relative_error, run
 
 GMM = {"alignments": "exp/tri_ali", "model": None, "transforms": None}
 
@@ -180,6 +183,53 @@ def test_frames_get_the_deltas_of_a_gmm_only_when_asked(tmp_path, caplog):
     (warning,) = (n for n in preflight(load_config([config]), 0).notes if n.startswith("warning"))
     assert warning.endswith("set `feat-type: raw` under inputs")
     assert warning.removeprefix("warning: ") in caplog.messages
+
+
+@pytest.mark.parametrize(("model_dim", "expected"), [(13, 13), (26, 26), (20, 13)])
+def test_frames_get_deltas_if_the_nnet2_model_takes_them(tmp_path, model_dim, expected):
+    root = copy_demo(tmp_path)
+    (root / "exp/tri_ali/final.mat").unlink()
+    (root / "exp/tri_ali/delta_opts").write_text("--delta-order=1")
+    model = read_acoustic_model(root / "exp/nnet2/final.mdl")
+    layers = [dense_layer(model_dim, model.transitions.num_pdfs)]
+    write_acoustic_model(root / "own.mdl", model.with_components(layers))
+    plan, _ = planned(write_config(tmp_path, GMM | {"root": root, "model": "own.mdl"}, frames={}))
+    assert plan.feature_dim == expected
+
+
+def test_examples_get_the_features_of_their_nnet2_model(tmp_path):
+    root = copy_demo(tmp_path)
+    config = write_config(tmp_path, {"root": root}, discriminative={})
+    (root / "exp/nnet2/cmvn_opts").write_text("--norm-vars=true")
+    assert planned(config, "degs")[0].pipeline.cmvn == CmvnOptions(norm_vars=True)
+    lda = root / "exp/nnet2/final.mat"
+    write_object(lda, MATRIX, 2 * read_object(lda, MATRIX))
+    with pytest.raises(DataError, match=r"with exp/nnet2/final\.mat, not with exp/nnet2_ali/final"):
+        planned(config, "degs")
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        (["wav.scp", "utt2spk"], "odd: has wav.scp but no feats.scp"),
+        (["ivector_period"], "odd: has ivector_period but no ivector_online.scp"),
+        (["notes"], "odd: its purpose is unclear, since it has none of phones/silence.csl, feats"),
+        (["tri_ali/final.mdl"], "odd as model (it has no ali.N.gz)"),
+        (["chain_tree/final.mdl", "chain/tree"], "odd: has a chain model, but no den.fst or norma"),
+    ],
+)
+def test_init_names_the_file_that_a_directory_lacks(tmp_path, files, expected):
+    root = copy_demo(tmp_path)
+    (root / "odd").mkdir()
+    for name in files:
+        shutil.copy(root / "exp" / name, root / "odd") if "/" in name else put(root / "odd", name)
+    line = refusal("init", "data/train", "odd", "exp/tri_lats", "-o-", cwd=root)
+    assert expected in line
+
+
+def test_init_takes_no_other_file_for_a_model(tmp_path):
+    put(tmp_path, "cuts.jsonl.gz")
+    assert "manifests are not read" in refusal("init", "cuts.jsonl.gz", "-o-", cwd=tmp_path)
 
 
 def test_init_and_transforms_of_deltas(tmp_path, caplog):

@@ -66,7 +66,7 @@ def test_absent_optional_files(root, clean):
 def test_splicing_defaults_to_four_frames_a_side(root, text):
     options = root / "exp/nnet2_ali/splice_opts"
     options.unlink() if text is None else options.write_text(text)
-    for folder in ("nnet2_ali", "tri_ali"):
+    for folder in ("nnet2_ali", "tri_ali", "nnet2"):
         write_object(root / "exp" / folder / "final.mat", MATRIX, np.eye(20, 9 * 13))
     catalog, _ = catalog_of(write_config(root.parent, {"root": root}, discriminative={}))
     assert "--left-context=4 --right-context=4" in catalog.plan.describe()

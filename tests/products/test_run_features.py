@@ -164,7 +164,9 @@ FAULTS = {
     "no iVectors for utterance ada-004": without("exp/ivectors/ivector_online.scp", 3),
     "is 5, but the run's period is 10": rewritten("exp/ivectors/ivector_period", "5"),
     r"extractor other, but the run's is \w{32}": rewritten("exp/ivectors/final.ie.id", "other"),
-    "trans.1 and the rest: no transform for speaker ada, of utterance": transforms_edited(lambda r: r[1:]),
+    "trans.1 and the rest: no transform for speaker ada, of utterance": transforms_edited(
+        lambda r: r[1:]
+    ),
     "the key ada appears in .*trans.2 too": transforms_edited(lambda r: [r[0], *r]),
     "ada-001: the transform is 3 x 3": transforms_edited(at(0, lambda _: np.eye(3))),
     "has no trans.1": lambda root: [path.unlink() for path in root.glob("exp/tri_ali/trans.?")],

@@ -63,8 +63,7 @@ def test_it_is_whole_without_any_other_file(page, demo_output):
     assert not page.each("script", "1")
     assert " ".join(page.each("section", "e.id")) == (
         "products training utterance splitting verification chain preconditioning utterances "
-        "archives "
-        "labels usage"
+        "archives labels usage"
     )
     assert page.each("svg", "e.getBoundingClientRect().height > 100") == [True] * 11
     decoded = "{const i = new Image(); i.src = e.href.baseVal; await i.decode(); return i.height}"

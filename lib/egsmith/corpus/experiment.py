@@ -197,12 +197,10 @@ class Experiment:
         if self.has(directory / "num_jobs"):
             count = self.number(directory / "num_jobs")
             last = count if count in numbers else first + count - 1
-            if beyond := sorted(
-                (int(match[1]), match[0]) for match in matches if int(match[1]) > last
-            ):
+            if beyond := [match[0] for match in matches if int(match[1]) > last]:
                 raise DataError(
-                    f"{directory / beyond[0][1]}: is beyond the {count} of {directory / 'num_jobs'}; "
-                    "correct that number, or remove the files that an earlier run has left"
+                    f"{directory / min(beyond)}: is beyond the {count} of {directory / 'num_jobs'}"
+                    "; correct that number, or remove the files that an earlier run has left"
                 )
         parts = []
         for job in range(first, last + 1):

@@ -100,6 +100,35 @@ def another_phone_model(root):
     egsmith("chain-make-den-fst", *model, root / "lm.fst", *outputs)
 
 
+def with_costs(name, field, change):
+    def edit(root):
+        graph = read_object(root / "exp/chain" / name, FST)
+        costs = getattr(graph, field).copy()
+        change(graph, costs)
+        write_object(root / "exp/chain" / name, FST, graph._replace(**{field: costs}))
+
+    return edit
+
+
+def one_raised(graph, costs):
+    costs[len(costs) // 2] += 0.5
+
+
+def two_swapped(graph, costs):
+    """Two arcs of one label, so that the graph has the same labels with the same costs."""
+    labels = np.unique(graph.labels)
+    arcs = max((np.flatnonzero(graph.labels == n) for n in labels), key=lambda a: np.ptp(costs[a]))
+    pair = arcs[[costs[arcs].argmin(), costs[arcs].argmax()]]
+    costs[pair] = costs[pair[::-1]]
+
+
+def shorter_features(root):
+    def cut(line):
+        return f"{line}[0:{int(int(FRAMES[line.split()[0]]) * 0.8)}]"
+
+    edit_lines(root / "data/train/feats.scp", lambda lines: map(cut, lines))
+
+
 def late_subset_without_a_stated_rate(root):
     (root / "exp/chain_tree/frame_subsampling_factor").unlink()
     for name in ("feats.scp", "utt2spk"):
@@ -113,6 +142,7 @@ def rate_in_info(root):
     stated.rename(root / "exp/chain/info" / stated.name)
 
 
+NOT_ITS_COSTS = r"normalization.fst: was not made with exp/chain/den.fst: a.* cost is \d"
 BOTH_FACTORS = {"frame-subsampling-factor": 2, "alignment-subsampling-factor": 2}
 MISMATCHES = {
     "phone sets": (another_phone, {}, {}, r"has \d+ phones, but \S+ has \d+, .* phone 99"),
@@ -136,6 +166,18 @@ MISMATCHES = {
         r"den.fst: is of another tree: its pdfs run to \d+, .* has \d+ pdfs",
     ),
     "two phone models": (another_phone_model, {}, {}, r"was not made with exp/chain/den.fst: .*\d"),
+    "a cost": (with_costs("normalization.fst", "costs", one_raised), {}, {}, NOT_ITS_COSTS),
+    "a final cost": (with_costs("normalization.fst", "finals", one_raised), {}, {}, NOT_ITS_COSTS),
+    "swapped costs": (with_costs("normalization.fst", "costs", two_swapped), {}, {}, NOT_ITS_COSTS),
+    "den.fst's cost": (with_costs("den.fst", "costs", one_raised), {}, {}, NOT_ITS_COSTS),
+    "features and tree": (shorter_features, FROM_TREE, {}, "features are not the ones that the la"),
+    "features and lattices": (shorter_features, {}, {}, "features are not the ones that the labe"),
+    "iVectors' period": (
+        written("ivectors/ivector_period", "11\n"),
+        {"online-ivectors": "exp/ivectors"},
+        {},
+        "most have one for every 10, but ivector_period is 11",
+    ),
     "graphs and tree": (
         gmm_as_chain_tree,
         {"chain-tree": "exp/chain_tree"},
@@ -254,11 +296,52 @@ def test_the_advised_widths_keep_what_they_promise(demo_chain, tmp_path):
     assert after.gaps < before.frames.gaps
 
 
-def from_few_alignments(system, tmp_path, **section):
+def from_few_alignments(system, tmp_path, max_skipped=1, **section):
     """A phone model of half the corpus lacks n-grams of the other half."""
     (system.root / "exp/chain_tree/ali.2.gz").unlink(missing_ok=True)
     (system.root / "exp/chain_tree/num_jobs").write_text("1\n")
-    return chain_config(tmp_path, system, FROM_TREE, section)
+    return chain_config(tmp_path, system, FROM_TREE, section, max_skipped=max_skipped)
+
+
+def test_dropped_chunks_count_as_skipped(system, tmp_path):
+    config = from_few_alignments(system, tmp_path, 0.05, **{"max-lost": 1})
+    stops(config, r"\d+ of \d+ chunks are dropped \(no path .* than max-skipped \(5%\) allows")
+
+
+def test_the_phone_model_beside_the_tree_is_used(kaldi, system, tmp_path):
+    """It is of another order than the default, and the tree has no alignments to estimate one."""
+    kaldi(
+        "gunzip -c ali.*.gz | ali-to-phones final.mdl ark:- ark:- |"
+        "chain-est-phone-lm --ngram-order=2 --no-prune-ngram-order=2 ark:- phone_lm.fst &&"
+        f"chain-make-den-fst tree final.mdl phone_lm.fst {tmp_path}/den.fst /dev/null && rm ali.*",
+        cwd=system.root / system.tree,
+    )
+    config = chain_config(tmp_path, system, FROM_TREE, {"ngram-order": 5})
+    ours = read_object(verified_run(config) / files.in_work("den.fst"), FST)
+    theirs = read_object(tmp_path / "den.fst", FST)
+    assert (ours.num_states, ours.num_arcs) == (theirs.num_states, theirs.num_arcs)
+    unused = "ngram-order is not used, since the phone model is exp/chain_tree/phone_lm.fst"
+    assert f"warning: chain: {unused}" in checked(config).notes
+    written = egsmith("init", system.data, system.lattices, system.tree, "-o-", cwd=system.root)
+    assert b"\n  chain-tree: exp/chain_tree\n" in written.stdout
+
+
+def test_the_transitions_may_be_those_of_final_mdl(system, tmp_path):
+    graphs = system.root / system.graphs
+    expected = TRANSITION_MODEL.encode(read_object(graphs / "0.trans_mdl", TRANSITION_MODEL))
+    (graphs / "0.trans_mdl").unlink()
+    stops(chain_config(tmp_path, system), "exp/chain: has neither 0.trans_mdl nor final.mdl")
+    shutil.copy(system.root / system.tree / "final.mdl", graphs)
+    output = verified_run(chain_config(tmp_path, system))
+    assert (output / files.in_work("0.trans_mdl")).read_bytes() == expected
+
+
+def test_graphs_whose_states_were_numbered_anew_are_taken(kaldi, system, tmp_path):
+    kaldi(
+        "for f in den normalization; do fstprint $f.fst | fstcompile > new && mv new $f.fst; done",
+        cwd=system.root / system.graphs,
+    )
+    assert checked(chain_config(tmp_path, system)).problems == []
 
 
 def test_dropped_chunks_are_listed_and_replaced_in_the_small_sets(system, tmp_path, caplog):
