@@ -16,8 +16,9 @@ from egsmith.corpus.feature_source import FeatureSource
 from egsmith.corpus.histories import HistoryReader
 from egsmith.corpus.plan import Plan
 from egsmith.corpus.shard_data import Place, ShardReader
+from egsmith.corpus.shards import holds_places
 from egsmith.corpus.sizes import CorpusSizes
-from egsmith.corpus.stored import load_document, map_rows, save_document, save_rows
+from egsmith.corpus.stored import load_checked_document, map_rows, save_checked_document, save_rows
 from egsmith.errors import DataError, located
 from egsmith.examples.lengths import LengthRule
 from egsmith.hmm.posteriors import POSTERIORS, Posteriors
@@ -44,17 +45,24 @@ class CatalogHeader:
     """The CRC-32 of the list of utterances. `save_catalog` fills in this and `sizes`."""
     lengths: LengthRule | None = None
     """The rule that the utterances were selected by. The first releases did not store it."""
+    columns: str | None = None
+    """The type of a row of the list, by which the bytes that `checksum` covers are read."""
 
 
 def save_catalog(folder: Path, header: CatalogHeader, utterances: NDArray[Any]) -> None:
     save_rows(folder / "catalog.npy", utterances)
     sizes = CorpusSizes.of(utterances, list(header.sources))
-    filled = dataclasses.replace(header, sizes=sizes, checksum=_checksum(utterances))
-    save_document(folder / "catalog.json", filled)
+    checksum, columns = _checksum(utterances), _columns(utterances)
+    filled = dataclasses.replace(header, sizes=sizes, checksum=checksum, columns=columns)
+    save_checked_document(folder / "catalog.json", filled)
 
 
 def _checksum(utterances: NDArray[Any]) -> int:
     return zlib.crc32(np.ascontiguousarray(utterances).view(np.uint8).data)
+
+
+def _columns(utterances: NDArray[Any]) -> str:
+    return repr(utterances.dtype.descr)
 
 
 class Catalog(FeatureSource[int], Closable):
@@ -65,9 +73,11 @@ class Catalog(FeatureSource[int], Closable):
 
     def __init__(self, folder: Path, *, for_diagnostics: bool = False) -> None:
         self._folder = folder
-        self._header = load_document(folder / "catalog.json", CatalogHeader)
+        self._header = load_checked_document(folder / "catalog.json", CatalogHeader)
         super().__init__(self._header.plan)
         self.utterances = map_rows(folder / "catalog.npy")
+        if self._header.columns not in (None, _columns(self.utterances)):
+            raise self._damaged_list()
         self.frames: Int32s = self.utterances["frames"]
         self._keys = self.utterances["key"]
         self._places = {table: self.utterances[table] for table in self._header.sources}
@@ -91,9 +101,18 @@ class Catalog(FeatureSource[int], Closable):
         """Differs for catalogs of other utterances, values or plans. It checks the whole list."""
         checksum = _checksum(self.utterances)
         if self._header.checksum not in (None, checksum):
-            path = self._folder / "catalog.npy"
-            raise DataError(f"{path}: is damaged, or is from another run; delete it and run again")
+            raise self._damaged_list()
         return zlib.crc32(msgspec.json.encode(self.plan), checksum)
+
+    def check_shards(self, section: str) -> None:
+        """A run ingests anew for the sections in its config, and leaves other catalogs behind."""
+        folder = self._folder / self._header.shards
+        if not all(holds_places(folder, table, places) for table, places in self._places.items()):
+            raise DataError(
+                f"{self._folder}: its shards are gone or hold other inputs now, as after a run "
+                f"without `{section}:`; run `egsmith run CONFIG shards` with that section in the "
+                "config"
+            )
 
     def key(self, utterance: int) -> str:
         return decode_text(self._keys[utterance])
@@ -133,6 +152,10 @@ class Catalog(FeatureSource[int], Closable):
     def targets(self, utterance: int) -> Float32s:
         """The dense targets as they were given: rows x dimension."""
         return MATRIX.decode(self.stored("targets", utterance))
+
+    def _damaged_list(self) -> DataError:
+        path = self._folder / "catalog.npy"
+        return DataError(f"{path}: is damaged, or is from another run; delete it and run again")
 
     def _place(self, table: str, utterance: int) -> Place:
         return Place(*self._places[table].item(utterance))

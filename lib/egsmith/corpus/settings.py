@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from egsmith.corpus.stored import load_document, save_document
+from egsmith.corpus.stored import load_checked_document, save_checked_document
 from egsmith.errors import DataError
 
 T = TypeVar("T")
@@ -28,12 +28,12 @@ class _Document:
 def save_settings(path: Path, settings: object, names: Iterable[str]) -> None:
     """`settings` is a dataclass, and `names` are those of the files beside `path` that it fits."""
     checksums = {name: _checksum(path.with_name(name)) for name in names}
-    save_document(path, _Document(checksums, msgspec.to_builtins(settings)))
+    save_checked_document(path, _Document(checksums, msgspec.to_builtins(settings)))
 
 
 def load_settings(path: Path, kind: type[T]) -> T:
     try:
-        return msgspec.convert(load_document(path, _Document).settings, kind)
+        return msgspec.convert(load_checked_document(path, _Document).settings, kind)
     except msgspec.ValidationError as error:
         raise DataError(f"{path}: is damaged: {error}") from None
 
@@ -41,7 +41,7 @@ def load_settings(path: Path, kind: type[T]) -> T:
 def settings_fingerprint(path: Path) -> str:
     """Differs for other settings or files. Raises unless the files are those of the settings."""
     fingerprint = _checksum(path)
-    for name, expected in load_document(path, _Document).checksums.items():
+    for name, expected in load_checked_document(path, _Document).checksums.items():
         file = path.with_name(name)
         if not file.is_file() or _checksum(file) != expected:
             fault = "is damaged, or is from another run than" if file.exists() else "is missing for"

@@ -73,7 +73,24 @@ class TableIndex:
         return find_sorted(self.keys, keys)
 
 
-def find_sorted(sorted_keys: NDArray[np.bytes_], keys: NDArray[np.bytes_]) -> NDArray[np.int64]:
+def holds_places(folder: Path, table: str, places: NDArray[Any]) -> bool:
+    """Whether the shards' indexes list all these values of a table, with the same checksums."""
+    places = places[np.argsort(places["job"], kind="stable")]
+    jobs, firsts = np.unique(places["job"], return_index=True)
+    for job, own in zip(jobs.tolist(), np.split(places, firsts[1:]), strict=False):
+        if not (path := index_path(folder, table, job)).is_file():
+            return False
+        listed = TableIndex.load(path).places
+        entries = find_sorted(listed["offset"], own["offset"])
+        if entries.min() < 0:
+            return False
+        fields = {"size", "checksum"}.intersection(own.dtype.names or ())
+        if not all(np.array_equal(listed[field][entries], own[field]) for field in fields):
+            return False
+    return True
+
+
+def find_sorted(sorted_keys: NDArray[Any], keys: NDArray[Any]) -> NDArray[np.int64]:
     if len(sorted_keys) == 0:
         return np.full(len(keys), -1)
     entries = np.minimum(np.searchsorted(sorted_keys, keys), len(sorted_keys) - 1)

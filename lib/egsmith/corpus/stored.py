@@ -1,7 +1,10 @@
 """The versioned files that egsmith keeps for itself: JSON documents and sets of arrays."""
 
 import io
+import json
+import tokenize
 import zipfile
+import zlib
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,6 +18,8 @@ from egsmith.io.sinks import write_file
 T = TypeVar("T")
 
 FORMAT_VERSION = 1
+
+_CHECKSUM_KEY = "document-checksum"
 
 
 def save_document(path: Path, value: object) -> None:
@@ -30,6 +35,27 @@ def load_document(path: Path, kind: type[T]) -> T:
         return msgspec.convert(document, kind)
     except msgspec.DecodeError as error:
         raise DataError(f"{path}: is damaged: {error}") from None
+
+
+def save_checked_document(path: Path, value: object) -> None:
+    """`save_document`, with a checksum of the rest, for a file that no other one vouches for."""
+    document = msgspec.json.decode(msgspec.json.encode(value))
+    save_document(path, document | {_CHECKSUM_KEY: _checksum(document)})
+
+
+def load_checked_document(path: Path, kind: type[T]) -> T:
+    """`load_document`, which compares any checksum too."""
+    document = load_document(path, dict[str, Any])
+    if document.pop(_CHECKSUM_KEY, None) not in (None, _checksum(document)):
+        raise DataError(f"{path}: is damaged; delete it and run again")
+    try:
+        return msgspec.convert(document, kind)
+    except msgspec.ValidationError as error:
+        raise DataError(f"{path}: is damaged: {error}") from None
+
+
+def _checksum(document: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(document).encode())
 
 
 def save_arrays(path: Path, **arrays: Any) -> None:
@@ -59,7 +85,7 @@ def save_rows(path: Path, rows: NDArray[Any]) -> None:
 def map_rows(path: Path) -> NDArray[Any]:
     try:
         return np.asarray(np.load(path, "r", allow_pickle=False))
-    except (ValueError, EOFError) as error:
+    except (ValueError, EOFError, SyntaxError, tokenize.TokenError) as error:
         raise DataError(f"{path}: is damaged: {error}") from None
 
 

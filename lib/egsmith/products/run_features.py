@@ -16,7 +16,7 @@ from egsmith.corpus.data_directory import DataDirectory
 from egsmith.corpus.experiment import Experiment
 from egsmith.corpus.options import Inputs
 from egsmith.corpus.settings import load_settings, settings_fingerprint
-from egsmith.corpus.stored import load_document
+from egsmith.corpus.stored import load_checked_document
 from egsmith.errors import DataError, OptionError
 from egsmith.examples.frames.options import ContextOptions
 from egsmith.examples.lengths import LengthRule
@@ -145,7 +145,7 @@ class RunFeatures:
                 yield UtteranceFeatures(utterance.key, np.pad(features, padding, "edge"), ivectors)
 
     def _load_header(self) -> CatalogHeader:
-        return load_document(self._root / layout.catalog(self._product)[0], CatalogHeader)
+        return load_checked_document(self._root / layout.catalog(self._product)[0], CatalogHeader)
 
     def _warn_of_older_examples(self) -> None:
         """A run for the target `shards`, or one that failed, leaves the earlier archives."""
