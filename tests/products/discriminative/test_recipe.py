@@ -36,6 +36,7 @@ from support import DEMO
 
 FILES = "degs.1.ark priors_egs.1.ark final.mdl tree final.mat splice_opts cmvn_opts"
 INFO = "num_archives num_archives_priors num_frames frames_per_archive ivector_dim silence.csl"
+INFO += " criterion drop_frames"
 GMM = {"model": "exp/tri_ali/final.mdl"}
 
 
@@ -98,6 +99,7 @@ def test_forced_cuts_and_then_corrupted_archives(tmp_path):
     section = {"criterion": "mmi", "max-length": 30, "combine": False, "num-utts-subset": 0}
     config = write_config(tmp_path, discriminative=section | {"test": True})
     output = run_recipe(config)
+    assert (output / "degs/info/criterion").read_text() == "mmi\n"
     assert max(example.num_frames for example in examples(output)) == 30
     assert "forced cuts: 285;" in (output / "logs/degs.split.1.log").read_text()
     assert verification(output)["forced_cuts_in_training"] < 1e-5

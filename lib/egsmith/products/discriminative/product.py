@@ -21,7 +21,12 @@ def _calls(options: Discriminative, config: Config) -> Calls:
     silence = options.narrowed(SilenceOptions)
     return Calls(
         plan=call(f"{__package__}.planning:make_plan", context=context, silence=silence),
-        info=call(f"{__package__}.info:info", silence=silence),
+        info=call(
+            f"{__package__}.info:info",
+            silence=silence,
+            criterion=options.criterion,
+            drop_frames=options.drop_frames,
+        ),
         estimate=call(f"{__package__}.estimate:estimate", options=options),
         report=call(
             f"{__package__}.report:gather",
@@ -82,7 +87,8 @@ PRODUCT = Product(
     calls=_calls,
     steps=_STEPS,
     stem="degs",
-    results="final.mdl info/frames_per_archive info/num_archives_priors info/silence.csl",
+    results="final.mdl info/criterion info/drop_frames info/frames_per_archive "
+    "info/num_archives_priors info/silence.csl",
     optional_results=lambda experiment, _: nnet2_feature_files(experiment),
     labels=lambda _: ["alignments", "lattices"],
     sampled=("lattices", "alignments"),
