@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from egsmith.arrays import Float32s, Int32s, Int64s
+from egsmith.arrays import Float32s, Float64s, Int32s, Int64s
 from egsmith.examples.chain.example import Supervision
 from egsmith.lattice.compact import Lattice
+from egsmith.torch.made_for import MadeFor
 
 Device = torch.device | str | int
 
@@ -57,7 +58,8 @@ class SequenceBatch(NamedTuple):
 
     `inputs` is examples x (left context + frames + right context) x dimension, and `alignments`
     examples x frames of transition-ids. `lengths`, `weights`, `lattices` and `names` (archive and
-    key) have one entry for each example.
+    key) have one entry for each example. `made_for` has the criterion and the silence phones that
+    the examples' directory records.
     """
 
     inputs: Tensor
@@ -66,6 +68,7 @@ class SequenceBatch(NamedTuple):
     alignments: Tensor
     lattices: list[Lattice]
     names: list[str]
+    made_for: MadeFor = MadeFor()
 
     def to(self, device: Device) -> "SequenceBatch":
         """Move `inputs`. The loss uses the rest on the CPU."""
@@ -97,6 +100,11 @@ class ChainBatch(NamedTuple):
 
 def _moved(tensors: dict[str, Tensor], device: Device) -> dict[str, Tensor]:
     return {name: tensor.to(device) for name, tensor in tensors.items()}
+
+
+def to_host(tensor: Tensor) -> Float64s:
+    # Some devices have no float64.
+    return tensor.detach().cpu().double().numpy()
 
 
 def hard_labels(pdfs: Int64s) -> Labels:

@@ -6,8 +6,7 @@ from torch import Tensor
 from egsmith.arrays import Float64s
 from egsmith.errors import DataError, OptionError
 from egsmith.examples.chain.example import Supervision
-from egsmith.torch.batches import ChainBatch
-from egsmith.torch.chain_numerators import to_host
+from egsmith.torch.batches import ChainBatch, to_host
 
 
 def checked_supervisions(

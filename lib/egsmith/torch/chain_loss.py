@@ -12,17 +12,20 @@ from torch.autograd.function import once_differentiable
 from egsmith.arrays import Float64s
 from egsmith.errors import OptionError, located
 from egsmith.examples.chain.example import Supervision
+from egsmith.examples.chain.initial import check_denominator
 from egsmith.examples.chain.objective import OUTPUT_LIMIT, Denominator
 from egsmith.fst.acceptor import Acceptor
 from egsmith.fst.codec import FST
 from egsmith.io.codec import read_object
 from egsmith.options import Options, option
-from egsmith.torch.batches import ChainBatch
+from egsmith.torch.batches import ChainBatch, to_host
 from egsmith.torch.chain_checks import check_finite, checked_supervisions
-from egsmith.torch.chain_numerators import Posteriors, numerator_totals, picked, to_host
+from egsmith.torch.chain_graph_check import GraphCheck
+from egsmith.torch.chain_numerators import Posteriors, numerator_totals, picked
 from egsmith.torch.device_denominator import DeviceDenominator
 from egsmith.torch.model import ModelFile, file_name
 from egsmith.torch.options import Reduction, check_reduction
+from egsmith.torch.untraced import untraced
 
 _COMPILED_DEVICES = {"cpu"}
 
@@ -64,7 +67,7 @@ class ChainLoss(nn.Module):
     `den_graph` is a `den.fst` or its graph. The other keywords are Kaldi's flags, with its
     defaults: `leaky_hmm_coefficient`, `l2_regularize`, `out_of_range_regularize`,
     `xent_regularize` and `apply_deriv_weights`. "mean" divides by the weighted number of frames.
-    `parts` has the terms of the last call.
+    `parts` has the terms of the last call. A graph that is not the examples' is refused.
 
     The gradient is Kaldi's. It is that of the value too, except that derivative weights scale only
     the gradient, that none flows through the cross-entropy's targets, and that an output beyond
@@ -84,6 +87,7 @@ class ChainLoss(nn.Module):
             den_graph = read_object(file_name(den_graph), FST)
         with located(self._graph_name):
             self._denominator = Denominator(den_graph)
+            self._graph_check = GraphCheck(check_denominator(den_graph))
         # The graph follows the outputs. As buffers, `half()` would round its probabilities.
         self._on_devices: dict[object, DeviceDenominator] = {}
         self.parts: ChainParts | None = None
@@ -91,6 +95,7 @@ class ChainLoss(nn.Module):
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_on_devices": {}}
 
+    @untraced
     def forward(
         self,
         outputs: Tensor,
@@ -126,6 +131,8 @@ class ChainLoss(nn.Module):
         numerators, posteriors = numerator_totals(
             values, supervisions, batch.names, with_posteriors=needs_posteriors
         )
+        with located(self._graph_name):
+            self._graph_check.check(supervisions, batch.names, name)
         gradient = torch.empty_like(values) if needs_gradient else None
         denominators = self._denominator_totals(values, gradient)
         check_finite(denominators, batch.names, "the denominator", "raise leaky-hmm-coefficient")
@@ -224,6 +231,7 @@ class _KnownGradient(torch.autograd.Function):
         return value.clone()
 
     @staticmethod
+    @untraced
     @once_differentiable
     def backward(context: Any, upstream: Tensor) -> tuple[None, Tensor, None]:
         # Autograd rounds this to half precision only afterwards, so a loss scale does its work.

@@ -11,6 +11,7 @@ from egsmith.errors import DataError, located
 from egsmith.examples.chain.example import Supervision
 from egsmith.examples.chain.leaky_hmm import NEGLIGIBLE
 from egsmith.examples.chain.numerator import Numerator
+from egsmith.torch.batches import to_host
 
 
 class Posteriors(NamedTuple):
@@ -54,8 +55,3 @@ def numerator_totals(
 
 def picked(tensor: Tensor, places: Int64s) -> Tensor:
     return tensor.reshape(-1).index_select(0, torch.from_numpy(places).to(tensor.device))
-
-
-def to_host(tensor: Tensor) -> Float64s:
-    # Some devices have no float64.
-    return tensor.detach().cpu().double().numpy()

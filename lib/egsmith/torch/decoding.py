@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
@@ -22,6 +21,7 @@ from egsmith.io.specifiers import is_specifier
 from egsmith.io.table_writer import TableWriter
 from egsmith.options import Options, option
 from egsmith.products.run_features import Name, RunFeatures
+from egsmith.torch.batches import to_host
 from egsmith.torch.inference import ChunkedModule, ChunkWidth, evaluating
 from egsmith.torch.model import Nnet2Model, file_name
 
@@ -128,7 +128,7 @@ def _priors(module: nn.Module, features: RunFeatures, given: Priors) -> Float32s
     if isinstance(given, str | os.PathLike):
         name, given = os.fspath(given), read_object(file_name(given), DOUBLE_VECTOR)
     elif isinstance(given, Tensor):
-        given = given.detach().to("cpu", torch.float64).numpy()
+        given = to_host(given)
     counts = np.asarray(given, np.float64)
     if counts.shape != (features.num_pdfs,):
         raise DataError(

@@ -1,5 +1,6 @@
 """The losses. Each is the negative of the objective that Kaldi maximises."""
 
+import dataclasses
 import os
 from typing import Any
 
@@ -13,11 +14,16 @@ from egsmith.errors import DataError, OptionError, located
 from egsmith.lattice.criteria import Criterion
 from egsmith.lattice.options import PosteriorOptions
 from egsmith.nnet.model import read_model
-from egsmith.torch.batches import Labels, SequenceBatch
+from egsmith.torch.batches import Labels, SequenceBatch, to_host
+from egsmith.torch.made_for import MadeFor, transitions_checksum
 from egsmith.torch.model import ModelFile, Nnet2Model, file_name
 from egsmith.torch.options import Reduction, check_reduction
+from egsmith.torch.untraced import untraced
+
+_RECORDED = {"criterion", "drop_frames", "silence_phones"}
 
 
+@untraced
 def cross_entropy(log_probs: Tensor, labels: Labels, *, reduction: Reduction = "sum") -> Tensor:
     """Minus the weighted log-probability of the labels. "mean" divides by their total weight.
 
@@ -48,9 +54,10 @@ class SequenceLoss(nn.Module):
     `model` gives the transition model and, unless `priors` does, (pdfs,) priors above 0. The other
     keywords are Kaldi's flags: `criterion`, `acoustic_scale`, `silence_phones`, `boost`,
     `one_silence_class` and `drop_frames`. "mean" divides by the weighted number of frames.
-    """
 
-    log_priors: Tensor
+    `criterion`, `drop_frames` and `silence_phones` default to what a minibatch was made for.
+    Settings that need frames which its examples lack are refused, as is another tree's model.
+    """
 
     def __init__(
         self,
@@ -72,9 +79,14 @@ class SequenceLoss(nn.Module):
                 if whole is None:
                     raise OptionError(f"{os.fspath(model)}: is no nnet2 model, so give priors")
                 priors = whole.priors
-        self._criterion = Criterion(transitions, PosteriorOptions.from_mapping(options))
-        self.register_buffer("log_priors", _checked_priors(priors, transitions.num_pdfs).log())
+        self._transitions = transitions
+        self._options = PosteriorOptions.from_mapping(options)
+        self._given = {key.replace("-", "_") for key, value in options.items() if value is not None}
+        self._criteria: dict[MadeFor, Criterion] = {}
+        # As a buffer, a parent's `half()` would round it, and some devices have no float64.
+        self.log_priors = _checked_priors(priors, transitions.num_pdfs).log()
 
+    @untraced
     def forward(self, log_probs: Tensor, batch: SequenceBatch) -> Tensor:
         """`log_probs` is examples x frames x pdfs. Rows past an example's length are ignored."""
         shape = (*batch.alignments.shape, len(self.log_priors))
@@ -83,12 +95,28 @@ class SequenceLoss(nn.Module):
                 f"the network's output has the shape {tuple(log_probs.shape)}, but the examples, "
                 f"frames and pdfs make {shape}: is the dataset's context the network's?"
             )
+        with located(batch.names[0]):
+            criterion = self._criterion(batch.made_for)
         precision = torch.promote_types(log_probs.dtype, torch.float32)
         log_likelihoods = log_probs - self.log_priors.to(precision).to(log_probs.device)
-        objective: Tensor = _Objective.apply(log_likelihoods, batch, self._criterion)  # type: ignore[no-untyped-call]
+        objective: Tensor = _Objective.apply(log_likelihoods, batch, criterion)  # type: ignore[no-untyped-call]
         if self._reduction == "sum":
             return -objective
-        return -objective / float((batch.weights.double() * batch.lengths).sum())
+        return -objective / float(to_host(batch.weights) @ to_host(batch.lengths))
+
+    def _criterion(self, made_for: MadeFor) -> Criterion:
+        if made_for not in self._criteria:
+            if made_for.transitions not in (None, transitions_checksum(self._transitions)):
+                raise DataError(
+                    "was made with the final.mdl in its directory, but the loss's model has other "
+                    "transition-ids; is it from another tree?"
+                )
+            unset = {key: getattr(made_for, key) for key in _RECORDED - self._given}
+            recorded = {key: value for key, value in unset.items() if value is not None}
+            options = dataclasses.replace(self._options, **recorded)
+            _check_made_for(options, made_for)
+            self._criteria[made_for] = Criterion(self._transitions, options)
+        return self._criteria[made_for]
 
 
 class _Objective(torch.autograd.Function):
@@ -117,6 +145,7 @@ class _Objective(torch.autograd.Function):
         return log_likelihoods.new_tensor(objective)
 
     @staticmethod
+    @untraced
     @once_differentiable
     def backward(context: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
         gradient = upstream.new_zeros(context.shape)
@@ -125,8 +154,22 @@ class _Objective(torch.autograd.Function):
         return gradient, None, None
 
 
+def _check_made_for(options: PosteriorOptions, made_for: MadeFor) -> None:
+    """Examples that kept the frames which `drop_frames` ignores serve with it too."""
+    if made_for.criterion not in (None, options.criterion):
+        made, given = f"criterion: {made_for.criterion}", f"criterion: {options.criterion}"
+    elif options.criterion == "mmi" and made_for.drop_frames and not options.drop_frames:
+        made, given = "drop-frames: true", "drop-frames: false"
+    else:
+        return
+    raise OptionError(
+        f"was made for `{made}`, but the loss has `{given}`, which needs other frames or paths; "
+        "leave that setting out of the loss, or make the examples again with it"
+    )
+
+
 def _checked_priors(priors: Tensor | ArrayLike, num_pdfs: int) -> Tensor:
-    given = priors.detach().cpu().double().numpy() if isinstance(priors, Tensor) else priors
+    given = to_host(priors) if isinstance(priors, Tensor) else priors
     values = np.array(given, np.float64)
     if values.shape != (num_pdfs,):
         raise DataError(f"there are {values.size} priors for {num_pdfs} pdfs")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
@@ -59,6 +60,14 @@ class Nnet2Model(nn.Module):
             model = self._original.with_components(components)
             model = dataclasses.replace(model, priors=finite_values("priors", self.priors))
         write_acoustic_model(file_name(name), model, binary=binary)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Every cast and move comes here. The priors move, but a cast would round them for good."""
+        priors = self.priors
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        if self.priors.dtype != priors.dtype:
+            self.priors = priors.to(self.priors.device)
+        return self
 
     def forward(self, inputs: Tensor) -> Tensor:
         context = self.left_context + self.right_context

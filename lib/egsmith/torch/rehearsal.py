@@ -15,6 +15,7 @@ from egsmith.torch import (
     ShardChunks,
     ShardFrames,
 )
+from egsmith.torch.made_for import MadeFor
 
 
 def rehearse(command: Callable[[str], None]) -> None:
@@ -23,8 +24,8 @@ def rehearse(command: Callable[[str], None]) -> None:
     next(iter(Nnet3Examples("results/nnet3_egs")))
     batch = next(iter(DiscriminativeExamples("results/degs")))
     model = Nnet2Model.load("results/degs/final.mdl")
-    SequenceLoss(model, criterion="smbr")(model(batch.inputs), batch).backward()
-    SequenceLoss(model, criterion="mmi")(model(batch.inputs), batch).backward()
+    for made_for in (MadeFor(criterion="smbr"), MadeFor(criterion="mmi")):
+        SequenceLoss(model)(model(batch.inputs), batch._replace(made_for=made_for)).backward()
     _rehearse_chunks()
 
 
