@@ -41,7 +41,8 @@ class Tdnn(nn.Module):
 
 def train(results: Path, epochs: int) -> Tdnn:
     dataset = partial(ShardChunks, results, "chain", left_context=CONTEXT, right_context=CONTEXT)
-    chunks, held_out = dataset(batch_size=16), dataset("validation", shuffle=False)
+    chunks = dataset(batch_size=16)
+    held_out = dataset("validation", shuffle=False, frame_shifts=False)
     network = Tdnn(chunks.input_dim, chunks.num_pdfs)
     loss = ChainLoss(
         chunks.den_graph, leaky_hmm_coefficient=0.1, xent_regularize=0.1, reduction="mean"

@@ -35,8 +35,7 @@ def train_frames(model: Nnet2Model, results: Path, epochs: int = 4) -> None:
 
 def train_sequences(model: Nnet2Model, results: Path, epochs: int = 4) -> None:
     examples = DiscriminativeExamples(results / "degs", batch_size=2)
-    silence = (results / "degs/info/silence.csl").read_text()
-    smbr = SequenceLoss(model, criterion="smbr", silence_phones=silence)
+    smbr = SequenceLoss(model, criterion="smbr")
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-3)
     for epoch in range(epochs):
         examples.set_epoch(epoch)

@@ -1,4 +1,6 @@
 import dataclasses
+import gzip
+import shutil
 
 import numpy as np
 import pytest
@@ -13,7 +15,7 @@ from egsmith.examples.nnet3.codec import NNET3_EXAMPLE
 from egsmith.hmm.posteriors import POSTERIORS, Posteriors
 from egsmith.io.matrices import MATRIX
 from egsmith.io.tables import read_table
-from egsmith.torch import DiscriminativeExamples, FrameExamples, Nnet3Examples
+from egsmith.torch import ChainExamples, DiscriminativeExamples, FrameExamples, Nnet3Examples
 from networks import write_examples
 from nnet3_support import NUM_PDFS, write_corpus, write_table
 
@@ -99,8 +101,7 @@ def test_files_of_any_name_and_form(kaldi, tmp_path):
     odd = [tmp_path / "a:12", tmp_path / "b c |"]
     for path in odd:
         path.write_bytes((tmp_path / "egs").read_bytes())
-    (tmp_path / "empty").touch()
-    names = [plain, tmp_path / "text", str(tmp_path / "egs.gz"), tmp_path / "empty", *odd]
+    names = [plain, tmp_path / "text", str(tmp_path / "egs.gz"), *odd]
     first, *others = FrameExamples(names, shuffle=False)
     assert len(others) == 4
     assert all(torch.equal(batch.labels.pdfs, first.labels.pdfs) for batch in others)
@@ -138,6 +139,35 @@ def test_chain_archives_are_refused_by_name(tmp_path, kind):
 def test_archives_must_be_readable_in_every_epoch(archives, message):
     with pytest.raises(OptionError, match=message):
         FrameExamples(archives)
+
+
+@pytest.mark.parametrize(
+    ("kind", "product"),
+    [
+        (FrameExamples, "egs"),
+        (Nnet3Examples, "nnet3_egs"),
+        (DiscriminativeExamples, "degs"),
+        (ChainExamples, "cegs"),
+    ],
+)
+def test_an_archive_that_was_emptied_is_refused(demo_output, tmp_path, kind, product):
+    folder = shutil.copytree(demo_output / product, tmp_path / product)
+    earlier = kind(folder)
+    (archive,) = folder.glob("*egs.3.ark")
+    archive.write_bytes(b"")
+    for attempt in (lambda: kind(folder), lambda: list(earlier), earlier.left_out):
+        with pytest.raises(DataError, match=r"egs\.3\.ark: has no examples"):
+            attempt()
+
+
+@pytest.mark.parametrize("equal_batches", [False, True])
+@pytest.mark.parametrize("name", ["scp:{}/empty", "scp:{}/blank", "{}/empty.gz", "ark:true |"])
+def test_any_table_without_examples_is_refused(tmp_path, name, equal_batches):
+    for file, content in {"empty": b"", "blank": b"\n", "empty.gz": gzip.compress(b"")}.items():
+        (tmp_path / file).write_bytes(content)
+    archives = [write_examples(tmp_path / "egs", 10), name.format(tmp_path)]
+    with pytest.raises(DataError, match="has no examples"):
+        list(FrameExamples(archives, equal_batches=equal_batches))
 
 
 def test_archives_must_agree_in_dimension(tmp_path):

@@ -235,7 +235,9 @@ def test_workers_deliver_the_graphs_and_follow_the_shift(written):
     loader = DataLoader(dataset, batch_size=None, num_workers=1, persistent_workers=True)
     for epoch in range(2):
         dataset.set_epoch(epoch)
-        for sent, direct in zip(loader, dataset, strict=True):
+        expected = list(dataset)
+        dataset.set_epoch(epoch)
+        for sent, direct in zip(loader, expected, strict=True):
             assert sent.supervisions == direct.supervisions
             assert features_by_name([sent]) == features_by_name([direct])
 

@@ -63,6 +63,27 @@ def test_all_workers_together_yield_the_same_chunks_once(output, ranks, workers,
     assert contents(itertools.chain(*loaders)) == contents(whole)
 
 
+@pytest.mark.parametrize("equal_batches", [False, True])
+def test_ranks_with_other_seeds_share_the_utterances_out(output, equal_batches):
+    def utterances(batches):
+        return {key.rpartition("-")[0] for batch in batches for key in keys_of(batch)}
+
+    options = {"world_size": 2, "batch_size": 4, "equal_batches": equal_batches}
+    ranks = [ShardChunks(output, rank=rank, seed=rank + 1, **options) for rank in range(2)]
+    for dataset in ranks:
+        dataset.set_epoch(1)
+    first, second = list(ranks[0]), list(DataLoader(ranks[1], batch_size=None, num_workers=2))
+    assert utterances(first).isdisjoint(utterances(second))
+    assert len(utterances(first + second)) >= len(utterances(ShardChunks(output))) - equal_batches
+    assert len(first) == len(second) or not equal_batches
+
+
+def test_a_pass_cuts_anew_without_set_epoch(output):
+    dataset = ShardChunks(output, part="validation")
+    passes = [contents(dataset) for _ in range(2)]
+    assert passes[0] != passes[1] == contents(*on_ranks(output, 1, 1, part="validation"))
+
+
 def test_more_ranks_than_utterances(output):
     ranks = on_ranks(output, 30, part="validation")
     assert contents(itertools.chain(*ranks)) == contents(ShardChunks(output, part="validation"))
@@ -103,7 +124,7 @@ def test_the_sizes_are_known_beforehand_and_evened_out(tmp_path, section):
         options = {"batch_size": 50, "buffer_size": 500}
         ranks = on_ranks(output, 3, epoch, **options)
         sizes = [[len(batch.features["input"]) for batch in each] for each in ranks]
-        assert sizes == [ranks[0]._batch_sizes(share) for share in ranks[0]._shares(0, 1)]
+        assert sizes == [ranks[0]._sizes(epoch, rank, 1)[0] for rank in range(3)]
         ranks = on_ranks(output, 3, epoch, equal_batches=True, **options)
         kept = [[len(batch.features["input"]) for batch in each] for each in ranks]
         assert set(map(len, kept)) == {min(map(len, sizes))}
@@ -126,7 +147,7 @@ def test_dropped_chunks_are_those_of_the_recipe_and_are_warned_of(lossy, caplog)
 @pytest.mark.parametrize(("batch_size", "least_weight"), [(1, 0), (2, 0), (4, 1)])
 def test_ranks_keep_step_although_chunks_are_dropped(lossy, batch_size, least_weight):
     ranks = on_ranks(lossy, 2, equal_batches=True, batch_size=batch_size)
-    promised = min(len(ranks[0]._batch_sizes(share)) for share in ranks[0]._shares(0, 1))
+    promised = min(len(ranks[0]._sizes(0, rank, 1)[0]) for rank in range(2))
     weighted = Counter()
     for dataset in ranks:
         batches = list(dataset)

@@ -8,7 +8,7 @@ import zipfile
 import pytest
 
 from chain_runs import chain_config, examples_in
-from chunk_runs import CHAIN, chain_chunks, chain_run
+from chunk_runs import CHAIN, chain_chunks, chain_run, nnet3_run
 from egsmith.corpus.skips import read_skips
 from egsmith.errors import DataError, OptionError
 from egsmith.io.compression import compress
@@ -148,6 +148,16 @@ def test_other_shards_are_noticed(tmp_path):
     output = chain_run(tmp_path, {"num-utts-subset": 0}, root=root)
     edit_features(root, at(7, lambda matrix: compress(matrix.decompress() + 1)))
     later = chain_run(tmp_path / "later", root=root)
+    dataset = ShardChunks(output)
     shutil.copytree(later / "work/shards", output / "work/shards", dirs_exist_ok=True)
     with pytest.raises(DataError, match=r"features\.1\.data: .* is from another run"):
-        list(ShardChunks(output))
+        list(dataset)
+    with pytest.raises(DataError, match=r"hold other inputs now, as after a run without `chain:`"):
+        ShardChunks(output)
+
+
+def test_a_changed_digit_in_the_settings_is_noticed(tmp_path):
+    path = nnet3_run(tmp_path) / "work/nnet3_egs/settings.json"
+    path.write_text(path.read_text().replace('"left_context": 3', '"left_context": 2'))
+    with pytest.raises(DataError, match=r"settings\.json: is damaged"):
+        ShardChunks(tmp_path / "out")

@@ -80,9 +80,26 @@ def test_ranks_may_outnumber_archives_and_differ_in_workers(dataset, shuffle):
     assert seen == Counter(examples(dataset()))
 
 
+def test_ranks_may_differ_in_seeds(dataset):
+    parts = [examples(dataset(rank=rank, world_size=2, seed=rank)) for rank in range(2)]
+    assert Counter(parts[0] + parts[1]) == Counter(examples(dataset()))
+    assert parts[1] != examples(dataset(rank=1, world_size=2))
+
+
+def test_a_loader_that_batches_again_is_refused(dataset):
+    data = dataset()
+    for settings in ({}, {"batch_size": 10**4, "drop_last": True}, {"collate_fn": list}):
+        with pytest.raises(OptionError, match="batch_size=None"):
+            list(DataLoader(data, **settings))
+    for wrapped_or_sent in (DataLoader(data + data), DataLoader(data, num_workers=1)):
+        with pytest.raises(OptionError, match="batch_size=None"):
+            list(wrapped_or_sent)
+
+
 def test_the_order_depends_on_the_seed_and_the_epoch_alone(dataset):
     data, fixed = dataset(), dataset(shuffle=False)
     first, in_order = examples(data), examples(fixed)
+    data.set_epoch(0)
     assert examples(data) == examples(dataset()) == first
     data.set_epoch(1)
     fixed.set_epoch(1)
@@ -106,15 +123,17 @@ def test_persistent_workers_follow_the_epoch(dataset):
     for epoch in range(2):
         data.set_epoch(epoch)
         orders.append(examples(persistent))
+    data.set_epoch(1)
     assert orders[0] != orders[1] == examples(loader(data))
 
 
 def test_a_copy_keeps_the_epoch_but_has_its_own(dataset):
     data = dataset(rank=0, world_size=3)
     data.set_epoch(4)
-    order, other = examples(data), pickle.loads(pickle.dumps(data))
-    data.set_epoch(5)
-    assert examples(other) == order
+    copies = pickle.loads(pickle.dumps(data)), copy.copy(data)
+    order = examples(data)
+    data.set_epoch(9)
+    assert examples(copies[0]) == examples(copies[1]) == order
 
 
 @contextlib.contextmanager
@@ -136,12 +155,12 @@ def test_a_pickled_dataset_takes_the_rank_of_its_new_process(dataset):
         assert examples(loader(data)) == examples(loader(expected))
         assert examples(pickle.loads(explicit)) == examples(dataset(rank=1, world_size=4))
     data = pickle.loads(pickled)
-    assert examples(data) == examples(loader(data, 1)) == examples(dataset())
+    assert examples(data) == examples(loader(pickle.loads(pickled), 1)) == examples(dataset())
 
 
 def test_forked_ranks_keep_their_own_epochs(dataset):
     data = dataset(rank=0, world_size=3)
-    order = examples(data)
+    order = examples(dataset(rank=0, world_size=3))
     other = multiprocessing.get_context("fork").Process(target=data.set_epoch, args=(1,))
     other.start()
     other.join()

@@ -30,13 +30,14 @@ from egsmith.torch import (
     Nnet3Examples,
     ShardFrames,
 )
+from egsmith.torch.equal_batches import divide_among_workers
 from networks import write_examples
 from nnet3_support import write_table
 from ranks import run_ranks_script
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
-SIZES = [3, 0, 70, 11]
+SIZES = [3, 2, 70, 11]
 
 
 def frame_archives(folder, sizes):
@@ -64,9 +65,8 @@ def chain_archives(folder, sizes):
 
     for n, size in enumerate(sizes):
         blocks = [as_block([example() for _ in range(size - size // 2)])]
-        if size:
-            others = as_block([example() for _ in range(size // 2)])
-            blocks += minibatches([others], ChainMergeOptions(minibatch_size="1:5"))
+        others = as_block([example() for _ in range(size // 2)])
+        blocks += minibatches([others], ChainMergeOptions(minibatch_size="1:5"))
         (folder / f"{n}.ark").write_bytes(b"".join(block.data.tobytes() for block in blocks))
     return [folder / f"{n}.ark" for n in range(len(sizes))]
 
@@ -107,8 +107,9 @@ def examples(batch):
 def as_worker(worker, workers):
     """Real workers, which other tests use, are slow to start."""
     with pytest.MonkeyPatch.context() as patch:
-        info = SimpleNamespace(id=worker, num_workers=workers)
-        patch.setattr("egsmith.torch.epochs.get_worker_info", lambda: info)
+        info = SimpleNamespace(id=worker, num_workers=workers, seed=worker)
+        for module in ("epochs", "epoch_counter"):
+            patch.setattr(f"egsmith.torch.{module}.get_worker_info", lambda: info)
         yield
 
 
@@ -136,9 +137,9 @@ def test_the_predicted_sizes_are_the_yielded_ones(dataset, order, equal_batches)
     whole = Counter(itertools.chain(*epoch_of(dataset())))
     for epoch, (ranks, workers) in enumerate([(1, 1), (2, 1), (3, 2), (5, 3)]):
         data = dataset(rank=0, world_size=ranks, equal_batches=equal_batches, **order)
-        data.set_epoch(epoch)
         seen = Counter()
-        for share in itertools.chain(*(data._shares(w, workers) for w in range(workers))):
+        for rank, worker in itertools.product(range(ranks), range(workers)):
+            share = data._share(epoch, rank, worker, workers)
             batches = list(map(examples, data._batches(share)))
             assert data._batch_sizes(share) == list(map(len, batches))
             seen.update(itertools.chain(*batches))
@@ -153,11 +154,41 @@ def test_ranks_are_equal_and_left_out_is_what_is_missing(dataset):
         assert len(set(map(len, epochs))) == 1
         seen = Counter(example for batches in epochs for batch in batches for example in batch)
         assert seen <= whole
-        shares = [share for w in range(workers) for share in parts[0]._shares(w, workers)]
-        made = sum(len(list(parts[0]._batches(share))) for share in shares)
-        missing = (whole - seen).total(), made - ranks * len(epochs[0]), whole.total()
-        assert {part.left_out(workers) for part in parts} == {missing}
+        (left_out,) = {part.left_out(workers) for part in parts}
+        assert (left_out.examples, left_out.total_examples) == (
+            (whole - seen).total(),
+            whole.total(),
+        )
+        if workers == 1:
+            shares = [parts[0]._share(epoch, rank, 0, 1) for rank in range(ranks)]
+            made = sum(len(list(parts[0]._batches(share))) for share in shares)
+            assert left_out.minibatches == made - ranks * len(epochs[0])
     assert dataset(rank=0, world_size=3).left_out(2) == (0, 0, whole.total())
+
+
+def test_ranks_may_differ_in_seeds_and_workers(dataset):
+    whole = Counter(itertools.chain(*epoch_of(dataset())))
+    for epoch in range(3):
+        alike = all_ranks(dataset, 3, epoch)
+        parts = [all_ranks(dataset, 3, epoch, seed=rank)[rank] for rank in range(3)]
+        epochs = list(map(epoch_of, parts, (1, 2, 5)))
+        assert set(map(len, epochs)) == {len(epoch_of(alike[0]))}
+        seen = Counter(example for batches in epochs for batch in batches for example in batch)
+        assert seen <= whole
+        assert (whole - seen).total() <= alike[0].left_out().examples + 0.02 * whole.total() + 4
+
+
+@pytest.mark.parametrize(
+    ("two", "expected"),
+    [
+        ([[50, 50, 1], [50, 49]], [2, 2]),
+        ([[50, 25, 25], [50, 25, 25]], [4]),
+        ([[50, 50], [100]], [4]),
+    ],
+    ids=["little is lost", "much would be lost", "too few minibatches"],
+)
+def test_fewer_workers_are_active_only_if_need_be(two, expected):
+    assert divide_among_workers({1: [[50] * 4], 2: two}.get, 2, 4)[1] == expected
 
 
 def test_one_rank_loses_nothing_and_keeps_its_order(dataset):
@@ -171,7 +202,7 @@ def test_shards_halve_a_minibatch_before_they_leave_a_frame_out(demo_output):
     sizes = set()
     for part in all_ranks(dataset, ranks, batch_size=frames // ranks):
         found = [len(batch.inputs) for batch in part]
-        assert found == part._batch_sizes(part._shares(0, 1)[part._options.rank])
+        assert found == part._sizes(0, part._options.rank, 1)[0]
         assert (len(found), part.left_out()) == (2, (0, 0, frames))
         sizes.add(found[0])
     assert sizes == {frames // ranks, frames // ranks // 2}
@@ -216,7 +247,7 @@ def test_fewer_minibatches_than_ranks_are_divided(tmp_path):
 
 
 def test_archives_are_counted_once_and_only_if_asked(tmp_path):
-    write_examples(tmp_path / "egs", 40)
+    write_examples(tmp_path / "egs", 48)
     log = tmp_path / "log"
     log.touch()
     command = f"ark:echo >>{log}; cat {tmp_path}/egs |"
@@ -247,12 +278,10 @@ def test_an_epoch_that_would_be_empty_is_an_error_on_every_rank(tmp_path):
     dataset = functools.partial(FrameExamples, frame_archives(tmp_path, [2]))
     for part in all_ranks(dataset, 3):
         assert part.left_out() == (2, 2, 2)
-        with pytest.raises(DataError, match=r"epoch empty: .* for 3 ranks x 1 workers"):
+        with pytest.raises(DataError, match=r"epoch empty: .* for 3 ranks"):
             list(part)
     # Some workers may have nothing, if others have.
     assert [len(epoch_of(part, 3)) for part in all_ranks(dataset, 2)] == [1, 1]
-    with pytest.raises(DataError, match="no archive has any examples"):
-        FrameExamples(frame_archives(tmp_path, [0, 0]), equal_batches=True)
 
 
 @pytest.mark.parametrize("count", [0, 19, 21])

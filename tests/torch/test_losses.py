@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from torch.nn.utils.rnn import pad_sequence
+from torch.utils.data import DataLoader
 
 from egsmith.errors import DataError, OptionError
 from egsmith.examples.discriminative.codec import DISCRIMINATIVE_EXAMPLE
@@ -24,6 +25,7 @@ from egsmith.torch import (
     SequenceLoss,
     cross_entropy,
 )
+from egsmith.torch.made_for import MadeFor
 from networks import dense_layer, nonlinearity, parameters, splice
 from random_lattices import MODEL, brute_force, paths, random_lattice, tied_model
 from support import DEMO, relative_error
@@ -198,6 +200,76 @@ def test_a_model_file_of_any_kind_serves_with_priors(demo_output):
     assert len({loss(model(batch.inputs), batch).item() for loss in losses}) == 1
     with pytest.raises(OptionError, match="is no nnet2 model, so give priors"):
         SequenceLoss(gmm)
+
+
+def recording(demo_output, folder, **info):
+    """A minibatch from a directory whose `info/` has just these files."""
+    (folder / "info").mkdir()
+    for name, text in info.items():
+        (folder / "info" / name.replace("_csl", ".csl")).write_text(f"{text}\n")
+    (folder / "degs.1.ark").symlink_to(demo_output / "degs/degs.1.ark")
+    return next(iter(DiscriminativeExamples(folder / "degs.1.ark")))
+
+
+def gradient_of(batch, **options):
+    log_probs = Nnet2Model.load(MODEL)(batch.inputs)
+    return torch.autograd.grad(SequenceLoss(MODEL, **options)(log_probs, batch), log_probs)[0]
+
+
+def test_the_loss_takes_the_silence_phones_of_a_run_and_refuses_another_criterion(demo_output):
+    examples = DiscriminativeExamples(demo_output / "degs")
+    batch = next(iter(DataLoader(examples, batch_size=None)))
+    assert torch.equal(gradient_of(batch), gradient_of(batch, criterion="smbr", silence_phones=1))
+    assert not torch.equal(gradient_of(batch), gradient_of(batch, silence_phones=[]))
+    for other in ("mmi", "mpfe"):
+        with pytest.raises(
+            OptionError, match=f"for `criterion: smbr`, but .* `criterion: {other}`"
+        ):
+            gradient_of(batch, criterion=other)
+
+
+def test_the_model_of_another_tree_is_refused(demo_output):
+    batch = next(iter(DiscriminativeExamples(demo_output / "degs")))
+    loss = SequenceLoss(DEMO / "exp/chain_tree/final.mdl", priors=np.ones(120))
+    with pytest.raises(DataError, match="the loss's model has other transition-ids"):
+        loss(torch.zeros(*batch.alignments.shape, 120), batch)
+
+
+def test_the_loss_takes_the_criterion_and_the_dropping_of_frames(demo_output, tmp_path):
+    batch = recording(demo_output, tmp_path, criterion="mmi", drop_frames="true", silence_csl="")
+    # Another alignment, so that some frames have none of the lattice's pdfs.
+    batch = batch._replace(alignments=batch.alignments.clamp(max=200))
+    unrecorded = SequenceBatch(*batch[:6])
+    expected = gradient_of(unrecorded, criterion="mmi", drop_frames=True)
+    assert not torch.equal(expected, gradient_of(unrecorded, criterion="mmi"))
+    assert torch.equal(gradient_of(batch), expected)
+    with pytest.raises(OptionError, match="was made for `drop-frames: true`"):
+        gradient_of(batch, drop_frames=False)
+    with_all_frames = batch._replace(made_for=MadeFor(criterion="mmi", drop_frames=False))
+    assert torch.equal(gradient_of(with_all_frames, drop_frames=True), expected)
+
+
+def test_a_directory_without_a_criterion_serves_any(demo_output, tmp_path):
+    batch = recording(demo_output, tmp_path, silence_csl="1:2")
+    expected = gradient_of(SequenceBatch(*batch[:6]), criterion="mpfe", silence_phones="1:2")
+    assert torch.equal(gradient_of(batch, criterion="mpfe"), expected)
+    (tmp_path / "info/criterion").touch()
+    with pytest.raises(DataError, match="info: is damaged: criterion must be one of"):
+        DiscriminativeExamples(tmp_path / "degs.1.ark")
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_casting_a_parent_changes_no_priors(demo_output, dtype):
+    model, batch = Nnet2Model.load(MODEL), next(iter(DiscriminativeExamples(demo_output / "degs")))
+    loss, log_probs = SequenceLoss(model), model(batch.inputs)
+    expected = loss(log_probs, batch)
+    parent = torch.nn.ModuleList([model, loss]).to(dtype)
+    assert {values.dtype for values in model.parameters()} == {dtype}
+    assert loss(log_probs, batch) == SequenceLoss(model)(log_probs, batch) == expected
+    parent.to("meta", torch.float32)
+    assert model.priors.is_meta
+    assert torch.float64 not in {values.dtype for values in parent.buffers()}
+    assert loss(log_probs, batch) == expected
 
 
 @pytest.mark.parametrize(

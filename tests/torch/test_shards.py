@@ -1,3 +1,4 @@
+import re
 import shutil
 import zipfile
 from collections import Counter
@@ -186,6 +187,39 @@ def test_a_dataset_never_reads_what_a_later_run_put_in_its_place(tmp_path):
     shutil.copy(tmp_path / "first catalog/catalog.json", work / "egs")
     with pytest.raises(DataError, match=r"features\.1\.data: .* is from another run"):
         list(frames)
+
+
+@pytest.mark.parametrize(
+    ("name", "place"),
+    [("catalog.json", rb"0\.0\d{8}"), ("catalog.npy", b"frames"), ("catalog.npy", b"ada-002")],
+)
+def test_a_flipped_bit_in_the_catalog_is_noticed(demo_output, tmp_path, name, place):
+    for folder in ("egs", "shards"):
+        shutil.copytree(demo_output / "work" / folder, tmp_path / "work" / folder)
+    earlier, path = ShardFrames(tmp_path), tmp_path / "work/egs" / name
+    data = bytearray(path.read_bytes())
+    data[re.search(place, data).start()] ^= 1
+    path.write_bytes(data)
+    for attempt in (lambda: ShardFrames(tmp_path), lambda: next(iter(earlier))):
+        with pytest.raises(DataError, match=f"{name}: is damaged"):
+            attempt()
+
+
+def test_a_section_that_left_the_config_is_refused_once_its_shards_change(tmp_path):
+    inputs = GMM | {"root": copy_demo(tmp_path)}
+    _, output = shards_of(tmp_path, inputs)
+    catalog_of(write_config(tmp_path, inputs, nnet3={}, jobs=2), "nnet3_egs")
+    assert next(iter(ShardFrames(output)))
+
+    edit_features(tmp_path, at(7, lambda matrix: compress(matrix.decompress() + 1)))
+    catalog_of(write_config(tmp_path, inputs, nnet3={}, jobs=2), "nnet3_egs")
+    with pytest.raises(
+        DataError, match=r"without `frames:`; run .* with that section in the config"
+    ):
+        ShardFrames(output)
+    shards_of(tmp_path, inputs)
+    frames = ShardFrames(output)
+    assert sum(len(batch.inputs) for batch in frames) == frames.num_frames
 
 
 def test_a_run_of_the_first_release_is_read(tmp_path):

@@ -16,9 +16,11 @@ from egsmith.io.tables import table_name
 from egsmith.randomness import derive_key
 from egsmith.torch.census import Census
 from egsmith.torch.epochs import Batch, EpochDataset, LeftOut, Share
+from egsmith.torch.kaldi_indexes import IndexTables, find_tables
 from egsmith.torch.packing import RecordClass, packed_sizes
 from egsmith.torch.sources import (
     Archives,
+    empty_error,
     find_specifiers,
     is_command,
     portions,
@@ -42,18 +44,53 @@ class ArchiveDataset(EpochDataset[Batch]):
     def __init__(self, archives: Archives, options: Mapping[str, Any]) -> None:
         super().__init__(options)
         self._specifiers = find_specifiers(archives, self._format.stem)
-        # Counted now, so that workers inherit the counts.
-        if self._options.equal_batches and self._census.num_records == 0:
-            raise DataError(f"{table_name(self._specifiers[0])}: no archive has any examples")
+        # Found now, so that a table that goes missing later is an error.
+        self._index_tables = {each: find_tables(each) for each in self._specifiers}
+        if self._options.equal_batches:
+            _ = self._census  # Counted now, so that workers inherit the counts.
 
     def left_out(self, num_workers: int = 0) -> LeftOut:
-        """What the present epoch leaves out, if each rank's DataLoader has `num_workers`."""
+        """What the epoch last set or begun leaves out, if each DataLoader has `num_workers`."""
         self._census.check_sizes()
         return super().left_out(num_workers)
 
     @cached_property
     def _census(self) -> Census:
-        return Census(self._specifiers, self._format.read_blocks, self._classify)
+        return Census(self._specifiers, self._read, self._classify)
+
+    def _read(self, specifier: str) -> Iterator[RecordBlock]:
+        """A table's records, with any weights and outputs that lie beside its index."""
+        is_empty = True
+        blocks = self._format.read_blocks(specifier)
+        if any(tables := self._index_tables[specifier]):
+            blocks = self._all_edited(blocks, tables, table_name(specifier))
+        for block in blocks:
+            is_empty = False
+            yield block
+        if is_empty:
+            raise empty_error(specifier)
+
+    def _all_edited(
+        self, blocks: Iterable[RecordBlock], tables: IndexTables, name: str
+    ) -> Iterator[RecordBlock]:
+        """The copy commands skip an example that a table lacks, as Kaldi's do."""
+        lengths: list[int] = []
+
+        def measured() -> Iterator[RecordBlock]:
+            for block in blocks:
+                lengths.append(len(block))
+                yield block
+
+        for block in self._edited(measured(), tables, name):
+            if len(block) != lengths.pop():
+                raise DataError(f"{name}: some of its examples have no weight or output beside it")
+            yield block
+
+    def _edited(
+        self, blocks: Iterable[RecordBlock], tables: IndexTables, name: str
+    ) -> Iterator[RecordBlock]:
+        """A block for each of `blocks`."""
+        raise DataError(f"{name}: has weights or outputs, which {self._format.plural} cannot take")
 
     def _classify(self, block: RecordBlock) -> Iterable[tuple[RecordClass, Int64s]]:
         """Each class of records in a block, with their numbers."""
@@ -66,7 +103,7 @@ class ArchiveDataset(EpochDataset[Batch]):
             self._census.check_sizes()
         for number, select in self._selections(share):
             specifier = self._specifiers[number]
-            blocks = self._format.read_blocks(specifier)
+            blocks = self._read(specifier)
             if is_counted:
                 blocks = self._census.checked(number, blocks)
             yield table_name(specifier), self._in_order(select(blocks), share, number)
@@ -102,7 +139,10 @@ class ArchiveDataset(EpochDataset[Batch]):
     ) -> Iterator[RecordBlock]:
         if not self._options.shuffle:
             return blocks
-        seed = derive_key(derive_key(share.key, number), share.index)
+        # The order of merged records decides the number of minibatches, which other ranks predict.
+        is_predicted = self._options.equal_batches and self._census.has_merged
+        key = share.key if is_predicted else share.seeded_key
+        seed = derive_key(derive_key(key, number), share.index)
         return shuffled(blocks, ShuffleOptions(buffer_size=self._options.buffer_size, srand=seed))
 
 

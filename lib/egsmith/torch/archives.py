@@ -1,5 +1,6 @@
 """Datasets over archives of nnet2, nnet3 and discriminative examples."""
 
+import functools
 from collections.abc import Iterable, Iterator
 from typing import Unpack
 
@@ -12,20 +13,24 @@ from egsmith.errors import DataError, located
 from egsmith.examples.discriminative.example import DiscriminativeExample
 from egsmith.examples.frames.batches import FrameDecoder, regrouped
 from egsmith.examples.nnet3.codec import lay_out
+from egsmith.examples.nnet3.editing import edited
 from egsmith.examples.nnet3.example import Nnet3Example
 from egsmith.examples.nnet3.merging import group_by_structure, minibatches
-from egsmith.examples.nnet3.options import MergeOptions
+from egsmith.examples.nnet3.options import EditOptions, MergeOptions
 from egsmith.io.blocks import RecordBlock
 from egsmith.io.sparse import SparseMatrix
+from egsmith.io.tables import table_name
 from egsmith.products.discriminative.format import FORMAT as DISCRIMINATIVE_FORMAT
 from egsmith.products.frames.format import FORMAT as FRAMES_FORMAT
 from egsmith.products.nnet3.format import FORMAT as NNET3_FORMAT
 from egsmith.torch.archive_dataset import ArchiveDataset
 from egsmith.torch.batches import FrameBatch, Nnet3Batch, SequenceBatch, padded_labels
 from egsmith.torch.epochs import Share
+from egsmith.torch.kaldi_indexes import IndexTables
+from egsmith.torch.made_for import MadeFor, read_made_for
 from egsmith.torch.options import Context, Reading
 from egsmith.torch.packing import RecordClass
-from egsmith.torch.sources import Archives
+from egsmith.torch.sources import Archives, file_of, is_command
 
 
 class FrameExamples(ArchiveDataset[FrameBatch]):
@@ -83,6 +88,11 @@ class Nnet3Examples(ArchiveDataset[Nnet3Batch]):
         groups = group_by_structure(lay_out(block))
         return [(RecordClass(structure), records) for structure, records in groups.items()]
 
+    def _edited(
+        self, blocks: Iterable[RecordBlock], tables: IndexTables, name: str
+    ) -> Iterator[RecordBlock]:
+        return edited(blocks, EditOptions(weights=tables.weights, outputs=tables.outputs), name)
+
 
 class DiscriminativeExamples(ArchiveDataset[SequenceBatch]):
     """Minibatches for `SequenceLoss`. Context and speaker vectors are as in `FrameExamples`."""
@@ -99,6 +109,11 @@ class DiscriminativeExamples(ArchiveDataset[SequenceBatch]):
     ) -> None:
         super().__init__(archives, {"batch_size": 4, "buffer_size": 500, **reading})
         self._context = Context(left_context=left_context, right_context=right_context)
+        read = functools.cache(read_made_for)
+        self._made_for = {
+            table_name(each): MadeFor() if is_command(each) else read(file_of(each).parent)
+            for each in self._specifiers
+        }
 
     def _batches(self, share: Share) -> Iterator[SequenceBatch]:
         left, right = self._context.left_context, self._context.right_context
@@ -115,7 +130,7 @@ class DiscriminativeExamples(ArchiveDataset[SequenceBatch]):
                         inputs.append(_network_input(example, left, right, dim))
                     dim = inputs[-1].shape[1]
                     examples.append(example)
-                yield _sequence_batch(names, examples, inputs)
+                yield _sequence_batch(names, examples, inputs, self._made_for[name])
 
 
 def _nnet3_batch(merged: Nnet3Example, size: int) -> Nnet3Batch:
@@ -154,7 +169,10 @@ def _network_input(
 
 
 def _sequence_batch(
-    names: list[str], examples: list[DiscriminativeExample], inputs: list[Float32s]
+    names: list[str],
+    examples: list[DiscriminativeExample],
+    inputs: list[Float32s],
+    made_for: MadeFor,
 ) -> SequenceBatch:
     alignments = [torch.from_numpy(example.alignment.astype(np.int64)) for example in examples]
     return SequenceBatch(
@@ -164,4 +182,5 @@ def _sequence_batch(
         pad_sequence(alignments, batch_first=True),
         [example.lattice for example in examples],
         names,
+        made_for,
     )

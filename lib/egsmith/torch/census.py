@@ -1,7 +1,6 @@
 """Counting the records of archives, so that an epoch can be divided into equal minibatches."""
 
 import itertools
-import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -14,12 +13,11 @@ from egsmith.arrays import Bools, Int32s, Int64s
 from egsmith.errors import DataError, located
 from egsmith.io.blocks import RecordBlock
 from egsmith.io.formats import BlockReader
-from egsmith.io.specifiers import parse_specifier
 from egsmith.io.tables import table_name
 from egsmith.randomness import derive_key, permutation
 from egsmith.torch.epochs import Share
 from egsmith.torch.packing import RecordClass
-from egsmith.torch.sources import archive_order, is_command
+from egsmith.torch.sources import archive_order, file_of, is_command
 
 Classifier: TypeAlias = Callable[[RecordBlock], Iterable[tuple[RecordClass, Int64s]]]
 """Gives each class in a block, with the numbers of its records."""
@@ -49,7 +47,7 @@ class Census:
         self._codes: dict[RecordClass, int] = {}
         self._archives = [self._count(specifier, read, classify) for specifier in specifiers]
         self.classes = list(self._codes)
-        self.num_records = sum(map(len, self._archives))
+        self.has_merged = any(each.examples > 1 for each in self.classes)
 
     def is_mixed(self, number: int) -> bool:
         """Whether an archive has records of several classes."""
@@ -72,8 +70,8 @@ class Census:
         minibatches, however many of those are left-overs.
         """
         lengths = [self._lengths(archive, batch_size) for archive in self._archives]
-        if _total(lengths) < share.count * _PARTS:
-            # With fewer minibatches than shares, some would lie inside one record, and be empty.
+        if _total(lengths) < share.ranks * _PARTS:
+            # With fewer minibatches than ranks, some shares would lie inside one record.
             lengths = [self._lengths(archive, 1) for archive in self._archives]
         start, end = share.of(_total(lengths))
         for number in archive_order(len(lengths), share, shuffle=shuffle):
@@ -155,9 +153,8 @@ def _ordered(values: Int64s, key: int | None, label: str | int) -> Int64s:
 
 def _file_size(specifier: str) -> int | None:
     """None for a command, or for a file that is gone."""
-    parsed = parse_specifier(specifier)
     try:
-        return os.stat(parsed.archive or parsed.script or "").st_size
+        return file_of(specifier).stat().st_size
     except OSError:
         return None
 

@@ -13,6 +13,7 @@ from egsmith.arrays import Float32s, Int64s
 from egsmith.errors import DataError, OptionError, located
 from egsmith.examples.chain import wire
 from egsmith.examples.chain.codec import lay_out
+from egsmith.examples.chain.editing import ChainEditOptions, edited
 from egsmith.examples.chain.example import Supervision
 from egsmith.examples.chain.layout import (
     FRAMES,
@@ -24,7 +25,7 @@ from egsmith.examples.chain.layout import (
     ChainLayout,
     scan_examples,
 )
-from egsmith.examples.chain.merging import merge_inputs
+from egsmith.examples.chain.merging import lay_out_by_language, merge_inputs
 from egsmith.examples.nnet3.layout import COLUMNS
 from egsmith.examples.nnet3.merging import group_by_structure
 from egsmith.io.blocks import RecordBlock
@@ -33,6 +34,7 @@ from egsmith.torch.archive_dataset import ArchiveDataset
 from egsmith.torch.batches import ChainBatch
 from egsmith.torch.chain_windows import Windows, find_windows
 from egsmith.torch.epochs import Share
+from egsmith.torch.kaldi_indexes import IndexTables
 from egsmith.torch.options import Context, Reading
 from egsmith.torch.packing import RecordClass, packed
 from egsmith.torch.sources import Archives
@@ -80,6 +82,17 @@ class ChainExamples(ArchiveDataset[ChainBatch]):
     def _classify(self, block: RecordBlock) -> Iterable[tuple[RecordClass, Int64s]]:
         found = self._windows(lay_out(block), epoch=0)
         return [(windows.record_class, records) for windows, records in found]
+
+    def _edited(
+        self, blocks: Iterable[RecordBlock], tables: IndexTables, name: str
+    ) -> Iterator[RecordBlock]:
+        options = ChainEditOptions(weights=tables.weights, outputs=tables.outputs)
+        for block in edited(blocks, options, name):
+            if tables.has_languages and len(block):
+                with located(name):
+                    layout = lay_out_by_language(block)
+                block = RecordBlock(layout.data, layout.bounds)
+            yield block
 
     def _records(
         self, name: str, blocks: Iterable[RecordBlock], epoch: int

@@ -74,8 +74,10 @@ class Scheduler:
         utterances = self._utterances[own]
         keys = self._first_keys[own]
         if options.shuffle and share.epoch != 0:
+            # For equal batches, each rank must know how the others cut.
+            cutting_key = share.key if options.equal_batches else share.seeded_key
             # A first key stands for the run's seed, as the share's key does for the dataset's.
-            key = derive_key(share.key, "chunks of", int(self._first_keys[0]))
+            key = derive_key(cutting_key, "chunks of", int(self._first_keys[0]))
             keys = (uniform(key, utterances) * 2**53).astype(np.int64)
 
         kinds = np.searchsorted(self._distinct_lengths, self._lengths[own])

@@ -73,13 +73,15 @@ class ShardChunks(EpochDataset[ChainBatch | Nnet3Batch]):
         if not isinstance(frame_shifts, bool):
             raise OptionError(f"frame-shifts must be True or False, not {frame_shifts!r}")
         self._frame_shifts = frame_shifts
-        kind = _find_section(Path(output_dir), section)
+        name = _find_section(Path(output_dir), section)
+        kind = _SECTIONS[name]
         super().__init__({"batch_size": 64, "buffer_size": kind.buffer_size, **reading})
         root = Path(output_dir).absolute()
         self._settings = root / layout.settings(kind.product)
         self._fingerprint = settings_fingerprint(self._settings)
         with self._unchanged(), Catalog(self._settings.parent) as catalog:
             catalog.fingerprint()
+            catalog.check_shards(name)
             self._section = (DenseSection if catalog.plan.target_dim else kind)(self._settings)
             utterances = Holdout.load(root / layout.holdout(kind.product)).validation
             if part == "train":
@@ -113,7 +115,7 @@ class ShardChunks(EpochDataset[ChainBatch | Nnet3Batch]):
             catalog = Catalog(self._settings.parent)
             catalog.fingerprint()
             read_targets = self._section.reader(catalog)
-        key = derive_key(share.key, "chunks", share.index) if options.shuffle else None
+        key = derive_key(share.seeded_key, "chunks", share.index) if options.shuffle else None
         with catalog:
             utterances = self._utterances(catalog, read_targets, schedule, share.epoch)
             minibatches = drawn(utterances, schedule.minibatches, key)
@@ -227,7 +229,7 @@ class ShardChunks(EpochDataset[ChainBatch | Nnet3Batch]):
         )
 
 
-def _find_section(root: Path, section: str | None) -> type[Section[Any]]:
+def _find_section(root: Path, section: str | None) -> str:
     if section not in (None, *_SECTIONS):
         raise OptionError(f"section must be chain or nnet3, not {section!r}")
     names = list(_SECTIONS) if section is None else [section]
@@ -240,7 +242,7 @@ def _find_section(root: Path, section: str | None) -> type[Section[Any]]:
             f"{root}: is not ready for cutting chunks: run `egsmith run CONFIG shards` with the "
             f"section {wanted} in the config"
         )
-    return _SECTIONS[found[0]]
+    return found[0]
 
 
 def _indexes(times: Int64s) -> Tensor:

@@ -1,32 +1,40 @@
 """What the datasets share: the epoch, and each worker's part of it."""
 
+import copy
+import inspect
 import itertools
 import multiprocessing
 import os
-import weakref
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from functools import partial
+from typing import Any, NamedTuple, Self, TypeVar
 
-import torch
 from torch import distributed
 from torch.utils.data import IterableDataset, get_worker_info
 
 from egsmith.errors import DataError
 from egsmith.randomness import derive_key
+from egsmith.torch.epoch_counter import EpochCounter
+from egsmith.torch.equal_batches import Sizes, divide_among_workers
 from egsmith.torch.options import DatasetOptions
+from egsmith.torch.rebatching import refuse_rebatching
 
 Batch = TypeVar("Batch")
 
 
 @dataclass(frozen=True)
 class Share:
-    """Part `index` of `count` equal parts of an epoch. All parts have the same `key`."""
+    """Part `index` of `count` equal parts of an epoch, which `ranks` ranks read."""
 
     index: int
     count: int
-    key: int
+    ranks: int
     epoch: int
+    key: int
+    """It divides the epoch. Ranks may differ in their seeds, so with several it ignores them."""
+    seeded_key: int
+    """For the choices that no other rank needs to know of."""
 
     def of(self, size: int) -> tuple[int, int]:
         """The start and end of this part of range(size).
@@ -65,73 +73,80 @@ class EpochDataset(IterableDataset[Batch]):
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         self._options = DatasetOptions.from_mapping(dict(options))
-        self._epoch = torch.zeros((), dtype=torch.int64, device="cpu")
-        self._epoch_owner: int | None = None
+        self._epochs = EpochCounter()
         self._delivery: _Delivery | None = None
-        self._own_epoch()
-        _DATASETS.add(self)
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the order of the next pass. Call it on every rank, before the pass starts."""
-        self._own_epoch()
-        self._epoch.fill_(epoch)
+        """Choose the epoch of the next pass. Otherwise it is the one after that of the last."""
+        self._epochs.set(int(epoch))
 
     def left_out(self, num_workers: int = 0) -> LeftOut:
-        """What the present epoch leaves out, if each rank's DataLoader has `num_workers`."""
+        """What the epoch last set or begun leaves out, if each DataLoader has `num_workers`."""
+        epoch, ranks = self._epochs.present, self._place().world_size
+        if not self._options.equal_batches or ranks == 1:
+            return LeftOut(0, 0, sum(sum(self._sizes(epoch, rank, 1)[0]) for rank in range(ranks)))
         examples = minibatches = total = 0
-        workers = max(1, num_workers)
-        for worker in range(workers):
-            sizes = [self._batch_sizes(share) for share in self._shares(worker, workers)]
-            kept = min(map(len, sizes))
-            total += sum(map(sum, sizes))
-            if self._options.equal_batches:
-                examples += sum(sum(own[kept:]) for own in sizes)
-                minibatches += sum(len(own) - kept for own in sizes)
+        count = self._common_count(epoch)
+        for rank in range(ranks):
+            sizes_with = partial(self._sizes, epoch, rank)
+            for own, kept in zip(
+                *divide_among_workers(sizes_with, num_workers, count), strict=True
+            ):
+                examples += sum(own[kept:])
+                minibatches += len(own) - kept
+                total += sum(own)
         return LeftOut(examples, minibatches, total)
 
     def __iter__(self) -> Iterator[Batch]:
-        worker = get_worker_info()
-        shares = self._shares(*((0, 1) if worker is None else (worker.id, worker.num_workers)))
-        batches = self._batches(shares[self._place().rank])
-        if not self._options.equal_batches or len(shares) == 1:
-            return batches
-        return self._cut(batches, shares)
+        refuse_rebatching(getattr(inspect.currentframe(), "f_back", None))
+        info = get_worker_info()
+        worker, workers = (0, 1) if info is None else (info.id, info.num_workers)
+        epoch, (rank, ranks) = self._epochs.begin_pass(), self._place()
+        if self._options.equal_batches and ranks > 1:
+            return self._equal_batches(epoch, rank, worker, workers)
+        return self._batches(self._share(epoch, rank, worker, workers))
 
     def __getstate__(self) -> dict[str, Any]:
-        self._own_epoch()
         return vars(self) | {"_sender": (os.getpid(), self._place_of_process())}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         sender, place = state.pop("_sender", (None, None))
         vars(self).update(state)
-        self._epoch.share_memory_()  # type: ignore[no-untyped-call]
-        self._epoch_owner = None
         self._delivery = None if sender is None else _Delivery(sender, os.getpid(), place)
-        _DATASETS.add(self)
 
-    def _cut(self, batches: Iterator[Batch], shares: list[Share]) -> Iterator[Batch]:
-        """As many of a worker's minibatches as each of `shares` has."""
-        count = self._common_count(shares)
-        workers = shares[0].count // len(shares)
-        everyone = (self._shares(worker, workers) for worker in range(workers))
-        if count == 0 and not any(map(self._common_count, everyone)):
+    def __copy__(self) -> Self:
+        """Not even a shallow copy shares its epoch."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), _epochs=copy.copy(self._epochs))
+        return other
+
+    def _equal_batches(self, epoch: int, rank: int, worker: int, workers: int) -> Iterator[Batch]:
+        if (count := self._common_count(epoch)) == 0:
             raise DataError(
                 f"equal_batches would leave this epoch empty: there are too few examples for "
-                f"{len(shares)} ranks x {workers} workers"
+                f"{self._place().world_size} ranks"
             )
-        yield from itertools.islice(batches, count)
-        # The few others are made too, since a source is checked once it has been read to its end.
-        for _ in batches:
-            pass
+        _, kept = divide_among_workers(partial(self._sizes, epoch, rank), workers, count)
+        if worker < len(kept):
+            batches = self._batches(self._share(epoch, rank, worker, len(kept)))
+            yield from itertools.islice(batches, kept[worker])
+            # The few others are made too, since a source is checked once it is read to its end.
+            for _ in batches:
+                pass
 
-    def _common_count(self, shares: list[Share]) -> int:
-        return min(len(self._batch_sizes(share)) for share in shares)
+    def _common_count(self, epoch: int) -> int:
+        return min(len(self._sizes(epoch, rank, 1)[0]) for rank in range(self._place().world_size))
 
-    def _shares(self, worker: int, workers: int) -> list[Share]:
-        """That of the same worker on each rank."""
-        epoch, ranks = int(self._epoch), self._place().world_size
-        key = derive_key(self._options.seed, "epoch", epoch if self._options.shuffle else 0)
-        return [Share(r * workers + worker, ranks * workers, key, epoch) for r in range(ranks)]
+    def _sizes(self, epoch: int, rank: int, workers: int) -> Sizes:
+        return [self._batch_sizes(self._share(epoch, rank, w, workers)) for w in range(workers)]
+
+    def _share(self, epoch: int, rank: int, worker: int, workers: int) -> Share:
+        seed, ranks = self._options.seed, self._place().world_size
+        key, seeded_key = (
+            derive_key(each, "epoch", epoch if self._options.shuffle else 0)
+            for each in (seed if ranks == 1 else 0, seed)
+        )
+        return Share(rank * workers + worker, ranks * workers, ranks, epoch, key, seeded_key)
 
     def _place(self) -> _RankPlace:
         options = self._options
@@ -154,27 +169,9 @@ class EpochDataset(IterableDataset[Batch]):
         )
         return delivery.place if is_direct else _RankPlace(0, 1)
 
-    def _own_epoch(self) -> None:
-        """Put the epoch in memory that this process shares with its workers, but no other rank.
-
-        Persistent workers keep their copy of the dataset, and learn of a new epoch only so.
-        """
-        if self._epoch_owner != os.getpid() and get_worker_info() is None:
-            self._epoch = self._epoch.clone().share_memory_()  # type: ignore[no-untyped-call]
-            self._epoch_owner = os.getpid()
-
     def _batches(self, share: Share) -> Iterator[Batch]:
         raise NotImplementedError
 
     def _batch_sizes(self, share: Share) -> list[int]:
         """The examples in each minibatch of `_batches`, found without making them."""
         raise NotImplementedError
-
-
-def _own_epochs() -> None:
-    for dataset in _DATASETS:
-        dataset._own_epoch()
-
-
-_DATASETS: weakref.WeakSet[EpochDataset[Any]] = weakref.WeakSet()
-os.register_at_fork(before=_own_epochs)

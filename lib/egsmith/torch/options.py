@@ -28,7 +28,7 @@ class DatasetOptions(Options):
     batch_size: int = option(512, "Examples in a minibatch.", at_least=1)
     shuffle: bool = option(True, "Give each epoch its own random order.")
     buffer_size: int = option(100_000, "Examples that a worker shuffles at a time.", at_least=1)
-    seed: int = option(0, "Seed of the order. All ranks must have the same one.")
+    seed: int = option(0, "Seed of the order.")
     rank: int | None = option(None, "Default: that of `torch.distributed`.", at_least=0)
     world_size: int | None = option(None, "The number of ranks, likewise.", at_least=1)
     equal_batches: bool = option(False, "Give all ranks the same number of minibatches.")

@@ -57,6 +57,7 @@ class ShardFrames(EpochDataset[FrameBatch]):
         self._is_training = part == "train"
         with Catalog(self._folder) as catalog:
             self._fingerprint = catalog.fingerprint()
+            catalog.check_shards("frames")
             plan, frames = catalog.plan, catalog.frames
             held_out = int(frames[self._held_out].sum(dtype=np.int64))
             total = int(frames.sum(dtype=np.int64))
@@ -87,7 +88,7 @@ class ShardFrames(EpochDataset[FrameBatch]):
                     features = np.empty((rows + rows // 32, self.input_dim), np.float32)
                 load_features(catalog, spans, self.left_context, self.right_context, features)
                 if options.shuffle:
-                    _shuffle(derive_key(share.key, "frames", share.index, number), order)
+                    _shuffle(derive_key(share.seeded_key, "frames", share.index, number), order)
                 labels = labeller.load(spans, order)
                 cuts = [*range(0, frames, options.batch_size), frames]
                 if number == 0 and cuts[1] > 1 and self._lacks_a_minibatch(share):

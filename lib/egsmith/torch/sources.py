@@ -13,9 +13,11 @@ from egsmith.errors import DataError, OptionError
 from egsmith.io.blocks import RecordBlock
 from egsmith.io.specifiers import is_specifier, parse_specifier, split_offset
 from egsmith.io.streams import take
+from egsmith.io.tables import table_name
 from egsmith.randomness import derive_key, permutation
 from egsmith.recipe.numbering import read_numbering
 from egsmith.torch.epochs import Share
+from egsmith.torch.kaldi_indexes import find_indexes
 
 Archive: TypeAlias = str | os.PathLike[str]
 Archives: TypeAlias = Archive | Iterable[Archive]
@@ -28,7 +30,7 @@ _GOLDEN_STEP = 0x9E3779B9
 
 
 def find_specifiers(archives: Archives, stem: str) -> list[str]:
-    """A directory stands for its numbered archives, as many as it tells Kaldi's trainers of."""
+    """A directory stands for the numbered archives or indexes that it tells Kaldi's trainers of."""
     specifiers = []
     for archive in [archives] if isinstance(archives, str | os.PathLike) else archives:
         if isinstance(archive, str) and is_specifier(archive):
@@ -38,10 +40,24 @@ def find_specifiers(archives: Archives, stem: str) -> list[str]:
             specifiers.append(archive)
         else:
             path = Path(archive).absolute()
-            specifiers += map(_of_file, _numbered(path, stem) if path.is_dir() else [path])
+            specifiers += _of_directory(path, stem) if path.is_dir() else [_of_file(path)]
     if not specifiers:
         raise OptionError("a dataset needs at least one archive")
+    # Every rank sees this much at once, and not only the one that comes to read the file.
+    for specifier in specifiers:
+        if (path := file_of(specifier)).is_file() and path.stat().st_size == 0:
+            raise empty_error(specifier)
     return specifiers
+
+
+def empty_error(specifier: str) -> DataError:
+    return DataError(f"{table_name(specifier)}: has no examples; was it written or copied in full?")
+
+
+def file_of(specifier: str) -> Path:
+    """The archive or index that a specifier names. For a command there is no such file."""
+    parsed = parse_specifier(specifier)
+    return Path(parsed.archive or parsed.script or "")
 
 
 def archive_order(count: int, share: Share, *, shuffle: bool) -> Sequence[int]:
@@ -101,6 +117,12 @@ def records_where(blocks: Iterable[RecordBlock], is_chosen: Bools | None) -> Ite
         passed += len(block)
 
 
+def _of_directory(directory: Path, stem: str) -> list[str]:
+    if (indexes := find_indexes(directory, stem)) is not None:
+        return [_of_file(index, "scp") for index in indexes]
+    return list(map(_of_file, _numbered(directory, stem)))
+
+
 def _numbered(directory: Path, stem: str) -> Iterator[Path]:
     numbering, count = read_numbering(directory)
     first = numbering.name(stem, 0)
@@ -110,9 +132,9 @@ def _numbered(directory: Path, stem: str) -> Iterator[Path]:
     return (directory / numbering.name(stem, archive) for archive in range(count))
 
 
-def _of_file(path: Path) -> str:
+def _of_file(path: Path, kind: str = "ark") -> str:
     if not path.is_file():
         raise DataError(f"{path}: there is no such file")
     # An offset keeps a name from being taken for a command, or for a name with an offset.
     is_plain = not path.name.rstrip().endswith("|") and split_offset(path.name)[1] is None
-    return f"ark:{path}" if is_plain else f"ark:{path}:0"
+    return f"{kind}:{path}" if is_plain else f"{kind}:{path}:0"

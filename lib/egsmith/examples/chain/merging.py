@@ -68,7 +68,7 @@ def minibatches(
     Inputs have one example after another, and outputs one time after another. Examples too few
     for any allowed size are dropped, and counted in the log. `name` is the input's, for errors.
     """
-    lay_out_block = _lay_out_by_language if options.multilingual_eg else lay_out
+    lay_out_block = lay_out_by_language if options.multilingual_eg else lay_out
     for key, structure, records in batched(blocks, options.minibatch_size, name, lay_out_block):
         layout = scan_examples(records)
         if options.multilingual_eg:
@@ -79,7 +79,7 @@ def minibatches(
         yield RecordBlock.join([record])
 
 
-def _lay_out_by_language(block: RecordBlock) -> ChainLayout:
+def lay_out_by_language(block: RecordBlock) -> ChainLayout:
     layout = lay_out(block)
     outputs = layout.outputs()
     firsts = outputs[np.searchsorted(outputs, layout.io_bounds[:-1])]

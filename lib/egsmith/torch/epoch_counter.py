@@ -1,0 +1,114 @@
+"""The epoch of each pass over a dataset, on which a process and its DataLoader's workers agree.
+
+A DataLoader tells only the workers' copies of a dataset that a pass starts. So the count is in
+shared memory: the first worker to arrive enters the pass there, and the others look it up.
+"""
+
+import os
+import weakref
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import get_worker_info
+
+_PASSES_REMEMBERED = 8
+_MOST_WORKERS = 1024
+
+_STATE = np.dtype(
+    [
+        ("passes", np.int64),
+        # A new pass has the epoch `passes + offset`.
+        ("offset", np.int64),
+        # These have a row for each of the latest passes, in a ring.
+        ("names", np.int64, _PASSES_REMEMBERED),
+        ("epochs", np.int64, _PASSES_REMEMBERED),
+        # Once a worker has begun a row's pass, its column holds the count of passes up to that.
+        ("joined", np.int32, (_PASSES_REMEMBERED, _MOST_WORKERS)),
+    ]
+)
+
+
+class EpochCounter:
+    """A copy, or one in a forked process, goes on by itself, unless it is a worker's."""
+
+    def __init__(self) -> None:
+        self._memory = torch.zeros(_STATE.itemsize, dtype=torch.uint8, device="cpu")
+        self._owner: int | None = None
+        self._inherited = (0, 0)
+        """The present epoch and the next, as they were when this was last forked or pickled."""
+        self._passes_of_worker: Counter[int] = Counter()
+        _COUNTERS.add(self)
+
+    @property
+    def present(self) -> int:
+        """The epoch that was last set or begun."""
+        state = self._state()
+        return int(state["epochs"][(state["passes"] - 1) % _PASSES_REMEMBERED])
+
+    def set(self, epoch: int) -> None:
+        state = self._state()
+        state["offset"] = epoch - state["passes"]
+        # A worker that lags a pass behind the others thus catches up.
+        state["epochs"] = epoch
+
+    def begin_pass(self) -> int:
+        """Its epoch. Workers that arrive together write the same values, and so need no lock."""
+        state, worker = self._state(), get_worker_info()
+        passes, offset = int(state["passes"]), int(state["offset"])
+        name, number = 0, passes
+        if worker is not None:
+            # A loader's workers have consecutive seeds. Persistent ones keep theirs.
+            self._passes_of_worker[worker.id] += 1
+            own_passes = self._passes_of_worker[worker.id]
+            name = hash((worker.seed - worker.id, worker.num_workers, own_passes))
+            number = _pass_to_join(state, name, worker.id, passes)
+            state["joined"][number % _PASSES_REMEMBERED, worker.id] = number + 1
+        row = number % _PASSES_REMEMBERED
+        if number == passes:
+            state["names"][row], state["epochs"][row] = name, passes + offset
+            state["passes"] = passes + 1
+        return int(state["epochs"][row])
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._bequeath()
+        return vars(self) | {"_owner": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        _COUNTERS.add(self)
+
+    def _bequeath(self) -> None:
+        """This process may have moved on by the time that another first reads its copy."""
+        state = self._state()
+        self._inherited = self.present, int(state["passes"] + state["offset"])
+
+    def _state(self) -> Any:
+        """It lies in memory that this process shares with its workers, but with no other rank."""
+        if self._owner != os.getpid() and get_worker_info() is None:
+            fresh = np.zeros(1, _STATE)
+            fresh["epochs"], fresh["offset"] = self._inherited
+            memory = torch.from_numpy(fresh.view(np.uint8)).clone()
+            self._memory = memory.share_memory_()  # type: ignore[no-untyped-call]
+            self._owner = os.getpid()
+        return self._memory.numpy().view(_STATE)[0]
+
+
+def _pass_to_join(state: Any, name: int, worker: int, passes: int) -> int:
+    """The number of the latest pass with this name, or else `passes` for a new one."""
+    for number in reversed(range(max(0, passes - _PASSES_REMEMBERED), passes)):
+        row = number % _PASSES_REMEMBERED
+        if state["names"][row] == name:
+            # A script that seeds PyTorch alike before each pass gives them all one name.
+            return passes if state["joined"][row, worker] == number + 1 else number
+    return passes
+
+
+def _bequeath_all() -> None:
+    for counter in _COUNTERS:
+        counter._bequeath()
+
+
+_COUNTERS: weakref.WeakSet[EpochCounter] = weakref.WeakSet()
+os.register_at_fork(before=_bequeath_all)
