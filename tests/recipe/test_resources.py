@@ -25,6 +25,7 @@ def edit_catalog(folder, product, **parts):
     document = json.loads(path.read_text())
     for name, values in parts.items():
         document[name] |= values
+    document.pop("document-checksum", None)
     path.write_text(json.dumps(document))
 
 

@@ -91,9 +91,12 @@ def test_a_loader_that_batches_again_is_refused(dataset):
     for settings in ({}, {"batch_size": 10**4, "drop_last": True}, {"collate_fn": list}):
         with pytest.raises(OptionError, match="batch_size=None"):
             list(DataLoader(data, **settings))
-    for wrapped_or_sent in (DataLoader(data + data), DataLoader(data, num_workers=1)):
-        with pytest.raises(OptionError, match="batch_size=None"):
-            list(wrapped_or_sent)
+    with pytest.raises(OptionError, match="batch_size=None"):
+        list(DataLoader(data + data))
+    from_worker = iter(DataLoader(data, num_workers=1))
+    with pytest.raises(OptionError, match="batch_size=None"):
+        next(from_worker)
+    from_worker._shutdown_workers()  # Left to the garbage collector, it waits for 5 s.
 
 
 def test_the_order_depends_on_the_seed_and_the_epoch_alone(dataset):
