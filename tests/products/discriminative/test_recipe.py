@@ -98,6 +98,7 @@ def test_forced_cuts_and_then_corrupted_archives(tmp_path):
     section = {"criterion": "mmi", "max-length": 30, "combine": False, "num-utts-subset": 0}
     config = write_config(tmp_path, discriminative=section | {"test": True})
     output = run_recipe(config)
+    assert (output / "degs/info/criterion").read_text() == "mmi\n"
     assert max(example.num_frames for example in examples(output)) == 30
     assert "forced cuts: 285;" in (output / "logs/degs.split.1.log").read_text()
     assert verification(output)["forced_cuts_in_training"] < 1e-5
