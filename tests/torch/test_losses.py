@@ -272,6 +272,17 @@ def test_casting_a_parent_changes_no_priors(demo_output, dtype):
     assert loss(log_probs, batch) == expected
 
 
+def test_a_checkpoint_has_the_priors_of_a_loss():
+    priors = Nnet2Model.load(MODEL).priors
+    saved, loaded = (
+        torch.nn.ModuleDict({"loss": SequenceLoss(MODEL, priors=each)})
+        for each in (priors, torch.ones_like(priors))
+    )
+    assert list(saved.state_dict()) == ["loss.log_priors"]
+    loaded.load_state_dict(saved.state_dict())
+    assert torch.equal(loaded["loss"].log_priors, priors.double().log())
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

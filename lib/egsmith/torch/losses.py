@@ -104,6 +104,17 @@ class SequenceLoss(nn.Module):
             return -objective
         return -objective / float(to_host(batch.weights) @ to_host(batch.lengths))
 
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        destination[f"{prefix}log_priors"] = self.log_priors
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *others: Any) -> None:
+        """PyTorch hands this a copy, and would report the key as unexpected."""
+        if (stored := state_dict.pop(f"{prefix}log_priors", None)) is not None:
+            if stored.shape != self.log_priors.shape:
+                raise DataError(f"there are {len(stored)} priors for {len(self.log_priors)} pdfs")
+            self.log_priors = torch.from_numpy(to_host(stored).copy())
+        super()._load_from_state_dict(state_dict, prefix, *others)
+
     def _criterion(self, made_for: MadeFor) -> Criterion:
         if made_for not in self._criteria:
             if made_for.transitions not in (None, transitions_checksum(self._transitions)):
