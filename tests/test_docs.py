@@ -24,7 +24,7 @@ from egsmith.recipe.yaml_files import parse_yaml
 from kernels import assert_compiled_ahead
 from support import PROJECT, need, run
 
-PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
+PAGES = [PROJECT / "README.md", PROJECT / "CHANGELOG.md", *sorted((PROJECT / "docs").glob("*.md"))]
 RUNNABLE = ("bash", "python")
 FENCED = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.DOTALL | re.MULTILINE)
 
