@@ -48,6 +48,14 @@ def test_kaldi_discards_no_chunk_with_the_printed_minibatch_rule(kaldi, printed,
     assert discarded(rule) == 0 < discarded(128)
 
 
+def test_the_rule_of_frame_trainers_serves_for_combining_too(kaldi, printed, demo_output):
+    """There they put `1:` in front of it."""
+    rule = flags_of(shlex.split(printed["nnet3_egs"]))["trainer.optimization.minibatch-size"]
+    for size in (rule, f"1:{rule}"):
+        command = f"nnet3-merge-egs --minibatch-size={size} ark:combine.egs ark:/dev/null"
+        assert "discarding 0%" in kaldi(command, cwd=demo_output / "nnet3_egs").stderr
+
+
 def test_the_trainer_builds_only_graphs_that_it_would_build_alike(tmp_path):
     built = training(tmp_path, "cegs", chain={"ngram-order": 3, "num-extra-lm-states": 5})
     assert "--chain.lm-opts='--ngram-order=3 --num-extra-lm-states=5'" in built.words()

@@ -22,15 +22,16 @@ def training(
         and max(chunks.left_context_initial, chunks.right_context_final) < 0
         and not (needs and any(needs.recurrence or ()))
     )
-    flags = common_flags(directory, archives, inputs)
+    # At their default stage, some skip making the network that estimates the input's transform.
+    flags = {"stage": -10, **common_flags(directory, archives, inputs)}
     if is_framewise:
         flags["egs.frames-per-eg"] = chunks.num_frames
-        flags["trainer.optimization.minibatch-size"] = "1:512"
+        flags["trainer.optimization.minibatch-size"] = _any_size_up_to(512)
     else:
         # Its own default of 40 frames on the left may be more than the examples have.
         flags |= {"egs.chunk-width": chunks.num_frames, "egs.chunk-left-context": 0}
         flags |= context_flags(chunks, needs, shift=0)
-        flags["trainer.rnn.num-chunk-per-minibatch"] = "1:100"
+        flags["trainer.rnn.num-chunk-per-minibatch"] = _any_size_up_to(100)
     is_raw = bool(inputs.targets or not inputs.alignments)
     if not is_raw:
         flags |= {"ali-dir": inputs.alignments, "lang": inputs.lang}
@@ -38,6 +39,11 @@ def training(
         flags["use-dense-targets"] = False
     script = f"train_{'raw_' if is_raw else ''}{'dnn' if is_framewise else 'rnn'}.py"
     return Training(f"steps/nnet3/{script}", flags)
+
+
+def _any_size_up_to(most: int) -> str:
+    """To combine models, these trainers put `1:` in front, so no range may come first."""
+    return f"{most},1:{most - 1}"
 
 
 def common_flags(directory: str, most_jobs: int, inputs: Inputs) -> dict[str, object]:
