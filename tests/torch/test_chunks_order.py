@@ -36,7 +36,7 @@ def lossy(tmp_path_factory):
     (root / "exp/chain_tree/ali.2.gz").unlink()
     (root / "exp/chain_tree/num_jobs").write_text("1\n")
     inputs = {"chain-graphs": None, "chain-tree": "exp/chain_tree"}
-    return chain_run(folder, {"max-lost": 1, "num-utts-subset": 0}, inputs, root)
+    return chain_run(folder, {"max-lost": 1, "num-utts-subset": 0}, inputs, root, max_skipped=1)
 
 
 def on_ranks(output, ranks, epoch=0, **options):

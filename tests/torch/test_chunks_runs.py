@@ -54,7 +54,7 @@ def test_the_target_makes_all_that_is_read_and_no_examples(demo_output, tmp_path
 def test_the_target_fails_if_most_frames_would_be_lost(demo_chain, tmp_path):
     config = chain_config(tmp_path, demo_chain, chain={"frames-per-eg": 270})
     line = refusal("run", config, "shards")
-    assert re.search(r"loses [\d,]+ of 43,180 frames, .* more than max-lost \(50%\) allows", line)
+    assert re.search(r"loses [\d,]+ of 43,180 frames, .* more than max-lost \(20%\) allows", line)
     assert read_skips(tmp_path / "out/skipped.tsv")
 
 
