@@ -171,7 +171,9 @@ def test_chunks_give_what_nnet3_computes(
             f"nnet3-am-init exp/nnet2/final.mdl {network} - | nnet3-am-adjust-priors - {priors} -"
         )
         network, flags = f"'{model} |'", f"{flags} --use-priors"
-    assert_close(ours, matrices(f"{cmvn(DATA)} nnet3-compute {flags} {network} ark:- ark:- |", few))
+    given_to_kaldi = cmvn(DATA, "--norm-means=false" if has_ivectors else "")
+    computed = f"{given_to_kaldi} nnet3-compute {flags} {network} ark:- ark:- |"
+    assert_close(ours, matrices(computed, few))
     if section == "nnet3" and given is None and frames_per_chunk != 3000:
         assert module.shapes == {3 + frames_per_chunk + 2}
 
