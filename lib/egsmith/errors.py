@@ -33,6 +33,11 @@ class UnusableUtteranceError(DataError):
         self.reason = reason
 
 
+def raise_fault(error: DataError) -> None:
+    """The usual `on_fault`, where a caller may give one that notes the fault and goes on."""
+    raise error
+
+
 class located:
     """A context that puts `place` in front of the message of any EgsmithError leaving it."""
 

@@ -100,8 +100,8 @@ def check(config: str, seconds: float) -> None:
     findings = preflight(load_config(CONFIG, [config], on_fault=faults.append), seconds, faults)
     lines = [*findings.notes, *(f"problem: {problem}" for problem in findings.problems)]
     write_file("-", "".join(f"{line}\n" for line in lines))
-    if count := len(findings.problems):
-        raise DataError(f"{config}: has {count} problem{'s' if count > 1 else ''}")
+    if findings.problems:
+        raise DataError(f"{config}: has {counted(len(findings.problems), 'problem')}")
     if findings.warnings:
         click.echo(
             f"nothing stops a run, but see the {counted(findings.warnings, 'warning')} above"

@@ -92,7 +92,7 @@ class DataDirectory(FeatureSource[Joined]):
         keys, utterances, speakers = (
             np.array(list(map(encode_text, c)), np.bytes_) for c in columns
         )
-        return is_by_speaker(name, keys, utterances, speakers)
+        return is_by_speaker(name, np.sort(keys), utterances, speakers)
 
     def stored(self, table: str, utterance: Joined) -> bytes:
         return utterance.values[table].data

@@ -5,6 +5,7 @@ import glob
 import hashlib
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from egsmith.corpus.options import Inputs
 from egsmith.errors import DataError, OptionError
 from egsmith.io.specifiers import is_specifier, parse_specifier
 from egsmith.io.text import read_text
+
+RATE = "frame_subsampling_factor"
 
 _SYSTEM_FILES = (
     *("final.mdl", "tree", "phones.txt", "final.mat"),
@@ -38,6 +41,11 @@ class TablePart:
     def specifier(self) -> str:
         name = self.name if self.from_specifier else os.path.join(".", self.name)
         return f"{'scp' if self.is_script else 'ark'}{',p' if self.permissive else ''}:{name}"
+
+
+def rate_files(directories: Iterable[Path]) -> list[Path]:
+    """Where a subsampling factor may stand. A directory of examples has it in `info/`."""
+    return [directory / folder / RATE for directory in directories for folder in ("", "info")]
 
 
 class Experiment:

@@ -15,7 +15,7 @@ from egsmith.corpus.experiment import TablePart
 from egsmith.corpus.shard_data import ShardWriter
 from egsmith.corpus.shards import IndexBuilder, data_path, index_path
 from egsmith.corpus.tables import TABLES, TableValues
-from egsmith.errors import DataError, UnusableUtteranceError, located
+from egsmith.errors import DataError, UnusableUtteranceError, located, raise_fault
 from egsmith.hmm.posteriors import POSTERIORS, Posteriors
 from egsmith.io.codec import Codec, as_stored
 from egsmith.io.compression import CompressedMatrix
@@ -63,16 +63,12 @@ def ingest(
     return len(built.keys)
 
 
-def _raise(error: DataError) -> None:
-    raise error
-
-
 def read_part(
     root: Path,
     table: str,
     part: TablePart,
     share: tuple[int, int] = (1, 1),
-    on_fault: Callable[[DataError], None] = _raise,
+    on_fault: Callable[[DataError], None] = raise_fault,
 ) -> Iterator[Entry]:
     """The checked entries of one file of a table, or of share k of n of a script file.
 

@@ -101,9 +101,10 @@ def select(
 
 def used_entries(experiment: Experiment, table: str, index: TableIndex, keys: Keys) -> Int64s:
     """The entry of a table that `select` gave each of these usable utterances."""
-    listed, speakers = read_key_map(experiment, "utt2spk")
-    if is_by_speaker(table, index.keys, listed, speakers):
-        keys = speakers[find_sorted(listed, keys)]
+    if TABLES[table].by_speaker:
+        listed, speakers = read_key_map(experiment, "utt2spk")
+        if is_by_speaker(table, index.keys, listed, speakers):
+            keys = speakers[find_sorted(listed, keys)]
     return index.find(keys)
 
 
@@ -111,14 +112,18 @@ def is_by_speaker(table: str, keys: Keys, utterances: Keys, speakers: Keys) -> b
     """Whether a table with these `keys` is looked up by the `speakers` of all the `utterances`.
 
     It is decided for the whole table, since a speaker may have the name of another's utterance.
+    `keys` and `utterances` are sorted.
     """
     if not TABLES[table].by_speaker:
         return False
-    has_own = np.isin(utterances, keys)
-    if np.isin(utterances[has_own], speakers).all():
+    has_own = find_sorted(keys, utterances) >= 0
+    namesakes = find_sorted(utterances, speakers)
+    is_also_speaker = np.zeros(len(utterances), np.bool_)
+    is_also_speaker[namesakes[namesakes >= 0]] = True
+    if is_also_speaker[has_own].all():
         return True
-    own, of_speaker = int(has_own.sum()), int(np.isin(speakers, keys).sum())
-    if of_speaker and not np.isin(speakers, utterances).any():
+    own, of_speaker = int(has_own.sum()), int((find_sorted(keys, speakers) >= 0).sum())
+    if of_speaker and not is_also_speaker.any():
         raise DataError(
             f"inputs: {TABLES[table].key}: has the {TABLES[table].noun} of speakers, and also of "
             f"the utterance {decode_text(utterances[has_own][0])}; key the table by one of the two"

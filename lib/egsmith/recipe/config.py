@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from egsmith.corpus.options import Inputs
 from egsmith.corpus.sizes import Quota, SubsetQuotas
-from egsmith.errors import DataError, OptionError, located
+from egsmith.errors import DataError, OptionError, located, raise_fault
 from egsmith.options import Options, OptionsT, key_name, option
 from egsmith.recipe.product import Product
 from egsmith.recipe.yaml_files import read_yaml
@@ -97,15 +97,11 @@ def config_class(products: Sequence[Product[Any]]) -> type[Config]:
     )
 
 
-def _raise(error: DataError) -> None:
-    raise error
-
-
 def load_config(
     kind: type[Config],
     files: Sequence[str | Path],
     overrides: Mapping[str, Any] | None = None,
-    on_fault: Callable[[DataError], None] = _raise,
+    on_fault: Callable[[DataError], None] = raise_fault,
 ) -> Config:
     """Read and merge config files. `output-dir` and `root` start in the current directory.
 

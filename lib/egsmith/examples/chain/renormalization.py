@@ -32,9 +32,9 @@ def _has_pushed_costs(graph: Acceptor) -> bool:
 
     That moves the costs to the start, and leaves every other state a way on that costs nothing.
     """
-    sources = graph.sources()
     if graph.num_arcs == 0 or EPSILON in graph.labels:
         return False
+    sources = graph.sources()
     if len(np.unique(sources.astype(np.int64) << 32 | graph.labels)) < graph.num_arcs:
         return False
     least = graph.finals.copy()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from egsmith.corpus.experiment import Experiment
+from egsmith.corpus.experiment import RATE, Experiment, rate_files
 from egsmith.corpus.tables import TABLES
 from egsmith.errors import DataError, OptionError
 from egsmith.recipe import layout
@@ -14,8 +14,7 @@ LATTICES = "numerator_lattices"
 TREE, TRANSITIONS = "tree", "0.trans_mdl"
 DENOMINATOR, NORMALIZATION = "den.fst", "normalization.fst"
 GRAPH_FILES = (TREE, TRANSITIONS, DENOMINATOR, NORMALIZATION)
-PHONES, RATE = "phones.txt", "frame_subsampling_factor"
-MODEL, PHONE_LM = "final.mdl", "phone_lm.fst"
+MODEL, PHONES, PHONE_LM = "final.mdl", "phones.txt", "phone_lm.fst"
 
 ACCOUNT = layout.whole(NAME, "account", "json")
 LATER_SKIPS = layout.whole(NAME, "dropped", "tsv")
@@ -72,12 +71,6 @@ def model_directories(experiment: Experiment) -> list[Path]:
     return [experiment.directory(key) for key in keys if experiment.inputs.get(key)]
 
 
-def rate_files(experiment: Experiment) -> list[Path]:
-    """Where the chain model's subsampling factor may stand. An earlier `cegs/` has it in info/."""
-    directories = model_directories(experiment)
-    return [directory / folder / RATE for directory in directories for folder in ("", "info")]
-
-
 def phone_symbols(experiment: Experiment) -> Path | None:
     paths = (directory / PHONES for directory in model_directories(experiment))
     return next(filter(experiment.has, paths), None)
@@ -106,7 +99,7 @@ def system_files(experiment: Experiment) -> Iterator[Path]:
     for directory in (experiment.directory("numerator-lattices"), *model_directories(experiment)):
         yield directory / PHONES
     yield experiment.directory("numerator-lattices") / RATE
-    yield from rate_files(experiment)
+    yield from rate_files(model_directories(experiment))
     if experiment.inputs.chain_tree:
         yield from (experiment.file("chain-tree", name) for name in (TREE, "final.mdl"))
         yield from (Path(part.name) for part in TABLES["tree_alignments"].find(experiment))

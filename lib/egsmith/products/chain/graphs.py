@@ -96,8 +96,7 @@ def phone_sequences(experiment: Experiment, transitions: TransitionModel) -> Ite
 
 def build_graphs(model: ChainModel, sequences: Iterable[Int32s], options: PhoneLmOptions) -> Graphs:
     with located("inputs: chain-tree"):
-        denominator = make_denominator(*model, estimate_phone_lm(sequences, options))
-        return Graphs(denominator, make_normalization(denominator))
+        return _graphs_of(model, estimate_phone_lm(sequences, options))
 
 
 def written_graphs(experiment: Experiment, model: ChainModel) -> Graphs | None:
@@ -107,8 +106,12 @@ def written_graphs(experiment: Experiment, model: ChainModel) -> Graphs | None:
     _log.info("the phone model is %s", path)
     phone_lm = read_object(path, FST, root=experiment.root)
     with located(str(path)):
-        denominator = make_denominator(*model, phone_lm)
-        return Graphs(denominator, make_normalization(denominator))
+        return _graphs_of(model, phone_lm)
+
+
+def _graphs_of(model: ChainModel, phone_lm: Acceptor) -> Graphs:
+    denominator = make_denominator(*model, phone_lm)
+    return Graphs(denominator, make_normalization(denominator))
 
 
 def take_graphs(experiment: Experiment, model: ChainModel) -> Graphs:

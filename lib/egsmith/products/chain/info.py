@@ -1,5 +1,6 @@
 """The small files that Kaldi's chain trainer reads in `cegs/`."""
 
+from egsmith.corpus.experiment import RATE
 from egsmith.examples.nnet3.options import ChunkOptions
 from egsmith.products.chain import files
 from egsmith.products.nnet3 import info as nnet3
@@ -12,5 +13,5 @@ def info(done: FinishedArchives, chunking: ChunkOptions) -> dict[str, object]:
         found[files.PHONES] = (done.experiment.root / symbols).read_bytes()
     found["info/num_pdfs"] = done.plan.num_pdfs
     # Even at 1, so that a run which takes these graphs can check it.
-    found[f"info/{files.RATE}"] = chunking.frame_subsampling_factor
+    found[f"info/{RATE}"] = chunking.frame_subsampling_factor
     return found | nnet3.info(done, chunking)

@@ -4,13 +4,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from egsmith.corpus.experiment import Experiment
+from egsmith.corpus.experiment import RATE, Experiment
 from egsmith.corpus.options import Inputs
 from egsmith.corpus.plan import Plan
 from egsmith.products.chain import files
 from egsmith.products.chain.options import Chain
 from egsmith.products.nnet3 import network
-from egsmith.products.nnet3.network import RATE
 from egsmith.products.nnet3.network_fit import compare
 from egsmith.recipe.config import Config
 from egsmith.recipe.product import Defaults, Fit

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from egsmith.corpus.cmvn_keys import CmvnChoice
-from egsmith.corpus.experiment import Experiment
+from egsmith.corpus.experiment import RATE, Experiment, rate_files
 from egsmith.corpus.ingest import read_part
 from egsmith.corpus.plan import Plan
 from egsmith.corpus.planning import cmvn_pipeline, plan_features, with_ivectors
@@ -104,7 +104,7 @@ def _check_model_rate(
 ) -> list[str]:
     """Gives a warning if nothing tells the frame rate that the tree was built for."""
     factor = lengths.subsampling
-    stating = list(filter(experiment.has, files.rate_files(experiment)))
+    stating = list(filter(experiment.has, rate_files(files.model_directories(experiment))))
     for path in stating:
         if (stated := experiment.number(path)) != factor:
             raise DataError(f"{path}: is {stated}, but frame-subsampling-factor is {factor}")
@@ -112,13 +112,13 @@ def _check_model_rate(
         return []
     return [
         f"chain: it is not checked that the tree was built for frame-subsampling-factor {factor}, "
-        f"since it has no file {files.RATE} and no alignments of these utterances"
+        f"since it has no file {RATE} and no alignments of these utterances"
     ]
 
 
 def _check_lattice_rate(experiment: Experiment, lengths: LengthRule) -> None:
     factor = lengths.subsampling
-    path = experiment.directory("numerator-lattices") / files.RATE
+    path = experiment.directory("numerator-lattices") / RATE
     if experiment.has(path):
         stated, needed = experiment.number(path), factor / lengths.lattice_subsampling
         if stated != needed:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from egsmith.corpus.cmvn_keys import NO_CMVN, recorded_cmvn
-from egsmith.corpus.experiment import Experiment
+from egsmith.corpus.experiment import RATE, Experiment, rate_files
 from egsmith.corpus.network_needs import Needs, read_needs
 from egsmith.corpus.online_spec import OnlineCmvnOptions
 from egsmith.corpus.options import Inputs
@@ -19,7 +19,6 @@ from egsmith.recipe.product import Defaults
 
 _log = logging.getLogger(__name__)
 
-RATE = "frame_subsampling_factor"
 WARM_UP_FRAMES = 40
 """For a recurrence to settle before a chunk: `train_rnn.py` asks for that many by default."""
 _RECURRENT_CHUNK = 20
@@ -104,7 +103,10 @@ def defaults(given: Mapping[str, Any], config: Config) -> Defaults:
 
 
 def is_complete(given: Mapping[str, Any]) -> bool:
-    """Whether no network need be read. Each job on a cluster reads the config in this state."""
+    """Whether no network need be read, as in the config that each job on a cluster reads again.
+
+    With online CMVN from the sum of `cmvn.scp`, that config has no statistics, and so is not.
+    """
     has_cmvn = "cmvn_opts" in given and (
         given.get("online_cmvn") is False or {"online_cmvn", "global_cmvn_stats"} <= given.keys()
     )
@@ -148,11 +150,6 @@ def _context_of_examples(experiment: Experiment, directories: list[Path]) -> Def
 
 def unknown_context(needs: Needs) -> str:
     return f"the context of {needs.source} cannot be told, since {needs.why_no_context}"
-
-
-def rate_files(directories: list[Path]) -> list[Path]:
-    """Where a subsampling factor may stand. A directory of examples has it in `info/`."""
-    return [directory / folder / RATE for directory in directories for folder in ("", "info")]
 
 
 def rate_default(

@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Protocol
 
 from egsmith.corpus.cmvn_keys import CmvnChoice, RecordedCmvn, recorded_cmvn
-from egsmith.corpus.experiment import Experiment
+from egsmith.corpus.experiment import Experiment, rate_files
 from egsmith.corpus.network_needs import Needs
 from egsmith.corpus.plan import Plan
 from egsmith.errors import EgsmithError
 from egsmith.examples.nnet3.options import ChunkOptions
 from egsmith.nnet3.context import INPUT, IVECTOR
-from egsmith.products.nnet3.network import find_target, has_rival, rate_files, unknown_context
+from egsmith.products.nnet3.network import find_target, has_rival, unknown_context
 from egsmith.products.nnet3.options import Nnet3
 from egsmith.recipe.config import Config
 from egsmith.recipe.product import Fit
