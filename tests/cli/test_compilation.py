@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from egsmith import products
+from egsmith import jit, products
 from egsmith.cli import compilation
 from egsmith.jit.entries import TRACE_VARIABLE, read_trace
 from egsmith.recipe.code_fingerprint import LIBRARY
@@ -37,11 +37,11 @@ def with_callees(kernels):
     pending = [getattr(importlib.import_module(module), name) for module, name in homes]
     found = set()
     while pending:
-        function = pending.pop().py_func
+        function = pending.pop().__wrapped__
         if (name := f"{function.__module__}:{function.__name__}") not in found:
             found.add(name)
             used = map(function.__globals__.get, function.__code__.co_names)
-            pending += [value for value in used if hasattr(value, "py_func")]
+            pending += [value for value in used if isinstance(value, type(jit._size))]
     return found
 
 

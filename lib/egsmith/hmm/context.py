@@ -5,7 +5,7 @@ import numpy as np
 from egsmith.arrays import Int32s
 from egsmith.fst.acceptor import EPSILON, Acceptor
 from egsmith.jit import kernel
-from egsmith.jit.rows import new_index, number_row
+from egsmith.jit.growing import new_index, number_row
 
 # Stands for the phones after the last one. The tree sees 0, as it does before the first.
 _END = -1

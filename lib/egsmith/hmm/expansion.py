@@ -25,8 +25,7 @@ from egsmith.hmm.topology import NO_PDF
 from egsmith.hmm.transition_model import TransitionModel
 from egsmith.hmm.tree import Tree, check_tree
 from egsmith.jit import kernel
-from egsmith.jit.growing import ABSENT
-from egsmith.jit.rows import new_index, number_row, slot_of_row
+from egsmith.jit.growing import ABSENT, new_index, number_row, slot_of_row
 
 MAX_ARCS = 1 << 24
 """The most arcs of an expanded graph."""

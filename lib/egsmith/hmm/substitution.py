@@ -15,8 +15,7 @@ from egsmith.hmm.moves import (
     Moves,
 )
 from egsmith.jit import kernel
-from egsmith.jit.growing import ABSENT
-from egsmith.jit.rows import new_index, number_row
+from egsmith.jit.growing import ABSENT, new_index, number_row
 
 # An HMM in context is a row: where its states are in `Moves`, then each one's first transition-id.
 TOPOLOGY_ROW, FIRST_IDS = range(2)

@@ -11,9 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from types import FunctionType
 
-import numba
-
-from egsmith.jit.fingerprint import TOOLCHAIN, fingerprint
+from egsmith.jit import numba
+from egsmith.jit.fingerprint import fingerprint, toolchain
 from egsmith.user_cache import user_caches
 
 TRACE_VARIABLE = "EGSMITH_KERNEL_TRACE"
@@ -27,7 +26,7 @@ class Entry:
     def __init__(self, function: FunctionType, signature: object, target: object = None) -> None:
         self._source = Path(function.__code__.co_filename).absolute()
         self._kernel = f"{function.__module__}:{function.__name__}"
-        variant = (signature, target, TOOLCHAIN, bool(numba.config.BOUNDSCHECK))
+        variant = (signature, target, toolchain(), bool(numba.config.BOUNDSCHECK))
         self.name = f"{self._source.stem}.{function.__name__}-{_short_digest(variant)}"
         self.fingerprint = fingerprint(function, variant)
 

@@ -10,19 +10,22 @@ import hashlib
 import os
 import re
 import sys
-import time
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 
-import llvmlite
-import numba
 import numpy as np
 
-TOOLCHAIN = (sys.version, numba.__version__, llvmlite.__version__, np.__version__)
+from egsmith.jit import LOADED_AT, numba
 
 _COVERED_BY_TOOLCHAIN = {"numba", "llvmlite", "numpy", *sys.stdlib_module_names}
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
-_LOADED_AT = time.time()
+
+
+def toolchain() -> tuple[str, ...]:
+    import llvmlite
+    import numba
+
+    return sys.version, numba.__version__, llvmlite.__version__, np.__version__
 
 
 def fingerprint(*values: object) -> str:
@@ -125,7 +128,7 @@ def _source_digest(path: str) -> str:
     try:
         source = Path(path).read_bytes()
         # A file that changed under a running process does not describe the code that it runs.
-        is_newer = os.path.getmtime(path) > _LOADED_AT
+        is_newer = os.path.getmtime(path) > LOADED_AT
     except OSError:
         return "no source"
     return f"{hashlib.sha256(source).hexdigest()} {is_newer}"

@@ -12,8 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numba
-
+from egsmith.jit import numba
 from egsmith.jit.entries import Entry, announce_compilation
 from egsmith.user_cache import first_writable
 

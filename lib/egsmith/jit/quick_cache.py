@@ -14,8 +14,7 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
-import numba
-
+from egsmith.jit import numba
 from egsmith.jit.entries import Entry, announce_compilation
 from egsmith.user_cache import first_writable
 
@@ -135,7 +134,9 @@ def _save(entry: Entry, folder: Path, compiled: Any) -> None:
 
 def _warn_of_change(error: Exception) -> None:
     """An interface can keep its parameters and yet change. The kernel is then compiled."""
-    _log.warning("the kernel cache does not work with Numba %s: %r", numba.__version__, error)
+    _log.warning(
+        "the kernel cache does not work with Numba %s: %r", numba.version_info.string, error
+    )
 
 
 def _file(entry: Entry, folder: Path) -> Path:

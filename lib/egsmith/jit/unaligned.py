@@ -6,12 +6,13 @@ Each access compiles to one instruction, and is bounds-checked under NUMBA_BOUND
 from collections.abc import Callable
 from typing import Any, cast
 
-import numba
 import numpy as np
-from numba.core import cgutils, types
-from numba.extending import intrinsic
 
 from egsmith.arrays import Bytes
+from egsmith.jit import LazyModule, intrinsic, numba
+
+cgutils = LazyModule("numba.core.cgutils")
+types = LazyModule("numba.core.types")
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, position: Any, size: Any) -> Any:
@@ -34,8 +35,10 @@ def _typed_address(context: Any, builder: Any, kind: Any, arguments: Any, value:
     return builder.bitcast(address, context.get_value_type(value).as_pointer())
 
 
-def _loader(value: Any) -> Any:
+def _loader(dtype: type) -> Any:
     def load(_: Any, data: Any, position: Any) -> Any:
+        value = numba.from_dtype(dtype)
+
         def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
             return builder.load(_typed_address(context, builder, data, arguments, value), align=1)
 
@@ -44,8 +47,10 @@ def _loader(value: Any) -> Any:
     return intrinsic(load)
 
 
-def _storer(value: Any) -> Any:
+def _storer(dtype: type) -> Any:
     def store(_: Any, data: Any, position: Any, given: Any) -> Any:
+        value = numba.from_dtype(dtype)
+
         def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
             address = _typed_address(context, builder, data, arguments, value)
             builder.store(context.cast(builder, arguments[2], given, value), address, align=1)
@@ -67,12 +72,12 @@ def _copy(_: Any, target: Any, to: Any, source: Any, start: Any, count: Any) -> 
     return types.void(target, types.intp, source, types.intp, types.intp), generate
 
 
-load_uint16 = cast(Callable[[Bytes, int], int], _loader(types.uint16))
-load_int32 = cast(Callable[[Bytes, int], int], _loader(types.int32))
-load_int64 = cast(Callable[[Bytes, int], int], _loader(types.int64))
-load_float32 = cast(Callable[[Bytes, int], np.float32], _loader(types.float32))
-store_int32 = cast(Callable[[Bytes, int, int], None], _storer(types.int32))
-store_int64 = cast(Callable[[Bytes, int, int], None], _storer(types.int64))
-store_float32 = cast(Callable[[Bytes, int, float | np.float32], None], _storer(types.float32))
+load_uint16 = cast(Callable[[Bytes, int], int], _loader(np.uint16))
+load_int32 = cast(Callable[[Bytes, int], int], _loader(np.int32))
+load_int64 = cast(Callable[[Bytes, int], int], _loader(np.int64))
+load_float32 = cast(Callable[[Bytes, int], np.float32], _loader(np.float32))
+store_int32 = cast(Callable[[Bytes, int, int], None], _storer(np.int32))
+store_int64 = cast(Callable[[Bytes, int, int], None], _storer(np.int64))
+store_float32 = cast(Callable[[Bytes, int, float | np.float32], None], _storer(np.float32))
 copy_bytes = cast(Callable[[Bytes, int, Bytes, int, int], None], intrinsic(_copy))
 """`copy_bytes(target, to, source, start, count)`."""

@@ -13,8 +13,7 @@ import numpy as np
 from egsmith.arrays import Float64s, Floats
 from egsmith.examples.chain.arc_bundles import BundledGraph, SparseMatrix
 from egsmith.jit import inline_kernel, threaded_kernel
-from egsmith.jit.simd import WIDTH, where
-from egsmith.jit.simd_rows import empty_rows, load_row, row_like, store_row
+from egsmith.jit.simd import WIDTH, empty_rows, load_row, row_like, store_row, where
 
 OUTPUT_LIMIT = 30.0
 """The denominator takes outputs beyond plus or minus this as equal to it, as Kaldi's does."""
