@@ -2,9 +2,6 @@
 
 from importlib import resources
 
-import jinja2
-from markupsafe import Markup
-
 from egsmith.report import charts, wording
 from egsmith.report.facts import RunFacts
 from egsmith.report.svg import to_svg
@@ -17,6 +14,10 @@ def render_page(facts: RunFacts) -> str:
 
 def render(template: str, **values: object) -> str:
     """Fill in a template, which may use the macros of `parts.html`. Values are escaped."""
+    # Every run imports this module to read its config, but only one job renders.
+    import jinja2
+    from markupsafe import Markup
+
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(_read_template),
         autoescape=True,
