@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Self, TypeVar
 
+# A DataLoader forks its workers anew for each epoch, and each would import Numba again.
+import numba  # noqa: F401
 from torch import distributed
 from torch.utils.data import IterableDataset, get_worker_info
 
