@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from egsmith.arrays import Float32s, Int64s
+from egsmith.arrays import Bytes, Float32s, Int32s, Int64s
 from egsmith.errors import DataError, located
+from egsmith.examples.chain import wire
 from egsmith.examples.chain.example import ChainExample, ChainOutput, Supervision
 from egsmith.examples.chain.layout import ChainLayout, example_end, scan_examples
 from egsmith.examples.nnet3.codec import lay_out_with, read_io, write_io
@@ -28,6 +29,7 @@ from egsmith.io.matrices import read_vector, write_vector
 from egsmith.io.reader import Reader
 from egsmith.io.text import decode_text, encode_text
 from egsmith.io.writer import Writer
+from egsmith.jit import kernel
 from egsmith.jit.buffers import as_array
 
 _WEIGHT_OF_A_BYTE = np.float32(1 / 255)
@@ -52,22 +54,39 @@ def read_supervision(reader: Reader) -> Supervision:
 
 
 def write_supervision(writer: Writer, supervision: Supervision) -> None:
+    if not writer.binary:
+        _write_text_supervision(writer, supervision)
+        return
     shape = supervision.num_sequences, supervision.frames_per_sequence, supervision.label_dim
-    write_heading(writer, supervision.weight, shape, is_constrained=supervision.is_constrained)
+    pdfs = b"" if supervision.alignment_pdfs is None else supervision.alignment_pdfs.tobytes()
+    heading, closing = binary_framing(supervision.weight, shape, supervision.is_constrained, pdfs)
+    writer.raw(heading)
     for graph in supervision.graphs:
-        writer.raw(encode_compact(graph) if writer.binary else encode_text_graph(graph))
-    if not supervision.is_constrained:
-        writer.raw(b"</Fsts> ")
-    if supervision.alignment_pdfs is not None:
-        writer.raw(b"<AlignmentPdfs> ").int_vector(supervision.alignment_pdfs)
-    writer.raw(b"</Supervision> ")
+        writer.raw(encode_compact(graph))
+    writer.raw(closing)
 
 
-def write_heading(
-    writer: Writer, weight: float, shape: tuple[int, int, int], *, is_constrained: bool
-) -> None:
-    """All of a supervision before its first graph. `shape` is its sequences, frames and labels."""
-    writer.raw(_heading(weight, shape, is_constrained, writer.binary))
+@functools.lru_cache(maxsize=256)
+def binary_framing(
+    weight: float, shape: tuple[int, int, int], is_constrained: bool, pdfs: bytes = b""
+) -> tuple[bytes, bytes]:
+    """What stands before a binary supervision's graphs, and what stands after them.
+
+    `shape` is its sequences, frames and labels. `pdfs` is the bytes of any `alignment_pdfs`.
+    """
+    data = np.empty(wire.MOST_FRAMING_BYTES + len(pdfs), np.uint8)
+    alignment = np.frombuffer(pdfs, np.int32)
+    middle, end = _put_framing(data, float(weight), shape, bool(is_constrained), alignment)
+    framing = data.tobytes()
+    return framing[:middle], framing[middle:end]
+
+
+@kernel
+def _put_framing(
+    data: Bytes, weight: float, shape: tuple[int, int, int], is_constrained: bool, pdfs: Int32s
+) -> tuple[int, int]:
+    middle = wire.put_heading(data, 0, weight, shape, is_constrained)
+    return middle, wire.put_closing(data, middle, is_constrained, pdfs)
 
 
 def read_output(reader: Reader) -> ChainOutput:
@@ -120,15 +139,17 @@ def write_example(writer: Writer, example: ChainExample) -> None:
     writer.token("</Nnet3ChainEg>")
 
 
-@functools.lru_cache(maxsize=256)
-def _heading(
-    weight: float, shape: tuple[int, int, int], is_constrained: bool, binary: bool
-) -> bytes:
-    writer = Writer(binary=binary).token("<Supervision>").token("<Weight>").float32(weight)
-    for token, value in zip(("<NumSequences>", "<FramesPerSeq>", "<LabelDim>"), shape, strict=True):
-        writer.token(token).int32(value)
-    writer.token("<End2End>").boolean(not is_constrained)
-    return bytes(writer.data) + (b"" if is_constrained else b"<Fsts> ")
+def _write_text_supervision(writer: Writer, supervision: Supervision) -> None:
+    writer.token("<Supervision>").token("<Weight>").float32(supervision.weight)
+    writer.token("<NumSequences>").int32(supervision.num_sequences)
+    writer.token("<FramesPerSeq>").int32(supervision.frames_per_sequence)
+    writer.token("<LabelDim>").int32(supervision.label_dim)
+    writer.token("<End2End>").boolean(not supervision.is_constrained)
+    graphs = b"".join(map(encode_text_graph, supervision.graphs))
+    writer.raw(graphs if supervision.is_constrained else b"<Fsts> %s</Fsts> " % graphs)
+    if supervision.alignment_pdfs is not None:
+        writer.token("<AlignmentPdfs>").int_vector(supervision.alignment_pdfs)
+    writer.token("</Supervision>")
 
 
 def _read_graph(reader: Reader) -> Acceptor:

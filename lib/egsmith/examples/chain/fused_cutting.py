@@ -15,12 +15,8 @@ from egsmith.examples.chain.unconstrained import SelfLoops, unconstrained
 from egsmith.fst.acceptor import Acceptor
 from egsmith.fst.compact import most_bytes, pack_graph
 from egsmith.jit import inline_kernel, kernel
-from egsmith.jit.buffers import put, put_field
 from egsmith.jit.growing import grown
-from egsmith.jit.unaligned import store_float32, store_int32
 
-# Covers the tokens and numbers around a graph.
-_FIXED_BYTES = 192
 _USUAL_BYTES_PER_FRAME = 96
 
 
@@ -28,7 +24,13 @@ _USUAL_BYTES_PER_FRAME = 96
 def cut_constrained(
     graph: Acceptor, ranges: Int64s, tables: CuttingTables, bounds: Int64s
 ) -> Bytes:
-    """The `data` of `EncodedSupervisions`, or none. `bounds` is (chunks + 1,), and is filled."""
+    """Each chunk's binary `<Supervision>`, or no bytes if the utterance is left to `ChunkCutter`.
+
+    `graph` is the utterance's supervision. `ranges` is chunks x 2: the first supervised frame, and
+    the number of frames. `bounds` is (chunks + 1,), and is filled so that chunk i's bytes run from
+    `bounds[i]` to `bounds[i + 1]`.
+    """
+    no_pdfs = np.empty(0, np.int32)
     firsts, last = find_times(graph)
     data = np.empty(_USUAL_BYTES_PER_FRAME * max(last, 0), np.uint8)
     bounds[0] = 0
@@ -41,13 +43,8 @@ def cut_constrained(
         chunk = best_paths(chunk, tables.normalization, budget)
         if budget[0] < 0 or not _has_sound_costs(chunk):
             return data[:0]
-        needed = bounds[number] + _FIXED_BYTES + most_bytes(len(chunk.finals), len(chunk.labels))
-        if needed > len(data):
-            data = grown(data, needed)
-        position = _put_heading(data, bounds[number], frames, tables.label_dim)
-        position = put(data, position, wire.CONSTRAINED)
-        position += pack_graph(chunk, data[position:])
-        bounds[number + 1] = put(data, position, wire.SUPERVISION_END)
+        shape = 1, frames, tables.label_dim
+        data, bounds[number + 1] = _append(data, bounds[number], chunk, shape, no_pdfs)
     return data[: bounds[len(ranges)]]
 
 
@@ -69,7 +66,9 @@ def cut_unconstrained(
         if not 0 <= first < first + frames <= last:
             return data[:0]
         chunk = chunk_graph(TimedGraph(graph, firsts), first, frames, np.bool_(False))  # type: ignore[arg-type]
-        path = random_labels(chunk, frames, path_keys[number])
+        pdfs = random_labels(chunk, frames, path_keys[number])
+        for frame in range(frames):
+            pdfs[frame] = loops.pdfs[pdfs[frame]]
         budget = np.full(1, tables.freeing_steps, np.int64)
         chunk = unconstrained(chunk, loops, budget)
         if budget[0] < 0:
@@ -79,20 +78,8 @@ def cut_unconstrained(
         is_small = frames * len(chunk.finals) <= tables.most_cells
         if budget[0] < 0 or not is_small or not _has_sound_costs(chunk):
             return data[:0]
-        needed = (
-            bounds[number]
-            + _FIXED_BYTES
-            + most_bytes(len(chunk.finals), len(chunk.labels))
-            + 4 * frames
-        )
-        if needed > len(data):
-            data = grown(data, needed)
-        position = _put_heading(data, bounds[number], frames, tables.label_dim)
-        position = put(data, position, wire.UNCONSTRAINED)
-        position += pack_graph(chunk, data[position:])
-        position = put(data, position, wire.UNCONSTRAINED_END)
-        position = _put_pdfs(data, position, path, loops.pdfs)
-        bounds[number + 1] = put(data, position, wire.SUPERVISION_END)
+        shape = 1, frames, tables.label_dim
+        data, bounds[number + 1] = _append(data, bounds[number], chunk, shape, pdfs)
     return data[: bounds[len(ranges)]]
 
 
@@ -108,17 +95,18 @@ def _has_sound_costs(graph: Acceptor) -> bool:
 
 
 @inline_kernel
-def _put_heading(data: Bytes, position: int, frames: int, label_dim: int) -> int:
-    position = put(data, position, wire.BEFORE_WEIGHT)
-    store_float32(data, position, 1.0)
-    position = put_field(data, position + 4, wire.BEFORE_SEQUENCES, 1)
-    position = put_field(data, position, wire.BEFORE_FRAMES, frames)
-    return put_field(data, position, wire.BEFORE_LABEL_DIM, label_dim)
+def _append(
+    data: Bytes, position: int, graph: Acceptor, shape: tuple[int, int, int], pdfs: Int32s
+) -> tuple[Bytes, int]:
+    """`data` or a larger copy, with one supervision written at `position`, and the end of that.
 
-
-@inline_kernel
-def _put_pdfs(data: Bytes, position: int, path: Int32s, pdfs: Int32s) -> int:
-    position = put_field(data, position, wire.BEFORE_PDFS, len(path))
-    for frame in range(len(path)):
-        store_int32(data, position + 4 * frame, pdfs[path[frame]])
-    return position + 4 * len(path)
+    `shape` is its sequences, frames and labels. Only an unconstrained chunk has `pdfs`.
+    """
+    needed = position + wire.MOST_FRAMING_BYTES + 4 * len(pdfs)
+    needed += most_bytes(len(graph.finals), len(graph.labels))
+    if needed > len(data):
+        data = grown(data, needed)
+    is_constrained = len(pdfs) == 0
+    position = wire.put_heading(data, position, 1.0, shape, is_constrained)
+    position += pack_graph(graph, data[position:])
+    return data, wire.put_closing(data, position, is_constrained, pdfs)

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from egsmith.arrays import Float32s, Int64s
 from egsmith.errors import DataError, located
-from egsmith.examples.chain import wire
-from egsmith.examples.chain.codec import CHAIN_EXAMPLE, lay_out, write_ending, write_heading
+from egsmith.examples.chain.codec import CHAIN_EXAMPLE, binary_framing, lay_out, write_ending
 from egsmith.examples.chain.concatenation import concatenated
 from egsmith.examples.chain.example import output_indexes
 from egsmith.examples.chain.layout import (
@@ -144,13 +143,12 @@ def _write_supervision(writer: Writer, layout: ChainLayout, outputs: Int64s) -> 
     _check_alike(layout, outputs, kinds, "is {}")
     is_constrained = bool(ios[0, IS_CONSTRAINED])
     shape = len(outputs), int(ios[0, FRAMES]), int(ios[0, COLUMNS])
-    write_heading(writer, float(weights[0]), shape, is_constrained=is_constrained)
     if is_constrained:
-        writer.raw(encode_compact(concatenated(layout, outputs)))
+        graphs = encode_compact(concatenated(layout, outputs))
     else:
-        writer.raw(gather(layout.data, ios[:, VALUES], ios[:, GRAPHS_END]).data.data)
-        writer.raw(wire.UNCONSTRAINED_END.data)
-    writer.raw(wire.SUPERVISION_END.data)
+        graphs = gather(layout.data, ios[:, VALUES], ios[:, GRAPHS_END]).data.data
+    heading, closing = binary_framing(float(weights[0]), shape, is_constrained)
+    writer.raw(heading).raw(graphs).raw(closing)
 
 
 def _check_alike(layout: ChainLayout, outputs: Int64s, values: NDArray[Any], fact: str) -> None:

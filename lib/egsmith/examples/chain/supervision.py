@@ -39,6 +39,14 @@ _UNUSED = -1
 _ADVICE = "is it from lattice-align-phones --replace-output-symbols=true?"
 
 
+class Timing(NamedTuple):
+    """The options that decide which phones a supervised frame permits."""
+
+    left_tolerance: int
+    right_tolerance: int
+    frame_subsampling_factor: int
+
+
 class SupervisionTables(NamedTuple):
     """All that a kernel needs to do as `SupervisionBuilder` does."""
 
@@ -46,7 +54,7 @@ class SupervisionTables(NamedTuple):
     phones: Int32s
     labels: Int32s
     last_phone: int
-    timing: tuple[int, int, int]
+    timing: Timing
     lm_scale: float
     budget: Budget
 
@@ -72,7 +80,7 @@ class SupervisionBuilder:
         self._phones = transitions.phones
         self._last_phone = max(transitions.topology.entry_of_phone)
         factor = options.frame_subsampling_factor
-        self._timing = options.left_tolerance, options.right_tolerance, factor
+        self._timing = Timing(options.left_tolerance, options.right_tolerance, factor)
         if options.convert_to_pdfs:
             self.label_dim = transitions.num_pdfs
             self._labels = transitions.pdfs + np.int32(1)
@@ -219,7 +227,7 @@ def permit(
     phones: Int32s,
     spans: Int64s,
     num_frames: int,
-    timing: tuple[int, int, int],
+    timing: Timing,
     last_phone: int,
     most_steps: int,
 ) -> Permissions:
