@@ -6,6 +6,7 @@ dependencies:
   - pip
   - pip:
       - click==8.5.1
+      - filelock==4.7.0
       - jinja2==3.1.6
       - kaldiio==2.18.1
       - lazy-loader==0.6
@@ -15,6 +16,7 @@ dependencies:
       - numba==0.68.1
       - numpy==2.5.5
       - packaging==25.0
+      - platformdirs==4.16.0
       - psutil==7.2.2
       - pyyaml==6.0.5
       - threadpoolctl==3.8.0

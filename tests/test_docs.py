@@ -18,7 +18,7 @@ from typing import NamedTuple
 import pytest
 
 from egsmith.cli.recipe import CONFIG
-from egsmith.jit.entries import TRACE_VARIABLE
+from egsmith.jit.cache import TRACE_VARIABLE
 from egsmith.options import declarations
 from egsmith.recipe.yaml_files import parse_yaml
 from kernels import assert_compiled_ahead

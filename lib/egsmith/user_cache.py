@@ -10,9 +10,12 @@ from pathlib import Path
 
 def user_caches(*spares: Path) -> Iterator[Path]:
     """The usual cache directory, any `spares`, and a private one among the temporary files."""
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    if usual.is_absolute():
-        yield usual
+    # Most processes find their kernels beside the package, and never get here.
+    import platformdirs
+
+    # It raises if there is neither a home nor XDG_CACHE_HOME.
+    with contextlib.suppress(RuntimeError):
+        yield platformdirs.user_cache_path()
     yield from spares
     with contextlib.suppress(OSError):
         private = Path(tempfile.gettempdir(), f"egsmith-cache-{os.getuid()}")

@@ -15,7 +15,7 @@ import pytest
 
 from egsmith import jit, products
 from egsmith.cli import compilation
-from egsmith.jit.entries import TRACE_VARIABLE, read_trace
+from egsmith.jit.cache import TRACE_VARIABLE, read_trace
 from egsmith.recipe.code_fingerprint import LIBRARY
 from experiments import AN4_INPUTS, SECTIONS, run_recipe, small_demo, write_config
 from kernels import assert_compiled_ahead, compiled_ahead

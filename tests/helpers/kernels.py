@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from egsmith.jit.entries import TRACE_VARIABLE, read_trace
+from egsmith.jit.cache import TRACE_VARIABLE, read_trace
 from support import egsmith_process, folder_of_all_workers
 
 

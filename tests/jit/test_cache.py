@@ -3,8 +3,13 @@
 Each test has a small package of its own, which is imported afresh as a new process would.
 """
 
+import errno
+import fcntl
 import importlib
+import inspect
 import os
+import pkgutil
+import pwd
 import resource
 import shutil
 import sys
@@ -15,9 +20,8 @@ from pathlib import Path
 import numba
 import pytest
 from numba.core import event
-from numba.core.compiler import CompileResult
 
-from egsmith.jit import entries, fingerprint, quick_cache
+from egsmith.jit import cache, fingerprint
 from egsmith.user_cache import ensure_user_cache
 from support import run
 
@@ -44,8 +48,7 @@ class Pair(NamedTuple):
 """,
     "helpers": """
 from numba import types
-from numba.extending import intrinsic
-from egsmith.jit import inline_kernel
+from egsmith.jit import inline_kernel, intrinsic
 from toy.derived import DEFAULT, EMITTED, TABLE
 
 @inline_kernel
@@ -69,7 +72,22 @@ def total(pair):
 }
 FIRST = 1111
 CALL = "import toy.loops; print(toy.loops.total(toy.derived.Pair(1, 2)))"
-CHANGED_NUMBA = "import numba.core.caching as c; c.NullCache.save_overload = lambda self, a, b: 0"
+
+# What `egsmith.jit` calls or stands in for under `numba.core`, with the parameters that it expects.
+PRIVATE_INTERFACES = {
+    "caching:NullCache.load_overload": "self sig target_context",
+    "caching:NullCache.save_overload": "self sig cres",
+    "codegen:CPUCodeLibrary.has_dynamic_globals.fget": "self",
+    "codegen:JITCPUCodegen.magic_tuple": "self",
+    "compiler:CompileResult._rebuild": "target_context libdata fndesc env signature objectmode "
+    "lifted typeann reload_init referenced_envs",
+    "compiler:CompileResult._reduce": "self",
+    "cpu:CPUContext.codegen": "self",
+    "registry:cpu_target.typing_context.refresh": "",
+    "registry:cpu_target.typing_context.resolve_value_type": "val",
+    "runtime:rtsys.initialize": "ctx",
+    "serialize:dumps": "obj",
+}
 
 
 class Toy:
@@ -96,7 +114,7 @@ class Toy:
         for name in [name for name in sys.modules if name.partition(".")[0] == "toy"]:
             del sys.modules[name]
         fingerprint._source_digest.cache_clear()
-        entries.announce_compilation.cache_clear()
+        cache.announce_compilation.cache_clear()
 
     def call(self, toy=None, low=1):
         """The kernel's result, and whether it was compiled."""
@@ -106,7 +124,7 @@ class Toy:
         return result, bool(recorder.buffer)
 
     def cached(self):
-        return sorted(self.package.rglob("*.nb[ic]"))
+        return sorted(self.package.rglob("*.nbi"))
 
 
 @pytest.fixture
@@ -119,10 +137,8 @@ def places(tmp_path, monkeypatch):
     return tmp_path
 
 
-@pytest.fixture(params=["quick", "public"])
-def toy(request, places, monkeypatch):
-    if request.param == "public":
-        monkeypatch.setattr(quick_cache, "fits", lambda _: False)
+@pytest.fixture
+def toy(places, monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     toy = Toy(places / "site")
     monkeypatch.syspath_prepend(places / "site")
@@ -193,7 +209,7 @@ def test_a_damaged_file_is_a_miss_and_is_replaced(toy):
 def test_a_failed_write_leaves_no_old_code(toy):
     toy.call()
     toy.edit("loops", "pair.low", "pair.high")
-    # Room for an index, but not for machine code.
+    # Too little room for machine code.
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (3000, limits[1]))
     try:
@@ -205,15 +221,26 @@ def test_a_failed_write_leaves_no_old_code(toy):
     assert toy.call() == (FIRST + 1, False)
 
 
-@pytest.mark.parametrize("toy", ["quick"], indirect=True)
-@pytest.mark.parametrize("name", ["_reduce", "_rebuild"])
-def test_a_change_that_shows_only_in_use_costs_a_compilation(toy, name, monkeypatch, caplog):
-    toy.call()
-    if name == "_reduce":
-        toy.cached()[0].unlink()
-    monkeypatch.delattr(CompileResult, name)
+@pytest.mark.parametrize("code", [errno.ENOLCK, errno.ENOSYS])
+def test_a_file_system_without_locks_still_keeps_kernels(toy, monkeypatch, code):
+    refused = []
+
+    def refuse(*arguments):
+        refused.append(arguments)
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(fcntl, "flock", refuse)
     assert toy.call() == (FIRST, True)
-    assert "the kernel cache does not work with Numba" in caplog.text
+    assert refused
+    assert toy.call() == (FIRST, False)
+
+
+def test_a_kernel_that_failed_to_compile_can_be_called_again(toy):
+    loaded = toy.load()
+    for _ in range(2):
+        with pytest.raises(numba.TypingError):
+            toy.call(loaded, low=None)
+    assert toy.call(loaded) == (FIRST, True)
 
 
 @pytest.mark.parametrize("place", ["home/.cache", "tmp"])
@@ -254,6 +281,13 @@ def test_snakemake_gets_a_cache_that_it_can_write(places, blocked, chosen):
     assert Path(os.environ["XDG_CACHE_HOME"]).parent == places / chosen
 
 
+def test_a_user_without_a_home_gets_the_spare(places, monkeypatch):
+    monkeypatch.delenv("HOME")
+    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    ensure_user_cache(places / "spare")
+    assert os.environ["XDG_CACHE_HOME"] == str(places / "spare")
+
+
 def python(code, site, seed):
     """Gives what `code` prints, and whether a kernel was compiled."""
     path = os.pathsep.join([str(site), os.environ.get("PYTHONPATH", "")])
@@ -273,9 +307,14 @@ def test_one_process_compiles_and_others_load_no_compiler_even_after_a_move(tmp_
     assert python(code, tmp_path / "new", 2) == ([str(FIRST), "False"], False)
 
 
-def test_a_changed_interface_leads_to_the_public_cache(tmp_path):
-    toy = Toy(tmp_path)
-    code = f"{CHANGED_NUMBA}; {CALL}"
-    assert python(code, tmp_path, 1) == ([str(FIRST)], True)
-    assert python(code, tmp_path, 2) == ([str(FIRST)], False)
-    assert {path.suffix for path in toy.cached()} == {".nbi", ".nbc"}
+def test_the_private_interfaces_of_numba_are_as_expected():
+    advice = f"Numba {numba.__version__} differs from the release that egsmith.jit was written for"
+    found = {
+        name: " ".join(inspect.signature(pkgutil.resolve_name(f"numba.core.{name}")).parameters)
+        for name in PRIVATE_INTERFACES
+    }
+    assert found == PRIVATE_INTERFACES, advice
+    replaced = numba.njit(lambda: None)._cache
+    members = {name for name in dir(replaced) if not name.startswith("_")}
+    unused = {"cache_path", "disable", "enable", "flush"}
+    assert members - unused == {"load_overload", "save_overload"}, advice

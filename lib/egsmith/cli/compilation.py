@@ -46,7 +46,7 @@ def compile(cores: int | None, force: bool) -> None:
     if named := os.environ.get("NUMBA_CACHE_DIR"):
         os.environ["NUMBA_CACHE_DIR"] = os.path.abspath(named)
     from egsmith import jit
-    from egsmith.jit.entries import TRACE_VARIABLE, cache_folders, read_trace
+    from egsmith.jit.cache import TRACE_VARIABLE, cache_folders, read_trace
 
     # Its notices advise this very command.
     logging.getLogger("egsmith.jit").setLevel(logging.ERROR)
@@ -102,7 +102,7 @@ def _vouched_for(record: Path) -> list[str]:
 
 def _places(files: list[str]) -> str:
     """A file is in a package's `__pycache__`, or in that package's folder of a cache."""
-    folders = (next(p for p in Path(file).parents if "." not in p.name) for file in files)
+    folders = (Path(file).parent for file in files)
     places = {LIBRARY if folder.name == "__pycache__" else folder.parent for folder in folders}
     return " and ".join(sorted(map(str, places)))
 

@@ -10,6 +10,9 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+import numpy as np
+from numpy.typing import NDArray
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 LOADED_AT = time.time()
@@ -91,6 +94,7 @@ class _Deferred:
     @property
     def _numba_type_(self) -> Any:
         """Numba asks for this when it compiles a kernel that calls this one."""
+        # Making the target may register it, so that must come first.
         target = self._target()
         return typing_context().resolve_value_type(target)
 
@@ -103,12 +107,11 @@ def typing_context() -> Any:
 
 
 def _cached(function: Any, **options: bool) -> Any:
-    from egsmith.jit import public_cache, quick_cache
+    from egsmith.jit.cache import KernelCache
 
     dispatcher = numba.njit(error_model="numpy", no_cfunc_wrapper=True, **options)(function)
     if not numba.config.DISABLE_JIT:
-        cache = quick_cache if quick_cache.fits(dispatcher) else public_cache
-        cache.attach(dispatcher)
+        dispatcher._cache = KernelCache(function)
     return dispatcher
 
 
@@ -123,9 +126,7 @@ def _intrinsic(definition: Any) -> Any:
 
 def preload() -> None:
     """Do what the first kernel of any process would: import Numba, and start it and LLVM."""
-    import numpy as np
-
-    from egsmith.jit.entries import announce_compilation
+    from egsmith.jit.cache import announce_compilation
 
     _size(np.empty(0))
     # A process that is forked from this one must give its own notice.
@@ -133,5 +134,5 @@ def preload() -> None:
 
 
 @kernel
-def _size(values: Any) -> int:
-    return len(values)
+def _size(values: NDArray[np.float64]) -> int:
+    return values.size

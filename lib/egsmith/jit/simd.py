@@ -56,9 +56,8 @@ def _vector_class() -> Any:
     @register_model(Vector)
     class Model(models.PrimitiveModel):  # type: ignore[misc]
         def __init__(self, manager: Any, kind: Vector) -> None:
-            super().__init__(
-                manager, kind, _llvm_vector(manager.lookup(kind.element).get_value_type())
-            )
+            element = manager.lookup(kind.element).get_value_type()
+            super().__init__(manager, kind, _llvm_vector(element))
 
     def define(symbol: Any, generate: Any, result: Any = None) -> None:
         def infer(a: Any, b: Any) -> Any:
@@ -72,6 +71,7 @@ def _vector_class() -> Any:
     define(operator.mul, ir.IRBuilder.fmul)
     define(operator.truediv, ir.IRBuilder.fdiv)
     define(operator.lt, lambda builder, *pair: builder.fcmp_ordered("<", *pair), Vector(types.bool))
+    # A kernel is being compiled now, and must see these.
     typing_context()
     return Vector
 

@@ -1,0 +1,158 @@
+"""The cache of compiled kernels, which many processes and users may share.
+
+It takes the place of Numba's own, which notices edits only to a kernel's own file, trusts what it
+reads, and loads the compiler even on a hit, which doubles the time to start. No public hook changes
+that, so this uses private interfaces of Numba: `tests/jit/test_cache.py` lists them.
+
+An entry is one kernel for one signature, in one sealed file. So a write that fails or is overtaken
+leaves only a miss.
+"""
+
+import contextlib
+import functools
+import hashlib
+import json
+import logging
+import os
+import pickle
+from collections.abc import Iterator
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+from egsmith.jit import numba
+from egsmith.jit.fingerprint import fingerprint, toolchain
+from egsmith.user_cache import first_writable, user_caches
+
+TRACE_VARIABLE = "EGSMITH_KERNEL_TRACE"
+
+_SEAL_BYTES = hashlib.sha256().digest_size
+
+_log = logging.getLogger(__name__)
+
+
+class KernelCache:
+    """A dispatcher calls `load_overload`, and after a miss compiles and calls `save_overload`."""
+
+    def __init__(self, function: FunctionType) -> None:
+        self._function = function
+        self._lock = contextlib.ExitStack()
+        self._missed: dict[Any, tuple[_Entry, Path]] = {}
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        entry = _Entry(self._function, signature, context)
+        for folder in entry.folders():
+            if compiled := entry.load(folder):
+                return compiled
+        if writable := first_writable(entry.folders()):
+            # A compilation that failed has left its lock held.
+            self._lock.close()
+            self._lock.enter_context(entry.locked(writable))
+            if compiled := entry.load(writable):
+                self._lock.close()
+                return compiled
+            self._missed[signature] = entry, writable
+        else:
+            entry.trace(None)
+        announce_compilation(is_kept=writable is not None)
+        return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with self._lock:
+            # Dynamic globals, such as large arrays, are addresses in this process.
+            if signature in self._missed and not compiled.library.has_dynamic_globals:
+                entry, folder = self._missed.pop(signature)
+                entry.save(folder, compiled)
+
+
+class _Entry:
+    """Its name tells apart what may be cached side by side, and its seal changes with edits."""
+
+    def __init__(self, function: FunctionType, signature: Any, context: Any) -> None:
+        self._context = context
+        self._source = Path(function.__code__.co_filename).absolute()
+        self._kernel = f"{function.__module__}:{function.__name__}"
+        cpu = context.codegen().magic_tuple()
+        variant = (signature, cpu, toolchain(), bool(numba.config.BOUNDSCHECK))
+        self._name = f"{self._source.stem}.{function.__name__}-{_short_digest(variant)}"
+        self._fingerprint = fingerprint(function, variant)
+
+    def folders(self) -> Iterator[Path]:
+        return cache_folders(self._source.parent)
+
+    def load(self, folder: Path) -> Any:
+        """The compiled kernel, or None if the file is missing, damaged or of other code."""
+        path = folder / f"{self._name}.nbi"
+        try:
+            stored = path.read_bytes()
+        except OSError:
+            return None
+        data = stored[_SEAL_BYTES:]
+        if stored[:_SEAL_BYTES] != self._seal(data):
+            return None
+        self.trace(path)
+        numba.core.runtime.rtsys.initialize(self._context)
+        return numba.core.compiler.CompileResult._rebuild(self._context, *pickle.loads(data))
+
+    def save(self, folder: Path, compiled: Any) -> None:
+        path = folder / f"{self._name}.nbi"
+        data = numba.core.serialize.dumps(compiled._reduce())
+        try:
+            # In a shared folder, the old file may be another user's.
+            path.unlink(missing_ok=True)
+            path.write_bytes(self._seal(data) + data)
+        except OSError as error:
+            # A full disk costs the next process a compilation, but need not stop this one.
+            _log.debug("%s: cannot be written: %s", path, error.strerror)
+            self.trace(None)
+        else:
+            self.trace(path)
+
+    def trace(self, file: Path | None) -> None:
+        """Tell `egsmith compile` that this entry is in use, and which file keeps it, if any."""
+        if listing := os.environ.get(TRACE_VARIABLE):
+            with open(listing, "a") as stream:
+                stream.write(json.dumps([self._kernel, file and str(file)]) + "\n")
+
+    def locked(self, folder: Path) -> contextlib.AbstractContextManager[object]:
+        """Of several jobs that miss an entry, one compiles and the rest wait here."""
+        from filelock import FileLock
+
+        # A soft lock could outlive a job that is killed, and stop all later ones.
+        lock = FileLock(folder / f"{self._name}.lock", thread_local=False, fallback_to_soft=False)
+        try:
+            return lock.acquire()
+        except OSError:
+            # Some network file systems have no locks; each job then compiles for itself.
+            return contextlib.nullcontext()
+
+    def _seal(self, data: bytes) -> bytes:
+        return hashlib.sha256(self._fingerprint.encode() + data).digest()
+
+
+def cache_folders(package: Path) -> Iterator[Path]:
+    """Where a package's entries may lie, best first. Those that are read-only can still be read."""
+    of_install = f"{package.name}-{_short_digest(str(package))}"
+    if numba.config.CACHE_DIR:
+        yield Path(numba.config.CACHE_DIR, of_install)
+    else:
+        yield package / "__pycache__"
+    for cache in user_caches():
+        yield cache / "egsmith" / of_install
+
+
+def read_trace(listing: Path) -> set[tuple[str, str | None]]:
+    """Each kernel that processes have used, as `module:name`, with the file of each signature."""
+    return {(kernel, file) for kernel, file in map(json.loads, listing.read_text().splitlines())}
+
+
+@functools.cache
+def announce_compilation(*, is_kept: bool) -> None:
+    if is_kept:
+        _log.info("compiling kernels that are not cached yet; `egsmith compile` does all at once")
+    else:
+        _log.warning("compiling kernels, with nowhere to keep them; set NUMBA_CACHE_DIR")
+
+
+def _short_digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
