@@ -20,10 +20,10 @@ from egsmith.io.table_writer import TableWriter
 from egsmith.io.tables import read_table
 from egsmith.lattice.codec import COMPACT_LATTICE
 from egsmith.lattice.compact import FINAL, Arc, Lattice
-from egsmith.nnet import affine, nonlinear, routing
-from egsmith.nnet.component import Component
-from egsmith.nnet.model import AcousticModel, write_acoustic_model
-from egsmith.nnet.network import Network
+from egsmith.nnet2 import affine, nonlinear, routing
+from egsmith.nnet2.component import Component
+from egsmith.nnet2.model import AcousticModel, write_acoustic_model
+from egsmith.nnet2.network import Network
 
 _TOPOLOGY = b"""<Topology> <TopologyEntry> <ForPhones> 1 2 </ForPhones>
 <State> 0 <PdfClass> 0 <Transition> 0 0.5 <Transition> 1 0.5 </State> <State> 1 </State>

@@ -12,7 +12,7 @@ from benchmarks import agreement
 from benchmarks.bench import Bench
 from benchmarks.corpus import INPUTS, Corpus
 from benchmarks.measuring import Program, Usage, disk_mb, in_turn, measure, shell
-from egsmith.nnet.model import read_acoustic_model
+from egsmith.nnet2.model import read_acoustic_model
 
 _SAMPLES_PER_ITER = 400_000
 _PRIORS_ARCHIVES = 10

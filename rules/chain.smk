@@ -1,4 +1,4 @@
-from egsmith.corpus.options import Inputs
+from egsmith.experiment.inputs import Inputs
 from egsmith.examples.chain.options import PhoneLmOptions
 from egsmith.products.chain import files
 

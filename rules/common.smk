@@ -1,5 +1,6 @@
 from egsmith import products
-from egsmith.recipe import hooks, layout
+from egsmith.recipe import hooks
+from egsmith.shards import layout
 from egsmith.recipe.config import config_class
 from egsmith.recipe.resources import Requests
 

@@ -1,4 +1,4 @@
-from egsmith.nnet.options import MinibatchOptions
+from egsmith.nnet2.options import MinibatchOptions
 
 PRECONDITION = RUN.builds["precondition"]
 

@@ -3,7 +3,7 @@
 import weakref
 
 from egsmith.examples.scoring import minibatches
-from egsmith.nnet.model import read_acoustic_model
+from egsmith.nnet2.model import read_acoustic_model
 from support import DEMO
 
 

@@ -14,14 +14,14 @@ import time
 import yaml
 
 from egsmith.cli.recipe import CONFIG
-from egsmith.corpus.catalog import Catalog
-from egsmith.corpus.skips import read_skips
 from egsmith.io.matrices import STORED_MATRIX
 from egsmith.io.table_writer import TableWriter
 from egsmith.io.tables import read_table
 from egsmith.recipe import config as recipe_config
-from egsmith.recipe import layout
 from egsmith.recipe.run import Run
+from egsmith.shards import layout
+from egsmith.shards.catalog import Catalog
+from egsmith.shards.skips import read_skips
 from egsmith.steps import diagnostics, ingest, make, plan, select, settings
 from support import DEMO, PROJECT, egsmith
 

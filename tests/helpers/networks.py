@@ -8,10 +8,10 @@ from egsmith.hmm.topology import read_topology
 from egsmith.hmm.transition_model import TransitionModel
 from egsmith.io.reader import Reader
 from egsmith.io.table_writer import TableWriter
-from egsmith.nnet import affine, nonlinear, routing
-from egsmith.nnet.component import Trainable
-from egsmith.nnet.model import AcousticModel
-from egsmith.nnet.network import Network
+from egsmith.nnet2 import affine, nonlinear, routing
+from egsmith.nnet2.component import Trainable
+from egsmith.nnet2.model import AcousticModel
+from egsmith.nnet2.network import Network
 
 PDFS = 4
 _TOPOLOGY = b"""<Topology> <TopologyEntry> <ForPhones> 1 2 3 4 </ForPhones>

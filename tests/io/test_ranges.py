@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from egsmith.corpus.experiment import TablePart
-from egsmith.corpus.ingest import read_part
 from egsmith.errors import DataError
+from egsmith.experiment.files import TablePart
+from egsmith.experiment.reading import read_part
 from egsmith.inspection.files import inspect_file
 from egsmith.io.codec import read_object, write_object
 from egsmith.io.compression import Compression, compress

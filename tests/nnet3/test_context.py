@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from egsmith.corpus.experiment import Experiment
-from egsmith.corpus.network_needs import read_needs
-from egsmith.corpus.options import Inputs
 from egsmith.errors import DataError
+from egsmith.experiment.files import Experiment
+from egsmith.experiment.inputs import Inputs
+from egsmith.experiment.network_needs import read_needs
 from nnet3_networks import (
     DIM,
     affine,

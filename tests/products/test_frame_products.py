@@ -6,7 +6,6 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from egsmith.corpus.catalog import Catalog
 from egsmith.examples.frames.batches import read_batches
 from egsmith.examples.frames.example import FRAME_EXAMPLE
 from egsmith.examples.nnet3.codec import NNET3_EXAMPLE
@@ -15,8 +14,9 @@ from egsmith.hmm.posteriors import POSTERIORS, Posteriors
 from egsmith.io.blocks import read_blocks
 from egsmith.io.table_writer import TableWriter
 from egsmith.io.tables import read_table
-from egsmith.nnet.model import read_acoustic_model
-from egsmith.nnet.preconditioner import gradient_in
+from egsmith.nnet2.model import read_acoustic_model
+from egsmith.nnet2.preconditioner import gradient_in
+from egsmith.shards.catalog import Catalog
 from experiments import AN4_INPUTS, digests, run_recipe, write_config
 from support import DEMO, relative_error
 

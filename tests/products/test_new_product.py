@@ -77,7 +77,16 @@ def test_shared_code_and_rules_name_no_product():
     names = {word for p in records() for word in (p.name, p.section)} | set(FOLDERS)
     word = "|".join(names - {"frames", "egs"})
     found = []
-    for package in ("corpus", "recipe", "steps", "report", "inspection", "cli"):
+    for package in (
+        "experiment",
+        "features",
+        "shards",
+        "recipe",
+        "steps",
+        "report",
+        "inspection",
+        "cli",
+    ):
         for path in (PROJECT / "lib/egsmith" / package).rglob("*.py"):
             for node in ast.walk(ast.parse(path.read_text())):
                 match node:

@@ -19,7 +19,7 @@ from egsmith import (
     read_table,
     read_transition_model,
 )
-from egsmith.corpus.priors import LabelCounts
+from egsmith.shards.priors import LabelCounts
 from experiments import assert_kept, put, run_recipe, write_config
 from support import DEMO, refusal
 

@@ -9,8 +9,8 @@ import pytest
 import yaml
 
 from egsmith import COMPACT_LATTICE, INT_VECTOR, MATRIX, OptionError, RunFeatures, TableWriter
-from egsmith.corpus.experiment import Experiment
-from egsmith.corpus.options import Inputs
+from egsmith.experiment.files import Experiment
+from egsmith.experiment.inputs import Inputs
 from egsmith.io.tables import read_table
 from egsmith.products.discriminative.likelihoods import LikelihoodTable
 from egsmith.recipe.provenance.inputs import InputVersions

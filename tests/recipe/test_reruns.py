@@ -148,8 +148,8 @@ class TestOneDirectory:
 
     def test_a_move_of_the_code_and_edits_of_help_and_torch_rerun_nothing(self, folder, tmp_path):
         edits = {
-            "corpus/options.py": ('".", "', '".", "Reworded. '),
-            "corpus/ingest.py": ('"""', '# A comment.\n"""Reworded. '),
+            "experiment/inputs.py": ('".", "', '".", "Reworded. '),
+            "experiment/reading.py": ('"""', '# A comment.\n"""Reworded. '),
             "cli/main.py": ("Run the recipe that", "Start the recipe that"),
             "products/nnet3/__init__.py": ('-egs": "', '-egs": "Reworded. '),
             "torch/archives.py": NEW_STATEMENT,

@@ -34,7 +34,7 @@ def test_absent_or_unusable_files_give_a_request_that_grows_with_attempts(tmp_pa
     requests = Requests(Run(load_config([write_config(tmp_path, **SECTIONS)])))
     for product in ("degs", "egs", "nnet3_egs", "cegs") if content is not None else ():
         (tmp_path / "out/work" / product).mkdir(parents=True)
-        for name in ("catalog.json", "tally.1.json"):
+        for name in ("catalog.json", "counts.1.json"):
             (tmp_path / "out/work" / product / name).write_text(content)
     for rule in RULES:
         for request in (requests.memory_mb, requests.minutes):

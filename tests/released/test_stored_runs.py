@@ -10,12 +10,12 @@ from pathlib import Path
 
 import pytest
 
-from egsmith.corpus.catalog import Catalog
-from egsmith.corpus.shards import TableIndex
-from egsmith.corpus.stored import FORMAT_VERSION, load_arrays
 from egsmith.io.matrices import INT_VECTOR, MATRIX
 from egsmith.io.tables import read_table
 from egsmith.lattice.codec import COMPACT_LATTICE
+from egsmith.shards.catalog import Catalog
+from egsmith.shards.files import TableIndex
+from egsmith.shards.stored import FORMAT_VERSION, load_arrays
 from support import DEMO, egsmith, refusal, relative_error
 
 KEYS = ["ada-001", "ada-002", "ada-003"]

@@ -15,7 +15,7 @@ from egsmith.io.table_writer import TableWriter
 from egsmith.io.tables import read_table
 from egsmith.lattice.codec import COMPACT_LATTICE
 from egsmith.lattice.compact import FINAL, Lattice
-from egsmith.nnet.model import read_acoustic_model, write_acoustic_model
+from egsmith.nnet2.model import read_acoustic_model, write_acoustic_model
 from egsmith.products.discriminative import priors, shuffle, split
 from egsmith.steps.preflight import preflight
 from experiments import (

@@ -7,10 +7,10 @@ import pytest
 
 from chain_runs import examples_in
 from chunk_runs import IVECTORS, chain_chunks, chain_run, nnet3_run
-from egsmith.corpus.catalog import Catalog
 from egsmith.examples.chain.lengths import fits
 from egsmith.hmm.posteriors import POSTERIORS, Posteriors
 from egsmith.io.matrices import VECTOR
+from egsmith.shards.catalog import Catalog
 from egsmith.torch import Nnet3Examples
 from egsmith.torch.chain_archives import ChainExamples
 from egsmith.torch.chunks import ShardChunks

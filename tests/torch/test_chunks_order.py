@@ -10,11 +10,11 @@ import torch
 from torch.utils.data import DataLoader
 
 from chunk_runs import chain_chunks, chain_run, keys_of, nnet3_run
-from egsmith.corpus.skips import read_skips
 from egsmith.errors import DataError, UnusableUtteranceError
 from egsmith.examples.chain.normalization import NO_PATH
 from egsmith.products.chain import files
 from egsmith.products.chain.supervising import ChunkSupervisor
+from egsmith.shards.skips import read_skips
 from egsmith.torch.chain_loss import ChainLoss
 from egsmith.torch.chunk_buffer import none_empty
 from egsmith.torch.chunks import ShardChunks

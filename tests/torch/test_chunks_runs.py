@@ -9,10 +9,10 @@ import pytest
 
 from chain_runs import chain_config, examples_in
 from chunk_runs import CHAIN, chain_chunks, chain_run, nnet3_run
-from egsmith.corpus.skips import read_skips
 from egsmith.errors import DataError, OptionError
 from egsmith.io.compression import compress
 from egsmith.products.chain import files
+from egsmith.shards.skips import read_skips
 from egsmith.torch import ShardFrames
 from egsmith.torch.chunks import ShardChunks
 from experiments import (

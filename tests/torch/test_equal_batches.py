@@ -268,7 +268,7 @@ def test_archives_are_counted_once_and_only_if_asked(tmp_path):
 def test_the_counts_take_a_byte_a_record_at_most(tmp_path):
     def size(count, widths):
         archives = nnet3_archives(tmp_path, [count], widths)
-        return len(pickle.dumps(Nnet3Examples(archives, equal_batches=True)._census))
+        return len(pickle.dumps(Nnet3Examples(archives, equal_batches=True)._record_counts))
 
     assert size(1100, [1, 2, 3]) - size(100, [1, 2, 3]) < 1020
     assert size(1100, [1]) - size(100, [1]) < 20

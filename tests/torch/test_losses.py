@@ -14,8 +14,8 @@ from egsmith.io.table_writer import TableWriter
 from egsmith.io.tables import read_table
 from egsmith.lattice.compact import without_acoustic_costs
 from egsmith.lattice.options import PosteriorOptions
-from egsmith.nnet.model import read_acoustic_model, write_acoustic_model
-from egsmith.nnet.nonlinear import SoftmaxComponent
+from egsmith.nnet2.model import read_acoustic_model, write_acoustic_model
+from egsmith.nnet2.nonlinear import SoftmaxComponent
 from egsmith.torch import (
     DiscriminativeExamples,
     FrameExamples,

@@ -7,10 +7,10 @@ import torch
 
 from egsmith.errors import DataError
 from egsmith.io.reader import Reader
-from egsmith.nnet.model import read_acoustic_model, write_acoustic_model
-from egsmith.nnet.network import read_network
-from egsmith.nnet.nonlinear import DropoutComponent, LogSoftmaxComponent, SoftmaxComponent
-from egsmith.nnet.routing import SumGroupComponent
+from egsmith.nnet2.model import read_acoustic_model, write_acoustic_model
+from egsmith.nnet2.network import read_network
+from egsmith.nnet2.nonlinear import DropoutComponent, LogSoftmaxComponent, SoftmaxComponent
+from egsmith.nnet2.routing import SumGroupComponent
 from egsmith.torch import Nnet2Model
 from networks import (
     RUNNABLE,

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from egsmith.corpus.options import Inputs
 from egsmith.errors import DataError, OptionError
+from egsmith.experiment.inputs import Inputs
 from egsmith.flags import kaldi_command
 from egsmith.io.sinks import write_file
 from egsmith.products import records

@@ -9,13 +9,13 @@ from egsmith.arrays import Float32s
 from egsmith.errors import DataError, located
 from egsmith.examples.frames.batches import DecodedFrames, FrameDecoder, read_batches
 from egsmith.io.tables import table_name
-from egsmith.nnet.gradient import GradientAccumulator
-from egsmith.nnet.model import AcousticModel
-from egsmith.nnet.network import Network
-from egsmith.nnet.objective import Minibatch, Score, score_batches
-from egsmith.nnet.options import ApplyOptions, MinibatchOptions, PreconditionOptions
-from egsmith.nnet.preconditioner import gradient_in, precondition
-from egsmith.nnet.step_search import Update, best_step, stepped
+from egsmith.nnet2.gradient import GradientAccumulator
+from egsmith.nnet2.model import AcousticModel
+from egsmith.nnet2.network import Network
+from egsmith.nnet2.objective import Minibatch, Score, score_batches
+from egsmith.nnet2.options import ApplyOptions, MinibatchOptions, PreconditionOptions
+from egsmith.nnet2.preconditioner import gradient_in, precondition
+from egsmith.nnet2.step_search import Update, best_step, stepped
 from egsmith.process import keep_freed_memory
 from egsmith.progress import tracked
 

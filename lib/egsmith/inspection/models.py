@@ -8,9 +8,9 @@ from egsmith.hmm.tree import TREE
 from egsmith.inspection.statistics import Summary
 from egsmith.io.matrices import read_matrix, read_vector
 from egsmith.io.reader import Reader
-from egsmith.nnet.component import Component, Trainable
-from egsmith.nnet.network import read_network
-from egsmith.nnet.scatters import AffineComponentA
+from egsmith.nnet2.component import Component, Trainable
+from egsmith.nnet2.network import read_network
+from egsmith.nnet2.scatters import AffineComponentA
 from egsmith.nnet3.context import UnknownContextError, find_context, read_stored_context
 from egsmith.nnet3.network import START_OF_NETWORK
 from egsmith.nnet3.network import read_network as read_nnet3_network

@@ -11,23 +11,23 @@ from typing import NamedTuple
 import numpy as np
 
 from egsmith.arrays import Float32s
-from egsmith.corpus.catalog import CatalogHeader
-from egsmith.corpus.data_directory import DataDirectory
-from egsmith.corpus.experiment import Experiment
-from egsmith.corpus.options import Inputs
-from egsmith.corpus.settings import load_settings, settings_fingerprint
-from egsmith.corpus.stored import load_checked_document
 from egsmith.errors import DataError, OptionError
 from egsmith.examples.frames.options import ContextOptions
 from egsmith.examples.lengths import LengthRule
 from egsmith.examples.nnet3.options import WHOLE_UTTERANCE, ChunkOptions
+from egsmith.experiment.files import Experiment
+from egsmith.experiment.inputs import Inputs
+from egsmith.features.data_directory import DataDirectory
 from egsmith.io.codec import read_object
 from egsmith.io.matrices import VECTOR
-from egsmith.nnet.model import read_model
+from egsmith.nnet2.model import read_model
 from egsmith.products import records
 from egsmith.products.chain.settings import ChainSettings
 from egsmith.products.nnet3.chunk import Nnet3Settings
-from egsmith.recipe import layout
+from egsmith.shards import layout
+from egsmith.shards.catalog import CatalogHeader
+from egsmith.shards.settings import load_settings, settings_fingerprint
+from egsmith.shards.stored import load_checked_document
 
 _log = logging.getLogger(__name__)
 

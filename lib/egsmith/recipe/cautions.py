@@ -2,9 +2,9 @@
 
 import functools
 
-from egsmith.corpus.experiment import Experiment
-from egsmith.corpus.plan import Plan
 from egsmith.errors import DataError, EgsmithError
+from egsmith.experiment.files import Experiment
+from egsmith.features.plan import Plan
 from egsmith.recipe.config import Config
 from egsmith.recipe.run import Build, Run
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
-from egsmith.corpus.options import Inputs
-from egsmith.corpus.sizes import Quota, SubsetQuotas
 from egsmith.errors import DataError, OptionError, located, raise_fault
+from egsmith.experiment.inputs import Inputs
 from egsmith.options import Options, OptionsT, key_name, option
 from egsmith.recipe.product import Product
+from egsmith.recipe.sizes import Quota, SubsetQuotas
 from egsmith.recipe.yaml_files import read_yaml
 
 MAX_JOBS = 4000

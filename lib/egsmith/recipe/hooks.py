@@ -10,26 +10,26 @@ from egsmith.errors import EgsmithError
 from egsmith.recipe.config import Config, load_config
 from egsmith.recipe.job_logs import ERROR_MARK
 from egsmith.recipe.jobs.starting import can_fork, forking_command, fresh_command
+from egsmith.recipe.provenance.controller import Controller
 from egsmith.recipe.provenance.locks import lock_for_job
-from egsmith.recipe.provenance.supervisor import Supervisor
 from egsmith.recipe.run import Run
-from egsmith.recipe.supervised import SupervisedWorkflow, refusing
+from egsmith.recipe.workflow import TrackedWorkflow, refusing
 
-launched: list[Supervisor] = []
+launched: list[Controller] = []
 """Holds that of `egsmith run`, which has taken the output directory before Snakemake starts."""
 
 
 def prepare(workflow: Any, kind: type[Config]) -> Run:
     """Read the config, and put the workflow under egsmith's own provenance."""
-    supervisor = launched[0] if launched else Supervisor(_read_run(workflow, kind))
+    controller = launched[0] if launched else Controller(_read_run(workflow, kind))
     if workflow.is_main_process:
-        SupervisedWorkflow.take_over(workflow, supervisor)
+        TrackedWorkflow.take_over(workflow, controller)
     else:
         # Snakemake removes a cluster job's outputs before its step starts, so the lock comes first.
         with refusing():
-            lock_for_job(supervisor.root)
-        workflow.workdir(supervisor.root)
-    return supervisor.run
+            lock_for_job(controller.root)
+        workflow.workdir(controller.root)
+    return controller.run
 
 
 def shell_prefix(workflow: Any) -> str:

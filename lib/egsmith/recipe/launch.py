@@ -17,8 +17,8 @@ from egsmith.recipe.code_fingerprint import LIBRARY
 from egsmith.recipe.config import Config, load_config, merge_settings
 from egsmith.recipe.console import BRIEF_VARIABLE
 from egsmith.recipe.jobs.starting import can_fork, start_server
+from egsmith.recipe.provenance.controller import Controller
 from egsmith.recipe.provenance.records import RECORDS
-from egsmith.recipe.provenance.supervisor import Supervisor
 from egsmith.recipe.run import Run
 from egsmith.recipe.yaml_files import parse_yaml
 from egsmith.user_cache import ensure_user_cache
@@ -51,26 +51,26 @@ def launch(
     if given.directory:
         raise OptionError("--directory is not needed: set output-dir in the config")
     settings = _settings([*ours.config, *(given.config or [])], overrides)
-    supervisor = Supervisor(Run(load_config(kind, [file, *ours.configfile], settings)))
+    controller = Controller(Run(load_config(kind, [file, *ours.configfile], settings)))
     given.dryrun = given.dryrun or given.executor == "dryrun"
     only_reports = (given.report or given.reporter) and not given.report_after_run
     if not (only_reports or given.touch or any(getattr(given, name) for name in _LOOKING)):
-        supervisor.admit(given.targets, writing=not given.dryrun)
+        controller.admit(given.targets, writing=not given.dryrun)
         is_local = given.executor in (None, "local") and can_fork(given.software_deployment_method)
         # A first run surely has work, so the server can load while Snakemake plans.
-        if is_local and not given.dryrun and not (supervisor.root / RECORDS).exists():
-            start_server(supervisor.root)
+        if is_local and not given.dryrun and not (controller.root / RECORDS).exists():
+            start_server(controller.root)
     if given.quiet is None and not (given.verbose or given.printshellcmds):
         os.environ[BRIEF_VARIABLE] = "1"
     # Snakemake would take a relative name as one in the output directory.
     given.report = given.report and given.report.absolute()
     given.config = None
-    hooks.launched.append(supervisor)
+    hooks.launched.append(controller)
     with tempfile.TemporaryDirectory() as scratch:
-        state = Path(scratch) if given.dryrun else supervisor.root / ".snakemake"
+        state = Path(scratch) if given.dryrun else controller.root / ".snakemake"
         ensure_user_cache(state / "cache")
-        given.directory = None if given.dryrun else supervisor.root
-        given.configfile = [_freeze(supervisor.run.config, state)]
+        given.directory = None if given.dryrun else controller.root
+        given.configfile = [_freeze(controller.run.config, state)]
         sys.exit(0 if cli.args_to_api(given, parser) else 1)
 
 

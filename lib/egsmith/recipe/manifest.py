@@ -7,16 +7,16 @@ from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from egsmith.corpus.stored import load_document
-from egsmith.corpus.tables import TABLES
 from egsmith.errors import DataError
+from egsmith.experiment.tables import TABLES
 from egsmith.progress import tracked
-from egsmith.recipe import layout
 from egsmith.recipe.code_fingerprint import code_fingerprint
 from egsmith.recipe.numbering import ITERS_PER_EPOCH, Numbering
 from egsmith.recipe.product import Product
 from egsmith.recipe.provenance import names
 from egsmith.recipe.receipts import FileRecord
+from egsmith.shards import layout
+from egsmith.shards.stored import load_document
 from egsmith.version import VERSION
 
 if TYPE_CHECKING:

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from egsmith.errors import DataError
 from egsmith.process import was_stopped
-from egsmith.recipe import layout
 from egsmith.recipe.cautions import config_cautions, network_cautions
 from egsmith.recipe.console import BRIEF_VARIABLE, CONSOLE
 from egsmith.recipe.job_logs import ERROR_MARK, logged_errors, logged_warnings
+from egsmith.recipe.provenance.controller import Controller
 from egsmith.recipe.provenance.locks import check_run_is_latest
-from egsmith.recipe.provenance.supervisor import Supervisor
 from egsmith.recipe.run import Run
+from egsmith.shards import layout
 
 _WARNINGS_SHOWN = 10
 _FULL_DISK_BYTES = 1 << 20
@@ -41,34 +41,34 @@ def announce_start() -> None:
         CONSOLE.take_over()
 
 
-def announce_success(supervisor: Supervisor) -> None:
+def announce_success(controller: Controller) -> None:
     """The summary, which has the warnings. A run that makes none gives the warnings alone."""
     CONSOLE.close()
-    if "report" in supervisor.running:
-        _say("\n" + (supervisor.root / layout.SUMMARY).read_text(errors="replace").rstrip("\n"))
+    if "report" in controller.running:
+        _say("\n" + (controller.root / layout.SUMMARY).read_text(errors="replace").rstrip("\n"))
         return
-    warnings = [line for log in _logs_of_run(supervisor) for line in logged_warnings(log)]
+    warnings = [line for log in _logs_of_run(controller) for line in logged_warnings(log)]
     for line in warnings[:_WARNINGS_SHOWN]:
         _say(line)
     if len(warnings) > _WARNINGS_SHOWN:
-        _say(f"{len(warnings) - _WARNINGS_SHOWN} more warnings in {supervisor.root / layout.LOGS}")
+        _say(f"{len(warnings) - _WARNINGS_SHOWN} more warnings in {controller.root / layout.LOGS}")
 
 
-def announce_failure(supervisor: Supervisor, failures: Iterable[Failure]) -> None:
+def announce_failure(controller: Controller, failures: Iterable[Failure]) -> None:
     """What the failed steps said, once for each cause, and why any other may have said nothing."""
     CONSOLE.close()
     if was_stopped():
         return
     try:
-        check_run_is_latest(supervisor.root)
+        check_run_is_latest(controller.root)
     except DataError as error:
         # The logs are now another run's, or gone.
         _say(f"egsmith{ERROR_MARK}{error}")
         return
-    errors = {log.stem: logged_errors(log) for log in _logs_of_run(supervisor)}
+    errors = {log.stem: logged_errors(log) for log in _logs_of_run(controller)}
     lines = [line for job in sorted(errors) for line in errors[job]]
     silent = {failure.rule: failure for failure in sorted(failures) if not errors.get(failure.job)}
-    lines += [_explain_silence(supervisor.root, failure) for failure in silent.values()]
+    lines += [_explain_silence(controller.root, failure) for failure in silent.values()]
     said: dict[str, str] = {}
     for line in lines or [f"egsmith{ERROR_MARK}the run was interrupted; the same command goes on"]:
         said.setdefault(line.partition(ERROR_MARK)[2], line)
@@ -88,11 +88,11 @@ def _explain_silence(root: Path, failure: Failure) -> str:
     )
 
 
-def _logs_of_run(supervisor: Supervisor) -> list[Path]:
+def _logs_of_run(controller: Controller) -> list[Path]:
     """Those that this run wrote. File times come from a coarser clock than the process's."""
-    logs = (supervisor.root / supervisor.jobs[name].log for name in supervisor.running)
+    logs = (controller.root / controller.jobs[name].log for name in controller.running)
     return [
-        log for log in logs if log.exists() and log.stat().st_mtime >= supervisor.run.started - 0.05
+        log for log in logs if log.exists() and log.stat().st_mtime >= controller.run.started - 0.05
     ]
 
 

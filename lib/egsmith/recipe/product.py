@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple
 
-from egsmith.corpus.experiment import Experiment
-from egsmith.corpus.options import Inputs
-from egsmith.corpus.plan import Plan
 from egsmith.examples.lengths import LengthRule
+from egsmith.experiment.files import Experiment
+from egsmith.experiment.inputs import Inputs
+from egsmith.features.plan import Plan
 from egsmith.options import OptionsT
-from egsmith.recipe import layout
 from egsmith.recipe.calls import Call
 from egsmith.recipe.numbering import PLAIN, Numbering
+from egsmith.shards import layout
 
 if TYPE_CHECKING:
     from egsmith.recipe.config import Config

@@ -9,9 +9,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from egsmith.corpus.stored import load_document, save_document
 from egsmith.io.sinks import write_file
-from egsmith.recipe.tracking import Stamp, stamp
+from egsmith.recipe.watching import Stamp, stamp
+from egsmith.shards.stored import load_document, save_document
 
 # Of the files that this process wrote, so that none is read twice.
 _known_checksums: dict[tuple[Path, Stamp | None], str] = {}

@@ -9,19 +9,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from egsmith.corpus import shards
-from egsmith.corpus.experiment import Experiment, TablePart
-from egsmith.corpus.options import Inputs
-from egsmith.corpus.tables import TABLES
 from egsmith.errors import OptionError
-from egsmith.recipe import layout
+from egsmith.experiment.files import Experiment, TablePart
+from egsmith.experiment.inputs import Inputs
+from egsmith.experiment.tables import TABLES
 from egsmith.recipe.calls import Call, call
 from egsmith.recipe.code_fingerprint import code_fingerprint
 from egsmith.recipe.config import Config
-from egsmith.recipe.layout import Job
 from egsmith.recipe.product import Calls, Product
 from egsmith.recipe.storage import find_disks
-from egsmith.recipe.tracking import Watched, watch
+from egsmith.recipe.watching import Watched, watch
+from egsmith.shards import layout
+from egsmith.shards.files import data_path, index_path
+from egsmith.shards.layout import Job
 
 # Below these sizes of the features, starting another job costs more than it saves.
 _BYTES_FOR_TWO_JOBS = 16e6
@@ -161,7 +161,7 @@ class Run:
         return min(self.jobs, max(map(len, tables)))
 
     def shard_files(self, group: str, job: Job) -> list[Path]:
-        kinds = (shards.data_path, shards.index_path)
+        kinds = (data_path, index_path)
         return [kind(layout.SHARDS, table, job) for table in self.tables[group] for kind in kinds]
 
     def all_shard_files(self, *groups: str) -> list[Path]:

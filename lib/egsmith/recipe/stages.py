@@ -1,6 +1,6 @@
 """The steps that products share: the files that each writes, and what it costs."""
 
-from egsmith.corpus.cmvn_keys import CmvnKeys
+from egsmith.features.cmvn_keys import CmvnKeys
 from egsmith.recipe.calls import Call, call
 from egsmith.recipe.config import Config
 from egsmith.recipe.product import Cost, Step
@@ -65,7 +65,7 @@ FINISH = Step(
 MAKE = Step(
     "make",
     _making,
-    work="spill.N.data spill.N.npy tally.N.json spilled.joined spilled.joined.log",
+    work="spill.N.data spill.N.npy counts.N.json spilled.joined spilled.joined.log",
     is_parallel=True,
     stage="make",
 )
@@ -80,7 +80,7 @@ GATHER = Step(
 DIAGNOSTICS = Step(
     "diagnostics",
     _sampling,
-    work="roles.npz subsets.receipt",
+    work="holdout.npz subsets.receipt",
     results="combine.{stem} train_diagnostic.{stem} valid_diagnostic.{stem} "
     "valid_uttlist train_subset_uttlist",
     stage="diagnostics",

@@ -11,12 +11,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from egsmith.corpus.experiment import Experiment
-from egsmith.corpus.moved_files import ScriptPaths
-from egsmith.corpus.network_needs import read_needs
-from egsmith.corpus.options import Inputs
-from egsmith.corpus.tables import TABLES
 from egsmith.errors import DataError, OptionError, located
+from egsmith.experiment.files import Experiment
+from egsmith.experiment.inputs import Inputs
+from egsmith.experiment.moved_files import ScriptPaths
+from egsmith.experiment.network_needs import read_needs
+from egsmith.experiment.tables import TABLES
 from egsmith.options import Declaration, Options, declarations, shortened
 from egsmith.recipe.config import Config, with_homes_expanded
 from egsmith.recipe.product import Defaults, Product

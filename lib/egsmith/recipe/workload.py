@@ -10,17 +10,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from egsmith.corpus.options import CmvnOptions
-from egsmith.corpus.pipeline_spec import PipelineSpec
-from egsmith.corpus.plan import Plan
-from egsmith.corpus.sizes import CorpusSizes, ExampleSize
-from egsmith.corpus.stored import load_document
 from egsmith.errors import DataError
-from egsmith.recipe import layout
+from egsmith.features.plan import CmvnOptions, PipelineSpec, Plan
 from egsmith.recipe.product import Shuffling
 from egsmith.recipe.receipts import SpillCounts
 from egsmith.recipe.run import Build, Run
-from egsmith.recipe.tracking import Stamp, stamp
+from egsmith.recipe.sizes import ExampleSize
+from egsmith.recipe.watching import Stamp, stamp
+from egsmith.shards import layout
+from egsmith.shards.catalog import CorpusSizes
+from egsmith.shards.stored import load_document
 
 FLOAT_BYTES = 4
 DOUBLE_BYTES = 8

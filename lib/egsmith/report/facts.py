@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from egsmith.corpus.skips import Skip
 from egsmith.report.usage import Usage
+from egsmith.shards.skips import Skip
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from egsmith.progress import tracked
-from egsmith.recipe import layout
 from egsmith.recipe.provenance.inputs import input_files
 from egsmith.recipe.receipts import FileRecord, write_receipt
 from egsmith.recipe.run import check_is_utf8
+from egsmith.shards import layout
 
 
 def run() -> None:

@@ -7,17 +7,17 @@ from pathlib import Path
 import numpy as np
 
 from egsmith.arrays import Int64s
-from egsmith.corpus.catalog import Catalog
-from egsmith.corpus.holdout import Holdout
-from egsmith.corpus.sizes import Quota, SubsetQuotas
 from egsmith.io.blocks import RecordBlock
 from egsmith.io.options import ShuffleOptions
 from egsmith.io.streams import shuffled
 from egsmith.randomness import derive_key, permute
-from egsmith.recipe import layout
 from egsmith.recipe.calls import Call
 from egsmith.recipe.provenance.recording import retract
 from egsmith.recipe.receipts import publish, write_receipt
+from egsmith.recipe.sizes import Quota, SubsetQuotas
+from egsmith.shards import layout
+from egsmith.shards.catalog import Catalog
+from egsmith.shards.holdout import Holdout
 from egsmith.steps.gather import write_archive
 from egsmith.steps.output_size import OutputSizes
 

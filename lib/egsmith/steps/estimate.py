@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from egsmith.corpus.experiment import Experiment
-from egsmith.corpus.selection import Selection
-from egsmith.corpus.shards import TableIndex
 from egsmith.errors import DataError, located
+from egsmith.experiment.files import Experiment
 from egsmith.recipe.run import Run
+from egsmith.shards.files import TableIndex
+from egsmith.shards.selection import Selection
 from egsmith.steps.output_size import OutputSizes, Size, as_bytes
 from egsmith.steps.room import Demand, check_disks, nearest_existing
 

@@ -5,18 +5,18 @@ from pathlib import Path
 
 import numpy as np
 
-from egsmith.corpus.experiment import Experiment
-from egsmith.corpus.options import Inputs
-from egsmith.corpus.pipeline_spec import PipelineSpec, as_flags
-from egsmith.corpus.plan import Plan
-from egsmith.corpus.settings import save_settings
-from egsmith.corpus.stored import load_document, map_rows
+from egsmith.experiment.files import Experiment
+from egsmith.experiment.inputs import Inputs
+from egsmith.features.flags import as_flags
+from egsmith.features.plan import PipelineSpec, Plan
 from egsmith.io.sinks import Sink
-from egsmith.recipe import layout
 from egsmith.recipe.calls import Call
 from egsmith.recipe.numbering import Numbering
 from egsmith.recipe.provenance.recording import remove_all_but, retract
 from egsmith.recipe.receipts import FileRecord, publish, read_receipts, write_receipt
+from egsmith.shards import layout
+from egsmith.shards.settings import save_settings
+from egsmith.shards.stored import load_document, map_rows
 
 
 @dataclass(frozen=True)

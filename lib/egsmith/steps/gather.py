@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from egsmith.corpus.stored import load_document
 from egsmith.errors import DataError
 from egsmith.io.blocks import RecordBlock
 from egsmith.io.codec import Codec
@@ -12,10 +11,11 @@ from egsmith.io.spill import Archives, read_spilled
 from egsmith.io.table_writer import TableWriter
 from egsmith.process import keep_freed_memory
 from egsmith.progress import tracked
-from egsmith.recipe import layout
 from egsmith.recipe.numbering import PLAIN, Numbering
 from egsmith.recipe.provenance.placing import ArchivePlaces
 from egsmith.recipe.receipts import FileRecord, SpillCounts, write_receipt
+from egsmith.shards import layout
+from egsmith.shards.stored import load_document
 
 # Binary records are only copied here, so their type does not matter.
 _RECORDS: Codec[None] = Codec(lambda _: None, lambda *_: None)

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from egsmith.arrays import Float64s
-from egsmith.corpus.catalog import Catalog
-from egsmith.corpus.holdout import Holdout
-from egsmith.corpus.sizes import Quota
-from egsmith.corpus.stored import save_document
 from egsmith.hmm.posteriors import Posteriors
 from egsmith.io.spill import SpillWriter
 from egsmith.progress import tracked
-from egsmith.recipe import layout
 from egsmith.recipe.calls import Call
 from egsmith.recipe.numbering import Numbering
 from egsmith.recipe.receipts import SpillCounts
+from egsmith.recipe.sizes import Quota
+from egsmith.shards import layout
+from egsmith.shards.catalog import Catalog
+from egsmith.shards.holdout import Holdout
+from egsmith.shards.stored import save_document
 from egsmith.steps.output_size import OutputSizes
 from egsmith.steps.room import check_room
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from egsmith.arrays import Int32s
-from egsmith.corpus.holdout import Holdout
-from egsmith.corpus.plan import Plan
-from egsmith.corpus.sizes import DrawCount, ExampleSize, Quota, SubsetQuotas
 from egsmith.errors import OptionError, located
+from egsmith.features.plan import Plan
 from egsmith.io.spill import Archives
 from egsmith.recipe.calls import Call
+from egsmith.recipe.sizes import DrawCount, ExampleSize, Quota, SubsetQuotas
+from egsmith.shards.holdout import Holdout
 
 MAX_GROWTH = 1000
 """Of examples over their features as 32-bit floats. One epoch of usual ones is 5 to 30."""

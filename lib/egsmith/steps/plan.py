@@ -2,11 +2,11 @@
 
 import logging
 
-from egsmith.corpus.experiment import Experiment
-from egsmith.corpus.options import Inputs
-from egsmith.corpus.stored import save_document
-from egsmith.recipe import layout
+from egsmith.experiment.files import Experiment
+from egsmith.experiment.inputs import Inputs
 from egsmith.recipe.calls import Call
+from egsmith.shards import layout
+from egsmith.shards.stored import save_document
 
 _log = logging.getLogger(__name__)
 

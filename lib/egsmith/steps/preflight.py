@@ -15,16 +15,13 @@ from pathlib import Path
 import numpy as np
 
 from egsmith.arrays import Int64s
-from egsmith.corpus.experiment import Experiment
-from egsmith.corpus.holdout import Holdout, hold_out
-from egsmith.corpus.moved_files import ScriptPaths
-from egsmith.corpus.plan import Plan
-from egsmith.corpus.planning import load_transitions
-from egsmith.corpus.selection import Keys, Selection, read_key_map, select, used_entries
-from egsmith.corpus.shards import TableIndex
-from egsmith.corpus.skips import count_reasons
-from egsmith.corpus.tables import TABLES
 from egsmith.errors import DataError, EgsmithError, OptionError
+from egsmith.experiment.files import Experiment
+from egsmith.experiment.moved_files import ScriptPaths
+from egsmith.experiment.speakers import Keys, read_key_map
+from egsmith.experiment.tables import TABLES
+from egsmith.features.plan import Plan
+from egsmith.features.planning import load_transitions
 from egsmith.hmm.paths import HmmPaths
 from egsmith.hmm.transition_model import read_transition_model
 from egsmith.io.text import decode_text, encode_text
@@ -33,6 +30,10 @@ from egsmith.recipe.config import Config
 from egsmith.recipe.provenance.obstacles import find_obstacles, open_ledger
 from egsmith.recipe.run import Build, Run, check_is_utf8
 from egsmith.recipe.starter import as_yaml
+from egsmith.shards.files import TableIndex
+from egsmith.shards.holdout import Holdout, hold_out
+from egsmith.shards.selection import Selection, select, used_entries
+from egsmith.shards.skips import count_reasons
 from egsmith.steps import estimate
 from egsmith.steps.output_size import OutputSizes, Size, as_bytes
 from egsmith.steps.room import Demand

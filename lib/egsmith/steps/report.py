@@ -8,22 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from egsmith.corpus.plan import Plan
-from egsmith.corpus.skips import count_reasons, read_skips, write_skips
-from egsmith.corpus.stored import load_arrays, load_document, map_rows, save_document
 from egsmith.errors import DataError
+from egsmith.features.plan import Plan
 from egsmith.io.sinks import write_file
-from egsmith.recipe import layout
 from egsmith.recipe.calls import Call
 from egsmith.recipe.job_logs import logged_warnings
 from egsmith.recipe.manifest import Manifest, versions
 from egsmith.recipe.provenance.inputs import input_files
-from egsmith.recipe.provenance.records import read_orders
+from egsmith.recipe.provenance.records import read_run_record
 from egsmith.recipe.receipts import SpillCounts, read_receipts
 from egsmith.report.facts import ArchiveFacts, ProductFacts, ProductReport, RunFacts
 from egsmith.report.page import render_page
 from egsmith.report.summary import summary_lines
 from egsmith.report.usage import Usage
+from egsmith.shards import layout
+from egsmith.shards.skips import count_reasons, read_skips, write_skips
+from egsmith.shards.stored import load_arrays, load_document, map_rows, save_document
 from egsmith.version import VERSION
 
 _WARNINGS_SHOWN = 10
@@ -35,7 +35,7 @@ def run(
     """`reports` has each product's `report` and `trainer`."""
     # Refuses to go on if the checksums may be of other bytes than the jobs read.
     unsteady = {Path(name) for name in input_files().unsteady}
-    logs = [layout.log(job) for job in sorted(read_orders().jobs)]
+    logs = [layout.log(job) for job in sorted(read_run_record().jobs)]
     warnings = [line.removeprefix("egsmith ") for log in logs for line in logged_warnings(log)]
     facts = RunFacts(
         output_dir=config["output-dir"],

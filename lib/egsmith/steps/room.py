@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from egsmith.errors import DataError, located
-from egsmith.recipe import layout
 from egsmith.recipe.numbering import PLAIN, Numbering
 from egsmith.recipe.provenance.spread import stored_files
 from egsmith.recipe.storage import disk_of, find_disks
+from egsmith.shards import layout
 from egsmith.steps.output_size import Size, as_bytes
 
 

@@ -6,19 +6,18 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from egsmith.corpus.experiment import Experiment
-from egsmith.corpus.ingest import read_part
-from egsmith.corpus.pipeline import FeaturePipeline
-from egsmith.corpus.plan import Plan
-from egsmith.corpus.shard_data import Place
-from egsmith.corpus.shards import IndexBuilder, TableIndex
-from egsmith.corpus.tables import TABLES
 from egsmith.errors import DataError, UnusableUtteranceError
+from egsmith.experiment.files import Experiment
+from egsmith.experiment.reading import read_part
+from egsmith.experiment.tables import TABLES
+from egsmith.features.pipeline import FeaturePipeline
+from egsmith.features.plan import Plan
 from egsmith.hmm.paths import HmmPaths
 from egsmith.hmm.posteriors import POSTERIORS
 from egsmith.io.matrices import INT_VECTOR
 from egsmith.lattice.codec import COMPACT_LATTICE
 from egsmith.lattice.paths import check_paths
+from egsmith.shards.files import IndexBuilder, Place, TableIndex
 
 ValueCheck = Callable[[bytes], object]
 """Raises DataError for an encoded value that a product could not use."""

@@ -10,26 +10,26 @@ import os
 import numpy as np
 
 from egsmith.arrays import Int32s
-from egsmith.corpus.catalog import Catalog, CatalogHeader, save_catalog
-from egsmith.corpus.experiment import Experiment
-from egsmith.corpus.holdout import hold_out
-from egsmith.corpus.options import Inputs
-from egsmith.corpus.plan import Plan
-from egsmith.corpus.planning import load_transitions
-from egsmith.corpus.priors import LabelCounts
-from egsmith.corpus.selection import Selection, select
-from egsmith.corpus.shards import TableIndex, index_path
-from egsmith.corpus.skips import count_reasons, write_skips
-from egsmith.corpus.speaker_past import sum_histories
-from egsmith.corpus.stored import load_document
 from egsmith.errors import DataError
 from egsmith.examples.lengths import LengthRule
+from egsmith.experiment.files import Experiment
+from egsmith.experiment.inputs import Inputs
+from egsmith.features.plan import Plan
+from egsmith.features.planning import load_transitions
 from egsmith.hmm.paths import HmmPaths
 from egsmith.io.codec import write_object
 from egsmith.io.matrices import INT_VECTOR, VECTOR
 from egsmith.progress import tracked
-from egsmith.recipe import layout
 from egsmith.recipe.calls import Call
+from egsmith.shards import layout
+from egsmith.shards.catalog import Catalog, CatalogHeader, save_catalog
+from egsmith.shards.files import TableIndex, index_path
+from egsmith.shards.holdout import hold_out
+from egsmith.shards.priors import LabelCounts
+from egsmith.shards.selection import Selection, select
+from egsmith.shards.skips import count_reasons, write_skips
+from egsmith.shards.speaker_past import sum_histories
+from egsmith.shards.stored import load_document
 
 _log = logging.getLogger(__name__)
 

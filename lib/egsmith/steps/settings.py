@@ -1,8 +1,8 @@
 """Store what a dataset needs, beside the catalog, to make a product's examples from the shards."""
 
-from egsmith.corpus.settings import save_settings
-from egsmith.recipe import layout
 from egsmith.recipe.calls import Call
+from egsmith.shards import layout
+from egsmith.shards.settings import save_settings
 
 
 def run(product: str, settings: Call, others: list[str]) -> None:

@@ -14,10 +14,10 @@ from egsmith.io.options import ShuffleOptions
 from egsmith.io.streams import shuffled
 from egsmith.io.tables import table_name
 from egsmith.randomness import derive_key
-from egsmith.torch.census import Census
 from egsmith.torch.epochs import Batch, EpochDataset, LeftOut, Share
 from egsmith.torch.kaldi_indexes import IndexTables, find_tables
 from egsmith.torch.packing import RecordClass, packed_sizes
+from egsmith.torch.record_counts import RecordCounts
 from egsmith.torch.sources import (
     Archives,
     empty_error,
@@ -47,16 +47,16 @@ class ArchiveDataset(EpochDataset[Batch]):
         # Found now, so that a table that goes missing later is an error.
         self._index_tables = {each: find_tables(each) for each in self._specifiers}
         if self._options.equal_batches:
-            _ = self._census  # Counted now, so that workers inherit the counts.
+            _ = self._record_counts  # Counted now, so that workers inherit the counts.
 
     def left_out(self, num_workers: int = 0) -> LeftOut:
         """What the epoch last set or begun leaves out, if each DataLoader has `num_workers`."""
-        self._census.check_sizes()
+        self._record_counts.check_sizes()
         return super().left_out(num_workers)
 
     @cached_property
-    def _census(self) -> Census:
-        return Census(self._specifiers, self._read, self._classify)
+    def _record_counts(self) -> RecordCounts:
+        return RecordCounts(self._specifiers, self._read, self._classify)
 
     def _read(self, specifier: str) -> Iterator[RecordBlock]:
         """A table's records, with any weights and outputs that lie beside its index."""
@@ -100,24 +100,24 @@ class ArchiveDataset(EpochDataset[Batch]):
         """The name of each archive that a worker reads, and the worker's records from it."""
         is_counted = self._options.equal_batches
         if is_counted:
-            self._census.check_sizes()
+            self._record_counts.check_sizes()
         for number, select in self._selections(share):
             specifier = self._specifiers[number]
             blocks = self._read(specifier)
             if is_counted:
-                blocks = self._census.checked(number, blocks)
+                blocks = self._record_counts.checked(number, blocks)
             yield table_name(specifier), self._in_order(select(blocks), share, number)
 
     def _batch_sizes(self, share: Share) -> list[int]:
         sizes = []
         for number, select in self._selections(share):
             # Stand-ins for the records are chosen and shuffled as the records will be.
-            blocks = select(_as_records(self._census.codes(number)))
-            if self._census.is_mixed(number):
+            blocks = select(_as_records(self._record_counts.codes(number)))
+            if self._record_counts.is_mixed(number):
                 blocks = self._in_order(blocks, share, number)
             codes = np.concatenate([np.empty(0, np.uint8), *(block.data for block in blocks)])
             sizes += packed_sizes(
-                self._census.classes, codes.view(np.int32), self._options.batch_size
+                self._record_counts.classes, codes.view(np.int32), self._options.batch_size
             )
         return sizes
 
@@ -126,7 +126,9 @@ class ArchiveDataset(EpochDataset[Batch]):
         shuffle = self._options.shuffle
         if self._options.equal_batches:
             batch_size = self._options.batch_size
-            for number, is_chosen in self._census.portions(share, batch_size, shuffle=shuffle):
+            for number, is_chosen in self._record_counts.portions(
+                share, batch_size, shuffle=shuffle
+            ):
                 yield number, partial(records_where, is_chosen=is_chosen)
         else:
             for number, places in portions(len(self._specifiers), share, shuffle=shuffle):
@@ -140,7 +142,7 @@ class ArchiveDataset(EpochDataset[Batch]):
         if not self._options.shuffle:
             return blocks
         # The order of merged records decides the number of minibatches, which other ranks predict.
-        is_predicted = self._options.equal_batches and self._census.has_merged
+        is_predicted = self._options.equal_batches and self._record_counts.has_merged
         key = share.key if is_predicted else share.seeded_key
         seed = derive_key(derive_key(key, number), share.index)
         return shuffled(blocks, ShuffleOptions(buffer_size=self._options.buffer_size, srand=seed))

@@ -10,10 +10,6 @@ import torch
 from torch import Tensor
 
 from egsmith.arrays import Float32s, Int32s, Int64s
-from egsmith.corpus.catalog import Catalog
-from egsmith.corpus.settings import load_settings, settings_fingerprint
-from egsmith.corpus.skips import Skip
-from egsmith.corpus.stored import load_document
 from egsmith.errors import DataError
 from egsmith.examples.chain.chunks import frame_weights, plan_chain_chunks, supervised_ranges
 from egsmith.examples.chain.example import Supervision
@@ -27,6 +23,10 @@ from egsmith.products.chain.facts import Account
 from egsmith.products.chain.settings import ChainSettings
 from egsmith.products.chain.supervising import ChunkSupervisor
 from egsmith.products.nnet3 import chunk as nnet3
+from egsmith.shards.catalog import Catalog
+from egsmith.shards.settings import load_settings, settings_fingerprint
+from egsmith.shards.skips import Skip
+from egsmith.shards.stored import load_document
 from egsmith.torch.batches import ChainBatch, Nnet3Batch, padded_labels
 
 Target = TypeVar("Target")

@@ -14,15 +14,15 @@ import torch
 from torch import Tensor
 
 from egsmith.arrays import Float32s, Int64s
-from egsmith.corpus.catalog import Catalog
-from egsmith.corpus.holdout import Holdout
-from egsmith.corpus.settings import settings_fingerprint
 from egsmith.errors import DataError, OptionError
 from egsmith.examples.nnet3.chunks import IVECTOR_FRAME, LEFT, RIGHT, SIZE, START, ChunkPlan
 from egsmith.examples.nnet3.inputs import checked_inputs
 from egsmith.products.chain import files
 from egsmith.randomness import derive_key
-from egsmith.recipe import layout
+from egsmith.shards import layout
+from egsmith.shards.catalog import Catalog
+from egsmith.shards.holdout import Holdout
+from egsmith.shards.settings import settings_fingerprint
 from egsmith.torch.batches import ChainBatch, Nnet3Batch
 from egsmith.torch.chunk_buffer import drawn, none_empty
 from egsmith.torch.chunk_schedule import Schedule, Scheduler, Shape

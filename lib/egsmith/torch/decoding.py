@@ -13,7 +13,6 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from egsmith.arrays import Float32s
-from egsmith.corpus.priors import priors_from_counts
 from egsmith.errors import DataError, OptionError, located
 from egsmith.io.codec import read_object
 from egsmith.io.matrices import DOUBLE_VECTOR, MATRIX
@@ -21,6 +20,7 @@ from egsmith.io.specifiers import is_specifier
 from egsmith.io.table_writer import TableWriter
 from egsmith.options import Options, option
 from egsmith.products.run_features import Name, RunFeatures
+from egsmith.shards.priors import priors_from_counts
 from egsmith.torch.batches import to_host
 from egsmith.torch.inference import ChunkedModule, ChunkWidth, evaluating
 from egsmith.torch.model import Nnet2Model, file_name

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from egsmith.errors import DataError
-from egsmith.nnet import affine, nonlinear, routing
-from egsmith.nnet.component import Component, Trainable
-from egsmith.nnet.nonlinear import MEAN_SQUARE_FLOOR, PROBABILITY_FLOOR
+from egsmith.nnet2 import affine, nonlinear, routing
+from egsmith.nnet2.component import Component, Trainable
+from egsmith.nnet2.nonlinear import MEAN_SQUARE_FLOOR, PROBABILITY_FLOOR
 
 _VALUE_FIELDS = ("linear", "bias", "scales")
 

@@ -13,7 +13,7 @@ from torch.autograd.function import once_differentiable
 from egsmith.errors import DataError, OptionError, located
 from egsmith.lattice.criteria import Criterion
 from egsmith.lattice.options import PosteriorOptions
-from egsmith.nnet.model import read_model
+from egsmith.nnet2.model import read_model
 from egsmith.torch.batches import Labels, SequenceBatch, to_host
 from egsmith.torch.made_for import MadeFor, transitions_checksum
 from egsmith.torch.model import ModelFile, Nnet2Model, file_name

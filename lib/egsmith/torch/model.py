@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from egsmith.errors import DataError, located
-from egsmith.nnet.model import AcousticModel, read_acoustic_model, write_acoustic_model
-from egsmith.nnet.nonlinear import PROBABILITY_FLOOR, SoftmaxComponent
+from egsmith.nnet2.model import AcousticModel, read_acoustic_model, write_acoustic_model
+from egsmith.nnet2.nonlinear import PROBABILITY_FLOOR, SoftmaxComponent
 from egsmith.torch.layers import Layer, finite_values, floored, log_softmax
 
 ModelFile = str | os.PathLike[str]

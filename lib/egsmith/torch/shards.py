@@ -10,14 +10,14 @@ import numpy as np
 import torch
 
 from egsmith.arrays import Float32s, Int64s
-from egsmith.corpus.catalog import Catalog
-from egsmith.corpus.composed_transforms import ComposedCatalog
-from egsmith.corpus.stored import load_arrays
 from egsmith.errors import DataError
 from egsmith.jit import kernel
 from egsmith.jit.simd import prefetch
 from egsmith.jit.unaligned import copy_bytes
 from egsmith.randomness import derive_key, permute, random_fraction
+from egsmith.shards.catalog import Catalog
+from egsmith.shards.composed_transforms import ComposedCatalog
+from egsmith.shards.stored import load_arrays
 from egsmith.torch.batches import FrameBatch
 from egsmith.torch.epochs import EpochDataset, Share
 from egsmith.torch.options import Context, Part, Reading, check_part
@@ -53,7 +53,7 @@ class ShardFrames(EpochDataset[FrameBatch]):
                 f"{output_dir}: has no catalog of frames: run `egsmith run CONFIG shards` "
                 "with a `frames:` section in the config"
             )
-        self._held_out = load_arrays(self._folder / "roles.npz")["validation"]
+        self._held_out = load_arrays(self._folder / "holdout.npz")["validation"]
         self._is_training = part == "train"
         with Catalog(self._folder) as catalog:
             self._fingerprint = catalog.fingerprint()
@@ -109,7 +109,7 @@ class ShardFrames(EpochDataset[FrameBatch]):
         return sizes
 
     def _has_catalog(self) -> bool:
-        names = ("catalog.json", "catalog.npy", "roles.npz")
+        names = ("catalog.json", "catalog.npy", "holdout.npz")
         return all((self._folder / name).is_file() for name in names)
 
     def _reopened(self) -> ComposedCatalog:

@@ -8,12 +8,12 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from egsmith.arrays import Float32s, Int32s, Int64s
-from egsmith.corpus.catalog import Catalog
-from egsmith.corpus.composed_transforms import ComposedCatalog
 from egsmith.errors import DataError
 from egsmith.hmm.posteriors import Posteriors
 from egsmith.io.matrices import INT_VECTOR
 from egsmith.jit import kernel
+from egsmith.shards.catalog import Catalog
+from egsmith.shards.composed_transforms import ComposedCatalog
 from egsmith.torch.batches import Labels, hard_labels, padded_labels
 
 T = TypeVar("T")

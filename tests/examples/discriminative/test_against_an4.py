@@ -17,7 +17,7 @@ from egsmith.io.tables import read_table
 from egsmith.lattice.codec import COMPACT_LATTICE
 from egsmith.lattice.criteria import Criterion
 from egsmith.lattice.options import PosteriorOptions
-from egsmith.nnet.model import read_model
+from egsmith.nnet2.model import read_model
 from random_lattices import read_parts
 from support import relative_error
 

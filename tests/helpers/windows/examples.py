@@ -1,12 +1,11 @@
 import numpy as np
 
-from egsmith.corpus.options import CmvnOptions
-from egsmith.corpus.pipeline_spec import PipelineSpec
-from egsmith.corpus.planning import plan_features
-from egsmith.corpus.sizes import ExampleSize
+from egsmith.features.plan import CmvnOptions, PipelineSpec
+from egsmith.features.planning import plan_features
 from egsmith.io.blocks import RecordBlock, make_record
 from egsmith.io.matrices import MATRIX
 from egsmith.randomness import derive_key, permute
+from egsmith.recipe.sizes import ExampleSize
 
 
 def make_plan(experiment):

@@ -16,7 +16,6 @@ from chain_runs import (
     verified_run,
 )
 from chain_systems import ChainSystem
-from egsmith.corpus.skips import read_skips
 from egsmith.errors import EgsmithError, OptionError
 from egsmith.examples.chain import cutting, supervision
 from egsmith.fst.codec import FST
@@ -26,6 +25,7 @@ from egsmith.io.matrices import VECTOR
 from egsmith.io.table_writer import TableWriter
 from egsmith.products.chain import files
 from egsmith.products.chain.options import Chain
+from egsmith.shards.skips import read_skips
 from egsmith.steps.preflight import preflight
 from experiments import copy_demo, edit_lines, load_config, small_demo
 from support import DEMO, egsmith, refusal

@@ -8,13 +8,13 @@ import pytest
 
 from chain_runs import account_of, built_from_tree, chain_config, examples_in, utterances_of
 from chain_systems import ChainSystem
-from egsmith.corpus.skips import read_skips
 from egsmith.examples.chain.codec import CHAIN_EXAMPLE
 from egsmith.hmm.transition_model import read_transition_model
 from egsmith.io.matrices import MATRIX
 from egsmith.io.tables import read_table
 from egsmith.recipe.resources import Requests
 from egsmith.recipe.run import Run
+from egsmith.shards.skips import read_skips
 from experiments import copy_demo, digests, load_config, planned_rules, run_recipe
 from support import DEMO, egsmith, folder_of_all_workers, refusal
 

@@ -8,11 +8,11 @@ import pytest
 from chain_objectives import kaldi_objective, random_network
 from chain_runs import account_of, built_from_tree, chain_config, examples_in, verified_run
 from chain_systems import kaldi_chain_examples, normalized_features
-from egsmith.corpus.skips import read_skips
 from egsmith.examples.chain.codec import CHAIN_EXAMPLE
 from egsmith.examples.chain.objective import numerator_total
 from egsmith.io.tables import read_table
 from egsmith.products.chain import files
+from egsmith.shards.skips import read_skips
 
 EVERY_UTTERANCE = {"num-utts-subset": 0, "num-egs-diagnostic": 5, "num-train-egs-combine": 5}
 

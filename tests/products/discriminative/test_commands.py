@@ -16,7 +16,7 @@ from egsmith.lattice.codec import COMPACT_LATTICE
 from egsmith.lattice.compact import FINAL, Lattice
 from egsmith.lattice.criteria import Criterion
 from egsmith.lattice.options import PosteriorOptions
-from egsmith.nnet.model import read_model
+from egsmith.nnet2.model import read_model
 from random_lattices import MODEL, read_parts
 from support import DEMO, egsmith, refusal
 

@@ -8,7 +8,6 @@ import re
 import numpy as np
 import pytest
 
-from egsmith.corpus.catalog import Catalog
 from egsmith.errors import DataError
 from egsmith.examples.discriminative.codec import DISCRIMINATIVE_EXAMPLE
 from egsmith.examples.discriminative.hashing import GradientHash, hash_criterion
@@ -19,8 +18,9 @@ from egsmith.io.tables import read_table
 from egsmith.lattice.codec import COMPACT_LATTICE
 from egsmith.lattice.compact import FINAL, Lattice
 from egsmith.lattice.options import PosteriorOptions
-from egsmith.nnet.model import read_acoustic_model
+from egsmith.nnet2.model import read_acoustic_model
 from egsmith.products.discriminative import verify
+from egsmith.shards.catalog import Catalog
 from experiments import (
     AN4_INPUTS,
     at,

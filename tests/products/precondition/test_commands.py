@@ -3,8 +3,8 @@ import os
 import pytest
 
 from egsmith.examples.scoring import compute_preconditioner
-from egsmith.nnet.model import write_acoustic_model
-from egsmith.nnet.stored_only import AdditiveNoiseComponent
+from egsmith.nnet2.model import write_acoustic_model
+from egsmith.nnet2.stored_only import AdditiveNoiseComponent
 from networks import dense_layer, time_delay_model, with_layer, write_examples
 from support import egsmith, refusal
 

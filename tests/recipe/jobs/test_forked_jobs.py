@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from egsmith.recipe import layout
 from egsmith.recipe.jobs import starting
+from egsmith.shards import layout
 from experiments import digests, edit_lines, paused_run, planned_rules, run_recipe
 from processes import arguments, children, members, processes_of
 from support import PROJECT, SNAKEMAKE, need, run
@@ -110,7 +110,7 @@ def test_plain_snakemake_forks_too(small):
 def test_jobs_start_afresh_once_the_server_is_gone(small, small_original):
     config = small.config()
     shutil.rmtree(small.output)
-    with paused_run(config, ".egsmith/orders.json") as process:
+    with paused_run(config, ".egsmith/run.json") as process:
         (server,) = (pid for pid in children(process.pid) if "--serve" in arguments(pid))
         os.kill(server, signal.SIGKILL)
     # A job that was at work has gone with it.

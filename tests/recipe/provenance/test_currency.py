@@ -8,13 +8,13 @@ import shutil
 import numpy as np
 import pytest
 
-from egsmith.corpus.experiment import TablePart
 from egsmith.examples.frames.example import FRAME_EXAMPLE
+from egsmith.experiment.files import TablePart
 from egsmith.hmm.posteriors import POSTERIORS, Posteriors
 from egsmith.io.matrices import INT_VECTOR, MATRIX
 from egsmith.io.table_writer import TableWriter
 from egsmith.io.tables import read_table
-from egsmith.recipe.tracking import watch
+from egsmith.recipe.watching import watch
 from experiments import (
     digests,
     paused_run,
@@ -74,7 +74,7 @@ def test_damaged_and_missing_files_are_made_again(small, small_original):
 
 @pytest.mark.parametrize(
     ("name", "rule"),
-    [("work/shards/features.1.data", "ingest_features"), ("work/egs/roles.npz", "select_egs")],
+    [("work/shards/features.1.data", "ingest_features"), ("work/egs/holdout.npz", "select_egs")],
 )
 def test_a_missing_file_reruns_its_job_even_if_no_other_needs_it(small, name, rule):
     (small.output / name).unlink()

@@ -13,11 +13,11 @@ from disks import link_disks, stored_names
 from egsmith.errors import DataError
 from egsmith.io.sinks import Sink, write_file
 from egsmith.recipe.numbering import Numbering
-from egsmith.recipe.provenance.currency import Job
+from egsmith.recipe.provenance.controller import Controller
 from egsmith.recipe.provenance.locks import RUN_VARIABLE
 from egsmith.recipe.provenance.placing import ArchivePlaces
 from egsmith.recipe.provenance.recording import recording
-from egsmith.recipe.provenance.supervisor import Supervisor
+from egsmith.recipe.provenance.staleness import Job
 from egsmith.recipe.run import Run
 from experiments import assert_kept, load_config, put, snapshot, write_config
 
@@ -41,20 +41,20 @@ class Gathering:
         if disks:
             link_disks(self.egs, self.disks)
 
-    def supervisor(self, training_jobs=None, targets=()):
+    def controller(self, training_jobs=None, targets=()):
         sections = {"frames": {"num-jobs-nnet": training_jobs}, "nnet3": {}}
-        supervisor = Supervisor(Run(load_config([write_config(self.folder, **sections)])))
-        supervisor.admit(targets, writing=True)
-        return supervisor
+        controller = Controller(Run(load_config([write_config(self.folder, **sections)])))
+        controller.admit(targets, writing=True)
+        return controller
 
     def run(self, count=4, training_jobs=None, killed_at=None):
         """Whether the job had to run."""
-        supervisor = self.supervisor(training_jobs)
-        disks = supervisor.run.builds["egs"].disks
+        controller = self.controller(training_jobs)
+        disks = controller.run.builds["egs"].disks
         call = repr((count, training_jobs, disks))
         job = Job(call, [], [], [], [], f"logs/{JOB}.log")
-        running = supervisor.stale_jobs({JOB: job}, forced=False)
-        supervisor.begin(running)
+        running = controller.stale_jobs({JOB: job}, forced=False)
+        controller.begin(running)
         if running:
             with contextlib.chdir(self.output), recording(JOB, call, []):
                 places = ArchivePlaces("egs", "egs", Numbering(training_jobs), count, disks)
@@ -63,19 +63,19 @@ class Gathering:
                         Sink(path)._file.close()
                         raise KilledError
                     write_file(path, content(archive))
-        supervisor.end()
+        controller.end()
         return bool(running)
 
     def run_another_product(self):
-        supervisor = self.supervisor(targets=["nnet3_egs"])
-        supervisor.begin([])
-        supervisor.end()
+        controller = self.controller(targets=["nnet3_egs"])
+        controller.begin([])
+        controller.end()
 
     def delete_all_output(self):
-        supervisor = self.supervisor()
-        supervisor.jobs = {"egs.finish": Job("", [], [], ["work/egs/finish.receipt"], [], "log")}
-        for path in supervisor.files_of_jobs():
-            supervisor.delete(path)
+        controller = self.controller()
+        controller.jobs = {"egs.finish": Job("", [], [], ["work/egs/finish.receipt"], [], "log")}
+        for path in controller.files_of_jobs():
+            controller.delete(path)
 
     def stored(self):
         return stored_names(self.disks)

@@ -25,7 +25,7 @@ from egsmith.lattice.codec import COMPACT_LATTICE
 from egsmith.lattice.compact import Lattice
 from egsmith.lattice.frames import check_alignment_ids
 from egsmith.lattice.paths import check_paths
-from egsmith.nnet.model import read_model
+from egsmith.nnet2.model import read_model
 
 _log = logging.getLogger(__name__)
 _BATCH_FRAMES = 8192

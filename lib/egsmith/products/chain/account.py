@@ -7,19 +7,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from egsmith.arrays import Int32s
-from egsmith.corpus.catalog import Catalog
-from egsmith.corpus.holdout import Holdout
-from egsmith.corpus.settings import settings_fingerprint
-from egsmith.corpus.skips import Skip, check_skips, count_reasons, read_skips, write_skips
-from egsmith.corpus.stored import save_document
 from egsmith.errors import DataError
 from egsmith.examples.nnet3.chunks import TOO_SHORT
 from egsmith.products.chain import files, losses
 from egsmith.products.chain.chunk_list import MADE, UNSUPERVISED, covered_frames, load_chunks
 from egsmith.products.chain.facts import Account, FrameAccount
 from egsmith.products.chain.options import Cutting
-from egsmith.recipe import layout
 from egsmith.report.wording import counted
+from egsmith.shards import layout
+from egsmith.shards.catalog import Catalog
+from egsmith.shards.holdout import Holdout
+from egsmith.shards.settings import settings_fingerprint
+from egsmith.shards.skips import Skip, check_skips, count_reasons, read_skips, write_skips
+from egsmith.shards.stored import save_document
 from egsmith.steps.select import merged_index
 
 _log = logging.getLogger(__name__)

@@ -11,8 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from egsmith.corpus.catalog import Catalog
-from egsmith.corpus.skips import Skip
 from egsmith.examples.chain.building import EncodedSupervisions, encode_supervisions
 from egsmith.examples.nnet3.chunks import ChunkPlan
 from egsmith.io.blocks import grouped
@@ -20,6 +18,8 @@ from egsmith.products.chain import files
 from egsmith.products.chain.chunk_list import list_chunks, plan_utterance
 from egsmith.products.chain.options import Cutting
 from egsmith.products.chain.supervising import ChunkSupervisor
+from egsmith.shards.catalog import Catalog
+from egsmith.shards.skips import Skip
 
 _FRAMES = 1 << 14
 

@@ -9,17 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from egsmith.arrays import Floats, Int64s
-from egsmith.corpus.catalog import Catalog
-from egsmith.corpus.experiment import Experiment
-from egsmith.corpus.options import Inputs
-from egsmith.corpus.plan import Plan
-from egsmith.corpus.selection import Selection
-from egsmith.corpus.skips import Skip, write_skips
-from egsmith.corpus.stored import save_arrays
 from egsmith.errors import EgsmithError, UnusableUtteranceError
 from egsmith.examples.chain.building import build_examples
 from egsmith.examples.chain.example import LEAST_FRAMES
 from egsmith.examples.nnet3.chunks import TOO_SHORT
+from egsmith.experiment.files import Experiment
+from egsmith.experiment.inputs import Inputs
+from egsmith.features.plan import Plan
 from egsmith.io.blocks import RecordBlock
 from egsmith.io.matrices import VECTOR
 from egsmith.io.streams import take
@@ -32,7 +28,11 @@ from egsmith.products.chain.options import Cutting, Supervising
 from egsmith.products.chain.planning import lattice_transitions
 from egsmith.products.chain.supervising import ChunkSupervisor
 from egsmith.randomness import derive_key, permute
-from egsmith.recipe import layout
+from egsmith.shards import layout
+from egsmith.shards.catalog import Catalog
+from egsmith.shards.selection import Selection
+from egsmith.shards.skips import Skip, write_skips
+from egsmith.shards.stored import save_arrays
 from egsmith.steps.make import SpillJob
 
 _MOST_FRAMES_REMEMBERED = 1000

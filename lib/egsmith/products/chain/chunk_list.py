@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from egsmith.arrays import Int32s, Int64s
-from egsmith.corpus.stored import load_arrays
 from egsmith.examples.chain.chunks import plan_chain_chunks
 from egsmith.examples.nnet3.chunks import SIZE, START, ChunkPlan
 from egsmith.products.chain.options import Cutting
 from egsmith.randomness import derive_key
+from egsmith.shards.stored import load_arrays
 
 Frames = TypeVar("Frames", int, Int64s)
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from egsmith.corpus.experiment import RATE, Experiment, rate_files
-from egsmith.corpus.tables import TABLES
 from egsmith.errors import DataError, OptionError
-from egsmith.recipe import layout
+from egsmith.experiment.files import RATE, Experiment, rate_files
+from egsmith.experiment.tables import TABLES
+from egsmith.shards import layout
 
 NAME = "cegs"
 LATTICES = "numerator_lattices"

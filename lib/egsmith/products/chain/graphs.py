@@ -8,15 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from egsmith.arrays import Float64s, Int32s
-from egsmith.corpus.experiment import Experiment
-from egsmith.corpus.ingest import read_part
-from egsmith.corpus.options import Inputs
-from egsmith.corpus.tables import TABLES
 from egsmith.errors import DataError, located
 from egsmith.examples.chain.denominator import make_denominator, make_normalization
 from egsmith.examples.chain.initial import check_denominator
 from egsmith.examples.chain.options import PhoneLmOptions
 from egsmith.examples.chain.phone_lm import estimate_phone_lm
+from egsmith.experiment.files import Experiment
+from egsmith.experiment.inputs import Inputs
+from egsmith.experiment.reading import read_part
+from egsmith.experiment.tables import TABLES
 from egsmith.fst.acceptor import Acceptor
 from egsmith.fst.codec import FST
 from egsmith.hmm.phones import phone_sequence

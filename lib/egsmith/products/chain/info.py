@@ -1,7 +1,7 @@
 """The small files that Kaldi's chain trainer reads in `cegs/`."""
 
-from egsmith.corpus.experiment import RATE
 from egsmith.examples.nnet3.options import ChunkOptions
+from egsmith.experiment.files import RATE
 from egsmith.products.chain import files
 from egsmith.products.nnet3 import info as nnet3
 from egsmith.steps.finish import FinishedArchives

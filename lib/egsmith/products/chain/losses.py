@@ -6,8 +6,6 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from egsmith.arrays import Int32s, Int64s
-from egsmith.corpus.shards import TableIndex
-from egsmith.corpus.skips import Skip
 from egsmith.errors import DataError, OptionError, UnusableUtteranceError
 from egsmith.examples.chain.chunks import plan_chain_chunks
 from egsmith.examples.chain.example import LEAST_FRAMES
@@ -18,6 +16,8 @@ from egsmith.io.text import encode_text
 from egsmith.products.chain.facts import FrameAccount, WidthAdvice
 from egsmith.products.chain.options import Cutting
 from egsmith.report.wording import percent
+from egsmith.shards.files import TableIndex
+from egsmith.shards.skips import Skip
 
 # Advice comes from this many lengths, spread evenly through the corpus's in sorted order.
 _MOST_LENGTHS = 2000

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from egsmith.corpus.experiment import RATE, Experiment
-from egsmith.corpus.options import Inputs
-from egsmith.corpus.plan import Plan
+from egsmith.experiment.files import RATE, Experiment
+from egsmith.experiment.inputs import Inputs
+from egsmith.features.plan import Plan
 from egsmith.products.chain import files
 from egsmith.products.chain.options import Chain
 from egsmith.products.nnet3 import network

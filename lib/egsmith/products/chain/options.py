@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-from egsmith.corpus.cmvn_keys import CmvnKeys
-from egsmith.corpus.sizes import Quota, SubsetQuotas
 from egsmith.errors import OptionError
 from egsmith.examples.chain.options import PhoneLmOptions, SupervisionOptions
 from egsmith.examples.lengths import LengthRule
@@ -13,8 +11,10 @@ from egsmith.examples.nnet3.options import (
     RecipeChunkOptions,
     ToleranceOptions,
 )
+from egsmith.features.cmvn_keys import CmvnKeys
 from egsmith.options import Options, borrowed, option
 from egsmith.products.nnet3.options import Nnet3
+from egsmith.recipe.sizes import Quota, SubsetQuotas
 
 _LESS_TOLERANCE = "as long a time for lattices at a lower frame rate: 1 for a chain model's"
 

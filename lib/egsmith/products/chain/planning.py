@@ -6,15 +6,14 @@ from pathlib import Path
 
 import msgspec
 
-from egsmith.corpus.cmvn_keys import CmvnChoice
-from egsmith.corpus.experiment import RATE, Experiment, rate_files
-from egsmith.corpus.ingest import read_part
-from egsmith.corpus.plan import Plan
-from egsmith.corpus.planning import cmvn_pipeline, plan_features, with_ivectors
-from egsmith.corpus.selection import NOT_ALIGNED
-from egsmith.corpus.tables import TABLES
 from egsmith.errors import DataError, located
 from egsmith.examples.lengths import LengthRule
+from egsmith.experiment.files import RATE, Experiment, rate_files
+from egsmith.experiment.reading import read_part
+from egsmith.experiment.tables import TABLES
+from egsmith.features.cmvn_keys import CmvnChoice
+from egsmith.features.plan import Plan
+from egsmith.features.planning import cmvn_pipeline, plan_features, with_ivectors
 from egsmith.hmm.paths import HmmPaths
 from egsmith.hmm.transition_model import TRANSITION_MODEL, TransitionModel
 from egsmith.io.codec import read_object
@@ -23,6 +22,7 @@ from egsmith.io.tables import read_entries
 from egsmith.io.text import read_pairs
 from egsmith.products.chain import files
 from egsmith.products.chain.graphs import ChainModel, read_model, take_graphs, tree_alignments
+from egsmith.shards.selection import NOT_ALIGNED
 
 _ALIGNMENTS_COMPARED = 20
 _MOST_ENTRIES_HELD = 1 << 15

@@ -2,18 +2,19 @@
 
 import dataclasses
 
-from egsmith.corpus.experiment import Experiment
-from egsmith.corpus.options import Inputs
 from egsmith.examples.chain.options import PhoneLmOptions
+from egsmith.experiment.files import Experiment
+from egsmith.experiment.inputs import Inputs
 from egsmith.products.chain import costs, files, network
 from egsmith.products.chain.options import Chain
 from egsmith.products.chain.starter import recognise
 from egsmith.products.nnet3.network import has_rival
 from egsmith.products.nnet3.product import PRODUCT as NNET3
-from egsmith.recipe import layout, stages
+from egsmith.recipe import stages
 from egsmith.recipe.calls import call
 from egsmith.recipe.config import Config
 from egsmith.recipe.product import Calls, Product, Shuffling, Step
+from egsmith.shards import layout
 
 
 def _labels(experiment: Experiment) -> list[str]:

@@ -5,8 +5,6 @@ import dataclasses
 from importlib import resources
 from pathlib import Path
 
-from egsmith.corpus.skips import read_skips
-from egsmith.corpus.stored import load_document
 from egsmith.examples.chain.codec import CHAIN_EXAMPLE
 from egsmith.fst.codec import FST
 from egsmith.io.codec import read_object
@@ -20,6 +18,8 @@ from egsmith.report.facts import ProductFacts, ProductReport, Tile
 from egsmith.report.page import render
 from egsmith.report.timeline import draw_tracks, heatmap
 from egsmith.report.wording import counted, percent, printable
+from egsmith.shards.skips import read_skips
+from egsmith.shards.stored import load_document
 from egsmith.steps.report import shuffled_report
 
 

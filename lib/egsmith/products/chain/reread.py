@@ -9,13 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from egsmith.corpus.catalog import Catalog
-from egsmith.corpus.shards import find_sorted
-from egsmith.corpus.stored import load_document, save_arrays
 from egsmith.errors import DataError, located
 from egsmith.examples.chain.codec import CHAIN_EXAMPLE, lay_out, read_records
 from egsmith.examples.chain.example import Supervision
 from egsmith.examples.chain.objective import OUTPUT_LIMIT, Denominator, numerator_total
+from egsmith.experiment.speakers import find_sorted
 from egsmith.fst.codec import FST
 from egsmith.io.blocks import RecordBlock, joined
 from egsmith.io.codec import read_object
@@ -31,9 +29,11 @@ from egsmith.products.chain.paths import count_paths, random_path
 from egsmith.products.chain.shapes import checked_sizes
 from egsmith.progress import tracked
 from egsmith.randomness import derive_key
-from egsmith.recipe import layout
 from egsmith.recipe.provenance.recording import retract
 from egsmith.recipe.receipts import SpillCounts, read_receipts
+from egsmith.shards import layout
+from egsmith.shards.catalog import Catalog
+from egsmith.shards.stored import load_document, save_arrays
 
 LIMIT = 0.01
 """Of a numerator's log total over its bound, for every 100 supervised frames or part of them."""

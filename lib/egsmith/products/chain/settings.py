@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from egsmith.corpus.experiment import Experiment
-from egsmith.corpus.options import Inputs
+from egsmith.experiment.files import Experiment
+from egsmith.experiment.inputs import Inputs
 from egsmith.hmm.transition_model import TRANSITION_MODEL
 from egsmith.products.chain.options import Cutting, Supervising
 from egsmith.products.chain.planning import lattice_transitions

@@ -3,7 +3,6 @@
 import numpy as np
 
 from egsmith.arrays import Bools, Int64s
-from egsmith.corpus.plan import Plan
 from egsmith.errors import DataError
 from egsmith.examples.chain import wire
 from egsmith.examples.chain.layout import (
@@ -17,6 +16,7 @@ from egsmith.examples.chain.layout import (
 )
 from egsmith.examples.nnet3.layout import COLUMNS, FIRST_TIME, LAST_TIME
 from egsmith.examples.nnet3.options import WHOLE_UTTERANCE, ChunkOptions
+from egsmith.features.plan import Plan
 
 
 def checked_sizes(

@@ -1,10 +1,10 @@
 """How large a chain example is. Snakemake asks, so nothing here imports Numba."""
 
-from egsmith.corpus.plan import Plan
-from egsmith.corpus.sizes import ExampleSize
 from egsmith.examples.nnet3.options import ChunkOptions
+from egsmith.features.plan import Plan
 from egsmith.products.chain.options import in_own_keys
 from egsmith.products.nnet3 import sizes as nnet3
+from egsmith.recipe.sizes import ExampleSize
 
 USUAL_GRAPH_BYTES = 45
 """For each supervised frame, from the lattice of a transcript. `check` measures the real figure."""

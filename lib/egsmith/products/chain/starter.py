@@ -8,8 +8,8 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from egsmith.corpus.options import Inputs
 from egsmith.errors import DataError, OptionError
+from egsmith.experiment.inputs import Inputs
 from egsmith.products.chain import files
 
 

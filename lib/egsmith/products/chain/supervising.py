@@ -6,8 +6,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from egsmith.corpus.catalog import Catalog
-from egsmith.corpus.skips import Skip
 from egsmith.errors import UnusableUtteranceError
 from egsmith.examples.chain.building import EncodedSupervisions
 from egsmith.examples.chain.chunks import supervised_ranges
@@ -32,6 +30,8 @@ from egsmith.products.chain.chunk_list import DROPPED, UNSUPERVISED, list_chunks
 from egsmith.products.chain.graphs import ChainModel
 from egsmith.products.chain.options import Supervising
 from egsmith.randomness import derive_key
+from egsmith.shards.catalog import Catalog
+from egsmith.shards.skips import Skip
 
 
 class SupervisedChunks(NamedTuple):

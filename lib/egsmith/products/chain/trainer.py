@@ -1,10 +1,10 @@
 """The flags with which Kaldi's `train.py` takes `cegs/` whole, and with its denominator."""
 
-from egsmith.corpus.experiment import Experiment
-from egsmith.corpus.options import Inputs
-from egsmith.corpus.pipeline_spec import as_flags
 from egsmith.examples.chain.options import PhoneLmOptions
 from egsmith.examples.nnet3.options import WHOLE_UTTERANCE, ChunkOptions
+from egsmith.experiment.files import Experiment
+from egsmith.experiment.inputs import Inputs
+from egsmith.features.flags import as_flags
 from egsmith.products.chain import files
 from egsmith.products.chain.options import Chain
 from egsmith.products.nnet3.network import find_target

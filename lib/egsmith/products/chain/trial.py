@@ -2,10 +2,6 @@
 
 import numpy as np
 
-from egsmith.corpus.catalog import Catalog
-from egsmith.corpus.settings import load_settings
-from egsmith.corpus.skips import write_skips
-from egsmith.corpus.stored import save_arrays
 from egsmith.hmm.transition_model import TRANSITION_MODEL
 from egsmith.products.chain import files
 from egsmith.products.chain.batches import supervise_batches
@@ -13,7 +9,11 @@ from egsmith.products.chain.chunk_list import CHUNK
 from egsmith.products.chain.settings import ChainSettings
 from egsmith.products.chain.supervising import ChunkSupervisor
 from egsmith.progress import tracked
-from egsmith.recipe import layout
+from egsmith.shards import layout
+from egsmith.shards.catalog import Catalog
+from egsmith.shards.settings import load_settings
+from egsmith.shards.skips import write_skips
+from egsmith.shards.stored import save_arrays
 
 
 def run(jobs: int, job: int) -> None:

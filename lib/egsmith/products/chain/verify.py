@@ -8,18 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from egsmith.arrays import Bools
-from egsmith.corpus.catalog import Catalog
-from egsmith.corpus.holdout import Holdout
-from egsmith.corpus.sizes import SubsetQuotas
-from egsmith.corpus.stored import load_arrays, load_document, save_document
 from egsmith.errors import DataError, located
 from egsmith.products.chain import files
 from egsmith.products.chain.chunk_list import MADE, covered_frames, load_chunks, positions
 from egsmith.products.chain.facts import Account, Verification
 from egsmith.products.chain.options import Cutting, Supervising
 from egsmith.products.chain.reread import FAILURE, LIMIT, ExampleReader
-from egsmith.recipe import layout
 from egsmith.recipe.provenance.recording import retract
+from egsmith.recipe.sizes import SubsetQuotas
+from egsmith.shards import layout
+from egsmith.shards.catalog import Catalog
+from egsmith.shards.holdout import Holdout
+from egsmith.shards.stored import load_arrays, load_document, save_document
 
 _log = logging.getLogger(__name__)
 

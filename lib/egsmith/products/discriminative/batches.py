@@ -8,8 +8,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from egsmith.arrays import Float32s
-from egsmith.corpus.catalog import Catalog
 from egsmith.examples.discriminative.usual import EncodedSplit, UsualSplitter
+from egsmith.shards.catalog import Catalog
 
 _BATCH = 16
 

@@ -9,18 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from egsmith.corpus.catalog import Catalog
-from egsmith.corpus.experiment import Experiment
-from egsmith.corpus.options import Inputs
-from egsmith.corpus.planning import load_transitions
-from egsmith.corpus.shard_data import Place, ShardReader
-from egsmith.corpus.stored import load_document, map_rows
 from egsmith.errors import located
 from egsmith.examples.discriminative.codec import DISCRIMINATIVE_EXAMPLE
 from egsmith.examples.discriminative.combining import join_pieces, pack
 from egsmith.examples.discriminative.example import DiscriminativeExample, Piece
 from egsmith.examples.discriminative.hashing import hash_criterion
 from egsmith.examples.discriminative.options import CombineOptions
+from egsmith.experiment.files import Experiment
+from egsmith.experiment.inputs import Inputs
+from egsmith.features.planning import load_transitions
 from egsmith.io.spill import Archives
 from egsmith.io.table_writer import TableWriter
 from egsmith.lattice.options import CriterionOptions
@@ -29,10 +26,13 @@ from egsmith.products.discriminative.hashes import empty_hash, save_hashes
 from egsmith.products.discriminative.options import SilenceOptions
 from egsmith.products.discriminative.silence import posterior_options
 from egsmith.progress import tracked
-from egsmith.recipe import layout
 from egsmith.recipe.numbering import PLAIN, Numbering
 from egsmith.recipe.provenance.placing import ArchivePlaces
 from egsmith.recipe.receipts import FileRecord, write_receipt
+from egsmith.shards import layout
+from egsmith.shards.catalog import Catalog
+from egsmith.shards.files import Place, ShardReader
+from egsmith.shards.stored import load_document, map_rows
 
 _log = logging.getLogger(__name__)
 

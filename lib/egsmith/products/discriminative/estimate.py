@@ -9,12 +9,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from egsmith.arrays import Float32s
-from egsmith.corpus.nnet2 import load_model
 from egsmith.errors import DataError, located
 from egsmith.examples.discriminative.options import SplitOptions
 from egsmith.examples.discriminative.segmentation import Segmentation
 from egsmith.examples.discriminative.splitting import Splitter
 from egsmith.examples.discriminative.statistics import SplitStatistics
+from egsmith.features.nnet2 import load_model
 from egsmith.io.matrices import INT_VECTOR
 from egsmith.lattice.codec import COMPACT_LATTICE
 from egsmith.products.discriminative.likelihoods import LikelihoodTable

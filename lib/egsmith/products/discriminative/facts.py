@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from egsmith.corpus.stored import load_document
 from egsmith.examples.discriminative.statistics import SplitStatistics
-from egsmith.recipe import layout
+from egsmith.shards import layout
+from egsmith.shards.stored import load_document
 
 
 @dataclass(frozen=True)

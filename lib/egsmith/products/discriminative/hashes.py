@@ -1,9 +1,9 @@
 """The gradient hashes that the steps of `degs` hand to the verification."""
 
-from egsmith.corpus.catalog import Catalog
-from egsmith.corpus.stored import load_arrays, save_arrays
 from egsmith.examples.discriminative.hashing import GradientHash
-from egsmith.recipe import layout
+from egsmith.shards import layout
+from egsmith.shards.catalog import Catalog
+from egsmith.shards.stored import load_arrays, save_arrays
 
 
 def empty_hash(catalog: Catalog) -> GradientHash:

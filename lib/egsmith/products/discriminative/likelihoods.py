@@ -5,13 +5,13 @@ import contextlib
 import numpy as np
 
 from egsmith.arrays import Float32s
-from egsmith.corpus.catalog import Catalog
-from egsmith.corpus.experiment import Experiment
-from egsmith.corpus.tables import TABLES
 from egsmith.errors import located
+from egsmith.experiment.files import Experiment
+from egsmith.experiment.tables import TABLES
 from egsmith.io.matrices import MATRIX
 from egsmith.io.random_access import RandomAccessTable
-from egsmith.nnet.model import AcousticModel
+from egsmith.nnet2.model import AcousticModel
+from egsmith.shards.catalog import Catalog
 
 
 class LikelihoodTable:

@@ -1,10 +1,10 @@
 """The plan of `degs/`."""
 
-from egsmith.corpus.experiment import Experiment
-from egsmith.corpus.network_needs import network_token
-from egsmith.corpus.nnet2 import check_fit, plan_nnet2, unused_input_cautions
-from egsmith.corpus.plan import Plan
 from egsmith.errors import DataError
+from egsmith.experiment.files import Experiment
+from egsmith.experiment.network_needs import network_token
+from egsmith.features.nnet2 import check_fit, plan_nnet2, unused_input_cautions
+from egsmith.features.plan import Plan
 from egsmith.nnet3.network import START_OF_NETWORK
 from egsmith.products.discriminative.options import SilenceOptions
 from egsmith.products.discriminative.silence import silence_phones

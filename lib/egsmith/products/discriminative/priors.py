@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from egsmith.corpus.catalog import Catalog
-from egsmith.corpus.holdout import sample
 from egsmith.examples.frames.building import block_starts, build_examples
 from egsmith.examples.frames.example import FRAME_EXAMPLE
 from egsmith.io.blocks import RecordBlock
@@ -14,10 +12,12 @@ from egsmith.products.discriminative.sizes import priors_size
 from egsmith.products.frames.randomize import frame_options
 from egsmith.progress import tracked
 from egsmith.randomness import derive_key
-from egsmith.recipe import layout
 from egsmith.recipe.numbering import PLAIN
 from egsmith.recipe.provenance.placing import ArchivePlaces
 from egsmith.recipe.receipts import FileRecord, publish, write_receipt
+from egsmith.shards import layout
+from egsmith.shards.catalog import Catalog
+from egsmith.shards.holdout import sample
 from egsmith.steps.output_size import OutputSizes
 
 

@@ -4,16 +4,17 @@ import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
 
-from egsmith.corpus.experiment import Experiment
-from egsmith.corpus.feature_flags import nnet2_feature_files, nnet2_flag_files
-from egsmith.corpus.options import NNET2_KEYS
+from egsmith.experiment.files import Experiment
+from egsmith.experiment.inputs import NNET2_KEYS
+from egsmith.features.nnet2 import nnet2_feature_files, nnet2_flag_files
 from egsmith.products.discriminative import costs
 from egsmith.products.discriminative.options import Discriminative, SilenceOptions
-from egsmith.recipe import layout, stages
+from egsmith.recipe import stages
 from egsmith.recipe.calls import call
 from egsmith.recipe.config import Config
 from egsmith.recipe.numbering import Numbering
 from egsmith.recipe.product import Calls, Product, Step
+from egsmith.shards import layout
 
 
 def _calls(options: Discriminative, config: Config) -> Calls:
@@ -59,7 +60,7 @@ _STEPS = (
     Step(
         "split",
         costs.split,
-        "pieces.N.data pieces.N.npz tally.N.json split_hash.N.npz split.joined split.joined.log",
+        "pieces.N.data pieces.N.npz counts.N.json split_hash.N.npz split.joined split.joined.log",
         is_parallel=True,
     ),
     Step(

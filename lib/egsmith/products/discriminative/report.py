@@ -7,16 +7,16 @@ from itertools import zip_longest
 
 import numpy as np
 
-from egsmith.corpus.stored import load_document
 from egsmith.examples.discriminative.statistics import SplitStatistics
 from egsmith.lattice.options import HASH_ACOUSTIC_SCALE
 from egsmith.products.discriminative.drawing import draw_utterance
 from egsmith.products.discriminative.facts import UtteranceDrawing, Verification, split_counts
 from egsmith.products.discriminative.options import CRITERIA
-from egsmith.recipe import layout
 from egsmith.report.facts import ProductFacts, ProductReport, Tile
 from egsmith.report.page import render
 from egsmith.report.wording import counted, percent, small
+from egsmith.shards import layout
+from egsmith.shards.stored import load_document
 from egsmith.steps.report import product_facts
 
 

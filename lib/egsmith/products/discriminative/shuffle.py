@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from egsmith.corpus.catalog import Catalog
-from egsmith.corpus.stored import load_arrays, save_document, save_rows
 from egsmith.errors import DataError
 from egsmith.examples.discriminative.statistics import SplitStatistics
 from egsmith.products.discriminative.facts import ShuffleCounts, split_counts
 from egsmith.products.discriminative.sizes import archive_quota, pieces_size
 from egsmith.randomness import derive_key, permute
-from egsmith.recipe import layout
 from egsmith.recipe.numbering import Numbering
+from egsmith.shards import layout
+from egsmith.shards.catalog import Catalog
+from egsmith.shards.stored import load_arrays, save_document, save_rows
 from egsmith.steps.output_size import OutputSizes
 from egsmith.steps.room import check_room
 

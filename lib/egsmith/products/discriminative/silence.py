@@ -2,8 +2,8 @@
 
 import re
 
-from egsmith.corpus.experiment import Experiment
 from egsmith.errors import DataError
+from egsmith.experiment.files import Experiment
 from egsmith.io.text import read_mapping
 from egsmith.lattice.options import CriterionOptions, PosteriorOptions
 from egsmith.products.discriminative.options import SilenceOptions

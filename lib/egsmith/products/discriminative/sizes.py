@@ -1,9 +1,9 @@
 """How large the parts of `degs/` will be. Each function refuses a part that would pass a limit."""
 
-from egsmith.corpus.sizes import Quota
 from egsmith.examples.discriminative.statistics import SplitStatistics
 from egsmith.products.discriminative.options import PriorsOptions
 from egsmith.products.frames.sizes import example_size
+from egsmith.recipe.sizes import Quota
 from egsmith.steps.output_size import OutputSizes, Size
 
 

@@ -7,18 +7,15 @@ from array import array
 
 import numpy as np
 
-from egsmith.corpus.catalog import Catalog
-from egsmith.corpus.experiment import Experiment
-from egsmith.corpus.nnet2 import load_model
-from egsmith.corpus.options import Inputs
-from egsmith.corpus.shard_data import ShardWriter
-from egsmith.corpus.stored import save_arrays, save_document
 from egsmith.examples.discriminative.hashing import UtteranceGradient, hash_criterion
 from egsmith.examples.discriminative.options import SplitOptions
 from egsmith.examples.discriminative.segmentation import Segmentation
 from egsmith.examples.discriminative.splitting import Splitter
 from egsmith.examples.discriminative.statistics import SplitStatistics
 from egsmith.examples.discriminative.usual import EncodedPiece, EncodedSplit, UsualSplitter
+from egsmith.experiment.files import Experiment
+from egsmith.experiment.inputs import Inputs
+from egsmith.features.nnet2 import load_model
 from egsmith.hmm.paths import HmmPaths
 from egsmith.io.sinks import Sink
 from egsmith.lattice.codec import COMPACT_LATTICE
@@ -31,7 +28,10 @@ from egsmith.products.discriminative.likelihoods import LikelihoodTable, likelih
 from egsmith.products.discriminative.options import SilenceOptions
 from egsmith.products.discriminative.silence import posterior_options
 from egsmith.progress import tracked
-from egsmith.recipe import layout
+from egsmith.shards import layout
+from egsmith.shards.catalog import Catalog
+from egsmith.shards.files import ShardWriter
+from egsmith.shards.stored import save_arrays, save_document
 
 _log = logging.getLogger(__name__)
 
@@ -83,7 +83,7 @@ def run(
         contextlib.closing(LikelihoodTable(experiment)) as table,
         Sink(layout.part("degs", "pieces", job, "data")) as sink,
     ):
-        shard = ShardWriter(sink, "pieces", job)
+        shard = ShardWriter(sink, job)
         attempts = split_usual(catalog, UsualSplitter(splitter, hmms, hashed), share)
         for utterance, usual in tracked(attempts, "utterances", len(share)):
             if usual is None or utterance < _DRAWING_CANDIDATES:

@@ -4,14 +4,12 @@ import logging
 import math
 from pathlib import Path
 
-from egsmith.corpus.catalog import Catalog
-from egsmith.corpus.experiment import Experiment
-from egsmith.corpus.options import Inputs
-from egsmith.corpus.planning import load_transitions
-from egsmith.corpus.stored import save_document
 from egsmith.errors import DataError, located
 from egsmith.examples.discriminative.codec import DISCRIMINATIVE_EXAMPLE
 from egsmith.examples.discriminative.hashing import GradientHash, hash_criterion
+from egsmith.experiment.files import Experiment
+from egsmith.experiment.inputs import Inputs
+from egsmith.features.planning import load_transitions
 from egsmith.io.tables import read_archive
 from egsmith.lattice.options import CriterionOptions
 from egsmith.products.discriminative.facts import Verification
@@ -19,9 +17,11 @@ from egsmith.products.discriminative.hashes import empty_hash, save_hashes, sum_
 from egsmith.products.discriminative.options import SilenceOptions
 from egsmith.products.discriminative.silence import posterior_options
 from egsmith.progress import tracked
-from egsmith.recipe import layout
 from egsmith.recipe.provenance.recording import retract
 from egsmith.recipe.receipts import read_receipts
+from egsmith.shards import layout
+from egsmith.shards.catalog import Catalog
+from egsmith.shards.stored import save_document
 
 _log = logging.getLogger(__name__)
 

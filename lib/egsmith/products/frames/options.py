@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from egsmith.corpus.sizes import Quota
 from egsmith.errors import OptionError
 from egsmith.examples.frames.options import ContextOptions, SamplingOptions
 from egsmith.options import Options, borrowed, option
 from egsmith.recipe.config import ArchiveOptions
+from egsmith.recipe.sizes import Quota
 
 
 @dataclass(frozen=True, kw_only=True)

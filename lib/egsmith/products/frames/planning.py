@@ -5,13 +5,19 @@ import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
 
-from egsmith.corpus.experiment import Experiment
-from egsmith.corpus.feature_flags import cmvn_flags, feature_type, splice_flags
-from egsmith.corpus.nnet2 import model_misfit, plan_nnet2, unused_input_cautions
-from egsmith.corpus.options import CmvnOptions, Inputs, SpliceOptions
-from egsmith.corpus.plan import Plan
 from egsmith.errors import EgsmithError
-from egsmith.nnet.model import AcousticModel
+from egsmith.experiment.files import Experiment
+from egsmith.experiment.inputs import Inputs
+from egsmith.features.nnet2 import (
+    cmvn_flags,
+    feature_type,
+    model_misfit,
+    plan_nnet2,
+    splice_flags,
+    unused_input_cautions,
+)
+from egsmith.features.plan import CmvnOptions, Plan, SpliceOptions
+from egsmith.nnet2.model import AcousticModel
 
 _CONTEXT_WITHOUT_A_MODEL = 4
 

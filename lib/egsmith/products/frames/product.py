@@ -2,17 +2,18 @@
 
 import dataclasses
 
-from egsmith.corpus.experiment import Experiment
-from egsmith.corpus.feature_flags import nnet2_feature_files, nnet2_flag_files
-from egsmith.corpus.options import NNET2_KEYS
+from egsmith.experiment.files import Experiment
+from egsmith.experiment.inputs import NNET2_KEYS
+from egsmith.features.nnet2 import nnet2_feature_files, nnet2_flag_files
 from egsmith.products.frames.options import Frames
 from egsmith.products.frames.starter import without_deltas
-from egsmith.recipe import layout, stages
+from egsmith.recipe import stages
 from egsmith.recipe.calls import call
 from egsmith.recipe.config import Config
 from egsmith.recipe.numbering import Numbering
 from egsmith.recipe.product import Calls, Cost, Product, Shuffling, Step
 from egsmith.recipe.workload import Workload
+from egsmith.shards import layout
 
 _DRAWS_AT_ONCE = 1 << 14
 

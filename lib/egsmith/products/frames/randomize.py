@@ -3,18 +3,18 @@
 import numpy as np
 
 from egsmith.arrays import Int64s
-from egsmith.corpus.catalog import Catalog
-from egsmith.corpus.holdout import Holdout
-from egsmith.corpus.plan import Plan
-from egsmith.corpus.selection import Selection
-from egsmith.corpus.sizes import DrawCount
-from egsmith.corpus.stored import load_arrays, save_arrays
 from egsmith.examples.frames.building import build_examples
 from egsmith.examples.frames.options import FrameExampleOptions, SamplingOptions
 from egsmith.examples.frames.sampling import Sampler, count_draws, frame_classes
+from egsmith.features.plan import Plan
 from egsmith.io.blocks import RecordBlock
 from egsmith.progress import tracked
-from egsmith.recipe import layout
+from egsmith.recipe.sizes import DrawCount
+from egsmith.shards import layout
+from egsmith.shards.catalog import Catalog
+from egsmith.shards.holdout import Holdout
+from egsmith.shards.selection import Selection
+from egsmith.shards.stored import load_arrays, save_arrays
 from egsmith.steps.make import SpillJob
 
 

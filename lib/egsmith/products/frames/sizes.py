@@ -1,7 +1,7 @@
 """How large an nnet2 example is. Snakemake asks, so nothing here imports Numba."""
 
-from egsmith.corpus.plan import Plan
-from egsmith.corpus.sizes import ExampleSize
+from egsmith.features.plan import Plan
+from egsmith.recipe.sizes import ExampleSize
 
 _RECORD_BYTES = 110
 

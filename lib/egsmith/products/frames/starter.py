@@ -3,11 +3,11 @@
 import dataclasses
 import logging
 
-from egsmith.corpus.experiment import Experiment
-from egsmith.corpus.feature_flags import feature_type
-from egsmith.corpus.options import Inputs
-from egsmith.corpus.tables import TABLES
 from egsmith.errors import DataError
+from egsmith.experiment.files import Experiment
+from egsmith.experiment.inputs import Inputs
+from egsmith.experiment.tables import TABLES
+from egsmith.features.nnet2 import feature_type
 
 _log = logging.getLogger(__name__)
 

@@ -1,11 +1,11 @@
 """The flags with which Kaldi's nnet2 trainers derive the features that `egs/` has."""
 
-from egsmith.corpus.options import Inputs
-from egsmith.corpus.pipeline_spec import as_flags
-from egsmith.corpus.plan import Plan
-from egsmith.corpus.stored import load_document
-from egsmith.recipe import layout
+from egsmith.experiment.inputs import Inputs
+from egsmith.features.flags import as_flags
+from egsmith.features.plan import Plan
 from egsmith.report.facts import Training
+from egsmith.shards import layout
+from egsmith.shards.stored import load_document
 
 
 def training(directory: str, archives: int, inputs: Inputs, script: str) -> Training | None:

@@ -6,21 +6,6 @@ import msgspec
 import numpy as np
 
 from egsmith.arrays import Float32s, Int64s
-from egsmith.corpus.catalog import Catalog
-from egsmith.corpus.cmvn_keys import CmvnChoice
-from egsmith.corpus.experiment import Experiment
-from egsmith.corpus.pipeline_spec import PipelineSpec
-from egsmith.corpus.plan import Plan
-from egsmith.corpus.planning import (
-    cmvn_pipeline,
-    first_dim,
-    load_transitions,
-    plan_features,
-    plan_for_model,
-    with_ivectors,
-)
-from egsmith.corpus.selection import Selection
-from egsmith.corpus.skips import Skip
 from egsmith.errors import OptionError, UnusableUtteranceError
 from egsmith.examples.lengths import label_step
 from egsmith.examples.nnet3.assembly import MAX_UTTERANCE_BYTES
@@ -28,6 +13,17 @@ from egsmith.examples.nnet3.building import build_examples
 from egsmith.examples.nnet3.chunks import ChunkPlan, plan_chunks
 from egsmith.examples.nnet3.dense_targets import build_dense_examples, fit_targets
 from egsmith.examples.nnet3.options import ChunkOptions
+from egsmith.experiment.files import Experiment
+from egsmith.features.cmvn_keys import CmvnChoice
+from egsmith.features.plan import PipelineSpec, Plan
+from egsmith.features.planning import (
+    cmvn_pipeline,
+    first_dim,
+    load_transitions,
+    plan_features,
+    plan_for_model,
+    with_ivectors,
+)
 from egsmith.hmm.posteriors import Posteriors
 from egsmith.io.blocks import RecordBlock
 from egsmith.io.streams import take
@@ -35,6 +31,9 @@ from egsmith.io.text import decode_text
 from egsmith.products.nnet3.outputs import output_table
 from egsmith.products.nnet3.sizes import describe_shape
 from egsmith.randomness import derive_key, permute
+from egsmith.shards.catalog import Catalog
+from egsmith.shards.selection import Selection
+from egsmith.shards.skips import Skip
 from egsmith.steps.make import SpillJob
 
 

@@ -1,7 +1,7 @@
 """The small files that Kaldi's nnet3 trainers read in `nnet3_egs/`."""
 
-from egsmith.corpus.planning import extractor_id
 from egsmith.examples.nnet3.options import ChunkOptions
+from egsmith.features.planning import extractor_id
 from egsmith.steps.finish import FinishedArchives, priors_file
 
 

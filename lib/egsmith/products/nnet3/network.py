@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from egsmith.corpus.cmvn_keys import NO_CMVN, recorded_cmvn
-from egsmith.corpus.experiment import RATE, Experiment, rate_files
-from egsmith.corpus.network_needs import Needs, read_needs
-from egsmith.corpus.online_spec import OnlineCmvnOptions
-from egsmith.corpus.options import Inputs
-from egsmith.corpus.pipeline_spec import as_flags
 from egsmith.errors import DataError, EgsmithError, OptionError
+from egsmith.experiment.files import RATE, Experiment, rate_files
+from egsmith.experiment.inputs import Inputs
+from egsmith.experiment.network_needs import Needs, read_needs
+from egsmith.features.cmvn_keys import NO_CMVN, recorded_cmvn
+from egsmith.features.flags import as_flags
+from egsmith.features.plan import OnlineCmvnOptions
 from egsmith.recipe.config import Config
 from egsmith.recipe.product import Defaults
 
@@ -187,7 +187,7 @@ def cmvn_defaults(given: Mapping[str, Any], experiment: Experiment, target: Targ
 def _is_sum_of_corpus(experiment: Experiment, stats: bytes) -> bool:
     """Whether these are the statistics that the examples would get anyway."""
     # It imports Numba, which reading any other config must not.
-    from egsmith.corpus.planning import summed_stats
+    from egsmith.features.planning import summed_stats
 
     words = stats.split()
     dim = (len(words) - 2) // 2 - 1

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Protocol
 
-from egsmith.corpus.cmvn_keys import CmvnChoice, RecordedCmvn, recorded_cmvn
-from egsmith.corpus.experiment import Experiment, rate_files
-from egsmith.corpus.network_needs import Needs
-from egsmith.corpus.plan import Plan
 from egsmith.errors import EgsmithError
 from egsmith.examples.nnet3.options import ChunkOptions
+from egsmith.experiment.files import Experiment, rate_files
+from egsmith.experiment.network_needs import Needs
+from egsmith.features.cmvn_keys import CmvnChoice, RecordedCmvn, recorded_cmvn
+from egsmith.features.plan import Plan
 from egsmith.nnet3.context import INPUT, IVECTOR
 from egsmith.products.nnet3.network import find_target, has_rival, unknown_context
 from egsmith.products.nnet3.options import Nnet3
@@ -92,7 +92,7 @@ def _cmvn_misfits(
         yield f"the features get {given}, but {theirs.flags.origin} calls for {wanted}"
     elif plan and plan.pipeline.needs_histories and ours.stats and theirs.stats:
         # It imports Numba, as the plan has already.
-        from egsmith.corpus.planning import are_same_stats
+        from egsmith.features.planning import are_same_stats
 
         if not are_same_stats(ours.stats, theirs.stats):
             yield f"global-cmvn-stats names other statistics than {recorded.stats_file}"
@@ -174,7 +174,7 @@ def _extractor_misfits(experiment: Experiment, needs: Needs, plan: Plan) -> Iter
 def _tree_misfits(experiment: Experiment, needs: Needs, tree: Path, model: Path) -> Iterator[str]:
     """As many pdfs prove nothing: another tree gives the same numbers to other sounds."""
     # It imports Numba, as the plan has already.
-    from egsmith.corpus.planning import tree_difference
+    from egsmith.features.planning import tree_difference
 
     their_tree = needs.directory / "tree"
     if difference := tree_difference(experiment, (tree, model), (their_tree, needs.transitions)):

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from egsmith.corpus.cmvn_keys import CmvnKeys
 from egsmith.examples.nnet3.options import RecipeChunkOptions, ToleranceOptions
+from egsmith.features.cmvn_keys import CmvnKeys
 from egsmith.options import borrowed, option
 from egsmith.recipe.config import ArchiveOptions, DiagnosticOptions
 

@@ -5,9 +5,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from egsmith.corpus.experiment import Experiment
-from egsmith.corpus.options import Inputs
 from egsmith.errors import OptionError
+from egsmith.experiment.files import Experiment
+from egsmith.experiment.inputs import Inputs
 from egsmith.products.nnet3.options import Nnet3
 from egsmith.recipe.config import Config
 

@@ -5,10 +5,11 @@ import dataclasses
 from egsmith.examples.lengths import LengthRule
 from egsmith.products.nnet3 import costs, network, network_fit, outputs
 from egsmith.products.nnet3.options import Nnet3
-from egsmith.recipe import layout, stages
+from egsmith.recipe import stages
 from egsmith.recipe.calls import call
 from egsmith.recipe.config import Config
 from egsmith.recipe.product import Calls, Product, Shuffling
+from egsmith.shards import layout
 
 
 def _calls(options: Nnet3, config: Config) -> Calls:

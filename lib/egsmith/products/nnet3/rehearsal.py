@@ -6,9 +6,8 @@ from pathlib import Path
 import numpy as np
 
 import egsmith
-from egsmith.corpus.online_cmvn import OnlineCmvn, accumulate
-from egsmith.corpus.online_spec import OnlineSpec, WindowOptions
-from egsmith.corpus.options import CmvnOptions
+from egsmith.features.online_cmvn import OnlineCmvn, accumulate
+from egsmith.features.plan import CmvnOptions, OnlineSpec, WindowOptions
 from egsmith.products.frames.rehearsal import TABLES, write_posteriors
 
 _IVECTORS = "--online-ivectors=ark:demo/exp/ivectors/ivector_online.ark --online-ivector-period=10"

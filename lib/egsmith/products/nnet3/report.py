@@ -6,14 +6,14 @@ from importlib import resources
 import numpy as np
 
 from egsmith.arrays import Float64s
-from egsmith.corpus.stored import load_arrays, map_rows
-from egsmith.recipe import layout
 from egsmith.recipe.calls import Call
 from egsmith.report.canvas import GREEN, Canvas
 from egsmith.report.charts import chart_panel
 from egsmith.report.facts import ProductReport
 from egsmith.report.page import render
 from egsmith.report.panel import Scale, scale_for
+from egsmith.shards import layout
+from egsmith.shards.stored import load_arrays, map_rows
 
 
 def with_targets(usual: Call, factor: int) -> ProductReport:

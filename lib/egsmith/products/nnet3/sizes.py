@@ -1,8 +1,8 @@
 """How large an nnet3 example is. Snakemake asks, so nothing here imports Numba."""
 
-from egsmith.corpus.plan import Plan
-from egsmith.corpus.sizes import ExampleSize
 from egsmith.examples.nnet3.options import WHOLE_UTTERANCE, ChunkOptions
+from egsmith.features.plan import Plan
+from egsmith.recipe.sizes import ExampleSize
 
 _RECORD_BYTES = 200
 

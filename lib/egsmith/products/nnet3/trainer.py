@@ -1,8 +1,8 @@
 """The flags with which Kaldi's nnet3 trainers take a directory of examples whole."""
 
-from egsmith.corpus.network_needs import Needs
-from egsmith.corpus.options import Inputs
 from egsmith.examples.nnet3.options import WHOLE_UTTERANCE, ChunkOptions
+from egsmith.experiment.inputs import Inputs
+from egsmith.experiment.network_needs import Needs
 from egsmith.products.nnet3.network import find_target
 from egsmith.report.facts import Training
 

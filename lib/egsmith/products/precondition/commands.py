@@ -9,14 +9,19 @@ from egsmith.errors import OptionError, located
 from egsmith.examples.scoring import compute_gradient, compute_preconditioner, compute_prob
 from egsmith.flags import kaldi_command
 from egsmith.io.sinks import Sink
-from egsmith.nnet.model import (
+from egsmith.nnet2.model import (
     ACOUSTIC_MODEL,
     AcousticModel,
     read_acoustic_model,
     write_acoustic_model,
 )
-from egsmith.nnet.options import ApplyOptions, GradientOptions, MinibatchOptions, ModelOutputOptions
-from egsmith.nnet.preconditioner import check_fits, precondition, with_inverses
+from egsmith.nnet2.options import (
+    ApplyOptions,
+    GradientOptions,
+    MinibatchOptions,
+    ModelOutputOptions,
+)
+from egsmith.nnet2.preconditioner import check_fits, precondition, with_inverses
 
 _log = logging.getLogger(__name__)
 

@@ -1,12 +1,12 @@
 """Checking that the model can run on the examples of `egs/`, before they are made."""
 
-from egsmith.corpus.experiment import Experiment
-from egsmith.corpus.nnet2 import check_fit, load_model
-from egsmith.corpus.plan import Plan
 from egsmith.errors import DataError, located
-from egsmith.nnet.affine import Affine
-from egsmith.nnet.gradient import check_finite
-from egsmith.nnet.model import AcousticModel
+from egsmith.experiment.files import Experiment
+from egsmith.features.nnet2 import check_fit, load_model
+from egsmith.features.plan import Plan
+from egsmith.nnet2.affine import Affine
+from egsmith.nnet2.gradient import check_finite
+from egsmith.nnet2.model import AcousticModel
 from egsmith.recipe.calls import Call
 
 

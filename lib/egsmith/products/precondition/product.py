@@ -1,8 +1,8 @@
 """The record of `precondition/`. Its own rules are in `rules/precondition.smk`."""
 
-from egsmith.corpus.sizes import NetworkSizes
 from egsmith.errors import OptionError
-from egsmith.nnet.options import PreconditionOptions
+from egsmith.features.plan import NetworkSizes
+from egsmith.nnet2.options import PreconditionOptions
 from egsmith.products.frames.product import PRODUCT as FRAMES
 from egsmith.recipe import stages
 from egsmith.recipe.calls import call

@@ -2,11 +2,11 @@
 
 from importlib import resources
 
-from egsmith.corpus.stored import load_document
 from egsmith.products.precondition.facts import PreconditionFacts
-from egsmith.recipe import layout
 from egsmith.report.facts import ProductReport, Tile
 from egsmith.report.page import render
+from egsmith.shards import layout
+from egsmith.shards.stored import load_document
 
 
 def gather() -> ProductReport:

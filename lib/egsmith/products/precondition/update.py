@@ -2,21 +2,21 @@
 
 from pathlib import Path
 
-from egsmith.corpus.experiment import Experiment
-from egsmith.corpus.options import Inputs
-from egsmith.corpus.stored import load_document, save_document
 from egsmith.examples.scoring import compute_preconditioner, update_model
+from egsmith.experiment.files import Experiment
+from egsmith.experiment.inputs import Inputs
 from egsmith.io.spill import Archives
-from egsmith.nnet.model import ACOUSTIC_MODEL, write_acoustic_model
-from egsmith.nnet.options import MinibatchOptions, PreconditionOptions
-from egsmith.nnet.preconditioner import sum_preconditioners
+from egsmith.nnet2.model import ACOUSTIC_MODEL, write_acoustic_model
+from egsmith.nnet2.options import MinibatchOptions, PreconditionOptions
+from egsmith.nnet2.preconditioner import sum_preconditioners
 from egsmith.products.precondition.facts import PreconditionFacts
 from egsmith.products.precondition.planning import load_nnet2_model
 from egsmith.randomness import derive_key
-from egsmith.recipe import layout
 from egsmith.recipe.numbering import Numbering
 from egsmith.recipe.provenance.recording import retract
 from egsmith.recipe.receipts import SpillCounts, publish, write_receipt
+from egsmith.shards import layout
+from egsmith.shards.stored import load_document, save_document
 
 # Archives are summed in groups that do not depend on `jobs`, so neither does the rounding.
 _MOST_GROUPS = 256

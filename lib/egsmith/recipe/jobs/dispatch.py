@@ -94,9 +94,9 @@ def _leave_log_if_full(console: int) -> None:
 
 
 def _save_usage(log: Path, seconds: float, server: int | None) -> None:
-    from egsmith.corpus.stored import save_document
-    from egsmith.recipe import layout
     from egsmith.report.usage import Usage
+    from egsmith.shards import layout
+    from egsmith.shards.stored import save_document
 
     used = resource.getrusage(resource.RUSAGE_SELF)
     # Linux carries `ru_maxrss` over from the parent process, so ask for this program's own.

@@ -7,14 +7,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from egsmith.corpus.stored import load_document
 from egsmith.errors import DataError
-from egsmith.recipe import layout
 from egsmith.recipe.manifest import Manifest
 from egsmith.recipe.product import Product
 from egsmith.recipe.provenance import names
 from egsmith.recipe.provenance.ledger import Claim, link_of
 from egsmith.recipe.receipts import FileRecord, read_receipts
+from egsmith.shards import layout
+from egsmith.shards.stored import load_document
 
 _SIGNATURES = {
     layout.REPORT: b"<title>egsmith report: ",

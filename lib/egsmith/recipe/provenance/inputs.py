@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from egsmith.corpus.stored import load_document, save_document
 from egsmith.errors import DataError
-from egsmith.recipe import layout
 from egsmith.recipe.provenance.records import digest
 from egsmith.recipe.receipts import FileRecord, checksum
-from egsmith.recipe.tracking import Stamp, stamp
+from egsmith.recipe.watching import Stamp, stamp
+from egsmith.shards import layout
+from egsmith.shards.stored import load_document, save_document
 
 if TYPE_CHECKING:
     from egsmith.recipe.run import Run

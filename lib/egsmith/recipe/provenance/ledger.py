@@ -15,12 +15,12 @@ from pathlib import Path
 
 import msgspec
 
-from egsmith.corpus.stored import load_document, save_document
 from egsmith.errors import DataError
 from egsmith.io.sinks import PARTIAL_SUFFIX, sync_directory
-from egsmith.recipe import layout
 from egsmith.recipe.receipts import checksum
 from egsmith.recipe.storage import is_same
+from egsmith.shards import layout
+from egsmith.shards.stored import load_document, save_document
 
 SETTLED = layout.PROVENANCE / "files.json"
 JOURNALS = layout.PROVENANCE / "claims"

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from egsmith.errors import DataError, OptionError
 from egsmith.io.sinks import write_file
-from egsmith.recipe import layout
+from egsmith.shards import layout
 
 RUN_VARIABLE = "EGSMITH_RUN"
 

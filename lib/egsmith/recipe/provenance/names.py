@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from egsmith.corpus.tables import TABLES
-from egsmith.recipe import layout
+from egsmith.experiment.tables import TABLES
 from egsmith.recipe.numbering import PLAIN, Numbering
 from egsmith.recipe.product import Product
+from egsmith.shards import layout
 
 REPORTS = [str(layout.MANIFEST), str(layout.REPORT)]
 

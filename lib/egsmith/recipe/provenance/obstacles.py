@@ -5,14 +5,14 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from egsmith.corpus.experiment import Experiment
-from egsmith.recipe import layout
+from egsmith.experiment.files import Experiment
 from egsmith.recipe.product import Product
 from egsmith.recipe.provenance import names
 from egsmith.recipe.provenance.adoption import inherited_claims, inherited_root
 from egsmith.recipe.provenance.ledger import Ledger
 from egsmith.recipe.provenance.spread import find_disk_faults, find_foreign_archives
 from egsmith.recipe.run import Run
+from egsmith.shards import layout
 
 _NAMES_SHOWN = 12
 

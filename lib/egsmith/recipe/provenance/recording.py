@@ -8,16 +8,16 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from egsmith.corpus.stored import save_document
 from egsmith.errors import DataError
 from egsmith.io.sinks import Sink
-from egsmith.recipe import layout
 from egsmith.recipe.numbering import MARKS
 from egsmith.recipe.provenance.inputs import input_files
 from egsmith.recipe.provenance.ledger import Claim, Ledger, append_claim, describe_file, times_of
 from egsmith.recipe.provenance.locks import RUN_VARIABLE, check_run_is_latest, lock_for_job
-from egsmith.recipe.provenance.records import JobRecord, digest, read_orders, record_path
+from egsmith.recipe.provenance.records import JobRecord, digest, read_run_record, record_path
 from egsmith.recipe.receipts import remember_checksum
+from egsmith.shards import layout
+from egsmith.shards.stored import save_document
 
 _log = logging.getLogger(__name__)
 
@@ -26,18 +26,18 @@ _log = logging.getLogger(__name__)
 def recording(job: str, call: str, sources: list[str]) -> Iterator[None]:
     """Claim each file that is written in this context, and record the job if it ends well."""
     lock_for_job(Path.cwd())
-    orders = read_orders()
-    if job not in orders.jobs or orders.jobs[job].call != digest(call):
+    run_record = read_run_record()
+    if job not in run_record.jobs or run_record.jobs[job].call != digest(call):
         raise DataError("the config or egsmith itself changed during the run; run again")
     record_path(job).unlink(missing_ok=True)
     unsteady = _unsteady_inputs(sources)
-    Sink.observer = recorder = _Recorder(job, orders.modes)
+    Sink.observer = recorder = _Recorder(job, run_record.modes)
     try:
         yield
     finally:
         Sink.observer = None
     check_run_is_latest(Path.cwd())
-    basis = orders.jobs[job]
+    basis = run_record.jobs[job]
     if unsteady := unsteady or _unsteady_inputs(sources):
         _log.warning("%s changed during the run, so the next run reads it again", unsteady[0])
         basis = dataclasses.replace(basis, reads="")

@@ -5,12 +5,12 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from egsmith.corpus.experiment import TablePart
-from egsmith.corpus.stored import load_document
 from egsmith.errors import DataError
-from egsmith.recipe import layout
+from egsmith.experiment.files import TablePart
+from egsmith.shards import layout
+from egsmith.shards.stored import load_document
 
-ORDERS = layout.PROVENANCE / "orders.json"
+RUN_RECORD = layout.PROVENANCE / "run.json"
 RECORDS = layout.PROVENANCE / "jobs"
 
 
@@ -26,7 +26,7 @@ class Basis:
 
 
 @dataclass(frozen=True)
-class Orders:
+class RunRecord:
     jobs: dict[str, Basis]
     """Every job that the targets rest on, by the stem of its log."""
     tables: dict[str, list[TablePart]]
@@ -57,5 +57,5 @@ def read_record(root: Path, job: str) -> JobRecord | None:
     return None
 
 
-def read_orders() -> Orders:
-    return load_document(ORDERS, Orders)
+def read_run_record() -> RunRecord:
+    return load_document(RUN_RECORD, RunRecord)

@@ -1,1 +1,0 @@
-"""A Kaldi experiment on disk: directories, the feature pipeline, shards."""

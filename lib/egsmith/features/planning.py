@@ -1,0 +1,178 @@
+"""Making a plan, which checks that the inputs fit together before any archive is read."""
+
+from pathlib import Path
+
+import numpy as np
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from egsmith.errors import DataError, OptionError, located
+from egsmith.experiment.files import Experiment
+from egsmith.experiment.reading import read_part
+from egsmith.experiment.tables import TABLES
+from egsmith.features.cmvn_keys import CmvnChoice
+from egsmith.features.flags import as_flags
+from egsmith.features.online_cmvn import check_stats
+from egsmith.features.plan import (
+    STATS_FILE,
+    CmvnOptions,
+    OnlineCmvnOptions,
+    OnlineSpec,
+    PipelineSpec,
+    Plan,
+    WindowOptions,
+)
+from egsmith.hmm.transition_model import TRANSITION_MODEL, TransitionModel, read_transition_model
+from egsmith.hmm.tree import TREE
+from egsmith.io.codec import read_object
+from egsmith.io.matrices import DOUBLE_MATRIX, MATRIX
+from egsmith.io.text import decode_text
+
+
+def load_transitions(experiment: Experiment) -> TransitionModel:
+    return read_transition_model(experiment.root / experiment.model)
+
+
+def cmvn_pipeline(experiment: Experiment, choice: CmvnChoice) -> PipelineSpec:
+    """The pipeline of a section with `CmvnKeys`."""
+    options = choice.flags.parse(OnlineCmvnOptions, experiment.root)
+    window = options.narrowed(WindowOptions)
+    if choice.is_online:
+        online = OnlineSpec(window, _global_stats(experiment, choice.stats))
+        return PipelineSpec(options.narrowed(CmvnOptions), online=online)
+    if flags := as_flags(window, with_defaults=False):
+        raise OptionError(f"{choice.flags.origin}: {flags} needs `online-cmvn: true`")
+    return PipelineSpec(choice.flags.parse(CmvnOptions, experiment.root))
+
+
+def _global_stats(experiment: Experiment, stored: bytes | None) -> str:
+    dim = first_dim(experiment, "features")
+    if stored is None:
+        return summed_stats(experiment, dim)
+    with located(f"the given {STATS_FILE}"):
+        stats = DOUBLE_MATRIX.decode(stored)
+        check_stats(stats, dim)
+        if not (np.isfinite(stats).all() and stats[0, dim] >= 1):
+            raise DataError("the CMVN statistics count no frame, or have NaN or infinite values")
+    is_binary = stored.startswith(b"\0B")
+    return decode_text(DOUBLE_MATRIX.encode(stats, binary=False) if is_binary else stored)
+
+
+def summed_stats(experiment: Experiment, dim: int) -> str:
+    """The sum of all of `cmvn.scp` as `matrix-sum` prints it, which reads and writes floats."""
+    path = experiment.file("data", "cmvn.scp")
+    total = np.zeros((2, dim + 1))
+    (part,) = TABLES["cmvn"].find(experiment)
+    with np.errstate(over="ignore", invalid="ignore"):
+        for key, data, (rows, _) in read_part(experiment.root, "cmvn", part):
+            if rows:
+                stats = DOUBLE_MATRIX.decode(data)
+                with located(f"{path}: speaker {key}"):
+                    check_stats(stats, dim)
+                total += stats.astype(np.float32)
+        rounded = total.astype(np.float32)
+    if not np.isfinite(rounded).all():
+        raise DataError(f"{path}: the sum of the CMVN statistics is too large for a float")
+    if (count := rounded[0, dim]) < 1:
+        raise DataError(f"{path}: the CMVN statistics count {count:g} frames, which is too few")
+    return MATRIX.encode(rounded, binary=False).decode()
+
+
+def plan_features(experiment: Experiment, pipeline: PipelineSpec, labels: list[str]) -> Plan:
+    """A plan without a model. `labels` are the tables that an utterance needs for its targets."""
+    if "cmvn" in pipeline.tables:
+        experiment.file("data", "cmvn.scp")
+    stored_dim = first_dim(experiment, "features")
+    return Plan(pipeline, [*labels, *pipeline.tables], stored_dim, pipeline.output_dim(stored_dim))
+
+
+def plan_for_model(
+    experiment: Experiment, pipeline: PipelineSpec, labels: list[str], transitions: TransitionModel
+) -> Plan:
+    """A plan whose labels are the model's pdfs or transition-ids."""
+    for table in (TABLES[name] for name in labels):
+        if table.values in ("alignment", "lattice"):
+            _check_same_tree(experiment, experiment.directory(table.key), transitions)
+    plan = plan_features(experiment, pipeline, labels)
+    return replace(plan, num_pdfs=transitions.num_pdfs, pdfs=transitions.pdfs.tolist())
+
+
+def with_ivectors(experiment: Experiment, plan: Plan) -> Plan:
+    """The plan with the experiment's online iVectors, if it has any."""
+    if not (dim := first_dim(experiment, "ivectors")):
+        return plan
+    period = experiment.number(experiment.file("online-ivectors", "ivector_period"))
+    return replace(
+        plan,
+        tables=[*plan.tables, "ivectors"],
+        ivector_dim=dim,
+        ivector_period=period,
+        extractor_id=extractor_id(experiment) or UNSET,
+    )
+
+
+def extractor_id(experiment: Experiment) -> str:
+    """That of the experiment's online iVectors. Empty if it is unknown."""
+    if experiment.inputs.online_ivectors is None:
+        return ""
+    return experiment.extractor_id(experiment.directory("online-ivectors"))
+
+
+def _check_same_tree(experiment: Experiment, directory: Path, ours: TransitionModel) -> None:
+    """Refuse a directory whose transition-ids mean something else than the model's."""
+    their_model, their_tree = directory / "final.mdl", directory / "tree"
+    our_tree = experiment.model.parent / "tree"
+    if experiment.has(their_model):
+        theirs = read_object(their_model, TRANSITION_MODEL, root=experiment.root)
+        if not theirs.numbers_like(ours):
+            raise DataError(
+                f"{directory}: was made with another tree: its model has {theirs.num_pdfs} pdfs "
+                f"and {theirs.num_transition_ids} transition-ids, and {experiment.model} has "
+                f"{ours.num_pdfs} and {ours.num_transition_ids}"
+            )
+    elif experiment.has(their_tree) and experiment.has(our_tree):
+        trees = [(experiment.root / tree).read_bytes() for tree in (their_tree, our_tree)]
+        both_binary = all(tree.startswith(b"\0B") for tree in trees)
+        if both_binary and trees[0] != trees[1]:
+            raise DataError(f"{directory}: was made with another tree than {our_tree}")
+
+
+def tree_difference(
+    experiment: Experiment, ours: tuple[Path, Path], theirs: tuple[Path, Path | None]
+) -> str:
+    """How two systems differ, each given by its tree and its model. `theirs` need not exist."""
+    root = experiment.root
+    if theirs[1] is not None and theirs[1] != ours[1]:
+        paths = (ours[1], theirs[1])
+        one, other = (read_object(path, TRANSITION_MODEL, root=root) for path in paths)
+        if not one.numbers_like(other):
+            sizes = [
+                f"{m.num_pdfs} pdfs and {m.num_transition_ids} transition-ids" for m in (one, other)
+            ]
+            those = sizes[1] if sizes[0] != sizes[1] else "as many, but for other phones"
+            return f"{paths[0]} has {sizes[0]}, and {paths[1]} has {those}"
+    trees = (ours[0], theirs[0])
+    if not experiment.has(trees[1]) or len({(root / tree).read_bytes() for tree in trees}) == 1:
+        return ""
+    # One may be the other as text.
+    if len({TREE.encode(read_object(tree, TREE, root=root)) for tree in trees}) > 1:
+        return f"{trees[0]} asks other questions than {trees[1]}"
+    return ""
+
+
+def are_same_stats(one: bytes, other: bytes) -> bool:
+    """Of two files of global CMVN statistics. Kaldi's text keeps seven digits."""
+    a, b = map(DOUBLE_MATRIX.decode, (one, other))
+    return a.shape == b.shape and np.allclose(a, b, rtol=1e-6, atol=0)
+
+
+def first_dim(experiment: Experiment, table: str) -> int:
+    """The dimension of the first value that has one, or 0 for a table that is not given."""
+    parts = TABLES[table].find(experiment)
+    for part in parts:
+        for _, _, (rows, columns) in read_part(experiment.root, table, part):
+            if rows:
+                return columns
+    if parts:
+        raise DataError(f"{parts[0].name}: has no entries, or only empty ones")
+    return 0

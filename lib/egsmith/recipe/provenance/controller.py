@@ -1,0 +1,188 @@
+"""The side of provenance that runs in the controller, before the first job and after the last."""
+
+import contextlib
+import functools
+import os
+import stat
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+
+from egsmith.errors import DataError
+from egsmith.recipe.numbering import MARKS
+from egsmith.recipe.provenance.inputs import InputVersions
+from egsmith.recipe.provenance.ledger import SETTLED, Ledger
+from egsmith.recipe.provenance.locks import RUN_VARIABLE, check_run_is_latest, taking_over
+from egsmith.recipe.provenance.obstacles import (
+    find_in_the_way,
+    find_inputs_among,
+    find_obstacles,
+    open_ledger,
+)
+from egsmith.recipe.provenance.records import (
+    RECORDS,
+    RUN_RECORD,
+    RunRecord,
+    read_record,
+    record_path,
+)
+from egsmith.recipe.provenance.spread import find_stray, links_in, remove_stray
+from egsmith.recipe.provenance.staleness import Job, Staleness
+from egsmith.recipe.receipts import read_receipts
+from egsmith.recipe.run import Run
+from egsmith.shards import layout
+from egsmith.shards.stored import save_document
+
+_CHECKSUM_JOB = "inputs.checksum"
+_FOLDER_MARK = ".snakemake_timestamp"
+
+
+class Controller:
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.root = run.output_dir
+        self.jobs: Mapping[str, Job] = {}
+        self.running: Collection[str] = ()
+        self._is_admitted = False
+
+    @functools.cached_property
+    def _ledger(self) -> Ledger:
+        return open_ledger(self.run)
+
+    @functools.cached_property
+    def _inputs(self) -> InputVersions:
+        return InputVersions(self.run)
+
+    @functools.cached_property
+    def _staleness(self) -> Staleness:
+        return Staleness(self.jobs, self._inputs, self._ledger)
+
+    def admit(self, targets: Collection[str], *, writing: bool) -> None:
+        """Refuse a run that would do harm, and take the directory for one that is `writing`."""
+        if self._is_admitted:
+            return
+        # A directory that is refused must not be left with a lock file.
+        if not writing or not (self.root / layout.PROVENANCE).is_dir():
+            _refuse(find_obstacles(self.run, self._ledger, targets))
+        if writing:
+            with taking_over(self.root):
+                # Unless a run has settled here, the first look holds, and its checksums with it.
+                if (self.root / SETTLED).exists():
+                    self._ledger = open_ledger(self.run)
+                _refuse(find_obstacles(self.run, self._ledger, targets))
+        self._is_admitted = True
+
+    def lock(self) -> None:
+        with taking_over(self.root):
+            self._ledger = open_ledger(self.run)
+
+    def check_outputs(self, job: str) -> None:
+        """Snakemake is about to remove them, and a file may have come since the run began."""
+        check_run_is_latest(self.root)
+        outputs = self.jobs[job].outputs if job in self.jobs else []
+        if results := [path for path in outputs if not layout.is_scratch(path)]:
+            _refuse(find_in_the_way(self.run, Ledger(self.root), results))
+
+    def stale_jobs(self, jobs: Mapping[str, Job], *, forced: bool) -> set[str]:
+        self.jobs = jobs
+        return self._staleness.stale_jobs(forced=forced)
+
+    def begin(self, running: Collection[str]) -> None:
+        """Claim what the jobs that are about to run will write, and give them their orders."""
+        self.running = running
+        jobs = [self.jobs[name] for name in running]
+        ahead = [path for job in jobs for path in (*job.outputs, job.log)]
+        ahead += [f"{path}/{_FOLDER_MARK}" for path in ahead if path.endswith(".d")]
+        for path in links_in(self._ledger, self._rewritten_products()):
+            remove_stray(self._ledger, path)
+        self._ledger.settle(filter(layout.is_scratch, ahead))
+        self._inputs.save()
+        (self.root / RECORDS).mkdir(exist_ok=True)
+        results = [path for path in self._ledger.paths if not layout.is_scratch(path)]
+        results = [path for path in results if os.path.exists(self.root / path)]
+        run_record = RunRecord(
+            self._staleness.bases(running, os.environ[RUN_VARIABLE]),
+            {table: parts for group in self.run.tables.values() for table, parts in group.items()},
+            {path: stat.S_IMODE((self.root / path).stat().st_mode) for path in results},
+        )
+        save_document(self.root / RUN_RECORD, run_record)
+
+    def _rewritten_products(self) -> list[str]:
+        """Those of which this run writes archives."""
+        steps = {tuple(job.split(".")[:2]) for job in self.running}
+        return [
+            product.name
+            for product in self.run.config.products
+            if any((product.name, step.name) in steps for step in product.archive_steps)
+        ]
+
+    def has_finished(self, job: str) -> bool:
+        """Whether a job has done its work in this run."""
+        record = read_record(self.root, job)
+        return record is not None and record.run == os.environ[RUN_VARIABLE]
+
+    def end(self) -> None:
+        """After all jobs have ended well: refuse results whose inputs changed meanwhile."""
+        check_run_is_latest(self.root)
+        ledger = Ledger(self.root)
+        for path in ledger.paths:
+            if layout.is_scratch(path) and layout.job_number(path) > self.run.jobs:
+                self._remove(ledger, path)
+        ran = [read_record(self.root, name) for name in self.running]
+        written = {path for record in ran if record for path in record.files}
+        ledger.settle(touched=set(filter(layout.is_scratch, written)))
+        self._inputs.check_unchanged({s for job in self.jobs.values() for s in job.sources})
+        if _CHECKSUM_JOB in self.jobs and self._is_steady(_CHECKSUM_JOB):
+            self._inputs.learn_checksums(read_receipts([self.root / layout.INPUT_CHECKSUMS]))
+            self._inputs.save()
+
+    def _is_steady(self, job: str) -> bool:
+        record = read_record(self.root, job)
+        return record is not None and bool(record.basis.reads)
+
+    def files_of_jobs(self) -> list[str]:
+        """All that the jobs wrote. The marks of a whole result come first."""
+        declared = {path for job in self.jobs.values() for path in job.outputs}
+        products = {p for p in self.run.builds if str(layout.receipt(p, "finish")) in declared}
+        # Some files are written only for some inputs, so that no rule declares them.
+        recorded = {path for name in self.jobs for path in self._recorded_files(name)}
+        paths = [
+            path
+            for path in self._ledger.paths
+            if not {path, os.path.dirname(path)}.isdisjoint(declared)
+            or path in recorded
+            or path.partition("/")[0] in products
+            or (products and path == str(layout.MANIFEST))
+        ]
+        _refuse(find_inputs_among(self.run, paths).values())
+        marks = (str(layout.MANIFEST), *MARKS)
+        ours = list(filter(self._ledger.owns, paths))
+        ours += filter(self._is_cut_off, links_in(self._ledger, products))
+        return sorted(dict.fromkeys(ours), key=lambda path: not path.endswith(marks))
+
+    def _is_cut_off(self, path: str) -> bool:
+        """Whether a link of egsmith's has lost its archive, or an archive its link."""
+        is_dangling = self._ledger.made_link(path) and not os.path.exists(self.root / path)
+        return is_dangling or find_stray(self._ledger, path) is not None
+
+    def _recorded_files(self, job: str) -> set[str]:
+        """Without its log and its use of resources, which outlast its results."""
+        record, log = read_record(self.root, job), self.jobs[job].log
+        return set(record.files) - {log, str(layout.usage(Path(log)))} if record else set()
+
+    def delete(self, path: str) -> None:
+        remove_stray(self._ledger, path)
+        self._remove(self._ledger, path)
+
+    def _remove(self, ledger: Ledger, path: str) -> None:
+        ledger.remove(path)
+        if Path(path).parent == layout.LOGS:
+            (self.root / record_path(Path(path).stem)).unlink(missing_ok=True)
+        elif Path(path).parent.suffix == ".d":
+            # It goes with its last file.
+            with contextlib.suppress(OSError):
+                (self.root / path).parent.rmdir()
+
+
+def _refuse(problems: Iterable[str]) -> None:
+    if line := "; ".join(problems):
+        raise DataError(line)
