@@ -21,7 +21,6 @@ include: "rules/common.smk"
 include: "rules/ingest.smk"
 include: "rules/product.smk"
 include: "rules/shuffled.smk"
-include: "rules/shards.smk"
 include: "rules/report.smk"
 
 
@@ -34,5 +33,13 @@ for product in CONFIG.products:
 rule all:
     default_target: True
     input:
-        RUN.receipts(*RUN.builds),
+        RUN.receipts(),
         rules.report.output,
+
+
+if SHARD_FILES := [path for build in RUN.builds.values() for path in build.shard_files()]:
+
+    rule shards:
+        """Only what the PyTorch datasets over shards need: no examples."""
+        input:
+            SHARD_FILES,

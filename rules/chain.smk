@@ -1,113 +1,98 @@
-from egsmith.experiment.inputs import Inputs
-from egsmith.examples.chain.options import PhoneLmOptions
-from egsmith.products.chain import files
+from egsmith.experiment.tables import FEATURES
+from egsmith.products.chain import account, chunk, graphs, reread, verify
+from egsmith.products.chain.options import FILES
 
 # The other rules of cegs are in product.smk and shuffled.smk.
-CEGS = RUN.builds["cegs"]
-CUTTING = CEGS.options.cutting(CONFIG.seed)
-SUPERVISING = CEGS.options.supervising()
-
-ACCOUNTING = {
-    "cutting": CUTTING,
-    "max_skipped": CONFIG.max_skipped,
-    "max_lost": CEGS.options.max_lost,
-    "shards": RUN.ingest_jobs("features"),
-    "jobs": RUN.jobs,
-}
-
-if CEGS.inputs.chain_graphs:
-    GRAPH_SOURCES = ["graphs"]
-    GRAPH_INPUTS = Inputs(root=CEGS.inputs.root, chain_graphs=CEGS.inputs.chain_graphs)
-    PHONE_LM = None
-else:
-    GRAPH_SOURCES = ["graphs", "tree_alignments"]
-    GRAPH_INPUTS = Inputs(
-        root=CEGS.inputs.root, chain_tree=CEGS.inputs.chain_tree, relocate=CEGS.inputs.relocate
-    )
-    PHONE_LM = CEGS.options.narrowed(PhoneLmOptions)
+CEGS = RUN.builds[FILES.name]
+ACCOUNTING = account.Accounting(
+    cutting=CEGS.cutting,
+    max_skipped=CONFIG.max_skipped,
+    max_lost=CEGS.options.max_lost,
+    feature_shards=RUN.sources.ingest_jobs(FEATURES),
+    jobs=RUN.jobs,
+)
+GRAPH_SOURCES, GRAPH_INPUTS, PHONE_LM = CEGS.graph_origins()
 
 
 use rule step as graphs with:
     """Build the denominator and normalization graphs, or take them as they are."""
     output:
-        [files.in_work(name) for name in files.GRAPH_FILES],
+        FILES.graphs,
     log:
-        "logs/cegs.graphs.log",
+        CEGS.log(graphs.run),
     params:
-        call=RUN.call(
-            "products.chain.graphs:run", *GRAPH_SOURCES, inputs=GRAPH_INPUTS, phone_lm=PHONE_LM
-        ),
+        call=RUN.call(graphs.run, *GRAPH_SOURCES, inputs=GRAPH_INPUTS, phone_lm=PHONE_LM),
 
 
 use rule step as account with:
     """Add up where every frame went, and fail if too many are lost."""
     input:
-        chunks=RUN.each_job([files.planned_chunks(JOB), files.job_skips(JOB)]),
-        settings=layout.settings("cegs"),
+        chunks=RUN.each_job(FILES.chunks, FILES.job_skips),
+        settings=FILES.settings,
     output:
-        account=files.ACCOUNT,
-        skips=files.LATER_SKIPS,
+        account=FILES.account,
+        skips=FILES.later_skips,
     log:
-        "logs/cegs.account.log",
+        CEGS.log(account.run),
     localrule: True
     params:
-        call=RUN.call("products.chain.account:run", **ACCOUNTING),
+        call=RUN.call(account.run, options=ACCOUNTING),
 
 
 use rule step as try_chunks with:
     """For the target shards: make each chunk's graph, and list those that fail."""
     input:
-        layout.settings("cegs"),
+        FILES.settings,
     output:
-        chunks=files.planned_chunks(JOB, is_trial=True),
-        skips=files.job_skips(JOB, is_trial=True),
+        chunks=FILES.trial_chunks(),
+        skips=FILES.trial_job_skips(),
     log:
-        "logs/cegs.try_chunks.{job}.log",
+        CEGS.log(chunk.try_chunks),
     params:
-        call=RUN.call("products.chain.trial:run", jobs=RUN.jobs),
+        call=RUN.call(chunk.try_chunks, jobs=RUN.jobs),
 
 
 use rule step as account_trial with:
     """For the target shards: add up where every frame would go, and fail if too many are lost."""
     input:
-        RUN.each_job(rules.try_chunks.output),
+        RUN.each_job(FILES.trial_chunks, FILES.trial_job_skips),
     output:
-        account=files.TRIAL_ACCOUNT,
-        skips=files.TRIAL_SKIPS,
+        account=FILES.trial_account,
+        skips=FILES.trial_skips,
     log:
-        "logs/cegs.account_trial.log",
+        CEGS.log(account.of_trial),
     localrule: True
     params:
-        call=RUN.call("products.chain.account:run", **ACCOUNTING, is_trial=True),
+        call=RUN.call(account.of_trial, options=ACCOUNTING),
 
 
 use rule step as reread with:
     """Read the archives back, and check each example."""
     input:
-        receipt=layout.receipt("cegs", "archives", JOB),
+        receipt=FILES.archives_receipt(),
     output:
-        files.found_chunks(JOB),
+        FILES.found(),
     log:
-        "logs/cegs.reread.{job}.log",
+        CEGS.log(reread.run),
     params:
-        call=RUN.call("products.chain.reread:run", cutting=CUTTING, supervising=SUPERVISING),
+        call=RUN.call(reread.run, cutting=CEGS.cutting, supervising=CEGS.supervising),
 
 
 use rule step as verify_cegs with:
     """Fail unless every frame is in a chunk on disk, held out, or counted as lost."""
     input:
-        found=RUN.each_job(rules.reread.output),
-        account=files.ACCOUNT,
-        subsets=layout.receipt("cegs", "subsets"),
+        found=RUN.each_job(FILES.found),
+        account=FILES.account,
+        subsets=FILES.subsets_receipt,
     output:
-        files.VERIFICATION,
+        FILES.verification,
     log:
-        "logs/cegs.verify.log",
+        CEGS.log(verify.run),
     params:
         call=RUN.call(
-            "products.chain.verify:run",
-            cutting=CUTTING,
-            supervising=SUPERVISING,
+            verify.run,
+            cutting=CEGS.cutting,
+            supervising=CEGS.supervising,
             quotas=CEGS.options.subset_quotas(),
             jobs=RUN.jobs,
         ),

@@ -1,18 +1,17 @@
 from egsmith import products
 from egsmith.recipe import hooks
 from egsmith.shards import layout
+from egsmith.steps import diagnostics, finish, ingest, report, select, shuffle
 from egsmith.recipe.config import config_class
-from egsmith.recipe.resources import Requests
+from egsmith.recipe.run import SPEAKERS
 
-RUN = hooks.prepare(workflow, config_class(products.records()))
+RUN = hooks.prepare(workflow, config_class(products.known_products()))
 CONFIG = RUN.config
-JOB = "{job}"
 # The priority of lone jobs, which fill a core while the others finish a step.
 SPARE_TIME = -1
 
 ENVIRONMENT = "../envs/egsmith.yaml"
-REQUESTS = Requests(RUN)
-RESOURCES = {"mem_mb": REQUESTS.memory_mb, "runtime": REQUESTS.minutes}
+RESOURCES = {"mem_mb": RUN.memory_mb, "runtime": RUN.minutes}
 STEP = "egsmith_step {log:q} {params.call:q}"
 
 shell.prefix(hooks.shell_prefix(workflow))
@@ -37,11 +36,11 @@ rule step:
 
 
 rule join:
-    """Wait for all jobs of a step. See `Run.after`."""
+    """Wait for all jobs of a step. See `Run.joining`."""
     input:
         RUN.joined_files,
     output:
-        layout.joined("{name}"),
+        "work/{name}.joined",
     log:
         "work/{name}.joined.log",
     localrule: True

@@ -1,31 +1,30 @@
 from egsmith.examples.discriminative.options import SplitOptions
-from egsmith.lattice.options import CriterionOptions
-from egsmith.products.discriminative.options import PriorsOptions, SilenceOptions
+from egsmith.products.discriminative import combine, priors, split, verify
+from egsmith.products.discriminative.inputs import log_likelihoods
+from egsmith.products.discriminative.options import FILES, PriorsOptions
 
 # These come between convert and finish_degs, which are in product.smk.
-DEGS = RUN.builds["degs"]
-SILENCE = DEGS.options.narrowed(SilenceOptions)
+DEGS = RUN.builds[FILES.name]
+SPLIT = [FILES.pieces, FILES.piece_list, FILES.counts, FILES.split_hashes]
+SHUFFLED = [FILES.order, FILES.order_counts]
 
 
 use rule step as split with:
     """Determinize, split and excise."""
     input:
-        catalog=layout.catalog("degs"),
+        catalog=FILES.catalog,
     output:
-        pieces=layout.part("degs", "pieces", JOB, "data"),
-        listing=layout.part("degs", "pieces", JOB),
-        counts=layout.counts("degs", JOB),
-        hashes=layout.part("degs", "split_hash", JOB),
+        [file() for file in SPLIT],
     log:
-        "logs/degs.split.{job}.log",
+        DEGS.log(split.run),
     params:
         call=RUN.call(
-            "products.discriminative.split:run",
+            split.run,
             DEGS.system,
-            "log_likelihoods",
+            log_likelihoods.name,
             inputs=DEGS.inputs,
             options=DEGS.options.narrowed(SplitOptions),
-            silence=SILENCE,
+            silence=DEGS.silence,
             jobs=RUN.jobs,
         ),
 
@@ -33,16 +32,15 @@ use rule step as split with:
 use rule step as shuffle with:
     """Give each piece its archive and its place there."""
     input:
-        listing=rules.split.output.listing,
-        counts=RUN.after("degs", "split", rules.split.output),
+        listing=FILES.piece_list(),
+        counts=RUN.joining(FILES.all_split, *SPLIT),
     output:
-        order=layout.part("degs", "order", JOB, "npy"),
-        counts=layout.part("degs", "order", JOB, "json"),
+        [file() for file in SHUFFLED],
     log:
-        "logs/degs.shuffle.{job}.log",
+        DEGS.log(combine.place_pieces),
     params:
         call=RUN.call(
-            "products.discriminative.shuffle:run",
+            combine.place_pieces,
             samples_per_iter=DEGS.options.samples_per_iter,
             num_jobs_nnet=DEGS.options.num_jobs_nnet,
             seed=CONFIG.seed,
@@ -53,22 +51,22 @@ use rule step as shuffle with:
 use rule step as combine with:
     """Fetch the features, pack the pieces, compress, and write the archives."""
     input:
-        catalog=layout.catalog("degs"),
-        pieces=RUN.after("degs", "shuffled", rules.shuffle.output),
+        catalog=FILES.catalog,
+        pieces=RUN.joining(FILES.all_shuffled, *SHUFFLED),
     output:
-        receipt=layout.receipt("degs", "archives", JOB),
-        hashes=layout.part("degs", "combine_hash", JOB),
+        receipt=FILES.archives_receipt(),
+        hashes=FILES.combine_hashes(),
     log:
-        "logs/degs.combine.{job}.log",
+        DEGS.log(combine.write_archives),
     params:
         call=RUN.call(
-            "products.discriminative.combine:run",
+            combine.write_archives,
             combine=DEGS.options.combine,
-            numbering=DEGS.calls.numbering,
+            numbering=DEGS.numbering(),
             disks=DEGS.disks,
             inputs=DEGS.inputs,
-            criterion=DEGS.options.narrowed(CriterionOptions),
-            silence=SILENCE,
+            criterion=DEGS.criterion,
+            silence=DEGS.silence,
             jobs=RUN.jobs,
         ),
 
@@ -76,18 +74,15 @@ use rule step as combine with:
 use rule step as rehash with:
     """Read the archives back, and hash their gradient."""
     input:
-        catalog=layout.catalog("degs"),
-        receipt=rules.combine.output.receipt,
+        catalog=FILES.catalog,
+        receipt=FILES.archives_receipt(),
     output:
-        hashes=layout.part("degs", "written_hash", JOB),
+        FILES.written_hashes(),
     log:
-        "logs/degs.rehash.{job}.log",
+        DEGS.log(verify.rehash),
     params:
         call=RUN.call(
-            "products.discriminative.verify:rehash",
-            inputs=DEGS.inputs,
-            criterion=DEGS.options.narrowed(CriterionOptions),
-            silence=SILENCE,
+            verify.rehash, inputs=DEGS.inputs, criterion=DEGS.criterion, silence=DEGS.silence
         ),
 
 
@@ -95,30 +90,29 @@ use rule step as verify with:
     """Fail unless the archives' hash is that of the lattices before splitting."""
     input:
         # With the pieces and their order, so that any that are lost are made before `combine`.
-        before=RUN.each_job([*rules.split.output, *rules.shuffle.output]),
-        compression=RUN.each_job(rules.combine.output.hashes),
-        written=RUN.each_job(rules.rehash.output.hashes),
+        before=RUN.each_job(*SPLIT, *SHUFFLED),
+        after=RUN.each_job(FILES.combine_hashes, FILES.written_hashes),
     output:
-        layout.whole("degs", "verification", "json"),
+        FILES.verification,
     log:
-        "logs/degs.verify.log",
+        DEGS.log(verify.compare),
     localrule: True
     params:
-        call=RUN.call("products.discriminative.verify:compare", jobs=RUN.jobs),
+        call=RUN.call(verify.compare, jobs=RUN.jobs),
 
 
 use rule step as priors with:
     """Write single-frame examples for estimating priors."""
     input:
-        catalog=layout.catalog("degs"),
+        catalog=FILES.catalog,
     output:
-        layout.receipt("degs", "subsets"),
+        FILES.subsets_receipt,
     log:
-        "logs/degs.priors.log",
+        DEGS.log(priors.run),
     priority: SPARE_TIME
     params:
         call=RUN.call(
-            "products.discriminative.priors:run",
+            priors.run,
             options=DEGS.options.narrowed(PriorsOptions),
             disks=DEGS.disks,
             seed=CONFIG.seed,

@@ -1,4 +1,9 @@
+from egsmith.products.frames import randomize
+from egsmith.products.frames.options import FILES
+
 # The other rules of egs are in product.smk and shuffled.smk.
+EGS = RUN.builds[FILES.name]
+RUN.joining(FILES.all_counted, FILES.classes)
 
 
 use rule step as count_classes with:
@@ -6,11 +11,8 @@ use rule step as count_classes with:
     input:
         selection=rules.select_egs.output,
     output:
-        layout.part("egs", "classes", JOB),
+        FILES.classes(),
     log:
-        "logs/egs.count_classes.{job}.log",
+        EGS.log(randomize.count_classes),
     params:
-        call=RUN.call("products.frames.randomize:count_classes", jobs=RUN.jobs),
-
-
-RUN.after("egs", "counted", rules.count_classes.output)
+        call=RUN.call(randomize.count_classes, jobs=RUN.jobs),

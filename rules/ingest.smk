@@ -1,25 +1,25 @@
-# ingest_features, ingest_labels and ingest_lattices: one for each group of `corpus/tables.py`.
-for group, tables in RUN.tables.items():
+# One rule for each group of tables, such as ingest_features, ingest_labels and ingest_lattices.
+for group, tables in RUN.sources.groups.items():
 
     rule:
         """Check a group of tables, and store their values as they are, for reading in any order."""
         name:
             f"ingest_{group}"
         output:
-            RUN.shard_files(group, JOB),
+            RUN.shard_files(group),
         log:
-            layout.log(f"inputs.{group}.{JOB}"),
+            layout.log(f"inputs.{group}.{{job}}"),
         conda:
             ENVIRONMENT
         resources:
             **RESOURCES,
         params:
             call=RUN.call(
-                "steps.ingest:ordered",
+                ingest.run,
                 group,
                 root=CONFIG.inputs.root,
                 tables=list(tables),
-                jobs=RUN.ingest_jobs(group),
+                jobs=RUN.sources.ingest_jobs(group),
             ),
         shell:
             STEP

@@ -1,25 +1,27 @@
 from egsmith.nnet2.options import MinibatchOptions
+from egsmith.products.precondition import update
+from egsmith.products.precondition.options import FILES
 
-PRECONDITION = RUN.builds["precondition"]
+PRECONDITION = RUN.builds[FILES.name]
 
 
 use rule step as accumulate with:
     """Sum the gradient and the scatters over some archives."""
     input:
-        plan=layout.plan("precondition"),
-        archives=layout.joined("egs/gathered"),
-        counts=layout.counts("egs", 1),
+        plan=FILES.plan,
+        archives=EGS.files.all_gathered,
+        counts=EGS.files.counts(1),
     output:
-        directory(layout.part("precondition", "sums", JOB, "d")),
+        directory(FILES.sums()),
     log:
-        "logs/precondition.accumulate.{job}.log",
+        PRECONDITION.log(update.accumulate),
     params:
         call=RUN.call(
-            "products.precondition.update:accumulate",
+            update.accumulate,
             PRECONDITION.system,
             inputs=PRECONDITION.inputs,
             options=PRECONDITION.options.narrowed(MinibatchOptions),
-            numbering=RUN.builds["egs"].calls.numbering,
+            numbering=EGS.numbering(),
             seed=CONFIG.seed,
             jobs=RUN.jobs,
         ),
@@ -28,16 +30,16 @@ use rule step as accumulate with:
 use rule step as update with:
     """Add the sums in order, precondition, and search the step size."""
     input:
-        sums=RUN.each_job(rules.accumulate.output),
-        validation=rules.diagnostics_egs.output,
+        sums=RUN.each_job(FILES.sums),
+        validation=EGS.files.subsets_receipt,
     output:
-        receipt=layout.receipt("precondition", "finish"),
-        result=layout.whole("precondition", "result", "json"),
+        receipt=FILES.finish_receipt,
+        result=FILES.result,
     log:
-        "logs/precondition.update.log",
+        PRECONDITION.log(update.update),
     params:
         call=RUN.call(
-            "products.precondition.update:update",
+            update.update,
             PRECONDITION.system,
             inputs=PRECONDITION.inputs,
             options=PRECONDITION.options,

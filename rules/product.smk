@@ -5,18 +5,18 @@ for build in RUN.builds.values():
         name:
             build.name
         input:
-            RUN.receipts(build.name),
+            build.receipts(),
 
     workflow.get_rule(build.name).docstring = f"What the section {build.product.section} builds."
 
     rule:
         """Find the feature pipeline, and check that the inputs fit together."""
         name:
-            build.rule("plan")
+            build.rule(select.make_plan)
         output:
-            layout.plan(build.name),
+            build.files.plan,
         log:
-            build.log("plan"),
+            build.log(select.make_plan),
         priority: 100
         localrule: True
         conda:
@@ -25,50 +25,43 @@ for build in RUN.builds.values():
             **RESOURCES,
         params:
             call=RUN.call(
-                "steps.plan:run",
-                build.system,
-                *build.planned_from(),
-                product=build.name,
-                inputs=build.inputs,
-                make_plan=build.calls.plan,
+                select.make_plan, *build.plan_sources(), files=build.files, planner=build.planner()
             ),
         shell:
             STEP
 
 
-for build in RUN.builds_with("select"):
-    shuffling, counting = build.calls.shuffling, {}
-    if shuffling:
-        held_out = build.options.num_utts_subset
-        counting = {"count": shuffling.count, "held_out": held_out, "seed": CONFIG.seed}
+for build in RUN.builds_with(select.make_catalog):
+    files, holding = build.files, build.holding()
 
     rule:
         """Join the tables: make each usable utterance a row that refers to its values."""
         name:
-            build.rule("select")
+            build.rule(select.make_catalog)
         input:
-            plan=layout.plan(build.name),
+            plan=files.plan,
             shards=RUN.all_shard_files(*build.groups()),
         output:
-            catalog=layout.catalog(build.name),
-            holdout=layout.holdout(build.name) if shuffling else [],
+            catalog=files.catalog,
+            holdout=files.holdout if holding else [],
         log:
-            build.log("select"),
+            build.log(select.make_catalog),
         conda:
             ENVIRONMENT
         resources:
             **RESOURCES,
         params:
             call=RUN.call(
-                "steps.select:run",
+                select.make_catalog,
                 build.system,
-                "speakers",
-                product=build.name,
+                SPEAKERS,
+                files=files,
                 inputs=build.inputs,
-                shards=RUN.shard_counts(*build.groups()),
-                lengths=build.calls.lengths,
+                model=build.model(),
+                shards=RUN.sources.shard_counts(*build.groups()),
+                lengths=build.lengths(),
                 max_skipped=CONFIG.max_skipped,
-                **counting,
+                holding=holding,
             ),
         shell:
             STEP
@@ -76,16 +69,16 @@ for build in RUN.builds_with("select"):
     rule:
         """Add the tree, the feature options and info/."""
         name:
-            build.rule("finish")
+            build.rule(finish.run)
         input:
-            receipts=layout.example_receipts(build.name, RUN.jobs),
-            gathered=layout.joined(f"{build.name}/gathered") if shuffling else [],
-            others=build.product.finish_after,
-            plan=layout.plan(build.name),
+            receipts=files.example_receipts(RUN.jobs),
+            gathered=files.all_gathered if holding else [],
+            others=build.needs().get(finish.run, []),
+            plan=files.plan,
         output:
-            layout.receipt(build.name, "finish"),
+            files.finish_receipt,
         log:
-            build.log("finish"),
+            build.log(finish.run),
         localrule: True
         conda:
             ENVIRONMENT
@@ -93,15 +86,12 @@ for build in RUN.builds_with("select"):
             **RESOURCES,
         params:
             call=RUN.call(
-                "steps.finish:run",
+                finish.run,
                 build.system,
-                product=build.name,
-                inputs=build.inputs,
-                stem=build.product.stem,
-                numbering=build.calls.numbering,
-                uses_model=build.uses_model,
-                is_shuffled=shuffling is not None,
-                info=build.calls.info,
+                files=files,
+                info=build.info(),
+                numbering=build.numbering(),
+                is_shuffled=holding is not None,
                 jobs=RUN.jobs,
             ),
         shell:

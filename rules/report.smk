@@ -6,13 +6,13 @@ use rule step as checksum_inputs with:
         "logs/inputs.checksum.log",
     priority: SPARE_TIME
     params:
-        call=RUN.call("steps.checksum:run", *RUN.sources),
+        call=RUN.call(ingest.checksum_inputs, *RUN.sources.parts),
 
 
 use rule step as report with:
     """List the skipped utterances, and write the report and the manifest."""
     input:
-        receipts=RUN.receipts(*RUN.builds),
+        receipts=RUN.receipts(),
         checksums=layout.INPUT_CHECKSUMS,
     output:
         manifest=layout.MANIFEST,
@@ -24,8 +24,8 @@ use rule step as report with:
     localrule: True
     params:
         call=RUN.call(
-            "steps.report:run",
+            report.run,
             config=CONFIG.to_mapping(),
-            reports=[(build.calls.report, build.calls.trainer) for build in RUN.builds.values()],
-            receipts=RUN.receipts(*RUN.builds),
+            reports=[(build.reporter(), build.trainer()) for build in RUN.builds.values()],
+            receipts=RUN.receipts(),
         ),

@@ -1,40 +1,68 @@
 # For products whose examples are made by utterance, and shuffled one by one.
-for build in RUN.builds_with("make"):
-    shuffling = build.calls.shuffling
-    selection = [*layout.catalog(build.name), layout.holdout(build.name)]
-    if shuffling.settings:
-        # So no run leaves examples that are newer than the options which a dataset would use.
-        selection.append(layout.settings(build.name))
-    spills = [layout.part(build.name, "spill", JOB, ending) for ending in ("data", "npy")]
-    made = [*spills, layout.counts(build.name, JOB), *shuffling.make_also]
-    receipt = layout.receipt(build.name, "archives", JOB)
+for build in RUN.builds_with(shuffle.make):
+    files, shuffling, needs = build.files, build.shuffling(), build.needs()
+    selection = [*files.catalog, files.holdout]
+    made = [files.spill, files.spill_index, files.counts, *build.made_beside]
     # Naming the spills here keeps them until they are gathered, and has them made again if need be.
-    RUN.after(build.name, "gathered", [receipt], made)
+    RUN.joining(files.all_gathered, files.archives_receipt, *made)
+
+    if shuffling.settings:
+        others = needs.get(select.store_settings, [])
+
+        rule:
+            """Store the options of the examples, with the checksums of the files made under them."""
+            name:
+                build.rule(select.store_settings)
+            input:
+                selection=selection,
+                others=others,
+            output:
+                files.settings,
+            log:
+                build.log(select.store_settings),
+            localrule: True
+            conda:
+                ENVIRONMENT
+            resources:
+                **RESOURCES,
+            params:
+                call=RUN.call(
+                    select.store_settings,
+                    build.system,
+                    files=files,
+                    settings=shuffling.settings,
+                    others=others,
+                ),
+            shell:
+                STEP
+
+        # So no run leaves examples that are newer than the options which a dataset would use.
+        selection = [*selection, files.settings]
 
     rule:
         """Make the examples, and spill them grouped by archive."""
         name:
-            build.rule("make")
+            build.rule(shuffle.make)
         input:
             selection=selection,
-            others=[*shuffling.prerequisites, *shuffling.make_after],
+            others=needs.get(shuffle.make, []),
         output:
-            spills=temp(spills),
-            counts=layout.counts(build.name, JOB),
-            others=shuffling.make_also,
+            spills=temp([files.spill(), files.spill_index()]),
+            counts=files.counts(),
+            others=[file() for file in build.made_beside],
         log:
-            build.log("make"),
+            build.log(shuffle.make),
         conda:
             ENVIRONMENT
         resources:
             **RESOURCES,
         params:
             call=RUN.call(
-                "steps.make:run",
+                shuffle.make,
                 build.system,
-                product=build.name,
+                files=files,
                 section=build.product.section,
-                make=shuffling.make,
+                fill=shuffling.make,
                 size=shuffling.size,
                 draws=shuffling.draws,
                 quota=build.options.archive_quota(),
@@ -46,24 +74,23 @@ for build in RUN.builds_with("make"):
     rule:
         """Write the archives from every job's spill."""
         name:
-            build.rule("gather")
+            build.rule(shuffle.gather)
         input:
-            spills=RUN.after(build.name, "spilled", made),
-            others=shuffling.gather_after,
+            spills=RUN.joining(files.all_spilled, *made),
+            others=needs.get(shuffle.gather, []),
         output:
-            receipt,
+            files.archives_receipt(),
         log:
-            build.log("gather"),
+            build.log(shuffle.gather),
         conda:
             ENVIRONMENT
         resources:
             **RESOURCES,
         params:
             call=RUN.call(
-                "steps.gather:run",
-                product=build.name,
-                stem=build.product.stem,
-                numbering=build.calls.numbering,
+                shuffle.gather,
+                files=files,
+                numbering=build.numbering(),
                 disks=build.disks,
                 index_under=build.index_under,
                 quota_key=build.options.archive_quota().key,
@@ -75,25 +102,24 @@ for build in RUN.builds_with("make"):
     rule:
         """Write the validation, diagnostic and combination sets."""
         name:
-            build.rule("diagnostics")
+            build.rule(diagnostics.run)
         input:
             selection=selection,
-            others=shuffling.prerequisites,
+            others=needs.get(diagnostics.run, []),
         output:
-            layout.receipt(build.name, "subsets"),
+            files.subsets_receipt,
         log:
-            build.log("diagnostics"),
+            build.log(diagnostics.run),
         conda:
             ENVIRONMENT
         resources:
             **RESOURCES,
         params:
             call=RUN.call(
-                "steps.diagnostics:run",
+                diagnostics.run,
                 build.system,
-                product=build.name,
+                files=files,
                 section=build.product.section,
-                stem=build.product.stem,
                 make=shuffling.make_diagnostic,
                 size=shuffling.size,
                 single_frames=shuffling.single_frames,

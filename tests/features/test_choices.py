@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+from egsmith.recipe.cautions import config_cautions
 
 from egsmith.cli.recipe import CONFIG
 from egsmith.errors import DataError, EgsmithError
@@ -19,7 +20,6 @@ from egsmith.io.matrices import MATRIX
 from egsmith.io.tables import read_table
 from egsmith.nnet2.model import read_acoustic_model, write_acoustic_model
 from egsmith.products.frames.product import PRODUCT as FRAMES
-from egsmith.recipe.cautions import config_cautions
 from egsmith.recipe.product import Defaults
 from egsmith.recipe.run import Build, Run
 from egsmith.recipe.starter import commented_config, recognise

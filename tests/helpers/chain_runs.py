@@ -2,11 +2,12 @@
 
 import contextlib
 
+from egsmith.products.chain.facts import Account, Verification
+
 from egsmith.examples.chain.codec import CHAIN_EXAMPLE
 from egsmith.examples.chain.options import PhoneLmOptions
 from egsmith.io.tables import read_table
 from egsmith.products.chain import account, files, graphs, reread, verify
-from egsmith.products.chain.facts import Account, Verification
 from egsmith.recipe.run import Run
 from egsmith.shards.stored import load_document
 from egsmith.steps import gather

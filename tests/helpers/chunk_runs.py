@@ -4,14 +4,8 @@ import contextlib
 
 from chain_runs import chain_config, make_archives
 from chain_systems import ChainSystem
-from egsmith.steps import gather
-from experiments import (
-    catalog_of,
-    make_diagnostics,
-    make_examples,
-    store_settings,
-    write_config,
-)
+from egsmith.steps import shuffle
+from experiments import catalog_of, make_diagnostics, make_examples, store_settings, write_config
 from support import DEMO
 
 CHAIN = {"left-context": 7, "right-context": 5, "compress": False, "num-egs-diagnostic": 1000}
@@ -30,7 +24,7 @@ def nnet3_run(folder, section=(), inputs=()):
     catalog_of(config, "nnet3_egs", holding_out=True)
     make_examples(config, "nnet3_egs")
     with contextlib.chdir(folder / "out"):
-        gather.run("nnet3_egs", "egs", index_under=None, quota_key="", jobs=1, job=1)
+        shuffle.run("nnet3_egs", "egs", index_under=None, quota_key="", jobs=1, job=1)
     make_diagnostics(config, "nnet3_egs")
     return store_settings(config, "nnet3_egs")
 

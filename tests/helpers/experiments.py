@@ -22,7 +22,7 @@ from egsmith.recipe.run import Run
 from egsmith.shards import layout
 from egsmith.shards.catalog import Catalog
 from egsmith.shards.skips import read_skips
-from egsmith.steps import diagnostics, ingest, make, plan, select, settings
+from egsmith.steps import diagnostics, ingest, plan, select, settings, shuffle
 from support import DEMO, PROJECT, egsmith
 
 DEMO_CONFIG = yaml.safe_load((PROJECT / "config/demo.yaml").read_text())
@@ -115,7 +115,7 @@ def make_examples(config_file, product):
     build = run.builds[product]
     shuffling = build.calls.shuffling
     with contextlib.chdir(run.output_dir):
-        make.run(
+        shuffle.run(
             product,
             build.product.section,
             make=shuffling.make,

@@ -13,7 +13,7 @@ from egsmith.examples.discriminative.statistics import SplitStatistics
 from egsmith.products.discriminative import report as degs_report
 from egsmith.products.discriminative.facts import UtteranceDrawing, Verification
 from egsmith.products.precondition import report as precondition_report
-from egsmith.products.precondition.facts import PreconditionFacts
+from egsmith.products.precondition.update import PreconditionFacts
 from egsmith.report import facts
 from egsmith.report.usage import Usage
 

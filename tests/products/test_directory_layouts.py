@@ -11,7 +11,7 @@ from egsmith.errors import DataError, OptionError
 from egsmith.examples.frames.example import FRAME_EXAMPLE
 from egsmith.io.blocks import read_blocks
 from egsmith.recipe.numbering import read_numbering
-from egsmith.recipe.sizes import Quota
+from egsmith.recipe.options import Quota
 from egsmith.recipe.storage import disk_of
 from egsmith.steps.preflight import preflight
 from experiments import SECTIONS, digests, load_config, planned_rules, run_recipe, write_config

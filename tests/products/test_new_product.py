@@ -10,7 +10,7 @@ import pytest
 
 from egsmith.io.matrices import MATRIX
 from egsmith.io.tables import read_table
-from egsmith.products import FOLDERS, records
+from egsmith.products import FOLDERS, known_products
 from experiments import DEMO_CONFIG, copy_workflow, digests, run_recipe, write_config
 from support import DEMO, PROJECT, egsmith_process, refusal
 
@@ -74,7 +74,7 @@ def test_an_archive_whose_examples_were_all_dropped_is_refused(settings, tmp_pat
 
 def test_shared_code_and_rules_name_no_product():
     # `frames` is also a column of the catalog, and `egs` is the usual stem of archives.
-    names = {word for p in records() for word in (p.name, p.section)} | set(FOLDERS)
+    names = {word for p in known_products() for word in (p.name, p.section)} | set(FOLDERS)
     word = "|".join(names - {"frames", "egs"})
     found = []
     for package in (

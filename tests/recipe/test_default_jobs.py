@@ -2,7 +2,8 @@
 
 import pytest
 
-from egsmith.recipe.run import Run, default_jobs
+from egsmith.recipe.run import Run
+from egsmith.recipe.sources import default_jobs
 from experiments import copy_demo, load_config, write_config
 
 

@@ -12,7 +12,7 @@ from egsmith import COMPACT_LATTICE, INT_VECTOR, MATRIX, OptionError, RunFeature
 from egsmith.experiment.files import Experiment
 from egsmith.experiment.inputs import Inputs
 from egsmith.io.tables import read_table
-from egsmith.products.discriminative.likelihoods import LikelihoodTable
+from egsmith.products.discriminative.split import LikelihoodTable
 from egsmith.recipe.provenance.inputs import InputVersions
 from egsmith.recipe.run import Run
 from experiments import (

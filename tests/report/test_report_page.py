@@ -6,7 +6,7 @@ import math
 import pytest
 
 from egsmith.examples.discriminative.statistics import SplitStatistics
-from egsmith.products.precondition.facts import PreconditionFacts
+from egsmith.products.precondition.update import PreconditionFacts
 from egsmith.report import wording
 from egsmith.report.canvas import RED, SHADE
 from egsmith.report.page import render_page

@@ -17,7 +17,7 @@ from egsmith.io.compression import Compression, compress
 from egsmith.io.matrices import MATRIX, STORED_MATRIX
 from egsmith.io.ranges import Extent, StoredRows
 from egsmith.lattice.cutting import Cutter
-from egsmith.products.discriminative import combine, priors, shuffle, split
+from egsmith.products.discriminative import combine, priors, split
 from egsmith.products.frames import randomize
 from experiments import catalog_of, load_config, make_examples
 from long_utterances import bytes_read, long_config
@@ -80,7 +80,7 @@ def test_combine_reads_in_proportion_to_length(tmp_path, form):
         inputs, options = config.inputs, config.discriminative
         with contextlib.chdir(folder / "out"):
             split.run(inputs, options.narrowed(SplitOptions), options, 1, 1)
-            shuffle.run(options.samples_per_iter, 0, 1, 1)
+            combine.run(options.samples_per_iter, 0, 1, 1)
             read = bytes_read(lambda: combine.run(inputs, options.combine, options, options, 1, 1))
         return read / catalog.frames.sum()
 

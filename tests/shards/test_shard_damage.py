@@ -11,7 +11,7 @@ from egsmith.errors import DataError
 from egsmith.examples.discriminative.options import SplitOptions
 from egsmith.io.matrices import MATRIX
 from egsmith.io.sinks import Sink
-from egsmith.products.discriminative import combine, shuffle, split
+from egsmith.products.discriminative import combine, split
 from egsmith.shards.catalog import Catalog
 from egsmith.shards.files import ShardReader, ShardWriter, TableIndex, data_path
 from experiments import catalog_of, copy_demo, edit_features, load_config, write_config
@@ -107,7 +107,7 @@ def test_damaged_lattices_and_pieces_stop_their_steps(tmp_path):
     options = config.discriminative
     with contextlib.chdir(tmp_path / "out"):
         split.run(config.inputs, options.narrowed(SplitOptions), options, 1, 1)
-        shuffle.run(options.samples_per_iter, 0, 1, 1)
+        combine.run(options.samples_per_iter, 0, 1, 1)
         # The costs of the first piece, which decodes with any.
         overwrite(work / "degs/pieces.1.data", 48, b"\0\0\x80\x3f")
         with pytest.raises(DataError, match=f"^{work}/degs/pieces.1.data: {ADVICE}"):

@@ -16,7 +16,7 @@ from egsmith.io.tables import read_table
 from egsmith.lattice.codec import COMPACT_LATTICE
 from egsmith.lattice.compact import FINAL, Lattice
 from egsmith.nnet2.model import read_acoustic_model, write_acoustic_model
-from egsmith.products.discriminative import priors, shuffle, split
+from egsmith.products.discriminative import combine, priors, split
 from egsmith.steps.preflight import preflight
 from experiments import (
     EXAMPLE_SECTIONS,
@@ -50,7 +50,7 @@ def run_step(config_file, step):
         if step in ("split", "shuffle"):
             split.run(config.inputs, degs, degs, 1, 1)
         if step == "shuffle":
-            shuffle.run(degs.samples_per_iter, 0, 1, 1)
+            combine.run(degs.samples_per_iter, 0, 1, 1)
         elif step == "priors":
             priors.run(degs, 0)
         elif step in ("randomize", "chunk"):

@@ -12,9 +12,9 @@ from disks import link_disks
 from egsmith.errors import DataError
 from egsmith.recipe.numbering import PLAIN, Numbering
 from egsmith.recipe.provenance.ledger import JOURNALS, Claim, append_claim
+from egsmith.steps.disk_space import Demand, check_disks
 from egsmith.steps.output_size import Size
 from egsmith.steps.preflight import preflight
-from egsmith.steps.room import Demand, check_disks
 from experiments import load_config, write_config
 from support import need
 

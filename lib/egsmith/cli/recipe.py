@@ -5,26 +5,24 @@ from pathlib import Path
 import click
 
 from egsmith.errors import DataError, OptionError
-from egsmith.experiment.inputs import Inputs
+from egsmith.experiment.inputs import SharedInputs
 from egsmith.flags import kaldi_command
 from egsmith.io.sinks import write_file
-from egsmith.products import records
+from egsmith.products import known_products
 from egsmith.recipe.config import config_class, load_config
 from egsmith.recipe.launch import WORKFLOW, launch
 from egsmith.recipe.manifest import differences, read_manifest, unrecorded_inputs
 from egsmith.recipe.run import Run, check_inputs_are_utf8
 from egsmith.recipe.starter import (
+    choose_products,
     commented_config,
-    products_for,
     recognise,
-    starts_for,
     with_defaults,
     with_moved_files,
-    with_starts,
 )
 from egsmith.report.wording import counted
 
-CONFIG = config_class(records())
+CONFIG = config_class(known_products())
 
 _PASSES_OPTIONS_ON = {"ignore_unknown_options": True, "help_option_names": ["--help"]}
 
@@ -58,10 +56,10 @@ def demo(output_dir: str, snakemake_options: tuple[str, ...]) -> None:
     launch(CONFIG, WORKFLOW / "config" / "demo.yaml", snakemake_options, overrides)
 
 
-@kaldi_command("init", given=Inputs)
+@kaldi_command("init", given=type(CONFIG().inputs))
 @click.argument("paths", nargs=-1)
 @click.option("-o", "--output", default="config.yaml", help="The file to write, or - to print it.")
-def init(given: Inputs, paths: tuple[str, ...], output: str) -> None:
+def init(given: SharedInputs, paths: tuple[str, ...], output: str) -> None:
     """Write a commented config for the Kaldi directories and model in PATHS.
 
     Each is recognised by its files. A flag settles what a path is for.
@@ -69,13 +67,12 @@ def init(given: Inputs, paths: tuple[str, ...], output: str) -> None:
     if output != "-" and Path(output).exists():
         raise OptionError(f"{output}: exists already; remove it, or give another name with -o")
     inputs = recognise(CONFIG, given, paths)
-    starts = starts_for(CONFIG, inputs)
-    products = with_starts(products_for(CONFIG, inputs), starts, inputs)
-    for product in products:
-        inputs = product.adapt_inputs(inputs, given)
-    inputs = with_moved_files(inputs)
+    starts = choose_products(CONFIG, inputs)
+    for product in starts:
+        inputs = product.starter().adapt(inputs, given)
+    inputs = with_moved_files(CONFIG, inputs)
     check_inputs_are_utf8(inputs)
-    sections = with_defaults(CONFIG, inputs, products, starts)
+    sections = with_defaults(CONFIG, inputs, starts)
     write_file(output, commented_config(CONFIG, inputs, sections))
     for product, section in sections.items():
         for reason in section.reasons:
@@ -116,11 +113,12 @@ def check(config: str, seconds: float) -> None:
 def verify(output_dir: Path, inputs: bool) -> None:
     """Check the files in OUTPUT_DIR against the checksums in its manifest."""
     manifest = read_manifest(output_dir)
-    problems = list(differences(output_dir, manifest, CONFIG.known_products, with_inputs=inputs))
+    products = [product.files for product in CONFIG.known_products]
+    problems = list(differences(output_dir, manifest, products, with_inputs=inputs))
     if inputs and not problems:
         # Finding the tables again needs the files that the manifest lists.
-        doubts = list(unrecorded_inputs(Run(CONFIG.from_mapping(manifest.config)), manifest))
-        if doubts:
+        sources = Run(CONFIG.from_mapping(manifest.config)).sources
+        if doubts := list(unrecorded_inputs(sources, manifest)):
             click.echo("\n".join(doubts))
             raise DataError(f"{output_dir}: its manifest does not cover all of its inputs")
     for problem in problems:

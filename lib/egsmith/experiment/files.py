@@ -8,11 +8,14 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Generic, TypeAlias, TypeVar
 
 from egsmith.errors import DataError, OptionError
-from egsmith.experiment.inputs import Inputs
+from egsmith.experiment.inputs import Inputs, ModelInputs, Nnet2Inputs
 from egsmith.io.specifiers import is_specifier, parse_specifier
 from egsmith.io.text import read_text
+
+InputsT = TypeVar("InputsT", bound=Inputs, covariant=True)
 
 RATE = "frame_subsampling_factor"
 
@@ -48,10 +51,10 @@ def rate_files(directories: Iterable[Path]) -> list[Path]:
     return [directory / folder / RATE for directory in directories for folder in ("", "info")]
 
 
-class Experiment:
+class Experiment(Generic[InputsT]):
     """The directories that `inputs` names. Paths are kept as written, relative to `root`."""
 
-    def __init__(self, inputs: Inputs) -> None:
+    def __init__(self, inputs: InputsT) -> None:
         self.inputs = inputs
         self.root = Path(inputs.root)
 
@@ -77,6 +80,12 @@ class Experiment:
         """A script file that must be in the directory under a key."""
         return self._part(str(self.file(key, name)), True)
 
+    def parts(self, key: str, stem: str) -> list[TablePart]:
+        """The numbered files that the directory under a key must have, if the key is given."""
+        if not self.inputs.get(key):
+            return []
+        return self.numbered(self.directory(key), stem, needed=True)
+
     def _part(
         self, name: str, is_script: bool, from_specifier: bool = False, permissive: bool = False
     ) -> TablePart:
@@ -95,7 +104,7 @@ class Experiment:
         return int(text)
 
     @property
-    def model(self) -> Path:
+    def model(self: "ModelExperiment") -> Path:
         if self.inputs.model is None and self.inputs.alignments is None:
             raise OptionError("inputs: give alignments, or else a model to go with the posteriors")
         if self.inputs.model is None:
@@ -116,31 +125,28 @@ class Experiment:
         return False
 
     @property
-    def system_directory(self) -> Path:
+    def system_directory(self: "ModelExperiment") -> Path:
         """Where `tree`, `final.mat` and the `*_opts` files are: as in Kaldi, by the alignments."""
         return self.directory("alignments") if self.inputs.alignments else self.model.parent
 
     @property
-    def tree(self) -> Path:
+    def tree(self: "ModelExperiment") -> Path:
         for directory in (self.system_directory, self.model.parent):
             if self.has(directory / "tree"):
                 return directory / "tree"
         raise DataError(f"{self.system_directory / 'tree'}: is needed, but does not exist")
 
     @property
-    def phones(self) -> Path | None:
+    def phones(self: "ModelExperiment") -> Path | None:
         path = self.system_directory / "phones.txt"
         return path if self.has(path) else None
 
-    def system_files(self) -> list[Path]:
+    def system_files(self: "ModelExperiment") -> list[Path]:
         """The model, and all that may be read beside it. Most need not exist."""
         names = ("tree", "delta_order", "cmvn_opts", "final.mat")
         beside_model = [self.model.parent / name for name in names]
         files = [self.model, self.tree, *beside_model]
-        files += [self.system_directory / name for name in _SYSTEM_FILES]
-        if self.inputs.transforms:
-            files.append(self.directory("transforms") / "final.mat")
-        return files
+        return files + [self.system_directory / name for name in _SYSTEM_FILES]
 
     def ivector_files(self) -> list[Path]:
         """Those that describe any online iVectors. Only the first must exist."""
@@ -156,14 +162,8 @@ class Experiment:
         extractor = (self.root / directory / "final.ie").read_bytes()
         return hashlib.md5(extractor, usedforsecurity=False).hexdigest()
 
-    def frame_labels(self) -> list[str]:
-        """The table from which each frame gets its pdfs."""
-        if not (self.inputs.posteriors or self.inputs.alignments):
-            raise OptionError("inputs: alignments or posteriors are needed, but neither is given")
-        return ["posteriors" if self.inputs.posteriors else "alignments"]
-
     @property
-    def transform_directory(self) -> Path | None:
+    def transform_directory(self: "Nnet2Experiment") -> Path | None:
         if self.inputs.transforms is not None:
             return self.directory("transforms")
         return self.directory("alignments") if self.inputs.alignments else None
@@ -217,3 +217,8 @@ class Experiment:
                 raise DataError(f"{path}: does not exist, but {directory} has {count} jobs")
             parts.append(self._part(str(path), ending == ".scp"))
         return parts
+
+
+AnyExperiment: TypeAlias = Experiment[Inputs]
+ModelExperiment: TypeAlias = Experiment[ModelInputs]
+Nnet2Experiment: TypeAlias = Experiment[Nnet2Inputs]

@@ -3,13 +3,13 @@
 import contextlib
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from egsmith.errors import DataError, EgsmithError
-from egsmith.experiment.files import Experiment
-from egsmith.experiment.tables import TABLES
+from egsmith.experiment.files import AnyExperiment
+from egsmith.experiment.tables import Table
 from egsmith.io.codec import open_reader
 from egsmith.io.offsets import check_offset
 from egsmith.io.relocation import Relocation, components, joined, paths_in
@@ -29,12 +29,12 @@ class _Mention(NamedTuple):
 class ScriptPaths:
     """The paths in the script files of an experiment's tables. Faults are left to their readers."""
 
-    def __init__(self, experiment: Experiment) -> None:
+    def __init__(self, experiment: AnyExperiment, tables: Iterable[Table]) -> None:
         self._root = experiment.root
         self._given = experiment.inputs.relocate or {}
         self._mentions: dict[str, _Mention] = {}
         self._has_all = True
-        for table in TABLES.values():
+        for table in tables:
             with contextlib.suppress(EgsmithError):
                 for part in (part for part in table.find(experiment) if part.is_script):
                     self._add(part.name)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from egsmith.errors import DataError, located
-from egsmith.experiment.files import Experiment
+from egsmith.experiment.files import AnyExperiment
 from egsmith.io.codec import open_reader
 from egsmith.io.reader import Reader
 from egsmith.io.text import decode_text, read_lines
@@ -52,7 +52,7 @@ class Needs:
     """The file with the transition model of its outputs: its own, or else one in its directory."""
 
 
-def read_needs(experiment: Experiment, path: Path) -> Needs | None:
+def read_needs(experiment: AnyExperiment, path: Path) -> Needs | None:
     """Of a model file, a directory of training, its `configs/`, or the `vars` there.
 
     None if that holds no nnet3 network. In a directory, `configs/` goes before a trained model, as
@@ -68,7 +68,7 @@ def read_needs(experiment: Experiment, path: Path) -> Needs | None:
     return dataclasses.replace(needs, transitions=next(filter(experiment.has, beside), None))
 
 
-def network_token(experiment: Experiment, path: Path) -> str:
+def network_token(experiment: AnyExperiment, path: Path) -> str:
     """The token that follows a model's transitions: `<Nnet3>`, nnet2's `<Nnet>`, or else none."""
     reader, source = open_reader(path, experiment.root)
     with contextlib.closing(source), located(str(path)):
@@ -78,12 +78,12 @@ def network_token(experiment: Experiment, path: Path) -> str:
         return next(filter(reader.accept, (START_OF_NETWORK, START_OF_NNET2)), "")
 
 
-def _configs(experiment: Experiment, directory: Path) -> Path:
+def _configs(experiment: AnyExperiment, directory: Path) -> Path:
     is_configs = directory.name == "configs" or experiment.has(directory / "ref.config")
     return directory if is_configs else directory / "configs"
 
 
-def _from_directory(experiment: Experiment, directory: Path) -> Needs | None:
+def _from_directory(experiment: AnyExperiment, directory: Path) -> Needs | None:
     configs = _configs(experiment, directory)
     files = [configs / "ref.raw", *(directory / name for name in _MODEL_FILES)]
     if path := next(filter(experiment.has, files), None):
@@ -98,7 +98,7 @@ def _from_directory(experiment: Experiment, directory: Path) -> Needs | None:
     return _with_variables(experiment, needs, configs)
 
 
-def _from_config(experiment: Experiment, configs: Path) -> Needs:
+def _from_config(experiment: AnyExperiment, configs: Path) -> Needs:
     for path in filter(experiment.has, (configs / name for name in _CONFIG_FILES)):
         lines = [decode_text(line) for _, line in read_lines(path, experiment.root)]
         with located(str(path)):
@@ -107,7 +107,7 @@ def _from_config(experiment: Experiment, configs: Path) -> Needs:
     return Needs(source=configs / "vars", directory=configs.parent)
 
 
-def _with_variables(experiment: Experiment, needs: Needs, configs: Path) -> Needs:
+def _with_variables(experiment: AnyExperiment, needs: Needs, configs: Path) -> Needs:
     """The trainers go by `vars`, but the network cannot run on less than its own context."""
     if not experiment.has(path := configs / "vars"):
         return needs
@@ -122,7 +122,7 @@ def _with_variables(experiment: Experiment, needs: Needs, configs: Path) -> Need
     return dataclasses.replace(needs, context=context, context_source=source)
 
 
-def _from_file(experiment: Experiment, path: Path) -> Needs | None:
+def _from_file(experiment: AnyExperiment, path: Path) -> Needs | None:
     reader, source = open_reader(path, experiment.root)
     with contextlib.closing(source), located(str(path)):
         reader.detect_binary()

@@ -2,46 +2,27 @@
 
 import contextlib
 import itertools
-import math
-import struct
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
-import numpy as np
-
-from egsmith.arrays import Floats
-from egsmith.errors import DataError, UnusableUtteranceError, located, raise_fault
+from egsmith.errors import DataError, located, raise_fault
 from egsmith.experiment.files import TablePart
-from egsmith.experiment.tables import TABLES, TableValues
-from egsmith.hmm.posteriors import POSTERIORS, Posteriors
+from egsmith.experiment.tables import Table
+from egsmith.experiment.values import Shape
 from egsmith.io.codec import Codec, as_stored
-from egsmith.io.compression import CompressedMatrix
-from egsmith.io.matrices import (
-    DOUBLE_MATRIX,
-    INT_VECTOR,
-    STORED_MATRIX,
-    TARGET_MATRIX,
-    VECTOR,
-    StoredMatrix,
-    dense,
-)
 from egsmith.io.random_access import RandomAccessTable
 from egsmith.io.tables import read_archive, read_entries
 from egsmith.io.text import read_lines, read_pairs
-from egsmith.lattice.codec import COMPACT_LATTICE
-from egsmith.lattice.compact import Lattice
-from egsmith.lattice.state_times import count_frames
 
 T = TypeVar("T")
-Shape = tuple[int, int]
 Entry = tuple[str, bytes, Shape]
 """A key, its value in Kaldi's binary form, and the value's rows (or frames) and columns."""
 
 
 def read_part(
     root: Path,
-    table: str,
+    table: Table,
     part: TablePart,
     share: tuple[int, int] = (1, 1),
     on_fault: Callable[[DataError], None] = raise_fault,
@@ -50,10 +31,10 @@ def read_part(
 
     If `on_fault` returns, reading goes on wherever it can.
     """
-    codec, measure = _READERS[TABLES[table].values]
+    codec = table.kind.codec
     for key, (value, data) in _records(root, as_stored(codec), part, share, on_fault):
         try:
-            shape = measure(value)
+            shape = table.kind.measure(value)
         except DataError as error:
             error.locate(f"{part.name}: {codec.item} {key}")
             on_fault(error)
@@ -72,16 +53,14 @@ class Found(NamedTuple):
 class CheckedTable(contextlib.ExitStack[None]):
     """A table's files, read in place and by key, with the checks of ingestion. It is a context."""
 
-    def __init__(self, root: Path, table: str, parts: list[TablePart]) -> None:
+    def __init__(self, root: Path, table: Table, parts: list[TablePart]) -> None:
         super().__init__()
-        self._table = TABLES[table]
-        codec, self._measure = _READERS[self._table.values]
+        self._table = table
+        codec = as_stored(table.kind.codec)
         with contextlib.ExitStack() as opened:
             self._parts = {
                 part.name: opened.enter_context(
-                    RandomAccessTable(
-                        part.specifier, as_stored(codec), root=root, relocate=part.relocate
-                    )
+                    RandomAccessTable(part.specifier, codec, root=root, relocate=part.relocate)
                 )
                 for part in parts
             }
@@ -105,7 +84,7 @@ class CheckedTable(contextlib.ExitStack[None]):
         if len(hits) > 1:
             raise DataError(f"{name}: the key {key} appears in {hits[1][0]} too")
         with located(f"{name}: {key}"):
-            return Found(name, data, self._measure(value))
+            return Found(name, data, self._table.kind.measure(value))
 
 
 def _records(
@@ -133,54 +112,3 @@ def _records(
             return
         except DataError as error:
             on_fault(error)
-
-
-def _measure_matrix(matrix: StoredMatrix) -> Shape:
-    if isinstance(matrix, CompressedMatrix):
-        minimum, span = struct.unpack_from("<ff", matrix.data)
-        finite = math.isfinite(minimum + span)
-    else:
-        finite = bool(np.isfinite(matrix).all())
-    if not finite:
-        raise DataError("has NaN or infinite values")
-    return matrix.shape[0], matrix.shape[1]
-
-
-def _measure_targets(matrix: StoredMatrix) -> Shape:
-    """Examples hold floats, for which a double may be too large."""
-    return _measure_matrix(matrix if isinstance(matrix, CompressedMatrix) else dense(matrix))
-
-
-def _measure_vector(vector: Floats) -> Shape:
-    return _measure_matrix(vector.reshape(min(1, len(vector)), len(vector)))
-
-
-def _measure_weights(weights: Floats) -> Shape:
-    _measure_vector(weights)
-    if (lowest := weights.min(initial=0)) < 0:
-        raise DataError(f"has the negative weight {lowest:g}")
-    return len(weights), 0
-
-
-def _measure_posteriors(posteriors: Posteriors) -> Shape:
-    posteriors.check_labels()
-    return len(posteriors), 0
-
-
-def _measure_lattice(lattice: Lattice) -> Shape:
-    try:
-        return count_frames(lattice), 0
-    except UnusableUtteranceError:
-        return 0, 0
-
-
-_READERS: dict[TableValues, tuple[Codec[Any], Callable[[Any], Shape]]] = {
-    "matrix": (STORED_MATRIX, _measure_matrix),
-    "statistics": (DOUBLE_MATRIX, _measure_matrix),
-    "vector": (VECTOR, _measure_vector),
-    "weights": (VECTOR, _measure_weights),
-    "alignment": (INT_VECTOR, lambda alignment: (len(alignment), 0)),
-    "posteriors": (POSTERIORS, _measure_posteriors),
-    "targets": (TARGET_MATRIX, _measure_targets),
-    "lattice": (COMPACT_LATTICE, _measure_lattice),
-}

@@ -6,14 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from egsmith.errors import DataError
-from egsmith.experiment.files import Experiment
-from egsmith.experiment.tables import TABLES
+from egsmith.experiment.files import AnyExperiment
+from egsmith.experiment.tables import Table
 from egsmith.io.text import decode_text, encode_text, read_pairs
 
 Keys = NDArray[np.bytes_]
 
 
-def read_key_map(experiment: Experiment, name: str) -> tuple[Keys, Keys]:
+def read_key_map(experiment: AnyExperiment, name: str) -> tuple[Keys, Keys]:
     """A file of the data directory such as `utt2spk`, as sorted keys and their values."""
     path = experiment.file("data", name)
     keys, values = [], []
@@ -30,13 +30,13 @@ def read_key_map(experiment: Experiment, name: str) -> tuple[Keys, Keys]:
     return ordered, np.array(values, np.bytes_)[order]
 
 
-def is_by_speaker(table: str, keys: Keys, utterances: Keys, speakers: Keys) -> bool:
+def is_by_speaker(table: Table, keys: Keys, utterances: Keys, speakers: Keys) -> bool:
     """Whether a table with these `keys` is looked up by the `speakers` of all the `utterances`.
 
     It is decided for the whole table, since a speaker may have the name of another's utterance.
     `keys` and `utterances` are sorted.
     """
-    if not TABLES[table].by_speaker:
+    if not table.by_speaker:
         return False
     has_own = find_sorted(keys, utterances) >= 0
     namesakes = find_sorted(utterances, speakers)
@@ -47,12 +47,12 @@ def is_by_speaker(table: str, keys: Keys, utterances: Keys, speakers: Keys) -> b
     own, of_speaker = int(has_own.sum()), int((find_sorted(keys, speakers) >= 0).sum())
     if of_speaker and not is_also_speaker.any():
         raise DataError(
-            f"inputs: {TABLES[table].key}: has the {TABLES[table].noun} of speakers, and also of "
+            f"inputs: {table.key}: has the {table.noun} of speakers, and also of "
             f"the utterance {decode_text(utterances[has_own][0])}; key the table by one of the two"
         )
     if own > of_speaker or own == len(keys) == len(utterances):
         return False
-    if TABLES[table].key == "spk-vecs" and 2 * own > of_speaker:
+    if table.key == "spk-vecs" and 2 * own > of_speaker:
         raise DataError(
             f"inputs: spk-vecs: could be keyed by utterance or by speaker, as it has the ids of "
             f"{own} utterances and the speakers of {of_speaker}; keep only this corpus's entries"

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from egsmith.errors import DataError, located
-from egsmith.experiment.files import Experiment
+from egsmith.experiment.files import AnyExperiment
 from egsmith.features.flags import Flags, as_flags
 from egsmith.features.plan import MARKER_FILE, STATS_FILE, CmvnOptions, OnlineCmvnOptions
 from egsmith.io.codec import open_reader
@@ -67,10 +67,6 @@ class CmvnKeys(Options):
                 stats = _stats_in(Path(root), Path(self.global_cmvn_stats))
         return CmvnChoice(self.cmvn_flags(section), self.online_cmvn, stats)
 
-    def cmvn_results(self) -> list[str]:
-        """The files that the product's directory gains, beside `cmvn_opts`."""
-        return [MARKER_FILE, STATS_FILE] if self.online_cmvn else []
-
 
 class RecordedCmvn(NamedTuple):
     choice: CmvnChoice
@@ -78,7 +74,7 @@ class RecordedCmvn(NamedTuple):
     """Where its statistics are, if it has any."""
 
 
-def recorded_cmvn(experiment: Experiment, directories: Iterable[Path]) -> RecordedCmvn | None:
+def recorded_cmvn(experiment: AnyExperiment, directories: Iterable[Path]) -> RecordedCmvn | None:
     """That of the first of these directories, each of a model or of examples, that records any."""
     for directory in directories:
         path, marker, stats = (directory / name for name in ("cmvn_opts", MARKER_FILE, STATS_FILE))

@@ -12,10 +12,10 @@ from msgspec import UNSET
 from egsmith.arrays import Float32s, Float64s
 from egsmith.errors import DataError, OptionError, located
 from egsmith.examples.lengths import LengthRule
-from egsmith.experiment.files import Experiment
+from egsmith.experiment.files import Nnet2Experiment
 from egsmith.experiment.reading import CheckedTable, Found
 from egsmith.experiment.speakers import is_by_speaker, read_key_map
-from egsmith.experiment.tables import TABLES
+from egsmith.experiment.tables import OF_FEATURES, Table
 from egsmith.features.nnet2 import check_transforms_fit
 from egsmith.features.online_cmvn import accumulate
 from egsmith.features.plan import Plan
@@ -41,18 +41,19 @@ class DataDirectory(FeatureSource[Joined]):
     Making it checks all that can be told without reading an archive.
     """
 
-    def __init__(self, experiment: Experiment, plan: Plan, lengths: LengthRule) -> None:
+    def __init__(self, experiment: Nnet2Experiment, plan: Plan, lengths: LengthRule) -> None:
         super().__init__(plan)
         self._root = experiment.root
         self._lengths = lengths
         _check_given(experiment, plan)
         if plan.ivector_dim:
             _check_extractor(experiment, plan)
-        names = ["features", *(name for name in plan.tables if not TABLES[name].is_labels)]
-        self._parts = {name: TABLES[name].find(experiment) for name in names}
-        if "cmvn" in names:
+        needed = {"features", *plan.tables}
+        self._parts = {each: each.find(experiment) for each in OF_FEATURES if each.name in needed}
+        given = {table.name for table, parts in self._parts.items() if parts}
+        if "cmvn" in needed:
             experiment.file("data", "cmvn.scp")
-        if (kind := plan.pipeline.transforms) and not self._parts[kind]:
+        if (kind := plan.pipeline.transforms) and kind not in given:
             first = "trans.1" if kind == "transforms" else "raw_trans.1"
             raise DataError(f"{experiment.inputs.transforms}: has no {first}, which the run needs")
         if kind == "transforms" and plan.pipeline.lda is not None:
@@ -66,16 +67,16 @@ class DataDirectory(FeatureSource[Joined]):
         pasts: dict[str, Float64s] = {}
         with contextlib.ExitStack() as stack:
             tables = {
-                name: stack.enter_context(CheckedTable(self._root, name, parts))
-                for name, parts in self._parts.items()
+                table: stack.enter_context(CheckedTable(self._root, table, parts))
+                for table, parts in self._parts.items()
             }
-            by_speaker = [name for name in tables if self._is_by_speaker(name, tables[name])]
+            by_speaker = [table for table in tables if self._is_by_speaker(table, tables[table])]
             for key, speaker in self._speakers.items():
                 own = (key, f"utterance {key}")
                 shared = (speaker, f"speaker {speaker}, of utterance {key}")
                 values = {
-                    name: table.require(*(shared if name in by_speaker else own))
-                    for name, table in tables.items()
+                    table.name: opened.require(*(shared if table in by_speaker else own))
+                    for table, opened in tables.items()
                 }
                 self._check_shapes(key, values)
                 history = pasts.pop(speaker, np.zeros((2, self.plan.stored_dim + 1)))
@@ -85,14 +86,14 @@ class DataDirectory(FeatureSource[Joined]):
                     accumulate(history, MATRIX.decode(values["features"].data))
                     pasts[speaker] = history
 
-    def _is_by_speaker(self, name: str, table: CheckedTable) -> bool:
-        if not TABLES[name].by_speaker:
+    def _is_by_speaker(self, table: Table, opened: CheckedTable) -> bool:
+        if not table.by_speaker:
             return False
-        columns = (table.listed(), self._speakers.keys(), self._speakers.values())
+        columns = (opened.listed(), self._speakers.keys(), self._speakers.values())
         keys, utterances, speakers = (
             np.array(list(map(encode_text, c)), np.bytes_) for c in columns
         )
-        return is_by_speaker(name, np.sort(keys), utterances, speakers)
+        return is_by_speaker(table, np.sort(keys), utterances, speakers)
 
     def stored(self, table: str, utterance: Joined) -> bytes:
         return utterance.values[table].data
@@ -126,7 +127,7 @@ class DataDirectory(FeatureSource[Joined]):
                 )
 
 
-def _check_given(experiment: Experiment, plan: Plan) -> None:
+def _check_given(experiment: Nnet2Experiment, plan: Plan) -> None:
     needs = {
         "transforms": ("fMLLR transforms", plan.pipeline.transforms),
         "online-ivectors": ("online iVectors", plan.ivector_dim),
@@ -143,7 +144,7 @@ def _check_given(experiment: Experiment, plan: Plan) -> None:
             raise OptionError(f"`{keyword}` is given, but the run's features have no {noun}")
 
 
-def _check_extractor(experiment: Experiment, plan: Plan) -> None:
+def _check_extractor(experiment: Nnet2Experiment, plan: Plan) -> None:
     path = experiment.file("online-ivectors", "ivector_period")
     if (period := experiment.number(path)) != plan.ivector_period:
         raise DataError(f"{path}: is {period}, but the run's period is {plan.ivector_period}")
@@ -161,7 +162,7 @@ def _check_extractor(experiment: Experiment, plan: Plan) -> None:
         )
 
 
-def _speakers(experiment: Experiment) -> dict[str, str]:
+def _speakers(experiment: Nnet2Experiment) -> dict[str, str]:
     """The speaker of each utterance, in order. `feats.scp` and `utt2spk` must list the same."""
     script, utt2spk = (experiment.file("data", name) for name in ("feats.scp", "utt2spk"))
     keys, names = (map(decode_text, each.tolist()) for each in read_key_map(experiment, "utt2spk"))

@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 
 from egsmith.arrays import Float32s
 from egsmith.errors import DataError, EgsmithError, OptionError
-from egsmith.experiment.files import Experiment
+from egsmith.experiment import tables
+from egsmith.experiment.files import ModelExperiment, Nnet2Experiment
 from egsmith.experiment.network_needs import START_OF_NNET2, network_token
-from egsmith.experiment.tables import TABLES
 from egsmith.features.flags import Flags
 from egsmith.features.plan import (
     CmvnOptions,
@@ -34,9 +34,11 @@ from egsmith.nnet2.network import Network
 FeatureType = Literal["lda", "delta", "raw"]
 
 
-def nnet2_flag_files(experiment: Experiment) -> list[Path]:
-    """Those that the options of the pipeline of nnet2 examples name."""
-    files: list[Path] = []
+def nnet2_system_files(experiment: Nnet2Experiment) -> list[Path]:
+    """The model, and all small files that the pipeline may be found from. Most need not exist."""
+    files = experiment.system_files()
+    if experiment.inputs.transforms:
+        files.append(experiment.directory("transforms") / "final.mat")
     for find in (cmvn_flags, splice_flags, delta_flags):
         with contextlib.suppress(EgsmithError):
             flags = find(experiment)
@@ -44,13 +46,7 @@ def nnet2_flag_files(experiment: Experiment) -> list[Path]:
     return files
 
 
-def nnet2_feature_files(experiment: Experiment) -> list[str]:
-    """The names of the files that tell a trainer of that pipeline, beside `cmvn_opts`."""
-    names = {"lda": ["final.mat", "splice_opts"], "delta": ["delta_opts", "delta_order"], "raw": []}
-    return names[feature_type(experiment)]
-
-
-def cmvn_flags(experiment: Experiment) -> Flags:
+def cmvn_flags(experiment: Nnet2Experiment) -> Flags:
     """An nnet2 model may have been trained with other CMVN than the system that aligned."""
     if experiment.inputs.model and experiment.inputs.cmvn_opts is None:
         model, path = experiment.model, experiment.model.parent / "cmvn_opts"
@@ -59,11 +55,11 @@ def cmvn_flags(experiment: Experiment) -> Flags:
     return _key_or_file(experiment, "cmvn_opts")
 
 
-def splice_flags(experiment: Experiment) -> Flags:
+def splice_flags(experiment: Nnet2Experiment) -> Flags:
     return _key_or_file(experiment, "splice_opts")
 
 
-def delta_flags(experiment: Experiment) -> Flags | None:
+def delta_flags(experiment: Nnet2Experiment) -> Flags | None:
     """nnet2 scripts record deltas in `delta_order`, and GMM scripts in `delta_opts`."""
     system = experiment.system_directory
     if experiment.inputs.delta_opts is None:
@@ -75,19 +71,19 @@ def delta_flags(experiment: Experiment) -> Flags | None:
     return _key_or_file(experiment, "delta_opts")
 
 
-def _key_or_file(experiment: Experiment, name: str) -> Flags:
+def _key_or_file(experiment: Nnet2Experiment, name: str) -> Flags:
     if (given := experiment.inputs.get(name)) is not None:
         return Flags(given, f"inputs: {name.replace('_', '-')}")
     path = experiment.system_directory / name
     return Flags(experiment.text(path), str(path))
 
 
-def feature_type(experiment: Experiment) -> FeatureType:
+def feature_type(experiment: Nnet2Experiment) -> FeatureType:
     """`feat-type`, or else that of the system that made the alignments."""
     inputs = experiment.inputs
     if inputs.feat_type is not None:
         return inputs.feat_type
-    has_raw_trans = bool(TABLES["raw_transforms"].find(experiment))
+    has_raw_trans = bool(tables.raw_transforms.find(experiment))
     if experiment.has(experiment.system_directory / "final.mat") and not has_raw_trans:
         return "lda"
     # Without LDA, trans.N can only have been estimated on deltas.
@@ -95,14 +91,14 @@ def feature_type(experiment: Experiment) -> FeatureType:
     return "delta" if asks_for_trans or delta_flags(experiment) is not None else "raw"
 
 
-def load_model(experiment: Experiment) -> tuple[TransitionModel, AcousticModel | None]:
+def load_model(experiment: ModelExperiment) -> tuple[TransitionModel, AcousticModel | None]:
     """The model, and its network if that is an nnet2 one."""
     return read_model(experiment.root / experiment.model)
 
 
 def plan_nnet2(
-    experiment: Experiment,
-    labels: list[str],
+    experiment: Nnet2Experiment,
+    labels: list[tables.Table],
     context: tuple[int | None, int | None],
     fallback_context: int | None = None,
 ) -> tuple[Plan, AcousticModel | None]:
@@ -110,8 +106,8 @@ def plan_nnet2(
     pipeline = _find_pipeline(experiment)
     transitions, model = load_model(experiment)
     plan = plan_for_model(experiment, pipeline, labels, transitions)
-    TABLES["ivectors"].find(experiment)  # A wrong path is a fault even if the model takes none.
-    speaker_dim = first_dim(experiment, "speaker_vectors")
+    tables.ivectors.find(experiment)  # A wrong path is a fault even if the model takes none.
+    speaker_dim = first_dim(experiment, tables.speaker_vectors)
     if model is None or model.network.input_dim != plan.feature_dim + speaker_dim:
         plan = with_ivectors(experiment, plan)
     if speaker_dim:
@@ -130,7 +126,7 @@ def plan_nnet2(
     return replace(plan, left_context=left, right_context=right), model
 
 
-def model_misfit(experiment: Experiment, model: AcousticModel, plan: Plan) -> str | None:
+def model_misfit(experiment: Nnet2Experiment, model: AcousticModel, plan: Plan) -> str | None:
     """Why the network cannot take the plan's features, if it cannot."""
     if model.network.input_dim == plan.input_dim:
         lda, own = plan.pipeline.lda, experiment.model.parent / "final.mat"
@@ -144,7 +140,7 @@ def model_misfit(experiment: Experiment, model: AcousticModel, plan: Plan) -> st
     )
 
 
-def check_fit(experiment: Experiment, model: AcousticModel, plan: Plan) -> None:
+def check_fit(experiment: Nnet2Experiment, model: AcousticModel, plan: Plan) -> None:
     """Refuse examples that the experiment's network could not take, if it runs or is handed on."""
     if misfit := model_misfit(experiment, model, plan):
         raise DataError(misfit)
@@ -157,7 +153,7 @@ def check_fit(experiment: Experiment, model: AcousticModel, plan: Plan) -> None:
         )
 
 
-def unused_input_cautions(experiment: Experiment, plan: Plan) -> Iterator[str]:
+def unused_input_cautions(experiment: Nnet2Experiment, plan: Plan) -> Iterator[str]:
     """The keys of `inputs` that have no part in the pipeline that was found."""
     inputs = experiment.inputs
     kind = feature_type(experiment)
@@ -184,10 +180,10 @@ def network_sizes(network: Network) -> NetworkSizes:
     return NetworkSizes(sum(scatters), max(scatters, default=0), activations, context)
 
 
-def _find_pipeline(experiment: Experiment) -> PipelineSpec:
+def _find_pipeline(experiment: Nnet2Experiment) -> PipelineSpec:
     inputs = experiment.inputs
-    has_trans = bool(TABLES["transforms"].find(experiment))
-    has_raw_trans = bool(TABLES["raw_transforms"].find(experiment))
+    has_trans = bool(tables.transforms.find(experiment))
+    has_raw_trans = bool(tables.raw_transforms.find(experiment))
     if inputs.transforms is not None and not (has_trans or has_raw_trans):
         raise DataError(f"{inputs.transforms}: has neither trans.1 nor raw_trans.1")
     kind = feature_type(experiment)
@@ -213,7 +209,7 @@ def _find_pipeline(experiment: Experiment) -> PipelineSpec:
     return PipelineSpec(cmvn, None, splice, lda, str(lda_file), transforms)
 
 
-def check_transforms_fit(experiment: Experiment, lda: Float32s, name: str) -> None:
+def check_transforms_fit(experiment: Nnet2Experiment, lda: Float32s, name: str) -> None:
     """Refuse fMLLR transforms that were estimated after another LDA matrix than `name`."""
     directory = experiment.transform_directory
     # That of a decoding directory is beside the model, one level up.
@@ -223,12 +219,12 @@ def check_transforms_fit(experiment: Experiment, lda: Float32s, name: str) -> No
         raise DataError(f"{path}: differs from {name}, so its transforms do not fit")
 
 
-def _is_same_lda(experiment: Experiment, path: Path, lda: ArrayLike) -> bool:
+def _is_same_lda(experiment: Nnet2Experiment, path: Path, lda: ArrayLike) -> bool:
     other = read_object(path, MATRIX, root=experiment.root)
     return other.shape == np.shape(lda) and np.allclose(other, lda, rtol=1e-5, atol=1e-7)
 
 
-def _read_lda(experiment: Experiment, path: Path, with_transforms: bool) -> list[list[float]]:
+def _read_lda(experiment: Nnet2Experiment, path: Path, with_transforms: bool) -> list[list[float]]:
     lda = read_object(path, MATRIX, root=experiment.root)
     if lda.size == 0 or not np.isfinite(lda).all():
         raise DataError(f"{path}: is empty, or has NaN or infinite values")

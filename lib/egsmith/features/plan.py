@@ -107,7 +107,7 @@ class PipelineSpec:
     def describe(self) -> str:
         """The pipeline as the Kaldi programs that would compute it."""
         program = "apply-cmvn" if self.online is UNSET else "apply-cmvn-online"
-        stages = [f"{program} {self._cmvn_flags(with_defaults=True)}"]
+        stages = [f"{program} {self.cmvn_flags(with_defaults=True)}"]
         if self.transforms == "raw_transforms":
             stages.append("transform-feats raw_trans.N")
         if self.deltas:
@@ -118,14 +118,7 @@ class PipelineSpec:
             stages.append("transform-feats trans.N")
         return " | ".join(stages)
 
-    def cmvn_files(self) -> dict[str, object]:
-        """Those that tell a trainer, and then decoding, of the CMVN."""
-        files: dict[str, object] = {"cmvn_opts": self._cmvn_flags(with_defaults=False)}
-        if self.online is not UNSET:
-            files |= {MARKER_FILE: b"", STATS_FILE: self.online.global_stats.encode()}
-        return files
-
-    def _cmvn_flags(self, *, with_defaults: bool) -> str:
+    def cmvn_flags(self, *, with_defaults: bool) -> str:
         groups = [self.cmvn] if self.online is UNSET else [self.cmvn, self.online.window]
         return " ".join(as_flags(group, with_defaults=with_defaults) for group in groups).strip()
 

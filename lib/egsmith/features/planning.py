@@ -7,9 +7,10 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from egsmith.errors import DataError, OptionError, located
-from egsmith.experiment.files import Experiment
+from egsmith.experiment import tables
+from egsmith.experiment.files import AnyExperiment, ModelExperiment
 from egsmith.experiment.reading import read_part
-from egsmith.experiment.tables import TABLES
+from egsmith.experiment.tables import Table
 from egsmith.features.cmvn_keys import CmvnChoice
 from egsmith.features.flags import as_flags
 from egsmith.features.online_cmvn import check_stats
@@ -29,11 +30,11 @@ from egsmith.io.matrices import DOUBLE_MATRIX, MATRIX
 from egsmith.io.text import decode_text
 
 
-def load_transitions(experiment: Experiment) -> TransitionModel:
+def load_transitions(experiment: ModelExperiment) -> TransitionModel:
     return read_transition_model(experiment.root / experiment.model)
 
 
-def cmvn_pipeline(experiment: Experiment, choice: CmvnChoice) -> PipelineSpec:
+def cmvn_pipeline(experiment: AnyExperiment, choice: CmvnChoice) -> PipelineSpec:
     """The pipeline of a section with `CmvnKeys`."""
     options = choice.flags.parse(OnlineCmvnOptions, experiment.root)
     window = options.narrowed(WindowOptions)
@@ -45,8 +46,8 @@ def cmvn_pipeline(experiment: Experiment, choice: CmvnChoice) -> PipelineSpec:
     return PipelineSpec(choice.flags.parse(CmvnOptions, experiment.root))
 
 
-def _global_stats(experiment: Experiment, stored: bytes | None) -> str:
-    dim = first_dim(experiment, "features")
+def _global_stats(experiment: AnyExperiment, stored: bytes | None) -> str:
+    dim = first_dim(experiment, tables.features)
     if stored is None:
         return summed_stats(experiment, dim)
     with located(f"the given {STATS_FILE}"):
@@ -58,13 +59,13 @@ def _global_stats(experiment: Experiment, stored: bytes | None) -> str:
     return decode_text(DOUBLE_MATRIX.encode(stats, binary=False) if is_binary else stored)
 
 
-def summed_stats(experiment: Experiment, dim: int) -> str:
+def summed_stats(experiment: AnyExperiment, dim: int) -> str:
     """The sum of all of `cmvn.scp` as `matrix-sum` prints it, which reads and writes floats."""
     path = experiment.file("data", "cmvn.scp")
     total = np.zeros((2, dim + 1))
-    (part,) = TABLES["cmvn"].find(experiment)
+    (part,) = tables.cmvn.find(experiment)
     with np.errstate(over="ignore", invalid="ignore"):
-        for key, data, (rows, _) in read_part(experiment.root, "cmvn", part):
+        for key, data, (rows, _) in read_part(experiment.root, tables.cmvn, part):
             if rows:
                 stats = DOUBLE_MATRIX.decode(data)
                 with located(f"{path}: speaker {key}"):
@@ -78,28 +79,32 @@ def summed_stats(experiment: Experiment, dim: int) -> str:
     return MATRIX.encode(rounded, binary=False).decode()
 
 
-def plan_features(experiment: Experiment, pipeline: PipelineSpec, labels: list[str]) -> Plan:
+def plan_features(experiment: AnyExperiment, pipeline: PipelineSpec, labels: list[Table]) -> Plan:
     """A plan without a model. `labels` are the tables that an utterance needs for its targets."""
     if "cmvn" in pipeline.tables:
         experiment.file("data", "cmvn.scp")
-    stored_dim = first_dim(experiment, "features")
-    return Plan(pipeline, [*labels, *pipeline.tables], stored_dim, pipeline.output_dim(stored_dim))
+    stored_dim = first_dim(experiment, tables.features)
+    names = [*(table.name for table in labels), *pipeline.tables]
+    return Plan(pipeline, names, stored_dim, pipeline.output_dim(stored_dim))
 
 
 def plan_for_model(
-    experiment: Experiment, pipeline: PipelineSpec, labels: list[str], transitions: TransitionModel
+    experiment: ModelExperiment,
+    pipeline: PipelineSpec,
+    labels: list[Table],
+    transitions: TransitionModel,
 ) -> Plan:
     """A plan whose labels are the model's pdfs or transition-ids."""
-    for table in (TABLES[name] for name in labels):
-        if table.values in ("alignment", "lattice"):
+    for table in labels:
+        if table.kind.check_ids:
             _check_same_tree(experiment, experiment.directory(table.key), transitions)
     plan = plan_features(experiment, pipeline, labels)
     return replace(plan, num_pdfs=transitions.num_pdfs, pdfs=transitions.pdfs.tolist())
 
 
-def with_ivectors(experiment: Experiment, plan: Plan) -> Plan:
+def with_ivectors(experiment: AnyExperiment, plan: Plan) -> Plan:
     """The plan with the experiment's online iVectors, if it has any."""
-    if not (dim := first_dim(experiment, "ivectors")):
+    if not (dim := first_dim(experiment, tables.ivectors)):
         return plan
     period = experiment.number(experiment.file("online-ivectors", "ivector_period"))
     return replace(
@@ -111,14 +116,14 @@ def with_ivectors(experiment: Experiment, plan: Plan) -> Plan:
     )
 
 
-def extractor_id(experiment: Experiment) -> str:
+def extractor_id(experiment: AnyExperiment) -> str:
     """That of the experiment's online iVectors. Empty if it is unknown."""
     if experiment.inputs.online_ivectors is None:
         return ""
     return experiment.extractor_id(experiment.directory("online-ivectors"))
 
 
-def _check_same_tree(experiment: Experiment, directory: Path, ours: TransitionModel) -> None:
+def _check_same_tree(experiment: ModelExperiment, directory: Path, ours: TransitionModel) -> None:
     """Refuse a directory whose transition-ids mean something else than the model's."""
     their_model, their_tree = directory / "final.mdl", directory / "tree"
     our_tree = experiment.model.parent / "tree"
@@ -138,7 +143,7 @@ def _check_same_tree(experiment: Experiment, directory: Path, ours: TransitionMo
 
 
 def tree_difference(
-    experiment: Experiment, ours: tuple[Path, Path], theirs: tuple[Path, Path | None]
+    experiment: AnyExperiment, ours: tuple[Path, Path], theirs: tuple[Path, Path | None]
 ) -> str:
     """How two systems differ, each given by its tree and its model. `theirs` need not exist."""
     root = experiment.root
@@ -160,15 +165,17 @@ def tree_difference(
     return ""
 
 
-def are_same_stats(one: bytes, other: bytes) -> bool:
-    """Of two files of global CMVN statistics. Kaldi's text keeps seven digits."""
+def are_same_stats(one: bytes | None, other: bytes | None) -> bool:
+    """Of two files of global CMVN statistics, if there are two. Kaldi's text keeps seven digits."""
+    if not (one and other):
+        return True
     a, b = map(DOUBLE_MATRIX.decode, (one, other))
     return a.shape == b.shape and np.allclose(a, b, rtol=1e-6, atol=0)
 
 
-def first_dim(experiment: Experiment, table: str) -> int:
+def first_dim(experiment: AnyExperiment, table: Table) -> int:
     """The dimension of the first value that has one, or 0 for a table that is not given."""
-    parts = TABLES[table].find(experiment)
+    parts = table.find(experiment)
     for part in parts:
         for _, _, (rows, columns) in read_part(experiment.root, table, part):
             if rows:

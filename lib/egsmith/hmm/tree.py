@@ -11,15 +11,7 @@ from egsmith.hmm.packed_tree import find_pdf, pack, scan_nodes, unpack
 from egsmith.hmm.topology import NO_PDF
 from egsmith.hmm.transition_model import MAX_PDFS, TransitionModel
 from egsmith.hmm.tree_mismatch import find_mismatch
-from egsmith.hmm.tree_nodes import (
-    CONSTANT,
-    NULL,
-    PDF_CLASS,
-    TABLE,
-    Node,
-    read_nodes,
-    write_nodes,
-)
+from egsmith.hmm.tree_nodes import CONSTANT, NULL, PDF_CLASS, TABLE, Node, read_nodes, write_nodes
 from egsmith.io.casts import as_integer, as_integer_vector
 from egsmith.io.codec import Codec
 from egsmith.io.reader import Reader

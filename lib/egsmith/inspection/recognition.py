@@ -1,6 +1,5 @@
 """Telling a value's type from its bytes, none of which are consumed."""
 
-import importlib
 import re
 from collections.abc import Sequence
 
@@ -21,11 +20,7 @@ def recognise_value(reader: Reader, formats: Sequence[Format]) -> ValueType | Co
     """A type that inspect reads, or else one that it can only name."""
     head = reader.peek(HEAD_BYTES)
     if format := find_format(head, formats):
-        module = importlib.import_module(format.inspection)
-        token = first_token(head)
-        found: ValueType = (
-            module.VALUE_TYPE if token == format.token else module.RELATED_TYPES[token]
-        )
+        found: ValueType = format.value_type(first_token(head))
         return found
     content = recognise(reader.peek) or _guess_damaged(head)
     return content and PLAIN_TYPES.get(content, content)

@@ -23,11 +23,11 @@ class Format:
     read_blocks: BlockReader
     stem: str
     """A directory's archives are `STEM.1.ark` and so on."""
-    inspection: str
-    """The module whose `VALUE_TYPE` measures and draws examples. It is imported only once
-    `inspect` meets one, since no other command should wait for the code that draws."""
+    value_type: Callable[[bytes], Any]
+    """Gives the `ValueType` that measures and draws the values that start with a token. It imports
+    that only then, since no command but `inspect` should wait for the code that draws."""
     related_tokens: tuple[bytes, ...] = ()
-    """What other values start with that `inspection` reads, as its `RELATED_TYPES[token]`."""
+    """What other values start with for which `value_type` has a type."""
 
     @property
     def plural(self) -> str:

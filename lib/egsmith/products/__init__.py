@@ -1,36 +1,37 @@
-"""The products, each in a folder. Shared code learns of them only from here.
+"""The products, each in a package. Shared code learns of them only from here.
 
-A folder has its `PRODUCT` in `product.py`, and the `FORMAT` of any examples in `format.py`. Its
+A package has its `PRODUCT` in `product.py`, and the `FORMAT` of any examples in `format.py`. Its
 `__init__.py` lists its `COMMANDS`, which are in `commands.py`.
 """
 
 import importlib
-from typing import TYPE_CHECKING, Any
+import importlib.util
+import os
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from egsmith.io.formats import Format
-    from egsmith.recipe.product import Product
+    from egsmith.recipe.product import AnyProduct
 
 FOLDERS = ("discriminative", "frames", "nnet3", "chain", "precondition")
+# A product that is being developed may lie anywhere on Python's path.
+_PACKAGES = [f"{__name__}.{name}" for name in FOLDERS] + os.getenv("EGSMITH_PRODUCTS", "").split()
 
 
 def commands() -> dict[str, tuple[str, str]]:
     """The module and the summary of each command."""
-    packages = [importlib.import_module(f"{__name__}.{folder}") for folder in FOLDERS]
     return {
-        name: (f"{package.__name__}.commands", summary)
-        for package in packages
-        for name, summary in package.COMMANDS.items()
+        name: (f"{package}.commands", summary)
+        for package in _PACKAGES
+        for name, summary in importlib.import_module(package).COMMANDS.items()
     }
 
 
-def records() -> list["Product[Any]"]:
-    return [importlib.import_module(f"{__name__}.{folder}.product").PRODUCT for folder in FOLDERS]
+def known_products() -> list["AnyProduct"]:
+    return [importlib.import_module(f"{package}.product").PRODUCT for package in _PACKAGES]
 
 
 def formats() -> list["Format"]:
-    """The format of each product that has one. They import Numba, which `commands` does not."""
-    from importlib.util import find_spec
-
-    names = (f"{__name__}.{folder}.format" for folder in FOLDERS)
-    return [importlib.import_module(name).FORMAT for name in names if find_spec(name)]
+    """The format of each product that has one. They import NumPy, which `commands` does not."""
+    names = filter(importlib.util.find_spec, (f"{package}.format" for package in _PACKAGES))
+    return [importlib.import_module(name).FORMAT for name in names]

@@ -1,47 +1,73 @@
-"""Calls of functions that are named, not imported, so that they pass from a rule to a job."""
+"""Calls of functions, which a rule makes and a job receives as JSON."""
+# mypy: disable-error-code="overload-overlap"
 
 import functools
 import pkgutil
 import typing
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypeVar, overload
 
 import msgspec
 
-
-@dataclass(frozen=True)
-class Call:
-    """A function with some of its arguments. It is plain data, and imports nothing until called."""
-
-    function: str
-    """Such as `egsmith.steps.gather:run`."""
-    arguments: dict[str, Any]
-    modules: list[str]
-    """That of the function, and those of any calls among the arguments."""
-
-    def __call__(self, *first: Any) -> Any:
-        return self._bound(*first)
-
-    @functools.cached_property
-    def _bound(self) -> Callable[..., Any]:
-        """The function, given the arguments in the types that it declares."""
-        function = pkgutil.resolve_name(self.function)
-        kinds = typing.get_type_hints(function)
-        typed = {key: msgspec.convert(value, kinds[key]) for key, value in self.arguments.items()}
-        return functools.partial(function, **typed)
+P = ParamSpec("P")
+R = TypeVar("R")
+A = TypeVar("A")
+B = TypeVar("B")
+C = TypeVar("C")
 
 
-def call(function: str, /, **arguments: Any) -> Call:
-    plain = msgspec.to_builtins(arguments, enc_hook=str)
-    return Call(function, plain, sorted({function.partition(":")[0], *_modules_in(plain)}))
+@overload
+def call(function: Callable[P, R], /, *_: P.args, **options: P.kwargs) -> Callable[[], R]: ...
+@overload
+def call(
+    function: Callable[Concatenate[A, P], R], /, *_: P.args, **options: P.kwargs
+) -> Callable[[A], R]: ...
+@overload
+def call(
+    function: Callable[Concatenate[A, B, P], R], /, *_: P.args, **options: P.kwargs
+) -> Callable[[A, B], R]: ...
+@overload
+def call(
+    function: Callable[Concatenate[A, B, C, P], R], /, *_: P.args, **options: P.kwargs
+) -> Callable[[A, B, C], R]: ...
+def call(function: Callable[..., R], /, *positional: Any, **options: Any) -> Callable[..., R]:
+    """A module's function with its last arguments, given by keyword. A step gives the first ones.
+
+    Unlike with `functools.partial`, mypy knows which are left, and so notices a missing one.
+    """
+    assert not positional, "options are given by keyword"
+    return functools.partial(function, **options)
 
 
-def _modules_in(value: object) -> Iterator[str]:
-    """Those of the calls in plain data, however deep."""
-    match value:
-        case {"function": _, "modules": modules}:
-            yield from modules
-        case dict() | list() | tuple():
-            for item in value.values() if isinstance(value, dict) else value:
-                yield from _modules_in(item)
+def encode(work: Callable[..., object]) -> dict[str, Any]:
+    """A call as plain data. Its `modules` are those of all functions and tables that it holds."""
+    modules = set()
+
+    def refer_to(value: Any) -> object:
+        if isinstance(value, Path):
+            return str(value)
+        is_call = isinstance(value, functools.partial)
+        named, arguments = (value.func, value.keywords) if is_call else (value, None)
+        modules.add(named.__module__)
+        return {"name": f"{named.__module__}:{named.__qualname__}", "arguments": arguments}
+
+    plain: dict[str, Any] = msgspec.to_builtins(work, enc_hook=refer_to)
+    return plain | {"modules": sorted(modules)}
+
+
+def decode(plain: dict[str, Any]) -> Any:
+    """The inverse of `encode`. Each argument is converted to the type that its function declares."""
+    named = pkgutil.resolve_name(plain["name"])
+    if plain["arguments"] is None:
+        return named
+    kinds = typing.get_type_hints(named)
+    arguments = {
+        key: msgspec.convert(value, kinds[key], dec_hook=_decode_other)
+        for key, value in plain["arguments"].items()
+    }
+    return functools.partial(named, **arguments)
+
+
+def _decode_other(kind: type, value: Any) -> object:
+    return Path(value) if kind is Path else decode(value)

@@ -8,92 +8,57 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from egsmith.errors import DataError, OptionError, located, raise_fault
-from egsmith.experiment.inputs import Inputs
-from egsmith.options import Options, OptionsT, key_name, option
-from egsmith.recipe.product import Product
-from egsmith.recipe.sizes import Quota, SubsetQuotas
+from egsmith.experiment.inputs import SharedInputs
+from egsmith.experiment.tables import Table
+from egsmith.options import borrowed, key_name, option
+from egsmith.recipe.options import RunOptions
+from egsmith.recipe.product import AnyProduct
 from egsmith.recipe.yaml_files import read_yaml
 
-MAX_JOBS = 4000
-"""Snakemake takes minutes and most of a gigabyte to plan that many."""
-
 
 @dataclass(frozen=True, kw_only=True)
-class DiagnosticOptions(Options):
-    num_frames_diagnostic: int = option(4000, "Frames in each `*_diagnostic.egs`.", at_least=1)
-    num_train_frames_combine: int = option(10_000, "Training frames in `combine.egs`.", at_least=0)
-    num_valid_frames_combine: int = option(0, "Validation frames in `combine.egs`.", at_least=0)
-
-    def subset_quotas(self) -> SubsetQuotas:
-        return SubsetQuotas(
-            Quota("num-frames-diagnostic", self.num_frames_diagnostic, counts_frames=True),
-            Quota("num-train-frames-combine", self.num_train_frames_combine, counts_frames=True),
-            Quota("num-valid-frames-combine", self.num_valid_frames_combine, counts_frames=True),
-        )
-
-
-@dataclass(frozen=True, kw_only=True)
-class ArchiveOptions(DiagnosticOptions):
-    """The usual keys of a product with a `Shuffling`.
-
-    The generic steps ask a section only for `num_utts_subset` and its quotas.
-    """
-
-    samples_per_iter: int = option(400_000, "Examples for each archive.", at_least=1)
-    num_utts_subset: int = option(
-        300, "Utterances held out for validation, but at most a tenth of all.", at_least=0
-    )
-
-    def archive_quota(self) -> Quota:
-        return Quota("samples-per-iter", self.samples_per_iter, counts_frames=False)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Config(Options):
-    """The keys of any run. `config_class` adds a section for each product."""
-
-    known_products: ClassVar[Sequence[Product[Any]]] = ()
-
-    output_dir: str = option("results", "Where the products go.")
-    jobs: int | None = option(
-        None,
-        "Jobs for each parallel step. No result depends on it. Default: from 1 to 200, by the size "
-        "of the features.",
-        at_least=1,
-        at_most=MAX_JOBS,
-    )
-    seed: int = option(0, "Seed for every random choice.")
-    max_skipped: float = option(
-        0.05,
-        "Fail if a larger share of the utterances is skipped. Dropped chain chunks count too.",
-        at_least=0,
-        at_most=1,
-    )
-    inputs: Inputs = option(Inputs(), "The Kaldi experiment.")
+class Config(RunOptions):
+    known_products: ClassVar[Sequence[AnyProduct]] = ()
 
     @property
-    def products(self) -> list[Product[Any]]:
+    def products(self) -> list[AnyProduct]:
         """Those whose sections are present."""
         return [product for product in self.known_products if getattr(self, product.section)]
 
-    def section(self, product: Product[OptionsT]) -> OptionsT:
-        options: OptionsT = getattr(self, product.section)
-        return options
+    def known_tables(self) -> list[Table]:
+        """Those of any product, whether its section is present or not."""
+        tables = (product.build(self).tables for product in self.known_products)
+        return list(dict.fromkeys(table for each in tables for table in each))
 
-    def readers(self, key: str) -> list[Product[Any]]:
-        """The known products that read a key of `inputs`. For a key that all read, none."""
-        return [product for product in self.known_products if key in product.input_keys]
+    def warnings(self) -> list[str]:
+        """A line for each key of `inputs` that no product uses, and what the products add."""
+        lines = []
+        for key, value in self.inputs.to_mapping().items():
+            if value is None or self.readers(key):
+                continue
+            sections = " or ".join(self.readers(key, known=True))
+            line = f"inputs: {key} is not used without a section {sections}"
+            for product in self.products:
+                if key in product.options_in(self).to_mapping():
+                    line += f"; {product.section} has a {key} of its own"
+            lines.append(line)
+        return lines + [line for product in self.products for line in product.review(self)]
 
 
-def config_class(products: Sequence[Product[Any]]) -> type[Config]:
-    sections: list[Any] = []
+def config_class(products: Sequence[AnyProduct]) -> type[Config]:
+    """The config with a section for each of these products, and with their keys of `inputs`."""
+    section_inputs = {each.section: each.inputs for each in products if not each.made_from}
+    # A dataclass lists the fields of its last base first.
+    bases = (*reversed(section_inputs.values()), SharedInputs)
+    inputs = dataclasses.make_dataclass("Inputs", [], bases=bases, frozen=True, kw_only=True)
+    fields: list[Any] = [("inputs", inputs, borrowed(RunOptions, "inputs", inputs()))]
     for product in products:
         more = f", and `{product.made_from.name}/` for it" if product.made_from else ""
         field = option(None, f"Builds `{product.name}/`{more}.")
-        sections.append((product.section, product.options | None, field))
-    namespace = {"known_products": products}
+        fields.append((product.section, product.options | None, field))
+    namespace = {"known_products": products, "section_inputs": section_inputs}
     return dataclasses.make_dataclass(
-        "Config", sections, bases=(Config,), namespace=namespace, frozen=True, kw_only=True
+        "Config", fields, bases=(Config,), namespace=namespace, frozen=True, kw_only=True
     )
 
 
@@ -125,7 +90,7 @@ def load_config(
             config = dataclasses.replace(config, **{product.section: product.options(**values)})
     with located(place):
         for product in config.products:
-            product.review(config.section(product), config)
+            product.review(config)
     return config
 
 
@@ -163,7 +128,7 @@ def merge_settings(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, 
     return merged
 
 
-def with_homes_expanded(inputs: Inputs) -> Inputs:
+def with_homes_expanded(inputs: SharedInputs) -> SharedInputs:
     expand = os.path.expanduser
     changed: dict[str, Any] = {k: expand(v) for k, v in vars(inputs).items() if isinstance(v, str)}
     if inputs.relocate:

@@ -5,24 +5,24 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from egsmith.errors import DataError
-from egsmith.experiment.tables import TABLES
+from egsmith.experiment.files import RATE
 from egsmith.progress import tracked
 from egsmith.recipe.code_fingerprint import code_fingerprint
 from egsmith.recipe.numbering import ITERS_PER_EPOCH, Numbering
-from egsmith.recipe.product import Product
 from egsmith.recipe.provenance import names
 from egsmith.recipe.receipts import FileRecord
+from egsmith.recipe.sources import Sources
 from egsmith.shards import layout
+from egsmith.shards.layout import ProductFiles
 from egsmith.shards.stored import load_document
 from egsmith.version import VERSION
 
-if TYPE_CHECKING:
-    from egsmith.recipe.run import Run
-
 _PACKAGES = ("numpy", "numba", "llvmlite", "kaldiio", "snakemake")
+_TELLING = ("tree", f"info/{RATE}")
+"""Only some runs write these, and a trainer would believe those of another run."""
 
 
 @dataclass(frozen=True)
@@ -50,31 +50,32 @@ def read_manifest(output_dir: Path) -> Manifest:
 
 
 def differences(
-    output_dir: Path, manifest: Manifest, products: Sequence[Product[Any]], *, with_inputs: bool
+    output_dir: Path, manifest: Manifest, products: Sequence[ProductFiles], *, with_inputs: bool
 ) -> Iterator[str]:
     """A line for each file that is missing, changed, or not from this run."""
     yield from _changes(output_dir, manifest.outputs)
     listed = {file.path for file in manifest.outputs}
     made = {Path(path).parts[0] for path in listed}
-    for product in (product for product in products if product.name in made):
+    for product in (product for product in products if product.stem and product.name in made):
         numbering = Numbering(1 if f"{product.name}/{ITERS_PER_EPOCH}" in listed else None)
-        for path in names.existing(output_dir, names.results(product, numbering=numbering)):
+        telling = [*product.archives(numbering.pattern), *(f"{product.name}/{n}" for n in _TELLING)]
+        for path in names.existing(output_dir, telling):
             if path not in listed and (output_dir / path).exists():
                 yield f"{output_dir / path}: is not from this run"
     if with_inputs:
         yield from _changes(Path(manifest.config["inputs"]["root"]), manifest.inputs)
 
 
-def unrecorded_inputs(run: "Run", manifest: Manifest) -> Iterator[str]:
+def unrecorded_inputs(sources: Sources, manifest: Manifest) -> Iterator[str]:
     """A line for whatever the run's tables rest on today, but the manifest has no checksum of."""
     listed = {Path(file.path) for file in manifest.inputs}
-    for source in (source for source in run.sources if source in run.tables or source in TABLES):
-        watched = run.watched(source)
+    for source in sources.of_tables:
+        watched = sources.watched(source)
         if watched.unseen:
             yield f"{watched.unseen}, so the table may have changed"
             continue
         for name in (name for name in watched.files if Path(name) not in listed):
-            yield f"{run.experiment.root / name}: is new, or changed during the run"
+            yield f"{sources.experiment.root / name}: is new, or changed during the run"
 
 
 def _changes(root: Path, files: list[FileRecord]) -> Iterator[str]:

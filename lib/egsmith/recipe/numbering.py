@@ -36,10 +36,10 @@ class Numbering:
             ITERS_PER_EPOCH: archives // self.training_jobs,
         }
 
-    def patterns(self) -> dict[str, str]:
-        """What `{numbers}` and `{counts}` stand for in the names of a step's results."""
-        numbers = "N" if self.training_jobs is None else "N.I"
-        return {"numbers": numbers, "counts": " ".join(self.counts(1, 1))}
+    @property
+    def pattern(self) -> str:
+        """The numbers in an archive's name: N stands for one from 1, and I for one from 0."""
+        return "N" if self.training_jobs is None else "N.I"
 
 
 PLAIN = Numbering()

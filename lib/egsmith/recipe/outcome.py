@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from egsmith.errors import DataError
 from egsmith.process import was_stopped
-from egsmith.recipe.cautions import config_cautions, network_cautions
 from egsmith.recipe.console import BRIEF_VARIABLE, CONSOLE
 from egsmith.recipe.job_logs import ERROR_MARK, logged_errors, logged_warnings
 from egsmith.recipe.provenance.controller import Controller
@@ -30,9 +29,11 @@ class Failure(NamedTuple):
 
 
 def announce_cautions(run: Run, *, is_dry: bool) -> None:
-    for caution in [*config_cautions(run.config), *network_cautions(run, is_dry=is_dry)]:
+    for caution in [*run.config.warnings(), *run.network_warnings(is_dry=is_dry)]:
         _say(f"egsmith: warning: {caution}")
-    for cause in dict.fromkeys(filter(None, (run.watched(name).unseen for name in run.sources))):
+    for cause in dict.fromkeys(
+        filter(None, (run.sources.watched(name).unseen for name in run.sources.parts))
+    ):
         _say(f"egsmith: {cause}, so the table counts as changed in every run")
 
 

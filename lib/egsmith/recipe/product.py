@@ -1,33 +1,39 @@
-"""The records from which the recipe knows a product. Filling them in imports no Numba.
+"""What the recipe asks of a product.
 
-A product's heavy functions are named in a `Call`, with the options that they need. So only the job
-that runs one imports it, and only a change to those options or to that code reruns it.
+A `Product` is all that reading a config needs. It leads to three more objects, whose modules it
+imports only when they are asked for: a `Build` for a run and for `check`, a `Starter` for `init`,
+and a `StoredProduct` for the datasets.
 """
 
+import abc
+import functools
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple
+from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
-from egsmith.examples.lengths import LengthRule
+from egsmith.arrays import Float32s
+from egsmith.errors import DataError
+from egsmith.experiment import tables
 from egsmith.experiment.files import Experiment
 from egsmith.experiment.inputs import Inputs
+from egsmith.experiment.tables import Table
 from egsmith.features.plan import Plan
+from egsmith.io.codec import read_object
+from egsmith.io.matrices import VECTOR
 from egsmith.options import OptionsT
-from egsmith.recipe.calls import Call
-from egsmith.recipe.numbering import PLAIN, Numbering
+from egsmith.recipe.options import RunOptions
+from egsmith.recipe.workload import Cost, Workload
+from egsmith.report.facts import ProductReport, Training
 from egsmith.shards import layout
+from egsmith.shards.layout import ProductFiles
 
-if TYPE_CHECKING:
-    from egsmith.recipe.config import Config
-    from egsmith.recipe.workload import Workload
-
-
-class Cost(NamedTuple):
-    """A generous estimate of what a job needs, beyond what any job does."""
-
-    bytes: float = 0
-    minutes: float = 0
+InputsT = TypeVar("InputsT", bound=Inputs)
+StepFunction: TypeAlias = Callable[..., None]
+Planner: TypeAlias = Callable[[], tuple[Plan, list[str]]]
+"""Gives a product's plan, and any warnings."""
+Trainer: TypeAlias = Callable[[str, int], Training | None]
+"""Given a product's directory and its number of archives: the call of Kaldi's trainer for it."""
 
 
 class Defaults(NamedTuple):
@@ -46,140 +52,203 @@ class Fit(NamedTuple):
     """What `check` says of a product and the network that is to train on it."""
 
     notes: Sequence[str] = ()
-    cautions: Sequence[str] = ()
+    warnings: Sequence[str] = ()
     """A run says these too."""
     problems: Sequence[str] = ()
     """These stop a run."""
 
 
-@dataclass(frozen=True)
-class Step:
-    """What is known of a rule without Snakemake. In the names of files, N stands for a number."""
+class Step(NamedTuple):
+    """The function that a rule calls, and what one of its jobs costs."""
 
     name: str
-    cost: Callable[["Workload"], Cost]
-    work: str = ""
-    """Its files in the product's folder of `work/`."""
-    results: str = ""
-    """Its files in the product's directory. `{stem}` and `Numbering.patterns` are filled in."""
-    is_parallel: bool = False
-    stage: str = ""
-    """The generic rule that it stands for, if it is one."""
+    function: StepFunction
+    cost: Callable[[Workload], Cost]
+    is_shared: bool = False
+    """Whether several products have a step of this name. Its rule then ends with the product's."""
+    writes_archives: bool = False
 
 
-@dataclass(frozen=True, kw_only=True)
-class Shuffling:
-    """How the generic steps get examples that are made by utterance and shuffled one by one."""
-
-    count: Call
-    """`(plan, selection) -> (selection, counts)`: how many examples each utterance gives, at most.
-    It may skip utterances."""
-    size: Call
-    """`(plan, frames) -> ExampleSize`, in an utterance of that length. It imports no Numba."""
-    make: Call
-    """`(SpillJob)`: spills each of the job's examples at its place in the order, or drops it."""
-    make_diagnostic: Call
-    """`(catalog, utterance, numbers) -> RecordBlock`: some examples of one utterance."""
-    settings: Call | None = None
-    """`() -> dataclass`: what a dataset needs to make the same examples from the shards."""
-    prerequisites: tuple[Path, ...] = ()
-    """What `make` and `make_diagnostic` both need from the product's own rules."""
-    make_after: tuple[Path, ...] = ()
-    """What only `make` needs from them."""
-    make_also: tuple[Path, ...] = ()
-    """Files that each job of `make` writes beside its spill, with the wildcard `{job}`."""
-    gather_after: tuple[Path, ...] = ()
-    """What the product's own rules must have made before any archive is written."""
-    draws: Call | None = None
-    """`(count) -> DrawCount`, where the archives do not hold each example once."""
-    single_frames: bool = False
-    """Whether diagnostic examples have one frame each, whatever the others have."""
-    is_indexed: bool = False
-    """Whether each archive gets an `.scp` file."""
+@functools.cache
+def is_parallel(function: StepFunction) -> bool:
+    """Whether a step has several jobs. It then takes the number of each as `job`."""
+    return "job" in inspect.signature(function).parameters
 
 
-@dataclass(frozen=True, kw_only=True)
-class Calls:
-    """A product's functions, for one config."""
-
-    plan: Call
-    """`(experiment) -> (plan, warnings)`."""
-    report: Call
-    """`() -> ProductReport`."""
-    info: Call | None = None
-    """`(FinishedArchives) -> dict`: files to add to the product's directory, as bytes or values."""
-    trainer: Call | None = None
-    """`(directory, archives) -> Training | None`: the call of Kaldi's trainer for it."""
-    lengths: LengthRule = field(default_factory=LengthRule)
-    shuffling: Shuffling | None = None
-    estimate: Call | None = None
-    """`(Trial) -> Size`, for `check`. A product with a `shuffling` may go without."""
-    numbering: Numbering = PLAIN
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Product(Generic[OptionsT]):
-    name: str
-    """That of its directory and its target."""
-    section: str
+class Product(abc.ABC, Generic[OptionsT, InputsT]):
+    section: ClassVar[str]
     """Its key in the config. Any rules of its own are in `rules/SECTION.smk`."""
     options: type[OptionsT]
-    calls: Callable[[OptionsT, "Config"], Calls]
-    steps: tuple[Step, ...]
-    results: str
-    """The files that its `info` always adds."""
-    optional_results: Callable[[Experiment, OptionsT], list[str]] = lambda *_: []
-    stem: str = "egs"
-    """Of its archives' names."""
-    labels: Callable[[Experiment], list[str]] = lambda _: []
-    """The tables in which an utterance needs an entry, beside those of its features."""
-    sampled: tuple[str, ...] = ()
-    """Tables whose first values `estimate` gets. The first decides the utterances."""
-    input_keys: tuple[str, ...] = ()
-    """The keys of `inputs` that it reads, beside those that all products do."""
-    uses_model: bool = True
-    """Whether it needs the experiment's `model` and its tree."""
-    waives_model: Callable[[Inputs, OptionsT], bool] = lambda *_: False
-    """Whether it does without them after all, given these inputs and options."""
-    watched: Callable[[Experiment, OptionsT], Iterable[Path]] = lambda *_: []
-    """Small files that it may read, beside the model's."""
-    rewritten: Callable[[Experiment], Iterable[Path]] = lambda _: []
-    """Those of them that a trainer writes again. Their bytes count, and not their times."""
-    own_sources: Callable[[Experiment], Mapping[str, Iterable[Path]]] = lambda _: {}
-    """Named sets of files, for rules of its own that a change to other files must not rerun."""
-    made_from: "Product[Any] | None" = None
-    """The product whose examples it works on, if it makes none. It shares that one's inputs."""
-    finish_after: tuple[Path, ...] = ()
-    """What must be made, beside the archives, before its directory is complete."""
-    shard_files: tuple[Path, ...] = ()
-    """The last files that the target `shards` makes for it, if it has a dataset over shards."""
-    review: Callable[[OptionsT, "Config"], list[str]] = lambda *_: []
-    """Gives warnings about a config, and raises if that cannot work."""
-    recognise: Callable[[Inputs, Sequence[str]], Mapping[str, str]] = lambda *_: {}
-    """Given the flags and paths of `init`, the keys of those that are told only by one another."""
-    adapt_inputs: Callable[[Inputs, Inputs], Inputs] = lambda found, _: found
-    """Changes what `init` has found, given its flags, when it switches this product on."""
-    start: Callable[[Inputs], Defaults | None] = lambda _: None
-    """For `init`: if the inputs hold a network that trains on this product, the keys to write."""
-    defaults: Callable[[Mapping[str, Any], "Config"], Defaults] = lambda *_: Defaults()
-    """Given the values that its section has, by attribute: those for the keys that it lacks."""
-    fit: Callable[[OptionsT, "Config", Callable[[], Plan | None]], Fit] = lambda *_: Fit()
-    """Compares it with that network. The function gives its plan, if that can be made."""
+    """The keys of that section."""
+    inputs: type[InputsT]
+    """The keys of `inputs` that it reads."""
+    files: ClassVar[ProductFiles]
+    made_from: ClassVar["AnyProduct | None"] = None
+    """The product whose examples it works on, if it makes none."""
 
     @property
-    def archive_steps(self) -> list[Step]:
-        """Those that write numbered archives."""
-        return [step for step in self.steps if ".ark" in step.results]
+    def name(self) -> str:
+        return self.files.name
 
-    def needs_model(self, inputs: Inputs, options: OptionsT) -> bool:
-        return self.uses_model and not self.waives_model(inputs, options)
+    def options_in(self, config: RunOptions) -> OptionsT:
+        """Its section, or the defaults if the config has none."""
+        return getattr(config, self.section) or self.options()
 
-    def step(self, stage: str) -> Step:
-        return next(step for step in self.steps if step.stage == stage)
+    def inputs_in(self, config: RunOptions) -> InputsT:
+        """Without the keys that it ignores, so that changing those does not rerun it."""
+        return config.inputs.narrowed(self.inputs)
 
-    def rule(self, step: Step) -> str:
-        """Generic rules carry the product's name, unless it has given them one of their own."""
-        return f"{step.name}_{self.name}" if step.name == step.stage else step.name
+    def defaults(self, given: Mapping[str, Any], config: RunOptions) -> Defaults:
+        """Given the values that its section has, by attribute: those for the keys that it lacks."""
+        return Defaults()
 
-    def log(self, step: Step, job: str) -> Path:
-        return layout.log(f"{self.name}.{step.name}" + (f".{job}" if step.is_parallel else ""))
+    def review(self, config: RunOptions) -> list[str]:
+        """Gives warnings about a config, and raises if that cannot work."""
+        return []
+
+    @abc.abstractmethod
+    def build(self, config: RunOptions) -> "Build[OptionsT, InputsT]": ...
+
+    def starter(self) -> "Starter[InputsT]":
+        return Starter()
+
+    def stored(self) -> "type[StoredProduct] | None":
+        """None if it has no catalog for datasets to read."""
+        return None
+
+
+class Build(abc.ABC, Generic[OptionsT, InputsT]):
+    """A product as one config asks for it. Making one reads no file."""
+
+    tables: ClassVar[Sequence[Table]] = tables.SHARED
+    """All that it may read."""
+
+    def __init__(self, product: Product[OptionsT, InputsT], config: RunOptions) -> None:
+        self.product, self.config, self.files = product, config, product.files
+        self.name = product.name
+        self.options = product.options_in(config)
+        self.inputs = product.inputs_in(config)
+        self.jobs = config.jobs or 1
+        self.system = f"system of {self.name}"
+        """The name of the source that holds its `system_files`."""
+
+    @property
+    def experiment(self) -> Experiment[InputsT]:
+        return Experiment(self.inputs)
+
+    @abc.abstractmethod
+    def steps(self) -> list[Step]: ...
+
+    @abc.abstractmethod
+    def planner(self) -> Planner: ...
+
+    @abc.abstractmethod
+    def reporter(self) -> Callable[[], ProductReport]: ...
+
+    @abc.abstractmethod
+    def receipts(self) -> list[Path]:
+        """Those that its target asks for."""
+
+    def trainer(self) -> Trainer | None:
+        return None
+
+    def labels(self) -> list[Table]:
+        """The tables in which an utterance needs an entry, beside those of its features."""
+        return []
+
+    def model(self) -> Path | None:
+        """The model in whose terms its labels are, if it needs one. Raises if that is not given."""
+        return None
+
+    def system_files(self) -> Iterable[Path]:
+        """The small files that its steps may read. They need not exist."""
+        return []
+
+    def sources(self) -> Mapping[str, Iterable[Path]]:
+        """Named sets of small files. A rule names those whose change must rerun it."""
+        return {self.system: [*self.system_files(), *self.experiment.ivector_files()]}
+
+    def rewritten(self) -> Iterable[Path]:
+        """Those of these files that a trainer writes again. Their bytes count, not their times."""
+        return []
+
+    def results(self) -> list[str]:
+        """The paths that it writes outside `work/` and `logs/`, with N for any number."""
+        return [path for path in self.files.declared() if not layout.is_scratch(path)]
+
+    def shard_files(self) -> list[Path]:
+        """The last files that the target `shards` makes for it, if it has a dataset over shards."""
+        return []
+
+    def fit(self, get_plan: Callable[[], Plan | None]) -> Fit:
+        """Compares it with its network. `get_plan` gives its plan, if that can be made."""
+        return Fit()
+
+    def groups(self) -> list[str]:
+        """Those that hold its features and its labels."""
+        return list(dict.fromkeys(str(table.group) for table in [tables.features, *self.labels()]))
+
+    def plan_sources(self) -> list[str]:
+        """The small files, and the tables from whose first values the plan takes dimensions."""
+        measured = (
+            table for table in [tables.features, *self.labels()] if table.kind.has_dimension
+        )
+        return [self.system, *(str(table.group) for table in measured)]
+
+    def step(self, function: StepFunction) -> Step:
+        return {step.function: step for step in self.steps()}[function]
+
+    def rule(self, function: StepFunction) -> str:
+        step = self.step(function)
+        return f"{step.name}_{self.name}" if step.is_shared else step.name
+
+    def log(self, function: StepFunction, job: str = "{job}") -> Path:
+        ending = f".{job}" if is_parallel(function) else ""
+        return layout.log(f"{self.name}.{self.step(function).name}{ending}")
+
+
+class Starter(Generic[InputsT]):
+    """How `init` finds a product's inputs, and whether it switches the product on."""
+
+    signs: ClassVar[Mapping[str, str]] = {}
+    """For the product's own keys, the files by which `init` takes a directory for that key."""
+
+    def recognise(self, given: InputsT, paths: Sequence[str]) -> Mapping[str, str]:
+        """Given the flags and paths of `init`, the keys of the paths that no sign can tell."""
+        return {}
+
+    def start(self, inputs: InputsT) -> Defaults | None:
+        """If the inputs hold a network that trains on this product, the keys to write."""
+        return None
+
+    def adapt(self, found: InputsT, given: InputsT) -> InputsT:
+        """Changes what `init` has found, given its flags, when it switches this product on."""
+        return found
+
+
+class StoredProduct:
+    """A product in the output directory `root`, as `RunFeatures` and the datasets read it."""
+
+    target: ClassVar[str] = "shards"
+    """That of `egsmith run` which makes what they need."""
+    appends_vectors: ClassVar[bool] = False
+    """Whether its networks take iVectors and speaker vectors as further columns of their input."""
+    chunk_sizes: tuple[int, ...] = ()
+    """The numbers of frames that one of its examples may have. Empty if it may have any."""
+    frame_subsampling_factor = 1
+
+    def __init__(self, root: Path, files: ProductFiles, plan: Plan) -> None:
+        self.root, self.files, self.plan = root, files, plan
+
+    def priors(self) -> Float32s:
+        """Those of its frame labels."""
+        return read_object(self.existing(self.files.priors), VECTOR)
+
+    def existing(self, file: Path) -> Path:
+        if not (path := self.root / file).is_file():
+            raise DataError(f"{path}: is missing; run `egsmith run CONFIG {self.target}`")
+        return path
+
+
+AnyProduct: TypeAlias = Product[Any, Any]
+AnyBuild: TypeAlias = Build[Any, Any]

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from egsmith.io.sinks import write_file
-from egsmith.recipe.watching import Stamp, stamp
+from egsmith.recipe.sources import Stamp, stamp
 from egsmith.shards.stored import load_document, save_document
 
 # Of the files that this process wrote, so that none is read twice.

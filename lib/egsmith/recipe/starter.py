@@ -7,28 +7,32 @@ import logging
 import os
 import re
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from egsmith.errors import DataError, OptionError, located
+from egsmith.errors import DataError, EgsmithError, OptionError, located
 from egsmith.experiment.files import Experiment
-from egsmith.experiment.inputs import Inputs
+from egsmith.experiment.inputs import Inputs, SharedInputs
 from egsmith.experiment.moved_files import ScriptPaths
 from egsmith.experiment.network_needs import read_needs
-from egsmith.experiment.tables import TABLES
+from egsmith.experiment.tables import Table
 from egsmith.options import Declaration, Options, declarations, shortened
 from egsmith.recipe.config import Config, with_homes_expanded
-from egsmith.recipe.product import Defaults, Product
+from egsmith.recipe.product import AnyBuild, AnyProduct, Defaults
 
 _log = logging.getLogger(__name__)
 
-# A directory is the first of these whose file it has, and that is still free.
-_SIGNS = (
-    ("lang", "phones/silence.csl"),
-    *((table.key.replace("-", "_"), table.sign) for table in TABLES.values() if table.sign),
-    ("model", "final.mdl"),
-)
+# A directory is the first of these whose file it has, and that is still free. The signs of
+# the products' own keys come between the two.
+_FIRST_SIGNS = {"lang": "phones/silence.csl", "data": "feats.scp"}
+_LAST_SIGNS = {
+    "online_ivectors": "ivector_online.scp",
+    "posteriors": "post.[01]*",
+    "alignments": "ali.[01]*",
+    "transforms": "*trans.[01]",
+    "model": "final.mdl",
+}
 # A file that shows what a directory is meant for, and the sign that it would need.
 _NEAR_MISSES = (
     ("wav.scp", "feats.scp, and egsmith computes no features"),
@@ -41,7 +45,7 @@ _NEAR_MISSES = (
 _PLAIN_TEXT = re.compile(r"(?!null$)[\w./][\w./+-]*", re.IGNORECASE)
 
 
-def recognise(kind: type[Config], given: Inputs, paths: Sequence[str]) -> Inputs:
+def recognise(kind: type[Config], given: SharedInputs, paths: Sequence[str]) -> SharedInputs:
     """Give each path its key in `inputs`, by the files in it."""
     root = Path(os.path.abspath(os.path.expanduser(given.root)))
     found = {key: value for key, value in vars(given).items() if value is not None}
@@ -50,13 +54,16 @@ def recognise(kind: type[Config], given: Inputs, paths: Sequence[str]) -> Inputs
             raise OptionError(f"{path}: does not exist in {root}")
     if given.model and not given.network and _lacks_transitions(root, given.model):
         found["network"] = found.pop("model")
-    for product in kind.known_products:
-        claimed = product.recognise(dataclasses.replace(given, root=str(root)), paths)
+    starters = [product.starter() for product in kind.known_products]
+    own = {key: sign for starter in starters for key, sign in starter.signs.items()}
+    signs = _FIRST_SIGNS | own | _LAST_SIGNS
+    for starter in starters:
+        claimed = starter.recognise(dataclasses.replace(given, root=str(root)), paths)
         found |= {key.replace("-", "_"): os.path.normpath(path) for key, path in claimed.items()}
         paths = [path for path in paths if path not in claimed.values()]
     # Of two alignment directories, the one with transforms is given for those.
-    for path in sorted(paths, key=lambda path: any((root / path).glob(TABLES["transforms"].sign))):
-        keys = [key for key, sign in _SIGNS if any((root / path).glob(sign))]
+    for path in sorted(paths, key=lambda path: any((root / path).glob(signs["transforms"]))):
+        keys = [key for key, sign in signs.items() if any((root / path).glob(sign))]
         if (root / path).is_file():
             _check_is_model(root, path)
             keys = ["model"]
@@ -64,7 +71,7 @@ def recognise(kind: type[Config], given: Inputs, paths: Sequence[str]) -> Inputs
             keys = _keys_of_network(root, path) or keys
         if not (free := [key for key in keys if key not in found]):
             if not keys:
-                raise OptionError(f"{path}: {_lack(root / path)}")
+                raise OptionError(f"{path}: {_lack(root / path, signs.values())}")
             why = f"{keys[0]} is already {found[keys[0]]}"
             raise OptionError(f"{path}: its purpose is unclear, since {why}; name it with a flag")
         found[free[0]] = os.path.normpath(path)
@@ -72,15 +79,15 @@ def recognise(kind: type[Config], given: Inputs, paths: Sequence[str]) -> Inputs
     is_trained_in = "model" in found and (root / found["model"] / "configs/ref.raw").exists()
     if is_trained_in and not given.model and "alignments" in found and "network" not in found:
         found["network"] = found.pop("model")
-    return dataclasses.replace(Inputs(**found), root=str(root))
+    return dataclasses.replace(type(given)(**found), root=str(root))
 
 
-def _lack(directory: Path) -> str:
+def _lack(directory: Path, signs: Iterable[str]) -> str:
     """Why no sign fits it."""
     for present, missing in _NEAR_MISSES:
         if (directory / present).exists():
             return f"has {present} but no {missing}"
-    shown = (sign.replace("[01]", "N").replace("*", "") for _, sign in _SIGNS)
+    shown = (sign.replace("[01]", "N").replace("*", "") for sign in signs)
     return f"its purpose is unclear, since it has none of {', '.join(shown)} and configs/vars"
 
 
@@ -121,9 +128,10 @@ def _keys_of_network(root: Path, path: str) -> list[str]:
     return ["model", "network"] if is_model else ["network"]
 
 
-def with_moved_files(inputs: Inputs) -> Inputs:
+def with_moved_files(kind: type[Config], inputs: SharedInputs) -> SharedInputs:
     """With the `relocate` that finds what the script files name under another machine's paths."""
-    if not (relocate := ScriptPaths(Experiment(with_homes_expanded(inputs))).suggestion()):
+    paths = ScriptPaths(Experiment(with_homes_expanded(inputs)), kind().known_tables())
+    if not (relocate := paths.suggestion()):
         return inputs
     _log.warning(
         "files that the .scp files name are missing, but were found under root, so the config "
@@ -133,55 +141,57 @@ def with_moved_files(inputs: Inputs) -> Inputs:
     return dataclasses.replace(inputs, relocate=relocate)
 
 
-def starts_for(kind: type[Config], inputs: Inputs) -> dict[Product[Any], Defaults]:
-    """The products that train a network among the inputs, where those hold their labels too."""
-    expanded = with_homes_expanded(inputs)
-    starts = {p: start for p in kind.known_products if (start := p.start(expanded)) is not None}
-    return {product: start for product, start in starts.items() if _has_labels(product, inputs)}
+def choose_products(kind: type[Config], inputs: SharedInputs) -> dict[AnyProduct, Defaults]:
+    """The products to switch on, with the keys that each starts with.
 
-
-def _has_labels(product: Product[Any], inputs: Inputs) -> bool:
-    with contextlib.suppress(OptionError):
-        return all(inputs.get(TABLES[name].key) for name in product.labels(Experiment(inputs)))
-    return False
-
-
-def with_starts(
-    products: Sequence[Product[Any]], starts: Mapping[Product[Any], Defaults], inputs: Inputs
-) -> list[Product[Any]]:
-    """A product that trains the network replaces those that would take its labels."""
-    if inputs.network and not starts:
+    One that trains a network among the inputs replaces the others that would take its labels.
+    """
+    config, expanded = kind(inputs=inputs), with_homes_expanded(inputs)
+    builds = {product: product.build(config) for product in kind.known_products}
+    labels = {
+        each: found for each, build in builds.items() if (found := _labels(build)) is not None
+    }
+    starts = {product: product.starter().start(expanded) for product in kind.known_products}
+    chosen = {each: start for each, start in starts.items() if start and each in labels}
+    plain: list[AnyProduct] = []
+    for product, tables in labels.items():
+        has_own = any(config.readers(each.key, known=True) == [product.section] for each in tables)
+        if inputs.data and _has_model(builds[product]) and (has_own or not plain):
+            plain.append(product)
+    if not plain:
+        raise OptionError(
+            "give at least a data directory and an alignment directory, or numerator lattices and "
+            "a chain tree, or targets, in place of the alignments" + _what_was_found(inputs)
+        )
+    if inputs.network and not chosen:
         raise OptionError(
             f"{inputs.network}: the labels for this network are missing: a chain network needs "
             "numerator lattices and a chain tree, and any other needs alignments or posteriors"
             + _what_was_found(inputs)
         )
-    experiment = Experiment(inputs)
-    taken = {name for product in starts for name in product.labels(experiment)}
-    return [*starts, *(p for p in products if taken.isdisjoint(p.labels(experiment)))]
+    taken = {table for product in chosen for table in labels[product]}
+    return chosen | {product: Defaults() for product in plain if taken.isdisjoint(labels[product])}
 
 
-def products_for(kind: type[Config], inputs: Inputs) -> list[Product[Any]]:
-    """The first that has its features and labels among `inputs`, and any with labels of its own."""
-    chosen: list[Product[Any]] = []
-    has_model = bool(inputs.alignments or inputs.model)
-    for product in kind.known_products:
-        with contextlib.suppress(OptionError):
-            keys = [TABLES[t].key for t in ("features", *product.labels(Experiment(inputs)))]
-            is_wanted = not chosen or any(kind().readers(key) == [product] for key in keys)
-            needs_model = product.needs_model(inputs, product.options())
-            has_all = all(map(inputs.get, keys)) and (has_model or not needs_model)
-            if is_wanted and not product.made_from and has_all:
-                chosen.append(product)
-    if not chosen:
-        raise OptionError(
-            "give at least a data directory and an alignment directory, or numerator lattices and "
-            "a chain tree, or targets, in place of the alignments" + _what_was_found(inputs)
-        )
-    return chosen
+def _labels(build: AnyBuild) -> list[Table] | None:
+    """None unless the product makes examples, and the inputs hold its labels."""
+    with contextlib.suppress(OptionError):
+        labels = build.labels()
+        if not build.product.made_from and all(build.inputs.get(each.key) for each in labels):
+            return labels
+    return None
 
 
-def _what_was_found(inputs: Inputs) -> str:
+def _has_model(build: AnyBuild) -> bool:
+    """Whether it needs none, or is given one. `check` says if that is missing."""
+    try:
+        build.model()
+    except EgsmithError as error:
+        return not isinstance(error, OptionError)
+    return True
+
+
+def _what_was_found(inputs: SharedInputs) -> str:
     """For a message. A directory that lacks a file is taken for something else than was meant."""
     lacks = {"model": "ali.N.gz", "lattices": "final.mdl"}
     taken = []
@@ -197,16 +207,13 @@ def _what_was_found(inputs: Inputs) -> str:
 
 
 def with_defaults(
-    kind: type[Config],
-    inputs: Inputs,
-    products: Sequence[Product[Any]],
-    starts: Mapping[Product[Any], Defaults],
-) -> dict[Product[Any], Defaults]:
+    kind: type[Config], inputs: SharedInputs, starts: Mapping[AnyProduct, Defaults]
+) -> dict[AnyProduct, Defaults]:
     """Each product's section, with the values that a run would take from the experiment."""
-    empty: dict[str, Any] = {product.section: product.options() for product in products}
+    empty: dict[str, Any] = {product.section: product.options() for product in starts}
     config = kind(inputs=with_homes_expanded(inputs), **empty)
-    sections = {product: starts.get(product, Defaults()) for product in products}
-    for product, start in sections.items():
+    sections = dict(starts)
+    for product, start in starts.items():
         try:
             sections[product] = start | product.defaults(start.settings, config)
         except DataError as error:
@@ -215,7 +222,7 @@ def with_defaults(
 
 
 def commented_config(
-    kind: type[Config], inputs: Inputs, sections: Mapping[Product[Any], Defaults]
+    kind: type[Config], inputs: SharedInputs, sections: Mapping[AnyProduct, Defaults]
 ) -> str:
     """With these products' sections switched on."""
     filled = {product.section: section for product, section in sections.items()}

@@ -25,14 +25,20 @@ from numpy.typing import NDArray
 
 from egsmith.errors import DataError
 from egsmith.experiment.speakers import find_sorted
-from egsmith.experiment.tables import TABLES
 from egsmith.io.sinks import Sink
 from egsmith.io.text import decode_text, encode_text
 from egsmith.shards.stored import load_arrays, save_arrays
 
 NO_CHECKSUM = -1
 
-_PACKED_TABLES = {name for name, table in TABLES.items() if table.is_labels}
+_PACKED_TABLES = {
+    "alignments",
+    "posteriors",
+    "lattices",
+    "numerator_lattices",
+    "targets",
+    "deriv_weights",
+}
 _FIRST_LINE = b"egsmith shard 1\n"
 _PAGE_BYTES = 1 << 10
 _MOST_UNPAGED_BYTES = 1 << 14

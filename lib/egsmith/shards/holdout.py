@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from egsmith.arrays import Int64s
 from egsmith.errors import DataError
-from egsmith.experiment.files import Experiment
+from egsmith.experiment.files import AnyExperiment
 from egsmith.experiment.speakers import find_sorted, read_key_map
 from egsmith.randomness import derive_key, permute
 from egsmith.shards.catalog import share_by_weight
@@ -51,7 +51,7 @@ class Holdout:
 
 
 def hold_out(
-    experiment: Experiment, keys: NDArray[np.bytes_], examples: Int64s, wanted: int, seed: int
+    experiment: AnyExperiment, keys: NDArray[np.bytes_], examples: Int64s, wanted: int, seed: int
 ) -> Holdout:
     validation = _choose_validation(experiment, keys, wanted, seed)
     training = np.setdiff1d(np.arange(len(examples)), validation)
@@ -66,7 +66,7 @@ def sample(size: int, count: int, key: int) -> Int64s:
 
 
 def _choose_validation(
-    experiment: Experiment, keys: NDArray[np.bytes_], wanted: int, seed: int
+    experiment: AnyExperiment, keys: NDArray[np.bytes_], wanted: int, seed: int
 ) -> Int64s:
     """Utterances to hold out: at most `wanted` and a tenth of the corpus, but at least one.
 

@@ -1,10 +1,13 @@
 """Where a run keeps its files. Paths are relative to its output directory, where steps run."""
 
+import inspect
 import re
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple, TypeVar, cast
 
-Job = int | str
-"""A job's number from 1, or the wildcard that stands for it."""
+T = TypeVar("T")
 
 WORK = Path("work")
 SHARDS = WORK / "shards"
@@ -18,72 +21,96 @@ PROVENANCE = Path(".egsmith")
 """Apart from `work/`, so that users can delete that and egsmith still knows its files."""
 
 
-def folder(product: str) -> Path:
-    """Holds a product's plan, catalog and intermediate files."""
-    return WORK / product
+class PerJob(NamedTuple):
+    """A file of which each job of a step writes its own. In `pattern`, N stands for the number."""
+
+    pattern: Path
+
+    def __call__(self, job: int | str = "{job}") -> Path:
+        """That of a job, counted from 1, or with Snakemake's wildcard in place of the number."""
+        return self.pattern.with_name(self.pattern.name.replace(".N.", f".{job}."))
+
+    def of_all(self, jobs: int) -> list[Path]:
+        return [self(job) for job in range(1, jobs + 1)]
 
 
-def plan(product: str) -> Path:
-    return folder(product) / "plan.json"
+class _Declared(property):
+    """A file that a product declares, as an attribute that gives its path."""
 
 
-def catalog(product: str) -> list[Path]:
-    return [folder(product) / name for name in ("catalog.json", "catalog.npy", "skipped.tsv")]
+def work_file(name: str) -> Path:
+    """Declare a file of the product's folder in `work/`."""
+    return _declared(lambda files: files.work / name)
 
 
-def skips(product: str) -> Path:
-    return catalog(product)[2]
+def job_file(pattern: str) -> PerJob:
+    """Declare a file of the product's folder in `work/`, with `.N.` for the number of a job."""
+    return _declared(lambda files: PerJob(files.work / pattern))
 
 
-def part(product: str, name: str, job: Job, suffix: str = "npz") -> Path:
-    """One job's share of an intermediate result."""
-    return folder(product) / f"{name}.{job}.{suffix}"
+def result_file(name: str) -> Path:
+    """Declare a file of the product's own directory."""
+    return _declared(lambda files: Path(files.name, name))
 
 
-def whole(product: str, name: str, suffix: str = "npz") -> Path:
-    return folder(product) / f"{name}.{suffix}"
+def _declared(find: Callable[["ProductFiles"], T]) -> T:
+    return cast(T, _Declared(find))
 
 
-def holdout(product: str) -> Path:
-    return whole(product, "holdout")
+@dataclass(frozen=True)
+class ProductFiles:
+    """The files of one product. A subclass adds those of the product's own steps.
 
+    Each is declared only here. Rules and steps take its path from the attribute, and `check` finds
+    from `declared` what is in a run's way. A file that ends in `.joined` is made by the rule
+    `join`, and stands for the outputs of all jobs of a step.
+    """
 
-def priors(product: str) -> Path:
-    return whole(product, "priors", "vec")
+    name: str
+    """That of the product's directory, and of its target."""
+    stem: str = ""
+    """That of its archives' names, if it has any."""
 
+    plan = work_file("plan.json")
+    catalog_header = work_file("catalog.json")
+    catalog_rows = work_file("catalog.npy")
+    skips = work_file("skipped.tsv")
+    holdout = work_file("holdout.npz")
+    histories = work_file("histories.data")
+    priors = work_file("priors.vec")
+    settings = work_file("settings.json")
+    spill = job_file("spill.N.data")
+    spill_index = job_file("spill.N.npy")
+    counts = job_file("counts.N.json")
+    all_spilled = work_file("spilled.joined")
+    archives_receipt = job_file("archives.N.receipt")
+    all_gathered = work_file("gathered.joined")
+    subsets_receipt = work_file("subsets.receipt")
+    finish_receipt = work_file("finish.receipt")
+    finished = work_file("finished.json")
+    """It tells from which catalog the product's directory was made."""
 
-def settings(product: str) -> Path:
-    return whole(product, "settings", "json")
+    @property
+    def work(self) -> Path:
+        return WORK / self.name
 
+    @property
+    def catalog(self) -> list[Path]:
+        return [self.catalog_header, self.catalog_rows, self.skips]
 
-def finished(product: str) -> Path:
-    """Tells from which catalog the product's directory was made."""
-    return whole(product, "finished", "json")
+    def example_receipts(self, jobs: int) -> list[Path]:
+        """Those of all jobs that write the product's examples."""
+        return [*self.archives_receipt.of_all(jobs), self.subsets_receipt]
 
+    def archives(self, numbers: str) -> list[str]:
+        """The paths of its numbered archives, given the pattern of their `numbers`."""
+        return [f"{self.name}/{self.stem}.{numbers}.ark"]
 
-def counts(product: str, job: Job) -> Path:
-    """What a job that makes examples has counted."""
-    return part(product, "counts", job, "json")
-
-
-def receipt(product: str, name: str, job: Job | None = None) -> Path:
-    """Lists the files that one job put in the product's directory."""
-    stem = name if job is None else f"{name}.{job}"
-    return folder(product) / f"{stem}.receipt"
-
-
-def archive_receipts(product: str, jobs: int) -> list[Path]:
-    return [receipt(product, "archives", job + 1) for job in range(jobs)]
-
-
-def example_receipts(product: str, jobs: int) -> list[Path]:
-    """Those of all jobs that write a product's examples."""
-    return [*archive_receipts(product, jobs), receipt(product, "subsets")]
-
-
-def joined(name: str) -> Path:
-    """Stands for the outputs of all jobs of a step."""
-    return WORK / f"{name}.joined"
+    def declared(self) -> list[str]:
+        """The path of each file, with N for any number."""
+        names = inspect.getmembers(type(self), lambda member: isinstance(member, _Declared))
+        files = (getattr(self, name) for name, _ in names)
+        return [str(file.pattern if isinstance(file, PerJob) else file) for file in files]
 
 
 def log(job: str) -> Path:

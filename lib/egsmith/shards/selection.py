@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from egsmith.arrays import Bools, Int64s
 from egsmith.errors import DataError
 from egsmith.examples.lengths import LengthRule
-from egsmith.experiment.files import Experiment
+from egsmith.experiment import tables
+from egsmith.experiment.files import AnyExperiment
 from egsmith.experiment.speakers import Keys, find_sorted, is_by_speaker, read_key_map
-from egsmith.experiment.tables import TABLES
+from egsmith.experiment.tables import Table
 from egsmith.features.plan import Plan
 from egsmith.io.text import decode_text
 from egsmith.shards.files import PLACE, TableIndex
@@ -22,7 +23,6 @@ NOT_ALIGNED = "these features are not the ones that the labels were made from"
 
 _EDGE_FRAMES = 2
 """By which two kinds of features of one recording may differ."""
-_UNITS = {"lattice": "frames", "weights": "weights", "targets": "rows"}
 
 
 @dataclass(frozen=True)
@@ -45,45 +45,46 @@ class Selection:
 
 
 def select(
-    experiment: Experiment, plan: Plan, indexes: Mapping[str, TableIndex], lengths: LengthRule
+    experiment: AnyExperiment, plan: Plan, indexes: Mapping[Table, TableIndex], lengths: LengthRule
 ) -> Selection:
-    """Join the merged indexes. The corpus is every utterance in `feats.scp` or `utt2spk`."""
+    """Join the features with the plan's tables, for every utterance in `feats.scp` or `utt2spk`."""
     listed, speakers = read_key_map(experiment, "utt2spk")
-    join = _Join(np.union1d(indexes["features"].keys, listed), indexes)
-    join.attach("features", join.keys)
-    _check_dimension(join, "features", plan.stored_dim)
+    others = [table for name in plan.tables for table in indexes if table.name == name]
+    join = _Join(np.union1d(indexes[tables.features].keys, listed), indexes)
+    join.attach(tables.features, join.keys)
+    _check_dimension(join, tables.features, plan.stored_dim)
     speaker_entries = find_sorted(listed, join.keys)
     utt2spk = experiment.directory("data") / "utt2spk"
     join.skip(speaker_entries < 0, "no speaker", lambda u: f"{utt2spk}: has no {join.name(u)}")
     speaker_of_key = np.append(speakers, b"")[speaker_entries]
-    for table in plan.tables:
+    for table in others:
         by_speaker = is_by_speaker(table, indexes[table].keys, listed, speakers)
         join.attach(table, speaker_of_key if by_speaker else join.keys)
-    labels = [table for table in plan.tables if TABLES[table].is_labels]
+    labels = [table for table in others if table.kind.is_labels]
     for table in labels:
         _check_lengths(join, table, lengths)
-    if plan.target_dim:
-        _check_dimension(join, "targets", plan.target_dim)
+        if table.kind.has_dimension:
+            _check_dimension(join, table, plan.num_pdfs)
     if plan.ivector_dim:
-        _check_dimension(join, "ivectors", plan.ivector_dim)
+        _check_dimension(join, tables.ivectors, plan.ivector_dim)
         _check_ivector_count(join, plan.ivector_period, lengths)
     if plan.speaker_dim:
-        _check_dimension(join, "speaker_vectors", plan.speaker_dim)
+        _check_dimension(join, tables.speaker_vectors, plan.speaker_dim)
 
     used = np.flatnonzero(join.usable)
     fields = [("key", join.keys.dtype), ("frames", np.int32), ("labels", np.int32)]
-    utterances = np.zeros(len(used), fields + [(table, PLACE) for table in join.entries])
+    utterances = np.zeros(len(used), fields + [(table.name, PLACE) for table in join.entries])
     utterances["key"] = join.keys[used]
-    utterances["frames"] = join.rows("features")[used]
+    utterances["frames"] = join.rows(tables.features)[used]
     utterances["labels"] = join.rows(labels[0])[used] if labels else 0
     for table, entries in join.entries.items():
-        utterances[table] = indexes[table].places[entries[used]]
+        utterances[table.name] = indexes[table].places[entries[used]]
     return Selection(utterances, sorted(join.skips))
 
 
-def used_entries(experiment: Experiment, table: str, index: TableIndex, keys: Keys) -> Int64s:
+def used_entries(experiment: AnyExperiment, table: Table, index: TableIndex, keys: Keys) -> Int64s:
     """The entry of a table that `select` gave each of these usable utterances."""
-    if TABLES[table].by_speaker:
+    if table.by_speaker:
         listed, speakers = read_key_map(experiment, "utt2spk")
         if is_by_speaker(table, index.keys, listed, speakers):
             keys = speakers[find_sorted(listed, keys)]
@@ -91,30 +92,31 @@ def used_entries(experiment: Experiment, table: str, index: TableIndex, keys: Ke
 
 
 class _Join:
-    def __init__(self, keys: Keys, indexes: Mapping[str, TableIndex]) -> None:
+    def __init__(self, keys: Keys, indexes: Mapping[Table, TableIndex]) -> None:
         self.keys = keys
         self.indexes = indexes
         self.usable = np.ones(len(keys), np.bool_)
-        self.entries: dict[str, Int64s] = {}
+        self.entries: dict[Table, Int64s] = {}
         self.skips: list[Skip] = []
 
-    def attach(self, table: str, keys: Keys) -> None:
+    def attach(self, table: Table, keys: Keys) -> None:
         """`keys` has that of each utterance's entry: its own, or its speaker's."""
         index = self.indexes[table]
-        noun = TABLES[table].noun
         entries = index.find(keys)
         self.entries[table] = entries
         files = index.sources[0] + (" and the rest" if len(index.sources) > 1 else "")
-        self.skip(entries < 0, f"no {noun}", lambda u: f"{files}: no entry for {self.name(u)}")
+        self.skip(
+            entries < 0, f"no {table.noun}", lambda u: f"{files}: no entry for {self.name(u)}"
+        )
         empty = self.rows(table) == 0
-        self.skip(empty, f"empty {noun}", lambda u: f"{self.place(table, u)} is empty")
+        self.skip(empty, f"empty {table.noun}", lambda u: f"{self.place(table, u)} is empty")
 
     def skip(self, which: Bools, reason: str, explain: Callable[[int], str]) -> None:
         for utterance in np.flatnonzero(which & self.usable).tolist():
             self.skips.append(Skip(decode_text(self.keys[utterance]), reason, explain(utterance)))
         self.usable &= ~which
 
-    def rows(self, table: str, axis: int = 0) -> Int64s:
+    def rows(self, table: Table, axis: int = 0) -> Int64s:
         """The rows (or columns) of each utterance's value, and 0 where it has none."""
         return np.append(self.indexes[table].shapes[:, axis].astype(np.int64), 0)[
             self.entries[table]
@@ -123,14 +125,14 @@ class _Join:
     def name(self, utterance: int) -> str:
         return f"utterance {decode_text(self.keys[utterance])}"
 
-    def source(self, table: str, utterance: int) -> str:
+    def source(self, table: Table, utterance: int) -> str:
         return self.indexes[table].source(self.entries[table][utterance])
 
-    def place(self, table: str, utterance: int) -> str:
+    def place(self, table: Table, utterance: int) -> str:
         return f"{self.source(table, utterance)}: {self.name(utterance)}"
 
 
-def _check_dimension(join: _Join, table: str, expected: int) -> None:
+def _check_dimension(join: _Join, table: Table, expected: int) -> None:
     columns = join.rows(table, axis=1)
     for odd in np.flatnonzero(join.usable & (columns != expected))[:1].tolist():
         raise DataError(
@@ -138,17 +140,16 @@ def _check_dimension(join: _Join, table: str, expected: int) -> None:
         )
 
 
-def _check_lengths(join: _Join, table: str, rule: LengthRule) -> None:
-    frames, labels = join.rows("features"), join.rows(table)
-    step = rule.lattice_subsampling if TABLES[table].values == "lattice" else 1
+def _check_lengths(join: _Join, table: Table, rule: LengthRule) -> None:
+    frames, labels = join.rows(tables.features), join.rows(table)
+    step = table.kind.subsampling(rule) if table.kind.subsampling else 1
     wrong = join.usable & rule.refuses_labels(frames, -(-labels // step))
 
     is_general = 2 * wrong.sum() > join.usable.sum()
 
     def explain(u: int) -> str:
-        unit = _UNITS.get(TABLES[table].values, "labels")
-        features = f"{frames[u]} frames in {join.source('features', u)}"
-        return f"{join.place(table, u)} has {labels[u]} {unit}, but {features}"
+        features = f"{frames[u]} frames in {join.source(tables.features, u)}"
+        return f"{join.place(table, u)} has {labels[u]} {table.kind.unit}, but {features}"
 
     if is_general:
         ratio = float(np.median(frames[wrong] / labels[wrong]))
@@ -156,23 +157,23 @@ def _check_lengths(join: _Join, table: str, rule: LengthRule) -> None:
         if not any(0.8 < ratio / rate < 1.25 for rate in rates):
             remedy = f"{rule.origin} call for one for {rates[0]:.2g}" if rule.origin else None
             raise DataError(
-                f"{explain(int(wrong.argmax()))}; the {table.replace('_', ' ')} are at another "
+                f"{explain(int(wrong.argmax()))}; the {table.name.replace('_', ' ')} are at another "
                 f"frame rate, with one label for {ratio:.2g} frames; "
                 f"{remedy or _rate_remedy(table, ratio)}"
             )
     cause = f"; as most differ, {NOT_ALIGNED}" if is_general else ""
-    join.skip(wrong, f"{TABLES[table].noun} of the wrong length", lambda u: explain(u) + cause)
+    join.skip(wrong, f"{table.noun} of the wrong length", lambda u: explain(u) + cause)
 
 
-def _rate_remedy(table: str, ratio: float) -> str:
-    remedy = f"`{TABLES[table].key}` under inputs must be at the frame rate of `data`"
-    if TABLES[table].values == "lattice" or ratio < 1.5:
+def _rate_remedy(table: Table, ratio: float) -> str:
+    remedy = f"`{table.key}` under inputs must be at the frame rate of `data`"
+    if table.kind.subsampling or ratio < 1.5:
         return remedy
     return f"{remedy}, except for nnet3 with `frame-subsampling-factor: {round(ratio)}`"
 
 
 def _check_ivector_count(join: _Join, period: int, rule: LengthRule) -> None:
-    frames, count = join.rows("features"), join.rows("ivectors")
+    frames, count = join.rows(tables.features), join.rows(tables.ivectors)
     # The tolerance is for single utterances, and would let a wrong period pass on short ones.
     is_off = join.usable & (abs(count * period - frames - period / 2) > period / 2 + _EDGE_FRAMES)
     if 2 * is_off.sum() > join.usable.sum():
@@ -180,14 +181,14 @@ def _check_ivector_count(join: _Join, period: int, rule: LengthRule) -> None:
         if seen != period:
             odd = int(is_off.argmax())
             raise DataError(
-                f"{join.place('ivectors', odd)} has {count[odd]} iVectors for {frames[odd]} "
+                f"{join.place(tables.ivectors, odd)} has {count[odd]} iVectors for {frames[odd]} "
                 f"frames, and most have one for every {seen}, but ivector_period is {period}"
             )
     join.skip(
         rule.refuses_ivectors(frames, count, period),
         "iVectors of the wrong length",
         lambda u: (
-            f"{join.place('ivectors', u)} has {count[u]} iVectors at period {period}, "
+            f"{join.place(tables.ivectors, u)} has {count[u]} iVectors at period {period}, "
             f"but {frames[u]} frames"
         ),
     )

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from egsmith.arrays import Float64s, Int64s
-from egsmith.experiment.files import Experiment
+from egsmith.experiment.files import AnyExperiment
 from egsmith.experiment.speakers import find_sorted, read_key_map
 from egsmith.features.online_cmvn import accumulate
 from egsmith.io.matrices import MATRIX
@@ -27,7 +27,7 @@ from egsmith.shards.holdout import Holdout
 
 
 def sum_histories(
-    folder: Path, shards: Path, experiment: Experiment, features: TableIndex, holdout: Holdout
+    folder: Path, shards: Path, experiment: AnyExperiment, features: TableIndex, holdout: Holdout
 ) -> None:
     """Write the histories of the catalog in `folder`. `features` indexes the whole table."""
     listed, speaker_names = read_key_map(experiment, "utt2spk")

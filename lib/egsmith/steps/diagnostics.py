@@ -1,8 +1,9 @@
 """Write the small example sets on which Kaldi's trainers measure progress and combine models."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
@@ -11,36 +12,41 @@ from egsmith.io.blocks import RecordBlock
 from egsmith.io.options import ShuffleOptions
 from egsmith.io.streams import shuffled
 from egsmith.randomness import derive_key, permute
-from egsmith.recipe.calls import Call
+from egsmith.recipe.options import Quota, SubsetQuotas
 from egsmith.recipe.provenance.recording import retract
 from egsmith.recipe.receipts import publish, write_receipt
-from egsmith.recipe.sizes import Quota, SubsetQuotas
-from egsmith.shards import layout
 from egsmith.shards.catalog import Catalog
 from egsmith.shards.holdout import Holdout
-from egsmith.steps.gather import write_archive
-from egsmith.steps.output_size import OutputSizes
+from egsmith.shards.layout import ProductFiles
+from egsmith.steps.output_size import OutputSizes, Sizer
+from egsmith.steps.shuffle import write_archive
 
 _log = logging.getLogger(__name__)
 
 
+SETS = ("valid_diagnostic", "train_diagnostic", "combine")
+LISTS = ("valid_uttlist", "train_subset_uttlist")
+
+DiagnosticMaker: TypeAlias = Callable[[Catalog, int, Int64s], RecordBlock]
+"""Gives those examples of one utterance that have some numbers."""
+
+
 def run(
-    product: str,
+    files: ProductFiles,
     section: str,
     *,
-    stem: str,
-    make: Call,
-    size: Call,
+    make: DiagnosticMaker,
+    size: Sizer,
     single_frames: bool,
     quotas: SubsetQuotas,
     index_under: str | None,
     seed: int,
 ) -> None:
-    catalog = Catalog(layout.folder(product), for_diagnostics=True)
-    holdout = Holdout.load(layout.holdout(product))
+    catalog = Catalog(files.work, for_diagnostics=True)
+    holdout = Holdout.load(files.holdout)
     sizes = OutputSizes(section, catalog.plan, catalog.frames)
     sizes.subsets(holdout, size, quotas, single_frames=single_frames)
-    retract(product)
+    retract(files.name)
     examples = catalog.frames.astype(np.int64) if single_frames else holdout.examples
     frames_each = catalog.frames.sum(dtype=np.int64) / examples.sum()
 
@@ -63,7 +69,7 @@ def run(
         if made < wanted:
             _log.warning(
                 "%s: %s has %d examples, not %d: %d of the %d in its utterances were dropped",
-                *(product, name, made, wanted, available - made, available),
+                *(files.name, name, made, wanted, available - made, available),
             )
 
     def subset(name: str, utterances: Int64s, quota: Quota) -> Iterator[RecordBlock]:
@@ -71,19 +77,19 @@ def run(
         return shuffled(blocks, ShuffleOptions(srand=derive_key(seed, name)))
 
     valid, train = holdout.validation, holdout.train_subset
-    sets = {
-        "valid_diagnostic": [subset("valid_diagnostic", valid, quotas.diagnostic)],
-        "train_diagnostic": [subset("train_diagnostic", train, quotas.diagnostic)],
-        "combine": [
+    sets = (
+        [subset("valid_diagnostic", valid, quotas.diagnostic)],
+        [subset("train_diagnostic", train, quotas.diagnostic)],
+        [
             subset("valid_combine", valid, quotas.valid_combine),
             subset("train_combine", train, quotas.train_combine),
         ],
-    }
-    files = []
-    for name, parts in sets.items():
+    )
+    records = []
+    for name, parts in zip(SETS, sets, strict=True):
         blocks = (block for part in parts for block in part)
-        files += write_archive(Path(product, f"{name}.{stem}"), blocks, index_under)
-    for name, utterances in (("valid_uttlist", valid), ("train_subset_uttlist", train)):
+        records += write_archive(Path(files.name, f"{name}.{files.stem}"), blocks, index_under)
+    for name, utterances in zip(LISTS, (valid, train), strict=True):
         keys = "".join(f"{catalog.key(utterance)}\n" for utterance in utterances)
-        files.append(publish(Path(product, name), keys))
-    write_receipt(layout.receipt(product, "subsets"), files)
+        records.append(publish(Path(files.name, name), keys))
+    write_receipt(files.subsets_receipt, records)

@@ -1,89 +1,90 @@
 """Complete a product's directory as Kaldi's trainers expect it, and clear out stale archives."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
-from egsmith.experiment.files import Experiment
-from egsmith.experiment.inputs import Inputs
-from egsmith.features.flags import as_flags
+from egsmith.experiment.files import ModelExperiment
 from egsmith.features.plan import PipelineSpec, Plan
 from egsmith.io.sinks import Sink
-from egsmith.recipe.calls import Call
+from egsmith.io.text import encode_text
 from egsmith.recipe.numbering import Numbering
 from egsmith.recipe.provenance.recording import remove_all_but, retract
 from egsmith.recipe.receipts import FileRecord, publish, read_receipts, write_receipt
-from egsmith.shards import layout
+from egsmith.shards.layout import ProductFiles
 from egsmith.shards.settings import save_settings
 from egsmith.shards.stored import load_document, map_rows
 
 
 @dataclass(frozen=True)
 class FinishedArchives:
-    experiment: Experiment
     plan: Plan
     frames: int
+    examples: int
     archives: int
     files: list[FileRecord]
     """All that earlier steps put in the product's directory."""
 
+    @property
+    def pipeline(self) -> PipelineSpec:
+        return self.plan.pipeline
 
-def priors_file(product: str) -> dict[str, object]:
-    """For a product with frame labels, the priors that selection has counted."""
-    path = layout.priors(product)
-    return {path.name: path.read_bytes()}
+
+Content: TypeAlias = bytes | str | int | Path | None
+"""Bytes, a value for a line of text, a file to copy, or None for no file."""
+Info: TypeAlias = dict[str, Content | Callable[[FinishedArchives], Content]]
+"""The small files of a product's directory, by name. A function is for what is not known before
+the run, so that the names alone can tell what is in its way."""
+
+COMMON_INFO: Info = {
+    "cmvn_opts": lambda done: done.pipeline.cmvn_flags(with_defaults=False),
+    "info/num_frames": lambda done: done.frames,
+    "info/ivector_dim": lambda done: done.plan.ivector_dim,
+}
+SHUFFLED_INFO: Info = {"info/egs_per_archive": lambda done: done.examples // done.archives}
+
+
+def tree_info(experiment: ModelExperiment) -> Info:
+    """For a product with a model: its tree, and any names of its phones."""
+    paths = filter(None, (experiment.tree, experiment.phones))
+    return {path.name: experiment.root / path for path in paths}
 
 
 def run(
-    product: str,
-    inputs: Inputs,
-    *,
-    stem: str,
+    files: ProductFiles,
+    info: Callable[[], Info],
     numbering: Numbering,
-    uses_model: bool,
     is_shuffled: bool,
-    info: Call | None,
     jobs: int,
 ) -> None:
-    experiment = Experiment(inputs)
-    plan = load_document(layout.plan(product), Plan)
-    written = read_receipts(layout.example_receipts(product, jobs))
+    product, stem = files.name, files.stem
+    written = read_receipts(files.example_receipts(jobs))
     counts = [file.examples or 0 for file in written if Path(file.path).match(f"{stem}.*.ark")]
-    frames = int(map_rows(layout.catalog(product)[1])["frames"].sum(dtype=np.int64))
-    files = _feature_files(experiment, plan.pipeline)
-    if uses_model:
-        files["tree"] = (experiment.root / experiment.tree).read_bytes()
-        if experiment.phones:
-            files["phones.txt"] = (experiment.root / experiment.phones).read_bytes()
-    if info:
-        files |= info(FinishedArchives(experiment, plan, frames, len(counts), written))
-    if is_shuffled:
-        files["info/egs_per_archive"] = sum(counts) // len(counts)
-    files |= {"info/num_frames": frames, "info/ivector_dim": plan.ivector_dim}
-    # No trainer starts without these, so they come last.
-    files |= numbering.counts(len(counts), sum(counts) if is_shuffled else frames)
+    frames = int(map_rows(files.catalog_rows)["frames"].sum(dtype=np.int64))
+    done = FinishedArchives(
+        load_document(files.plan, Plan), frames, sum(counts), len(counts), written
+    )
+    # No trainer starts without the counts, so they come last.
+    entries = {**COMMON_INFO, **info(), **(SHUFFLED_INFO if is_shuffled else {})}
+    entries |= numbering.counts(done.archives, done.examples if is_shuffled else frames)
+    values = {name: each(done) if callable(each) else each for name, each in entries.items()}
+    contents = {Path(product, name): _as_bytes(v) for name, v in values.items() if v is not None}
 
     retract(product)
     ours = _join_indexes(Path(product, f"{stem}.scp"), written)
-    kept = {file.path for file in (*written, *ours)} | {f"{product}/{name}" for name in files}
-    remove_all_but(product, kept)
-    for name, value in files.items():
-        ours.append(publish(Path(product, name), value if type(value) is bytes else f"{value}\n"))
-    save_settings(layout.finished(product), {}, [layout.catalog(product)[0].name])
-    write_receipt(layout.receipt(product, "finish"), ours)
+    remove_all_but(product, {file.path for file in (*written, *ours)} | set(map(str, contents)))
+    ours += [publish(path, content) for path, content in contents.items()]
+    save_settings(files.finished, {}, [files.catalog_header.name])
+    write_receipt(files.finish_receipt, ours)
 
 
-def _feature_files(experiment: Experiment, pipeline: PipelineSpec) -> dict[str, object]:
-    """What a trainer copies to its own directory, so that decoding finds the same features."""
-    files = pipeline.cmvn_files()
-    if pipeline.splice is not None and pipeline.lda_file is not None:
-        files["final.mat"] = (experiment.root / pipeline.lda_file).read_bytes()
-        files["splice_opts"] = as_flags(pipeline.splice)
-    if pipeline.deltas is not None:
-        files["delta_order"] = pipeline.deltas.delta_order
-        files["delta_opts"] = as_flags(pipeline.deltas)
-    return files
+def _as_bytes(content: Content) -> bytes:
+    if isinstance(content, Path):
+        return content.read_bytes()
+    return content if isinstance(content, bytes) else encode_text(f"{content}\n")
 
 
 def _join_indexes(index: Path, written: list[FileRecord]) -> list[FileRecord]:

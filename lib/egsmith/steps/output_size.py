@@ -3,7 +3,9 @@
 Each step that writes examples asks here first, and `check` asks the same questions.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -11,8 +13,8 @@ from egsmith.arrays import Int32s
 from egsmith.errors import OptionError, located
 from egsmith.features.plan import Plan
 from egsmith.io.spill import Archives
-from egsmith.recipe.calls import Call
-from egsmith.recipe.sizes import DrawCount, ExampleSize, Quota, SubsetQuotas
+from egsmith.recipe.options import Quota, SubsetQuotas
+from egsmith.report.wording import file_size
 from egsmith.shards.holdout import Holdout
 
 MAX_GROWTH = 1000
@@ -23,6 +25,33 @@ MAX_SMALL_ARCHIVES = 10_000
 SMALL_SAMPLES_PER_ITER = 1000
 
 _SPILL_RECORD_BYTES = 16
+
+
+class ExampleSize(NamedTuple):
+    """Of a usual example. Estimates of disk space and requests for memory both start from it."""
+
+    frames: float
+    """Those that it has labels for."""
+    stride: float
+    """The frames from its start to the next example's."""
+    bytes: float
+    """In an archive."""
+    cause: str
+    """The options that make it so large, for messages."""
+
+
+class DrawCount(NamedTuple):
+    """How many examples the archives hold."""
+
+    examples: int
+    cause: str = ""
+    """The option that makes them other than one pass over the corpus, for messages."""
+
+
+Sizer: TypeAlias = Callable[[Plan, float], ExampleSize]
+"""Gives the size of a usual example in an utterance of so many frames."""
+Drawer: TypeAlias = Callable[[int], DrawCount]
+"""Given the examples of one pass over the corpus, how many the archives hold."""
 
 
 @dataclass(frozen=True)
@@ -72,17 +101,16 @@ class OutputSizes:
     def frames(self) -> int:
         return round(int(self.lengths.sum(dtype=np.int64)) * self.scale)
 
-    def drawn(self, holdout: Holdout, draws: Call | None) -> DrawCount:
+    def drawn(self, holdout: Holdout, draws: Drawer | None) -> DrawCount:
         with located(self.section):
-            drawn: DrawCount = (draws or DrawCount)(self._epoch(holdout))
-        return drawn
+            return (draws or DrawCount)(self._epoch(holdout))
 
     def divided(self, examples: int, quota: Quota) -> Archives:
         return Archives(examples, quota.archives(examples, self.frames))
 
-    def archives(self, holdout: Holdout, size: Call, draws: Call | None, quota: Quota) -> Size:
-        """Those of a product with a `Shuffling`."""
-        each: ExampleSize = size(self.plan, float(self.lengths.mean()))
+    def archives(self, holdout: Holdout, size: Sizer, draws: Drawer | None, quota: Quota) -> Size:
+        """Those of a product whose examples are shuffled one by one."""
+        each = size(self.plan, float(self.lengths.mean()))
         examples, cause = self.drawn(holdout, draws)
         self.check_bytes(min(examples, self._epoch(holdout)) * each.bytes, self.frames, each.cause)
         self.check_bytes(examples * each.bytes, self.frames, cause)
@@ -92,7 +120,7 @@ class OutputSizes:
         return Size(archives, examples * each.bytes, examples * (each.bytes + _SPILL_RECORD_BYTES))
 
     def subsets(
-        self, holdout: Holdout, size: Call, quotas: SubsetQuotas, *, single_frames: bool
+        self, holdout: Holdout, size: Sizer, quotas: SubsetQuotas, *, single_frames: bool
     ) -> Size:
         """The combination set and both diagnostic sets, which a small corpus cannot fill."""
         training = int(self.lengths[holdout.train_subset].sum(dtype=np.int64))
@@ -105,7 +133,7 @@ class OutputSizes:
             + min(diagnostic, validation)
             + min(valid_combine, validation)
         )
-        each: ExampleSize = size(self.plan, 1 if single_frames else float(self.lengths.mean()))
+        each = size(self.plan, 1 if single_frames else float(self.lengths.mean()))
         self.check_bytes(frames * share * each.bytes, frames, each.cause)
         total = frames * share * each.bytes
         return Size(0, total, side_bytes=total)
@@ -120,7 +148,7 @@ class OutputSizes:
             raise OptionError(
                 f"{self.section}: with {cause}, the examples would pass the limit of "
                 f"{MAX_GROWTH:,} times the size of their features, or "
-                f"{as_bytes(ALWAYS_ALLOWED_BYTES)} if that is more"
+                f"{file_size(ALWAYS_ALLOWED_BYTES)} if that is more"
             )
 
     def check_archives(self, archives: int, amount: int, key: str = "samples-per-iter") -> None:
@@ -143,7 +171,3 @@ class OutputSizes:
 
     def _epoch(self, holdout: Holdout) -> int:
         return round(int(holdout.training_examples().sum()) * self.scale)
-
-
-def as_bytes(size: float) -> str:
-    return f"{size / 1e6:.1f} MB" if size < 1e9 else f"{size / 1e9:,.1f} GB"

@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import itertools
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,30 +16,34 @@ import numpy as np
 
 from egsmith.arrays import Int64s
 from egsmith.errors import DataError, EgsmithError, OptionError
+from egsmith.experiment import tables
 from egsmith.experiment.files import Experiment
 from egsmith.experiment.moved_files import ScriptPaths
 from egsmith.experiment.speakers import Keys, read_key_map
-from egsmith.experiment.tables import TABLES
+from egsmith.experiment.tables import Table
 from egsmith.features.plan import Plan
 from egsmith.features.planning import load_transitions
 from egsmith.hmm.paths import HmmPaths
 from egsmith.hmm.transition_model import read_transition_model
 from egsmith.io.text import decode_text, encode_text
-from egsmith.recipe.cautions import config_cautions
 from egsmith.recipe.config import Config
 from egsmith.recipe.provenance.obstacles import find_obstacles, open_ledger
-from egsmith.recipe.run import Build, Run, check_is_utf8
+from egsmith.recipe.run import Run, check_is_utf8
 from egsmith.recipe.starter import as_yaml
+from egsmith.report.wording import file_size
 from egsmith.shards.files import TableIndex
 from egsmith.shards.holdout import Holdout, hold_out
 from egsmith.shards.selection import Selection, select, used_entries
 from egsmith.shards.skips import count_reasons
-from egsmith.steps import estimate
-from egsmith.steps.output_size import OutputSizes, Size, as_bytes
-from egsmith.steps.room import Demand
-from egsmith.steps.scan import Scan, scan_table, value_checks
+from egsmith.steps.build import AnyArchiveBuild, ArchiveBuild, ShuffledBuild
+from egsmith.steps.disk_space import Demand, check_output_dir
+from egsmith.steps.output_size import OutputSizes, Size
+from egsmith.steps.scan import Sampled, Scan, Trial, scan_table, value_checks
 
 _CAUSES_SHOWN = 10
+
+
+_SHARD_BYTES_PER_GZIP_BYTE = 1.5
 
 
 @dataclass
@@ -69,9 +73,9 @@ class Findings:
     def warnings(self) -> int:
         return self.logged_warnings + sum(note.startswith("warning: ") for note in self.notes)
 
-    def warn(self, caution: str) -> None:
-        if f"warning: {caution}" not in self.notes:
-            self.notes.append(f"warning: {caution}")
+    def warn(self, warning: str) -> None:
+        if f"warning: {warning}" not in self.notes:
+            self.notes.append(f"warning: {warning}")
 
 
 class _LoggedWarnings(logging.Handler):
@@ -98,8 +102,8 @@ def preflight(config: Config, seconds: float, faults: Iterable[DataError] = ()) 
 
 
 def _examine(config: Config, seconds: float, findings: Findings) -> Findings:
-    for caution in config_cautions(config):
-        findings.warn(caution)
+    for warning in config.warnings():
+        findings.warn(warning)
     run = None
     try:
         run = Run(config)
@@ -115,26 +119,26 @@ def _examine(config: Config, seconds: float, findings: Findings) -> Findings:
     checker.scan()
     _check_moves(config, findings)
     demands = []
-    for product in checker.plans:
+    for build in checker.planned:
         with findings.catching():
-            if size := checker.follow(product):
-                demands.append(Demand(product, size, checker.builds[product].calls.numbering))
+            if size := checker.follow(build):
+                demands.append(Demand(build.files, size, build.numbering()))
     total = Size(0, 0)
     if run is not None and demands:
-        total = estimate.total_size(run, (demand.size for demand in demands))
+        total = _total_size(run, (demand.size for demand in demands))
         findings.notes.append(
-            f"disk: about {as_bytes(total.final_bytes)} of products, and up to "
-            f"{as_bytes(total.work_bytes)} in work/"
+            f"disk: about {file_size(total.final_bytes)} of products, and up to "
+            f"{file_size(total.work_bytes)} in work/"
         )
     with findings.catching():
-        estimate.check_output_dir(Path(config.output_dir), total, demands)
+        check_output_dir(Path(config.output_dir), total, demands)
         if run is not None:
             _check_files(run, findings)
     return findings
 
 
 def _check_moves(config: Config, findings: Findings) -> None:
-    paths = ScriptPaths(Experiment(config.inputs))
+    paths = ScriptPaths(Experiment(config.inputs), config.known_tables())
     for prefix in paths.unused_prefixes():
         findings.warn(f"inputs: relocate: {prefix} starts no path in the .scp files")
     if relocate := paths.suggestion():
@@ -146,9 +150,8 @@ def _check_moves(config: Config, findings: Findings) -> None:
 
 def _check_files(run: Run, findings: Findings) -> None:
     findings.problems += find_obstacles(run, open_ledger(run))
-    for source in run.sources:
-        for name in run.watched(source).files:
-            check_is_utf8(name, "an input file")
+    for name in run.sources.files():
+        check_is_utf8(name, "an input file")
 
 
 class _Checker:
@@ -158,97 +161,99 @@ class _Checker:
         self._findings = findings
         self._seconds = seconds
         self._experiment = Experiment(config.inputs)
-        self.builds = {product.name: Build.of(product, config) for product in config.products}
-        self.plans: dict[str, Plan] = {}
-        self._scans: dict[str, Scan] = {}
+        self._builds = [product.build(config) for product in config.products]
+        self.planned: list[AnyArchiveBuild] = []
+        self._plans: dict[str, Plan] = {}
+        self._scans: dict[Table, Scan] = {}
         self._index = functools.cache(lambda table: TableIndex.merge([self._scans[table].index]))
+        of_archives = (build for build in self._builds if isinstance(build, ArchiveBuild))
+        self._samples = [build.sampled for build in of_archives if build.sampled]
         self._skip_causes: set[str] = set()
 
     def plan(self) -> None:
-        findings, cautions = self._findings, {}
+        findings, warnings = self._findings, {}
         with findings.catching():
             read_key_map(self._experiment, "utt2spk")
-        for name, build in self.builds.items():
+        for build in self._builds:
             with findings.catching():
-                plan, cautions[name] = build.calls.plan(Experiment(build.inputs))
-                if not build.product.made_from:
-                    self.plans[name] = plan
-        for name, plan in self.plans.items():
+                plan, warnings[build.name] = build.planner()()
+                if isinstance(build, ArchiveBuild):
+                    self.planned.append(build)
+                    self._plans[build.name] = plan
+        for name, plan in self._plans.items():
             findings.notes.append(f"{name}: features: {plan.describe()}")
-            for caution in cautions[name]:
-                if not any(caution.startswith(problem) for problem in findings.problems):
-                    findings.warn(caution)
+            for warning in warnings[name]:
+                if not any(warning.startswith(problem) for problem in findings.problems):
+                    findings.warn(warning)
 
     def compare_networks(self) -> None:
-        for name, build in self.builds.items():
+        for build in self._builds:
             with self._findings.catching():
-                get_plan = functools.partial(self.plans.get, name)
-                fit = build.product.fit(build.options, self._config, get_plan)
-                self._findings.notes += [f"{name}: {note}" for note in fit.notes]
-                for caution in fit.cautions:
-                    self._findings.warn(caution)
+                fit = build.fit(functools.partial(self._plans.get, build.name))
+                self._findings.notes += [f"{build.name}: {note}" for note in fit.notes]
+                for warning in fit.warnings:
+                    self._findings.warn(warning)
                 for problem in fit.problems:
                     self._findings.report(problem)
 
     def scan(self) -> None:
-        has_model = any(plan.pdfs for plan in self.plans.values())
+        has_model = any(plan.pdfs for plan in self._plans.values())
         hmms = HmmPaths(load_transitions(self._experiment)) if has_model else None
-        groups = ["features"]
-        tables: list[str] = []
-        for build in self.builds.values():
-            tables += build.product.sampled[:1]
+        wanted = [sampled[0] for sampled in self._samples] + list(tables.OF_FEATURES)
+        for build in self._builds:
             with contextlib.suppress(OptionError):
-                groups += build.groups()
-        tables += [name for group in groups for name in TABLES if TABLES[name].group == group]
-        for table in dict.fromkeys(tables):
+                groups = build.groups()
+                wanted += [each for group in groups for each in build.tables if each.group == group]
+        for table in dict.fromkeys(wanted):
             with self._findings.catching():
-                if TABLES[table].find(self._experiment):
+                if table.find(self._experiment):
                     self._scan(table, hmms)
 
-    def _scan(self, table: str, hmms: HmmPaths | None) -> None:
+    def _scan(self, table: Table, hmms: HmmPaths | None) -> None:
         findings, scans = self._findings, self._scans
-        samples = [build.product.sampled for build in self.builds.values()]
-        leaders = [sampled[0] for sampled in samples if table in sampled]
+        leaders = [sampled[0] for sampled in self._samples if table in sampled]
 
         def is_sampled(key: str) -> bool:
             return table in leaders or any(key in scans[t].sample for t in leaders if t in scans)
 
-        if TABLES[table].has_own_model and any(table in p.tables for p in self.plans.values()):
-            model = self._experiment.file(TABLES[table].key, "final.mdl")
+        if table.has_own_model and any(table.name in p.tables for p in self._plans.values()):
+            model = self._experiment.file(table.key, "final.mdl")
             hmms = HmmPaths(read_transition_model(self._experiment.root / model))
-        checks = value_checks(table, self.plans, hmms)
+        checks = value_checks(table, self._plans, hmms)
         scan = scan_table(self._experiment, table, checks, self._seconds, is_sampled)
         self._scans[table] = scan
         if not scan.is_whole:
             count = len(scan.index.keys)
-            findings.notes.append(f"{table}: only the first {count} entries were read")
+            findings.notes.append(f"{table.name}: only the first {count} entries were read")
         causes = iter(scan.faults.values())
         for faults in itertools.islice(causes, _CAUSES_SHOWN):
             findings.report(faults[0], len(faults))
         if rest := sum(map(len, causes)):
-            findings.report(f"{table}: {rest} more entries are faulty")
+            findings.report(f"{table.name}: {rest} more entries are faulty")
 
-    def follow(self, product: str) -> Size | None:
+    def follow(self, build: AnyArchiveBuild) -> Size | None:
         """Take a product through selection to its size, or as far as its inputs allow."""
-        build, plan = self.builds[product], self.plans[product]
-        tables = ["features", *plan.tables]
-        if not self._scans.keys() >= set(tables):
+        product, plan = build.name, self._plans[build.name]
+        scanned = {table.name: table for table in self._scans}
+        if not scanned.keys() >= {"features", *plan.tables}:
             return None
-        scans = [self._scans[table] for table in tables]
+        joined = [scanned[name] for name in ("features", *plan.tables)]
+        scans = [self._scans[table] for table in joined]
         is_whole = all(scan.is_whole and not scan.faults for scan in scans)
-        indexes = {table: self._index(table) for table in tables}
-        selection = select(self._experiment, plan, indexes, build.calls.lengths)
-        if shuffling := build.calls.shuffling:
+        indexes = {table: self._index(table) for table in joined}
+        selection = select(self._experiment, plan, indexes, build.lengths())
+        shuffling = build.shuffling() if isinstance(build, ShuffledBuild) else None
+        if shuffling:
             selection, examples = shuffling.count(plan, selection)
         keys = selection.utterances["key"]
         within_limit = self._report_skips(product, selection, is_whole)
-        misfits = [self._report_misfits(product, table, keys) for table in plan.tables]
+        misfits = [self._report_misfits(product, table, keys) for table in joined[1:]]
         if not (within_limit and len(keys)):
             return None
 
         scale = 1.0
         if self._run is not None and not all(scan.is_whole for scan in scans):
-            scale = max(scale, self._run.watched("features").entries / len(keys))
+            scale = max(scale, self._run.sources.watched(tables.FEATURES).entries / len(keys))
         sizes = OutputSizes(build.product.section, plan, selection.utterances["frames"], scale)
         size = None
         if shuffling:
@@ -257,23 +262,22 @@ class _Checker:
             size = sizes.archives(holdout, each, shuffling.draws, options.archive_quota())
             quotas = options.subset_quotas()
             size += sizes.subsets(holdout, each, quotas, single_frames=shuffling.single_frames)
-        if build.calls.estimate and not any(misfits):
-            trial = estimate.Trial(
-                experiment=Experiment(build.inputs),
+        if build.sampled and not any(misfits):
+            trial = Trial(
                 sizes=sizes,
-                sample=self._sample(build.product.sampled, keys),
+                sample=self._sample(build.sampled, keys),
                 seconds=self._seconds,
                 utterances=len(keys) if is_whole else None,
                 warn=self._findings.warn,
                 note=self._findings.notes.append,
                 selection=selection,
-                features=indexes["features"],
+                features=indexes[tables.features],
                 expected=size,
             )
-            size = build.calls.estimate(trial)
+            size = build.estimate(trial)
         if size is None:
             return None
-        self._findings.notes.append(f"{product}: {estimate.describe_size(sizes, size)}")
+        self._findings.notes.append(f"{product}: {_describe_size(sizes, size)}")
         return size
 
     def _report_skips(self, product: str, selection: Selection, is_whole: bool) -> bool:
@@ -297,7 +301,7 @@ class _Checker:
             return False
         return True
 
-    def _report_misfits(self, product: str, table: str, keys: Keys) -> bool:
+    def _report_misfits(self, product: str, table: Table, keys: Keys) -> bool:
         """Whether any entry that the product uses is one that it would stop on."""
         misfits = self._scans[table].misfits.get(product)
         index = self._index(table)
@@ -319,9 +323,25 @@ class _Checker:
         hold_out(experiment, listed, np.ones(len(listed), np.int64), held_out, seed)
         return hold_out(experiment, keys, examples, 0, seed)
 
-    def _sample(self, tables: tuple[str, ...], keys: Keys) -> Iterator[estimate.Sampled]:
-        samples, index = [self._scans[table].sample for table in tables], self._index(tables[0])
+    def _sample(self, sampled: Sequence[Table], keys: Keys) -> Iterator[Sampled]:
+        samples, index = [self._scans[table].sample for table in sampled], self._index(sampled[0])
         for sample in samples:
             keys = np.intersect1d(keys, np.array(list(map(encode_text, sample)), np.bytes_))
         for key, entry in zip(map(decode_text, keys.tolist()), index.find(keys), strict=True):
-            yield estimate.Sampled(key, index.source(entry), [sample[key] for sample in samples])
+            yield Sampled(key, index.source(entry), [sample[key] for sample in samples])
+
+
+def _describe_size(sizes: OutputSizes, size: Size) -> str:
+    return (
+        f"{round(len(sizes.lengths) * sizes.scale)} utterances and {sizes.frames} frames give "
+        f"about {size.archives} archive{'s' if size.archives > 1 else ''} and "
+        f"{file_size(size.final_bytes)}"
+    )
+
+
+def _total_size(run: Run, sizes: Iterable[Size]) -> Size:
+    """That of all the products, with the shards that they share."""
+    watched, labels = run.sources.watched, run.sources.groups.keys() - {tables.FEATURES}
+    packed = sum(watched(group).size for group in labels)
+    shards = watched(tables.FEATURES).size + _SHARD_BYTES_PER_GZIP_BYTE * packed
+    return sum(sizes, Size(0, 0, shards))

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,9 @@ import numpy as np
 from egsmith.errors import DataError
 from egsmith.features.plan import Plan
 from egsmith.io.sinks import write_file
-from egsmith.recipe.calls import Call
 from egsmith.recipe.job_logs import logged_warnings
 from egsmith.recipe.manifest import Manifest, versions
+from egsmith.recipe.product import Trainer
 from egsmith.recipe.provenance.inputs import input_files
 from egsmith.recipe.provenance.records import read_run_record
 from egsmith.recipe.receipts import SpillCounts, read_receipts
@@ -22,6 +23,7 @@ from egsmith.report.page import render_page
 from egsmith.report.summary import summary_lines
 from egsmith.report.usage import Usage
 from egsmith.shards import layout
+from egsmith.shards.layout import ProductFiles
 from egsmith.shards.skips import count_reasons, read_skips, write_skips
 from egsmith.shards.stored import load_arrays, load_document, map_rows, save_document
 from egsmith.version import VERSION
@@ -30,9 +32,11 @@ _WARNINGS_SHOWN = 10
 
 
 def run(
-    config: dict[str, Any], reports: list[tuple[Call, Call | None]], receipts: list[str]
+    config: dict[str, Any],
+    reports: list[tuple[Callable[[], ProductReport], Trainer | None]],
+    receipts: list[Path],
 ) -> None:
-    """`reports` has each product's `report` and `trainer`."""
+    """`reports` has each product's `reporter` and `trainer`."""
     # Refuses to go on if the checksums may be of other bytes than the jobs read.
     unsteady = {Path(name) for name in input_files().unsteady}
     logs = [layout.log(job) for job in sorted(read_run_record().jobs)]
@@ -48,7 +52,7 @@ def run(
         usage=_usage(logs),
     )
     skips = {
-        report.name: read_skips(layout.skips(report.name)) + report.later_skips
+        report.name: read_skips(ProductFiles(report.name).skips) + report.later_skips
         for report in facts.reports
         if report.facts
     }
@@ -56,37 +60,38 @@ def run(
     write_file(layout.REPORT, render_page(facts))
     write_file(layout.SUMMARY, "".join(f"{line}\n" for line in summary_lines(facts)))
     inputs = [f for f in read_receipts([layout.INPUT_CHECKSUMS]) if Path(f.path) not in unsteady]
-    outputs = read_receipts(map(Path, receipts))
+    outputs = read_receipts(receipts)
     save_document(layout.MANIFEST, Manifest(config, versions(), inputs, outputs))
 
 
-def _with_training(report: ProductReport, trainer: Call | None, output_dir: str) -> ProductReport:
+def _with_training(
+    report: ProductReport, trainer: Trainer | None, output_dir: str
+) -> ProductReport:
     if trainer is None or report.facts is None:
         return report
     training = trainer(os.path.join(output_dir, report.name), len(report.facts.archives))
     return dataclasses.replace(report, training=training)
 
 
-def shuffled_report(product: str, title: str, jobs: int) -> ProductReport:
-    """That of a product with a `Shuffling`."""
-    counts = [load_document(layout.counts(product, job + 1), SpillCounts) for job in range(jobs)]
+def shuffled_report(files: ProductFiles, title: str, jobs: int) -> ProductReport:
+    """That of a product whose examples are shuffled one by one."""
+    counts = [load_document(path, SpillCounts) for path in files.counts.of_all(jobs)]
     facts = dataclasses.replace(
-        product_facts(product, [each.label_weights for each in counts]),
-        validation_utterances=len(load_arrays(layout.holdout(product))["validation"]),
+        product_facts(files, [each.label_weights for each in counts]),
+        validation_utterances=len(load_arrays(files.holdout)["validation"]),
         lost_frames=sum(each.lost_frames for each in counts),
     )
-    return ProductReport(product, title, facts)
+    return ProductReport(files.name, title, facts)
 
 
-def product_facts(product: str, label_weights: list[list[float]]) -> ProductFacts:
+def product_facts(files: ProductFiles, label_weights: list[list[float]]) -> ProductFacts:
     """`label_weights` are those of each job."""
-    plan = load_document(layout.plan(product), Plan)
-    jobs = len(label_weights)
-    frames = map_rows(layout.catalog(product)[1])["frames"]
-    archives = read_receipts(layout.archive_receipts(product, jobs))
-    others = read_receipts(layout.receipt(product, name) for name in ("subsets", "finish"))
+    plan = load_document(files.plan, Plan)
+    frames = map_rows(files.catalog_rows)["frames"]
+    archives = read_receipts(files.archives_receipt.of_all(len(label_weights)))
+    others = read_receipts([files.subsets_receipt, files.finish_receipt])
     return ProductFacts(
-        name=product,
+        name=files.name,
         features=plan.describe(),
         left_context=plan.left_context,
         right_context=plan.right_context,
@@ -94,7 +99,7 @@ def product_facts(product: str, label_weights: list[list[float]]) -> ProductFact
         frames=int(frames.sum(dtype=np.int64)),
         validation_utterances=0,
         lost_frames=0,
-        skipped=count_reasons(read_skips(layout.skips(product))),
+        skipped=count_reasons(read_skips(files.skips)),
         archives=[ArchiveFacts(f.path, f.size, f.examples) for f in archives if f.examples],
         total_size=sum(file.size for file in (*archives, *others)),
         label_weights=np.sum(label_weights, axis=0).tolist(),

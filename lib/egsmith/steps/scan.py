@@ -1,23 +1,21 @@
 """Reading an experiment's tables for `check`, and keeping what is wrong with their entries."""
 
-import contextlib
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from egsmith.errors import DataError, UnusableUtteranceError
-from egsmith.experiment.files import Experiment
+from egsmith.errors import DataError
+from egsmith.experiment.files import AnyExperiment
 from egsmith.experiment.reading import read_part
-from egsmith.experiment.tables import TABLES
+from egsmith.experiment.tables import Table
 from egsmith.features.pipeline import FeaturePipeline
 from egsmith.features.plan import Plan
 from egsmith.hmm.paths import HmmPaths
-from egsmith.hmm.posteriors import POSTERIORS
-from egsmith.io.matrices import INT_VECTOR
-from egsmith.lattice.codec import COMPACT_LATTICE
-from egsmith.lattice.paths import check_paths
 from egsmith.shards.files import IndexBuilder, Place, TableIndex
+from egsmith.shards.selection import Selection
+from egsmith.steps.output_size import OutputSizes, Size
 
 ValueCheck = Callable[[bytes], object]
 """Raises DataError for an encoded value that a product could not use."""
@@ -41,39 +39,34 @@ class Scan:
 
 
 def value_checks(
-    table: str, plans: Mapping[str, Plan], hmms: HmmPaths | None
+    table: Table, plans: Mapping[str, Plan], hmms: HmmPaths | None
 ) -> dict[str, ValueCheck]:
     """What the steps of each product demand of a table's values, beyond what ingestion does."""
+    kind = table.kind
 
-    def alignment(data: bytes) -> None:
-        if hmms:
-            hmms.check_alignment(INT_VECTOR.decode(data))
+    def check_ids(data: bytes) -> None:
+        if hmms and kind.check_ids:
+            kind.check_ids(kind.codec.decode(data), hmms)
 
-    def lattice(data: bytes) -> None:
-        if hmms:
-            with contextlib.suppress(UnusableUtteranceError):
-                check_paths(COMPACT_LATTICE.decode(data), hmms)
+    def for_plan(plan: Plan) -> ValueCheck:
+        if check_pdfs := kind.check_pdfs:
+            return lambda data: check_pdfs(kind.codec.decode(data), plan.num_pdfs)
+        if table.name in plan.pipeline.tables:
+            pipeline = FeaturePipeline(plan.pipeline, plan.stored_dim)
+            return lambda data: pipeline.prepare(table.name, data)
+        return check_ids
 
-    def for_plan(plan: Plan) -> ValueCheck | None:
-        if TABLES[table].values == "posteriors":
-            return lambda data: POSTERIORS.decode(data).check_labels(plan.num_pdfs)
-        if table not in plan.pipeline.tables:
-            return {"alignment": alignment, "lattice": lattice}.get(TABLES[table].values)
-        pipeline = FeaturePipeline(plan.pipeline, plan.stored_dim)
-        return lambda data: pipeline.prepare(table, data)
-
-    users = {product: plan for product, plan in plans.items() if table in plan.tables}
-    return {product: check for product, plan in users.items() if (check := for_plan(plan))}
+    return {product: for_plan(plan) for product, plan in plans.items() if table.name in plan.tables}
 
 
 def scan_table(
-    experiment: Experiment,
-    table: str,
+    experiment: AnyExperiment,
+    table: Table,
     checks: Mapping[str, ValueCheck],
     seconds: float,
     is_sampled: Callable[[str], bool],
 ) -> Scan:
-    parts = TABLES[table].find(experiment)
+    parts = table.find(experiment)
     index = IndexBuilder([part.name for part in parts])
     faults: dict[str, list[str]] = {}
     misfits: dict[str, dict[str, str]] = {product: {} for product in checks}
@@ -117,3 +110,28 @@ def _cause(message: str) -> str:
         return message
     location, colon, _ = match[2].partition(": ")
     return f"{match[1]} {re.sub(r':[0-9].*' if colon else r'[0-9]+', '', location)}"
+
+
+class Sampled(NamedTuple):
+    key: str
+    source: str
+    """The file that the first value is from."""
+    values: list[bytes]
+    """Encoded, from each of the product's `sampled` tables."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What `check` gives a product that finds its size by making some examples."""
+
+    sizes: OutputSizes
+    sample: Iterable[Sampled]
+    seconds: float
+    utterances: int | None
+    """The number of usable ones, if every table was read to its end."""
+    warn: Callable[[str], None]
+    note: Callable[[str], None]
+    selection: Selection
+    features: TableIndex
+    expected: Size | None
+    """What follows from the size of a usual example, if its examples are shuffled one by one."""

@@ -5,9 +5,9 @@ import dataclasses
 import logging
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 import torch
@@ -17,29 +17,22 @@ from egsmith.arrays import Float32s, Int64s
 from egsmith.errors import DataError, OptionError
 from egsmith.examples.nnet3.chunks import IVECTOR_FRAME, LEFT, RIGHT, SIZE, START, ChunkPlan
 from egsmith.examples.nnet3.inputs import checked_inputs
-from egsmith.products.chain import files
+from egsmith.products import known_products
+from egsmith.products.chain.dataset import ChainTarget
+from egsmith.products.nnet3.dataset import FrameLabels, StoredChunks, TargetReader
 from egsmith.randomness import derive_key
-from egsmith.shards import layout
+from egsmith.recipe.product import AnyProduct
 from egsmith.shards.catalog import Catalog
 from egsmith.shards.holdout import Holdout
 from egsmith.shards.settings import settings_fingerprint
-from egsmith.torch.batches import ChainBatch, Nnet3Batch
+from egsmith.torch.batches import ChainBatch, Nnet3Batch, padded_labels
 from egsmith.torch.chunk_buffer import drawn, none_empty
 from egsmith.torch.chunk_schedule import Schedule, Scheduler, Shape
-from egsmith.torch.chunk_sections import (
-    ChainSection,
-    DenseSection,
-    Nnet3Section,
-    Section,
-    TargetReader,
-)
 from egsmith.torch.epochs import EpochDataset, Share
 from egsmith.torch.frame_shifts import window_offset
 from egsmith.torch.options import Context, Part, Reading, check_part
 
 _log = logging.getLogger(__name__)
-
-_SECTIONS: dict[str, type[Section[Any]]] = {"chain": ChainSection, "nnet3": Nnet3Section}
 
 
 class _Chunk(NamedTuple):
@@ -60,7 +53,7 @@ class ShardChunks(EpochDataset[ChainBatch | Nnet3Batch]):
     def __init__(
         self,
         output_dir: str | os.PathLike[str],
-        section: Literal["chain", "nnet3"] | None = None,
+        section: str | None = None,
         part: Part = "train",
         *,
         left_context: int | None = None,
@@ -73,23 +66,23 @@ class ShardChunks(EpochDataset[ChainBatch | Nnet3Batch]):
         if not isinstance(frame_shifts, bool):
             raise OptionError(f"frame-shifts must be True or False, not {frame_shifts!r}")
         self._frame_shifts = frame_shifts
-        name = _find_section(Path(output_dir), section)
-        kind = _SECTIONS[name]
+        product, kind = _find_product(Path(output_dir), section)
         super().__init__({"batch_size": 64, "buffer_size": kind.buffer_size, **reading})
         root = Path(output_dir).absolute()
-        self._settings = root / layout.settings(kind.product)
+        self._settings = root / product.files.settings
         self._fingerprint = settings_fingerprint(self._settings)
         with self._unchanged(), Catalog(self._settings.parent) as catalog:
             catalog.fingerprint()
-            catalog.check_shards(name)
-            self._section = (DenseSection if catalog.plan.target_dim else kind)(self._settings)
-            utterances = Holdout.load(root / layout.holdout(kind.product)).validation
+            catalog.check_shards(product.section)
+            self._stored = kind(root, product.files, catalog.plan)
+            self._stored.check_ready()
+            utterances = Holdout.load(root / product.files.holdout).validation
             if part == "train":
                 utterances = np.setdiff1d(np.arange(len(catalog)), utterances)
             if not len(utterances):
                 raise DataError(f"{output_dir}: has no {part} utterances; see `num-utts-subset`")
             self._scheduler = self._make_scheduler(catalog, utterances)
-        options = self._section.options
+        options = self._stored.options
         self.num_pdfs = catalog.plan.num_pdfs
         self.input_dim = catalog.plan.feature_dim
         self.ivector_dim = catalog.plan.ivector_dim
@@ -100,9 +93,7 @@ class ShardChunks(EpochDataset[ChainBatch | Nnet3Batch]):
     @property
     def den_graph(self) -> Path:
         """The denominator graph for `ChainLoss`. Beside it are `tree` and `0.trans_mdl`."""
-        if not isinstance(self._section, ChainSection):
-            raise AttributeError("only the chunks of the section `chain` have a denominator graph")
-        return self._settings.with_name(files.DENOMINATOR)
+        return self._stored.den_graph()
 
     def _batch_sizes(self, share: Share) -> list[int]:
         sizes: list[int] = self._scheduler.schedule(share, self._options).minibatches[:, 2].tolist()
@@ -114,7 +105,7 @@ class ShardChunks(EpochDataset[ChainBatch | Nnet3Batch]):
         with self._unchanged():
             catalog = Catalog(self._settings.parent)
             catalog.fingerprint()
-            read_targets = self._section.reader(catalog)
+            read_targets = self._stored.reader(catalog)
         key = derive_key(share.seeded_key, "chunks", share.index) if options.shuffle else None
         with catalog:
             utterances = self._utterances(catalog, read_targets, schedule, share.epoch)
@@ -136,13 +127,13 @@ class ShardChunks(EpochDataset[ChainBatch | Nnet3Batch]):
     ) -> Iterator[list[tuple[int, _Chunk | None]]]:
         """The chunks of each, with the numbers of their shapes."""
         offset = window_offset(epoch, self.frame_subsampling_factor) if self._frame_shifts else 0
-        lengths = self._section.lengths(catalog)[schedule.utterances]
+        lengths = self._stored.lengths(catalog)[schedule.utterances]
         numbers = self._scheduler.shapes
         dropped: Counter[str] = Counter()
         example = ""
         for place, row in enumerate(np.stack([schedule.utterances, lengths, schedule.keys], 1), 1):
             utterance, length, key = row.tolist()
-            plan = self._section.plan(length, key)
+            plan = self._stored.cut(length, key)
             targets, skips = read_targets(utterance, plan)
             for skip in skips:
                 # One skip stands for all chunks of an utterance without a supervision.
@@ -186,21 +177,22 @@ class ShardChunks(EpochDataset[ChainBatch | Nnet3Batch]):
             features["ivector"] = torch.from_numpy(np.array(ivectors)[:, None])
             indexes["ivector"] = _indexes(np.arange(1))
         indexes["output"] = _indexes(factor * np.arange(size // factor))
-        return self._section.batch(features, list(targets), indexes)
+        return _with_targets(features, targets, indexes)
 
     def _weightless(self, chunk: _Chunk) -> _Chunk:
-        return chunk._replace(target=self._section.weightless(chunk.target))
+        """Only a product that drops chunks needs this, and its targets have weights."""
+        return chunk._replace(target=chunk.target.weightless())
 
     def _make_scheduler(self, catalog: Catalog, utterances: Int64s) -> Scheduler:
-        section = self._section
-        keys = np.fromiter((section.key(catalog.key(u)) for u in utterances), np.int64)
-        lengths = section.lengths(catalog)[utterances]
+        stored = self._stored
+        keys = np.fromiter((stored.key(catalog.key(u)) for u in utterances), np.int64)
+        lengths = stored.lengths(catalog)[utterances]
         return Scheduler(
             utterances,
             lengths,
             keys,
-            section.options,
-            lambda length, key: self._shapes(section.plan(length, key)),
+            stored.options,
+            lambda length, key: self._shapes(stored.cut(length, key)),
         )
 
     def _warn(self, epoch: int, dropped: Counter[str], chunks: int, example: str) -> None:
@@ -229,20 +221,42 @@ class ShardChunks(EpochDataset[ChainBatch | Nnet3Batch]):
         )
 
 
-def _find_section(root: Path, section: str | None) -> str:
-    if section not in (None, *_SECTIONS):
-        raise OptionError(f"section must be chain or nnet3, not {section!r}")
-    names = list(_SECTIONS) if section is None else [section]
-    found = [name for name in names if (root / layout.folder(_SECTIONS[name].product)).is_dir()]
+def _find_product(root: Path, section: str | None) -> tuple[AnyProduct, type[StoredChunks[Any]]]:
+    known = {
+        product.section: (product, kind)
+        for product in sorted(known_products(), key=lambda product: product.section)
+        if (kind := product.stored()) and issubclass(kind, StoredChunks)
+    }
+    if section not in (None, *known):
+        raise OptionError(f"section must be {' or '.join(known)}, not {section!r}")
+    names = list(known) if section is None else [section]
+    found = [name for name in names if (root / known[name][0].files.work).is_dir()]
     if len(found) > 1:
-        raise OptionError(f"{root}: has chunks of both chain and nnet3; name one as the section")
-    if not found or not (root / layout.settings(_SECTIONS[found[0]].product)).is_file():
+        both = " and ".join(found[:2])
+        raise OptionError(f"{root}: has chunks of both {both}; name one as the section")
+    if not found or not (root / known[found[0]][0].files.settings).is_file():
         wanted = " or ".join(f"`{name}:`" for name in found or names)
         raise DataError(
             f"{root}: is not ready for cutting chunks: run `egsmith run CONFIG shards` with the "
             f"section {wanted} in the config"
         )
-    return found[0]
+    return known[found[0]]
+
+
+def _with_targets(
+    features: dict[str, Tensor], targets: Sequence[Any], indexes: dict[str, Tensor]
+) -> ChainBatch | Nnet3Batch:
+    """The type of the targets decides that of the minibatch."""
+    if isinstance(targets[0], ChainTarget):
+        supervisions, weights, names = map(list, zip(*targets, strict=True))
+        deriv_weights = {"output": torch.from_numpy(np.array(weights))}
+        return ChainBatch(features, {"output": supervisions}, deriv_weights, indexes, names)
+    if isinstance(targets[0], FrameLabels):
+        counts, pdfs, label_weights = map(np.concatenate, zip(*targets, strict=True))
+        ends = np.cumsum(counts).reshape(len(targets), -1)
+        labels = padded_labels(ends - counts.reshape(ends.shape), ends, pdfs, label_weights)
+        return Nnet3Batch(features, {"output": labels}, indexes)
+    return Nnet3Batch(features | {"output": torch.from_numpy(np.array(targets))}, {}, indexes)
 
 
 def _indexes(times: Int64s) -> Tensor:

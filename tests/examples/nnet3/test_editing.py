@@ -10,15 +10,7 @@ from egsmith.examples.nnet3.options import EditOptions
 from egsmith.examples.nnet3.stacking import merge_examples
 from egsmith.io.compression import Compression
 from egsmith.io.streams import resampled
-from nnet3_support import (
-    NUM_PDFS,
-    as_block,
-    as_bytes,
-    decoded,
-    extract,
-    options_of,
-    write_corpus,
-)
+from nnet3_support import NUM_PDFS, as_block, as_bytes, decoded, extract, options_of, write_corpus
 
 pytestmark = pytest.mark.kernels
 

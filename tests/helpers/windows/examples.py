@@ -5,7 +5,7 @@ from egsmith.features.planning import plan_features
 from egsmith.io.blocks import RecordBlock, make_record
 from egsmith.io.matrices import MATRIX
 from egsmith.randomness import derive_key, permute
-from egsmith.recipe.sizes import ExampleSize
+from egsmith.steps.output_size import ExampleSize
 
 
 def make_plan(experiment):

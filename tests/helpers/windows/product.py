@@ -3,7 +3,7 @@ from dataclasses import dataclass
 from egsmith.options import option
 from egsmith.recipe import stages
 from egsmith.recipe.calls import call
-from egsmith.recipe.config import ArchiveOptions
+from egsmith.recipe.options import ArchiveOptions
 from egsmith.recipe.product import Calls, Product, Shuffling
 
 

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 import yaml
+from egsmith.recipe.resources import Requests
 
 from chunk_runs import IVECTORS, nnet3_run
 from dense_targets import FRAMES, ONLY_DATA, random_targets, write_targets
@@ -15,7 +16,6 @@ from egsmith.io.compression import compress
 from egsmith.io.matrices import MATRIX, VECTOR, dense
 from egsmith.io.tables import read_table
 from egsmith.products.run_features import RunFeatures
-from egsmith.recipe.resources import Requests
 from egsmith.recipe.run import Run
 from experiments import (
     assert_kept,

@@ -14,7 +14,7 @@ from egsmith.hmm.posteriors import POSTERIORS, Posteriors
 from egsmith.io.matrices import INT_VECTOR, MATRIX
 from egsmith.io.table_writer import TableWriter
 from egsmith.io.tables import read_table
-from egsmith.recipe.watching import watch
+from egsmith.recipe.sources import watch
 from experiments import (
     digests,
     paused_run,

@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from egsmith.products import records
+from egsmith.products import known_products
 from egsmith.recipe.provenance import names
 from egsmith.recipe.provenance.ledger import Claim, append_claim
 from egsmith.recipe.provenance.obstacles import find_obstacles, open_ledger
@@ -102,8 +102,8 @@ def test_only_the_targets_files_are_in_the_way(tmp_path):
 
 def test_the_names_cover_all_that_a_run_writes(demo_output):
     optional = "final.mat splice_opts phones.txt priors.vec"
-    known = [name for product in records() for name in names.results(product, optional)]
-    known += [*names.scratch(*records()), *names.REPORTS, "skipped.tsv"]
+    known = [name for product in known_products() for name in names.results(product, optional)]
+    known += [*names.scratch(*known_products()), *names.REPORTS, "skipped.tsv"]
     files = (path for path in demo_output.rglob("*") if path.is_file())
     written = {str(path.relative_to(demo_output)) for path in files}
     unknown = written - set(names.existing(demo_output, known))

@@ -1,8 +1,10 @@
-"""Counting and making chain examples."""
+"""Counting, sizing and making chain examples."""
 
 import dataclasses
 import functools
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,36 +15,72 @@ from egsmith.errors import EgsmithError, UnusableUtteranceError
 from egsmith.examples.chain.building import build_examples
 from egsmith.examples.chain.example import LEAST_FRAMES
 from egsmith.examples.nnet3.chunks import TOO_SHORT
-from egsmith.experiment.files import Experiment
-from egsmith.experiment.inputs import Inputs
+from egsmith.examples.nnet3.options import ChunkOptions
+from egsmith.experiment.files import (
+    Experiment,
+)
 from egsmith.features.plan import Plan
+from egsmith.fst.codec import FST
+from egsmith.hmm.transition_model import TRANSITION_MODEL
+from egsmith.hmm.tree import TREE
 from egsmith.io.blocks import RecordBlock
+from egsmith.io.codec import read_object
 from egsmith.io.matrices import VECTOR
 from egsmith.io.streams import take
 from egsmith.io.text import decode_text
 from egsmith.process import keep_freed_memory
 from egsmith.products.chain import files
-from egsmith.products.chain.batches import SupervisedBatch, supervise_batches
 from egsmith.products.chain.chunk_list import CHUNK, MADE, plan_utterance
-from egsmith.products.chain.options import Cutting, Supervising
+from egsmith.products.chain.graphs import ChainModel
+from egsmith.products.chain.options import FILES, ChainInputs, Cutting, Supervising, in_own_keys
 from egsmith.products.chain.planning import lattice_transitions
-from egsmith.products.chain.supervising import ChunkSupervisor
+from egsmith.products.chain.supervising import ChunkSupervisor, SupervisedBatch, supervise_batches
+from egsmith.products.nnet3 import chunk as nnet3
+from egsmith.progress import tracked
 from egsmith.randomness import derive_key, permute
-from egsmith.shards import layout
 from egsmith.shards.catalog import Catalog
 from egsmith.shards.selection import Selection
+from egsmith.shards.settings import load_settings
 from egsmith.shards.skips import Skip, write_skips
 from egsmith.shards.stored import save_arrays
-from egsmith.steps.make import SpillJob
+from egsmith.steps.output_size import ExampleSize
+from egsmith.steps.shuffle import SpillJob
 
 _MOST_FRAMES_REMEMBERED = 1000
 
+_USUAL_GRAPH_BYTES = 45
+"""For each supervised frame, from the lattice of a transcript. `check` measures the real figure."""
+# nnet3's size counts a label for each supervised frame, where this one has a weight and an index.
+_LABEL_BYTES, _WEIGHT_BYTES = 24, 5
+_GRAPH_HEADER_BYTES = 120
 
-class Making(NamedTuple):
-    inputs: Inputs
+
+@dataclass(frozen=True)
+class ChainSettings:
+    """All that chain examples are made from, beside the catalog and the graphs.
+
+    Runs store it, so its fields and theirs are part of the format.
+    """
+
     cutting: Cutting
     supervising: Supervising
-    compress: bool
+    lattice_model: bytes
+    """The transition model of the numerator lattices, in Kaldi's binary form."""
+
+    def supervisor(self, folder: Path) -> ChunkSupervisor:
+        """With the tree and the graphs that the rule `graphs` has left in `folder`."""
+        model = ChainModel(
+            read_object(folder / files.TREE, TREE),
+            read_object(folder / files.TRANSITIONS, TRANSITION_MODEL),
+        )
+        normalization = read_object(folder / files.NORMALIZATION, FST)
+        lattice_model = TRANSITION_MODEL.decode(self.lattice_model)
+        return ChunkSupervisor(lattice_model, model, normalization, self.supervising)
+
+
+def collect(inputs: ChainInputs, cutting: Cutting, supervising: Supervising) -> ChainSettings:
+    model = TRANSITION_MODEL.encode(lattice_transitions(Experiment(inputs)))
+    return ChainSettings(cutting, supervising, model)
 
 
 class _Examples(NamedTuple):
@@ -76,13 +114,13 @@ def count(plan: Plan, selection: Selection, cutting: Cutting) -> tuple[Selection
     return kept, counts[counts > 0]
 
 
-def make(job: SpillJob, making: Making) -> None:
+def make(job: SpillJob, compress: bool) -> None:
     keep_freed_memory()
-    key = derive_key(making.cutting.seed, "chunk order")
+    key = derive_key(_prepared(job.catalog)[0].seed, "chunk order")
     counts = job.holdout.training_examples()
     firsts = np.cumsum(counts) - counts
     chunks, skips = bytearray(), []
-    for examples in _examples(job.catalog, (share[0] for share in job.utterances()), making):
+    for examples in _examples(job.catalog, (share[0] for share in job.utterances()), compress):
         chunks += examples.chunks.tobytes()
         skips += examples.skips
         numbers = firsts[examples.chunks["utterance"][0]] + np.arange(len(examples.chunks))
@@ -90,25 +128,25 @@ def make(job: SpillJob, making: Making) -> None:
         job.spill.add(examples.block, places[is_made])
         job.spill.drop(places[~is_made])
     # Held-out utterances are made too, so that their losses are listed.
-    for examples in _examples(job.catalog, _share(job, job.holdout.validation), making):
+    for examples in _examples(job.catalog, _share(job, job.holdout.validation), compress):
         chunks += examples.chunks.tobytes()
         skips += examples.skips
-    planned, remade = np.frombuffer(chunks, CHUNK), _remade_for_diagnostics(job, making)
-    save_arrays(files.planned_chunks(job.number), chunks=planned, remade=remade)
-    write_skips(files.job_skips(job.number), {files.NAME: skips})
+    planned, remade = np.frombuffer(chunks, CHUNK), _remade_for_diagnostics(job, compress)
+    save_arrays(FILES.chunks(job.number), chunks=planned, remade=remade)
+    write_skips(FILES.job_skips(job.number), {FILES.name: skips})
 
 
 def make_diagnostic(
-    catalog: Catalog, utterance: int, numbers: Int64s, making: Making
+    catalog: Catalog, utterance: int, numbers: Int64s, compress: bool
 ) -> RecordBlock:
     is_short = catalog.frames[utterance] <= _MOST_FRAMES_REMEMBERED
-    examples = (_remembered if is_short else _of_utterance)(catalog, utterance, making)
+    examples = (_remembered if is_short else _of_utterance)(catalog, utterance, compress)
     made = np.flatnonzero(examples.chunks["outcome"] == MADE)
     return take(examples.block, np.flatnonzero(np.isin(made, numbers)))
 
 
-def _of_utterance(catalog: Catalog, utterance: int, making: Making) -> _Examples:
-    (examples,) = _examples(catalog, [utterance], making)
+def _of_utterance(catalog: Catalog, utterance: int, compress: bool) -> _Examples:
+    (examples,) = _examples(catalog, [utterance], compress)
     return examples
 
 
@@ -118,18 +156,18 @@ _remembered = functools.lru_cache(maxsize=600)(_of_utterance)
 
 def given_weights(catalog: Catalog, utterance: int) -> Floats | None:
     """The utterance's entry in `deriv-weights`, if the run has that input."""
-    if "deriv_weights" not in catalog.plan.tables:
+    if files.deriv_weights.name not in catalog.plan.tables:
         return None
-    return VECTOR.decode(catalog.stored("deriv_weights", utterance))
+    return VECTOR.decode(catalog.stored(files.deriv_weights.name, utterance))
 
 
-def _remade_for_diagnostics(job: SpillJob, making: Making) -> NDArray[Any]:
+def _remade_for_diagnostics(job: SpillJob, compress: bool) -> NDArray[Any]:
     """With online CMVN, the training subset's chunks have other bytes there than in training."""
     chunks = [np.zeros(0, CHUNK)]
     if job.catalog.plan.pipeline.needs_histories:
-        with Catalog(layout.folder(files.NAME), for_diagnostics=True) as catalog:
+        with Catalog(FILES.work, for_diagnostics=True) as catalog:
             subset = _share(job, job.holdout.train_subset)
-            chunks += [examples.chunks for examples in _examples(catalog, subset, making)]
+            chunks += [examples.chunks for examples in _examples(catalog, subset, compress)]
     return np.concatenate(chunks)
 
 
@@ -139,16 +177,16 @@ def _share(job: SpillJob, utterances: Int64s) -> list[int]:
 
 
 @functools.lru_cache(maxsize=1)
-def _supervisor(catalog: Catalog, making: Making) -> ChunkSupervisor:
-    """One for each catalog that is opened, and so for each job."""
-    lattice_model = lattice_transitions(Experiment(making.inputs))
-    return ChunkSupervisor.of_run(layout.folder(files.NAME), lattice_model, making.supervising)
+def _prepared(catalog: Catalog) -> tuple[Cutting, ChunkSupervisor]:
+    """From the stored settings, as for a dataset. It is done once for each catalog, and so job."""
+    settings = load_settings(FILES.settings, ChainSettings)
+    return settings.cutting, settings.supervisor(FILES.work)
 
 
-def _examples(catalog: Catalog, utterances: Iterable[int], making: Making) -> Iterator[_Examples]:
-    supervisor = _supervisor(catalog, making)
-    for batch in supervise_batches(supervisor, catalog, utterances, making.cutting):
-        block = _records(catalog, batch, compress=making.compress)
+def _examples(catalog: Catalog, utterances: Iterable[int], compress: bool) -> Iterator[_Examples]:
+    cutting, supervisor = _prepared(catalog)
+    for batch in supervise_batches(supervisor, catalog, utterances, cutting):
+        block = _records(catalog, batch, compress=compress)
         batch.chunks["checksum"][batch.chunks["outcome"] == MADE] = block.checksums()
         yield _Examples(block, batch.chunks, batch.skips)
 
@@ -177,3 +215,23 @@ def _records(catalog: Catalog, batch: SupervisedBatch, *, compress: bool) -> Rec
                 raise
         blocks.append(block)
     return RecordBlock.concatenate(blocks)
+
+
+def example_size(plan: Plan, frames: float, chunking: ChunkOptions, compress: bool) -> ExampleSize:
+    size = nnet3.example_size(plan, frames, chunking, compress)
+    supervised = size.frames / chunking.frame_subsampling_factor
+    more = _GRAPH_HEADER_BYTES + supervised * (_USUAL_GRAPH_BYTES + _WEIGHT_BYTES - _LABEL_BYTES)
+    return size._replace(bytes=size.bytes + more, cause=in_own_keys(size.cause))
+
+
+def try_chunks(jobs: int, job: int) -> None:
+    """Make every chunk's graph and keep none, so that a run without archives knows its losses."""
+    chunks, skips = bytearray(), []
+    with Catalog(FILES.work) as catalog:
+        cutting, supervisor = _prepared(catalog)
+        utterances = tracked(catalog.share(job, jobs), "utterances")
+        for made in supervise_batches(supervisor, catalog, utterances, cutting):
+            chunks += made.chunks.tobytes()
+            skips += made.skips
+    save_arrays(FILES.trial_chunks(job), chunks=np.frombuffer(chunks, CHUNK))
+    write_skips(FILES.trial_job_skips(job), {FILES.name: skips})

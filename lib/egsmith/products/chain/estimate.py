@@ -15,16 +15,17 @@ from egsmith.examples.chain.options import PhoneLmOptions
 from egsmith.examples.nnet3.chunks import ChunkPlan
 from egsmith.fst.acceptor import Acceptor
 from egsmith.io.text import decode_text
-from egsmith.products.chain import files, graphs, losses
+from egsmith.products.chain import files, graphs, lost_frames
+from egsmith.products.chain.chunk import example_size
 from egsmith.products.chain.chunk_list import covered_frames, list_chunks, plan_utterance
-from egsmith.products.chain.facts import FrameAccount
-from egsmith.products.chain.options import Chain, Cutting
+from egsmith.products.chain.files import ChainExperiment
+from egsmith.products.chain.lost_frames import FrameAccount
+from egsmith.products.chain.options import FILES, Chain, Cutting
 from egsmith.products.chain.planning import lattice_transitions
-from egsmith.products.chain.sizes import example_size
 from egsmith.products.chain.supervising import ChunkSupervisor
 from egsmith.report.wording import counted
-from egsmith.steps.estimate import Trial
 from egsmith.steps.output_size import Size
+from egsmith.steps.scan import Trial
 
 _LEAST_LATTICES = 30
 
@@ -44,17 +45,19 @@ class _Tried:
     unsupervised: Counter[str] = field(default_factory=Counter)
 
 
-def estimate(trial: Trial, options: Chain, seed: int, max_skipped: float) -> Size:
+def estimate(
+    trial: Trial, experiment: ChainExperiment, options: Chain, seed: int, max_skipped: float
+) -> Size:
     cutting, rows = options.cutting(seed), trial.selection.utterances
     plans = {
         decode_text(key): plan_utterance(decode_text(key), frames, labels, cutting)
         for key, frames, labels in rows[["key", "frames", "labels"]].tolist()
     }
-    tried = _try_sample(trial, options, plans)
+    tried = _try_sample(trial, experiment, options, plans)
     for what, reasons in (("chunk", tried.dropped), ("utterance", tried.unsupervised)):
         for reason, count in reasons.most_common():
             trial.note(
-                f"{files.NAME}: leaves out {counted(count, what)} ({reason}) of the "
+                f"{FILES.name}: leaves out {counted(count, what)} ({reason}) of the "
                 f"{counted(tried.utterances, 'utterance')} that were tried"
             )
     _report_losses(trial, options, cutting, plans, tried, max_skipped)
@@ -63,8 +66,7 @@ def estimate(trial: Trial, options: Chain, seed: int, max_skipped: float) -> Siz
     mean_length = float(trial.sizes.lengths.mean())
     usual = example_size(trial.sizes.plan, mean_length, cutting.chunks, options.compress)
     ratio = tried.example_bytes / (tried.chunks * usual.bytes) if tried.chunks else 1
-    expected = trial.expected
-    return expected.scaled(ratio)
+    return trial.expected.scaled(ratio)
 
 
 def _report_losses(
@@ -77,7 +79,7 @@ def _report_losses(
 ) -> None:
     """What was not tried is taken to be like what was. Then a limit only gives a warning."""
     lengths, selection = trial.sizes.lengths, trial.selection
-    too_short = losses.too_short_frames(selection.skips, trial.features)
+    too_short = lost_frames.too_short_frames(selection.skips, trial.features)
     total = int(lengths.sum(dtype=np.int64))
     planned = sum(map(_covered, plans.values(), lengths.tolist()))
     scale = total / max(tried.frames, 1)
@@ -92,23 +94,23 @@ def _report_losses(
         unsupervised=unsupervised,
     )
     is_exact = tried.utterances == trial.utterances
-    trial.note(f"{files.NAME}: loses {'' if is_exact else 'about '}{frames.describe()}")
-    advice = losses.advise_widths(lengths, too_short, cutting)
+    trial.note(f"{FILES.name}: loses {'' if is_exact else 'about '}{frames.describe()}")
+    advice = lost_frames.advise_widths(lengths, too_short, cutting)
     for each in advice:
-        trial.note(f"{files.NAME}: {losses.describe_advice(each, frames)}")
+        trial.note(f"{FILES.name}: {lost_frames.describe_advice(each, frames)}")
     lacking = tried.unsupervised.total() * len(lengths) / max(tried.utterances, 1)
     skipped = lacking + (len(selection.counted_skips()) if trial.utterances else 0)
     share = skipped / (len(lengths) + len(selection.skips))
     try:
-        with located(files.NAME):
+        with located(FILES.name):
             if tried.unsupervised and share > max_skipped:
                 raise DataError(
                     f"{tried.unsupervised.total()} of {tried.utterances} utterances get no "
                     f"supervision, so more are skipped than max-skipped "
                     f"({100 * max_skipped:g}%) allows"
                 )
-            losses.check_losses(frames, advice, tried.dropped, options.max_lost)
-            losses.check_dropped(tried.dropped, tried.supervised_chunks, share, max_skipped)
+            lost_frames.check_losses(frames, advice, tried.dropped, options.max_lost)
+            lost_frames.check_dropped(tried.dropped, tried.supervised_chunks, share, max_skipped)
     except DataError as error:
         is_certain = frames.too_short + frames.gaps > options.max_lost * frames.usable
         if is_exact or (is_certain and trial.utterances):
@@ -120,11 +122,13 @@ def _covered(plan: ChunkPlan, frames: int) -> int:
     return covered_frames(list_chunks([plan], [0]), np.array([frames], np.int32))
 
 
-def _try_sample(trial: Trial, options: Chain, plans: dict[str, ChunkPlan]) -> _Tried:
+def _try_sample(
+    trial: Trial, experiment: ChainExperiment, options: Chain, plans: dict[str, ChunkPlan]
+) -> _Tried:
     """The first lattices, and then more for as long as the trial may take."""
-    experiment, corpus = trial.experiment, trial.sizes.plan
+    corpus = trial.sizes.plan
     model = graphs.read_model(*files.tree_and_model(experiment), experiment.root)
-    normalization = _normalization(trial, model, options.narrowed(PhoneLmOptions))
+    normalization = _normalization(trial, experiment, model, options.narrowed(PhoneLmOptions))
     lattice_model = lattice_transitions(experiment)
     supervisor = ChunkSupervisor(lattice_model, model, normalization, options.supervising())
     ivectors = np.zeros((1, corpus.ivector_dim), np.float32) if corpus.ivector_dim else None
@@ -161,20 +165,20 @@ def _try_sample(trial: Trial, options: Chain, plans: dict[str, ChunkPlan]) -> _T
 
 
 def _normalization(
-    trial: Trial, model: graphs.ChainModel, options: PhoneLmOptions
+    trial: Trial, experiment: ChainExperiment, model: graphs.ChainModel, options: PhoneLmOptions
 ) -> Acceptor | None:
     """None if there is no time for all alignments: a model of some would drop too many chunks."""
-    if trial.experiment.inputs.chain_graphs:
-        return graphs.take_graphs(trial.experiment, model).normalization
-    if written := graphs.written_graphs(trial.experiment, model):
+    if experiment.inputs.chain_graphs:
+        return graphs.take_graphs(experiment, model).normalization
+    if written := graphs.written_graphs(experiment, model):
         return written.normalization
     sequences: list[Int32s] = []
     deadline = None
-    for phones in graphs.phone_sequences(trial.experiment, model.transitions):
+    for phones in graphs.phone_sequences(experiment, model.transitions):
         deadline = deadline or time.monotonic() + trial.seconds
         if time.monotonic() > deadline:
             trial.note(
-                f"{files.NAME}: only the first {len(sequences)} alignments of the tree were read, "
+                f"{FILES.name}: only the first {len(sequences)} alignments of the tree were read, "
                 "so it is not known which chunks the phone model drops"
             )
             return None

@@ -1,47 +1,71 @@
-"""The small files that `cegs/` is made from, and those of its own steps. No Numba here."""
+"""The inputs of `cegs/`: its tables, and the small files of its tree and graphs."""
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeAlias
 
+from egsmith.arrays import Floats
 from egsmith.errors import DataError, OptionError
-from egsmith.experiment.files import RATE, Experiment, rate_files
-from egsmith.experiment.tables import TABLES
-from egsmith.shards import layout
+from egsmith.experiment import values
+from egsmith.experiment.files import RATE, Experiment, TablePart, rate_files
+from egsmith.experiment.tables import Table
+from egsmith.io.matrices import VECTOR
+from egsmith.products.chain.options import FILES, ChainInputs
+from egsmith.products.nnet3.network import Target, find_target
 
-NAME = "cegs"
-LATTICES = "numerator_lattices"
+ChainExperiment: TypeAlias = Experiment[ChainInputs]
 
-TREE, TRANSITIONS = "tree", "0.trans_mdl"
-DENOMINATOR, NORMALIZATION = "den.fst", "normalization.fst"
-GRAPH_FILES = (TREE, TRANSITIONS, DENOMINATOR, NORMALIZATION)
+GRAPH_FILES = [path.name for path in FILES.graphs]
+TREE, TRANSITIONS, DENOMINATOR, NORMALIZATION = GRAPH_FILES
 MODEL, PHONES, PHONE_LM = "final.mdl", "phones.txt", "phone_lm.fst"
 
-ACCOUNT = layout.whole(NAME, "account", "json")
-LATER_SKIPS = layout.whole(NAME, "dropped", "tsv")
-# The target `shards` has the same account, from a trial that makes no examples.
-TRIAL_ACCOUNT = layout.whole(NAME, "trial_account", "json")
-TRIAL_SKIPS = layout.whole(NAME, "trial_dropped", "tsv")
-VERIFICATION = layout.whole(NAME, "verification", "json")
+
+@Table(
+    "numerator-lattices",
+    "numerator lattice",
+    values.LATTICE,
+    group="numerator_lattices",
+    has_own_model=True,
+)
+def numerator_lattices(experiment: ChainExperiment) -> list[TablePart]:
+    return experiment.parts("numerator-lattices", "lat")
 
 
-def in_work(name: str) -> Path:
-    """Where the rule `graphs` leaves one of GRAPH_FILES."""
-    return layout.folder(NAME) / name
+def _measure_weights(weights: Floats) -> values.Shape:
+    values.measure_vector(weights)
+    if (lowest := weights.min(initial=0)) < 0:
+        raise DataError(f"has the negative weight {lowest:g}")
+    return len(weights), 0
 
 
-def planned_chunks(job: layout.Job, *, is_trial: bool = False) -> Path:
-    return layout.part(NAME, "trial_chunks" if is_trial else "chunks", job)
+_WEIGHTS = values.ValueKind(VECTOR, _measure_weights, unit="weights")
 
 
-def job_skips(job: layout.Job, *, is_trial: bool = False) -> Path:
-    return layout.part(NAME, "trial_dropped" if is_trial else "dropped", job, "tsv")
+@Table("deriv-weights", "derivative weights", _WEIGHTS, group="deriv_weights")
+def deriv_weights(experiment: ChainExperiment) -> list[TablePart]:
+    return experiment.named_table("deriv-weights", "deriv_weights")
 
 
-def found_chunks(job: layout.Job) -> Path:
-    return layout.part(NAME, "found", job)
+@Table("chain-tree", "alignment", values.ALIGNMENT, group=None, has_own_model=True)
+def tree_alignments(experiment: ChainExperiment) -> list[TablePart]:
+    """They are read once and in order, for the phone model. They may be of another corpus."""
+    if not experiment.inputs.chain_tree:
+        return []
+    directory = experiment.directory("chain-tree")
+    return experiment.numbered(directory, "ali", needed=estimates_phone_lm(experiment))
 
 
-def tree_and_model(experiment: Experiment) -> tuple[Path, Path]:
+def label_tables(inputs: ChainInputs) -> list[Table]:
+    return [numerator_lattices, *([deriv_weights] if inputs.deriv_weights else [])]
+
+
+def chain_target(inputs: ChainInputs, has_rival: bool) -> Target:
+    return find_target(
+        inputs, inputs.model, inputs.chain_graphs, for_chain=True, has_rival=has_rival
+    )
+
+
+def tree_and_model(experiment: ChainExperiment) -> tuple[Path, Path]:
     """Those that go into `cegs/`."""
     inputs = experiment.inputs
     if inputs.chain_graphs:
@@ -54,29 +78,29 @@ def tree_and_model(experiment: Experiment) -> tuple[Path, Path]:
     raise OptionError("inputs: chain-tree or chain-graphs is needed, but neither is given")
 
 
-def written_phone_lm(experiment: Experiment) -> Path | None:
+def written_phone_lm(experiment: ChainExperiment) -> Path | None:
     """Recipes for wake words and end-to-end models keep their own beside the tree."""
     tree = experiment.inputs.chain_tree
     return Path(tree, PHONE_LM) if tree and experiment.has(Path(tree, PHONE_LM)) else None
 
 
-def estimates_phone_lm(experiment: Experiment) -> bool:
+def estimates_phone_lm(experiment: ChainExperiment) -> bool:
     """Whether the graphs are built from the tree's alignments."""
     return not (experiment.inputs.chain_graphs or written_phone_lm(experiment))
 
 
-def model_directories(experiment: Experiment) -> list[Path]:
+def model_directories(experiment: ChainExperiment) -> list[Path]:
     """Those of the chain model, in the order in which they are believed."""
     keys = ("chain-graphs", "chain-tree")
     return [experiment.directory(key) for key in keys if experiment.inputs.get(key)]
 
 
-def phone_symbols(experiment: Experiment) -> Path | None:
+def phone_symbols(experiment: ChainExperiment) -> Path | None:
     paths = (directory / PHONES for directory in model_directories(experiment))
     return next(filter(experiment.has, paths), None)
 
 
-def graph_inputs(experiment: Experiment) -> Iterator[Path]:
+def graph_inputs(experiment: ChainExperiment) -> Iterator[Path]:
     """What the graphs are made from, beside the tree's alignments."""
     yield from tree_and_model(experiment)
     if experiment.inputs.chain_graphs:
@@ -85,14 +109,7 @@ def graph_inputs(experiment: Experiment) -> Iterator[Path]:
         yield experiment.directory("chain-tree") / PHONE_LM
 
 
-def rewritten_by_training(experiment: Experiment) -> list[Path]:
-    """`train.py` may run in the directory that the graphs are taken from."""
-    directory = experiment.inputs.chain_graphs
-    names = (*GRAPH_FILES, MODEL, PHONES, RATE) if directory else ()
-    return [Path(directory or "", name) for name in names]
-
-
-def system_files(experiment: Experiment) -> Iterator[Path]:
+def system_files(experiment: ChainExperiment) -> Iterator[Path]:
     """All that the plan may compare. Most need not exist."""
     yield from graph_inputs(experiment)
     yield experiment.file("numerator-lattices", "final.mdl")
@@ -102,4 +119,4 @@ def system_files(experiment: Experiment) -> Iterator[Path]:
     yield from rate_files(model_directories(experiment))
     if experiment.inputs.chain_tree:
         yield from (experiment.file("chain-tree", name) for name in (TREE, "final.mdl"))
-        yield from (Path(part.name) for part in TABLES["tree_alignments"].find(experiment))
+        yield from (Path(part.name) for part in tree_alignments.find(experiment))

@@ -14,9 +14,7 @@ from egsmith.examples.chain.initial import check_denominator
 from egsmith.examples.chain.options import PhoneLmOptions
 from egsmith.examples.chain.phone_lm import estimate_phone_lm
 from egsmith.experiment.files import Experiment
-from egsmith.experiment.inputs import Inputs
 from egsmith.experiment.reading import read_part
-from egsmith.experiment.tables import TABLES
 from egsmith.fst.acceptor import Acceptor
 from egsmith.fst.codec import FST
 from egsmith.hmm.phones import phone_sequence
@@ -26,6 +24,8 @@ from egsmith.io.codec import read_object, write_object
 from egsmith.io.matrices import INT_VECTOR
 from egsmith.io.sinks import write_file
 from egsmith.products.chain import files
+from egsmith.products.chain.files import ChainExperiment
+from egsmith.products.chain.options import FILES, ChainInputs
 from egsmith.progress import tracked
 
 _log = logging.getLogger(__name__)
@@ -46,26 +46,26 @@ class Graphs(NamedTuple):
     normalization: Acceptor
 
 
-def run(inputs: Inputs, phone_lm: PhoneLmOptions | None) -> None:
+def run(inputs: ChainInputs, phone_lm: PhoneLmOptions | None) -> None:
     """Without `phone_lm`, the graphs are those of `chain-graphs`."""
     experiment = Experiment(inputs)
     tree_file, model_file = files.tree_and_model(experiment)
     model = read_model(tree_file, model_file, experiment.root)
-    write_file(files.in_work(files.TREE), (experiment.root / tree_file).read_bytes())
+    write_file(FILES.tree, (experiment.root / tree_file).read_bytes())
     if model_file.name == files.TRANSITIONS:
-        write_file(files.in_work(files.TRANSITIONS), (experiment.root / model_file).read_bytes())
+        write_file(FILES.transitions, (experiment.root / model_file).read_bytes())
     else:
-        write_object(files.in_work(files.TRANSITIONS), TRANSITION_MODEL, model.transitions)
+        write_object(FILES.transitions, TRANSITION_MODEL, model.transitions)
     if phone_lm is None:
         graphs = take_graphs(experiment, model)
         for name in (files.DENOMINATOR, files.NORMALIZATION):
             source = experiment.root / experiment.file("chain-graphs", name)
-            write_file(files.in_work(name), source.read_bytes())
+            write_file(FILES.work / name, source.read_bytes())
     else:
         sequences = tracked(phone_sequences(experiment, model.transitions), "alignments")
         graphs = written_graphs(experiment, model) or build_graphs(model, sequences, phone_lm)
-        write_object(files.in_work(files.DENOMINATOR), FST, graphs.denominator)
-        write_object(files.in_work(files.NORMALIZATION), FST, graphs.normalization)
+        write_object(FILES.denominator, FST, graphs.denominator)
+        write_object(FILES.normalization, FST, graphs.normalization)
     _log.info(
         "the denominator graph has %d states and %d arcs, over %d pdfs",
         *(graphs.denominator.num_states, graphs.denominator.num_arcs, model.tree.num_pdfs),
@@ -80,14 +80,14 @@ def read_model(tree_file: Path, model_file: Path, root: Path | None = None) -> C
     return ChainModel(tree, transitions)
 
 
-def tree_alignments(experiment: Experiment) -> Iterator[tuple[str, str, Int32s]]:
+def tree_alignments(experiment: ChainExperiment) -> Iterator[tuple[str, str, Int32s]]:
     """Each with its file and its key."""
-    for part in TABLES["tree_alignments"].find(experiment):
-        for key, data, _ in read_part(experiment.root, "tree_alignments", part):
+    for part in files.tree_alignments.find(experiment):
+        for key, data, _ in read_part(experiment.root, files.tree_alignments, part):
             yield part.name, key, INT_VECTOR.decode(data)
 
 
-def phone_sequences(experiment: Experiment, transitions: TransitionModel) -> Iterator[Int32s]:
+def phone_sequences(experiment: ChainExperiment, transitions: TransitionModel) -> Iterator[Int32s]:
     for source, key, alignment in tree_alignments(experiment):
         with located(f"{source}: utterance {key}"):
             phones = phone_sequence(transitions, alignment)
@@ -99,7 +99,7 @@ def build_graphs(model: ChainModel, sequences: Iterable[Int32s], options: PhoneL
         return _graphs_of(model, estimate_phone_lm(sequences, options))
 
 
-def written_graphs(experiment: Experiment, model: ChainModel) -> Graphs | None:
+def written_graphs(experiment: ChainExperiment, model: ChainModel) -> Graphs | None:
     """Those of the `phone_lm.fst` in `chain-tree`, if there is one."""
     if (path := files.written_phone_lm(experiment)) is None:
         return None
@@ -114,7 +114,7 @@ def _graphs_of(model: ChainModel, phone_lm: Acceptor) -> Graphs:
     return Graphs(denominator, make_normalization(denominator))
 
 
-def take_graphs(experiment: Experiment, model: ChainModel) -> Graphs:
+def take_graphs(experiment: ChainExperiment, model: ChainModel) -> Graphs:
     """Those of `chain-graphs`, which must be of its tree and of one another."""
     paths = [experiment.file("chain-graphs", n) for n in (files.DENOMINATOR, files.NORMALIZATION)]
     graphs = Graphs(*(read_object(path, FST, root=experiment.root) for path in paths))

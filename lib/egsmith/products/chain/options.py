@@ -1,6 +1,7 @@
-"""The section `chain`, and the parts of it that each step takes."""
+"""The section `chain` and the parts of it that each step takes, its keys of `inputs`, and its files."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from egsmith.errors import OptionError
 from egsmith.examples.chain.options import PhoneLmOptions, SupervisionOptions
@@ -11,10 +12,12 @@ from egsmith.examples.nnet3.options import (
     RecipeChunkOptions,
     ToleranceOptions,
 )
+from egsmith.experiment.inputs import NetworkInputs
 from egsmith.features.cmvn_keys import CmvnKeys
 from egsmith.options import Options, borrowed, option
 from egsmith.products.nnet3.options import Nnet3
-from egsmith.recipe.sizes import Quota, SubsetQuotas
+from egsmith.recipe.options import Quota, ShuffleKeys, SubsetQuotas
+from egsmith.shards.layout import ProductFiles, job_file, work_file
 
 _LESS_TOLERANCE = "as long a time for lattices at a lower frame rate: 1 for a chain model's"
 
@@ -132,7 +135,7 @@ class _SupervisionKeys(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Chain(CmvnKeys, PhoneLmOptions, _SupervisionKeys, _ChunkKeys):
+class Chain(CmvnKeys, PhoneLmOptions, _SupervisionKeys, _ChunkKeys, ShuffleKeys):
     num_extra_lm_states: int = borrowed(PhoneLmOptions, "num_extra_lm_states", 2000)
     frames_per_iter: int = option(400_000, "Input frames for each archive.", at_least=1)
     num_utts_subset: int = borrowed(Nnet3, "num_utts_subset")
@@ -169,6 +172,53 @@ class Chain(CmvnKeys, PhoneLmOptions, _SupervisionKeys, _ChunkKeys):
             Quota("num-train-egs-combine", self.num_train_egs_combine, counts_frames=False),
             Quota("num-valid-egs-combine", self.num_valid_egs_combine, counts_frames=False),
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChainInputs(NetworkInputs):
+    numerator_lattices: str | None = option(
+        None, "Numerator lattice directory, with `lat.N.gz` and the `final.mdl` that made them."
+    )
+    chain_tree: str | None = option(
+        None,
+        "Directory with a chain model's `tree`, `final.mdl`, and `phone_lm.fst` or `ali.N.gz`, "
+        "from which the denominator graph is built. Beside `chain-graphs`, it is only checked "
+        "against that.",
+    )
+    chain_graphs: str | None = option(
+        None,
+        "Directory with `tree`, `den.fst`, `normalization.fst`, and `0.trans_mdl` or `final.mdl`, "
+        "which are then taken as they are.",
+    )
+    deriv_weights: str | None = option(
+        None,
+        "Table of vectors with a derivative weight for each frame of a chain model's output.",
+    )
+
+
+class ChainFiles(ProductFiles):
+    tree = work_file("tree")
+    transitions = work_file("0.trans_mdl")
+    denominator = work_file("den.fst")
+    normalization = work_file("normalization.fst")
+    chunks = job_file("chunks.N.npz")
+    job_skips = job_file("dropped.N.tsv")
+    account = work_file("account.json")
+    later_skips = work_file("dropped.tsv")
+    # The target `shards` has the same account, from a trial that makes no examples.
+    trial_chunks = job_file("trial_chunks.N.npz")
+    trial_job_skips = job_file("trial_dropped.N.tsv")
+    trial_account = work_file("trial_account.json")
+    trial_skips = work_file("trial_dropped.tsv")
+    found = job_file("found.N.npz")
+    verification = work_file("verification.json")
+
+    @property
+    def graphs(self) -> list[Path]:
+        return [self.tree, self.transitions, self.denominator, self.normalization]
+
+
+FILES = ChainFiles("cegs", stem="cegs")
 
 
 def in_own_keys(message: str) -> str:

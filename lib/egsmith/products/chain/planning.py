@@ -10,7 +10,6 @@ from egsmith.errors import DataError, located
 from egsmith.examples.lengths import LengthRule
 from egsmith.experiment.files import RATE, Experiment, rate_files
 from egsmith.experiment.reading import read_part
-from egsmith.experiment.tables import TABLES
 from egsmith.features.cmvn_keys import CmvnChoice
 from egsmith.features.plan import Plan
 from egsmith.features.planning import cmvn_pipeline, plan_features, with_ivectors
@@ -21,7 +20,9 @@ from egsmith.io.matrices import STORED_MATRIX
 from egsmith.io.tables import read_entries
 from egsmith.io.text import read_pairs
 from egsmith.products.chain import files
+from egsmith.products.chain.files import ChainExperiment
 from egsmith.products.chain.graphs import ChainModel, read_model, take_graphs, tree_alignments
+from egsmith.products.chain.options import ChainInputs
 from egsmith.shards.selection import NOT_ALIGNED
 
 _ALIGNMENTS_COMPARED = 20
@@ -29,17 +30,17 @@ _MOST_ENTRIES_HELD = 1 << 15
 
 
 def make_plan(
-    experiment: Experiment,
+    inputs: ChainInputs,
     cmvn: CmvnChoice,
-    labels: list[str],
     context: tuple[int, int],
     lengths: LengthRule,
 ) -> tuple[Plan, list[str]]:
+    experiment, labels = Experiment(inputs), files.label_tables(inputs)
     tree_file, model_file = files.tree_and_model(experiment)
     model = read_model(tree_file, model_file, experiment.root)
-    if experiment.inputs.chain_graphs:
+    if inputs.chain_graphs:
         take_graphs(experiment, model)
-    if experiment.inputs.chain_graphs and experiment.inputs.chain_tree:
+    if inputs.chain_graphs and inputs.chain_tree:
         _check_same_tree(experiment, model, model_file)
     _check_phones(experiment, model.transitions, model_file)
     _check_symbols(experiment)
@@ -53,12 +54,12 @@ def make_plan(
     return plan, cautions
 
 
-def lattice_transitions(experiment: Experiment) -> TransitionModel:
+def lattice_transitions(experiment: ChainExperiment) -> TransitionModel:
     path = experiment.file("numerator-lattices", "final.mdl")
     return read_object(path, TRANSITION_MODEL, root=experiment.root)
 
 
-def _check_same_tree(experiment: Experiment, model: ChainModel, model_file: Path) -> None:
+def _check_same_tree(experiment: ChainExperiment, model: ChainModel, model_file: Path) -> None:
     paths = [experiment.file("chain-tree", name) for name in (files.TREE, "final.mdl")]
     ours, theirs = model.transitions, read_model(paths[0], paths[1], experiment.root).transitions
     if not theirs.numbers_like(ours):
@@ -69,7 +70,9 @@ def _check_same_tree(experiment: Experiment, model: ChainModel, model_file: Path
         )
 
 
-def _check_phones(experiment: Experiment, transitions: TransitionModel, model_file: Path) -> None:
+def _check_phones(
+    experiment: ChainExperiment, transitions: TransitionModel, model_file: Path
+) -> None:
     ours = transitions.topology.entry_of_phone.keys()
     theirs = lattice_transitions(experiment).topology.entry_of_phone.keys()
     if odd := ours ^ theirs:
@@ -79,7 +82,7 @@ def _check_phones(experiment: Experiment, transitions: TransitionModel, model_fi
         )
 
 
-def _check_symbols(experiment: Experiment) -> None:
+def _check_symbols(experiment: ChainExperiment) -> None:
     """Phone sets of one size may still be numbered differently."""
     directories = [experiment.directory("numerator-lattices"), *files.model_directories(experiment)]
     paths = [path for each in directories if experiment.has(path := each / files.PHONES)]
@@ -93,14 +96,14 @@ def _check_symbols(experiment: Experiment) -> None:
                 )
 
 
-def _phone_names(experiment: Experiment, path: Path) -> dict[str, str]:
+def _phone_names(experiment: ChainExperiment, path: Path) -> dict[str, str]:
     """Without the disambiguation symbols, which differ from lexicon to lexicon."""
     pairs = read_pairs(path, experiment.root)
     return {number: name for name, number in pairs if not name.startswith("#")}
 
 
 def _check_model_rate(
-    experiment: Experiment, transitions: TransitionModel, lengths: LengthRule
+    experiment: ChainExperiment, transitions: TransitionModel, lengths: LengthRule
 ) -> list[str]:
     """Gives a warning if nothing tells the frame rate that the tree was built for."""
     factor = lengths.subsampling
@@ -116,7 +119,7 @@ def _check_model_rate(
     ]
 
 
-def _check_lattice_rate(experiment: Experiment, lengths: LengthRule) -> None:
+def _check_lattice_rate(experiment: ChainExperiment, lengths: LengthRule) -> None:
     factor = lengths.subsampling
     path = experiment.directory("numerator-lattices") / RATE
     if experiment.has(path):
@@ -130,7 +133,7 @@ def _check_lattice_rate(experiment: Experiment, lengths: LengthRule) -> None:
 
 
 def _check_tree_alignments(
-    experiment: Experiment, transitions: TransitionModel, lengths: LengthRule
+    experiment: ChainExperiment, transitions: TransitionModel, lengths: LengthRule
 ) -> bool:
     """Kaldi does not record a tree's frame rate. Whether any of its alignments could show it."""
     factor = lengths.subsampling
@@ -161,11 +164,11 @@ def _check_tree_alignments(
 
 
 def _check_features_were_aligned(
-    experiment: Experiment, key: str, frames: int, labels: int, lengths: LengthRule
+    experiment: ChainExperiment, key: str, frames: int, labels: int, lengths: LengthRule
 ) -> None:
     """If an utterance's lattice is as long as the tree's `labels`, the features are the odd one."""
-    for part in TABLES[files.LATTICES].find(experiment):
-        for name, _, (length, _) in read_part(experiment.root, files.LATTICES, part):
+    for part in files.numerator_lattices.find(experiment):
+        for name, _, (length, _) in read_part(experiment.root, files.numerator_lattices, part):
             if name != key:
                 continue
             if _fits(length, labels, lengths.lattice_subsampling):

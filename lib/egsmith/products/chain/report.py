@@ -9,10 +9,10 @@ from egsmith.examples.chain.codec import CHAIN_EXAMPLE
 from egsmith.fst.codec import FST
 from egsmith.io.codec import read_object
 from egsmith.io.tables import read_archive
-from egsmith.products.chain import files
 from egsmith.products.chain.drawing import supervision_tracks
-from egsmith.products.chain.facts import Account, Verification
-from egsmith.products.chain.losses import describe_advice
+from egsmith.products.chain.lost_frames import Account, describe_advice
+from egsmith.products.chain.options import FILES
+from egsmith.products.chain.verify import Verification
 from egsmith.report.canvas import Canvas
 from egsmith.report.facts import ProductFacts, ProductReport, Tile
 from egsmith.report.page import render
@@ -24,10 +24,10 @@ from egsmith.steps.report import shuffled_report
 
 
 def gather(widths: str, is_constrained: bool, jobs: int) -> ProductReport:
-    account = load_document(files.ACCOUNT, Account)
-    check = load_document(files.VERIFICATION, Verification)
+    account = load_document(FILES.account, Account)
+    check = load_document(FILES.verification, Verification)
     title = f"{'Chain' if is_constrained else 'Unconstrained chain'} (LF-MMI) examples"
-    usual = shuffled_report(files.NAME, title, jobs)
+    usual = shuffled_report(FILES, title, jobs)
     assert usual.facts is not None
     product = _completed(usual.facts, account, check)
     frames = account.frames
@@ -36,7 +36,7 @@ def gather(widths: str, is_constrained: bool, jobs: int) -> ProductReport:
         account=account,
         check=check,
         widths=widths,
-        denominator=read_object(files.in_work(files.DENOMINATOR), FST),
+        denominator=read_object(FILES.denominator, FST),
         drawing=_draw_first_chunk(Path(product.archives[0].name)),
     )
     kept = percent(frames.usable - frames.lost, frames.usable)
@@ -47,7 +47,7 @@ def gather(widths: str, is_constrained: bool, jobs: int) -> ProductReport:
         tiles=[Tile(kept, "of frames kept in chain examples")],
         html=html,
         links={"chain": "Chain"},
-        later_skips=read_skips(files.LATER_SKIPS),
+        later_skips=read_skips(FILES.later_skips),
     )
 
 

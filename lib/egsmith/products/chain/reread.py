@@ -9,11 +9,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from egsmith.arrays import Bools, Int64s
 from egsmith.errors import DataError, located
+from egsmith.examples.chain import wire
 from egsmith.examples.chain.codec import CHAIN_EXAMPLE, lay_out, read_records
 from egsmith.examples.chain.example import Supervision
+from egsmith.examples.chain.layout import (
+    FRAMES,
+    GRAPHS_END,
+    IS_CONSTRAINED,
+    NUM_DERIV_WEIGHTS,
+    SEQUENCES,
+    SUPERVISION_END,
+    ChainLayout,
+)
 from egsmith.examples.chain.objective import OUTPUT_LIMIT, Denominator, numerator_total
+from egsmith.examples.nnet3.layout import COLUMNS, FIRST_TIME, LAST_TIME
+from egsmith.examples.nnet3.options import WHOLE_UTTERANCE, ChunkOptions
 from egsmith.experiment.speakers import find_sorted
+from egsmith.features.plan import Plan
 from egsmith.fst.codec import FST
 from egsmith.io.blocks import RecordBlock, joined
 from egsmith.io.codec import read_object
@@ -24,20 +38,18 @@ from egsmith.lattice.pruning import pruned
 from egsmith.process import keep_freed_memory
 from egsmith.products.chain import files
 from egsmith.products.chain.chunk_list import CHUNK
-from egsmith.products.chain.options import Cutting, Supervising
+from egsmith.products.chain.options import FILES, Cutting, Supervising
 from egsmith.products.chain.paths import count_paths, random_path
-from egsmith.products.chain.shapes import checked_sizes
 from egsmith.progress import tracked
 from egsmith.randomness import derive_key
 from egsmith.recipe.provenance.recording import retract
 from egsmith.recipe.receipts import SpillCounts, read_receipts
-from egsmith.shards import layout
 from egsmith.shards.catalog import Catalog
 from egsmith.shards.stored import load_document, save_arrays
 
 LIMIT = 0.01
 """Of a numerator's log total over its bound, for every 100 supervised frames or part of them."""
-FAILURE = f"{files.NAME}: verification failed"
+FAILURE = f"{FILES.name}: verification failed"
 
 # The archives are in a seeded random order, so their first examples are a seeded sample.
 _SAMPLE = 48
@@ -48,16 +60,17 @@ FOUND = np.dtype([*CHUNK.descr, ("weight", "<f8")])
 
 
 def run(cutting: Cutting, supervising: Supervising, job: int) -> None:
-    retract(files.NAME)
+    """Check each example of one job's archives by itself, and list what was found."""
+    retract(FILES.name)
     keep_freed_memory()
-    reader = ExampleReader(Catalog(layout.folder(files.NAME)), cutting, supervising)
-    archives = load_document(layout.counts(files.NAME, 1), SpillCounts).archives
+    reader = ExampleReader(Catalog(FILES.work), cutting, supervising)
+    archives = load_document(FILES.counts(1), SpillCounts).archives
     found = [np.zeros(0, FOUND)]
-    for file in tracked(read_receipts([layout.receipt(files.NAME, "archives", job)]), "archives"):
+    for file in tracked(read_receipts([FILES.archives_receipt(job)]), "archives"):
         if file.examples is not None:
             found.append(reader.read(Path(file.path), sampled=-(-_SAMPLE // archives)))
     save_arrays(
-        files.found_chunks(job),
+        FILES.found(job),
         chunks=np.concatenate(found),
         excesses=np.array(reader.excesses),
         pdf_counts=reader.pdf_counts,
@@ -113,7 +126,7 @@ class ExampleReader:
 
     @functools.cached_property
     def _denominator(self) -> Denominator:
-        return Denominator(read_object(files.in_work(files.DENOMINATOR), FST))
+        return Denominator(read_object(FILES.denominator, FST))
 
     def _compare_totals(self, key: str, supervision: Supervision) -> None:
         """The outputs leave only one path's pdfs. On random ones, any numerator is far below."""
@@ -138,7 +151,9 @@ class ExampleReader:
     def _highest_lattice_score(self, key: str) -> float:
         """The most that a stretch of the lattice adds, since graph costs may be negative."""
         (utterance,), _ = self._locate([key])
-        lattice = COMPACT_LATTICE.decode(self._catalog.stored(files.LATTICES, int(utterance)))
+        lattice = COMPACT_LATTICE.decode(
+            self._catalog.stored(files.numerator_lattices.name, int(utterance))
+        )
         gains = np.where(np.isfinite(lattice.costs), np.minimum(lattice.costs, 0), lattice.costs)
         best = pruned(dataclasses.replace(lattice, costs=gains), beam=0, acoustic_scale=0)
         return -float(best.costs[:, GRAPH].sum(dtype=np.float64))
@@ -149,3 +164,69 @@ def _weightless(supervision: Supervision) -> Supervision:
     finals = np.where(graph.finals < np.inf, np.float32(0), graph.finals)
     free = graph._replace(costs=np.zeros_like(graph.costs), finals=finals)
     return dataclasses.replace(supervision, graphs=(free,))
+
+
+def checked_sizes(
+    layout: ChainLayout, plan: Plan, options: ChunkOptions, *, is_constrained: bool
+) -> Int64s:
+    """Each chunk's input frames, without context."""
+    _check_names(layout, plan)
+    rows = layout.outputs()
+    outputs = layout.ios[rows]
+    frames = outputs[:, FRAMES]
+    closing = len(wire.SUPERVISION_END) + (0 if is_constrained else len(wire.UNCONSTRAINED_END))
+    has_alignment = outputs[:, SUPERVISION_END] - outputs[:, GRAPHS_END] > closing
+    for what, found, expected in (
+        ("sequences", outputs[:, SEQUENCES], 1),
+        ("derivative weights", outputs[:, NUM_DERIV_WEIGHTS], frames),
+        ("pdfs", outputs[:, COLUMNS], plan.num_pdfs),
+        ("weight", layout.weights(rows), 1),
+        ("constrained", outputs[:, IS_CONSTRAINED] != 0, is_constrained),
+        ("alignment", has_alignment, not is_constrained),
+    ):
+        for record in np.flatnonzero(found != expected)[:1]:
+            wanted = np.broadcast_to(expected, found.shape)[record]
+            raise _fault(layout, record, f"{what}: has {found[record]}, not {wanted}")
+    sizes: Int64s = frames * options.frame_subsampling_factor
+    _check_contexts(layout, sizes, options)
+    return sizes
+
+
+def _fault(layout: ChainLayout, record: int, cause: str) -> DataError:
+    return DataError(f"example {layout.key(record)}: {cause}")
+
+
+def _check_names(layout: ChainLayout, plan: Plan) -> None:
+    inputs = [("input", plan.feature_dim)]
+    if plan.ivector_dim:
+        inputs.append(("ivector", plan.ivector_dim))
+    is_output, dims = layout.is_output(), layout.ios[:, COLUMNS]
+    firsts, ends = layout.io_bounds[:-1], layout.io_bounds[1:]
+    fits: Bools = (ends - firsts == len(inputs) + 1) & layout.is_main_output()[ends - 1]
+    for place, (name, dim) in enumerate(inputs):
+        fits &= (layout.named(name.encode()) & (dims == dim) & ~is_output)[firsts + place]
+    for record in np.flatnonzero(~fits)[:1]:
+        ios = range(firsts[record], ends[record])
+        found = [(layout.name(io), int(dims[io])) for io in ios if not is_output[io]]
+        if found != inputs:
+            raise _fault(layout, record, f"inputs: has {found}, not {inputs}")
+        outputs = [layout.name(io) for io in ios if is_output[io]]
+        raise _fault(layout, record, f"outputs: has {outputs}, not {['output']}")
+
+
+def _check_contexts(layout: ChainLayout, sizes: Int64s, options: ChunkOptions) -> None:
+    inputs = layout.ios[layout.io_bounds[:-1]]
+    left, right = -inputs[:, FIRST_TIME], inputs[:, LAST_TIME] + 1 - sizes
+    fits_left = (left == options.left_context) | (left == options.left_context_initial)
+    # A whole utterance may end with frames that are too few for an output.
+    spare = options.frame_subsampling_factor if options.num_frames == WHOLE_UTTERANCE else 1
+    fits_right = np.zeros(len(sizes), np.bool_)
+    for wanted in (options.right_context, options.right_context_final):
+        fits_right |= (wanted >= 0) & (wanted <= right) & (right < wanted + spare)
+    for record in np.flatnonzero(~((left >= 0) & fits_left & fits_right))[:1]:
+        raise _fault(
+            layout,
+            record,
+            f"has the context {left[record]} and {right[record]} around its {sizes[record]} "
+            f"frames, not {options.left_context} and {options.right_context}",
+        )

@@ -9,36 +9,48 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from egsmith.errors import DataError, OptionError
-from egsmith.experiment.inputs import Inputs
+from egsmith.hmm.transition_model import read_transition_model
 from egsmith.products.chain import files
+from egsmith.products.chain.options import ChainInputs
+from egsmith.recipe.product import Defaults, Starter
 
 
-def recognise(given: Inputs, paths: Sequence[str]) -> dict[str, str]:
-    root = Path(given.root)
-    candidates = {
-        "numerator-lattices": [path for path in paths if _has_numerators(root / path)],
-        "chain-graphs": [path for path in paths if not _lacking_for_graphs(root / path)],
-        "chain-tree": [path for path in paths if _has_chain_tree(root / path)],
-    }
-    # A chain model's own lattices may lie beside its alignments.
-    lattices = candidates["numerator-lattices"]
-    candidates["chain-tree"] = [path for path in candidates["chain-tree"] if path not in lattices]
-    candidates = {key: found for key, found in candidates.items() if found and not given.get(key)}
-    has_model = any(given.get(k) or k in candidates for k in ("chain-graphs", "chain-tree"))
-    if not has_model and (given.numerator_lattices or lattices):
-        others = [path for path in (*paths, given.network, given.model) if path not in lattices]
-        if beside := _graphs_beside_a_model(root, filter(None, others)):
-            candidates["chain-graphs"], has_model = [beside], True
-    if given.numerator_lattices and not has_model:
-        raise OptionError(
-            "numerator lattices need a chain tree; give --chain-tree or --chain-graphs"
-        )
-    if not (has_model and (given.numerator_lattices or lattices)):
-        return {}
-    for key, found in candidates.items():
-        if len(found) > 1:
-            raise OptionError(f"{found[0]} and {found[1]} could both be {key}; name it with a flag")
-    return {key: found[0] for key, found in candidates.items()}
+class ChainStarter(Starter[ChainInputs]):
+    def start(self, inputs: ChainInputs) -> Defaults | None:
+        return Defaults() if files.chain_target(inputs, has_rival=True).for_init() else None
+
+    def recognise(self, given: ChainInputs, paths: Sequence[str]) -> dict[str, str]:
+        root = Path(given.root)
+        candidates = {
+            "numerator-lattices": [path for path in paths if _has_numerators(root / path)],
+            "chain-graphs": [path for path in paths if not _lacking_for_graphs(root / path)],
+            "chain-tree": [path for path in paths if _has_chain_tree(root / path)],
+        }
+        # A chain model's own lattices may lie beside its alignments.
+        lattices = candidates["numerator-lattices"]
+        candidates["chain-tree"] = [
+            path for path in candidates["chain-tree"] if path not in lattices
+        ]
+        candidates = {
+            key: found for key, found in candidates.items() if found and not given.get(key)
+        }
+        has_model = any(given.get(k) or k in candidates for k in ("chain-graphs", "chain-tree"))
+        if not has_model and (given.numerator_lattices or lattices):
+            others = [path for path in (*paths, given.network, given.model) if path not in lattices]
+            if beside := _graphs_beside_a_model(root, filter(None, others)):
+                candidates["chain-graphs"], has_model = [beside], True
+        if given.numerator_lattices and not has_model:
+            raise OptionError(
+                "numerator lattices need a chain tree; give --chain-tree or --chain-graphs"
+            )
+        if not (has_model and (given.numerator_lattices or lattices)):
+            return {}
+        for key, found in candidates.items():
+            if len(found) > 1:
+                raise OptionError(
+                    f"{found[0]} and {found[1]} could both be {key}; name it with a flag"
+                )
+        return {key: found[0] for key, found in candidates.items()}
 
 
 def _has(directory: Path, *patterns: str) -> bool:
@@ -89,9 +101,6 @@ def _has_chain_tree(directory: Path) -> bool:
 
 def _has_chain_topology(model: Path) -> bool:
     """There, a state's self-loop has a pdf of its own."""
-    # It imports Numba, which reading a config must not.
-    from egsmith.hmm.transition_model import read_transition_model
-
     try:
         return not read_transition_model(model).topology.is_hmm
     except DataError:

@@ -1,13 +1,14 @@
 """From an utterance's lattice to the normalized graph of each of its chunks."""
 
-from pathlib import Path
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from egsmith.errors import UnusableUtteranceError
-from egsmith.examples.chain.building import EncodedSupervisions
+from egsmith.examples.chain.building import EncodedSupervisions, encode_supervisions
 from egsmith.examples.chain.chunks import supervised_ranges
 from egsmith.examples.chain.cutting import ChunkCutter, CuttingTables, path_key
 from egsmith.examples.chain.example import Supervision
@@ -17,21 +18,21 @@ from egsmith.examples.chain.normalization import Normalizer
 from egsmith.examples.chain.supervision import SupervisionBuilder
 from egsmith.examples.nnet3.chunks import SIZE, START, ChunkPlan
 from egsmith.fst.acceptor import Acceptor
-from egsmith.fst.codec import FST
-from egsmith.hmm.transition_model import TRANSITION_MODEL, TransitionModel
-from egsmith.hmm.tree import TREE
-from egsmith.io.codec import read_object
+from egsmith.hmm.transition_model import TransitionModel
+from egsmith.io.blocks import grouped
 from egsmith.jit.buffers import as_array
 from egsmith.lattice.codec import COMPACT_LATTICE
 from egsmith.lattice.phone_alignment import PhoneAligner
 from egsmith.lattice.pruning import pruned
 from egsmith.products.chain import files
-from egsmith.products.chain.chunk_list import DROPPED, UNSUPERVISED, list_chunks
+from egsmith.products.chain.chunk_list import DROPPED, UNSUPERVISED, list_chunks, plan_utterance
 from egsmith.products.chain.graphs import ChainModel
-from egsmith.products.chain.options import Supervising
+from egsmith.products.chain.options import Cutting, Supervising
 from egsmith.randomness import derive_key
 from egsmith.shards.catalog import Catalog
 from egsmith.shards.skips import Skip
+
+_FRAMES = 1 << 14
 
 
 class SupervisedChunks(NamedTuple):
@@ -61,15 +62,6 @@ class ChunkSupervisor:
         self._cutter = ChunkCutter(
             normalizer, None if settings.is_constrained else model.transitions
         )
-
-    @classmethod
-    def of_run(cls, folder: Path, lattice_model: TransitionModel, settings: Supervising) -> Self:
-        """With what the rule `graphs` has left in `folder`."""
-        model = ChainModel(
-            read_object(folder / files.TREE, TREE),
-            read_object(folder / files.TRANSITIONS, TRANSITION_MODEL),
-        )
-        return cls(lattice_model, model, read_object(folder / files.NORMALIZATION, FST), settings)
 
     def encode_usual(
         self, names: list[str], lattices: list[bytes], plans: list[ChunkPlan], seed: int
@@ -104,9 +96,9 @@ class ChunkSupervisor:
         self, catalog: Catalog, utterance: int, plan: ChunkPlan, seed: int
     ) -> SupervisedChunks:
         name, chunks = catalog.key(utterance), list_chunks([plan], [utterance])
-        lattice = catalog.stored(files.LATTICES, utterance)
+        lattice = catalog.stored(files.numerator_lattices.name, utterance)
         try:
-            with catalog.blame(files.LATTICES, utterance):
+            with catalog.blame(files.numerator_lattices.name, utterance):
                 results = self.supervise(lattice, plan, derive_key(seed, name))
         except UnusableUtteranceError as error:
             chunks["outcome"] = UNSUPERVISED
@@ -133,3 +125,49 @@ class ChunkSupervisor:
             )
         supervision = self._builder.from_lattice(self._aligner.phone_lattice(lattice))
         return self._cutter.cut(supervision, supervised_ranges(plan), key)
+
+
+class SupervisedBatch(NamedTuple):
+    """The first four have an entry for each utterance."""
+
+    utterances: list[int]
+    names: list[str]
+    plans: list[ChunkPlan]
+    supervisions: list[EncodedSupervisions]
+    chunks: NDArray[Any]
+    """A CHUNK for each that was planned, without its checksum."""
+    skips: list[Skip]
+
+
+def supervise_batches(
+    supervisor: ChunkSupervisor, catalog: Catalog, utterances: Iterable[int], cutting: Cutting
+) -> Iterator[SupervisedBatch]:
+    for batch in grouped(utterances, catalog.frames.item, _FRAMES):
+        yield _supervised(supervisor, catalog, batch, cutting)
+
+
+def _supervised(
+    supervisor: ChunkSupervisor, catalog: Catalog, utterances: list[int], cutting: Cutting
+) -> SupervisedBatch:
+    names = [catalog.key(utterance) for utterance in utterances]
+    lengths = catalog.utterances[["frames", "labels"]][utterances].tolist()
+    plans = [
+        plan_utterance(name, frames, labels, cutting)
+        for name, (frames, labels) in zip(names, lengths, strict=True)
+    ]
+    chunks = list_chunks(plans, utterances)
+    lattices = [
+        catalog.stored(files.numerator_lattices.name, utterance) for utterance in utterances
+    ]
+    usual = supervisor.encode_usual(names, lattices, plans, cutting.seed)
+    bounds = pairwise(np.cumsum([0, *map(len, plans)]).tolist())
+    supervisions, skips = [], []
+    for utterance, plan, encoded, (first, end) in zip(
+        utterances, plans, usual, bounds, strict=True
+    ):
+        if encoded is None:
+            made = supervisor.supervise_utterance(catalog, utterance, plan, cutting.seed)
+            chunks[first:end] = made.chunks
+            skips += made.skips
+        supervisions.append(encoded or encode_supervisions(plan, made.graphs))
+    return SupervisedBatch(utterances, names, plans, supervisions, chunks, skips)

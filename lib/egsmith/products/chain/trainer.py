@@ -1,21 +1,33 @@
-"""The flags with which Kaldi's `train.py` takes `cegs/` whole, and with its denominator."""
+"""What Kaldi's `train.py` needs for `cegs/`: the small files in it, and the flags that take it whole."""
 
 from egsmith.examples.chain.options import PhoneLmOptions
 from egsmith.examples.nnet3.options import WHOLE_UTTERANCE, ChunkOptions
-from egsmith.experiment.files import Experiment
-from egsmith.experiment.inputs import Inputs
+from egsmith.experiment.files import RATE, Experiment
 from egsmith.features.flags import as_flags
 from egsmith.products.chain import files
-from egsmith.products.chain.options import Chain
-from egsmith.products.nnet3.network import find_target
-from egsmith.products.nnet3.trainer import common_flags, context_flags
+from egsmith.products.chain.options import FILES, Chain, ChainInputs
+from egsmith.products.nnet3.trainer import common_flags, common_info, context_flags
 from egsmith.report.facts import Training
+from egsmith.steps.finish import Info
+
+
+def info(inputs: ChainInputs, chunks: ChunkOptions, is_online: bool) -> Info:
+    experiment = Experiment(inputs)
+    symbols = files.phone_symbols(experiment)
+    return {
+        **{path.name: path for path in FILES.graphs},
+        **({files.PHONES: experiment.root / symbols} if symbols else {}),
+        "info/num_pdfs": lambda done: done.plan.num_pdfs,
+        **common_info(experiment, chunks, is_online),
+        # Even at 1, so that a run which takes these graphs can check it.
+        f"info/{RATE}": chunks.frame_subsampling_factor,
+    }
 
 
 def training(
     directory: str,
     archives: int,
-    inputs: Inputs,
+    inputs: ChainInputs,
     chunks: ChunkOptions,
     phone_lm: PhoneLmOptions,
     has_rival: bool,
@@ -24,7 +36,7 @@ def training(
     if chunks.num_frames == WHOLE_UTTERANCE:
         return None
     factor = chunks.frame_subsampling_factor
-    needs = find_target(inputs, for_chain=True, has_rival=has_rival).needs
+    needs = files.chain_target(inputs, has_rival).needs
     # From stage -6 on, it estimates the phone model and builds the graphs itself.
     builds_graphs = files.estimates_phone_lm(Experiment(inputs))
     flags = {

@@ -1,6 +1,7 @@
 """Check that the files on disk hold the chunks that were made, and that no frame is forgotten."""
 
 import logging
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,50 +10,62 @@ from numpy.typing import NDArray
 
 from egsmith.arrays import Bools
 from egsmith.errors import DataError, located
-from egsmith.products.chain import files
 from egsmith.products.chain.chunk_list import MADE, covered_frames, load_chunks, positions
-from egsmith.products.chain.facts import Account, Verification
-from egsmith.products.chain.options import Cutting, Supervising
+from egsmith.products.chain.lost_frames import Account
+from egsmith.products.chain.options import FILES, Cutting, Supervising
 from egsmith.products.chain.reread import FAILURE, LIMIT, ExampleReader
+from egsmith.recipe.options import SubsetQuotas
 from egsmith.recipe.provenance.recording import retract
-from egsmith.recipe.sizes import SubsetQuotas
-from egsmith.shards import layout
 from egsmith.shards.catalog import Catalog
 from egsmith.shards.holdout import Holdout
 from egsmith.shards.stored import load_arrays, load_document, save_document
+from egsmith.steps import diagnostics
 
 _log = logging.getLogger(__name__)
 
 _SAMPLE_OF_A_SET = 8
 
 
+@dataclass(frozen=True, kw_only=True)
+class Verification:
+    examples: int
+    """Read back from the archives."""
+    subsets: dict[str, int]
+    """The examples in each small set."""
+    arcs_per_frame: float
+    sampled: int
+    highest_excess: float
+    """Of a sampled numerator's log total over its bound."""
+    limit: float
+    label_weights: list[float]
+    """For each pdf, its frames on one path of each chunk."""
+
+
 def run(cutting: Cutting, supervising: Supervising, quotas: SubsetQuotas, jobs: int) -> None:
-    retract(files.NAME)
-    catalog = Catalog(layout.folder(files.NAME))
-    holdout = Holdout.load(layout.holdout(files.NAME))
-    planned = load_chunks(files.planned_chunks(job + 1) for job in range(jobs))
-    paths = [files.found_chunks(job + 1) for job in range(jobs)]
+    retract(FILES.name)
+    catalog = Catalog(FILES.work)
+    holdout = Holdout.load(FILES.holdout)
+    planned = load_chunks(FILES.chunks.of_all(jobs))
+    paths = FILES.found.of_all(jobs)
     found = load_chunks(paths)
     checker = _Checker(catalog, planned)
     is_held_out = np.isin(planned["utterance"], holdout.validation)
     with located(FAILURE):
         checker.check_archives(found, ~is_held_out, cutting.chunks.frame_subsampling_factor)
 
-    remade = load_chunks((files.planned_chunks(job + 1) for job in range(jobs)), "remade")
+    remade = load_chunks((FILES.chunks.of_all(jobs)), "remade")
     planned[np.searchsorted(positions(planned), positions(remade))] = remade
     checker = _Checker(catalog, planned)
     reader = ExampleReader(catalog, cutting, supervising)
     in_subset = np.isin(planned["utterance"], holdout.train_subset)
     subsets = {}
-    for name, parts in {
-        "valid_diagnostic": [(is_held_out, quotas.diagnostic.amount)],
-        "train_diagnostic": [(in_subset, quotas.diagnostic.amount)],
-        "combine": [
-            (is_held_out, quotas.valid_combine.amount),
-            (in_subset, quotas.train_combine.amount),
-        ],
-    }.items():
-        path = Path(files.NAME, f"{name}.cegs")
+    drawn_from = (
+        [(is_held_out, quotas.diagnostic.amount)],
+        [(in_subset, quotas.diagnostic.amount)],
+        [(is_held_out, quotas.valid_combine.amount), (in_subset, quotas.train_combine.amount)],
+    )
+    for name, parts in zip(diagnostics.SETS, drawn_from, strict=True):
+        path = Path(FILES.name, f"{name}.{FILES.stem}")
         examples = reader.read(path, _SAMPLE_OF_A_SET)
         with located(f"{FAILURE}: {path}"):
             checker.check_subset(examples, parts)
@@ -71,7 +84,7 @@ def run(cutting: Cutting, supervising: Supervising, quotas: SubsetQuotas, jobs: 
         label_weights=np.asarray(pdf_counts, np.float64).tolist(),
     )
     _log.info("verified %d examples, and the totals of %d", result.examples, result.sampled)
-    save_document(files.VERIFICATION, result)
+    save_document(FILES.verification, result)
 
 
 class _Checker:
@@ -114,7 +127,7 @@ class _Checker:
             raise DataError(f"the chunk {self._key(chunk)} does not belong there")
 
     def _check_frames(self, found: NDArray[Any]) -> None:
-        account = load_document(files.ACCOUNT, Account)
+        account = load_document(FILES.account, Account)
         frames, covered = account.frames, covered_frames(found, self._catalog.frames)
         if covered + frames.held_out + frames.lost + frames.skipped != account.corpus_frames:
             raise DataError(

@@ -1,4 +1,4 @@
-"""Write one job's `degs` archives: fetch each piece's features, combine, and compress once."""
+"""From the pieces to the archives of `degs/`, in two steps: placing each piece, and then writing."""
 
 import dataclasses
 import logging
@@ -9,38 +9,73 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from egsmith.errors import located
+from egsmith.errors import DataError, located
 from egsmith.examples.discriminative.codec import DISCRIMINATIVE_EXAMPLE
 from egsmith.examples.discriminative.combining import join_pieces, pack
 from egsmith.examples.discriminative.example import DiscriminativeExample, Piece
 from egsmith.examples.discriminative.hashing import hash_criterion
 from egsmith.examples.discriminative.options import CombineOptions
+from egsmith.examples.discriminative.statistics import SplitStatistics
 from egsmith.experiment.files import Experiment
-from egsmith.experiment.inputs import Inputs
 from egsmith.features.planning import load_transitions
 from egsmith.io.spill import Archives
 from egsmith.io.table_writer import TableWriter
 from egsmith.lattice.options import CriterionOptions
-from egsmith.products.discriminative.facts import ShuffleCounts
-from egsmith.products.discriminative.hashes import empty_hash, save_hashes
-from egsmith.products.discriminative.options import SilenceOptions
-from egsmith.products.discriminative.silence import posterior_options
+from egsmith.products.discriminative.facts import (
+    ShuffleCounts,
+    empty_hash,
+    save_hashes,
+    split_counts,
+)
+from egsmith.products.discriminative.inputs import posterior_options
+from egsmith.products.discriminative.options import FILES, DiscriminativeInputs, SilenceOptions
+from egsmith.products.discriminative.sizes import archive_quota, pieces_size
 from egsmith.progress import tracked
+from egsmith.randomness import derive_key, permute
 from egsmith.recipe.numbering import PLAIN, Numbering
 from egsmith.recipe.provenance.placing import ArchivePlaces
 from egsmith.recipe.receipts import FileRecord, write_receipt
-from egsmith.shards import layout
 from egsmith.shards.catalog import Catalog
 from egsmith.shards.files import Place, ShardReader
-from egsmith.shards.stored import load_document, map_rows
+from egsmith.shards.stored import load_arrays, load_document, map_rows, save_document, save_rows
+from egsmith.steps.disk_space import check_room
+from egsmith.steps.output_size import OutputSizes
+
+_FIELDS = ("place", "job", "utterance", "offset", "size", "frames", "checksum")
+PLACED_PIECE = np.dtype([(name, "<i8") for name in _FIELDS])
+
 
 _log = logging.getLogger(__name__)
 
 _SPEAKER_BYTES = 1 << 26
 
 
-def run(
-    inputs: Inputs,
+def place_pieces(
+    samples_per_iter: int, seed: int, jobs: int, job: int, num_jobs_nnet: int | None = None
+) -> None:
+    """Give each of one job's pieces its place in the shuffled order. No piece is copied."""
+    statistics = [counts.statistics for counts in split_counts(jobs)]
+    kept = [each.segments_kept for each in statistics]
+    total, frames = sum(kept), sum(each.frames for each in statistics)
+    if total == 0:
+        raise DataError("no lattice has competing paths, so there is nothing to train on")
+    catalog = Catalog(FILES.work)
+    sizes = OutputSizes("discriminative", catalog.plan, catalog.frames)
+    quota = archive_quota(samples_per_iter, num_jobs_nnet)
+    sizes.check_training_jobs(total, quota)
+    size = pieces_size(sizes, sum(statistics, SplitStatistics()), quota)
+    check_room(FILES, size, Numbering(num_jobs_nnet))
+    pieces = load_arrays(FILES.piece_list(job))["pieces"]
+    numbers = sum(kept[: job - 1]) + np.arange(len(pieces))
+    places = permute(derive_key(seed, "pieces"), total, numbers)
+    rows = np.column_stack([places, np.full(len(places), job), pieces])[np.argsort(places)]
+    save_rows(FILES.order(job), rows.ravel().view(PLACED_PIECE))
+    counts = ShuffleCounts(total, quota.archives(total, frames), frames)
+    save_document(FILES.order_counts(job), counts)
+
+
+def write_archives(
+    inputs: DiscriminativeInputs,
     combine: CombineOptions | None,
     criterion: CriterionOptions,
     silence: SilenceOptions,
@@ -49,15 +84,16 @@ def run(
     numbering: Numbering = PLAIN,
     disks: int = 0,
 ) -> None:
+    """Write one job's archives: fetch each piece's features, combine, and compress once."""
     experiment = Experiment(inputs)
-    catalog = Catalog(layout.folder("degs"))
+    catalog = Catalog(FILES.work)
     catalog.remember_speakers(_SPEAKER_BYTES)
     posteriors = posterior_options(experiment, criterion, silence)
     hashed = hash_criterion(load_transitions(experiment), posteriors)
-    counts = load_document(layout.part("degs", "order", 1, "json"), ShuffleCounts)
+    counts = load_document(FILES.order_counts(1), ShuffleCounts)
     archives = Archives(counts.pieces, counts.archives)
-    places = ArchivePlaces("degs", "degs", numbering, archives.count, disks)
-    pieces = ShardReader(layout.folder("degs"))
+    places = ArchivePlaces(FILES.name, FILES.stem, numbering, archives.count, disks)
+    pieces = ShardReader(FILES.work)
     compression, files = empty_hash(catalog), []
     share = archives.share(job, jobs)
     for archive, path in tracked(places.prepared(share), "archives", len(share)):
@@ -74,14 +110,14 @@ def run(
                 table.write(key, written)
         _log.info("%s: %d pieces in %d examples", path, len(placed), table.count)
         files.append(FileRecord.of(path, table.count))
-    save_hashes("combine", job, compression=compression)
-    write_receipt(layout.receipt("degs", "archives", job), files)
+    save_hashes(FILES.combine_hashes(job), compression=compression)
+    write_receipt(FILES.archives_receipt(job), files)
 
 
 def _placed_pieces(first: int, end: int, jobs: int) -> NDArray[Any]:
     found = []
     for job in range(1, jobs + 1):
-        order = map_rows(layout.part("degs", "order", job, "npy"))
+        order = map_rows(FILES.order(job))
         places = order["place"]
         found.append(order[bisect_left(places, first) : bisect_left(places, end)].copy())
     placed = np.concatenate(found)

@@ -8,11 +8,7 @@ import click
 
 from egsmith.copy_commands import NO_EXAMPLES, Blocks, CopyCommands
 from egsmith.errors import DataError, located
-from egsmith.examples.discriminative.archives import (
-    combine_table,
-    renumbered,
-    with_speaker_vectors,
-)
+from egsmith.examples.discriminative.archives import combine_table, renumbered, with_speaker_vectors
 from egsmith.examples.discriminative.codec import DISCRIMINATIVE_EXAMPLE
 from egsmith.examples.discriminative.comparison import TableHash, compare_hashes
 from egsmith.examples.discriminative.example import DiscriminativeExample

@@ -17,18 +17,19 @@ from egsmith.examples.discriminative.statistics import SplitStatistics
 from egsmith.features.nnet2 import load_model
 from egsmith.io.matrices import INT_VECTOR
 from egsmith.lattice.codec import COMPACT_LATTICE
-from egsmith.products.discriminative.likelihoods import LikelihoodTable
+from egsmith.products.discriminative.inputs import DiscriminativeExperiment
 from egsmith.products.discriminative.options import Discriminative
 from egsmith.products.discriminative.sizes import archive_quota, pieces_size, priors_size
-from egsmith.steps.estimate import Trial
+from egsmith.products.discriminative.split import LikelihoodTable
 from egsmith.steps.output_size import Size
+from egsmith.steps.scan import Trial
 
 _LEAST_LATTICES = 100
 
 
-def estimate(trial: Trial, options: Discriminative) -> Size:
+def estimate(trial: Trial, experiment: DiscriminativeExperiment, options: Discriminative) -> Size:
     statistics, lattice_bytes, stored_bytes = SplitStatistics(), 0, 0
-    for split in _splits(trial, options):
+    for split in _splits(trial, experiment, options):
         statistics += split.statistics
         lattice_bytes += sum(len(COMPACT_LATTICE.encode(piece.lattice)) for piece in split.pieces)
         stored_bytes += sum(len(piece.encode()) for piece in split.pieces)
@@ -48,9 +49,11 @@ def estimate(trial: Trial, options: Discriminative) -> Size:
     return dataclasses.replace(total, archives=max(1, total.archives))
 
 
-def _splits(trial: Trial, options: SplitOptions) -> Iterator[Segmentation]:
+def _splits(
+    trial: Trial, experiment: DiscriminativeExperiment, options: SplitOptions
+) -> Iterator[Segmentation]:
     """Those of the first lattices, and then of more for as long as the trial may take."""
-    experiment, plan = trial.experiment, trial.sizes.plan
+    plan = trial.sizes.plan
     transitions, model = load_model(experiment)
     splitter = Splitter(
         transitions, options, left_context=plan.left_context, right_context=plan.right_context

@@ -1,10 +1,14 @@
 """What the jobs of one step measure, for the steps after it and for the report."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
+from egsmith.examples.discriminative.hashing import GradientHash
 from egsmith.examples.discriminative.statistics import SplitStatistics
-from egsmith.shards import layout
-from egsmith.shards.stored import load_document
+from egsmith.products.discriminative.options import FILES
+from egsmith.shards.catalog import Catalog
+from egsmith.shards.stored import load_arrays, load_document, save_arrays
 
 
 @dataclass(frozen=True)
@@ -58,4 +62,23 @@ class ShuffleCounts:
 
 
 def split_counts(jobs: int) -> list[SplitCounts]:
-    return [load_document(layout.counts("degs", job + 1), SplitCounts) for job in range(jobs)]
+    return [load_document(path, SplitCounts) for path in FILES.counts.of_all(jobs)]
+
+
+def empty_hash(catalog: Catalog) -> GradientHash:
+    plan = catalog.plan
+    return GradientHash.zeros(plan.num_pdfs, plan.input_dim)
+
+
+def save_hashes(path: Path, **hashes: GradientHash) -> None:
+    encoded = {name: bytearray(value.encode()) for name, value in hashes.items()}
+    save_arrays(path, **encoded)
+
+
+def sum_hashes(paths: Iterable[Path]) -> dict[str, GradientHash]:
+    totals: dict[str, GradientHash] = {}
+    for path in paths:
+        for name, data in load_arrays(path).items():
+            value = GradientHash.decode(data.tobytes())
+            totals[name] = totals[name] + value if name in totals else value
+    return totals

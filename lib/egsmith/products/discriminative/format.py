@@ -6,11 +6,18 @@ from egsmith.examples.discriminative.codec import DISCRIMINATIVE_EXAMPLE
 from egsmith.io.blocks import read_blocks
 from egsmith.io.formats import Format
 
+
+def _value_type(token: bytes) -> object:
+    from egsmith.products.discriminative.inspection import VALUE_TYPE
+
+    return VALUE_TYPE
+
+
 FORMAT = Format(
     name="discriminative example",
     token=b"<DiscriminativeNnetExample>",
     codec=DISCRIMINATIVE_EXAMPLE,
     read_blocks=functools.partial(read_blocks, codec=DISCRIMINATIVE_EXAMPLE),
     stem="degs",
-    inspection="egsmith.products.discriminative.inspection",
+    value_type=_value_type,
 )

@@ -1,13 +1,17 @@
-"""The section `discriminative`."""
+"""The section `discriminative`, its keys of `inputs`, and its files."""
 
 from dataclasses import dataclass
 
 from egsmith.examples.discriminative.options import CombineOptions, SplitOptions
 from egsmith.examples.frames.options import ContextOptions
+from egsmith.experiment.inputs import LangInputs, Nnet2Inputs
 from egsmith.options import Options, option
 from egsmith.products.frames.options import OlderLayoutOptions
+from egsmith.shards.layout import ProductFiles, job_file, result_file, work_file
 
 CRITERIA = {"smbr": "sMBR", "mmi": "MMI", "mpfe": "MPFE"}
+PRIORS_STEM = "priors_egs"
+MODEL = "final.mdl"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,3 +38,31 @@ class Discriminative(
     combine: CombineOptions | None = option(
         CombineOptions(), "How short examples are packed into longer ones, or `false`."
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class DiscriminativeInputs(Nnet2Inputs, LangInputs):
+    lattices: str | None = option(None, "Denominator lattice directory, with `lat.N.gz`.")
+    log_likelihoods: str | None = option(
+        None, "Table of per-frame log-likelihoods, for forced cuts in place of the model's."
+    )
+
+
+class DiscriminativeFiles(ProductFiles):
+    pieces = job_file("pieces.N.data")
+    piece_list = job_file("pieces.N.npz")
+    split_hashes = job_file("split_hash.N.npz")
+    all_split = work_file("split.joined")
+    order = job_file("order.N.npy")
+    order_counts = job_file("order.N.json")
+    all_shuffled = work_file("shuffled.joined")
+    combine_hashes = job_file("combine_hash.N.npz")
+    written_hashes = job_file("written_hash.N.npz")
+    verification = work_file("verification.json")
+    priors_list = result_file("priors_uttlist")
+
+    def archives(self, numbers: str) -> list[str]:
+        return [*super().archives(numbers), f"{self.name}/{PRIORS_STEM}.N.ark"]
+
+
+FILES = DiscriminativeFiles("degs", stem="degs")

@@ -1,13 +1,12 @@
 """Write the single-frame examples from which Kaldi's sequence trainer estimates priors again."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 from egsmith.examples.frames.building import block_starts, build_examples
 from egsmith.examples.frames.example import FRAME_EXAMPLE
 from egsmith.io.blocks import RecordBlock
 from egsmith.io.table_writer import TableWriter
-from egsmith.products.discriminative.options import PriorsOptions
+from egsmith.products.discriminative.options import FILES, PRIORS_STEM, PriorsOptions
 from egsmith.products.discriminative.sizes import priors_size
 from egsmith.products.frames.randomize import frame_options
 from egsmith.progress import tracked
@@ -15,26 +14,25 @@ from egsmith.randomness import derive_key
 from egsmith.recipe.numbering import PLAIN
 from egsmith.recipe.provenance.placing import ArchivePlaces
 from egsmith.recipe.receipts import FileRecord, publish, write_receipt
-from egsmith.shards import layout
 from egsmith.shards.catalog import Catalog
 from egsmith.shards.holdout import sample
 from egsmith.steps.output_size import OutputSizes
 
 
 def run(options: PriorsOptions, seed: int, disks: int = 0) -> None:
-    catalog = Catalog(layout.folder("degs"))
+    catalog = Catalog(FILES.work)
     priors_size(OutputSizes("discriminative", catalog.plan, catalog.frames), options)
     chosen = sample(len(catalog), options.num_utts_subset, derive_key(seed, "priors")).tolist()
     count = min(options.num_archives_priors, len(chosen))
-    places = ArchivePlaces("degs", "priors_egs", PLAIN, count, disks)
-    files = [publish(Path("degs/priors_uttlist"), "".join(f"{catalog.key(u)}\n" for u in chosen))]
+    places = ArchivePlaces(FILES.name, PRIORS_STEM, PLAIN, count, disks)
+    files = [publish(FILES.priors_list, "".join(f"{catalog.key(u)}\n" for u in chosen))]
     for archive, path in tracked(places.prepared(range(count)), "archives", count):
         with TableWriter(path, FRAME_EXAMPLE) as table:
             for utterance in chosen[archive::count]:
                 for block in _blocks(catalog, utterance):
                     table.write_block(block)
         files.append(FileRecord.of(path, table.count))
-    write_receipt(layout.receipt("degs", "subsets"), files)
+    write_receipt(FILES.subsets_receipt, files)
 
 
 def _blocks(catalog: Catalog, utterance: int) -> Iterator[RecordBlock]:

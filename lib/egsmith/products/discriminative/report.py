@@ -1,21 +1,25 @@
 """What the report says of splitting, packing and verification."""
 
 import dataclasses
+import functools
 from dataclasses import dataclass
 from importlib import resources
 from itertools import zip_longest
 
 import numpy as np
+from numpy.typing import NDArray
 
 from egsmith.examples.discriminative.statistics import SplitStatistics
 from egsmith.lattice.options import HASH_ACOUSTIC_SCALE
-from egsmith.products.discriminative.drawing import draw_utterance
 from egsmith.products.discriminative.facts import UtteranceDrawing, Verification, split_counts
-from egsmith.products.discriminative.options import CRITERIA
+from egsmith.products.discriminative.options import CRITERIA, FILES
+from egsmith.report import canvas as paint
+from egsmith.report import timeline
 from egsmith.report.facts import ProductFacts, ProductReport, Tile
 from egsmith.report.page import render
+from egsmith.report.panel import Panel, Scale
+from egsmith.report.timeline import Span, Track, draw_tracks
 from egsmith.report.wording import counted, percent, small
-from egsmith.shards import layout
 from egsmith.shards.stored import load_document
 from egsmith.steps.report import product_facts
 
@@ -39,7 +43,7 @@ class DiscriminativeFacts:
 
 def gather(criterion: str, combine_max_length: int | None, jobs: int) -> ProductReport:
     counts = split_counts(jobs)
-    product = product_facts("degs", [each.label_weights for each in counts])
+    product = product_facts(FILES, [each.label_weights for each in counts])
     statistics = sum((each.statistics for each in counts), SplitStatistics())
     lengths = zip_longest(*(each.piece_lengths for each in counts), fillvalue=0)
     context_rows = statistics.segments_kept * (product.left_context + product.right_context)
@@ -49,7 +53,7 @@ def gather(criterion: str, combine_max_length: int | None, jobs: int) -> Product
         piece_lengths=list(map(sum, lengths)),
         feature_rows=statistics.frames_after_excise + context_rows,
         combine_max_length=combine_max_length,
-        verification=load_document(layout.whole("degs", "verification", "json"), Verification),
+        verification=load_document(FILES.verification, Verification),
         drawing=next((each.drawing for each in counts if each.drawing), None),
     )
     return describe(product, degs)
@@ -99,3 +103,37 @@ def _lines(facts: DiscriminativeFacts) -> list[str]:
         f"{small(check.compression)}, forced cuts {small(check.forced_cuts)}, unexplained "
         f"{small(check.unexplained)}, limit {small(check.limit)})",
     ]
+
+
+def draw_utterance(drawing: UtteranceDrawing, criterion: str) -> paint.Canvas:
+    """An utterance with its cuts and excised frames."""
+    draw_segments = functools.partial(_draw_segments, drawing)
+    tracks = [
+        timeline.heatmap("Features", np.array(drawing.features, ndmin=2)),
+        timeline.alignment_track(drawing.pdfs, "pdf"),
+        timeline.depth_track(drawing.depths),
+        timeline.derivative_track(drawing.derivative, criterion),
+        Track("Segments", "", height=20, extent=(0, 1), scale=Scale(0, 1), draw=draw_segments),
+    ]
+    legend = {"needed": paint.BLUE, "kept for context": paint.PALE_BLUE, "excised": paint.SHADE}
+    legend |= {"forced cut": paint.RED} if drawing.forced_cuts else {}
+    excised = _runs(~np.array(drawing.kept, bool))
+    return draw_tracks(drawing.key, tracks, shaded=excised, cuts=drawing.forced_cuts, legend=legend)
+
+
+def _draw_segments(drawing: UtteranceDrawing, panel: Panel) -> None:
+    kept, needed = np.array(drawing.kept, bool), np.array(drawing.needed, bool)
+    for start, end in drawing.pieces:
+        for colour, chosen in ((paint.PALE_BLUE, kept), (paint.BLUE, kept & needed)):
+            for first, last in _runs(chosen[start:end]):
+                panel.band(start + first, start + last, colour)
+        left, right = panel.x([start, end]).tolist()
+        top, bottom = panel.top, panel.bottom
+        corners = [(left, top), (right, top), (right, bottom), (left, bottom)]
+        outline = np.hstack([corners, np.roll(corners, 1, axis=0)])
+        panel.canvas.add(paint.Lines(outline, paint.INK, 1.2))
+
+
+def _runs(chosen: NDArray[np.bool_]) -> list[Span]:
+    edges = np.flatnonzero(np.diff(chosen, prepend=False, append=False)).tolist()
+    return list(zip(edges[::2], edges[1::2], strict=True))

@@ -2,8 +2,8 @@
 
 from egsmith.examples.discriminative.statistics import SplitStatistics
 from egsmith.products.discriminative.options import PriorsOptions
-from egsmith.products.frames.sizes import example_size
-from egsmith.recipe.sizes import Quota
+from egsmith.products.frames.randomize import example_size
+from egsmith.recipe.options import Quota
 from egsmith.steps.output_size import OutputSizes, Size
 
 
@@ -21,7 +21,7 @@ def pieces_size(sizes: OutputSizes, statistics: SplitStatistics, quota: Quota) -
     rows = statistics.frames_after_excise * scale
     rows += pieces * (plan.left_context + plan.right_context)
     size = rows * (plan.input_dim + 4)
-    sizes.check_bytes(size, sizes.frames, example_size(plan, 1).cause)
+    sizes.check_bytes(size, sizes.frames, example_size(plan, 1, 1).cause)
     sizes.check_archives(archives, quota.amount)
     return Size(archives, size)
 
@@ -29,7 +29,7 @@ def pieces_size(sizes: OutputSizes, statistics: SplitStatistics, quota: Quota) -
 def priors_size(sizes: OutputSizes, options: PriorsOptions) -> Size:
     utterances = len(sizes.lengths) * sizes.scale
     frames = sizes.frames * min(1, options.num_utts_subset / utterances)
-    each = example_size(sizes.plan, 1)
+    each = example_size(sizes.plan, 1, 1)
     sizes.check_bytes(frames * each.bytes, frames, each.cause)
     archives = min(options.num_archives_priors, options.num_utts_subset, round(utterances))
     return Size(0, frames * each.bytes, side_bytes=frames * each.bytes, side_archives=archives)

@@ -4,9 +4,14 @@ import contextlib
 import functools
 import logging
 from array import array
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
+from egsmith.arrays import Float32s
+from egsmith.errors import located
 from egsmith.examples.discriminative.hashing import UtteranceGradient, hash_criterion
 from egsmith.examples.discriminative.options import SplitOptions
 from egsmith.examples.discriminative.segmentation import Segmentation
@@ -14,21 +19,28 @@ from egsmith.examples.discriminative.splitting import Splitter
 from egsmith.examples.discriminative.statistics import SplitStatistics
 from egsmith.examples.discriminative.usual import EncodedPiece, EncodedSplit, UsualSplitter
 from egsmith.experiment.files import Experiment
-from egsmith.experiment.inputs import Inputs
 from egsmith.features.nnet2 import load_model
 from egsmith.hmm.paths import HmmPaths
+from egsmith.io.matrices import MATRIX
+from egsmith.io.random_access import RandomAccessTable
 from egsmith.io.sinks import Sink
 from egsmith.lattice.codec import COMPACT_LATTICE
 from egsmith.lattice.criteria import Criterion
 from egsmith.lattice.paths import check_paths
-from egsmith.products.discriminative.batches import split_usual
-from egsmith.products.discriminative.facts import SplitCounts, UtteranceDrawing
-from egsmith.products.discriminative.hashes import empty_hash, save_hashes
-from egsmith.products.discriminative.likelihoods import LikelihoodTable, likelihoods_of
-from egsmith.products.discriminative.options import SilenceOptions
-from egsmith.products.discriminative.silence import posterior_options
+from egsmith.nnet2.model import AcousticModel
+from egsmith.products.discriminative.facts import (
+    SplitCounts,
+    UtteranceDrawing,
+    empty_hash,
+    save_hashes,
+)
+from egsmith.products.discriminative.inputs import (
+    DiscriminativeExperiment,
+    log_likelihoods,
+    posterior_options,
+)
+from egsmith.products.discriminative.options import FILES, DiscriminativeInputs, SilenceOptions
 from egsmith.progress import tracked
-from egsmith.shards import layout
 from egsmith.shards.catalog import Catalog
 from egsmith.shards.files import ShardWriter
 from egsmith.shards.stored import save_arrays, save_document
@@ -38,12 +50,18 @@ _log = logging.getLogger(__name__)
 _DRAWING_CANDIDATES = 50
 _LONGEST_DRAWING = 3000
 
+_BATCH = 16
+
 
 def run(
-    inputs: Inputs, options: SplitOptions, silence: SilenceOptions, jobs: int, job: int
+    inputs: DiscriminativeInputs,
+    options: SplitOptions,
+    silence: SilenceOptions,
+    jobs: int,
+    job: int,
 ) -> None:
     experiment = Experiment(inputs)
-    catalog = Catalog(layout.folder("degs"))
+    catalog = Catalog(FILES.work)
     transitions, model = load_model(experiment)
     hmms = HmmPaths(transitions)
     left, right = catalog.plan.left_context, catalog.plan.right_context
@@ -81,7 +99,7 @@ def run(
 
     with (
         contextlib.closing(LikelihoodTable(experiment)) as table,
-        Sink(layout.part("degs", "pieces", job, "data")) as sink,
+        Sink(FILES.pieces(job)) as sink,
     ):
         shard = ShardWriter(sink, job)
         attempts = split_usual(catalog, UsualSplitter(splitter, hmms, hashed), share)
@@ -101,12 +119,12 @@ def run(
             del result
 
     pieces = np.array(index, np.int64).reshape(-1, 5)
-    save_arrays(layout.part("degs", "pieces", job), pieces=pieces)
-    save_hashes("split", job, whole=whole, cuts=cuts, cuts_in_training=cuts_in_training)
+    save_arrays(FILES.piece_list(job), pieces=pieces)
+    save_hashes(FILES.split_hashes(job), whole=whole, cuts=cuts, cuts_in_training=cuts_in_training)
     drawing = _drawing(catalog, *drawn[0], hashed) if drawn else None
     labels = np.bincount(transitions.pdfs, id_counts, transitions.num_pdfs).tolist()
     counts = SplitCounts(statistics, np.bincount(pieces[:, 3]).tolist(), labels, drawing)
-    save_document(layout.counts("degs", job), counts)
+    save_document(FILES.counts(job), counts)
     for line in statistics.describe():
         _log.info("%s", line)
 
@@ -132,3 +150,68 @@ def _drawing(
         pieces=[(int(piece.frames[0]), int(piece.frames[-1]) + 1) for piece in split.pieces],
         forced_cuts=[] if split.cuts is None else split.cuts.times,
     )
+
+
+class UsualUtterance(NamedTuple):
+    split: EncodedSplit
+    features: Float32s | None
+    """Of the gradient's rows, if there are any."""
+
+
+def split_usual(
+    catalog: Catalog, splitter: UsualSplitter, utterances: Iterable[int]
+) -> Iterator[tuple[int, UsualUtterance | None]]:
+    """Each utterance in turn, with None if it is left to `Splitter`."""
+    remaining = iter(utterances)
+    while batch := list(islice(remaining, _BATCH)):
+        short = [each for each in batch if catalog.frames.item(each) <= splitter.most_frames]
+        alignments = [catalog.alignment(utterance) for utterance in short]
+        splits = [
+            splitter.split(catalog.stored("lattices", utterance), alignment)
+            for utterance, alignment in zip(short, alignments, strict=True)
+        ]
+        usual = {}
+        for utterance, split in zip(short, splits, strict=True):
+            if split is not None:
+                rows = split.gradient.rows
+                features = catalog.network_input(utterance, rows) if len(rows) else None
+                usual[utterance] = UsualUtterance(split, features)
+        for utterance in batch:
+            yield utterance, usual.get(utterance)
+
+
+class LikelihoodTable:
+    """The table `log-likelihoods`, whose files are opened only when they are needed."""
+
+    def __init__(self, experiment: DiscriminativeExperiment) -> None:
+        self.experiment = experiment
+        self._parts = log_likelihoods.find(experiment)
+        self._opened: list[RandomAccessTable[Float32s]] = []
+        self._stack = contextlib.ExitStack()
+
+    def get(self, key: str) -> Float32s | None:
+        for number, part in enumerate(self._parts):
+            if number == len(self._opened):
+                table = RandomAccessTable(
+                    part.specifier, MATRIX, root=self.experiment.root, relocate=part.relocate
+                )
+                self._opened.append(self._stack.enter_context(table))
+            if (scores := self._opened[number].get(key)) is not None:
+                return scores
+        return None
+
+    def close(self) -> None:
+        self._stack.close()
+
+
+def likelihoods_of(
+    table: LikelihoodTable, model: AcousticModel | None, catalog: Catalog, utterance: int
+) -> Float32s | None:
+    """From the table where it has the utterance, or else from the model."""
+    if (scores := table.get(catalog.key(utterance))) is not None or model is None:
+        return scores
+    network, frames = model.network, int(catalog.frames[utterance])
+    rows = np.arange(-network.left_context, frames + network.right_context).clip(0, frames - 1)
+    features = catalog.network_input(utterance, rows)
+    with located(str(table.experiment.model)):
+        return model.log_likelihoods(features)

@@ -8,18 +8,15 @@ from egsmith.errors import DataError, located
 from egsmith.examples.discriminative.codec import DISCRIMINATIVE_EXAMPLE
 from egsmith.examples.discriminative.hashing import GradientHash, hash_criterion
 from egsmith.experiment.files import Experiment
-from egsmith.experiment.inputs import Inputs
 from egsmith.features.planning import load_transitions
 from egsmith.io.tables import read_archive
 from egsmith.lattice.options import CriterionOptions
-from egsmith.products.discriminative.facts import Verification
-from egsmith.products.discriminative.hashes import empty_hash, save_hashes, sum_hashes
-from egsmith.products.discriminative.options import SilenceOptions
-from egsmith.products.discriminative.silence import posterior_options
+from egsmith.products.discriminative.facts import Verification, empty_hash, save_hashes, sum_hashes
+from egsmith.products.discriminative.inputs import posterior_options
+from egsmith.products.discriminative.options import FILES, DiscriminativeInputs, SilenceOptions
 from egsmith.progress import tracked
 from egsmith.recipe.provenance.recording import retract
 from egsmith.recipe.receipts import read_receipts
-from egsmith.shards import layout
 from egsmith.shards.catalog import Catalog
 from egsmith.shards.stored import save_document
 
@@ -28,13 +25,15 @@ _log = logging.getLogger(__name__)
 LIMIT = 1e-5
 
 
-def rehash(inputs: Inputs, criterion: CriterionOptions, silence: SilenceOptions, job: int) -> None:
-    retract("degs")
+def rehash(
+    inputs: DiscriminativeInputs, criterion: CriterionOptions, silence: SilenceOptions, job: int
+) -> None:
+    retract(FILES.name)
     experiment = Experiment(inputs)
     posteriors = posterior_options(experiment, criterion, silence)
     hashed = hash_criterion(load_transitions(experiment), posteriors)
-    written = empty_hash(Catalog(layout.folder("degs")))
-    for file in tracked(read_receipts([layout.receipt("degs", "archives", job)]), "archives"):
+    written = empty_hash(Catalog(FILES.work))
+    for file in tracked(read_receipts([FILES.archives_receipt(job)]), "archives"):
         count = 0
         for key, example in read_archive(Path(file.path), DISCRIMINATIVE_EXAMPLE):
             with located(f"{file.path}: example {key}"):
@@ -42,11 +41,12 @@ def rehash(inputs: Inputs, criterion: CriterionOptions, silence: SilenceOptions,
             count += 1
         if count != file.examples:
             raise DataError(f"{file.path}: has {count} examples, but {file.examples} were written")
-    save_hashes("written", job, written=written)
+    save_hashes(FILES.written_hashes(job), written=written)
 
 
 def compare(jobs: int) -> None:
-    hashes = sum_hashes("split", jobs) | sum_hashes("combine", jobs) | sum_hashes("written", jobs)
+    files = (FILES.split_hashes, FILES.combine_hashes, FILES.written_hashes)
+    hashes = sum_hashes(path for file in files for path in file.of_all(jobs))
     whole, written = hashes["whole"], hashes["written"]
 
     def relative(change: GradientHash) -> float:
@@ -70,4 +70,4 @@ def compare(jobs: int) -> None:
     if not (math.isfinite(result.total) and result.unexplained <= LIMIT):
         raise DataError(f"degs: verification failed: {account}, which is over {LIMIT:g}")
     _log.info("%s", account)
-    save_document(layout.whole("degs", "verification", "json"), result)
+    save_document(FILES.verification, result)

@@ -1,12 +1,13 @@
-"""The section `frames`."""
+"""The section `frames`, its keys of `inputs`, and its files."""
 
 from dataclasses import dataclass
 
 from egsmith.errors import OptionError
 from egsmith.examples.frames.options import ContextOptions, SamplingOptions
+from egsmith.experiment.inputs import FrameLabelInputs, Nnet2Inputs
 from egsmith.options import Options, borrowed, option
-from egsmith.recipe.config import ArchiveOptions
-from egsmith.recipe.sizes import Quota
+from egsmith.recipe.options import ArchiveOptions, Quota
+from egsmith.shards.layout import ProductFiles, job_file, work_file
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,3 +53,16 @@ class Frames(OlderLayoutOptions, ArchiveOptions, ContextOptions):
             num_samples=self.num_samples,
             frequency_power=self.frequency_power,
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class FramesInputs(Nnet2Inputs, FrameLabelInputs):
+    pass
+
+
+class FramesFiles(ProductFiles):
+    classes = job_file("classes.N.npz")
+    all_counted = work_file("counted.joined")
+
+
+FILES = FramesFiles("egs", stem="egs")

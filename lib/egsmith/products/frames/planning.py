@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from egsmith.errors import EgsmithError
-from egsmith.experiment.files import Experiment
-from egsmith.experiment.inputs import Inputs
+from egsmith.experiment import tables
+from egsmith.experiment.files import Experiment, Nnet2Experiment
+from egsmith.experiment.inputs import Nnet2Inputs
 from egsmith.features.nnet2 import (
     cmvn_flags,
     feature_type,
@@ -18,23 +19,26 @@ from egsmith.features.nnet2 import (
 )
 from egsmith.features.plan import CmvnOptions, Plan, SpliceOptions
 from egsmith.nnet2.model import AcousticModel
+from egsmith.products.frames.options import FramesInputs
 
 _CONTEXT_WITHOUT_A_MODEL = 4
 
 
 def make_plan(
-    experiment: Experiment, context: tuple[int | None, int | None], trainer: str
+    inputs: FramesInputs, context: tuple[int | None, int | None], trainer: str
 ) -> tuple[Plan, list[str]]:
-    labels = experiment.frame_labels()
+    experiment, labels = Experiment(inputs), [tables.frame_labels(inputs)]
     plan, model = plan_nnet2(experiment, labels, context, _CONTEXT_WITHOUT_A_MODEL)
     if _has_unwanted_deltas(experiment, plan, model):
-        experiment = Experiment(dataclasses.replace(experiment.inputs, feat_type="raw"))
+        experiment = Experiment(dataclasses.replace(inputs, feat_type="raw"))
         plan, model = plan_nnet2(experiment, labels, context, _CONTEXT_WITHOUT_A_MODEL)
     unused = unused_input_cautions(experiment, plan)
     return plan, [*unused, *_training_cautions(experiment, plan, model, trainer)]
 
 
-def _has_unwanted_deltas(experiment: Experiment, plan: Plan, model: AcousticModel | None) -> bool:
+def _has_unwanted_deltas(
+    experiment: Nnet2Experiment, plan: Plan, model: AcousticModel | None
+) -> bool:
     """The trainers add none, whatever the GMM had, so the config or an nnet2 model must ask."""
     inputs = experiment.inputs
     is_asked = inputs.feat_type or inputs.delta_opts is not None
@@ -45,7 +49,7 @@ def _has_unwanted_deltas(experiment: Experiment, plan: Plan, model: AcousticMode
 
 
 def _training_cautions(
-    experiment: Experiment, plan: Plan, model: AcousticModel | None, trainer: str
+    experiment: Nnet2Experiment, plan: Plan, model: AcousticModel | None, trainer: str
 ) -> Iterator[str]:
     """What would go wrong in training on `egs/`."""
     misfit = None if model is None else model_misfit(experiment, model, plan)
@@ -64,14 +68,14 @@ def _training_cautions(
 
 
 def _differences(
-    experiment: Experiment, plan: Plan, directory: Path, its_own_transforms: bool
+    experiment: Nnet2Experiment, plan: Plan, directory: Path, its_own_transforms: bool
 ) -> Iterator[tuple[str, str]]:
     """The trainer sizes and whitens its input from features that it computes itself.
 
     It takes their options and transforms from the alignment directory, and never adds deltas.
     """
     inputs, pipeline, root = experiment.inputs, plan.pipeline, experiment.root
-    theirs = Experiment(Inputs(root=inputs.root, alignments=inputs.alignments))
+    theirs = Experiment(Nnet2Inputs(root=inputs.root, alignments=inputs.alignments))
     has_lda = theirs.has(directory / "final.mat") and not theirs.has(directory / "raw_trans.1")
     kind, their_kind = feature_type(experiment), "lda" if has_lda else "raw"
     if kind != their_kind:

@@ -8,14 +8,16 @@ from egsmith.examples.frames.options import FrameExampleOptions, SamplingOptions
 from egsmith.examples.frames.sampling import Sampler, count_draws, frame_classes
 from egsmith.features.plan import Plan
 from egsmith.io.blocks import RecordBlock
+from egsmith.products.frames.options import FILES
 from egsmith.progress import tracked
-from egsmith.recipe.sizes import DrawCount
-from egsmith.shards import layout
 from egsmith.shards.catalog import Catalog
 from egsmith.shards.holdout import Holdout
 from egsmith.shards.selection import Selection
 from egsmith.shards.stored import load_arrays, save_arrays
-from egsmith.steps.make import SpillJob
+from egsmith.steps.output_size import DrawCount, ExampleSize
+from egsmith.steps.shuffle import SpillJob
+
+_RECORD_BYTES = 110
 
 
 def count(plan: Plan, selection: Selection, frames_per_eg: int) -> tuple[Selection, Int64s]:
@@ -30,12 +32,12 @@ def draws(epoch: int, sampling: SamplingOptions) -> DrawCount:
 
 def count_classes(jobs: int, job: int) -> None:
     """`frequency-power` needs the whole corpus's counts before any frame is drawn."""
-    catalog = Catalog(layout.folder("egs"))
-    holdout = Holdout.load(layout.holdout("egs"))
+    catalog = Catalog(FILES.work)
+    holdout = Holdout.load(FILES.holdout)
     counts = np.zeros(catalog.plan.num_pdfs + 1, np.int64)
     for utterance, _, _ in tracked(holdout.share(job, jobs), "utterances"):
         np.add.at(counts, frame_classes(catalog.labels(utterance)), 1)
-    save_arrays(layout.part("egs", "classes", job), counts=counts)
+    save_arrays(FILES.classes(job), counts=counts)
 
 
 def make(job: SpillJob, sampling: SamplingOptions, frames_per_eg: int, names_frames: bool) -> None:
@@ -91,6 +93,14 @@ def frame_options(catalog: Catalog, frames_per_eg: int = 1) -> FrameExampleOptio
 
 def _class_counts(jobs: int, job: int) -> tuple[Int64s, Int64s]:
     """Those of the whole corpus, and those of the jobs before this one."""
-    paths = (layout.part("egs", "classes", each + 1) for each in range(jobs))
-    counts = np.array([load_arrays(path)["counts"] for path in paths])
+    counts = np.array([load_arrays(path)["counts"] for path in FILES.classes.of_all(jobs)])
     return counts.sum(axis=0), counts[: job - 1].sum(axis=0)
+
+
+def example_size(plan: Plan, frames: float, frames_per_eg: int) -> ExampleSize:
+    labelled = min(frames_per_eg, frames)
+    rows = plan.left_context + labelled + plan.right_context
+    matrix = plan.feature_dim * (rows + 8 if rows > 8 else 2 * rows)
+    vector = 4 * (plan.ivector_dim + plan.speaker_dim)
+    cause = f"left-context {plan.left_context} and right-context {plan.right_context}"
+    return ExampleSize(labelled, labelled, _RECORD_BYTES + matrix + 5 * labelled + vector, cause)

@@ -1,8 +1,7 @@
-"""Planning, counting and making nnet3 examples."""
+"""Counting, sizing and making nnet3 examples."""
 
 import dataclasses
 
-import msgspec
 import numpy as np
 
 from egsmith.arrays import Float32s, Int64s
@@ -12,29 +11,20 @@ from egsmith.examples.nnet3.assembly import MAX_UTTERANCE_BYTES
 from egsmith.examples.nnet3.building import build_examples
 from egsmith.examples.nnet3.chunks import ChunkPlan, plan_chunks
 from egsmith.examples.nnet3.dense_targets import build_dense_examples, fit_targets
-from egsmith.examples.nnet3.options import ChunkOptions
-from egsmith.experiment.files import Experiment
-from egsmith.features.cmvn_keys import CmvnChoice
-from egsmith.features.plan import PipelineSpec, Plan
-from egsmith.features.planning import (
-    cmvn_pipeline,
-    first_dim,
-    load_transitions,
-    plan_features,
-    plan_for_model,
-    with_ivectors,
-)
+from egsmith.examples.nnet3.options import WHOLE_UTTERANCE, ChunkOptions
+from egsmith.features.plan import Plan
 from egsmith.hmm.posteriors import Posteriors
 from egsmith.io.blocks import RecordBlock
 from egsmith.io.streams import take
 from egsmith.io.text import decode_text
-from egsmith.products.nnet3.outputs import output_table
-from egsmith.products.nnet3.sizes import describe_shape
 from egsmith.randomness import derive_key, permute
 from egsmith.shards.catalog import Catalog
 from egsmith.shards.selection import Selection
 from egsmith.shards.skips import Skip
-from egsmith.steps.make import SpillJob
+from egsmith.steps.output_size import ExampleSize
+from egsmith.steps.shuffle import SpillJob
+
+_RECORD_BYTES = 200
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,30 +33,6 @@ class Nnet3Settings:
 
     chunking: ChunkOptions
     seed: int
-
-
-def make_plan(
-    experiment: Experiment, cmvn: CmvnChoice, context: tuple[int, int], num_pdfs: int | None = None
-) -> tuple[Plan, list[str]]:
-    pipeline = cmvn_pipeline(experiment, cmvn)
-    plan = with_ivectors(experiment, _plan_outputs(experiment, pipeline, num_pdfs))
-    return msgspec.structs.replace(plan, left_context=context[0], right_context=context[1]), []
-
-
-def _plan_outputs(experiment: Experiment, pipeline: PipelineSpec, num_pdfs: int | None) -> Plan:
-    labels = output_table(experiment)
-    if labels == ["targets"]:
-        plan = plan_features(experiment, pipeline, labels)
-        dim, origin = first_dim(experiment, "targets"), experiment.inputs.targets
-    elif labels == ["posteriors"] and num_pdfs:
-        plan = plan_features(experiment, pipeline, labels)
-        dim, origin = num_pdfs, None
-    else:
-        plan = plan_for_model(experiment, pipeline, labels, load_transitions(experiment))
-        dim, origin = plan.num_pdfs, str(experiment.model)
-    if num_pdfs not in (None, dim):
-        raise OptionError(f"nnet3: num-pdfs is {num_pdfs}, but {origin} gives {dim} outputs")
-    return msgspec.structs.replace(plan, num_pdfs=dim)
 
 
 def count(
@@ -168,3 +134,30 @@ def _examples(
             compress=compress,
         )
     return block, chunks, labels
+
+
+def example_size(plan: Plan, frames: float, chunking: ChunkOptions, compress: bool) -> ExampleSize:
+    chunk = stride = frames
+    if chunking.num_frames != WHOLE_UTTERANCE:
+        chunk = min(chunking.chunk_sizes[0], frames)
+        stride = chunking.chunk_sizes[0] - chunking.num_frames_overlap
+    rows = chunking.left_context + chunk + chunking.right_context
+    values = (rows + (8 if compress else 0)) * plan.feature_dim + 2 * plan.ivector_dim
+    outputs = chunk / chunking.frame_subsampling_factor
+    labels = _target_bytes(outputs, plan.target_dim, compress) if plan.target_dim else 24 * outputs
+    size = _RECORD_BYTES + values * (1 if compress else 4) + rows + labels
+    return ExampleSize(chunk, stride, size, describe_shape(chunking))
+
+
+def _target_bytes(rows: float, dim: int, compress: bool) -> float:
+    """Compressed, up to 8 rows take 2 bytes a value. More take one, and 8 for each column."""
+    return rows + dim * (min(2 * rows, rows + 8) if compress else 4 * rows)
+
+
+def describe_shape(chunking: ChunkOptions) -> str:
+    shape = f"frames-per-eg {','.join(map(str, chunking.num_frames))}"
+    if chunking.num_frames_overlap:
+        shape += f", num-frames-overlap {chunking.num_frames_overlap}"
+    return (
+        f"{shape}, left-context {chunking.left_context} and right-context {chunking.right_context}"
+    )

@@ -8,21 +8,20 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from egsmith.errors import DataError, EgsmithError, OptionError
-from egsmith.experiment.files import RATE, Experiment, rate_files
-from egsmith.experiment.inputs import Inputs
+from egsmith.experiment.files import RATE, AnyExperiment, Experiment, rate_files
+from egsmith.experiment.inputs import NetworkInputs
 from egsmith.experiment.network_needs import Needs, read_needs
 from egsmith.features.cmvn_keys import NO_CMVN, recorded_cmvn
 from egsmith.features.flags import as_flags
 from egsmith.features.plan import OnlineCmvnOptions
-from egsmith.recipe.config import Config
+from egsmith.products.nnet3.options import Nnet3Inputs
+from egsmith.recipe.options import RunOptions
 from egsmith.recipe.product import Defaults
 
 _log = logging.getLogger(__name__)
 
 WARM_UP_FRAMES = 40
 """For a recurrence to settle before a chunk: `train_rnn.py` asks for that many by default."""
-_RECURRENT_CHUNK = 20
-"""Likewise, the width that it expects."""
 _CONTEXT_KEYS = ("left_context", "right_context")
 
 
@@ -37,69 +36,59 @@ class Target(NamedTuple):
     fault: DataError | None = None
     """Why a model among the other inputs cannot be read."""
 
+    def for_init(self) -> Needs | None:
+        if self.fault:
+            _log.warning("%s", self.fault)
+        return self.needs
 
-def find_target(inputs: Inputs, *, for_chain: bool, has_rival: bool) -> Target:
-    """`has_rival` says that the config has both sections, so `network` may be the other's."""
-    experiment = Experiment(inputs)
-    graphs = [Path(inputs.chain_graphs)] if for_chain and inputs.chain_graphs else []
+
+def frame_level_target(inputs: Nnet3Inputs, has_rival: bool) -> Target:
+    model = inputs.model
+    if not (model or inputs.targets) and inputs.alignments:
+        model = os.path.join(inputs.alignments, "final.mdl")
+    return find_target(inputs, model, None, for_chain=False, has_rival=has_rival)
+
+
+def find_target(
+    inputs: NetworkInputs,
+    model: str | None,
+    graphs: str | None,
+    *,
+    for_chain: bool,
+    has_rival: bool,
+) -> Target:
+    """That of `network`, or else any in `model` or in the directory of the `graphs`.
+
+    `has_rival` says that the config has both sections, so `network` may be the other's.
+    """
+    experiment, others = Experiment(inputs), [Path(graphs)] if graphs else []
     if inputs.network:
         named = _named_network(experiment, inputs.network)
         if not (has_rival and named.is_lattice_free is (not for_chain)):
-            return Target(named, True, [named.directory, *graphs])
-    model = inputs.model
-    if not (model or for_chain or inputs.targets) and inputs.alignments:
-        model = os.path.join(inputs.alignments, "final.mdl")
+            return Target(named, True, [named.directory, *others])
     try:
         found = _network_at(experiment, model)
         if not (found and bool(found.is_lattice_free) == for_chain):
-            found = _network_at(experiment, inputs.chain_graphs) if for_chain else None
+            found = _network_at(experiment, graphs)
     except DataError as error:
-        return Target(None, False, graphs, error)
-    return Target(found, False, [found.directory, *graphs] if found else graphs)
+        return Target(None, False, others, error)
+    return Target(found, False, [found.directory, *others] if found else others)
 
 
-def has_rival(config: Config) -> bool:
-    return sum(product in config.products for product in config.readers("network")) > 1
+def has_rival(config: RunOptions) -> bool:
+    return len(config.readers("network")) > 1
 
 
-def _network_at(experiment: Experiment, name: str | None) -> Needs | None:
+def _network_at(experiment: AnyExperiment, name: str | None) -> Needs | None:
     return read_needs(experiment, Path(name)) if name and experiment.has(Path(name)) else None
 
 
-def _named_network(experiment: Experiment, name: str) -> Needs:
+def _named_network(experiment: AnyExperiment, name: str) -> Needs:
     if not experiment.has(Path(name)):
         raise DataError(f"inputs: network: {name} does not exist in {experiment.root}")
     if (needs := read_needs(experiment, Path(name))) is None:
         raise DataError(f"inputs: network: {name} is no nnet3 model, and has no configs/vars")
     return needs
-
-
-def start(inputs: Inputs) -> Defaults | None:
-    needs = network_to_start_from(inputs, for_chain=False)
-    if needs is None:
-        return None
-    return Defaults({"frames_per_eg": (_RECURRENT_CHUNK,)} if any(needs.recurrence or ()) else {})
-
-
-def network_to_start_from(inputs: Inputs, *, for_chain: bool) -> Needs | None:
-    """A network that does not tell its kind is for chain examples if their lattices are given."""
-    needs, _, _, fault = find_target(inputs, for_chain=for_chain, has_rival=True)
-    if fault:
-        _log.warning("%s", fault)
-    is_unsure = needs is not None and needs.is_lattice_free is None and bool(inputs.network)
-    return None if is_unsure and inputs.numerator_lattices and not for_chain else needs
-
-
-def defaults(given: Mapping[str, Any], config: Config) -> Defaults:
-    if is_complete(given):
-        return Defaults()
-    experiment = Experiment(config.inputs)
-    target = find_target(config.inputs, for_chain=False, has_rival=has_rival(config))
-    return (
-        context_defaults(given, experiment, target, shift=0)
-        | rate_default(given, experiment, target.directories)
-        | cmvn_defaults(given, experiment, target)
-    )
 
 
 def is_complete(given: Mapping[str, Any]) -> bool:
@@ -114,7 +103,7 @@ def is_complete(given: Mapping[str, Any]) -> bool:
 
 
 def context_defaults(
-    given: Mapping[str, Any], experiment: Experiment, target: Target, shift: int
+    given: Mapping[str, Any], experiment: AnyExperiment, target: Target, shift: int
 ) -> Defaults:
     """`shift` is how far the trainer moves the input against the output."""
     needs, remedy = target.needs, "set left-context and right-context"
@@ -137,7 +126,7 @@ def context_defaults(
     return Defaults(dict(zip(_CONTEXT_KEYS, context, strict=True)), [reason])
 
 
-def _context_of_examples(experiment: Experiment, directories: list[Path]) -> Defaults:
+def _context_of_examples(experiment: AnyExperiment, directories: list[Path]) -> Defaults:
     """Graphs may be taken from an earlier `cegs/`, which has its context in `info/`."""
     for directory in directories:
         paths = {key: directory / "info" / key for key in _CONTEXT_KEYS}
@@ -153,7 +142,7 @@ def unknown_context(needs: Needs) -> str:
 
 
 def rate_default(
-    given: Mapping[str, Any], experiment: Experiment, directories: list[Path]
+    given: Mapping[str, Any], experiment: AnyExperiment, directories: list[Path]
 ) -> Defaults:
     path = next(filter(experiment.has, rate_files(directories)), None)
     if RATE in given or path is None:
@@ -162,7 +151,7 @@ def rate_default(
     return Defaults({RATE: factor}, [f"{path} is {factor}"])
 
 
-def cmvn_defaults(given: Mapping[str, Any], experiment: Experiment, target: Target) -> Defaults:
+def cmvn_defaults(given: Mapping[str, Any], experiment: AnyExperiment, target: Target) -> Defaults:
     """Training copies the examples' CMVN beside the network, and that must change no value here."""
     recorded, stats_file = recorded_cmvn(experiment, target.directories) or (None, None)
     is_online = given.get("online_cmvn", recorded is not None and recorded.is_online)
@@ -184,9 +173,9 @@ def cmvn_defaults(given: Mapping[str, Any], experiment: Experiment, target: Targ
     return Defaults(settings, [reason])
 
 
-def _is_sum_of_corpus(experiment: Experiment, stats: bytes) -> bool:
+def _is_sum_of_corpus(experiment: AnyExperiment, stats: bytes) -> bool:
     """Whether these are the statistics that the examples would get anyway."""
-    # It imports Numba, which reading any other config must not.
+    # Reading any other config need not wait for this import.
     from egsmith.features.planning import summed_stats
 
     words = stats.split()

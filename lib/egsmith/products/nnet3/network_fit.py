@@ -6,14 +6,13 @@ from typing import Protocol
 
 from egsmith.errors import EgsmithError
 from egsmith.examples.nnet3.options import ChunkOptions
-from egsmith.experiment.files import Experiment, rate_files
+from egsmith.experiment.files import AnyExperiment, rate_files
 from egsmith.experiment.network_needs import Needs
 from egsmith.features.cmvn_keys import CmvnChoice, RecordedCmvn, recorded_cmvn
 from egsmith.features.plan import Plan
+from egsmith.features.planning import are_same_stats, tree_difference
 from egsmith.nnet3.context import INPUT, IVECTOR
-from egsmith.products.nnet3.network import find_target, has_rival, unknown_context
-from egsmith.products.nnet3.options import Nnet3
-from egsmith.recipe.config import Config
+from egsmith.products.nnet3.network import Target, unknown_context
 from egsmith.recipe.product import Fit
 
 
@@ -23,25 +22,21 @@ class Section(Protocol):
     def cmvn_choice(self, section: str, root: str) -> CmvnChoice: ...
 
 
-def fit(options: Nnet3, config: Config, get_plan: Callable[[], Plan | None]) -> Fit:
-    return compare(options, config, get_plan, lambda e: (e.tree, e.model), section="nnet3")
-
-
 def compare(
+    experiment: AnyExperiment,
     options: Section,
-    config: Config,
+    target: Target,
     get_plan: Callable[[], Plan | None],
-    tree_and_model: Callable[[Experiment], tuple[Path, Path]],
+    tree_and_model: Callable[[], tuple[Path, Path]],
     *,
     section: str,
+    for_chain: bool,
 ) -> Fit:
-    """A misfit is a problem if `network` names the network, and otherwise a caution.
+    """A misfit is a problem if `network` names the network, and otherwise a warning.
 
     A network among the other inputs may be there only for its tree, beside a new one's examples.
     """
-    for_chain, chunks = section == "chain", options.chunk_options()
-    experiment, cmvn = Experiment(config.inputs), options.cmvn_choice(section, config.inputs.root)
-    target = find_target(config.inputs, for_chain=for_chain, has_rival=has_rival(config))
+    chunks, cmvn = options.chunk_options(), options.cmvn_choice(section, experiment.inputs.root)
     needs, notes, doubts = target.needs, [], []
     misfits: list[str] = []
     plan = get_plan() if needs else None
@@ -66,9 +61,9 @@ def compare(
         misfits += _input_misfits(needs, plan)
         misfits += _extractor_misfits(experiment, needs, plan)
         if plan.pdfs or for_chain:
-            misfits += _tree_misfits(experiment, needs, *tree_and_model(experiment))
-    problems, cautions = (misfits, doubts) if target.is_named else ([], misfits + doubts)
-    return Fit(notes, *([f"{section}: {each}" for each in lines] for lines in (cautions, problems)))
+            misfits += _tree_misfits(experiment, needs, *tree_and_model())
+    problems, warnings = (misfits, doubts) if target.is_named else ([], misfits + doubts)
+    return Fit(notes, *([f"{section}: {each}" for each in lines] for lines in (warnings, problems)))
 
 
 def _describe(needs: Needs) -> str:
@@ -82,7 +77,7 @@ def _describe(needs: Needs) -> str:
 
 
 def _cmvn_misfits(
-    experiment: Experiment, recorded: RecordedCmvn | None, ours: CmvnChoice, plan: Plan | None
+    experiment: AnyExperiment, recorded: RecordedCmvn | None, ours: CmvnChoice, plan: Plan | None
 ) -> Iterator[str]:
     if recorded is None:
         return
@@ -90,12 +85,8 @@ def _cmvn_misfits(
     given, wanted = (choice.describe(experiment.root) for choice in (ours, theirs))
     if given != wanted:
         yield f"the features get {given}, but {theirs.flags.origin} calls for {wanted}"
-    elif plan and plan.pipeline.needs_histories and ours.stats and theirs.stats:
-        # It imports Numba, as the plan has already.
-        from egsmith.features.planning import are_same_stats
-
-        if not are_same_stats(ours.stats, theirs.stats):
-            yield f"global-cmvn-stats names other statistics than {recorded.stats_file}"
+    elif plan and plan.pipeline.needs_histories and not are_same_stats(ours.stats, theirs.stats):
+        yield f"global-cmvn-stats names other statistics than {recorded.stats_file}"
 
 
 def _context_misfits(needs: Needs, chunks: ChunkOptions, shift: int) -> Iterator[str]:
@@ -135,7 +126,7 @@ def _edges(chunks: ChunkOptions) -> dict[str, int]:
     }
 
 
-def _rate_misfits(experiment: Experiment, needs: Needs, factor: int) -> Iterator[str]:
+def _rate_misfits(experiment: AnyExperiment, needs: Needs, factor: int) -> Iterator[str]:
     for path in filter(experiment.has, rate_files([needs.directory])):
         if (stated := experiment.number(path)) != factor:
             yield f"frame-subsampling-factor is {factor}, but {path} has {stated}"
@@ -155,7 +146,7 @@ def _input_misfits(needs: Needs, plan: Plan) -> Iterator[str]:
         yield f"the examples have {plan.num_pdfs} outputs, but {source} has {needs.output_dim}"
 
 
-def _extractor_misfits(experiment: Experiment, needs: Needs, plan: Plan) -> Iterator[str]:
+def _extractor_misfits(experiment: AnyExperiment, needs: Needs, plan: Plan) -> Iterator[str]:
     if not plan.extractor_id:
         return
     # A trainer leaves the id beside the model. One that is packed for decoding has the extractor.
@@ -171,11 +162,10 @@ def _extractor_misfits(experiment: Experiment, needs: Needs, plan: Plan) -> Iter
             return
 
 
-def _tree_misfits(experiment: Experiment, needs: Needs, tree: Path, model: Path) -> Iterator[str]:
+def _tree_misfits(
+    experiment: AnyExperiment, needs: Needs, tree: Path, model: Path
+) -> Iterator[str]:
     """As many pdfs prove nothing: another tree gives the same numbers to other sounds."""
-    # It imports Numba, as the plan has already.
-    from egsmith.features.planning import tree_difference
-
     their_tree = needs.directory / "tree"
     if difference := tree_difference(experiment, (tree, model), (their_tree, needs.transitions)):
         yield f"the labels are of another tree than the network: {difference}"

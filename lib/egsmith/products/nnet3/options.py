@@ -1,11 +1,13 @@
-"""The section `nnet3`."""
+"""The section `nnet3`, its keys of `inputs`, and its files."""
 
 from dataclasses import dataclass
 
 from egsmith.examples.nnet3.options import RecipeChunkOptions, ToleranceOptions
+from egsmith.experiment.inputs import FrameLabelInputs, LangInputs, NetworkInputs
 from egsmith.features.cmvn_keys import CmvnKeys
 from egsmith.options import borrowed, option
-from egsmith.recipe.config import ArchiveOptions, DiagnosticOptions
+from egsmith.recipe.options import ArchiveOptions, DiagnosticOptions
+from egsmith.shards.layout import ProductFiles
 
 _OF_NETWORK = "the network's"
 
@@ -28,3 +30,24 @@ class Nnet3(CmvnKeys, ArchiveOptions, ToleranceOptions, RecipeChunkOptions):
     )
     compress: bool = option(True, "Compress the features, iVectors and dense targets.")
     generate_egs_scp: bool = option(False, "Write an `.scp` index for each archive, and `egs.scp`.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Nnet3Inputs(NetworkInputs, FrameLabelInputs, LangInputs):
+    targets: str | None = option(
+        None,
+        "Table of matrices with a row for each frame, or a directory with `targets.scp`. nnet3 "
+        "examples take their outputs from it, and then need no alignments or model.",
+    )
+
+    @property
+    def lacks_model(self) -> bool:
+        """Whether there are posteriors, but no model to tell their number of pdfs."""
+        return bool(self.posteriors) and not (self.model or self.alignments)
+
+    def needs_model(self, options: Nnet3) -> bool:
+        """Only transition-ids need a model. Posteriors take just their number of pdfs from one."""
+        return not (self.targets or (self.posteriors and options.num_pdfs) or self.lacks_model)
+
+
+FILES = ProductFiles("nnet3_egs", stem="egs")

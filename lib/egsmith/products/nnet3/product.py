@@ -1,88 +1,98 @@
-"""The record of `nnet3_egs/`, which needs no rules of its own."""
+"""The product `nnet3_egs/`, which needs no rules of its own."""
 
-import dataclasses
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
 
-from egsmith.examples.lengths import LengthRule
-from egsmith.products.nnet3 import costs, network, network_fit, outputs
-from egsmith.products.nnet3.options import Nnet3
-from egsmith.recipe import stages
-from egsmith.recipe.calls import call
-from egsmith.recipe.config import Config
-from egsmith.recipe.product import Calls, Product, Shuffling
-from egsmith.shards import layout
+from egsmith.errors import OptionError
+from egsmith.experiment.files import Experiment
+from egsmith.products.nnet3 import network
+from egsmith.products.nnet3.options import FILES, Nnet3, Nnet3Inputs
+from egsmith.recipe.options import RunOptions
+from egsmith.recipe.product import Build, Defaults, Product, Starter, StoredProduct
 
+_log = logging.getLogger(__name__)
 
-def _calls(options: Nnet3, config: Config) -> Calls:
-    chunking = options.chunk_options()
-    context = (options.left_context, options.right_context)
-    cmvn = options.cmvn_choice("nnet3", config.inputs.root)
-    shape = {"chunking": chunking, "compress": options.compress}
-    report = stages.shuffled_report("nnet3_egs", "nnet3 examples", config)
-    if config.inputs.targets:
-        factor = options.frame_subsampling_factor
-        report = call(f"{__package__}.report:with_targets", usual=report, factor=factor)
-    return Calls(
-        plan=call(
-            f"{__package__}.chunk:make_plan",
-            cmvn=cmvn,
-            context=context,
-            num_pdfs=options.num_pdfs,
-        ),
-        lengths=LengthRule(
-            subsampling=options.frame_subsampling_factor,
-            tolerance=options.targets_length_tolerance,
-            ivector_tolerance=options.length_tolerance,
-        ),
-        shuffling=Shuffling(
-            count=call(f"{__package__}.chunk:count", **shape, seed=config.seed),
-            size=call(f"{__package__}.sizes:example_size", **shape),
-            make=call(f"{__package__}.chunk:make", **shape, seed=config.seed),
-            make_diagnostic=call(f"{__package__}.chunk:make_diagnostic", **shape, seed=config.seed),
-            settings=call(
-                f"{__package__}.chunk:Nnet3Settings", chunking=chunking, seed=config.seed
-            ),
-            is_indexed=options.generate_egs_scp,
-        ),
-        info=call(f"{__package__}.info:info", chunking=chunking),
-        report=report,
-        trainer=call(
-            f"{__package__}.trainer:training",
-            inputs=config.inputs,
-            chunks=chunking,
-            has_rival=network.has_rival(config),
-        ),
-    )
+_RECURRENT_CHUNK = 20
+"""The width that `train_rnn.py` expects by default."""
+_TABLE_NAME = re.compile(r"target.*\.(scp|ark|txt|gz)$", re.IGNORECASE)
+_NEEDS_NUM_PDFS = "nnet3: posteriors need `num-pdfs` here, or else a `model` under inputs"
 
 
-PRODUCT = Product(
-    name="nnet3_egs",
-    section="nnet3",
-    options=Nnet3,
-    calls=_calls,
-    start=network.start,
-    defaults=network.defaults,
-    fit=network_fit.fit,
-    steps=(
-        costs.with_targets(stages.PLAN, entries=1),
-        stages.SELECT,
-        stages.SETTINGS,
-        costs.with_targets(dataclasses.replace(stages.MAKE, name="chunk"), minutes_per_gb=30),
-        costs.with_targets(stages.GATHER, minutes_per_gb=10),
-        stages.DIAGNOSTICS,
-        stages.FINISH,
-    ),
-    results="info/frames_per_eg info/left_context info/right_context info/left_context_initial "
-    "info/right_context_final info/feat_dim info/final.ie.id info/frame_subsampling_factor",
-    optional_results=lambda experiment, options: [
-        *([] if experiment.inputs.targets else ["priors.vec"]),
-        *options.cmvn_results(),
-    ],
-    labels=outputs.output_table,
-    input_keys=("posteriors", "targets", "network"),
-    waives_model=outputs.waives_model,
-    shard_files=(layout.settings("nnet3_egs"),),
-    watched=lambda _, options: options.cmvn_flags("nnet3").files(),
-    review=outputs.review,
-    recognise=outputs.recognise,
-    adapt_inputs=outputs.ask_for_num_pdfs,
-)
+class Nnet3Product(Product[Nnet3, Nnet3Inputs]):
+    section = "nnet3"
+    options = Nnet3
+    inputs = Nnet3Inputs
+    files = FILES
+
+    def defaults(self, given: Mapping[str, Any], config: RunOptions) -> Defaults:
+        if network.is_complete(given):
+            return Defaults()
+        experiment = Experiment(self.inputs_in(config))
+        target = network.frame_level_target(experiment.inputs, network.has_rival(config))
+        return (
+            network.context_defaults(given, experiment, target, shift=0)
+            | network.rate_default(given, experiment, target.directories)
+            | network.cmvn_defaults(given, experiment, target)
+        )
+
+    def review(self, config: RunOptions) -> list[str]:
+        """Alignments or posteriors beside the targets may be there for another section."""
+        inputs, options = self.inputs_in(config), self.options_in(config)
+        if inputs.targets and inputs.posteriors and config.readers("posteriors") == [self.section]:
+            raise OptionError(
+                "inputs: targets and posteriors could each be the outputs of nnet3; remove one"
+            )
+        if inputs.lacks_model and not inputs.targets and options.num_pdfs is None:
+            raise OptionError(_NEEDS_NUM_PDFS)
+        is_alone = config.readers("alignments") == [self.section]
+        if inputs.alignments and is_alone and not inputs.needs_model(options):
+            source = "targets" if inputs.targets else "posteriors and num-pdfs"
+            return [f"inputs: alignments is not used, since nnet3 takes its outputs from {source}"]
+        return []
+
+    def build(self, config: RunOptions) -> Build[Nnet3, Nnet3Inputs]:
+        from egsmith.products.nnet3.build import Nnet3Build
+
+        return Nnet3Build(self, config)
+
+    def starter(self) -> Starter[Nnet3Inputs]:
+        return _Nnet3Starter()
+
+    def stored(self) -> type[StoredProduct]:
+        from egsmith.products.nnet3.dataset import Nnet3Chunks
+
+        return Nnet3Chunks
+
+
+class _Nnet3Starter(Starter[Nnet3Inputs]):
+    signs: ClassVar = {"targets": "targets.*"}
+
+    def recognise(self, given: Nnet3Inputs, paths: Sequence[str]) -> dict[str, str]:
+        """Matrices of targets look like features, so their file is told by its name."""
+        named = (path for path in paths if _TABLE_NAME.search(Path(path).name))
+        found = [path for path in named if Path(given.root, path).is_file()]
+        if len(found) + bool(given.targets) > 1:
+            first, second, *_ = [*found, given.targets]
+            raise OptionError(f"{first} and {second} could both be the targets; give one")
+        return {"targets": found[0]} if found else {}
+
+    def start(self, inputs: Nnet3Inputs) -> Defaults | None:
+        """A network that does not tell its kind is for chain examples if those have lattices."""
+        needs = network.frame_level_target(inputs, has_rival=True).for_init()
+        has_lattices = inputs.to_mapping().get("numerator-lattices")
+        if needs is None or (needs.is_lattice_free is None and inputs.network and has_lattices):
+            return None
+        is_recurrent = any(needs.recurrence or ())
+        return Defaults({"frames_per_eg": (_RECURRENT_CHUNK,)} if is_recurrent else {})
+
+    def adapt(self, found: Nnet3Inputs, given: Nnet3Inputs) -> Nnet3Inputs:
+        """The posteriors do not tell `num-pdfs`, since no frame need have the last pdf."""
+        if found.lacks_model and not found.targets:
+            _log.warning("%s", _NEEDS_NUM_PDFS)
+        return found
+
+
+PRODUCT = Nnet3Product()

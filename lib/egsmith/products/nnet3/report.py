@@ -1,27 +1,27 @@
 """What the report says of examples with dense targets, which have no labels to count."""
 
 import dataclasses
+from collections.abc import Callable
 from importlib import resources
 
 import numpy as np
 
 from egsmith.arrays import Float64s
-from egsmith.recipe.calls import Call
+from egsmith.products.nnet3.options import FILES
 from egsmith.report.canvas import GREEN, Canvas
 from egsmith.report.charts import chart_panel
 from egsmith.report.facts import ProductReport
 from egsmith.report.page import render
 from egsmith.report.panel import Scale, scale_for
-from egsmith.shards import layout
 from egsmith.shards.stored import load_arrays, map_rows
 
 
-def with_targets(usual: Call, factor: int) -> ProductReport:
-    report: ProductReport = usual()
+def with_targets(usual: Callable[[], ProductReport], factor: int) -> ProductReport:
+    report = usual()
     facts = report.facts
     assert facts is not None
-    frames = map_rows(layout.catalog(report.name)[1])["frames"].astype(np.int64)
-    training = np.delete(frames, load_arrays(layout.holdout(report.name))["validation"])
+    frames = map_rows(FILES.catalog_rows)["frames"].astype(np.int64)
+    training = np.delete(frames, load_arrays(FILES.holdout)["validation"])
     rows = int((-(-training // factor)).sum())
     means = np.array(facts.label_weights) / rows
     template = (resources.files(__package__) / "report.html").read_text("utf-8")

@@ -1,21 +1,61 @@
-"""The flags with which Kaldi's nnet3 trainers take a directory of examples whole."""
+"""What Kaldi's nnet3 trainers need for a directory of examples: small files, and their flags."""
 
 from egsmith.examples.nnet3.options import WHOLE_UTTERANCE, ChunkOptions
+from egsmith.experiment.files import (
+    RATE,
+    AnyExperiment,
+    Experiment,
+)
 from egsmith.experiment.inputs import Inputs
 from egsmith.experiment.network_needs import Needs
-from egsmith.products.nnet3.network import find_target
+from egsmith.features.plan import MARKER_FILE, STATS_FILE
+from egsmith.features.planning import extractor_id
+from egsmith.products.nnet3.network import frame_level_target
+from egsmith.products.nnet3.options import FILES, Nnet3Inputs
 from egsmith.report.facts import Training
+from egsmith.steps.finish import FinishedArchives, Info, tree_info
 
 _USUAL_FINAL_JOBS = 8
 
 
+def info(inputs: Nnet3Inputs, chunks: ChunkOptions, has_model: bool, is_online: bool) -> Info:
+    experiment = Experiment(inputs)
+    priors = {} if inputs.targets else {FILES.priors.name: FILES.priors}
+    tree = tree_info(experiment) if has_model else {}
+    return {**tree, **common_info(experiment, chunks, is_online), **priors}
+
+
+def common_info(experiment: AnyExperiment, chunks: ChunkOptions, is_online: bool) -> Info:
+    """Those that chain examples have too. `is_online` says that the CMVN is."""
+    factor = chunks.frame_subsampling_factor
+    files: Info = {
+        "info/left_context": chunks.left_context,
+        "info/right_context": chunks.right_context,
+        "info/left_context_initial": chunks.left_context_initial,
+        "info/right_context_final": chunks.right_context_final,
+        "info/frames_per_eg": ",".join(map(str, chunks.num_frames)),
+        "info/feat_dim": lambda done: done.plan.feature_dim,
+        "info/final.ie.id": lambda _: extractor_id(experiment),
+        # Kaldi's trainers take the absence of this file for a factor of 1.
+        f"info/{RATE}": None if factor == 1 else factor,
+    }
+    if is_online:
+        files[MARKER_FILE] = b""
+        files[STATS_FILE] = _global_stats
+    return files
+
+
+def _global_stats(done: FinishedArchives) -> bytes | None:
+    return online.global_stats.encode() if (online := done.pipeline.online) else None
+
+
 def training(
-    directory: str, archives: int, inputs: Inputs, chunks: ChunkOptions, has_rival: bool
+    directory: str, archives: int, inputs: Nnet3Inputs, chunks: ChunkOptions, has_rival: bool
 ) -> Training | None:
     """None for whole utterances, which no trainer of Kaldi's takes."""
     if chunks.num_frames == WHOLE_UTTERANCE:
         return None
-    needs = find_target(inputs, for_chain=False, has_rival=has_rival).needs
+    needs = frame_level_target(inputs, has_rival).needs
     # `train_dnn.py` picks single frames out of chunks that are all alike.
     is_framewise = (
         len(chunks.num_frames) == chunks.frame_subsampling_factor == 1

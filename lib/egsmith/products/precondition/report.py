@@ -2,21 +2,20 @@
 
 from importlib import resources
 
-from egsmith.products.precondition.facts import PreconditionFacts
+from egsmith.products.precondition.options import FILES
+from egsmith.products.precondition.update import PreconditionFacts
 from egsmith.report.facts import ProductReport, Tile
 from egsmith.report.page import render
-from egsmith.shards import layout
 from egsmith.shards.stored import load_document
 
 
 def gather() -> ProductReport:
-    result = layout.whole("precondition", "result", "json")
-    return describe(load_document(result, PreconditionFacts))
+    return describe(load_document(FILES.result, PreconditionFacts))
 
 
 def describe(step: PreconditionFacts) -> ProductReport:
     return ProductReport(
-        name="precondition",
+        name=FILES.name,
         title="The preconditioner, and the model after one preconditioned step",
         facts=None,
         lines=[

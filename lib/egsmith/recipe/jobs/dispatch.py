@@ -28,15 +28,14 @@ def main(log: Path, call: str, server: int | None = None) -> NoReturn:
 
     def work() -> None:
         # Imported here, once the process has limited BLAS's threads.
-        from egsmith.recipe.calls import Call
+        from egsmith.recipe.calls import decode
         from egsmith.recipe.provenance.recording import recording
 
         logging.getLogger("egsmith.jit").addHandler(_FirstNotice(console))
-        step = Call(**request["step"])
         try:
             with recording(log.stem, call, request["sources"]):
                 _check_code(request)
-                step()
+                decode(request["step"])()
                 _check_code(request)
                 _save_usage(log, time.monotonic() - started, server)
         except Exception:

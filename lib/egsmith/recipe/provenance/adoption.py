@@ -1,15 +1,13 @@
 """Recognising egsmith's files where the ledger is lost, or where a release without one ran."""
 
 import contextlib
-import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from egsmith.errors import DataError
+from egsmith.recipe.config import Config
 from egsmith.recipe.manifest import Manifest
-from egsmith.recipe.product import Product
 from egsmith.recipe.provenance import names
 from egsmith.recipe.provenance.ledger import Claim, link_of
 from egsmith.recipe.receipts import FileRecord, read_receipts
@@ -23,9 +21,12 @@ _SIGNATURES = {
 _SIGNATURE_REACH = 1000
 
 
-def inherited_claims(root: Path, products: Sequence[Product[Any]]) -> Iterator[Claim]:
+def inherited_claims(root: Path, config: Config) -> Iterator[Claim]:
     """Results by the checksums in receipts and the manifest, and the workings by their names."""
-    scratch = list(names.existing(root, names.scratch(*products)))
+    if not any((root / name).exists() for name in (layout.WORK, layout.LOGS, layout.MANIFEST)):
+        return
+    builds = [product.build(config) for product in config.known_products]
+    scratch = list(names.existing(root, names.scratch(builds)))
     files: list[FileRecord] = []
     for receipt in (path for path in scratch if path.endswith(".receipt")):
         with contextlib.suppress(OSError, DataError):
@@ -45,7 +46,6 @@ def inherited_claims(root: Path, products: Sequence[Product[Any]]) -> Iterator[C
     # The folders of sums hold numbered files and Snakemake's mark, and what else is the user's.
     stray = re.compile(r"\.d/(?!(\d+|\.snakemake_timestamp)$)")
     yield from (Claim(path) for path in scratch if not stray.search(path))
-    yield from _partials(root, products)
 
 
 def inherited_root(root: Path) -> Path:
@@ -62,12 +62,3 @@ def _has_started(root: Path, scratch: list[str]) -> bool:
             load_document(root / document, object)
             return True
     return (root / ".snakemake" / "egsmith.lock").exists()
-
-
-def _partials(root: Path, products: Sequence[Product[Any]]) -> Iterator[Claim]:
-    """What a killed run left half-written."""
-    written = names.scratch(*products)
-    written += [name for product in products for name in names.results(product)]
-    hidden = [str(path.with_name(f".{path.name}.partial")) for path in map(Path, written)]
-    for path in names.existing(root, hidden):
-        yield Claim(path, partial=os.fsencode(path))

@@ -50,7 +50,7 @@ class Controller:
 
     @functools.cached_property
     def _inputs(self) -> InputVersions:
-        return InputVersions(self.run)
+        return InputVersions(self.run.sources, self.root)
 
     @functools.cached_property
     def _staleness(self) -> Staleness:
@@ -87,7 +87,7 @@ class Controller:
         return self._staleness.stale_jobs(forced=forced)
 
     def begin(self, running: Collection[str]) -> None:
-        """Claim what the jobs that are about to run will write, and give them their orders."""
+        """Claim what the jobs that are about to run will write, and record what each is to rest on."""
         self.running = running
         jobs = [self.jobs[name] for name in running]
         ahead = [path for job in jobs for path in (*job.outputs, job.log)]
@@ -99,9 +99,10 @@ class Controller:
         (self.root / RECORDS).mkdir(exist_ok=True)
         results = [path for path in self._ledger.paths if not layout.is_scratch(path)]
         results = [path for path in results if os.path.exists(self.root / path)]
+        groups = self.run.sources.groups.values()
         run_record = RunRecord(
             self._staleness.bases(running, os.environ[RUN_VARIABLE]),
-            {table: parts for group in self.run.tables.values() for table, parts in group.items()},
+            {table.name: parts for group in groups for table, parts in group.items()},
             {path: stat.S_IMODE((self.root / path).stat().st_mode) for path in results},
         )
         save_document(self.root / RUN_RECORD, run_record)
@@ -110,9 +111,9 @@ class Controller:
         """Those of which this run writes archives."""
         steps = {tuple(job.split(".")[:2]) for job in self.running}
         return [
-            product.name
-            for product in self.run.config.products
-            if any((product.name, step.name) in steps for step in product.archive_steps)
+            name
+            for name, build in self.run.builds.items()
+            if any(step.writes_archives and (name, step.name) in steps for step in build.steps())
         ]
 
     def has_finished(self, job: str) -> bool:
@@ -142,7 +143,8 @@ class Controller:
     def files_of_jobs(self) -> list[str]:
         """All that the jobs wrote. The marks of a whole result come first."""
         declared = {path for job in self.jobs.values() for path in job.outputs}
-        products = {p for p in self.run.builds if str(layout.receipt(p, "finish")) in declared}
+        builds = self.run.builds.values()
+        products = {each.name for each in builds if str(each.files.finish_receipt) in declared}
         # Some files are written only for some inputs, so that no rule declares them.
         recorded = {path for name in self.jobs for path in self._recorded_files(name)}
         paths = [

@@ -7,17 +7,14 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from egsmith.errors import DataError
 from egsmith.recipe.provenance.records import digest
 from egsmith.recipe.receipts import FileRecord, checksum
-from egsmith.recipe.watching import Stamp, stamp
+from egsmith.recipe.sources import Sources, Stamp, stamp
 from egsmith.shards import layout
 from egsmith.shards.stored import load_document, save_document
-
-if TYPE_CHECKING:
-    from egsmith.recipe.run import Run
 
 _HISTORY = layout.PROVENANCE / "inputs.json"
 
@@ -48,25 +45,26 @@ class InputVersions:
     `chmod` as well as of a replacement that keeps the old time, so there the bytes decide.
     """
 
-    def __init__(self, run: "Run") -> None:
-        self._run = run
-        self._root = run.experiment.root
+    def __init__(self, sources: Sources, output_dir: Path) -> None:
+        self._sources, self._file = sources, output_dir / _HISTORY
+        self._root = sources.experiment.root
         known: dict[str, InputFile] = {}
         with contextlib.suppress(OSError, DataError):
-            history = load_document(run.output_dir / _HISTORY, _History)
+            history = load_document(self._file, _History)
             if history.root == str(self._root):
                 known = {os.fsdecode(file.name): file for file in history.files}
-        stamps = {n: s for source in run.sources for n, s in run.watched(source).stamps.items()}
+        watched = map(sources.watched, sources.parts)
+        stamps = {name: found for each in watched for name, found in each.stamps.items()}
         self._files = {n: self._follow(n, stamps[n], known.get(n)) for n in sorted(stamps)}
 
     def version(self, source: str) -> str:
         """A source that cannot be watched in full has a new one in every run."""
-        watched = self._run.watched(source)
+        watched = self._sources.watched(source)
         if watched.unseen:
             return os.urandom(16).hex()
         files = (self._files[name] for name in watched.stamps)
         versions = (f"{file.name!r} {file.version}" for file in files)
-        return digest(repr(self._run.sources[source]), *versions)
+        return digest(repr(self._sources.parts[source]), *versions)
 
     def check_unchanged(self, sources: Iterable[str]) -> None:
         _steady_files(self._history(), sources)
@@ -77,11 +75,11 @@ class InputVersions:
             self._files[name] = dataclasses.replace(file, sha256=checksums.get(str(Path(name)), ""))
 
     def save(self) -> None:
-        save_document(self._run.output_dir / _HISTORY, self._history())
+        save_document(self._file, self._history())
 
     def _history(self) -> _History:
         numbers = {name: number for number, name in enumerate(self._files)}
-        watched = {source: self._run.watched(source) for source in self._run.sources}
+        watched = {source: self._sources.watched(source) for source in self._sources.parts}
         sources = {key: [numbers[name] for name in each.stamps] for key, each in watched.items()}
         firm = {name for each in watched.values() for name in each.stamps.keys() - each.loose}
         loose = [number for name, number in numbers.items() if name not in firm]
@@ -90,7 +88,7 @@ class InputVersions:
     def _follow(self, name: str, now: Stamp | None, before: InputFile | None) -> InputFile:
         if before is not None and before.stamp == now:
             return before
-        if name in self._run.rewritten:
+        if name in self._sources.rewritten:
             with contextlib.suppress(OSError):
                 # Of a model, only the transitions are read, and training leaves them alone.
                 lasting = (self._root / name).read_bytes().partition(b"</TransitionModel>")[0]

@@ -2,42 +2,32 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
-from egsmith.experiment.tables import TABLES
-from egsmith.recipe.numbering import PLAIN, Numbering
-from egsmith.recipe.product import Product
+from egsmith.recipe.product import AnyBuild
 from egsmith.shards import layout
+from egsmith.shards.files import data_path, index_path
 
 REPORTS = [str(layout.MANIFEST), str(layout.REPORT)]
+_BESIDE = {".joined": ".log", ".d": "/*"}
+"""The rule `join` has a log beside its file, and a name that ends in `.d` is a folder's."""
 
 # In the names here, N stands for a number from 1, I for one from 0, and * for any name.
 
 
-def results(
-    product: Product[Any], *more: str, numbering: Numbering = PLAIN, uses_model: bool = True
-) -> list[str]:
-    """What a product's directory always gets, and the names in `more`."""
-    listed = [*(step.results for step in product.steps), product.results, *more]
-    listed += ["tree"] if uses_model and product.uses_model and not product.made_from else []
-    filled = " ".join(listed).format(stem=product.stem, **numbering.patterns())
-    return [f"{product.name}/{name}" for name in filled.split()]
-
-
-def scratch(*products: Product[Any]) -> list[str]:
+def scratch(builds: Iterable[AnyBuild]) -> list[str]:
     """The files of `work/` and `logs/` that ingestion, the report and these products have."""
-    ingested = [table for table in TABLES.values() if table.group]
-    jobs = ["report", "inputs.checksum", *(f"inputs.{table.group}.N" for table in ingested)]
-    logs = list(map(layout.log, jobs))
-    files = [layout.INPUT_CHECKSUMS, layout.SUMMARY]
-    files += [layout.SHARDS / f"{t.name}.N.{end}" for t in ingested for end in ("data", "npz")]
-    for product in products:
-        for step in product.steps:
-            logs.append(product.log(step, "N"))
-            files += [layout.folder(product.name) / name for name in step.work.split()]
-    return list(map(str, [*logs, *map(layout.usage, logs), *files]))
+    logs = [layout.log("report"), layout.log("inputs.checksum")]
+    files: list[str | Path] = [layout.INPUT_CHECKSUMS, layout.SUMMARY]
+    for build in builds:
+        for table in (table for table in build.tables if table.group):
+            logs.append(layout.log(f"inputs.{table.group}.N"))
+            files += [kind(layout.SHARDS, table.name, "N") for kind in (data_path, index_path)]
+        logs += [build.log(step.function, "N") for step in build.steps()]
+        for file in filter(layout.is_scratch, build.files.declared()):
+            files += [file, *(file + more for end, more in _BESIDE.items() if file.endswith(end))]
+    return list(map(str, dict.fromkeys([*logs, *map(layout.usage, logs), *files])))
 
 
 def existing(root: Path, names: list[str]) -> Iterator[str]:

@@ -3,16 +3,14 @@
 import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any
 
-from egsmith.experiment.files import Experiment
-from egsmith.recipe.product import Product
 from egsmith.recipe.provenance import names
 from egsmith.recipe.provenance.adoption import inherited_claims, inherited_root
 from egsmith.recipe.provenance.ledger import Ledger
 from egsmith.recipe.provenance.spread import find_disk_faults, find_foreign_archives
 from egsmith.recipe.run import Run
 from egsmith.shards import layout
+from egsmith.shards.layout import ProductFiles
 
 _NAMES_SHOWN = 12
 
@@ -21,7 +19,7 @@ def open_ledger(run: Run) -> Ledger:
     root = run.output_dir
     ledger = Ledger(root)
     if ledger.is_new:
-        ledger.add(inherited_claims(root, run.config.known_products))
+        ledger.add(inherited_claims(root, run.config))
         ledger.leave_to(inherited_root(root))
     return ledger
 
@@ -48,7 +46,7 @@ def find_inputs_among(run: Run, paths: list[str]) -> dict[str, str]:
     """A line for each of these outputs that is an input too."""
     outputs = {os.path.realpath(run.output_dir / path): path for path in paths}
     lines = {}
-    for name in sorted({name for source in run.sources for name in run.watched(source).files}):
+    for name in run.sources.files():
         if path := outputs.get(os.path.realpath(run.experiment.root / name)):
             lines[path] = (
                 f"{name}: is an input, but also the run's own output {path}; copy it elsewhere and "
@@ -73,39 +71,21 @@ def find_in_the_way(run: Run, ledger: Ledger, paths: list[str]) -> Iterator[str]
 
 
 def _names_to_write(run: Run, targets: Collection[str]) -> list[str]:
-    whole = worked_on = run.config.products
+    whole = worked_on = list(run.builds.values())
     wanted = [*names.REPORTS, str(layout.SKIPPED)]
-    known = {"shards", *(product.name for product in whole)}
-    if targets and known.issuperset(targets):
-        asked = [product for product in whole if product.name in targets]
-        whole = [*asked, *(product.made_from for product in asked if product.made_from)]
-        worked_on = [p for p in worked_on if p in whole or (p.shard_files and "shards" in targets)]
+    if targets and {"shards", *run.builds}.issuperset(targets):
+        asked = [build for build in whole if build.name in targets]
+        sources = (build.product.made_from for build in asked)
+        whole = [*asked, *(run.builds[source.name] for source in sources if source)]
+        needs_shards = "shards" in targets
+        worked_on = [b for b in worked_on if b in whole or (needs_shards and b.shard_files())]
         wanted = [str(layout.SKIPPED)]
-    wanted += names.scratch(*worked_on)
-    for product in whole:
-        build, optional = run.builds[product.name], _optional_results(run, product)
-        wanted += names.results(
-            product, *optional, numbering=build.calls.numbering, uses_model=build.uses_model
-        )
-    return wanted
+    return wanted + names.scratch(worked_on) + [name for each in whole for name in each.results()]
 
 
-def _with_archives(run: Run, wanted: list[str]) -> list[Product[Any]]:
+def _with_archives(run: Run, wanted: list[str]) -> list[ProductFiles]:
     directories = {os.path.dirname(name) for name in wanted if name.endswith(".ark")}
-    return [product for product in run.config.products if product.name in directories]
-
-
-def _optional_results(run: Run, product: Product[Any]) -> list[str]:
-    build = run.builds[product.name]
-    experiment = Experiment(build.inputs)
-    found = product.optional_results(experiment, build.options)
-    if build.calls.shuffling and build.calls.shuffling.is_indexed:
-        found.append(
-            "{stem}.scp {stem}.N.scp combine.scp train_diagnostic.scp valid_diagnostic.scp"
-        )
-    if build.uses_model and not product.made_from and experiment.phones:
-        found.append("phones.txt")
-    return found
+    return [build.files for build in run.builds.values() if build.name in directories]
 
 
 def _is_written(run: Run, path: str) -> bool:

@@ -6,19 +6,18 @@ import logging
 import os
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from egsmith.io.sources import describe
-from egsmith.recipe.product import Product
 from egsmith.recipe.provenance import names
 from egsmith.recipe.provenance.ledger import Ledger, times_of
 from egsmith.recipe.receipts import checksum
 from egsmith.recipe.storage import disk_faults, disk_of, find_disks, is_same
+from egsmith.shards.layout import ProductFiles
 
 _log = logging.getLogger(__name__)
 
 
-def find_disk_faults(root: Path, products: Sequence[Product[Any]]) -> Iterator[str]:
+def find_disk_faults(root: Path, products: Sequence[ProductFiles]) -> Iterator[str]:
     for product in products:
         yield from disk_faults(root / product.name)
     for one, other in itertools.combinations(products, 2):

@@ -11,27 +11,29 @@ from egsmith.errors import DataError, located
 from egsmith.recipe.numbering import PLAIN, Numbering
 from egsmith.recipe.provenance.spread import stored_files
 from egsmith.recipe.storage import disk_of, find_disks
+from egsmith.report.wording import file_size
 from egsmith.shards import layout
-from egsmith.steps.output_size import Size, as_bytes
+from egsmith.shards.layout import ProductFiles
+from egsmith.steps.output_size import Size
 
 
 class Demand(NamedTuple):
-    product: str
+    files: ProductFiles
     size: Size
     numbering: Numbering
 
 
-def check_room(product: str, size: Size, numbering: Numbering) -> None:
+def check_room(files: ProductFiles, size: Size, numbering: Numbering) -> None:
     """Refuse, in a step, to start on archives that the disks cannot hold."""
-    with located(product):
-        check_disks(Path.cwd(), [Demand(product, size, numbering)])
+    with located(files.name):
+        check_disks(Path.cwd(), [Demand(files, size, numbering)])
 
 
 def check_disks(root: Path, demands: list[Demand], shard_bytes: float = 0) -> None:
     """The files that the run replaces count as free. Folders on one file system add up."""
     shares = [(root, 0.0), (root / layout.SHARDS, shard_bytes)]
     for demand in demands:
-        shares.append((root / layout.folder(demand.product), demand.size.work_bytes))
+        shares.append((root / demand.files.work, demand.size.work_bytes))
         shares += _final_shares(root, demand)
     for device, (folder, needed) in _by_device(shares).items():
         free: float = shutil.disk_usage(folder).free
@@ -43,7 +45,7 @@ def check_disks(root: Path, demands: list[Demand], shard_bytes: float = 0) -> No
             is_main = device == nearest_existing(root).stat().st_dev
             remedy = "set another output-dir" if is_main else "link another disk in its place"
             raise DataError(
-                f"needs about {as_bytes(needed)}, but the disk of {folder} has {as_bytes(free)} "
+                f"needs about {file_size(needed)}, but the disk of {folder} has {file_size(free)} "
                 f"free; make room, or {remedy}"
             )
 
@@ -54,7 +56,7 @@ def nearest_existing(path: Path) -> Path:
 
 def _final_shares(root: Path, demand: Demand) -> Iterator[tuple[Path, float]]:
     """The bytes that a product's directory and each of its disks get."""
-    directory, size = root / demand.product, demand.size
+    directory, size = root / demand.files.name, demand.size
     disks = find_disks(directory)
     for numbering, count, total in (
         (demand.numbering, size.archives, size.final_bytes - size.side_bytes),
@@ -80,12 +82,12 @@ def _by_device(shares: Iterable[tuple[Path, float]]) -> dict[int, tuple[Path, fl
 
 
 def _replaced_bytes(root: Path, demand: Demand, device: int) -> float:
-    directory = root / demand.product
-    results = _bytes_on(device, [*_files_under(directory), *stored_files(root, demand.product)])
+    directory = root / demand.files.name
+    results = _bytes_on(device, [*_files_under(directory), *stored_files(root, demand.files.name)])
     if find_disks(directory):
         # Archives that move to another disk go only after `work/` has been filled.
         results = min(results, _by_device(_final_shares(root, demand)).get(device, (root, 0))[1])
-    return results + _bytes_on(device, _files_under(root / layout.folder(demand.product)))
+    return results + _bytes_on(device, _files_under(root / demand.files.work))
 
 
 def _bytes_on(device: int, files: Iterable[os.stat_result]) -> float:
@@ -99,3 +101,15 @@ def _files_under(folder: Path) -> Iterator[os.stat_result]:
                 yield os.lstat(os.path.join(parent, name))
             except FileNotFoundError:
                 continue  # Another job has just put it in its place.
+
+
+def check_output_dir(output_dir: Path, total: Size, demands: list[Demand]) -> None:
+    """Refuse a directory that cannot be made or written to, or that has no room for `total`."""
+    existing = nearest_existing(output_dir)
+    with located("output-dir"):
+        if not existing.is_dir():
+            raise DataError(f"{existing} is not a directory")
+        if not os.access(existing, os.W_OK | os.X_OK):
+            raise DataError(f"{existing} cannot be written to")
+        shards = total.work_bytes - sum(demand.size.work_bytes for demand in demands)
+        check_disks(output_dir, demands, shards)

@@ -1,7 +1,9 @@
-"""The frames that no chunk has: how many may be lost, and the widths that would keep them."""
+"""Where the frames go: those that no chunk has, how many may be lost, and widths that keep them."""
 
 import dataclasses
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,15 +15,73 @@ from egsmith.examples.chain.normalization import NO_PATH, TOO_LARGE
 from egsmith.examples.nnet3.chunks import TOO_SHORT
 from egsmith.examples.nnet3.options import WHOLE_UTTERANCE
 from egsmith.io.text import encode_text
-from egsmith.products.chain.facts import FrameAccount, WidthAdvice
 from egsmith.products.chain.options import Cutting
-from egsmith.report.wording import percent
+from egsmith.report.wording import counted, percent
 from egsmith.shards.files import TableIndex
 from egsmith.shards.skips import Skip
 
 # Advice comes from this many lengths, spread evenly through the corpus's in sorted order.
 _MOST_LENGTHS = 2000
 _WIDTHS_TRIED_FOR_GAPS = 3
+
+
+class WidthAdvice(NamedTuple):
+    """What other widths would lose, in frames."""
+
+    widths: str
+    too_short: int
+    gaps: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class FrameAccount:
+    """Where the corpus's input frames went. Each counts once, however many chunks have it."""
+
+    trained: int
+    held_out: int = 0
+    too_short: int
+    gaps: int
+    dropped: int = 0
+    unsupervised: int = 0
+    skipped: int = 0
+    """Of utterances that the selection skipped for any other reason than their length."""
+
+    @property
+    def lost(self) -> int:
+        return self.too_short + self.gaps + self.dropped + self.unsupervised
+
+    @property
+    def usable(self) -> int:
+        return self.trained + self.held_out + self.lost
+
+    def describe(self) -> str:
+        parts = {
+            "too short": self.too_short,
+            "gaps": self.gaps,
+            "dropped chunks": self.dropped,
+            "no supervision": self.unsupervised,
+        }
+        shares = [f"{name}: {percent(n, self.usable)}" for name, n in parts.items() if n]
+        total = f"{self.lost:,} of {counted(self.usable, 'frame')}"
+        return f"{total}, or {percent(self.lost, self.usable)}" + (
+            f" ({', '.join(shares)})" if shares else ""
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Account:
+    frames: FrameAccount
+    corpus_frames: int
+    """Of every entry of `feats.scp`."""
+    chunks: int
+    """Of the utterances that have a supervision, held out or not."""
+    dropped_chunks: dict[str, int]
+    """By reason."""
+    unsupervised: dict[str, int]
+    """Utterances, by reason."""
+    advice: list[WidthAdvice]
+    settings: str
+    """The fingerprint of the settings whose losses these are. A dataset trusts no others."""
 
 
 def skipped_frames(skips: Iterable[Skip], features: TableIndex) -> Int32s:

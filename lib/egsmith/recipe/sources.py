@@ -8,12 +8,30 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from egsmith.errors import DataError
-from egsmith.experiment.files import TablePart
+from egsmith.errors import DataError, OptionError
+from egsmith.experiment import tables
+from egsmith.experiment.files import AnyExperiment, TablePart
+from egsmith.experiment.tables import Table
 from egsmith.io.relocation import Relocation
 from egsmith.io.text import read_lines
 from egsmith.options import shortened
 from egsmith.recipe.shell_words import command_files
+
+# Below these sizes of the features, starting another job costs more than it saves.
+_BYTES_FOR_TWO_JOBS = 16e6
+_BYTES_FOR_FOUR_JOBS = 64e6
+_BYTES_PER_FURTHER_JOB = 500e6
+_MOST_BYTES_PER_UTTERANCE = 1e6
+_MOST_DEFAULT_JOBS = 200
+
+
+def default_jobs(archive_bytes: int, utterances: int) -> int:
+    """It follows neither the cores nor the products, since a change of `jobs` reruns every step."""
+    # A subset of a corpus still points into the archives of the whole.
+    feature_bytes = min(archive_bytes, utterances * _MOST_BYTES_PER_UTTERANCE)
+    if feature_bytes < _BYTES_FOR_FOUR_JOBS:
+        return 1 if feature_bytes < _BYTES_FOR_TWO_JOBS else 2
+    return min(max(4, round(feature_bytes / _BYTES_PER_FURTHER_JOB)), _MOST_DEFAULT_JOBS)
 
 
 class Stamp(NamedTuple):
@@ -43,6 +61,57 @@ class Watched:
     @functools.cached_property
     def size(self) -> int:
         return sum(found.size for found in self.stamps.values() if found)
+
+
+class Sources:
+    """The input files of a run, in named sets that steps depend on together.
+
+    A source is a group of tables, a table that is read in place, or some small files.
+    """
+
+    def __init__(self, experiment: AnyExperiment, jobs: int | None) -> None:
+        self.experiment = experiment
+        self.parts: dict[str, list[TablePart]] = {}
+        self.groups: dict[str, dict[Table, list[TablePart]]] = {}
+        """The files of each table that is ingested."""
+        self.of_tables: list[str] = []
+        """The sources that are tables, or groups of them."""
+        self.rewritten: set[str] = set()
+        """The files that a trainer writes again."""
+        self.watched = functools.cache(lambda source: watch(experiment.root, self.parts[source]))
+        self.ingest(tables.features, tables.SHARED)
+        features = self.watched(tables.FEATURES)
+        self.jobs = jobs or default_jobs(features.size, features.entries)
+
+    def ingest(self, table: Table, known: Iterable[Table]) -> None:
+        """Add a table that is needed. All of its group goes in, whichever products read them."""
+        group = str(table.group)
+        if group not in self.groups:
+            found = {each: each.find(self.experiment) for each in known if each.group == group}
+            self.groups[group] = {each: parts for each, parts in found.items() if parts}
+            self.add_table(group, [part for parts in found.values() for part in parts])
+        if table not in self.groups[group]:
+            raise OptionError(f"inputs: {table.key} is needed, but not given")
+
+    def add_table(self, source: str, parts: list[TablePart]) -> None:
+        self.parts[source] = parts
+        self.of_tables.append(source)
+
+    def add_files(self, source: str, paths: Iterable[Path]) -> None:
+        self.parts[source] = [TablePart(str(path), False) for path in dict.fromkeys(paths)]
+
+    def ingest_jobs(self, group: str) -> int:
+        """No more jobs than there are files to share out, unless one is a script."""
+        if any(part.is_script for part in self.parts[group]):
+            return self.jobs
+        return min(self.jobs, max(map(len, self.groups[group].values())))
+
+    def shard_counts(self, *groups: str) -> list[tuple[Table, int]]:
+        return [(each, self.ingest_jobs(group)) for group in groups for each in self.groups[group]]
+
+    def files(self) -> list[str]:
+        """All that exist."""
+        return sorted({name for source in self.parts for name in self.watched(source).files})
 
 
 def stamp(path: Path) -> Stamp | None:

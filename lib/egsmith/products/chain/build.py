@@ -1,0 +1,216 @@
+"""How a run builds `cegs/`."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import ClassVar
+
+from egsmith.examples.chain.options import MOST_CELLS, PhoneLmOptions
+from egsmith.examples.lengths import LengthRule
+from egsmith.experiment.files import RATE
+from egsmith.experiment.tables import FEATURES, SHARED, Table
+from egsmith.features.plan import Plan
+from egsmith.products.chain import (
+    account,
+    chunk,
+    files,
+    graphs,
+    planning,
+    report,
+    reread,
+    trainer,
+    verify,
+)
+from egsmith.products.chain.estimate import estimate
+from egsmith.products.chain.options import FILES, Chain, ChainInputs
+from egsmith.products.nnet3.network import has_rival
+from egsmith.products.nnet3.network_fit import compare
+from egsmith.recipe.calls import call
+from egsmith.recipe.options import RunOptions
+from egsmith.recipe.product import Fit, Planner, Product, Step, StepFunction, Trainer
+from egsmith.recipe.workload import DOUBLE_BYTES, Cost, Workload
+from egsmith.report.facts import ProductReport
+from egsmith.steps import diagnostics, finish, select, shuffle
+from egsmith.steps.build import ShuffledBuild, Shuffling
+from egsmith.steps.finish import Info
+from egsmith.steps.output_size import Size
+from egsmith.steps.scan import Trial
+
+_GRAPHS = "graphs"
+"""The source that holds what the graphs are made from, beside the tree's alignments."""
+
+# The work budgets of an utterance's graphs bound this, however deep its lattice is.
+_MOST_GRAPH_BYTES = 1500e6
+_BYTES_PER_PACKED_LATTICE_BYTE = 2000
+# A large denominator graph, with the tables that make it quick to compose with.
+_GRAPH_BYTES = 200e6
+_BYTES_PER_CHUNK = 300
+_MOST_STATES_OF_A_CHUNK = 200_000
+
+
+class ChainBuild(ShuffledBuild[Chain, ChainInputs]):
+    tables = (*SHARED, files.numerator_lattices, files.deriv_weights, files.tree_alignments)
+    sampled = (files.numerator_lattices,)
+    step_names: ClassVar = {shuffle.make: "supervise"}
+    made_beside = (FILES.chunks, FILES.job_skips)
+
+    def __init__(self, product: Product[Chain, ChainInputs], config: RunOptions) -> None:
+        super().__init__(product, config)
+        self._given = self.inputs
+        # Training rewrites a network. What the examples take from it is in the section by now.
+        self.inputs = dataclasses.replace(self.inputs, network=None, model=None)
+        self.cutting = self.options.cutting(config.seed)
+        self.supervising = self.options.supervising()
+
+    def steps(self) -> list[Step]:
+        return [
+            *super().steps(),
+            Step("graphs", graphs.run, _graphs_cost),
+            Step("try_chunks", chunk.try_chunks, self._trial_cost),
+            Step("account_trial", account.of_trial, self._account_cost),
+            Step("account", account.run, self._account_cost),
+            Step("reread", reread.run, self._reread_cost),
+            Step("verify", verify.run, self._verify_cost, is_shared=True),
+        ]
+
+    def needs(self) -> Mapping[StepFunction, Sequence[Path]]:
+        return {
+            select.store_settings: FILES.graphs,
+            shuffle.make: FILES.graphs,
+            diagnostics.run: FILES.graphs,
+            shuffle.gather: [FILES.account],
+            finish.run: [FILES.verification],
+        }
+
+    def labels(self) -> list[Table]:
+        return files.label_tables(self.inputs)
+
+    def system_files(self) -> Iterable[Path]:
+        yield from files.system_files(self.experiment)
+        yield from self.options.cmvn_flags(self.product.section).files()
+
+    def sources(self) -> Mapping[str, Iterable[Path]]:
+        return {**super().sources(), _GRAPHS: files.graph_inputs(self.experiment)}
+
+    def graph_origins(self) -> tuple[list[str], ChainInputs, PhoneLmOptions | None]:
+        """The sources, keys and options of the graphs, so that no other change builds them anew."""
+        given = self.inputs
+        if given.chain_graphs:
+            return [_GRAPHS], ChainInputs(root=given.root, chain_graphs=given.chain_graphs), None
+        inputs = ChainInputs(root=given.root, chain_tree=given.chain_tree, relocate=given.relocate)
+        return [_GRAPHS, files.tree_alignments.name], inputs, self.options.narrowed(PhoneLmOptions)
+
+    def rewritten(self) -> Iterable[Path]:
+        """`train.py` may run in the directory that the graphs are taken from."""
+        directory = self.inputs.chain_graphs
+        names = (*files.GRAPH_FILES, files.MODEL, files.PHONES, RATE)
+        return [Path(directory, name) for name in names] if directory else []
+
+    def shard_files(self) -> list[Path]:
+        return [*super().shard_files(), FILES.trial_account]
+
+    def lengths(self) -> LengthRule:
+        return self.options.length_rule()
+
+    def planner(self) -> Planner:
+        return call(
+            planning.make_plan,
+            inputs=self.inputs,
+            cmvn=self.options.cmvn_choice(self.product.section, self.inputs.root),
+            context=(self.options.left_context, self.options.right_context),
+            lengths=self.lengths(),
+        )
+
+    def shuffling(self) -> Shuffling:
+        cutting, compress = self.cutting, self.options.compress
+        return Shuffling(
+            count=call(chunk.count, cutting=cutting),
+            size=call(chunk.example_size, chunking=cutting.chunks, compress=compress),
+            make=call(chunk.make, compress=compress),
+            make_diagnostic=call(chunk.make_diagnostic, compress=compress),
+            settings=call(
+                chunk.collect, inputs=self.inputs, cutting=cutting, supervising=self.supervising
+            ),
+            is_indexed=self.options.generate_egs_scp,
+        )
+
+    def estimate(self, trial: Trial) -> Size:
+        config = self.config
+        return estimate(trial, self.experiment, self.options, config.seed, config.max_skipped)
+
+    def fit(self, get_plan: Callable[[], Plan | None]) -> Fit:
+        return compare(
+            self.experiment,
+            self.options,
+            files.chain_target(self._given, has_rival(self.config)),
+            get_plan,
+            lambda: files.tree_and_model(self.experiment),
+            section=self.product.section,
+            for_chain=True,
+        )
+
+    def info(self) -> Callable[[], Info]:
+        chunks, is_online = self.cutting.chunks, self.options.online_cmvn
+        return call(trainer.info, inputs=self.inputs, chunks=chunks, is_online=is_online)
+
+    def trainer(self) -> Trainer:
+        return call(
+            trainer.training,
+            inputs=self._given,
+            chunks=self.cutting.chunks,
+            phone_lm=self.options.narrowed(PhoneLmOptions),
+            has_rival=has_rival(self.config),
+        )
+
+    def reporter(self) -> Callable[[], ProductReport]:
+        widths, constrained = (
+            ",".join(map(str, self.options.frames_per_eg)),
+            self.options.constrained,
+        )
+        return call(report.gather, widths=widths, is_constrained=constrained, jobs=self.jobs)
+
+    def make_cost(self, job: Workload) -> Cost:
+        usual, trial = super().make_cost(job), self._trial_cost(job)
+        held = usual.bytes + self._supervising(job) + self._lists(job) / job.jobs
+        return Cost(held, usual.minutes + trial.minutes)
+
+    def diagnostics_cost(self, job: Workload) -> Cost:
+        return Cost(super().diagnostics_cost(job).bytes + self._supervising(job), 10)
+
+    def _trial_cost(self, job: Workload) -> Cost:
+        held = job.catalog() + self._supervising(job) + self._lists(job) / job.jobs
+        return Cost(400e6 + held, 600 * job.gigabytes(files.numerator_lattices.name))
+
+    def _account_cost(self, job: Workload) -> Cost:
+        return Cost(400e6 + 500 * job.utterances + self._lists(job))
+
+    def _reread_cost(self, job: Workload) -> Cost:
+        held = self._comparing(job) + self.archive_bytes(job) + self._lists(job) / job.jobs
+        return Cost(400e6 + job.catalog() + held, 60 * job.gigabytes(FEATURES))
+
+    def _verify_cost(self, job: Workload) -> Cost:
+        return Cost(400e6 + job.catalog() + self._comparing(job) + self._lists(job))
+
+    def _supervising(self, job: Workload) -> float:
+        packed = job.sizes.largest.get(files.numerator_lattices.name, 0)
+        # A frame permits more phones as the tolerances grow.
+        frame = 500 * (1 + self.options.left_tolerance + self.options.right_tolerance)
+        graphs = _BYTES_PER_PACKED_LATTICE_BYTE * packed + frame * job.sizes.longest
+        return _GRAPH_BYTES + min(graphs, _MOST_GRAPH_BYTES)
+
+    def _comparing(self, job: Workload) -> float:
+        """Outputs for every frame and pdf of the longest chunk, in three forms, and a path."""
+        options = self.options
+        width = max(options.frames_per_eg) if min(options.frames_per_eg) > 0 else job.sizes.longest
+        frames = min(width, job.sizes.longest) / options.frame_subsampling_factor
+        walking = 0 if options.constrained else min(frames * _MOST_STATES_OF_A_CHUNK, MOST_CELLS)
+        return _GRAPH_BYTES + walking + 3 * DOUBLE_BYTES * frames * job.plan.num_pdfs
+
+    def _lists(self, job: Workload) -> float:
+        """Those of the whole corpus's chunks, and of the ones that are dropped."""
+        chunks = job.sizes.frames / self.example(job).stride + job.sizes.utterances
+        return _BYTES_PER_CHUNK * chunks
+
+
+def _graphs_cost(job: Workload) -> Cost:
+    return Cost(1000e6, 60 * job.gigabytes(files.tree_alignments.name))

@@ -1,0 +1,365 @@
+"""The commands for chain examples, in the order in which Kaldi's scripts run them."""
+
+import contextlib
+import dataclasses
+import logging
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Any
+
+import click
+
+from egsmith.arrays import Int32s
+from egsmith.copy_commands import CopyCommands
+from egsmith.errors import DataError, UnusableUtteranceError, located
+from egsmith.examples.chain.codec import CHAIN_EXAMPLE, SUPERVISION, read_records
+from egsmith.examples.chain.denominator import make_denominator, make_normalization, unused_pdfs
+from egsmith.examples.chain.drops import check_drops
+from egsmith.examples.chain.editing import ChainEditOptions, edited
+from egsmith.examples.chain.example import ChainExample, Supervision
+from egsmith.examples.chain.extraction import ChainExampleOptions, extract_chain_examples
+from egsmith.examples.chain.merging import ChainMergeOptions, minibatches
+from egsmith.examples.chain.ngrams import NgramCounts
+from egsmith.examples.chain.normalization import Normalizer
+from egsmith.examples.chain.options import PhoneLmOptions, SupervisionOptions
+from egsmith.examples.chain.phone_lm import phone_lm_from_counts
+from egsmith.examples.chain.renormalization import was_normalized
+from egsmith.examples.chain.supervision import SupervisionBuilder
+from egsmith.flags import kaldi_command
+from egsmith.fst.acceptor import Acceptor
+from egsmith.fst.codec import FST
+from egsmith.hmm.phone_lengths import PHONE_LENGTHS
+from egsmith.hmm.transition_model import read_transition_model
+from egsmith.hmm.tree import TREE, check_tree
+from egsmith.io.codec import Codec, read_object, write_object
+from egsmith.io.join import UtteranceCounts
+from egsmith.io.matrices import INT_VECTOR
+from egsmith.io.sinks import Sink
+from egsmith.io.table_writer import TableWriter
+from egsmith.io.tables import read_table, table_name
+from egsmith.lattice.codec import COMPACT_LATTICE
+from egsmith.lattice.compact import Lattice
+from egsmith.lattice.options import PhoneAlignmentOptions
+from egsmith.lattice.phone_alignment import PhoneAligner
+from egsmith.options import Options, option
+from egsmith.process import keep_freed_memory
+from egsmith.products.chain.format import FORMAT
+from egsmith.progress import tracked
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EstimatePhoneLmOptions(PhoneLmOptions):
+    binary: bool = option(True, "Ignored, as in Kaldi: the model is always binary.")
+
+
+@kaldi_command("chain-est-phone-lm", options=EstimatePhoneLmOptions)
+@click.argument("phones_in")
+@click.argument("phone_lm_out")
+def chain_est_phone_lm(options: EstimatePhoneLmOptions, phones_in: str, phone_lm_out: str) -> None:
+    """Estimate the unsmoothed phone model of a denominator graph.
+
+    \b
+    ali-to-phones final.mdl 'ark:gunzip -c ali.*.gz |' ark:- |
+        egsmith chain-est-phone-lm --num-extra-lm-states=2000 ark:- phone_lm.fst
+    """
+    name = table_name(phones_in)
+    counts = NgramCounts(options.ngram_order)
+    for key, phones in tracked(read_table(phones_in, INT_VECTOR), "utterances"):
+        with located(f"{name}: utterance {key}"):
+            counts.add(phones)
+    with located(name):
+        phone_lm = phone_lm_from_counts(counts, options)
+    write_object(phone_lm_out, FST, phone_lm)
+    _log.info("wrote a phone model of %s", _size(phone_lm))
+
+
+@kaldi_command("chain-make-den-fst")
+@click.argument("tree_in")
+@click.argument("model")
+@click.argument("phone_lm_in")
+@click.argument("denominator_out")
+@click.argument("normalization_out")
+def chain_make_den_fst(
+    tree_in: str, model: str, phone_lm_in: str, denominator_out: str, normalization_out: str
+) -> None:
+    """Make the denominator graph, and the form of it by which examples are normalized.
+
+    The phone model must be an acceptor without epsilons.
+
+    \b
+    egsmith chain-make-den-fst tree 0.trans_mdl phone_lm.fst den.fst normalization.fst
+    """
+    tree = read_object(tree_in, TREE)
+    transitions = read_transition_model(model)
+    with located(f"{tree_in} and {model}"):
+        check_tree(tree, transitions)
+    phone_lm = read_object(phone_lm_in, FST)
+    with located(phone_lm_in):
+        denominator = make_denominator(tree, transitions, phone_lm)
+        normalization = make_normalization(denominator)
+    unused = unused_pdfs(denominator, transitions.num_pdfs)
+    if len(unused):
+        _log.warning(
+            "%d of %d pdfs are not in the denominator graph; the first is %d",
+            len(unused),
+            transitions.num_pdfs,
+            unused[0],
+        )
+    _write_together((denominator_out, denominator), (normalization_out, normalization))
+    _log.info("wrote a denominator graph of %s", _size(denominator))
+
+
+def _write_together(*outputs: tuple[str, Acceptor]) -> None:
+    """No file is put in place until all are written."""
+    with contextlib.ExitStack() as landing:
+        for name, graph in outputs:
+            sink = landing.enter_context(Sink(name))
+            sink.write(FST.encode(graph, binary=True))
+            sink.finish()
+
+
+def _size(graph: Acceptor) -> str:
+    return f"{graph.num_states} states and {graph.num_arcs} arcs"
+
+
+@dataclass(frozen=True, kw_only=True)
+class AlignPhonesOptions(PhoneAlignmentOptions):
+    output_error_lats: bool = option(
+        True,
+        "Also write lattices that end inside a phone, as when decoding reached no final state.",
+    )
+
+
+@kaldi_command("lattice-align-phones", options=AlignPhonesOptions)
+@click.argument("model")
+@click.argument("lattices_in")
+@click.argument("lattices_out")
+def lattice_align_phones(
+    options: AlignPhonesOptions, model: str, lattices_in: str, lattices_out: str
+) -> None:
+    """Divide the arcs of lattices at the ends of phones.
+
+    A lattice that is not of the model's HMMs is an error. As in Kaldi, the command also fails,
+    after writing, unless most lattices are aligned to the end of their last phone.
+
+    \b
+    egsmith lattice-align-phones --replace-output-symbols=true final.mdl \\
+        ark:lat.1.gz ark:phones.lats
+    """
+    aligner = PhoneAligner(read_transition_model(model), options)
+    name = table_name(lattices_in)
+    counts = UtteranceCounts()
+    with TableWriter(lattices_out, COMPACT_LATTICE) as writer:
+        for key, lattice in tracked(read_table(lattices_in, COMPACT_LATTICE), "lattices"):
+            place = f"{name}: utterance {key}"
+            try:
+                with located(place):
+                    aligned, ends_inside_phone = aligner.align(lattice)
+            except UnusableUtteranceError as error:
+                _log.warning("%s; skipping it", error)
+                counts.skipped[error.reason] += 1
+                continue
+            if ends_inside_phone:
+                action = "writing it all the same" if options.output_error_lats else "skipping it"
+                _log.warning("%s: the lattice ends inside a phone; %s", place, action)
+                counts.skipped["ends inside a phone"] += 1
+            else:
+                counts.used += 1
+            if options.output_error_lats or not ends_inside_phone:
+                writer.write(key, aligned)
+        if not counts.total:
+            raise DataError(f"{name}: holds no lattices")
+    outcome = f"aligned {counts.used} of {counts.total} lattices{counts.reasons}"
+    if counts.used <= counts.skipped.total():
+        raise DataError(f"{name}: only {outcome}")
+    _log.info("%s", outcome)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GetSupervisionOptions(SupervisionOptions):
+    lattice_input: bool = option(False, "Read lattices of phones, not phones with lengths.")
+    weight: float = option(
+        1.0,
+        "Weight of these utterances in training. Kaldi takes this flag but ignores it.",
+        at_least=1e-6,
+        at_most=1e6,
+    )
+
+
+@kaldi_command("chain-get-supervision", options=GetSupervisionOptions)
+@click.argument("tree")
+@click.argument("model")
+@click.argument("phones_in")
+@click.argument("supervisions_out")
+def chain_get_supervision(
+    options: GetSupervisionOptions, tree: str, model: str, phones_in: str, supervisions_out: str
+) -> None:
+    """Make each utterance's chain supervision from its phones.
+
+    PHONES_IN is from `ali-to-phones --write-lengths=true` or, with `--lattice-input`, from
+    `lattice-align-phones --replace-output-symbols=true`. TREE and MODEL are the chain system's.
+    An utterance whose phones do not fit its frames is skipped. As in Kaldi, the command fails,
+    after writing, unless most utterances have a supervision.
+
+    \b
+    egsmith chain-get-supervision --lattice-input=true --frame-subsampling-factor=3 \\
+        tree 0.trans_mdl ark:phones.lats ark:supervisions.ark
+    """
+    keep_freed_memory()
+    system = read_object(tree, TREE), read_transition_model(model)
+    with located(f"{tree} and {model}"):
+        builder = SupervisionBuilder(*system, options)
+    codec: Codec[Any] = COMPACT_LATTICE if options.lattice_input else PHONE_LENGTHS
+    name = table_name(phones_in)
+    counts = UtteranceCounts()
+    with TableWriter(supervisions_out, SUPERVISION) as writer:
+        for key, phones in tracked(read_table(phones_in, codec), "utterances"):
+            try:
+                with located(f"{name}: utterance {key}"):
+                    supervision = _supervise(builder, phones)
+            except UnusableUtteranceError as error:
+                _log.warning("%s; skipping it", error)
+                counts.skipped[error.reason] += 1
+                continue
+            writer.write(key, dataclasses.replace(supervision, weight=options.weight))
+            counts.used += 1
+        if not counts.total:
+            raise DataError(f"{name}: holds no utterances")
+    outcome = f"made supervisions for {counts.used} of {counts.total} utterances{counts.reasons}"
+    if counts.used <= counts.skipped.total():
+        raise DataError(f"{name}: only {outcome}")
+    _log.info("%s", outcome)
+
+
+def _supervise(builder: SupervisionBuilder, phones: Lattice | Int32s) -> Supervision:
+    if isinstance(phones, Lattice):
+        return builder.from_lattice(phones)
+    return builder.from_phones(*phones.T)
+
+
+@kaldi_command("nnet3-chain-get-egs", options=ChainExampleOptions)
+@click.argument("normalization_fst", nargs=-1, metavar="[NORMALIZATION_FST]")
+@click.argument("features")
+@click.argument("supervisions")
+@click.argument("examples_out")
+def nnet3_chain_get_egs(
+    options: ChainExampleOptions,
+    normalization_fst: tuple[str, ...],
+    features: str,
+    supervisions: str,
+    examples_out: str,
+) -> None:
+    """Cut utterances and their supervisions into chain examples.
+
+    Without the normalization graph, they need nnet3-chain-normalize-egs before training.
+
+    \b
+    egsmith nnet3-chain-get-egs --left-context=15 --right-context=12 \\
+        --num-frames=150,110,100 --frame-subsampling-factor=3 \\
+        normalization.fst scp:feats.scp ark:supervisions.ark ark:cegs.ark
+    """
+    if len(normalization_fst) > 1:
+        raise click.UsageError(f"Takes 3 or 4 arguments, but got {len(normalization_fst) + 3}.")
+    normalization = normalization_fst[0] if normalization_fst else None
+    blocks = extract_chain_examples(features, supervisions, options, normalization=normalization)
+    with TableWriter(examples_out, CHAIN_EXAMPLE) as writer:
+        for block in blocks:
+            writer.write_block(block)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NormalizeOptions(Options):
+    normalization_fst_scale: float = option(
+        1.0, "Scale of the normalization graph's costs.", at_least=0
+    )
+    max_skipped: float = option(
+        0.5, "Fail if a larger share of the examples is dropped.", at_least=0, at_most=1
+    )
+
+
+@kaldi_command("nnet3-chain-normalize-egs", options=NormalizeOptions)
+@click.argument("normalization_fst")
+@click.argument("examples_in")
+@click.argument("examples_out")
+def nnet3_chain_normalize_egs(
+    options: NormalizeOptions, normalization_fst: str, examples_in: str, examples_out: str
+) -> None:
+    """Add the costs of the normalization graph to chain examples that were made without it.
+
+    An example that the graph has no path for is dropped with a warning. One that is normalized
+    already is an error. Constrained examples must not be merged yet.
+
+    \b
+    egsmith nnet3-chain-normalize-egs normalization.fst ark:raw.cegs ark:normalized.cegs
+    """
+    keep_freed_memory()
+    graph = read_object(normalization_fst, FST)
+    with located(normalization_fst):
+        normalizer = Normalizer(graph, scale=options.normalization_fst_scale)
+    name = table_name(examples_in)
+    dropped: Counter[str] = Counter()
+    with TableWriter(examples_out, CHAIN_EXAMPLE) as writer:
+        for key, example in tracked(read_table(examples_in, CHAIN_EXAMPLE), "examples"):
+            try:
+                with located(f"{name}: example {key}"):
+                    normalized = _normalized(example, normalizer)
+            except UnusableUtteranceError as error:
+                _log.warning("%s; dropping it", error)
+                dropped[error.reason] += 1
+            else:
+                writer.write(key, normalized)
+        with located(name):
+            if not (writer.count or dropped):
+                raise DataError("holds no examples")
+            check_drops(writer.count, dropped, options.max_skipped)
+    _log.info("normalized %d examples", writer.count)
+
+
+def _normalized(example: ChainExample, normalizer: Normalizer) -> ChainExample:
+    if len(example.outputs) != 1:
+        raise DataError(f"has {len(example.outputs)} outputs, but the graph is for 1")
+    (output,) = example.outputs
+    if was_normalized(output.supervision, normalizer):
+        raise DataError(
+            "is normalized already, as are all in a finished egs directory; a second time would "
+            "count the graph's costs twice"
+        )
+    output = replace(output, supervision=normalizer.normalized(output.supervision))
+    return ChainExample(example.inputs, (output,))
+
+
+@kaldi_command("nnet3-chain-merge-egs", options=ChainMergeOptions)
+@click.argument("examples_in")
+@click.argument("examples_out")
+def nnet3_chain_merge_egs(options: ChainMergeOptions, examples_in: str, examples_out: str) -> None:
+    """Merge chain examples of one structure into minibatches.
+
+    \b
+    egsmith nnet3-chain-merge-egs --minibatch-size=1:64 ark:cegs.1.ark ark:- | nnet3-chain-train ...
+    """
+    keep_freed_memory()
+    name = table_name(examples_in)
+    blocks = tracked(read_records(examples_in), "blocks of examples")
+    with TableWriter(examples_out, CHAIN_EXAMPLE) as writer:
+        for minibatch in minibatches(blocks, options, name):
+            writer.write_block(minibatch)
+        if not writer.count:
+            raise DataError(f"{name}: too few examples for minibatch-size {options.minibatch_size}")
+
+
+_commands = CopyCommands(FORMAT)
+nnet3_chain_copy_egs = _commands.copy(
+    "nnet3-chain-copy-egs",
+    "ark:cegs.1.ark ark,t:-",
+    "--frame-shift=1 ark:cegs.1.ark ark:1.cegs ark:2.cegs",
+    edit=edited,
+    edit_options=ChainEditOptions,
+)
+nnet3_chain_shuffle_egs = _commands.shuffle(
+    "nnet3-chain-shuffle-egs", "--srand=1 ark:cegs.1.ark ark:shuffled.cegs", verb="shuffled"
+)
+nnet3_chain_subset_egs = _commands.subset(
+    "nnet3-chain-subset-egs", "--n=1000 ark:cegs.1.ark ark:subset.cegs", verb="kept"
+)

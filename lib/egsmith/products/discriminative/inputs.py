@@ -1,0 +1,75 @@
+"""The inputs of `degs/`: its tables, its silence phones, and the plan that checks them."""
+
+import re
+from typing import TypeAlias
+
+from egsmith.errors import DataError
+from egsmith.experiment import tables, values
+from egsmith.experiment.files import Experiment, TablePart
+from egsmith.experiment.network_needs import network_token
+from egsmith.experiment.tables import Table
+from egsmith.features.nnet2 import check_fit, plan_nnet2, unused_input_cautions
+from egsmith.features.plan import Plan
+from egsmith.io.text import read_mapping
+from egsmith.lattice.options import CriterionOptions, PosteriorOptions
+from egsmith.nnet3.network import START_OF_NETWORK
+from egsmith.products.discriminative.options import DiscriminativeInputs, SilenceOptions
+
+DiscriminativeExperiment: TypeAlias = Experiment[DiscriminativeInputs]
+
+
+@Table("lattices", "lattice", values.LATTICE, group="lattices")
+def lattices(experiment: DiscriminativeExperiment) -> list[TablePart]:
+    return experiment.parts("lattices", "lat")
+
+
+@Table("log-likelihoods", "log-likelihoods", values.MATRIX, group=None)
+def log_likelihoods(experiment: DiscriminativeExperiment) -> list[TablePart]:
+    """It is large, and seldom needed."""
+    return experiment.named_table("log-likelihoods", "loglikes")
+
+
+def make_plan(
+    inputs: DiscriminativeInputs, context: tuple[int | None, int | None], silence: SilenceOptions
+) -> tuple[Plan, list[str]]:
+    experiment = Experiment(inputs)
+    if network_token(experiment, experiment.model) == START_OF_NETWORK:
+        raise DataError(
+            f"{experiment.model}: is an nnet3 model, but `discriminative` makes only nnet2's "
+            "examples, which nnet3 cannot read; nnet3 discriminative examples are not made"
+        )
+    silence_phones(experiment, silence)  # A fault in them should not wait for `split`.
+    plan, model = plan_nnet2(experiment, [tables.alignments, lattices], context)
+    if model is not None:
+        check_fit(experiment, model, plan)
+    return plan, list(unused_input_cautions(experiment, plan))
+
+
+def posterior_options(
+    experiment: DiscriminativeExperiment, criterion: CriterionOptions, silence: SilenceOptions
+) -> PosteriorOptions:
+    return PosteriorOptions(
+        **vars(criterion.narrowed(CriterionOptions)),
+        silence_phones=silence_phones(experiment, silence),
+        one_silence_class=silence.one_silence_class,
+    )
+
+
+def silence_phones(
+    experiment: DiscriminativeExperiment, options: SilenceOptions
+) -> tuple[int, ...]:
+    """Those given, or the language directory's, if it numbers phones as the alignments do."""
+    if options.silence_phones is not None:
+        return options.silence_phones
+    ours = experiment.directory("lang") / "phones.txt"
+    theirs = experiment.system_directory / "phones.txt"
+    if experiment.has(ours) and experiment.has(theirs):
+        numbers, others = (read_mapping(path, experiment.root) for path in (ours, theirs))
+        for phone in sorted(numbers.keys() | others.keys()):
+            if not phone.startswith("#") and numbers.get(phone) != others.get(phone):
+                raise DataError(f"{ours}: numbers the phone {phone} otherwise than {theirs}")
+    path = experiment.file("lang", "phones/silence.csl")
+    text = experiment.text(path)
+    if not re.fullmatch(r"([1-9][0-9]*(:[1-9][0-9]*)*)?", text):
+        raise DataError(f"{path}: expected phone numbers such as 1:2:3, but found {text[:40]!r}")
+    return tuple(int(phone) for phone in text.split(":") if phone)
