@@ -1,5 +1,5 @@
 from egsmith.experiment.tables import FEATURES
-from egsmith.products.chain import account, chunk, graphs, reread, verify
+from egsmith.products.chain import account, chunk, graphs, verify
 from egsmith.products.chain.options import FILES
 
 # The other rules of cegs are in product.smk and shuffled.smk.
@@ -73,9 +73,9 @@ use rule step as reread with:
     output:
         FILES.found(),
     log:
-        CEGS.log(reread.run),
+        CEGS.log(verify.reread),
     params:
-        call=RUN.call(reread.run, cutting=CEGS.cutting, supervising=CEGS.supervising),
+        call=RUN.call(verify.reread, cutting=CEGS.cutting, supervising=CEGS.supervising),
 
 
 use rule step as verify_cegs with:
@@ -87,10 +87,10 @@ use rule step as verify_cegs with:
     output:
         FILES.verification,
     log:
-        CEGS.log(verify.run),
+        CEGS.log(verify.compare),
     params:
         call=RUN.call(
-            verify.run,
+            verify.compare,
             cutting=CEGS.cutting,
             supervising=CEGS.supervising,
             quotas=CEGS.options.subset_quotas(),

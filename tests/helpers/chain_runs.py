@@ -7,7 +7,7 @@ from egsmith.products.chain.facts import Account, Verification
 from egsmith.examples.chain.codec import CHAIN_EXAMPLE
 from egsmith.examples.chain.options import PhoneLmOptions
 from egsmith.io.tables import read_table
-from egsmith.products.chain import account, files, graphs, reread, verify
+from egsmith.products.chain import account, files, graphs, verify
 from egsmith.recipe.run import Run
 from egsmith.shards.stored import load_document
 from egsmith.steps import gather
@@ -58,7 +58,7 @@ def verify_archives(config_file):
     options = config.chain
     settings = (options.cutting(config.seed), options.supervising())
     with contextlib.chdir(config.output_dir):
-        reread.run(*settings, 1)
+        verify.run(*settings, 1)
         verify.run(*settings, options.subset_quotas(), 1)
         return load_document(files.VERIFICATION, Verification)
 

@@ -12,8 +12,7 @@ from disks import link_disks
 from egsmith.errors import DataError
 from egsmith.recipe.numbering import PLAIN, Numbering
 from egsmith.recipe.provenance.ledger import JOURNALS, Claim, append_claim
-from egsmith.steps.disk_space import Demand, check_disks
-from egsmith.steps.output_size import Size
+from egsmith.steps.output_size import Demand, Size, check_disks
 from egsmith.steps.preflight import preflight
 from experiments import load_config, write_config
 from support import need

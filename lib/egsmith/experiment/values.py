@@ -34,7 +34,7 @@ class ValueKind(Generic[T]):
     measure: Callable[[T], Shape]
     """It raises DataError for a value that no product could use."""
     unit: str = ""
-    """For labels, whose length must follow the frames of their utterance: what the length counts."""
+    """For labels, whose length must follow their utterance's frames: what the length counts."""
     subsampling: Callable[[LengthRule], int] | None = None
     """For labels with a frame rate of their own: how many of them there are for each output."""
     has_dimension: bool = False

@@ -18,9 +18,9 @@ from egsmith.experiment.speakers import is_by_speaker, read_key_map
 from egsmith.experiment.tables import OF_FEATURES, Table
 from egsmith.features.nnet2 import check_transforms_fit
 from egsmith.features.online_cmvn import accumulate
+from egsmith.features.pipeline import FeatureSource
 from egsmith.features.plan import Plan
 from egsmith.features.planning import extractor_id
-from egsmith.features.source import FeatureSource
 from egsmith.io.matrices import MATRIX
 from egsmith.io.text import decode_text, encode_text, read_pairs
 

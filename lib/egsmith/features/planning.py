@@ -95,9 +95,14 @@ def plan_for_model(
     transitions: TransitionModel,
 ) -> Plan:
     """A plan whose labels are the model's pdfs or transition-ids."""
-    for table in labels:
-        if table.kind.check_ids:
-            _check_same_tree(experiment, experiment.directory(table.key), transitions)
+    ours = (experiment.model.parent / "tree", experiment.model)
+    for directory in (experiment.directory(table.key) for table in labels if table.kind.check_ids):
+        model = next(filter(experiment.has, [directory / "final.mdl"]), None)
+        # Models that number their transitions alike may have any trees.
+        if difference := tree_difference(
+            experiment, ours, (None if model else directory / "tree", model)
+        ):
+            raise DataError(f"{directory}: was made with another tree: {difference}")
     plan = plan_features(experiment, pipeline, labels)
     return replace(plan, num_pdfs=transitions.num_pdfs, pdfs=transitions.pdfs.tolist())
 
@@ -123,45 +128,26 @@ def extractor_id(experiment: AnyExperiment) -> str:
     return experiment.extractor_id(experiment.directory("online-ivectors"))
 
 
-def _check_same_tree(experiment: ModelExperiment, directory: Path, ours: TransitionModel) -> None:
-    """Refuse a directory whose transition-ids mean something else than the model's."""
-    their_model, their_tree = directory / "final.mdl", directory / "tree"
-    our_tree = experiment.model.parent / "tree"
-    if experiment.has(their_model):
-        theirs = read_object(their_model, TRANSITION_MODEL, root=experiment.root)
-        if not theirs.numbers_like(ours):
-            raise DataError(
-                f"{directory}: was made with another tree: its model has {theirs.num_pdfs} pdfs "
-                f"and {theirs.num_transition_ids} transition-ids, and {experiment.model} has "
-                f"{ours.num_pdfs} and {ours.num_transition_ids}"
-            )
-    elif experiment.has(their_tree) and experiment.has(our_tree):
-        trees = [(experiment.root / tree).read_bytes() for tree in (their_tree, our_tree)]
-        both_binary = all(tree.startswith(b"\0B") for tree in trees)
-        if both_binary and trees[0] != trees[1]:
-            raise DataError(f"{directory}: was made with another tree than {our_tree}")
-
-
 def tree_difference(
-    experiment: AnyExperiment, ours: tuple[Path, Path], theirs: tuple[Path, Path | None]
+    experiment: AnyExperiment, ours: tuple[Path, Path], theirs: tuple[Path | None, Path | None]
 ) -> str:
-    """How two systems differ, each given by its tree and its model. `theirs` need not exist."""
-    root = experiment.root
-    if theirs[1] is not None and theirs[1] != ours[1]:
-        paths = (ours[1], theirs[1])
+    """How two systems differ, each given by its tree and its model. The trees need not exist."""
+    root, (our_tree, our_model), (their_tree, their_model) = experiment.root, ours, theirs
+    if their_model and their_model != our_model:
+        paths = (our_model, their_model)
         one, other = (read_object(path, TRANSITION_MODEL, root=root) for path in paths)
         if not one.numbers_like(other):
             sizes = [
                 f"{m.num_pdfs} pdfs and {m.num_transition_ids} transition-ids" for m in (one, other)
             ]
             those = sizes[1] if sizes[0] != sizes[1] else "as many, but for other phones"
-            return f"{paths[0]} has {sizes[0]}, and {paths[1]} has {those}"
-    trees = (ours[0], theirs[0])
-    if not experiment.has(trees[1]) or len({(root / tree).read_bytes() for tree in trees}) == 1:
+            return f"{our_model} has {sizes[0]}, and {their_model} has {those}"
+    trees = [tree for tree in (our_tree, their_tree) if tree and experiment.has(tree)]
+    if len({(root / tree).read_bytes() for tree in trees}) < 2:
         return ""
     # One may be the other as text.
     if len({TREE.encode(read_object(tree, TREE, root=root)) for tree in trees}) > 1:
-        return f"{trees[0]} asks other questions than {trees[1]}"
+        return f"{our_tree} asks other questions than {their_tree}"
     return ""
 
 

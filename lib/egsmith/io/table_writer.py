@@ -1,6 +1,7 @@
 """Writing tables."""
 
 import contextlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -85,6 +86,10 @@ class TableWriter(Closable, Generic[T]):
         else:
             for key, encoded in block.items():
                 self.write_encoded(key, encoded)
+
+    def write_blocks(self, blocks: Iterable[RecordBlock]) -> None:
+        for block in blocks:
+            self.write_block(block)
 
     def close(self) -> None:
         """Finish the table and put its files in place."""

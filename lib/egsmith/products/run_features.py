@@ -14,16 +14,11 @@ from egsmith.arrays import Float32s
 from egsmith.errors import DataError, OptionError
 from egsmith.examples.frames.options import ContextOptions
 from egsmith.examples.lengths import LengthRule
-from egsmith.experiment.files import (
-    Experiment,
-)
+from egsmith.experiment.files import Experiment
 from egsmith.experiment.inputs import Nnet2Inputs
 from egsmith.features.data_directory import DataDirectory
 from egsmith.products import known_products
-from egsmith.recipe.product import (
-    AnyProduct,
-    StoredProduct,
-)
+from egsmith.recipe.product import AnyProduct, StoredProduct
 from egsmith.shards.catalog import CatalogHeader
 from egsmith.shards.settings import settings_fingerprint
 from egsmith.shards.stored import load_checked_document

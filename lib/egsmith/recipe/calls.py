@@ -57,7 +57,7 @@ def encode(work: Callable[..., object]) -> dict[str, Any]:
 
 
 def decode(plain: dict[str, Any]) -> Any:
-    """The inverse of `encode`. Each argument is converted to the type that its function declares."""
+    """The inverse of `encode`. Each argument gets the type that its function declares."""
     named = pkgutil.resolve_name(plain["name"])
     if plain["arguments"] is None:
         return named

@@ -2,8 +2,9 @@
 
 A module counts without its comments, its docstrings and the help texts of `option`. With it count:
 
-- the modules of egsmith that it imports anywhere but under `if TYPE_CHECKING`. A package's
-  `__init__.py` is one of them only if the package itself or a name in it is imported;
+- the modules of egsmith, or of its own package, that it imports anywhere but under
+  `if TYPE_CHECKING`. A package's `__init__.py` is one of them only if the package itself or a name
+  in it is imported;
 - every module in its folder and below, if it uses `import_module` or `lazy_loader`;
 - the other files in its folder and in subfolders that are not packages, if it uses
   `importlib.resources`.
@@ -12,7 +13,6 @@ A module counts without its comments, its docstrings and the help texts of `opti
 import ast
 import contextlib
 import functools
-import hashlib
 import importlib.util
 import os
 from collections.abc import Iterable, Iterator
@@ -20,6 +20,7 @@ from pathlib import Path
 
 import msgspec
 
+from egsmith.digests import short_digest
 from egsmith.user_cache import first_writable, user_caches
 
 LIBRARY = Path(__file__).resolve().parents[1]
@@ -60,19 +61,20 @@ class Package:
     def __init__(self, folder: Path) -> None:
         self._name = folder.name
         self._folder = folder
-        self._own_source = _digest(Path(__file__).read_bytes())
+        self._own_source = short_digest(Path(__file__).read_bytes())
         self._summaries = self._load()
         self._stamps: dict[str, tuple[int, int, int]] = {}
         self._is_saved = True
         self._file_of = functools.cache(self._find)
 
     def fingerprint(self, modules: Iterable[str]) -> str:
-        return _digest(ascii(sorted(self.closure(modules).items())).encode())
+        return short_digest(sorted(self.closure(modules).items()))
 
     def closure(self, modules: Iterable[str]) -> dict[str, str]:
         """The digest of each module and data file that counts, by its name."""
         found: dict[str, str] = {}
         pending = set(modules)
+        packages = {self._name, *(module.partition(".")[0] for module in pending)}
         while pending:
             module = pending.pop()
             if (file := self._file_of(module)) is None or not (summary := self._read(module, file)):
@@ -82,13 +84,13 @@ class Package:
             imported = {
                 f"{home}.{name}" if name and self._file_of(f"{home}.{name}") else home
                 for home, name in summary.imports
-                if self._holds(home)
+                if home.partition(".")[0] in packages
             }
             if summary.imports_by_name and self._holds(module):
                 imported.update(self.modules_under(Path(file).parent))
             if summary.reads_files and self._holds(module):
                 for path in _data_files(Path(file).parent):
-                    found[str(path.relative_to(self._folder))] = _digest(path.read_bytes())
+                    found[str(path.relative_to(self._folder))] = short_digest(path.read_bytes())
             pending |= imported - found.keys()
         if not self._is_saved:
             self._save()
@@ -120,7 +122,7 @@ class Package:
             text = Path(file).read_bytes()
         except OSError:
             return None
-        source = self._own_source + _digest(text)
+        source = self._own_source + short_digest(text)
         if module not in self._summaries or self._summaries[module].source != source:
             package = module if file.endswith("/__init__.py") else module.rpartition(".")[0]
             self._summaries[module] = _summarise(text, source, package)
@@ -131,7 +133,7 @@ class Package:
     def _cache_folders(self) -> Iterator[Path]:
         yield self._folder / "__pycache__"
         for cache in user_caches():
-            yield cache / "egsmith" / f"{self._name}-{_digest(bytes(self._folder))}"
+            yield cache / "egsmith" / f"{self._name}-{short_digest(bytes(self._folder))}"
 
     def _load(self) -> dict[str, _Summary]:
         """From the file that `_save` writes, or else from one of a read-only install."""
@@ -161,7 +163,7 @@ def _summarise(text: bytes, source: str, package: str) -> _Summary:
         tree = ast.parse(text)
     except (SyntaxError, ValueError):
         # The job that imports it will say where the fault is.
-        return _Summary(source, _digest(text), [], False, False)
+        return _Summary(source, short_digest(text), [], False, False)
     imports: set[tuple[str, str]] = set()
     used: set[str] = set()
     for node in _running_nodes(tree):
@@ -175,7 +177,7 @@ def _summarise(text: bytes, source: str, package: str) -> _Summary:
     used.update(word for home, name in imports for word in (home, name, f"{home}.{name}"))
     return _Summary(
         source,
-        meaning=_digest(ascii(_meaning(tree)).encode()),
+        meaning=short_digest(_meaning(tree)),
         imports=sorted(imports),
         imports_by_name=bool(used & _IMPORTS_BY_NAME),
         reads_files="importlib.resources" in used,
@@ -226,7 +228,3 @@ def _data_files(folder: Path) -> Iterator[Path]:
             yield Path(entry)
         elif entry.is_dir() and not Path(entry, "__init__.py").exists():
             yield from _data_files(Path(entry))
-
-
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:16]

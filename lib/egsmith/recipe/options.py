@@ -110,7 +110,7 @@ class RunOptions(Options):
     inputs: SharedInputs = option(SharedInputs(), "The Kaldi experiment.")
 
     def readers(self, key: str, *, known: bool = False) -> list[str]:
-        """The sections here that read a key of `inputs`. With `known`, also those that are absent."""
+        """The sections that read a key of `inputs`. With `known`, also those that are absent."""
         return [
             section
             for section, inputs in self.section_inputs.items()

@@ -4,11 +4,11 @@ How many archives there are is known only after ingestion, so no rule can name t
 lists what it wrote in a receipt.
 """
 
-import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from egsmith.digests import file_sha256
 from egsmith.io.sinks import write_file
 from egsmith.recipe.sources import Stamp, stamp
 from egsmith.shards.stored import load_document, save_document
@@ -18,10 +18,7 @@ _known_checksums: dict[tuple[Path, Stamp | None], str] = {}
 
 
 def checksum(path: Path) -> str:
-    if known := _known_checksums.get((path.absolute(), stamp(path))):
-        return known
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return _known_checksums.get((path.absolute(), stamp(path))) or file_sha256(path)
 
 
 def remember_checksum(path: Path, sha256: str) -> None:

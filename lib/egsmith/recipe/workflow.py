@@ -26,7 +26,7 @@ from egsmith.recipe.jobs.starting import can_fork, start_server
 from egsmith.recipe.polling import SlurmPoller
 from egsmith.recipe.provenance.controller import Controller
 from egsmith.recipe.provenance.locks import RUN_VARIABLE, unlock
-from egsmith.recipe.provenance.staleness import Job
+from egsmith.recipe.provenance.records import Job
 from egsmith.shards import layout
 
 

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from egsmith.arrays import Float32s, Float64s, Int32s
 from egsmith.errors import DataError, located
 from egsmith.examples.lengths import LengthRule
+from egsmith.features.pipeline import FeatureSource
 from egsmith.features.plan import Plan
-from egsmith.features.source import FeatureSource
 from egsmith.hmm.posteriors import POSTERIORS, Posteriors
 from egsmith.io.closing import Closable
 from egsmith.io.matrices import INT_VECTOR, MATRIX

@@ -1,14 +1,14 @@
 """Joining the tables by key: each utterance is either used, or skipped with a reason."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from egsmith.arrays import Bools, Int64s
-from egsmith.errors import DataError
+from egsmith.errors import DataError, UnusableUtteranceError
 from egsmith.examples.lengths import LengthRule
 from egsmith.experiment import tables
 from egsmith.experiment.files import AnyExperiment
@@ -39,6 +39,22 @@ class Selection:
             check_skips(counted, used + len(self.skips) - len(counted), max_skipped)
         else:
             check_skips(self.skips, 0, max_skipped)
+
+    def with_counts(self, count: Callable[[str, int, int], int]) -> tuple[Self, Int64s]:
+        """The utterances that give any examples, and how many each gives.
+
+        `count` takes an utterance's key, frames and labels. It may raise to have it skipped.
+        """
+        counts, skips = np.zeros(len(self.utterances), np.int64), list(self.skips)
+        rows = self.utterances[["key", "frames", "labels"]].tolist()
+        for number, (key, frames, labels) in enumerate(rows):
+            name = decode_text(key)
+            try:
+                counts[number] = count(name, frames, labels)
+            except UnusableUtteranceError as error:
+                skips.append(Skip(name, error.reason, f"utterance {name}: {error}"))
+        kept = replace(self, utterances=self.utterances[counts > 0], skips=sorted(skips))
+        return kept, counts[counts > 0]
 
     def counted_skips(self) -> list[Skip]:
         return [skip for skip in self.skips if skip.reason not in self.tolerated]

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -58,6 +58,12 @@ def _unescaped(cell: str) -> str:
 def count_reasons(skips: Iterable[Skip]) -> dict[str, int]:
     """The commonest reason first."""
     return dict(Counter(skip.reason for skip in skips).most_common())
+
+
+def by_reason(skips: Sequence[Skip]) -> Iterator[tuple[str, int, str]]:
+    """Each reason, the commonest first, with its count and the detail of its first skip."""
+    for reason, count in count_reasons(skips).items():
+        yield reason, count, next(skip.detail for skip in skips if skip.reason == reason)
 
 
 def check_skips(skips: Sequence[Skip], used: int, max_skipped: float) -> None:

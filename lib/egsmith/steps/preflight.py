@@ -34,10 +34,9 @@ from egsmith.report.wording import file_size
 from egsmith.shards.files import TableIndex
 from egsmith.shards.holdout import Holdout, hold_out
 from egsmith.shards.selection import Selection, select, used_entries
-from egsmith.shards.skips import count_reasons
+from egsmith.shards.skips import by_reason
 from egsmith.steps.build import AnyArchiveBuild, ArchiveBuild, ShuffledBuild
-from egsmith.steps.disk_space import Demand, check_output_dir
-from egsmith.steps.output_size import OutputSizes, Size
+from egsmith.steps.output_size import Demand, OutputSizes, Size, check_output_dir
 from egsmith.steps.scan import Sampled, Scan, Trial, scan_table, value_checks
 
 _CAUSES_SHOWN = 10
@@ -286,16 +285,14 @@ class _Checker:
         if not is_whole:
             # An entry that seems absent may be unread, or have a fault that is reported already.
             skips = [skip for skip in skips if not skip.reason.startswith("no ")]
-        reasons = count_reasons(skips)
-        for reason, count in reasons.items():
-            example = next(skip.detail for skip in skips if skip.reason == reason)
+        for reason, count, example in by_reason(skips):
             self._findings.notes.append(f"{product}: skips {count} ({reason}), such as {example}")
         try:
             known = dataclasses.replace(selection, skips=skips)
             if known.counted_skips() or (skips and is_whole):
                 known.check_skips(self._config.max_skipped)
         except DataError as error:
-            if (commonest := next(iter(reasons))) not in self._skip_causes:
+            if (commonest := next(by_reason(skips))[0]) not in self._skip_causes:
                 self._skip_causes.add(commonest)
                 self._findings.report(f"{product}: {error}")
             return False

@@ -34,7 +34,7 @@ from egsmith.shards.layout import ProductFiles
 from egsmith.shards.priors import LabelCounts
 from egsmith.shards.selection import Selection, select
 from egsmith.shards.settings import save_settings
-from egsmith.shards.skips import count_reasons, write_skips
+from egsmith.shards.skips import by_reason, write_skips
 from egsmith.shards.speaker_past import sum_histories
 from egsmith.shards.stored import load_document, save_document
 
@@ -121,8 +121,7 @@ def _save(files: ProductFiles, header: CatalogHeader, selection: Selection, limi
     except DataError as error:
         write_skips(layout.SKIPPED, {files.name: skips})
         raise DataError(f"{error}; see {layout.SKIPPED.absolute()}") from None
-    for reason, count in count_reasons(skips).items():
-        example = next(skip.detail for skip in skips if skip.reason == reason)
+    for reason, count, example in by_reason(skips):
         _log.warning("%d skipped (%s), such as %s", count, reason, example)
     _log.info("using %d utterances, of %d frames", used, selection.utterances["frames"].sum())
     write_skips(files.skips, {files.name: skips})

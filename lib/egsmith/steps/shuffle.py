@@ -28,8 +28,7 @@ from egsmith.shards.catalog import Catalog
 from egsmith.shards.holdout import Holdout
 from egsmith.shards.layout import ProductFiles
 from egsmith.shards.stored import load_document, save_document
-from egsmith.steps.disk_space import check_room
-from egsmith.steps.output_size import Drawer, OutputSizes, Sizer
+from egsmith.steps.output_size import Drawer, OutputSizes, Sizer, check_space
 
 # Binary records are only copied here, so their type does not matter.
 _RECORDS: Codec[None] = Codec(lambda _: None, lambda *_: None)
@@ -71,7 +70,7 @@ def make(
     catalog = Catalog(files.work)
     holdout = Holdout.load(files.holdout)
     sizes = OutputSizes(section, catalog.plan, catalog.frames)
-    check_room(files, sizes.archives(holdout, size, draws, quota), Numbering(quota.training_jobs))
+    check_space(files, sizes.archives(holdout, size, draws, quota), Numbering(quota.training_jobs))
     archives = sizes.divided(sizes.drawn(holdout, draws).examples, quota)
     with SpillWriter(files.spill(job), archives) as spill:
         weights = np.zeros(catalog.plan.num_pdfs)
@@ -114,6 +113,5 @@ def write_archive(
     script = path.with_suffix(".scp")
     target = Specifier(str(index_under / path), str(script)) if index_under else path
     with TableWriter(target, _RECORDS) as table:
-        for block in blocks:
-            table.write_block(block)
+        table.write_blocks(blocks)
     return [FileRecord.of(path, table.count), *([FileRecord.of(script)] if index_under else [])]

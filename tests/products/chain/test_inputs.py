@@ -182,7 +182,7 @@ MISMATCHES = {
         gmm_as_chain_tree,
         {"chain-tree": "exp/chain_tree"},
         {},
-        r"is of another tree than exp/chain_tree/final.mdl: it has \d+ pdfs .* that has 160",
+        r"is of another tree than exp/chain_tree/final.mdl: \S+ has \d+ pdfs .* has 160",
     ),
     "tree's alignments": (
         copied("tri_ali/ali.2.gz", "chain_tree/ali.2.gz"),

@@ -11,7 +11,7 @@ from egsmith.errors import DataError
 from egsmith.examples.chain.codec import CHAIN_EXAMPLE
 from egsmith.examples.chain.example import Supervision
 from egsmith.fst.acceptor import from_arcs
-from egsmith.products.chain import files, reread
+from egsmith.products.chain import files
 from egsmith.products.chain.paths import random_path
 from experiments import at, edit_archives
 

@@ -37,8 +37,7 @@ def write_examples(
             with located(f"{join.name}: utterance {key}"):
                 columns = columns or matrix.shape[1]
                 check_dimension("features", matrix.shape[1], columns)
-                for block in build_frame_examples(key, matrix, labels, options):
-                    writer.write_block(block)
+                writer.write_blocks(build_frame_examples(key, matrix, labels, options))
     _log.info("wrote %d examples; %s", writer.count, _described(join.counts))
 
 
@@ -56,8 +55,7 @@ def write_randomized(
             for utterance in _utterances(join, posteriors, speaker_vectors, options.num_pdfs):
                 with located(join.name):
                     randomizer.add(*utterance)
-        for block in tracked(randomizer.blocks(), "blocks"):
-            writer.write_block(block)
+        writer.write_blocks(tracked(randomizer.blocks(), "blocks"))
     _log.info("wrote %d examples; %s", writer.count, _described(join.counts))
 
 

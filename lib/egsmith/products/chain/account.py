@@ -1,31 +1,205 @@
-"""Add up where every frame went, and stop before any archive is written if too many are lost."""
+"""Where every frame goes, how many may be lost, and the widths that would keep more."""
 
+import dataclasses
 import logging
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from egsmith.arrays import Int32s
-from egsmith.errors import DataError
+from egsmith.arrays import Int32s, Int64s
+from egsmith.errors import DataError, OptionError, UnusableUtteranceError
+from egsmith.examples.chain.chunks import plan_chain_chunks
+from egsmith.examples.chain.example import LEAST_FRAMES
+from egsmith.examples.chain.normalization import NO_PATH, TOO_LARGE
 from egsmith.examples.nnet3.chunks import TOO_SHORT
+from egsmith.examples.nnet3.options import WHOLE_UTTERANCE
 from egsmith.experiment import tables
-from egsmith.products.chain import lost_frames
+from egsmith.io.text import encode_text
 from egsmith.products.chain.chunk_list import MADE, UNSUPERVISED, covered_frames, load_chunks
-from egsmith.products.chain.lost_frames import Account, FrameAccount
 from egsmith.products.chain.options import FILES, Cutting
-from egsmith.report.wording import counted
+from egsmith.report.wording import counted, percent
 from egsmith.shards import layout
 from egsmith.shards.catalog import Catalog
+from egsmith.shards.files import TableIndex
 from egsmith.shards.holdout import Holdout
 from egsmith.shards.layout import PerJob
 from egsmith.shards.settings import settings_fingerprint
-from egsmith.shards.skips import Skip, check_skips, count_reasons, read_skips, write_skips
+from egsmith.shards.skips import (
+    Skip,
+    by_reason,
+    check_skips,
+    count_reasons,
+    read_skips,
+    write_skips,
+)
 from egsmith.shards.stored import save_document
 from egsmith.steps.select import merged_index
 
+# Advice comes from this many lengths, spread evenly through the corpus's in sorted order.
+_MOST_LENGTHS = 2000
+_WIDTHS_TRIED_FOR_GAPS = 3
+
+
 _log = logging.getLogger(__name__)
+
+
+class WidthAdvice(NamedTuple):
+    """What other widths would lose, in frames."""
+
+    widths: str
+    too_short: int
+    gaps: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class FrameAccount:
+    """Where the corpus's input frames went. Each counts once, however many chunks have it."""
+
+    trained: int
+    held_out: int = 0
+    too_short: int
+    gaps: int
+    dropped: int = 0
+    unsupervised: int = 0
+    skipped: int = 0
+    """Of utterances that the selection skipped for any other reason than their length."""
+
+    @property
+    def lost(self) -> int:
+        return self.too_short + self.gaps + self.dropped + self.unsupervised
+
+    @property
+    def usable(self) -> int:
+        return self.trained + self.held_out + self.lost
+
+    def describe(self) -> str:
+        parts = {
+            "too short": self.too_short,
+            "gaps": self.gaps,
+            "dropped chunks": self.dropped,
+            "no supervision": self.unsupervised,
+        }
+        shares = [f"{name}: {percent(n, self.usable)}" for name, n in parts.items() if n]
+        total = f"{self.lost:,} of {counted(self.usable, 'frame')}"
+        return f"{total}, or {percent(self.lost, self.usable)}" + (
+            f" ({', '.join(shares)})" if shares else ""
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Account:
+    frames: FrameAccount
+    corpus_frames: int
+    """Of every entry of `feats.scp`."""
+    chunks: int
+    """Of the utterances that have a supervision, held out or not."""
+    dropped_chunks: dict[str, int]
+    """By reason."""
+    unsupervised: dict[str, int]
+    """Utterances, by reason."""
+    advice: list[WidthAdvice]
+    settings: str
+    """The fingerprint of the settings whose losses these are. A dataset trusts no others."""
+
+
+def skipped_frames(skips: Iterable[Skip], features: TableIndex) -> Int32s:
+    """The length of each of these utterances that has features."""
+    entries = features.find(np.array([encode_text(skip.utterance) for skip in skips], np.bytes_))
+    lengths: Int32s = features.shapes[entries[entries >= 0], 0]
+    return lengths
+
+
+def too_short_frames(skips: Iterable[Skip], features: TableIndex) -> Int32s:
+    return skipped_frames((skip for skip in skips if skip.reason == TOO_SHORT), features)
+
+
+def advise_widths(used: Int32s, too_short: Int32s, cutting: Cutting) -> list[WidthAdvice]:
+    """Widths that keep the short utterances, and then those with one more to close gaps."""
+    given, factor = cutting.chunks.num_frames, cutting.chunks.frame_subsampling_factor
+    if given == WHOLE_UTTERANCE:
+        return []
+    lengths = np.sort(np.concatenate([used, too_short]).astype(np.int64))
+    keepable = too_short[too_short >= LEAST_FRAMES * factor]
+    base = (*given, int(keepable.min()) // factor * factor) if len(keepable) else given
+    if (first := _losses(base, lengths, cutting)) is None:
+        return []
+    # Gaps close when the widths' sums come near every length.
+    spread = np.linspace(given[0] / 2, given[0], _WIDTHS_TRIED_FOR_GAPS + 1)[:-1]
+    widths = {int(width) // factor * factor for width in spread} - set(base)
+    tried = filter(None, (_losses((*base, width), lengths, cutting) for width in sorted(widths)))
+    best = min(tried, key=lambda advice: advice.gaps, default=first)
+    return [*([first] if base != given else []), *([best] if best.gaps < 0.8 * first.gaps else [])]
+
+
+def describe_advice(advice: WidthAdvice, frames: FrameAccount) -> str:
+    short = percent(advice.too_short, frames.usable) if advice.too_short else "none"
+    return (
+        f"frames-per-eg {advice.widths} would lose {short} as too short, and about "
+        f"{percent(advice.gaps, frames.usable)} in gaps"
+    )
+
+
+def check_losses(
+    frames: FrameAccount, advice: list[WidthAdvice], dropped: Mapping[str, int], max_lost: float
+) -> None:
+    """`dropped` counts chunks by reason."""
+    if frames.trained and frames.lost <= max_lost * frames.usable:
+        return
+    if frames.dropped > frames.too_short + frames.gaps + frames.unsupervised:
+        remedy = _remedy_for_dropped(dropped)
+    elif frames.too_short + frames.gaps > frames.unsupervised:
+        remedy = f"; {describe_advice(advice[0], frames)}" if advice else ""
+        remedy += "; keep-short: true keeps short utterances whole" if frames.too_short else ""
+    else:
+        remedy = ""
+    limit = f"more than max-lost ({100 * max_lost:g}%) allows"
+    raise DataError(
+        f"loses {frames.describe()}, {limit if frames.trained else 'so none is left to train on'}"
+        f"{remedy}"
+    )
+
+
+def check_dropped(
+    dropped: Mapping[str, int], chunks: int, skipped: float, max_skipped: float
+) -> None:
+    """`dropped` counts some of the `chunks` by reason. `skipped` is the share of the utterances."""
+    count = sum(dropped.values())
+    if count and skipped + (1 - skipped) * count / chunks > max_skipped:
+        reasons = ", ".join(f"{reason}: {number}" for reason, number in dropped.items())
+        also = f", and {100 * skipped:.1f}% of the utterances are skipped" if skipped else ""
+        raise DataError(
+            f"{count} of {chunks} chunks are dropped ({reasons}){also}, more than max-skipped "
+            f"({100 * max_skipped:g}%) allows{_remedy_for_dropped(dropped)}"
+        )
+
+
+def _remedy_for_dropped(dropped: Mapping[str, int]) -> str:
+    if dropped.get(TOO_LARGE, 0) > dropped.get(NO_PATH, 0):
+        return "; their graphs are too large, so set lattice-prune-beam or narrower widths"
+    return "; was the phone model estimated on speech like this?"
+
+
+def _losses(widths: tuple[int, ...], lengths: Int64s, cutting: Cutting) -> WidthAdvice | None:
+    """None for widths that the options would refuse. `lengths` are sorted."""
+    factor = cutting.chunks.frame_subsampling_factor
+    try:
+        options = dataclasses.replace(cutting.chunks, num_frames=widths)
+        least = LEAST_FRAMES * factor if cutting.keep_short else min(options.chunk_sizes)
+        kept = lengths[lengths >= least]
+        sample = kept[:: len(kept) // _MOST_LENGTHS + 1]
+        distinct, counts = np.unique(sample, return_counts=True)
+        gaps = [
+            plan_chain_chunks(length, options, length, keep_short=cutting.keep_short).lost_frames
+            for length in distinct.tolist()
+        ]
+    except (OptionError, UnusableUtteranceError):
+        return None
+    total = factor * int(np.sum(counts * gaps)) * len(kept) // max(len(sample), 1)
+    return WidthAdvice(",".join(map(str, widths)), int(lengths[lengths < least].sum()), total)
 
 
 class Accounting(NamedTuple):
@@ -65,18 +239,18 @@ def _account(
     dropped = [skip for skip in later if skip.utterance not in names]
 
     unusable = [skip for skip in earlier if skip.reason != TOO_SHORT]
-    too_short = lost_frames.too_short_frames(earlier, features)
-    others = lost_frames.skipped_frames(unusable, features)
+    too_short = too_short_frames(earlier, features)
+    others = skipped_frames(unusable, features)
     frames = _count_frames(chunks, catalog.frames, too_short, others)
-    advice = lost_frames.advise_widths(catalog.frames, too_short, cutting)
+    advice = advise_widths(catalog.frames, too_short, cutting)
     supervised = int((chunks["outcome"] != UNSUPERVISED).sum())
     skipped, rest = unsupervised + unusable, len(catalog) - len(unsupervised) + len(too_short)
     try:
         if unsupervised:
             check_skips(skipped, rest, max_skipped)
-        lost_frames.check_losses(frames, advice, count_reasons(dropped), max_lost)
+        check_losses(frames, advice, count_reasons(dropped), max_lost)
         share = len(skipped) / (len(skipped) + rest)
-        lost_frames.check_dropped(count_reasons(dropped), supervised, share, max_skipped)
+        check_dropped(count_reasons(dropped), supervised, share, max_skipped)
     except DataError as error:
         write_skips(layout.SKIPPED, {FILES.name: earlier + later})
         raise DataError(f"{FILES.name}: {error}; see {layout.SKIPPED.absolute()}") from None
@@ -123,6 +297,5 @@ def _total(lengths: Int32s) -> int:
 
 
 def _warn_of(skips: list[Skip], verb: str, noun: str) -> None:
-    for reason, count in count_reasons(skips).items():
-        example = next(skip.detail for skip in skips if skip.reason == reason)
+    for reason, count, example in by_reason(skips):
         _log.warning("%s %s (%s), such as %s", counted(count, noun), verb, reason, example)

@@ -10,17 +10,7 @@ from egsmith.examples.lengths import LengthRule
 from egsmith.experiment.files import RATE
 from egsmith.experiment.tables import FEATURES, SHARED, Table
 from egsmith.features.plan import Plan
-from egsmith.products.chain import (
-    account,
-    chunk,
-    files,
-    graphs,
-    planning,
-    report,
-    reread,
-    trainer,
-    verify,
-)
+from egsmith.products.chain import account, chunk, files, graphs, planning, report, trainer, verify
 from egsmith.products.chain.estimate import estimate
 from egsmith.products.chain.options import FILES, Chain, ChainInputs
 from egsmith.products.nnet3.network import has_rival
@@ -69,8 +59,8 @@ class ChainBuild(ShuffledBuild[Chain, ChainInputs]):
             Step("try_chunks", chunk.try_chunks, self._trial_cost),
             Step("account_trial", account.of_trial, self._account_cost),
             Step("account", account.run, self._account_cost),
-            Step("reread", reread.run, self._reread_cost),
-            Step("verify", verify.run, self._verify_cost, is_shared=True),
+            Step("reread", verify.reread, self._reread_cost),
+            Step("verify", verify.compare, self._verify_cost, is_shared=True),
         ]
 
     def needs(self) -> Mapping[StepFunction, Sequence[Path]]:

@@ -16,9 +16,7 @@ from egsmith.examples.chain.building import build_examples
 from egsmith.examples.chain.example import LEAST_FRAMES
 from egsmith.examples.nnet3.chunks import TOO_SHORT
 from egsmith.examples.nnet3.options import ChunkOptions
-from egsmith.experiment.files import (
-    Experiment,
-)
+from egsmith.experiment.files import Experiment
 from egsmith.features.plan import Plan
 from egsmith.fst.codec import FST
 from egsmith.hmm.transition_model import TRANSITION_MODEL
@@ -27,7 +25,6 @@ from egsmith.io.blocks import RecordBlock
 from egsmith.io.codec import read_object
 from egsmith.io.matrices import VECTOR
 from egsmith.io.streams import take
-from egsmith.io.text import decode_text
 from egsmith.process import keep_freed_memory
 from egsmith.products.chain import files
 from egsmith.products.chain.chunk_list import CHUNK, MADE, plan_utterance
@@ -94,24 +91,18 @@ class _Examples(NamedTuple):
 
 def count(plan: Plan, selection: Selection, cutting: Cutting) -> tuple[Selection, Int64s]:
     """Skip the utterances that are too short for a chunk, and count the chunks of the rest."""
-    utterances, skips = selection.utterances, list(selection.skips)
-    counts = np.zeros(len(utterances), np.int64)
-    factor = cutting.chunks.frame_subsampling_factor
-    for number, (key, frames, labels) in enumerate(
-        utterances[["key", "frames", "labels"]].tolist()
-    ):
-        name = decode_text(key)
+    least = LEAST_FRAMES * cutting.chunks.frame_subsampling_factor
+
+    def chunks(name: str, frames: int, labels: int) -> int:
         try:
-            counts[number] = len(plan_utterance(name, frames, labels, cutting))
+            return len(plan_utterance(name, frames, labels, cutting))
         except UnusableUtteranceError as error:
-            detail = f"utterance {name}: {error}"
-            if frames >= LEAST_FRAMES * factor and not cutting.keep_short:
-                detail += "; a narrower width in frames-per-eg would keep it, as would keep-short"
-            skips.append(Skip(name, error.reason, detail))
-    kept = dataclasses.replace(
-        selection, utterances=utterances[counts > 0], skips=sorted(skips), tolerated=(TOO_SHORT,)
-    )
-    return kept, counts[counts > 0]
+            if frames < least or cutting.keep_short:
+                raise
+            remedy = "a narrower width in frames-per-eg would keep it, as would keep-short"
+            raise UnusableUtteranceError(f"{error}; {remedy}", error.reason) from None
+
+    return dataclasses.replace(selection, tolerated=(TOO_SHORT,)).with_counts(chunks)
 
 
 def make(job: SpillJob, compress: bool) -> None:

@@ -1,7 +1,6 @@
 """The commands for chain examples, in the order in which Kaldi's scripts run them."""
 
 import contextlib
-import dataclasses
 import logging
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -171,10 +170,13 @@ def lattice_align_phones(
                 writer.write(key, aligned)
         if not counts.total:
             raise DataError(f"{name}: holds no lattices")
-    outcome = f"aligned {counts.used} of {counts.total} lattices{counts.reasons}"
+    _need_most(name, counts, f"aligned {counts.used} of {counts.total} lattices")
+
+
+def _need_most(name: str, counts: UtteranceCounts, outcome: str) -> None:
     if counts.used <= counts.skipped.total():
-        raise DataError(f"{name}: only {outcome}")
-    _log.info("%s", outcome)
+        raise DataError(f"{name}: only {outcome}{counts.reasons}")
+    _log.info("%s%s", outcome, counts.reasons)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -223,14 +225,11 @@ def chain_get_supervision(
                 _log.warning("%s; skipping it", error)
                 counts.skipped[error.reason] += 1
                 continue
-            writer.write(key, dataclasses.replace(supervision, weight=options.weight))
+            writer.write(key, replace(supervision, weight=options.weight))
             counts.used += 1
         if not counts.total:
             raise DataError(f"{name}: holds no utterances")
-    outcome = f"made supervisions for {counts.used} of {counts.total} utterances{counts.reasons}"
-    if counts.used <= counts.skipped.total():
-        raise DataError(f"{name}: only {outcome}")
-    _log.info("%s", outcome)
+    _need_most(name, counts, f"made supervisions for {counts.used} of {counts.total} utterances")
 
 
 def _supervise(builder: SupervisionBuilder, phones: Lattice | Int32s) -> Supervision:
@@ -265,8 +264,7 @@ def nnet3_chain_get_egs(
     normalization = normalization_fst[0] if normalization_fst else None
     blocks = extract_chain_examples(features, supervisions, options, normalization=normalization)
     with TableWriter(examples_out, CHAIN_EXAMPLE) as writer:
-        for block in blocks:
-            writer.write_block(block)
+        writer.write_blocks(blocks)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -343,8 +341,7 @@ def nnet3_chain_merge_egs(options: ChainMergeOptions, examples_in: str, examples
     name = table_name(examples_in)
     blocks = tracked(read_records(examples_in), "blocks of examples")
     with TableWriter(examples_out, CHAIN_EXAMPLE) as writer:
-        for minibatch in minibatches(blocks, options, name):
-            writer.write_block(minibatch)
+        writer.write_blocks(minibatches(blocks, options, name))
         if not writer.count:
             raise DataError(f"{name}: too few examples for minibatch-size {options.minibatch_size}")
 

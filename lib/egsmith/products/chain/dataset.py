@@ -13,8 +13,8 @@ from egsmith.examples.chain.example import Supervision
 from egsmith.examples.nnet3.chunks import ChunkPlan
 from egsmith.features.plan import Plan
 from egsmith.products.chain import chunk_list
+from egsmith.products.chain.account import Account
 from egsmith.products.chain.chunk import ChainSettings, given_weights
-from egsmith.products.chain.lost_frames import Account
 from egsmith.products.chain.options import FILES
 from egsmith.products.nnet3.dataset import StoredChunks, TargetReader
 from egsmith.shards.catalog import Catalog

@@ -15,11 +15,11 @@ from egsmith.examples.chain.options import PhoneLmOptions
 from egsmith.examples.nnet3.chunks import ChunkPlan
 from egsmith.fst.acceptor import Acceptor
 from egsmith.io.text import decode_text
-from egsmith.products.chain import files, graphs, lost_frames
+from egsmith.products.chain import account, files, graphs
+from egsmith.products.chain.account import FrameAccount
 from egsmith.products.chain.chunk import example_size
 from egsmith.products.chain.chunk_list import covered_frames, list_chunks, plan_utterance
 from egsmith.products.chain.files import ChainExperiment
-from egsmith.products.chain.lost_frames import FrameAccount
 from egsmith.products.chain.options import FILES, Chain, Cutting
 from egsmith.products.chain.planning import lattice_transitions
 from egsmith.products.chain.supervising import ChunkSupervisor
@@ -79,7 +79,7 @@ def _report_losses(
 ) -> None:
     """What was not tried is taken to be like what was. Then a limit only gives a warning."""
     lengths, selection = trial.sizes.lengths, trial.selection
-    too_short = lost_frames.too_short_frames(selection.skips, trial.features)
+    too_short = account.too_short_frames(selection.skips, trial.features)
     total = int(lengths.sum(dtype=np.int64))
     planned = sum(map(_covered, plans.values(), lengths.tolist()))
     scale = total / max(tried.frames, 1)
@@ -95,9 +95,9 @@ def _report_losses(
     )
     is_exact = tried.utterances == trial.utterances
     trial.note(f"{FILES.name}: loses {'' if is_exact else 'about '}{frames.describe()}")
-    advice = lost_frames.advise_widths(lengths, too_short, cutting)
+    advice = account.advise_widths(lengths, too_short, cutting)
     for each in advice:
-        trial.note(f"{FILES.name}: {lost_frames.describe_advice(each, frames)}")
+        trial.note(f"{FILES.name}: {account.describe_advice(each, frames)}")
     lacking = tried.unsupervised.total() * len(lengths) / max(tried.utterances, 1)
     skipped = lacking + (len(selection.counted_skips()) if trial.utterances else 0)
     share = skipped / (len(lengths) + len(selection.skips))
@@ -109,8 +109,8 @@ def _report_losses(
                     f"supervision, so more are skipped than max-skipped "
                     f"({100 * max_skipped:g}%) allows"
                 )
-            lost_frames.check_losses(frames, advice, tried.dropped, options.max_lost)
-            lost_frames.check_dropped(tried.dropped, tried.supervised_chunks, share, max_skipped)
+            account.check_losses(frames, advice, tried.dropped, options.max_lost)
+            account.check_dropped(tried.dropped, tried.supervised_chunks, share, max_skipped)
     except DataError as error:
         is_certain = frames.too_short + frames.gaps > options.max_lost * frames.usable
         if is_exact or (is_certain and trial.utterances):

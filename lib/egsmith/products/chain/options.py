@@ -1,4 +1,4 @@
-"""The section `chain` and the parts of it that each step takes, its keys of `inputs`, and its files."""
+"""The section `chain` with the parts that each step takes, its keys of `inputs`, and its files."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -12,7 +12,7 @@ from egsmith.experiment.files import RATE, Experiment, rate_files
 from egsmith.experiment.reading import read_part
 from egsmith.features.cmvn_keys import CmvnChoice
 from egsmith.features.plan import Plan
-from egsmith.features.planning import cmvn_pipeline, plan_features, with_ivectors
+from egsmith.features.planning import cmvn_pipeline, plan_features, tree_difference, with_ivectors
 from egsmith.hmm.paths import HmmPaths
 from egsmith.hmm.transition_model import TRANSITION_MODEL, TransitionModel
 from egsmith.io.codec import read_object
@@ -21,7 +21,7 @@ from egsmith.io.tables import read_entries
 from egsmith.io.text import read_pairs
 from egsmith.products.chain import files
 from egsmith.products.chain.files import ChainExperiment
-from egsmith.products.chain.graphs import ChainModel, read_model, take_graphs, tree_alignments
+from egsmith.products.chain.graphs import read_model, take_graphs, tree_alignments
 from egsmith.products.chain.options import ChainInputs
 from egsmith.shards.selection import NOT_ALIGNED
 
@@ -41,7 +41,9 @@ def make_plan(
     if inputs.chain_graphs:
         take_graphs(experiment, model)
     if inputs.chain_graphs and inputs.chain_tree:
-        _check_same_tree(experiment, model, model_file)
+        other = experiment.file("chain-tree", files.MODEL)
+        if difference := tree_difference(experiment, (tree_file, model_file), (None, other)):
+            raise DataError(f"{model_file}: is of another tree than {other}: {difference}")
     _check_phones(experiment, model.transitions, model_file)
     _check_symbols(experiment)
     _check_lattice_rate(experiment, lengths)
@@ -57,17 +59,6 @@ def make_plan(
 def lattice_transitions(experiment: ChainExperiment) -> TransitionModel:
     path = experiment.file("numerator-lattices", "final.mdl")
     return read_object(path, TRANSITION_MODEL, root=experiment.root)
-
-
-def _check_same_tree(experiment: ChainExperiment, model: ChainModel, model_file: Path) -> None:
-    paths = [experiment.file("chain-tree", name) for name in (files.TREE, "final.mdl")]
-    ours, theirs = model.transitions, read_model(paths[0], paths[1], experiment.root).transitions
-    if not theirs.numbers_like(ours):
-        raise DataError(
-            f"{model_file}: is of another tree than {paths[1]}: it has {ours.num_pdfs} pdfs and "
-            f"{ours.num_transition_ids} transition-ids, and that has {theirs.num_pdfs} and "
-            f"{theirs.num_transition_ids}"
-        )
 
 
 def _check_phones(

@@ -9,8 +9,8 @@ from egsmith.examples.chain.codec import CHAIN_EXAMPLE
 from egsmith.fst.codec import FST
 from egsmith.io.codec import read_object
 from egsmith.io.tables import read_archive
+from egsmith.products.chain.account import Account, describe_advice
 from egsmith.products.chain.drawing import supervision_tracks
-from egsmith.products.chain.lost_frames import Account, describe_advice
 from egsmith.products.chain.options import FILES
 from egsmith.products.chain.verify import Verification
 from egsmith.report.canvas import Canvas

@@ -1,4 +1,4 @@
-"""What Kaldi's `train.py` needs for `cegs/`: the small files in it, and the flags that take it whole."""
+"""What Kaldi's `train.py` needs for `cegs/`: the small files in it, and its own flags."""
 
 from egsmith.examples.chain.options import PhoneLmOptions
 from egsmith.examples.nnet3.options import WHOLE_UTTERANCE, ChunkOptions

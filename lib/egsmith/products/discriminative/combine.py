@@ -1,4 +1,4 @@
-"""From the pieces to the archives of `degs/`, in two steps: placing each piece, and then writing."""
+"""From the pieces to the archives of `degs/`: placing each piece, and then writing them."""
 
 import dataclasses
 import logging
@@ -23,13 +23,14 @@ from egsmith.io.table_writer import TableWriter
 from egsmith.lattice.options import CriterionOptions
 from egsmith.products.discriminative.facts import (
     ShuffleCounts,
+    archive_quota,
     empty_hash,
+    pieces_size,
     save_hashes,
     split_counts,
 )
 from egsmith.products.discriminative.inputs import posterior_options
 from egsmith.products.discriminative.options import FILES, DiscriminativeInputs, SilenceOptions
-from egsmith.products.discriminative.sizes import archive_quota, pieces_size
 from egsmith.progress import tracked
 from egsmith.randomness import derive_key, permute
 from egsmith.recipe.numbering import PLAIN, Numbering
@@ -38,8 +39,7 @@ from egsmith.recipe.receipts import FileRecord, write_receipt
 from egsmith.shards.catalog import Catalog
 from egsmith.shards.files import Place, ShardReader
 from egsmith.shards.stored import load_arrays, load_document, map_rows, save_document, save_rows
-from egsmith.steps.disk_space import check_room
-from egsmith.steps.output_size import OutputSizes
+from egsmith.steps.output_size import OutputSizes, check_space
 
 _FIELDS = ("place", "job", "utterance", "offset", "size", "frames", "checksum")
 PLACED_PIECE = np.dtype([(name, "<i8") for name in _FIELDS])
@@ -64,7 +64,7 @@ def place_pieces(
     quota = archive_quota(samples_per_iter, num_jobs_nnet)
     sizes.check_training_jobs(total, quota)
     size = pieces_size(sizes, sum(statistics, SplitStatistics()), quota)
-    check_room(FILES, size, Numbering(num_jobs_nnet))
+    check_space(FILES, size, Numbering(num_jobs_nnet))
     pieces = load_arrays(FILES.piece_list(job))["pieces"]
     numbers = sum(kept[: job - 1]) + np.arange(len(pieces))
     places = permute(derive_key(seed, "pieces"), total, numbers)

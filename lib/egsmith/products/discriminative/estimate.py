@@ -17,9 +17,9 @@ from egsmith.examples.discriminative.statistics import SplitStatistics
 from egsmith.features.nnet2 import load_model
 from egsmith.io.matrices import INT_VECTOR
 from egsmith.lattice.codec import COMPACT_LATTICE
+from egsmith.products.discriminative.facts import archive_quota, pieces_size, priors_size
 from egsmith.products.discriminative.inputs import DiscriminativeExperiment
 from egsmith.products.discriminative.options import Discriminative
-from egsmith.products.discriminative.sizes import archive_quota, pieces_size, priors_size
 from egsmith.products.discriminative.split import LikelihoodTable
 from egsmith.steps.output_size import Size
 from egsmith.steps.scan import Trial

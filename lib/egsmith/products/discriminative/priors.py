@@ -6,8 +6,8 @@ from egsmith.examples.frames.building import block_starts, build_examples
 from egsmith.examples.frames.example import FRAME_EXAMPLE
 from egsmith.io.blocks import RecordBlock
 from egsmith.io.table_writer import TableWriter
+from egsmith.products.discriminative.facts import priors_size
 from egsmith.products.discriminative.options import FILES, PRIORS_STEM, PriorsOptions
-from egsmith.products.discriminative.sizes import priors_size
 from egsmith.products.frames.randomize import frame_options
 from egsmith.progress import tracked
 from egsmith.randomness import derive_key
@@ -29,8 +29,7 @@ def run(options: PriorsOptions, seed: int, disks: int = 0) -> None:
     for archive, path in tracked(places.prepared(range(count)), "archives", count):
         with TableWriter(path, FRAME_EXAMPLE) as table:
             for utterance in chosen[archive::count]:
-                for block in _blocks(catalog, utterance):
-                    table.write_block(block)
+                table.write_blocks(_blocks(catalog, utterance))
         files.append(FileRecord.of(path, table.count))
     write_receipt(FILES.subsets_receipt, files)
 

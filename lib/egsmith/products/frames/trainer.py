@@ -21,7 +21,7 @@ def info(inputs: FramesInputs, frames_per_eg: int) -> Info:
 
 
 def system_info(experiment: Nnet2Experiment) -> Info:
-    """What an nnet2 trainer copies to its own directory, so that decoding finds the same features."""
+    """What an nnet2 trainer copies to its directory, so that decoding finds the same features."""
     files, kind = tree_info(experiment), feature_type(experiment)
     if kind == "lda":
         files["final.mat"] = experiment.root / experiment.system_directory / "final.mat"

@@ -1,11 +1,12 @@
 """Counting, sizing and making nnet3 examples."""
 
 import dataclasses
+from functools import partial
 
 import numpy as np
 
 from egsmith.arrays import Float32s, Int64s
-from egsmith.errors import OptionError, UnusableUtteranceError
+from egsmith.errors import OptionError
 from egsmith.examples.lengths import label_step
 from egsmith.examples.nnet3.assembly import MAX_UTTERANCE_BYTES
 from egsmith.examples.nnet3.building import build_examples
@@ -16,11 +17,9 @@ from egsmith.features.plan import Plan
 from egsmith.hmm.posteriors import Posteriors
 from egsmith.io.blocks import RecordBlock
 from egsmith.io.streams import take
-from egsmith.io.text import decode_text
 from egsmith.randomness import derive_key, permute
 from egsmith.shards.catalog import Catalog
 from egsmith.shards.selection import Selection
-from egsmith.shards.skips import Skip
 from egsmith.steps.output_size import ExampleSize
 from egsmith.steps.shuffle import SpillJob
 
@@ -39,14 +38,10 @@ def count(
     plan: Plan, selection: Selection, chunking: ChunkOptions, compress: bool, seed: int
 ) -> tuple[Selection, Int64s]:
     """Skip the utterances that are too short for a chunk, and count the chunks of the rest."""
-    utterances, skips = selection.utterances, list(selection.skips)
-    counts = np.zeros(len(utterances), np.int64)
-    for number, (key, length) in enumerate(utterances[["key", "frames"]].tolist()):
-        name = decode_text(key)
-        try:
-            counts[number] = len(_chunks(name, length, chunking, seed).chunks)
-        except UnusableUtteranceError as error:
-            skips.append(Skip(name, error.reason, f"utterance {name}: {error}"))
+    kept, counts = selection.with_counts(
+        lambda key, length, _: len(_chunks(key, length, chunking, seed))
+    )
+    utterances = kept.utterances
     # An utterance's chunks are built at once, in room for their largest form.
     rows = counts * (chunking.left_context + chunking.right_context) + utterances["frames"]
     each_value = 2 if compress else 4
@@ -58,8 +53,7 @@ def count(
             f"nnet3: with {describe_shape(chunking)}, the examples of an utterance of "
             f"{utterances['frames'][room.argmax()]} frames would pass the limit of 8 GiB"
         )
-    kept = dataclasses.replace(selection, utterances=utterances[counts > 0], skips=sorted(skips))
-    return kept, counts[counts > 0]
+    return kept, counts
 
 
 def make(job: SpillJob, chunking: ChunkOptions, compress: bool, seed: int) -> None:
@@ -105,35 +99,17 @@ def _examples(
 ) -> tuple[RecordBlock, ChunkPlan, Posteriors | Float32s]:
     key = catalog.key(utterance)
     chunks = _chunks(key, int(catalog.frames[utterance]), chunking, seed)
-    features = catalog.features(utterance)
-    ivectors = catalog.ivectors(utterance)
-    period = catalog.plan.ivector_period or 1
+    features, ivectors = catalog.features(utterance), catalog.ivectors(utterance)
+    labels: Posteriors | Float32s
     if catalog.plan.target_dim:
-        targets = dense_targets(catalog, utterance, chunks)
-        with catalog.blame("features", utterance):
-            block = build_dense_examples(
-                key,
-                chunks,
-                features,
-                targets,
-                ivectors=ivectors,
-                ivector_period=period,
-                compress=compress,
-            )
-        return block, chunks, targets
-    labels = catalog.labels(utterance)
+        labels = dense_targets(catalog, utterance, chunks)
+        build = partial(build_dense_examples, key, chunks, features, labels)
+    else:
+        labels = catalog.labels(utterance)
+        build = partial(build_examples, key, chunks, features, labels, catalog.plan.num_pdfs)
+    period = catalog.plan.ivector_period or 1
     with catalog.blame("features", utterance):
-        block = build_examples(
-            key,
-            chunks,
-            features,
-            labels,
-            catalog.plan.num_pdfs,
-            ivectors=ivectors,
-            ivector_period=period,
-            compress=compress,
-        )
-    return block, chunks, labels
+        return build(ivectors=ivectors, ivector_period=period, compress=compress), chunks, labels
 
 
 def example_size(plan: Plan, frames: float, chunking: ChunkOptions, compress: bool) -> ExampleSize:

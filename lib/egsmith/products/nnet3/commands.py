@@ -40,8 +40,7 @@ def nnet3_get_egs(
     """
     blocks = extract_nnet3_examples(features, pdf_posteriors, options)
     with TableWriter(examples_out, NNET3_EXAMPLE) as writer:
-        for block in blocks:
-            writer.write_block(block)
+        writer.write_blocks(blocks)
 
 
 @kaldi_command("nnet3-get-egs-dense-targets", options=DenseExampleOptions)
@@ -59,8 +58,7 @@ def nnet3_get_egs_dense_targets(
     """
     blocks = extract_dense_examples(features, targets, options)
     with TableWriter(examples_out, NNET3_EXAMPLE) as writer:
-        for block in blocks:
-            writer.write_block(block)
+        writer.write_blocks(blocks)
 
 
 @kaldi_command("nnet3-merge-egs", options=MergeOptions)

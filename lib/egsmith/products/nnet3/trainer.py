@@ -1,11 +1,7 @@
 """What Kaldi's nnet3 trainers need for a directory of examples: small files, and their flags."""
 
 from egsmith.examples.nnet3.options import WHOLE_UTTERANCE, ChunkOptions
-from egsmith.experiment.files import (
-    RATE,
-    AnyExperiment,
-    Experiment,
-)
+from egsmith.experiment.files import RATE, AnyExperiment, Experiment
 from egsmith.experiment.inputs import Inputs
 from egsmith.experiment.network_needs import Needs
 from egsmith.features.plan import MARKER_FILE, STATS_FILE

@@ -21,12 +21,13 @@ from egsmith.recipe.provenance.obstacles import (
 from egsmith.recipe.provenance.records import (
     RECORDS,
     RUN_RECORD,
+    Job,
     RunRecord,
+    Staleness,
     read_record,
     record_path,
 )
 from egsmith.recipe.provenance.spread import find_stray, links_in, remove_stray
-from egsmith.recipe.provenance.staleness import Job, Staleness
 from egsmith.recipe.receipts import read_receipts
 from egsmith.recipe.run import Run
 from egsmith.shards import layout
@@ -87,7 +88,7 @@ class Controller:
         return self._staleness.stale_jobs(forced=forced)
 
     def begin(self, running: Collection[str]) -> None:
-        """Claim what the jobs that are about to run will write, and record what each is to rest on."""
+        """Claim what the jobs that are about to run will write, and record what each rests on."""
         self.running = running
         jobs = [self.jobs[name] for name in running]
         ahead = [path for job in jobs for path in (*job.outputs, job.log)]

@@ -2,15 +2,14 @@
 
 import contextlib
 import dataclasses
-import hashlib
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from egsmith.digests import short_digest
 from egsmith.errors import DataError
-from egsmith.recipe.provenance.records import digest
 from egsmith.recipe.receipts import FileRecord, checksum
 from egsmith.recipe.sources import Sources, Stamp, stamp
 from egsmith.shards import layout
@@ -62,9 +61,8 @@ class InputVersions:
         watched = self._sources.watched(source)
         if watched.unseen:
             return os.urandom(16).hex()
-        files = (self._files[name] for name in watched.stamps)
-        versions = (f"{file.name!r} {file.version}" for file in files)
-        return digest(repr(self._sources.parts[source]), *versions)
+        versions = [(name, self._files[name].version) for name in watched.stamps]
+        return short_digest((self._sources.parts[source], versions))
 
     def check_unchanged(self, sources: Iterable[str]) -> None:
         _steady_files(self._history(), sources)
@@ -92,12 +90,12 @@ class InputVersions:
             with contextlib.suppress(OSError):
                 # Of a model, only the transitions are read, and training leaves them alone.
                 lasting = (self._root / name).read_bytes().partition(b"</TransitionModel>")[0]
-                return InputFile(os.fsencode(name), now, hashlib.sha256(lasting).hexdigest())
+                return InputFile(os.fsencode(name), now, short_digest(lasting))
         if before and before.sha256 and before.stamp and now and before.stamp[:2] == now[:2]:
             with contextlib.suppress(OSError):
                 if checksum(self._root / name) == before.sha256:
                     return dataclasses.replace(before, stamp=now)
-        return InputFile(os.fsencode(name), now, digest(repr(now)))
+        return InputFile(os.fsencode(name), now, short_digest(now))
 
 
 class InputFiles(NamedTuple):

@@ -8,13 +8,14 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from egsmith.digests import short_digest
 from egsmith.errors import DataError
 from egsmith.io.sinks import Sink
 from egsmith.recipe.numbering import MARKS
 from egsmith.recipe.provenance.inputs import input_files
 from egsmith.recipe.provenance.ledger import Claim, Ledger, append_claim, describe_file, times_of
 from egsmith.recipe.provenance.locks import RUN_VARIABLE, check_run_is_latest, lock_for_job
-from egsmith.recipe.provenance.records import JobRecord, digest, read_run_record, record_path
+from egsmith.recipe.provenance.records import JobRecord, read_run_record, record_path
 from egsmith.recipe.receipts import remember_checksum
 from egsmith.shards import layout
 from egsmith.shards.stored import save_document
@@ -27,7 +28,7 @@ def recording(job: str, call: str, sources: list[str]) -> Iterator[None]:
     """Claim each file that is written in this context, and record the job if it ends well."""
     lock_for_job(Path.cwd())
     run_record = read_run_record()
-    if job not in run_record.jobs or run_record.jobs[job].call != digest(call):
+    if job not in run_record.jobs or run_record.jobs[job].call != short_digest(call):
         raise DataError("the config or egsmith itself changed during the run; run again")
     record_path(job).unlink(missing_ok=True)
     unsteady = _unsteady_inputs(sources)
