@@ -4,7 +4,7 @@ WORKERS ?= auto
 BIN := .venv/bin
 READY := .venv/.ready
 WORKFLOW := Snakefile rules
-PYTEST := $(BIN)/pytest --numprocesses=$(WORKERS) --maxprocesses=8 --dist=loadfile --no-loadscope-reorder
+PYTEST := $(BIN)/pytest --numprocesses=$(WORKERS) --maxprocesses=8 --dist=loadfile --no-loadscope-reorder $(ARGS)
 
 .PHONY: demo setup test test-fast test-bounds lint format bench kaldi conda torch lock docs
 
@@ -25,7 +25,7 @@ test: $(READY)  ## Tests that lack Kaldi, PyTorch, SLURM, conda, Chromium or the
 	$(PYTEST)
 
 test-fast: $(READY)  ## A sample of every package, without whole runs, processes or Kaldi.
-	$(PYTEST) --fast -rfE
+	$(PYTEST) -m "not slow" --most-cases=4 -rfE
 
 test-bounds: $(READY)  ## Repeat the tests of kernels with bounds checks on.
 	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR="$(CURDIR)/.numba_cache" $(PYTEST) -m kernels

@@ -1,57 +1,50 @@
 import math
 import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
-import pytest
+# Before NumPy loads. Workers fill the cores, so further threads would only spin.
+for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"):
+    os.environ.setdefault(variable, "1")
 
-from chain_systems import ChainSystem, make_fsdd_system
-from support import DEMO, PROJECT, egsmith, folder_of_all_workers, need, reference_data, run
+import pytest  # noqa: E402
 
-SLOW_FIXTURES = {"an4", "browser", "demo_output", "fsdd_chain", "kaldi", "small_original"}
-MOST_FAST_CASES = 4
+import slowness  # noqa: E402
+from chain_systems import ChainSystem, make_fsdd_system  # noqa: E402
+from support import DEMO, PROJECT, egsmith, folder_of_all_workers, need, reference_data, run  # noqa: E402
 
 
 def pytest_addoption(parser):
-    text = "run a few cases of each test that needs no Kaldi, browser, whole run or other Python"
-    parser.addoption("--fast", action="store_true", help=text)
+    text = "run at most this many cases of each test, spread over its parameters"
+    parser.addoption("--most-cases", type=int, help=text)
 
 
+def pytest_itemcollected(item):
+    if not slowness.SLOW_FIXTURES.isdisjoint(item.fixturenames):
+        item.add_marker("slow")
+
+
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
-    if config.getoption("fast"):
-        fast = list(_fast(items))
-        config.hook.pytest_deselected(items=list(set(items) - set(fast)))
-        items[:] = fast
+    if most := config.getoption("most_cases"):
+        sample = list(_sample(items, most))
+        config.hook.pytest_deselected(items=list(set(items) - set(sample)))
+        items[:] = sample
     # Whole runs go first, so that workers end together on short tests.
     items.sort(key=lambda item: {"recipe", "cli"}.isdisjoint(item.nodeid.split("/")))
 
 
-def _fast(items):
-    """The tests that use no slow fixture, with cases spread over their parameters."""
+def _sample(items, most):
     tests = {}
     for item in items:
-        if SLOW_FIXTURES.isdisjoint(item.fixturenames):
-            tests.setdefault((item.parent, item.originalname), []).append(item)
+        tests.setdefault((item.parent, item.originalname), []).append(item)
     for cases in tests.values():
-        yield from cases[:: math.ceil(len(cases) / MOST_FAST_CASES)]
+        yield from cases[:: math.ceil(len(cases) / most)]
 
 
-@pytest.fixture(scope="session", autouse=True)
-def _no_other_python_if_fast(pytestconfig):
-    """A test skips at the moment it would start one, so it needs no mark."""
-    start = subprocess.Popen.__init__
-
-    def skip_or_start(process, args, *others, **settings):
-        if sys.executable in str(args):
-            pytest.skip("starts another Python process")
-        start(process, args, *others, **settings)
-
-    with pytest.MonkeyPatch.context() as patch:
-        if pytestconfig.getoption("fast"):
-            patch.setattr(subprocess.Popen, "__init__", skip_or_start)
-        yield
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    slowness.running[:] = [item]
 
 
 @pytest.fixture(scope="session")
@@ -61,7 +54,6 @@ def kaldi():
     if folder.is_dir():
         os.environ["PATH"] += os.pathsep + str(folder)
     need(shutil.which("nnet-get-egs"), "needs Kaldi's programs: run `make kaldi` or set KALDI_BIN")
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     return lambda command, **settings: run(["bash", "-o", "pipefail", "-c", command], **settings)
 
 

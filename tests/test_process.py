@@ -3,6 +3,8 @@
 import signal
 import sys
 
+import pytest
+
 from support import run
 
 STOPPED_EARLY = """
@@ -19,6 +21,7 @@ run_as_program("test", work)
 """
 
 
+@pytest.mark.slow
 def test_a_file_that_no_context_holds_yet_is_removed(tmp_path):
     done = run([sys.executable, "-c", STOPPED_EARLY], cwd=tmp_path, check=False)
     assert done.returncode == 128 + signal.SIGTERM

@@ -11,6 +11,7 @@ import pytest
 from support import DEMO, egsmith, egsmith_process
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "status"),
     [

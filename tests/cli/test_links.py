@@ -81,6 +81,7 @@ def test_a_bad_directory_is_refused(tmp_path, directory, message):
     assert os.listdir(tmp_path) == ["file"]
 
 
+@pytest.mark.slow
 def test_a_link_needs_nothing_of_its_surroundings(tmp_path, monkeypatch):
     """Its Python has egsmith only on the PYTHONPATH of `link`, and all paths need quoting."""
     home = tmp_path / AWKWARD

@@ -80,6 +80,7 @@ def test_verify_names_each_difference(demo_output, tmp_path):
     assert "no finished run" in refusal("verify", tmp_path)
 
 
+@pytest.mark.slow
 def test_a_fault_is_one_line_and_leaves_no_product(tmp_path):
     lattices = copy_demo(tmp_path) / "exp/denlats/lat.2.gz"
     lattices.write_bytes(lattices.read_bytes()[:-3000])
@@ -89,6 +90,7 @@ def test_a_fault_is_one_line_and_leaves_no_product(tmp_path):
     assert not list(tmp_path.glob("out/work/shards/*lattices*"))
 
 
+@pytest.mark.slow
 def test_a_missing_directory_is_refused_before_anything_starts(tmp_path):
     config = write_config(tmp_path, {"lattices": "exp/nothing"}, discriminative={})
     assert "inputs: lattices: exp/nothing is not a directory" in refusal("run", config)

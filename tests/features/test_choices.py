@@ -125,6 +125,7 @@ def test_bad_flags(tmp_path, flags, text, message):
         Flags(flags, "key").parse(CmvnOptions, tmp_path)
 
 
+@pytest.mark.slow
 def test_what_the_snakefile_imports_needs_no_numba():
     modules = "egsmith.recipe.cautions, egsmith.recipe.starter, egsmith.features.flags"
     run([sys.executable, "-c", f"import sys, {modules}; assert 'numba' not in sys.modules"])

@@ -8,7 +8,6 @@ import re
 import shutil
 import signal
 import subprocess
-import sys
 import time
 
 import yaml
@@ -23,7 +22,9 @@ from egsmith.shards import layout
 from egsmith.shards.catalog import Catalog
 from egsmith.shards.skips import read_skips
 from egsmith.steps import diagnostics, ingest, make, plan, select, settings
-from support import DEMO, PROJECT, egsmith
+from slowness import require_marker
+from support import DEMO, EGSMITH, PROJECT, egsmith
+from warm import Fork, can_fork
 
 DEMO_CONFIG = yaml.safe_load((PROJECT / "config/demo.yaml").read_text())
 DEMO_CONFIG["inputs"]["root"] = str(DEMO)
@@ -217,17 +218,21 @@ def paused_run(config, sign, command=None):
 
     Afterwards the process has ended, and `said` is what it wrote to the console.
     """
-    command = command or [sys.executable, "-m", "egsmith", "run", config]
+    command = [*map(str, command or [*EGSMITH, "run", config]), "--cores", "1"]
     output, console = config.parent / "out", config.parent / "console"
-    with console.open("w") as stream:
-        process = subprocess.Popen(
-            [*map(str, command), "--cores", "1"],
-            cwd=config.parent,
-            stderr=stream,
-            process_group=0,
-            # A test run in the background would pass on its deafness to Ctrl-C.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-        )
+    require_marker(command)
+    with console.open("w") as stream, open(os.devnull, "w") as nowhere:
+        if can_fork(command):
+            process = Fork(command, nowhere, stream, cwd=config.parent, is_leader=True)
+        else:
+            process = subprocess.Popen(
+                command,
+                cwd=config.parent,
+                stderr=stream,
+                process_group=0,
+                # A test run in the background would pass on its deafness to Ctrl-C.
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            )
     try:
         while not list(output.glob(sign)):
             assert process.poll() is None, console.read_text()

@@ -12,9 +12,12 @@ import pytest
 
 from egsmith.errors import DataError
 from in_process import run_in_process
+from slowness import require_marker
+from warm import can_fork, run_forked
 
 PROJECT = Path(__file__).resolve().parents[2]
 DEMO = PROJECT / "demo"
+EGSMITH = [sys.executable, "-m", "egsmith"]
 SNAKEMAKE = [sys.executable, "-m", "snakemake", "--snakefile", PROJECT / "Snakefile"]
 
 
@@ -46,10 +49,16 @@ def folder_of_all_workers(tmp_path_factory, name):
         yield folder
 
 
-def run(arguments, *, check=True, **settings):
-    """Run a program. `stdout` is bytes and `stderr` is text."""
-    done = subprocess.run(list(map(str, arguments)), capture_output=True, **settings)
-    return _checked(done, check)
+def run(arguments, *, check=True, fresh=False, **settings):
+    """Run a program. `stdout` is bytes and `stderr` is text.
+
+    egsmith and Snakemake are forked from a warm process where they can be, unless `fresh`.
+    """
+    command = list(map(str, arguments))
+    require_marker(command)
+    if not fresh and can_fork(command, **settings):
+        return _checked(run_forked(command, **settings), check)
+    return _checked(subprocess.run(command, capture_output=True, **settings), check)
 
 
 def egsmith(*arguments, check=True, **settings):
@@ -58,13 +67,13 @@ def egsmith(*arguments, check=True, **settings):
     A whole run gets a process of its own, since Snakemake takes over the one that it is in.
     """
     if arguments[:1] in (("run",), ("demo",)):
-        return egsmith_process(*arguments, check=check, **settings)
+        return run([*EGSMITH, *arguments], check=check, **settings)
     return _checked(run_in_process(list(map(str, arguments)), **settings), check)
 
 
 def egsmith_process(*arguments, **settings):
-    """Run a command as a process, for tests of signals, pipes, limits and imports."""
-    return run([sys.executable, "-m", "egsmith", *arguments], **settings)
+    """Run a command as a new process, for tests of signals, pipes, limits and imports."""
+    return run([*EGSMITH, *arguments], fresh=True, **settings)
 
 
 def _checked(done, check):

@@ -120,6 +120,7 @@ def test_a_pickle_is_refused_unopened(tmp_path):
     assert not (tmp_path / "unpickled").exists()
 
 
+@pytest.mark.slow
 def test_reading_works_with_assertions_off():
     code = "from egsmith.io.matrices import MATRIX as M; print(M.decode(M.encode([[1, 2]])))"
     assert subprocess.check_output([sys.executable, "-O", "-c", code]) == b"[[1. 2.]]\n"

@@ -49,6 +49,7 @@ def test_bytes_are_synced_before_the_name_and_the_name_before_the_end(name, tmp_
     assert (folder.st_ino, is_named) == (tmp_path.stat().st_ino, True)
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_a_command_in_one_line_and_leaves_no_file(tmp_path):
     with subprocess.Popen(
         [sys.executable, "-m", "egsmith", "nnet-copy-egs", "ark:-", f"ark:{tmp_path}/out"],

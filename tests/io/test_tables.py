@@ -83,6 +83,7 @@ def test_archive_and_script_are_kaldis(kaldi, tmp_path, form):
     assert [(tmp_path / name).read_bytes() for name in ("y", "y.scp")] == theirs
 
 
+@pytest.mark.slow
 def test_standard_streams(tmp_path):
     code = (
         "from egsmith.io.matrices import MATRIX; from egsmith.io.tables import read_table\n"

@@ -20,6 +20,8 @@ from egsmith.shards.catalog import Catalog
 from experiments import AN4_INPUTS, digests, run_recipe, write_config
 from support import DEMO, relative_error
 
+pytestmark = pytest.mark.slow
+
 FILES = "combine.egs train_diagnostic.egs valid_diagnostic.egs valid_uttlist train_subset_uttlist"
 INFO = (
     "num_archives egs_per_archive frames_per_eg num_frames left_context right_context ivector_dim"

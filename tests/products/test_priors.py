@@ -97,6 +97,7 @@ def test_subsampling_counts_the_labels_of_the_outputs(kaldi, tmp_path, labels):
     assert_in_proportion(priors, counts)
 
 
+@pytest.mark.slow
 def test_they_are_the_weights_in_the_archives(tmp_path):
     """`frequency-power` draws rare pdfs more often, and makes up for it by their weights."""
     frames = {"frequency-power": 0.3, "left-context": 0, "right-context": 0}

@@ -247,6 +247,7 @@ def test_a_subsampling_factor_is_never_guessed(tmp_path):
         RunFeatures(tmp_path / "out")
 
 
+@pytest.mark.slow
 def test_features_of_another_run_than_the_examples_are_pointed_out(tmp_path, caplog):
     output = run_recipe(write_config(tmp_path, nnet3={}), "nnet3_egs")
     earlier = RunFeatures(output)

@@ -71,6 +71,7 @@ def checked(config):
     return egsmith("check", config, "--seconds=inf", check=False).stdout.decode()
 
 
+@pytest.mark.slow
 def test_a_run_gives_the_bytes_of_the_unmoved_experiment(moved, tmp_path):
     sections = {"chain": SECTIONS["chain"], "nnet3": {"online-cmvn": True}}
     inputs = {"online-ivectors": "exp/ivectors"}

@@ -30,6 +30,8 @@ from experiments import (
 )
 from support import PROJECT, SNAKEMAKE, egsmith, refusal, run
 
+pytestmark = pytest.mark.slow
+
 AFTER_SHUFFLE = {"combine", "rehash", "verify", "finish_degs", "report"}
 NNET3_RULES = {
     *("chunk", "settings_nnet3_egs"),

@@ -51,6 +51,7 @@ def test_the_target_makes_all_that_is_read_and_no_examples(demo_output, tmp_path
         assert next(iter(dataset))
 
 
+@pytest.mark.slow
 def test_the_target_fails_if_most_frames_would_be_lost(demo_chain, tmp_path):
     config = chain_config(tmp_path, demo_chain, chain={"frames-per-eg": 270})
     line = refusal("run", config, "shards")
@@ -58,6 +59,7 @@ def test_the_target_fails_if_most_frames_would_be_lost(demo_chain, tmp_path):
     assert read_skips(tmp_path / "out/skipped.tsv")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("good", "bad"), [("shards", "cegs"), ("cegs", "shards")])
 def test_a_run_that_lost_too_much_is_refused(demo_chain, tmp_path, good, bad):
     output = run_recipe(chain_config(tmp_path, demo_chain, chain=CHAIN), good)

@@ -308,6 +308,7 @@ def test_any_other_change_is_found_by_reading(tmp_path, count, seed, shuffle):
             list(part)
 
 
+@pytest.mark.slow
 def test_two_ranks_with_unequal_archives_train_without_join(tmp_path):
     for name, seeds in (("small", range(3)), ("large", range(3, 100))):
         (tmp_path / name).write_bytes(as_block(map(small_example, seeds)).data)

@@ -1,6 +1,10 @@
 import sys
 
+import pytest
+
 from support import run
+
+pytestmark = pytest.mark.slow
 
 _WITHOUT_TORCH = "import sys; sys.modules['torch'] = None\n"
 

@@ -37,6 +37,7 @@ def test_each_command_works_with_kaldis_other_one(kaldi, demo_chain, tmp_path):
         assert one == pytest.approx(other, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_the_bytes_do_not_depend_on_the_cpus_features(demo_chain, tmp_path):
     inputs = [*model_files(demo_chain), demo_chain.root / demo_chain.graphs / "phone_lm.fst"]
     plain = {

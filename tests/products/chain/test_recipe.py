@@ -18,6 +18,8 @@ from egsmith.shards.skips import read_skips
 from experiments import copy_demo, digests, load_config, planned_rules, run_recipe
 from support import DEMO, egsmith, folder_of_all_workers, refusal
 
+pytestmark = pytest.mark.slow
+
 SECTION = {
     "frames-per-eg": "170,140,200",
     "frames-per-iter": 15_000,

@@ -34,6 +34,8 @@ from experiments import (
 )
 from support import DEMO
 
+pytestmark = pytest.mark.slow
+
 FILES = "degs.1.ark priors_egs.1.ark final.mdl tree final.mat splice_opts cmvn_opts"
 INFO = "num_archives num_archives_priors num_frames frames_per_archive ivector_dim silence.csl"
 GMM = {"model": "exp/tri_ali/final.mdl"}

@@ -50,6 +50,7 @@ def checked(folder, inputs, **sections):
     return done.returncode, done.stdout.decode() + done.stderr
 
 
+@pytest.mark.slow
 def test_whole_runs_follow_the_outputs(tmp_path):
     """From posteriors to targets, beside another section, and then to targets of another size."""
     section = {"frames-per-eg": 50, "num-pdfs": 5}

@@ -1,6 +1,5 @@
-import os
-
 import pytest
+from threadpoolctl import threadpool_limits
 
 from egsmith.examples.scoring import compute_preconditioner
 from egsmith.nnet2.model import write_acoustic_model
@@ -81,11 +80,9 @@ def test_an4_score_is_kaldis_and_threads_change_no_byte(kaldi, an4, an4_features
     theirs = kaldi(f"nnet-compute-prob {model} {examples}")
     assert float(ours.stdout) == pytest.approx(float(theirs.stdout), abs=1e-5)
     assert ours.stderr.partition("and accuracy")[2] == theirs.stderr.partition("and accuracy")[2]
-    one, two = (
-        egsmith(
-            *("nnet-get-preconditioner", model, examples, "-"),
-            env=os.environ | {"OPENBLAS_NUM_THREADS": threads},
-        ).stdout
-        for threads in "12"
-    )
-    assert one == two != b""
+
+    def made_with(threads):
+        with threadpool_limits(threads):
+            return egsmith("nnet-get-preconditioner", model, examples, "-").stdout
+
+    assert made_with(1) == made_with(2) != b""

@@ -18,6 +18,8 @@ from experiments import digests, edit_lines, paused_run, planned_rules, run_reci
 from processes import arguments, children, members, processes_of
 from support import PROJECT, SNAKEMAKE, need, run
 
+pytestmark = pytest.mark.slow
+
 SLOW = {"num-epochs": 100}
 SPILLING = "work/egs/.spill.*.partial"
 NOBODY = 65534

@@ -92,6 +92,7 @@ def test_a_lost_sector_is_found_before_the_file_is_used(small):
     assert "select_egs" in planned_rules(small.config(frames={}), "egs")
 
 
+@pytest.mark.slow
 def test_an_input_replaced_during_or_after_a_run_is_noticed(tmp_path):
     root, output = small_demo(tmp_path), tmp_path / "out"
     config, alignments = write_config(tmp_path, {"root": root}, nnet3={}), "exp/nnet2_ali/ali.1.gz"

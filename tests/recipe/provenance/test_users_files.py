@@ -61,6 +61,7 @@ def test_other_files_outlive_a_first_run_a_smaller_one_and_deletion(small_origin
     assert_kept(mine)
 
 
+@pytest.mark.slow
 def test_kaldis_own_directory_stops_check_and_run_before_anything_changes(tmp_path):
     config = write_config(tmp_path, frames={})
     put(tmp_path / "out", "egs/egs.1.ark", "egs/info/num_archives", "report.html")
