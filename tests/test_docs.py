@@ -22,11 +22,11 @@ from egsmith.jit.entries import TRACE_VARIABLE
 from egsmith.options import declarations
 from egsmith.recipe.yaml_files import parse_yaml
 from kernels import assert_compiled_ahead
+from manual import FENCED, prose
 from support import PROJECT, need, run
 
 PAGES = [PROJECT / "README.md", PROJECT / "CHANGELOG.md", *sorted((PROJECT / "docs").glob("*.md"))]
 RUNNABLE = ("bash", "python")
-FENCED = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.DOTALL | re.MULTILINE)
 
 
 class Block(NamedTuple):
@@ -44,10 +44,6 @@ def blocks(page, *languages):
     ]
 
 
-def prose(page):
-    return FENCED.sub("", page.read_text(encoding="utf-8"))
-
-
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
@@ -58,6 +54,7 @@ def each_page(*languages):
     return pytest.mark.parametrize("page", pages, ids=[page.name for page in pages])
 
 
+@pytest.mark.slow
 @each_page(*RUNNABLE)
 def test_the_examples_run(page, request, tmp_path, tmp_path_factory, monkeypatch):
     examples = blocks(page, *RUNNABLE)

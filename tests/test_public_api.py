@@ -1,17 +1,23 @@
-"""What users' programs rely on. Entries here may be added to, but never changed or removed."""
+"""What the manual shows of the Python API, and nothing else. Users' programs rely on it, so entries
+here may be added to, but never changed or removed.
+"""
 
 import dataclasses
 import functools
 import importlib.util
 import inspect
+import pkgutil
 import re
 import sys
 from pathlib import Path
+from types import ModuleType
+from typing import NamedTuple
 
 import pytest
 
 import egsmith
-from support import PROJECT, need, run
+from manual import Shown, first_column, prose, section, spans, tables
+from support import need, run
 
 # `=` marks a parameter that may be left out.
 CALLS = {
@@ -91,28 +97,64 @@ CALLS = {
     "UtteranceFeatures": "key inputs ivectors",
 }
 
-TORCH_CALLS = {
-    "FrameExamples": "archives * left_context= right_context=",
-    "DiscriminativeExamples": "archives * left_context= right_context=",
-    "Nnet3Examples": "archives",
-    "ShardFrames": "output_dir part= * left_context= right_context=",
+READING = "batch_size= buffer_size= shuffle= seed= rank= world_size= equal_batches="
+WINDOW = f"{READING} left_context= right_context="
+DATASETS = {
+    "FrameExamples": f"archives * {WINDOW}",
+    "DiscriminativeExamples": f"archives * {WINDOW}",
+    "Nnet3Examples": f"archives * {READING}",
+    "ChainExamples": f"archives * {WINDOW} frame_shifts=",
+    "ShardFrames": f"output_dir part= * {WINDOW}",
+    "ShardChunks": f"output_dir section= part= * {WINDOW} frame_shifts=",
+}
+
+FURTHER_KEYWORDS = {
+    **dict.fromkeys(DATASETS, "egsmith.torch.options:DatasetOptions"),
+    "SequenceLoss": "egsmith:PosteriorOptions",
+    "ChainLoss": "egsmith.torch.chain_loss:ChainLossOptions",
+}
+
+FIELDS = {
     "Labels": "pdfs weights",
     "FrameBatch": "inputs labels",
     "Nnet3Batch": "features labels indexes",
-    "SequenceBatch": "inputs lengths weights alignments lattices names",
-    "SequenceLoss": "model * priors= reduction=",
-    "cross_entropy": "log_probs labels * reduction=",
-    "Nnet2Model": "model",
-    "ChainExamples": "archives * left_context= right_context= frame_shifts=",
-    "ChainExamples.left_out": "num_workers=",
-    "ShardChunks": "output_dir section= part= * left_context= right_context= frame_shifts=",
+    "SequenceBatch": "inputs lengths weights alignments lattices names made_for",
     "ChainBatch": "features supervisions deriv_weights indexes names",
-    "ChainLoss": "den_graph * reduction=",
+}
+
+TORCH_CALLS = {
+    **DATASETS,
+    **{f"{dataset}.set_epoch": "epoch" for dataset in DATASETS},
+    **{f"{dataset}.left_out": "num_workers=" for dataset in DATASETS},
+    **{f"{batch}.to": "device" for batch in FIELDS},
+    "SequenceLoss": (
+        "model * priors= reduction= criterion= acoustic_scale= silence_phones= one_silence_class= "
+        "boost= drop_frames="
+    ),
+    "SequenceLoss.forward": "log_probs batch",
+    "cross_entropy": "log_probs labels * reduction=",
+    "Nnet2Model.load": "name",
+    "Nnet2Model.save": "name * binary=",
+    "ChainLoss": (
+        "den_graph * reduction= leaky_hmm_coefficient= l2_regularize= out_of_range_regularize= "
+        "xent_regularize= apply_deriv_weights="
+    ),
     "ChainLoss.forward": "outputs batch xent_outputs= * name=",
     "write_log_likelihoods": (
         "module features data output * root= transforms= online_ivectors= spk_vecs= relocate= "
         "priors= frames_per_chunk="
     ),
+}
+
+TORCH_MEMBERS = {
+    **FIELDS,
+    "ShardFrames": "num_frames num_pdfs input_dim left_context right_context",
+    "ShardChunks": (
+        "num_pdfs input_dim ivector_dim left_context right_context frame_subsampling_factor "
+        "den_graph"
+    ),
+    "Nnet2Model": "left_context right_context input_dim output_dim layers priors",
+    "ChainLoss": "parts",
 }
 
 OPTIONS = {
@@ -178,7 +220,7 @@ MEMBERS = {
     "GradientHash": "matrix numerator_weight denominator_weight frames __add__",
     "FrameRandomizer": "num_frames __iter__ __len__",
     "FrameExample": "right_context features",
-    "NnetIo": "dim structure",
+    "NnetIo": "indexes dim structure",
     "Nnet3Example": "structure __getitem__ __contains__",
     "ChainExample": "inputs outputs __getitem__ __contains__",
     "ChainOutput": "name indexes supervision deriv_weights",
@@ -210,52 +252,146 @@ BASES = {
 }
 
 
-def test_every_public_name_is_pinned():
-    pinned = {name.partition(".")[0] for name in (*CALLS, *OPTIONS, *MEMBERS, *CODECS, *BASES)}
-    assert sorted(egsmith.__all__) == dir(egsmith) == sorted({*pinned, "__version__"})
+class Api(NamedTuple):
+    module: ModuleType
+    calls: dict
+    members: dict
+    others: tuple
+    shown: Shown
+
+
+@pytest.fixture(scope="module", params=["egsmith", "egsmith.torch"])
+def api(request):
+    if request.param == "egsmith":
+        shown = Shown(prose("docs/python-api.md"), egsmith.__all__)
+        return Api(egsmith, CALLS, MEMBERS, (*OPTIONS, *CODECS, *BASES), shown)
+    need(importlib.util.find_spec("torch"), "needs PyTorch: run `make torch`")
+    module = importlib.import_module(request.param)
+    text = prose("docs/pytorch.md", "docs/datasets.md", "docs/decoding.md")
+    # A module's `forward` is shown as a call of an instance.
+    text = re.sub(r"(`(\w+)\([^`]*` is a module, called as\s`)\w+", r"\1\2.forward", text)
+    shown = Shown(text, module.__all__, {"every dataset": DATASETS})
+    return Api(module, TORCH_CALLS, TORCH_MEMBERS, (), shown)
+
+
+def find(module, name):
+    return functools.reduce(getattr, name.split("."), module)
+
+
+def words(pinned):
+    return set(re.findall(r"\w+", pinned))
+
+
+@functools.cache
+def members_of(kind):
+    if not isinstance(kind, type):
+        return set()
+    ours = [base for base in kind.__mro__ if base.__module__.startswith("egsmith.")]
+    source = "".join(map(inspect.getsource, ours))
+    targets = re.findall(r"^ +(self\.[^=\n]*) = ", source, re.MULTILINE)
+    assigned = re.findall(r"self\.(\w+)(?=[,: ])", "".join(f"{target} " for target in targets))
+    return {
+        *dir(kind),
+        *(name for base in ours for name in inspect.get_annotations(base)),
+        *assigned,
+    }
+
+
+def test_the_public_names_are_those_of_the_manual(api):
+    pinned = {name.partition(".")[0] for name in (*api.calls, *api.members, *api.others)}
+    assert set(api.module.__all__) - {"__version__"} == pinned == api.shown.names
+
+
+def test_the_version_codecs_and_errors():
+    assert sorted(egsmith.__all__) == dir(egsmith)
+    assert "__version__" in egsmith.__all__
     assert re.fullmatch(r"\d+\.\d+\.\d+.*", egsmith.__version__)
     assert all(isinstance(getattr(egsmith, name), egsmith.Codec) for name in CODECS)
     for name, bases in BASES.items():
         assert bases <= {base.__name__ for base in getattr(egsmith, name).__mro__}
 
 
-def assert_takes(module, name, pinned):
+def test_calls_keep_working(api):
     """Only new parameters that may be left out, and that move no other, may be added."""
-    listed = inspect.signature(functools.reduce(getattr, name.split("."), module)).parameters
-    parameters = [p for p in listed.values() if p.name != "self" and p.kind is not p.VAR_KEYWORD]
-    positional = pinned.partition("*")[0].replace("=", "").split()
-    ordered = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
-    assert ordered[: len(positional)] == positional, name
-    words = pinned.replace("*", "").split()
-    assert {word.rstrip("=") for word in words} <= {p.name for p in parameters}, name
-    assert {p.name for p in parameters if p.default is p.empty} <= set(words), name
+    for name, pinned in api.calls.items():
+        listed = inspect.signature(find(api.module, name)).parameters
+        named = [p for p in listed.values() if p.name != "self" and p.kind is not p.VAR_KEYWORD]
+        positional = pinned.partition("*")[0].replace("=", "").split()
+        ordered = [p.name for p in named if p.kind is p.POSITIONAL_OR_KEYWORD]
+        assert ordered[: len(positional)] == positional, name
+        assert words(pinned) <= {p.name for p in named} | further_keywords(name), name
+        assert {p.name for p in named if p.default is p.empty} <= set(pinned.split()), name
 
 
-@pytest.mark.parametrize(("name", "pinned"), CALLS.items(), ids=list(CALLS))
-def test_calls_keep_working(name, pinned):
-    assert_takes(egsmith, name, pinned)
+def further_keywords(name):
+    """Those that a call takes as `**options`, from the class that it hands them to."""
+    if kind := FURTHER_KEYWORDS.get(name):
+        return {field.name for field in dataclasses.fields(pkgutil.resolve_name(kind))}
+    return set()
 
 
-def test_pytorch_calls_keep_working():
-    need(importlib.util.find_spec("torch"), "needs PyTorch: run `make torch`")
-    module = importlib.import_module("egsmith.torch")
-    assert sorted(module.__all__) == sorted({name.partition(".")[0] for name in TORCH_CALLS})
-    for name, pinned in TORCH_CALLS.items():
-        assert_takes(module, name, pinned)
+def test_classes_keep_their_members(api):
+    for name, pinned in api.members.items():
+        assert words(pinned) <= members_of(getattr(api.module, name)), name
 
 
 @pytest.mark.parametrize(("name", "pinned"), OPTIONS.items(), ids=list(OPTIONS))
 def test_options_keep_their_fields(name, pinned):
     fields = dataclasses.fields(getattr(egsmith, name))
-    assert set(pinned.split()) <= {field.name for field in fields}
+    assert words(pinned) <= {field.name for field in fields}
     assert all(field.default is not dataclasses.MISSING for field in fields)
 
 
-@pytest.mark.parametrize(("name", "pinned"), MEMBERS.items(), ids=list(MEMBERS))
-def test_classes_keep_their_members(name, pinned):
-    kind = getattr(egsmith, name)
-    assigned = re.findall(r"self\.(\w+)(?:: \w+)? = ", inspect.getsource(kind))
-    assert set(pinned.split()) <= {*dir(kind), *inspect.get_annotations(kind), *assigned}
+def test_the_pinned_calls_are_those_of_the_manual(api):
+    shown = {
+        name: parameters
+        for name, parameters in api.shown.parameters.items()
+        if "." not in name or is_member(api, *name.split("."))
+    }
+    assert shown == {name: words(pinned) for name, pinned in api.calls.items()}
+
+
+def test_the_pinned_members_are_those_of_the_manual(api):
+    shown = {
+        f"{name}.{member}"
+        for name, members in api.shown.members.items()
+        for member in members
+        if is_member(api, name, member) and name not in OPTIONS
+    }
+    pinned = {f"{name}.{word}" for name, text in api.members.items() for word in words(text)}
+    assert shown - api.calls.keys() == pinned
+
+
+def is_member(api, name, word):
+    """A row may also mention a parameter or another class."""
+    return word in members_of(getattr(api.module, name))
+
+
+def test_the_pinned_fields_are_the_flags_that_the_manual_names():
+    (rows,) = (rows for head, rows in tables(prose("docs/python-api.md")) if head[1] == " Fields ")
+    shown = {}
+    for name, text in rows:
+        source, *limits = spans(text)
+        page = "docs/configuration.md" if "section" in text else "docs/commands.md"
+        flags = [span.lstrip("-").partition("=")[0] for span in first_column(section(page, source))]
+        if " from " in text:
+            flags = flags[flags.index(limits[0]) : flags.index(limits[1]) + 1]
+        elif " but not " in text:
+            flags.remove(*limits)
+        shown[name.strip("` ")] = {flag.replace("-", "_") for flag in flags}
+    assert shown == {name: words(pinned) for name, pinned in OPTIONS.items()}
+
+
+def test_a_word_counts_only_for_its_own_class():
+    page = (
+        "`One(a, *, b=2)` has no `size`.\n\n"
+        "| Name | Use |\n|---|---|\n| `One` | `first(c)` |\n| `Two` | `second`, not third |\n\n"
+        "| Argument of `Two.second` | Meaning |\n|---|---|\n| `d` | like `e` |\n"
+    )
+    shown = Shown(page, ["One", "Two", "Three"])
+    assert shown.names == {"One", "Two"}
+    assert shown.members == {"One": {"first"}, "Two": {"second"}}
+    assert shown.parameters == {"One": {"a", "b"}, "One.first": {"c"}, "Two.second": {"d"}}
 
 
 def test_type_checkers_see_what_programs_get():
@@ -267,18 +403,12 @@ def test_type_checkers_see_what_programs_get():
     assert seen == {name: getattr(egsmith, name) for name in egsmith.__all__}
 
 
-def test_the_manual_has_every_name():
-    page = (PROJECT / "docs/python-api.md").read_text(encoding="utf-8")
-    words = set(re.findall(r"\w+", page))
-    members = {word for pinned in MEMBERS.values() for word in pinned.split() if word[0] != "_"}
-    assert {*egsmith.__all__, *(name.rpartition(".")[2] for name in CALLS), *members} <= words
-
-
 def test_an_unknown_name_is_an_attribute_error():
     with pytest.raises(AttributeError, match="read_tables"):
         _ = egsmith.read_tables
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arguments", [["-c", "import egsmith"], ["-m", "egsmith", "--help"]])
 def test_starting_loads_nothing_heavy(arguments):
     log = run([sys.executable, "-X", "importtime", *arguments]).stderr

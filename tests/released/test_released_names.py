@@ -1,18 +1,20 @@
-"""What a release gave its users stays: commands, flags, defaults, keys, rules and bytes.
+"""What the manual gave a release's users stays: commands, flags, defaults, keys, rules and bytes.
 
-Lines may be added to the files beside this one, but never changed.
+Lines may be added to the files beside this one. To change one takes an entry in the changelog.
 """
 
 import re
 from pathlib import Path
 
 import click
+import pytest
 
 from egsmith.cli.main import COMMANDS
 from egsmith.cli.main import egsmith as program
 from egsmith.cli.recipe import CONFIG
 from egsmith.options import declarations
 from experiments import SECTIONS, digests, write_config
+from manual import first_column, prose, section, spans, tables
 from support import egsmith
 
 
@@ -47,17 +49,36 @@ def test_commands_keep_their_arguments_flags_and_defaults():
 
 
 def test_configs_keep_their_keys_and_defaults():
-    # Left out, `jobs` follows the size of the input. No result depends on it.
-    # The changelog has the upgrade step for `max-lost`.
-    assert set(pinned("config-keys.txt")) - set(key_lines()) == {"jobs: 4", "chain.max-lost: 0.5"}
-    assert {"jobs: None", "chain.max-lost: 0.2"} <= set(key_lines())
+    assert set(pinned("config-keys.txt")) - set(key_lines()) == set()
 
 
+def test_the_manual_shows_the_pinned_flags():
+    conventions = first_column(prose("docs/commands.md").partition("## Reference")[0])
+    for command, *words in map(str.split, pinned("commands.txt")):
+        shown = first_column(section("docs/commands.md", command)) + conventions
+        flags = {flag for span in shown for flag in span.partition("=")[0].split(", ")}
+        assert {word.partition("=")[0] for word in words[:1] if word[0] == "-"} <= flags, command
+
+
+@pytest.mark.slow
 def test_rules_and_targets_keep_their_names(tmp_path):
     config = write_config(tmp_path, **SECTIONS)
     for flag, name in (("--list-rules", "rules.txt"), ("--list-target-rules", "targets.txt")):
         listed = re.findall(r"^\w+", egsmith("run", config, flag).stdout.decode(), re.MULTILINE)
         assert set(pinned(name)) - set(listed) == set()
+
+
+def test_the_manual_shows_the_pinned_rules_and_targets():
+    """Users name rules in `--set-resources`, by the tables of what each needs."""
+    rules = set()
+    for heading, rows in tables(prose("docs/clusters.md", "docs/performance.md")):
+        for column, title in enumerate(heading):
+            if re.match(r" (Rules?\b|If this runs out)", title):
+                rules.update(span for row in rows for span in spans(row[column]))
+    assert set(pinned("rules.txt")) == {rule for rule in rules if "*" not in rule}
+    (row,) = re.findall(r"\| build one product.*", prose("docs/experiment.md"))
+    in_commands = re.findall(r"`egsmith run CONFIG (\w+)`", prose("docs/datasets.md"))
+    assert set(pinned("targets.txt")) == {*spans(row), *in_commands}
 
 
 def test_the_demo_keeps_its_bytes(demo_output):
