@@ -5,6 +5,7 @@ import pytest
 
 from egsmith import RunFeatures
 from egsmith.errors import DataError
+from egsmith.experiment import tables
 from egsmith.experiment.speakers import is_by_speaker
 from egsmith.io.matrices import MATRIX
 from egsmith.io.tables import read_table
@@ -22,15 +23,15 @@ UTTERANCES, SPEAKERS = numbered(range(1, 41)), numbered(np.arange(40) // 10 + 1)
 @pytest.mark.parametrize(
     ("table", "keys", "expected"),
     [
-        ("cmvn", range(1, 5), True),
-        ("cmvn", [1, 2, 4], True),
-        ("cmvn", range(1, 41), False),
-        ("cmvn", range(3, 41), False),
-        ("transforms", range(1, 100), True),
-        ("speaker_vectors", range(1, 5), True),
-        ("speaker_vectors", range(1, 12), True),
-        ("speaker_vectors", range(1, 41), False),
-        ("ivectors", range(1, 5), False),
+        (tables.cmvn, range(1, 5), True),
+        (tables.cmvn, [1, 2, 4], True),
+        (tables.cmvn, range(1, 41), False),
+        (tables.cmvn, range(3, 41), False),
+        (tables.transforms, range(1, 100), True),
+        (tables.speaker_vectors, range(1, 5), True),
+        (tables.speaker_vectors, range(1, 12), True),
+        (tables.speaker_vectors, range(1, 41), False),
+        (tables.ivectors, range(1, 5), False),
     ],
 )
 def test_a_table_is_keyed_one_way_throughout(table, keys, expected):
@@ -39,9 +40,9 @@ def test_a_table_is_keyed_one_way_throughout(table, keys, expected):
 
 def test_a_table_that_could_be_either_is_refused():
     with pytest.raises(DataError, match="spk-vecs: could be keyed by utterance or by speaker"):
-        is_by_speaker("speaker_vectors", numbered(range(1, 100)), UTTERANCES, SPEAKERS)
+        is_by_speaker(tables.speaker_vectors, numbered(range(1, 100)), UTTERANCES, SPEAKERS)
     with pytest.raises(DataError, match="of speakers, and also of the utterance 002"):
-        is_by_speaker("cmvn", np.array([b"002", b"ada"]), UTTERANCES, np.array([b"ada"] * 40))
+        is_by_speaker(tables.cmvn, np.array([b"002", b"ada"]), UTTERANCES, np.array([b"ada"] * 40))
 
 
 def test_each_utterance_gets_its_own_speakers_statistics(kaldi, tmp_path):

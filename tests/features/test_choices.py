@@ -5,15 +5,13 @@ import sys
 
 import numpy as np
 import pytest
-from egsmith.recipe.cautions import config_cautions
 
 from egsmith.cli.recipe import CONFIG
 from egsmith.errors import DataError, EgsmithError
+from egsmith.experiment import tables
 from egsmith.experiment.files import Experiment
-from egsmith.experiment.inputs import Inputs
-from egsmith.experiment.tables import TABLES
 from egsmith.features.flags import Flags
-from egsmith.features.nnet2 import nnet2_flag_files
+from egsmith.features.nnet2 import nnet2_system_files
 from egsmith.features.plan import CmvnOptions
 from egsmith.io.codec import read_object, write_object
 from egsmith.io.matrices import MATRIX
@@ -21,25 +19,26 @@ from egsmith.io.tables import read_table
 from egsmith.nnet2.model import read_acoustic_model, write_acoustic_model
 from egsmith.products.frames.product import PRODUCT as FRAMES
 from egsmith.recipe.product import Defaults
-from egsmith.recipe.run import Build, Run
+from egsmith.recipe.run import Run
 from egsmith.recipe.starter import commented_config, recognise
 from egsmith.steps.preflight import preflight
 from experiments import SECTIONS, catalog_of, copy_demo, load_config, put, write_config
 from networks import dense_layer
 from support import reference_data, refusal, relative_error, run
 
+Inputs = type(CONFIG().inputs)
 GMM = {"alignments": "exp/tri_ali", "model": None, "transforms": None}
 
 
 def planned(config_file, product="egs"):
     config = load_config([config_file])
-    (build,) = (Build.of(each, config) for each in config.products if each.name == product)
-    return build.calls.plan(Experiment(build.inputs))
+    (build,) = (each.build(config) for each in config.products if each.name == product)
+    return build.planner()()
 
 
 def started(given, paths):
     """The inputs that `init` gives a section `frames`."""
-    return FRAMES.adapt_inputs(recognise(CONFIG, given, paths), given)
+    return FRAMES.starter().adapt(recognise(CONFIG, given, paths), given)
 
 
 @pytest.mark.parametrize(
@@ -63,12 +62,12 @@ def test_numbered_files(tmp_path, numbers, num_jobs, read):
         (tmp_path / "num_jobs").write_text(str(num_jobs))
     experiment = Experiment(Inputs(root=str(tmp_path), alignments="."))
     if read.isdigit():
-        assert [part.name for part in TABLES["alignments"].find(experiment)] == [
+        assert [part.name for part in tables.alignments.find(experiment)] == [
             f"ali.{n}.gz" for n in read
         ]
     else:
         with pytest.raises(DataError, match=read):
-            TABLES["alignments"].find(experiment)
+            tables.alignments.find(experiment)
 
 
 def test_an_experiment_numbered_from_0_is_recognised_and_read_whole(tmp_path):
@@ -102,10 +101,10 @@ def test_config_files_of_keys_and_of_the_experiment_are_read_and_listed(tmp_path
     config = write_config(tmp_path, inputs, frames={})
     pipeline = planned(config)[0].pipeline
     assert (pipeline.cmvn.norm_vars, pipeline.splice.left_context) == (True, 3)
-    files = nnet2_flag_files(Experiment(load_config([config]).inputs))
-    assert list(map(str, files)) == ["cmvn.conf", "splice.conf"]
+    files = nnet2_system_files(Experiment(load_config([config]).inputs))
+    assert [str(file) for file in files if file.suffix == ".conf"] == ["cmvn.conf", "splice.conf"]
     config = write_config(tmp_path, inputs, nnet3={"cmvn-opts": "--config=absent.conf"})
-    watched = Run(load_config([config])).sources["system of nnet3_egs"]
+    watched = Run(load_config([config])).sources.parts["system of nnet3_egs"]
     assert "absent.conf" in [part.name for part in watched]
 
 
@@ -125,6 +124,7 @@ def test_bad_flags(tmp_path, flags, text, message):
         Flags(flags, "key").parse(CmvnOptions, tmp_path)
 
 
+@pytest.mark.slow
 def test_what_the_snakefile_imports_needs_no_numba():
     modules = "egsmith.recipe.cautions, egsmith.recipe.starter, egsmith.features.flags"
     run([sys.executable, "-c", f"import sys, {modules}; assert 'numba' not in sys.modules"])
@@ -144,7 +144,7 @@ def test_what_the_snakefile_imports_needs_no_numba():
     ],
 )
 def test_keys_that_no_product_uses(tmp_path, inputs, sections, unused):
-    cautions = config_cautions(load_config([write_config(tmp_path, inputs, **sections)]))
+    cautions = load_config([write_config(tmp_path, inputs, **sections)]).warnings()
     assert [caution.split()[1] for caution in cautions] == unused
 
 

@@ -11,9 +11,9 @@ from egsmith.features.plan import CmvnOptions, OnlineSpec, WindowOptions
 from egsmith.io.matrices import DOUBLE_MATRIX, INT_VECTOR, MATRIX
 from egsmith.io.table_writer import TableWriter
 from egsmith.io.tables import read_table
-from egsmith.shards import layout
 from egsmith.shards.catalog import Catalog
 from egsmith.shards.holdout import Holdout
+from egsmith.shards.layout import ProductFiles
 from egsmith.steps.preflight import preflight
 from experiments import (
     at,
@@ -43,8 +43,8 @@ def assert_like_kaldi(kaldi, config, root, flags="", data="data/train"):
     """Compares the training set and both diagnostic sets, and returns the skipped utterances."""
     training, skips = catalog_of(config, PRODUCT, holding_out=True)
     output = config.parent / "out"
-    diagnostic = Catalog(output / layout.folder(PRODUCT), for_diagnostics=True)
-    holdout = Holdout.load(output / layout.holdout(PRODUCT))
+    diagnostic = Catalog(output / ProductFiles(PRODUCT).work, for_diagnostics=True)
+    holdout = Holdout.load(output / ProductFiles(PRODUCT).holdout)
     assert len(holdout.validation)
     stats = kaldi_global_stats(kaldi, root, data)
     assert training.plan.pipeline.cmvn_files()["global_cmvn.stats"] == stats
@@ -211,7 +211,7 @@ def assert_both_stop(config, message):
 )
 def test_damaged_histories_are_noticed(tmp_path, damage):
     catalog, _ = catalog_of(online_config(tmp_path), PRODUCT)
-    path = tmp_path / "out" / layout.folder(PRODUCT) / "histories.data"
+    path = tmp_path / "out" / ProductFiles(PRODUCT).work / "histories.data"
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(DataError, match=r"histories\.data: is damaged"):
         catalog.features(2)
@@ -219,4 +219,4 @@ def test_damaged_histories_are_noticed(tmp_path, damage):
 
 def test_a_plan_without_it_is_stored_as_before(tmp_path):
     catalog_of(write_config(tmp_path, nnet3={}), PRODUCT)
-    assert "online" not in (tmp_path / "out" / layout.plan(PRODUCT)).read_text()
+    assert "online" not in (tmp_path / "out" / ProductFiles(PRODUCT).plan).read_text()

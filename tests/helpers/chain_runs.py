@@ -2,18 +2,19 @@
 
 import contextlib
 
-from egsmith.products.chain.facts import Account, Verification
-
 from egsmith.examples.chain.codec import CHAIN_EXAMPLE
 from egsmith.examples.chain.options import PhoneLmOptions
 from egsmith.io.tables import read_table
-from egsmith.products.chain import account, files, graphs, verify
+from egsmith.products.chain import account, graphs, verify
+from egsmith.products.chain.account import Account
+from egsmith.products.chain.options import FILES
+from egsmith.products.chain.verify import Verification
 from egsmith.recipe.run import Run
 from egsmith.shards.stored import load_document
-from egsmith.steps import gather
 from experiments import (
     DEMO_CONFIG,
     catalog_of,
+    gather_archives,
     load_config,
     make_diagnostics,
     make_examples,
@@ -47,8 +48,12 @@ def make_archives(config_file):
         graphs.run(config.inputs, phone_lm)
         store_settings(config_file, "cegs")
         make_examples(config_file, "cegs")
-        account.run(options.cutting(config.seed), config.max_skipped, options.max_lost, 1, 1)
-        gather.run("cegs", "cegs", index_under=None, quota_key="frames-per-iter", jobs=1, job=1)
+        account.run(
+            account.Accounting(
+                options.cutting(config.seed), config.max_skipped, options.max_lost, 1, 1
+            )
+        )
+    gather_archives(config_file, "cegs")
     make_diagnostics(config_file, "cegs")
     return output
 
@@ -58,9 +63,9 @@ def verify_archives(config_file):
     options = config.chain
     settings = (options.cutting(config.seed), options.supervising())
     with contextlib.chdir(config.output_dir):
-        verify.run(*settings, 1)
-        verify.run(*settings, options.subset_quotas(), 1)
-        return load_document(files.VERIFICATION, Verification)
+        verify.compare(*settings, 1)
+        verify.compare(*settings, options.subset_quotas(), 1)
+        return load_document(FILES.verification, Verification)
 
 
 def verified_run(config_file):
@@ -70,7 +75,7 @@ def verified_run(config_file):
 
 
 def account_of(output):
-    return load_document(output / files.ACCOUNT, Account)
+    return load_document(output / FILES.account, Account)
 
 
 def examples_in(output, pattern="cegs.*.ark"):

@@ -30,6 +30,8 @@ from experiments import (
 )
 from support import PROJECT, SNAKEMAKE, egsmith, refusal, run
 
+pytestmark = pytest.mark.slow
+
 AFTER_SHUFFLE = {"combine", "rehash", "verify", "finish_degs", "report"}
 NNET3_RULES = {
     *("chunk", "settings_nnet3_egs"),
@@ -159,7 +161,7 @@ class TestOneDirectory:
     @pytest.mark.parametrize(
         ("name", "rules"),
         [
-            ("products/discriminative/shuffle.py", {"shuffle", *AFTER_SHUFFLE}),
+            ("products/discriminative/combine.py", {"shuffle", *AFTER_SHUFFLE}),
             ("examples/nnet3/building.py", {*NNET3_RULES, "report"}),
         ],
     )

@@ -5,7 +5,6 @@ import sys
 
 import pytest
 
-from egsmith.recipe.resources import Requests
 from egsmith.recipe.run import Run
 from experiments import SECTIONS, catalog_of, load_config, make_examples, write_config
 from support import PROJECT, run
@@ -16,7 +15,7 @@ RULES = sorted(set((PROJECT / "tests/released/rules.txt").read_text().split()) -
 
 def memory_of(config, rule):
     """A function that asks afresh, as Snakemake does when a job's inputs have been made."""
-    requests = Requests(Run(load_config([config])))
+    requests = Run(load_config([config]))
     return lambda: requests.memory_mb(None, 1, rule)
 
 
@@ -31,7 +30,7 @@ def edit_catalog(folder, product, **parts):
 
 @pytest.mark.parametrize("content", [None, "", '{"format-version": 1, "sizes": null}', "[1]"])
 def test_absent_or_unusable_files_give_a_request_that_grows_with_attempts(tmp_path, content):
-    requests = Requests(Run(load_config([write_config(tmp_path, **SECTIONS)])))
+    requests = Run(load_config([write_config(tmp_path, **SECTIONS)]))
     for product in ("degs", "egs", "nnet3_egs", "cegs") if content is not None else ():
         (tmp_path / "out/work" / product).mkdir(parents=True)
         for name in ("catalog.json", "counts.1.json"):
@@ -90,8 +89,8 @@ def test_asking_does_not_load_numba(tmp_path):
     program = f"""
 import sys
 from egsmith.cli.recipe import CONFIG
-from egsmith.recipe import config, resources, run
-requests = resources.Requests(run.Run(config.load_config(CONFIG, [{str(config)!r}])))
+from egsmith.recipe import config, run
+requests = run.Run(config.load_config(CONFIG, [{str(config)!r}]))
 print(min(requests.memory_mb(None, 1, rule) for rule in {RULES}), "numba" in sys.modules)
 """
     assert run([sys.executable, "-c", program]).stdout.split() == [b"600", b"False"]

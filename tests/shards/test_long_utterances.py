@@ -80,8 +80,10 @@ def test_combine_reads_in_proportion_to_length(tmp_path, form):
         inputs, options = config.inputs, config.discriminative
         with contextlib.chdir(folder / "out"):
             split.run(inputs, options.narrowed(SplitOptions), options, 1, 1)
-            combine.run(options.samples_per_iter, 0, 1, 1)
-            read = bytes_read(lambda: combine.run(inputs, options.combine, options, options, 1, 1))
+            combine.place_pieces(options.samples_per_iter, 0, 1, 1)
+            read = bytes_read(
+                lambda: combine.write_archives(inputs, options.combine, options, options, 1, 1)
+            )
         return read / catalog.frames.sum()
 
     assert read_for_each_frame(160) < 1.5 * read_for_each_frame(40)

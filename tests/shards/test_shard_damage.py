@@ -107,11 +107,11 @@ def test_damaged_lattices_and_pieces_stop_their_steps(tmp_path):
     options = config.discriminative
     with contextlib.chdir(tmp_path / "out"):
         split.run(config.inputs, options.narrowed(SplitOptions), options, 1, 1)
-        combine.run(options.samples_per_iter, 0, 1, 1)
+        combine.place_pieces(options.samples_per_iter, 0, 1, 1)
         # The costs of the first piece, which decodes with any.
         overwrite(work / "degs/pieces.1.data", 48, b"\0\0\x80\x3f")
         with pytest.raises(DataError, match=f"^{work}/degs/pieces.1.data: {ADVICE}"):
-            combine.run(config.inputs, options.combine, options, options, 1, 1)
+            combine.write_archives(config.inputs, options.combine, options, options, 1, 1)
         overwrite(work / "shards/lattices.1.data", 100, bytes(16))
         with pytest.raises(DataError, match=f"^{work}/shards/lattices.1.data: {ADVICE}"):
             split.run(config.inputs, options.narrowed(SplitOptions), options, 1, 1)

@@ -50,7 +50,7 @@ def run_step(config_file, step):
         if step in ("split", "shuffle"):
             split.run(config.inputs, degs, degs, 1, 1)
         if step == "shuffle":
-            combine.run(degs.samples_per_iter, 0, 1, 1)
+            combine.place_pieces(degs.samples_per_iter, 0, 1, 1)
         elif step == "priors":
             priors.run(degs, 0)
         elif step in ("randomize", "chunk"):

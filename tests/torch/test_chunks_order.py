@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 from chunk_runs import chain_chunks, chain_run, keys_of, nnet3_run
 from egsmith.errors import DataError, UnusableUtteranceError
 from egsmith.examples.chain.normalization import NO_PATH
-from egsmith.products.chain import files
+from egsmith.products.chain.options import FILES
 from egsmith.products.chain.supervising import ChunkSupervisor
 from egsmith.shards.skips import read_skips
 from egsmith.torch.chain_loss import ChainLoss
@@ -134,7 +134,7 @@ def test_the_sizes_are_known_beforehand_and_evened_out(tmp_path, section):
 
 
 def test_dropped_chunks_are_those_of_the_recipe_and_are_warned_of(lossy, caplog):
-    dropped = {skip.utterance for skip in read_skips(lossy / files.LATER_SKIPS)}
+    dropped = {skip.utterance for skip in read_skips(lossy / FILES.later_skips)}
     kept = chain_chunks(ShardChunks(lossy, batch_size=1))
     assert dropped.isdisjoint(kept)
     total = len(dropped) + len(kept)

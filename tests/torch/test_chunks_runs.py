@@ -12,6 +12,7 @@ from chunk_runs import CHAIN, chain_chunks, chain_run, nnet3_run
 from egsmith.errors import DataError, OptionError
 from egsmith.io.compression import compress
 from egsmith.products.chain import files
+from egsmith.products.chain.options import FILES
 from egsmith.shards.skips import read_skips
 from egsmith.torch import ShardFrames
 from egsmith.torch.chunks import ShardChunks
@@ -38,7 +39,7 @@ def test_the_target_makes_all_that_is_read_and_no_examples(demo_output, tmp_path
     output = run_recipe(config, "shards")
     assert {path.name for path in output.glob("[!.]*")} == {"logs", "work"}
     assert not [*output.glob("work/degs"), *output.glob("work/*/spill*")]
-    assert (output / files.TRIAL_ACCOUNT).read_text() == (demo_output / files.ACCOUNT).read_text()
+    assert (output / FILES.trial_account).read_text() == (demo_output / FILES.account).read_text()
     assert not {"settings_cegs", "select_cegs", "graphs"} & planned_rules(config)
 
     shutil.rmtree(root)
@@ -51,6 +52,7 @@ def test_the_target_makes_all_that_is_read_and_no_examples(demo_output, tmp_path
         assert next(iter(dataset))
 
 
+@pytest.mark.slow
 def test_the_target_fails_if_most_frames_would_be_lost(demo_chain, tmp_path):
     config = chain_config(tmp_path, demo_chain, chain={"frames-per-eg": 270})
     line = refusal("run", config, "shards")
@@ -58,6 +60,7 @@ def test_the_target_fails_if_most_frames_would_be_lost(demo_chain, tmp_path):
     assert read_skips(tmp_path / "out/skipped.tsv")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("good", "bad"), [("shards", "cegs"), ("cegs", "shards")])
 def test_a_run_that_lost_too_much_is_refused(demo_chain, tmp_path, good, bad):
     output = run_recipe(chain_config(tmp_path, demo_chain, chain=CHAIN), good)
@@ -124,7 +127,7 @@ def test_files_of_different_runs_are_never_used_together(demo_chain, tmp_path):
     output = chain_run(tmp_path)
     dataset = ShardChunks(output)
     for name in files.GRAPH_FILES:
-        path = output / files.in_work(name)
+        path = output / FILES.work / name
         content = path.read_bytes()
         for fault, spoil in (
             ("is damaged", lambda p=path: p.write_text("x")),

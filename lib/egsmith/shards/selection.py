@@ -173,8 +173,8 @@ def _check_lengths(join: _Join, table: Table, rule: LengthRule) -> None:
         if not any(0.8 < ratio / rate < 1.25 for rate in rates):
             remedy = f"{rule.origin} call for one for {rates[0]:.2g}" if rule.origin else None
             raise DataError(
-                f"{explain(int(wrong.argmax()))}; the {table.name.replace('_', ' ')} are at another "
-                f"frame rate, with one label for {ratio:.2g} frames; "
+                f"{explain(int(wrong.argmax()))}; the {table.name.replace('_', ' ')} are at "
+                f"another frame rate, with one label for {ratio:.2g} frames; "
                 f"{remedy or _rate_remedy(table, ratio)}"
             )
     cause = f"; as most differ, {NOT_ALIGNED}" if is_general else ""

@@ -1,6 +1,7 @@
-"""A made-up product, which `test_new_product.py` adds to a copy of the library.
+"""A made-up product, which `test_new_product.py` names in EGSMITH_PRODUCTS.
 
-Its examples are windows of features. It has no model and no labels, and drops the quiet windows.
+Its examples are windows of features, each times its utterance's gain. It has no model, reads a
+table of single numbers, drops the quiet windows, and has a dataset.
 """
 
 COMMANDS = {}

@@ -1,19 +1,52 @@
+from dataclasses import dataclass
+
 import numpy as np
 
+from egsmith.errors import DataError
+from egsmith.experiment.files import Experiment
+from egsmith.experiment.inputs import Inputs
+from egsmith.experiment.tables import Table
+from egsmith.experiment.values import ValueKind
 from egsmith.features.plan import CmvnOptions, PipelineSpec
 from egsmith.features.planning import plan_features
 from egsmith.io.blocks import RecordBlock, make_record
+from egsmith.io.codec import Codec
 from egsmith.io.matrices import MATRIX
+from egsmith.options import option
 from egsmith.randomness import derive_key, permute
 from egsmith.steps.output_size import ExampleSize
 
+NUMBER = Codec(lambda reader: reader.int32(), lambda writer, value: writer.int32(value))
 
-def make_plan(experiment):
-    return plan_features(experiment, PipelineSpec(CmvnOptions(norm_means=False)), []), []
+
+@dataclass(frozen=True, kw_only=True)
+class WindowsInputs(Inputs):
+    gains: str | None = option(None, "Table with a whole number for each utterance.")
+
+
+@dataclass(frozen=True)
+class WindowsSettings:
+    width: int
+
+
+def _measure_gain(gain):
+    if gain < 1:
+        raise DataError(f"has the gain {gain}")
+    return 1, 0
+
+
+@Table("gains", "gain", ValueKind(NUMBER, _measure_gain), group="gains")
+def gains(experiment):
+    return experiment.named_table("gains", "gains")
+
+
+def make_plan(inputs: WindowsInputs):
+    pipeline = PipelineSpec(CmvnOptions(norm_means=False))
+    return plan_features(Experiment(inputs), pipeline, [gains]), []
 
 
 def count(plan, selection, width: int):
-    return selection, selection.utterances["frames"].astype(np.int64) // width
+    return selection.with_counts(lambda key, frames, labels: frames // width)
 
 
 def size(plan, frames, width: int):
@@ -33,12 +66,16 @@ def make_diagnostic(catalog, utterance, numbers, width: int, least: float):
     return _windows(catalog, utterance, numbers, width, least)[0]
 
 
-def info(done, width: int):
+def info(width: int):
     return {"info/width": width}
 
 
+def amplified(catalog, utterance):
+    return catalog.features(utterance) * NUMBER.decode(catalog.stored(gains.name, utterance))
+
+
 def _windows(catalog, utterance, numbers, width, least):
-    features = catalog.features(utterance)
+    features = amplified(catalog, utterance)
     windows = {start: features[start : start + width] for start in numbers * width}
     kept = np.array([window[:, 0].mean() >= least for window in windows.values()])
     records = [

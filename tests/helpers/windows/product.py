@@ -1,10 +1,18 @@
 from dataclasses import dataclass
 
+from egsmith.examples.chain.chunks import supervised_ranges
+from egsmith.examples.nnet3.options import ChunkOptions
+from egsmith.experiment.tables import SHARED
 from egsmith.options import option
-from egsmith.recipe import stages
+from egsmith.products.nnet3.dataset import StoredChunks
+from egsmith.randomness import derive_key
 from egsmith.recipe.calls import call
 from egsmith.recipe.options import ArchiveOptions
-from egsmith.recipe.product import Calls, Product, Shuffling
+from egsmith.recipe.product import Product
+from egsmith.shards.layout import ProductFiles
+from egsmith.steps.build import ShuffledBuild, Shuffling
+from egsmith.steps.report import shuffled_report
+from windows import examples
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,36 +21,61 @@ class Windows(ArchiveOptions):
     least_energy: float = option(0.0, "Windows with a lower mean first feature are dropped.")
 
 
-def _calls(options, config):
-    steps = f"{__package__}.examples"
-    shape = {"width": options.width, "least": options.least_energy}
-    return Calls(
-        plan=call(f"{steps}:make_plan"),
-        shuffling=Shuffling(
-            count=call(f"{steps}:count", width=options.width),
-            size=call(f"{steps}:size", width=options.width),
-            make=call(f"{steps}:make", **shape, seed=config.seed),
-            make_diagnostic=call(f"{steps}:make_diagnostic", **shape),
-        ),
-        info=call(f"{steps}:info", width=options.width),
-        report=stages.shuffled_report("wegs", "Windows of features", config),
-    )
+class WindowsProduct(Product):
+    section = "windows"
+    options = Windows
+    inputs = examples.WindowsInputs
+    files = ProductFiles("wegs", stem="wegs")
+
+    def build(self, config):
+        return WindowsBuild(self, config)
+
+    def stored(self):
+        return StoredWindows
 
 
-PRODUCT = Product(
-    name="wegs",
-    section="windows",
-    options=Windows,
-    calls=_calls,
-    steps=(
-        stages.PLAN,
-        stages.SELECT,
-        stages.MAKE,
-        stages.GATHER,
-        stages.DIAGNOSTICS,
-        stages.FINISH,
-    ),
-    stem="wegs",
-    results="info/width",
-    uses_model=False,
-)
+class WindowsBuild(ShuffledBuild):
+    tables = (*SHARED, examples.gains)
+
+    def labels(self):
+        return [examples.gains]
+
+    def planner(self):
+        return call(examples.make_plan, inputs=self.inputs)
+
+    def shuffling(self):
+        width, least = self.options.width, self.options.least_energy
+        return Shuffling(
+            count=call(examples.count, width=width),
+            size=call(examples.size, width=width),
+            make=call(examples.make, width=width, least=least, seed=self.config.seed),
+            make_diagnostic=call(examples.make_diagnostic, width=width, least=least),
+            settings=call(examples.WindowsSettings, width=width),
+        )
+
+    def info(self):
+        return call(examples.info, width=self.options.width)
+
+    def reporter(self):
+        return call(shuffled_report, files=self.files, title="Windows of features", jobs=self.jobs)
+
+
+class StoredWindows(StoredChunks):
+    """A chunk's target is its own features, times the gain."""
+
+    def __init__(self, root, files, plan):
+        super().__init__(root, files, plan)
+        self.cut_by(ChunkOptions(num_frames=(self.load_settings(examples.WindowsSettings).width,)))
+
+    def key(self, utterance):
+        return derive_key(0, utterance)
+
+    def reader(self, catalog):
+        def read(utterance, plan):
+            targets = examples.amplified(catalog, utterance)
+            return [targets[first : first + size] for first, size in supervised_ranges(plan)], []
+
+        return read
+
+
+PRODUCT = WindowsProduct()

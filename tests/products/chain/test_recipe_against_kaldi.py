@@ -12,6 +12,7 @@ from egsmith.examples.chain.codec import CHAIN_EXAMPLE
 from egsmith.examples.chain.objective import numerator_total
 from egsmith.io.tables import read_table
 from egsmith.products.chain import files
+from egsmith.products.chain.options import FILES
 from egsmith.shards.skips import read_skips
 
 EVERY_UTTERANCE = {"num-utts-subset": 0, "num-egs-diagnostic": 5, "num-train-egs-combine": 5}
@@ -76,7 +77,7 @@ def test_pruning_tolerances_and_graph_costs_are_kaldis(kaldi, demo_chain, tmp_pa
 def test_the_chunks_that_kaldi_drops_are_listed(kaldi, an4_chain, tmp_path):
     system = an4_chain._replace(data=Path("data/long"), lattices=Path("exp/tri3_lats_long"))
     output, kept = compare(kaldi, system, tmp_path, "150", max_skipped=0.2)
-    dropped = {skip.utterance for skip in read_skips(output / files.LATER_SKIPS)}
+    dropped = {skip.utterance for skip in read_skips(output / FILES.later_skips)}
     assert dropped.isdisjoint(kept)
     assert 0.1 < len(dropped) / account_of(output).chunks < 0.2
 
@@ -109,7 +110,7 @@ def test_kaldi_trains_on_the_archives(kaldi, demo_chain, tmp_path, constrained):
     output = verified_run(chain_config(tmp_path, demo_chain, built_from_tree(demo_chain), section))
     pdfs = next(iter(examples_in(output).values()))["output"].supervision.label_dim
     model = random_network(kaldi, output / "0.raw", 13, pdfs, scale=0.01)
-    denominator = files.in_work(files.DENOMINATOR)
+    denominator = FILES.work / files.DENOMINATOR
     kaldi(
         "nnet3-chain-copy-egs --frame-shift=1 ark:cegs/cegs.1.ark ark:- |"
         "nnet3-chain-merge-egs --minibatch-size=1:8 ark:- ark:- |"

@@ -11,7 +11,8 @@ from egsmith.errors import DataError
 from egsmith.examples.chain.codec import CHAIN_EXAMPLE
 from egsmith.examples.chain.example import Supervision
 from egsmith.fst.acceptor import from_arcs
-from egsmith.products.chain import files
+from egsmith.products.chain import verify
+from egsmith.products.chain.options import FILES
 from egsmith.products.chain.paths import random_path
 from experiments import at, edit_archives
 
@@ -46,7 +47,7 @@ def refused(config, change, name="cegs.1.ark"):
     edit_archives([config.parent / "out/cegs" / name], CHAIN_EXAMPLE, change)
     with pytest.raises(DataError, match="cegs: verification failed: ") as error:
         verify_archives(config)
-    assert not (config.parent / "out" / files.VERIFICATION).exists()
+    assert not (config.parent / "out" / FILES.verification).exists()
     return str(error.value)
 
 
@@ -92,7 +93,7 @@ def short_input(example):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_sound_chunk_meets_its_bound(copy_of, kind, monkeypatch):
-    monkeypatch.setattr(reread, "_SAMPLE", 10**6)
+    monkeypatch.setattr(verify, "_SAMPLE", 10**6)
     config = copy_of(kind)
     result = verify_archives(config)
     assert result.sampled > result.examples == len(examples_in(config.parent / "out"))
@@ -177,7 +178,7 @@ def test_a_truncated_archive_fails(copy_of):
 
 def test_frames_that_are_counted_nowhere_fail(copy_of):
     config = copy_of("constrained")
-    path = config.parent / "out" / files.ACCOUNT
+    path = config.parent / "out" / FILES.account
     path.write_text(path.read_text().replace('"corpus_frames": 43180', '"corpus_frames": 43181'))
     with pytest.raises(DataError, match="the corpus has 43181 frames, but"):
         verify_archives(config)

@@ -5,7 +5,6 @@ import json
 import numpy as np
 import pytest
 import yaml
-from egsmith.recipe.resources import Requests
 
 from chunk_runs import IVECTORS, nnet3_run
 from dense_targets import FRAMES, ONLY_DATA, random_targets, write_targets
@@ -50,6 +49,7 @@ def checked(folder, inputs, **sections):
     return done.returncode, done.stdout.decode() + done.stderr
 
 
+@pytest.mark.slow
 def test_whole_runs_follow_the_outputs(tmp_path):
     """From posteriors to targets, beside another section, and then to targets of another size."""
     section = {"frames-per-eg": 50, "num-pdfs": 5}
@@ -147,7 +147,7 @@ def test_the_estimate_counts_the_targets(tmp_path, width, is_compressed):
 
 def test_requests_grow_with_the_targets(tmp_path):
     config = write_config(tmp_path, write_targets(tmp_path, random_targets()), nnet3={})
-    requests = Requests(Run(load_config([config])))
+    requests = Run(load_config([config]))
     catalog_of(config, "nnet3_egs")
     path = tmp_path / "out/work/nnet3_egs/catalog.json"
     document = json.loads(path.read_text())
@@ -159,7 +159,7 @@ def test_requests_grow_with_the_targets(tmp_path):
 
     with (tmp_path / "targets.ark").open("r+b") as archive:
         archive.truncate(100 * 10**9)
-    larger = Requests(Run(load_config([config])))
+    larger = Run(load_config([config]))
     for rule in ("ingest_targets", "chunk", "gather_nnet3_egs"):
         assert larger.minutes(None, 1, rule) > 100 > requests.minutes(None, 1, rule)
 

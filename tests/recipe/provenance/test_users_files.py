@@ -6,7 +6,8 @@ import zipfile
 
 import pytest
 
-from egsmith.products import known_products
+from egsmith.cli.recipe import CONFIG
+from egsmith.recipe.manifest import read_manifest
 from egsmith.recipe.provenance import names
 from egsmith.recipe.provenance.ledger import Claim, append_claim
 from egsmith.recipe.provenance.obstacles import find_obstacles, open_ledger
@@ -61,6 +62,7 @@ def test_other_files_outlive_a_first_run_a_smaller_one_and_deletion(small_origin
     assert_kept(mine)
 
 
+@pytest.mark.slow
 def test_kaldis_own_directory_stops_check_and_run_before_anything_changes(tmp_path):
     config = write_config(tmp_path, frames={})
     put(tmp_path / "out", "egs/egs.1.ark", "egs/info/num_archives", "report.html")
@@ -101,9 +103,9 @@ def test_only_the_targets_files_are_in_the_way(tmp_path):
 
 
 def test_the_names_cover_all_that_a_run_writes(demo_output):
-    optional = "final.mat splice_opts phones.txt priors.vec"
-    known = [name for product in known_products() for name in names.results(product, optional)]
-    known += [*names.scratch(*known_products()), *names.REPORTS, "skipped.tsv"]
+    builds = Run(CONFIG.from_mapping(read_manifest(demo_output).config)).builds.values()
+    known = [name for build in builds for name in build.results()]
+    known += [*names.scratch(builds), *names.REPORTS, "skipped.tsv"]
     files = (path for path in demo_output.rglob("*") if path.is_file())
     written = {str(path.relative_to(demo_output)) for path in files}
     unknown = written - set(names.existing(demo_output, known))

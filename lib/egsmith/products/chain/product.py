@@ -55,7 +55,8 @@ class ChainProduct(Product[Chain, ChainInputs]):
             warnings.append("chain: acwt is not used without a lattice-prune-beam")
         if options.num_utts_subset == 0:
             warnings.append(
-                "chain: with num-utts-subset 0, valid_diagnostic.cegs is empty, which stops train.py"
+                "chain: with num-utts-subset 0, valid_diagnostic.cegs is empty, "
+                "which stops train.py"
             )
         return warnings
 

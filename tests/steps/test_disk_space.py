@@ -12,6 +12,7 @@ from disks import link_disks
 from egsmith.errors import DataError
 from egsmith.recipe.numbering import PLAIN, Numbering
 from egsmith.recipe.provenance.ledger import JOURNALS, Claim, append_claim
+from egsmith.shards.layout import ProductFiles
 from egsmith.steps.output_size import Demand, Size, check_disks
 from egsmith.steps.preflight import preflight
 from experiments import load_config, write_config
@@ -19,7 +20,7 @@ from support import need
 
 MB = 10**6
 # Archives 1 and 3 go to the second disk.
-EGS = Demand("egs", Size(3, 310 * MB, 300 * MB, side_bytes=10 * MB), PLAIN)
+EGS = Demand(ProductFiles("egs"), Size(3, 310 * MB, 300 * MB, side_bytes=10 * MB), PLAIN)
 
 
 @pytest.fixture
@@ -54,8 +55,8 @@ def sparse(path, megabytes):
     [
         ([EGS], 410, 200),
         ([EGS, EGS._replace(product="nnet3_egs")], 820, 400),
-        ([Demand("egs", Size(4, 400 * MB), Numbering(2))], 200, 200),
-        ([Demand("degs", Size(1, 140 * MB, 0, 40 * MB, 4), PLAIN)], 20, 120),
+        ([Demand(ProductFiles("egs"), Size(4, 400 * MB), Numbering(2))], 200, 200),
+        ([Demand(ProductFiles("degs"), Size(1, 140 * MB, 0, 40 * MB, 4), PLAIN)], 20, 120),
     ],
 )
 def test_each_file_system_needs_its_share(tmp_path, far, set_free, demands, near_needs, far_needs):
