@@ -63,7 +63,7 @@ def verify_archives(config_file):
     options = config.chain
     settings = (options.cutting(config.seed), options.supervising())
     with contextlib.chdir(config.output_dir):
-        verify.compare(*settings, 1)
+        verify.reread(*settings, 1)
         verify.compare(*settings, options.subset_quotas(), 1)
         return load_document(FILES.verification, Verification)
 

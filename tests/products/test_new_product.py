@@ -1,4 +1,4 @@
-"""A product is its own package, and touches nothing in the library. The shared code knows none by name."""
+"""A product is its own package, outside the library. The shared code knows none by name."""
 
 import ast
 import importlib.util
