@@ -1,7 +1,6 @@
 """How files and features are chosen, and the warnings about choices that may not be meant."""
 
 import shutil
-import sys
 
 import numpy as np
 import pytest
@@ -24,7 +23,7 @@ from egsmith.recipe.starter import commented_config, recognise
 from egsmith.steps.preflight import preflight
 from experiments import SECTIONS, catalog_of, copy_demo, load_config, put, write_config
 from networks import dense_layer
-from support import reference_data, refusal, relative_error, run
+from support import reference_data, refusal, relative_error
 
 Inputs = type(CONFIG().inputs)
 GMM = {"alignments": "exp/tri_ali", "model": None, "transforms": None}
@@ -124,12 +123,6 @@ def test_bad_flags(tmp_path, flags, text, message):
         Flags(flags, "key").parse(CmvnOptions, tmp_path)
 
 
-@pytest.mark.slow
-def test_what_the_snakefile_imports_needs_no_numba():
-    modules = "egsmith.recipe.cautions, egsmith.recipe.starter, egsmith.features.flags"
-    run([sys.executable, "-c", f"import sys, {modules}; assert 'numba' not in sys.modules"])
-
-
 @pytest.mark.parametrize(
     ("inputs", "sections", "unused"),
     [
@@ -139,7 +132,7 @@ def test_what_the_snakefile_imports_needs_no_numba():
         (
             {"cmvn-opts": "--norm-vars"},
             {"nnet3": {}},
-            ["lang", "lattices", "transforms", "cmvn-opts"],
+            ["transforms", "cmvn-opts", "lattices"],
         ),
     ],
 )

@@ -47,7 +47,7 @@ def assert_like_kaldi(kaldi, config, root, flags="", data="data/train"):
     holdout = Holdout.load(output / ProductFiles(PRODUCT).holdout)
     assert len(holdout.validation)
     stats = kaldi_global_stats(kaldi, root, data)
-    assert training.plan.pipeline.cmvn_files()["global_cmvn.stats"] == stats
+    assert training.plan.pipeline.online.global_stats.encode() == stats
 
     valid, subset = (
         [training.key(number) for number in numbers]

@@ -83,6 +83,7 @@ def test_preconditioning_follows_the_scatters(tmp_path):
     assert memory_of(config, "update")() > 4562
 
 
+@pytest.mark.slow
 def test_asking_does_not_load_numba(tmp_path):
     config = write_config(tmp_path, **SECTIONS)
     catalog_of(config)

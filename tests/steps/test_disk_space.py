@@ -54,7 +54,7 @@ def sparse(path, megabytes):
     ("demands", "near_needs", "far_needs"),
     [
         ([EGS], 410, 200),
-        ([EGS, EGS._replace(product="nnet3_egs")], 820, 400),
+        ([EGS, EGS._replace(files=ProductFiles("nnet3_egs"))], 820, 400),
         ([Demand(ProductFiles("egs"), Size(4, 400 * MB), Numbering(2))], 200, 200),
         ([Demand(ProductFiles("degs"), Size(1, 140 * MB, 0, 40 * MB, 4), PLAIN)], 20, 120),
     ],
