@@ -55,7 +55,7 @@ def test_check_says_when_it_has_not_read_everything(tmp_path):
 
 def test_the_manifest(demo_output):
     manifest = json.loads((demo_output / "manifest.json").read_text())
-    assert manifest["format-version"] == 1
+    assert manifest["format-version"] == 2
     assert manifest["config"]["discriminative"]["max-length"] == 1024
     assert {"egsmith", "python", "numpy", "numba", "snakemake"} <= manifest["versions"].keys()
     inputs = {file["path"] for file in manifest["inputs"]}

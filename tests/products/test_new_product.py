@@ -103,5 +103,5 @@ def test_shared_code_and_rules_name_no_product():
     for name in ("common", "ingest", "product", "shuffled", "report"):
         code = re.sub("#.*", "", (PROJECT / f"rules/{name}.smk").read_text())
         found += [(name, text) for text in re.findall(rf"\b({word}|frames|egs)\b", code)]
-    # A plan's feature pipeline is stored under the key that it was released with.
-    assert found == [("plan.py", "chain")]
+    # Version 1 stored a plan's feature pipeline under this key.
+    assert found == [("migration.py", "chain")]

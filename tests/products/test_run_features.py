@@ -2,7 +2,6 @@
 
 import shutil
 import tracemalloc
-import zipfile
 
 import numpy as np
 import pytest
@@ -19,7 +18,7 @@ from experiments import (
     write_config,
 )
 from online_features import kaldi_global_stats
-from support import DEMO, PROJECT, reference_data, relative_error
+from support import DEMO, reference_data, relative_error
 
 pytestmark = pytest.mark.kernels
 
@@ -223,18 +222,6 @@ def test_the_section_must_be_clear(tmp_path):
         RunFeatures(run, "chain")
     with pytest.raises(OptionError, match="left-context"):
         RunFeatures(run, "frames", left_context=-1)
-
-
-def test_a_run_of_the_first_release(kaldi, tmp_path):
-    with zipfile.ZipFile(PROJECT / "tests/released/format-1.zip") as archive:
-        archive.extractall(tmp_path)
-    features = RunFeatures(tmp_path, "frames")
-    pipe = lda_and_fmllr(TRAIN, "exp/tri_ali")
-    assert_like_kaldi(features, pipe, TRAIN, DEMO, transforms="exp/tri_ali")
-    with pytest.raises(
-        DataError, match=r"priors\.vec: is missing; run `egsmith run CONFIG shards`"
-    ):
-        _ = features.priors
 
 
 def test_a_subsampling_factor_is_never_guessed(tmp_path):

@@ -7,6 +7,7 @@ import pytest
 
 from egsmith.recipe.resources import Requests
 from egsmith.recipe.run import Run
+from egsmith.shards.stored import load_document, save_document
 from experiments import SECTIONS, catalog_of, load_config, make_examples, write_config
 from support import PROJECT, run
 
@@ -22,14 +23,13 @@ def memory_of(config, rule):
 
 def edit_catalog(folder, product, **parts):
     path = folder / "out/work" / product / "catalog.json"
-    document = json.loads(path.read_text())
+    document = load_document(path, dict)
     for name, values in parts.items():
         document[name] |= values
-    document.pop("document-checksum", None)
-    path.write_text(json.dumps(document))
+    save_document(path, document)
 
 
-@pytest.mark.parametrize("content", [None, "", '{"format-version": 1, "sizes": null}', "[1]"])
+@pytest.mark.parametrize("content", [None, "", '{"format-version": 2, "sizes": null}', "[1]"])
 def test_absent_or_unusable_files_give_a_request_that_grows_with_attempts(tmp_path, content):
     requests = Requests(Run(load_config([write_config(tmp_path, **SECTIONS)])))
     for product in ("degs", "egs", "nnet3_egs", "cegs") if content is not None else ():

@@ -2,20 +2,17 @@
 
 import contextlib
 import os
-import zipfile
 
 import numpy as np
 import pytest
 
 from egsmith.errors import DataError
 from egsmith.examples.discriminative.options import SplitOptions
-from egsmith.io.matrices import MATRIX
 from egsmith.io.sinks import Sink
 from egsmith.products.discriminative import combine, shuffle, split
 from egsmith.shards.catalog import Catalog
-from egsmith.shards.files import ShardReader, ShardWriter, TableIndex, data_path
+from egsmith.shards.files import ShardReader, ShardWriter, data_path
 from experiments import catalog_of, copy_demo, edit_features, load_config, write_config
-from support import PROJECT
 
 ADVICE = "is damaged at byte .*; delete it and run again$"
 
@@ -68,6 +65,17 @@ def test_a_part_is_right_or_refused(tmp_path, size):
                 assert reader.read_part("features", place, start, end) == value[start:end]
         with pytest.raises(DataError, match=ADVICE):
             reader.read_part("features", place, size // 2, size // 2 + 1)
+
+
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_a_shard_of_any_table_says_whether_it_is_packed(tmp_path, is_packed):
+    value = b"abc" * 20_000
+    with Sink(data_path(tmp_path, "windows", 1)) as sink:
+        place = ShardWriter(sink, 1, is_packed=is_packed).write(value)
+    assert (place.size < len(value)) == is_packed
+    with contextlib.closing(ShardReader(tmp_path)) as reader:
+        assert reader.read("windows", place) == value
+        assert reader.read_part("windows", place, 30_001, 30_005) == b"bcab"
 
 
 def test_a_part_of_a_sound_shard_from_another_run_is_refused(tmp_path):
@@ -127,24 +135,3 @@ def test_a_catalog_refuses_other_features_of_the_same_sizes(tmp_path):
     assert np.array_equal(*places)
     with pytest.raises(DataError, match=r"features\.1\.data: .* is from another run"):
         earlier.features(0)
-
-
-def test_catalogs_and_shards_with_and_without_checksums_do_not_mix(tmp_path):
-    with zipfile.ZipFile(PROJECT / "tests/released/format-1.zip") as archive:
-        archive.extractall(tmp_path / "out")
-    work = tmp_path / "out/work"
-    shard = work / "shards/features.1.data"
-    released = shard.read_bytes()
-    index = TableIndex.load(shard.with_suffix(".npz"))
-    assert index.places["size"].sum() == len(released)
-    assert index.places["offset"][1] == index.places["size"][0]
-    with Catalog(work / "degs") as old:
-        features = MATRIX.decode(old.stored("features", 0))
-    new, _ = catalog_of(write_config(tmp_path, frames={}), "egs")
-    with new:
-        assert np.array_equal(MATRIX.decode(new.stored("features", 0)), features)
-    with Catalog(work / "degs") as old, pytest.raises(DataError, match="is from another run"):
-        old.stored("features", 0)
-    shard.write_bytes(released)
-    with pytest.raises(DataError, match="is from another run"):
-        new.stored("features", 0)

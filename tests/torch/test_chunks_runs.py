@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import zipfile
 
 import pytest
 
@@ -25,7 +24,7 @@ from experiments import (
     run_recipe,
     write_config,
 )
-from support import PROJECT, refusal
+from support import refusal
 
 pytestmark = pytest.mark.kernels
 
@@ -99,15 +98,6 @@ def test_refusals(tmp_path):
         path.write_text(json.dumps(document | change))
         with pytest.raises(DataError, match=rf"settings\.json: .*{message}"):
             ShardChunks(output)
-
-
-def test_a_run_of_the_first_release_is_told_what_it_lacks(tmp_path):
-    with zipfile.ZipFile(PROJECT / "tests/released/format-1.zip") as archive:
-        archive.extractall(tmp_path)
-    with pytest.raises(
-        DataError, match="run `egsmith run CONFIG shards` with the section `nnet3:`"
-    ):
-        ShardChunks(tmp_path, "nnet3")
 
 
 @pytest.mark.parametrize("section", [{"left-tolerance": 2}, {"num-utts-subset": 3}])

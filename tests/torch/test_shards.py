@@ -1,6 +1,5 @@
 import re
 import shutil
-import zipfile
 from collections import Counter
 
 import numpy as np
@@ -16,7 +15,7 @@ from egsmith.torch import FrameExamples, ShardFrames
 from experiments import at, catalog_of, copy_demo, edit_archives, edit_features, write_config
 from long_utterances import bytes_read, long_config
 from nnet3_support import soft_labels, write_table
-from support import DEMO, PROJECT, relative_error
+from support import DEMO, relative_error
 
 pytestmark = pytest.mark.kernels
 
@@ -220,13 +219,6 @@ def test_a_section_that_left_the_config_is_refused_once_its_shards_change(tmp_pa
     shards_of(tmp_path, inputs)
     frames = ShardFrames(output)
     assert sum(len(batch.inputs) for batch in frames) == frames.num_frames
-
-
-def test_a_run_of_the_first_release_is_read(tmp_path):
-    with zipfile.ZipFile(PROJECT / "tests/released/format-1.zip") as archive:
-        archive.extractall(tmp_path)
-    frames = ShardFrames(tmp_path)
-    assert sum(len(batch.inputs) for batch in frames) == frames.num_frames > 0
 
 
 @pytest.mark.parametrize("posteriors", [False, True])

@@ -7,7 +7,6 @@ from collections.abc import Generator
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import UNSET
 
 from egsmith.arrays import Float32s, Float64s
 from egsmith.errors import DataError, OptionError, located
@@ -147,8 +146,7 @@ def _check_extractor(experiment: Experiment, plan: Plan) -> None:
     path = experiment.file("online-ivectors", "ivector_period")
     if (period := experiment.number(path)) != plan.ivector_period:
         raise DataError(f"{path}: is {period}, but the run's period is {plan.ivector_period}")
-    ours = "" if plan.extractor_id is UNSET else plan.extractor_id
-    theirs = extractor_id(experiment)
+    ours, theirs = plan.extractor_id, extractor_id(experiment)
     if ours and theirs and ours != theirs:
         raise DataError(
             f"{path.parent}: is from the iVector extractor {theirs}, but the run's is {ours}"

@@ -7,7 +7,6 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import UNSET
 
 from egsmith.arrays import Bools, Float32s, Float64s
 from egsmith.errors import DataError
@@ -45,7 +44,7 @@ class OnlineCmvn:
 
 
 def online_cmvn_of(pipeline: PipelineSpec, dim: int) -> OnlineCmvn | None:
-    if pipeline.online is UNSET or not pipeline.needs_histories:
+    if pipeline.online is None or not pipeline.needs_histories:
         return None
     return OnlineCmvn(pipeline.cmvn, pipeline.online, dim)
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 import msgspec
-from msgspec import UNSET, UnsetType
 
 from egsmith.errors import DataError, OptionError
 from egsmith.features.flags import as_flags
@@ -76,18 +75,18 @@ class PipelineSpec:
     lda: list[list[float]] | None = None
     lda_file: str | None = None
     transforms: Literal["transforms", "raw_transforms"] | None = None
-    online: OnlineSpec | UnsetType = UNSET
-    """If set, the CMVN is online. Unset, it is not stored, so older plans keep their checksums."""
+    online: OnlineSpec | None = None
+    """If set, the CMVN is online."""
 
     @property
     def needs_histories(self) -> bool:
         """Whether an utterance's features depend on its speaker's earlier ones."""
-        return self.online is not UNSET and self.cmvn.norm_means
+        return self.online is not None and self.cmvn.norm_means
 
     @property
     def tables(self) -> list[str]:
         """The speaker tables that it reads."""
-        cmvn = ["cmvn"] if self.cmvn.norm_means and self.online is UNSET else []
+        cmvn = ["cmvn"] if self.cmvn.norm_means and self.online is None else []
         return cmvn + ([self.transforms] if self.transforms else [])
 
     def output_dim(self, stored_dim: int) -> int:
@@ -106,7 +105,7 @@ class PipelineSpec:
 
     def describe(self) -> str:
         """The pipeline as the Kaldi programs that would compute it."""
-        program = "apply-cmvn" if self.online is UNSET else "apply-cmvn-online"
+        program = "apply-cmvn" if self.online is None else "apply-cmvn-online"
         stages = [f"{program} {self._cmvn_flags(with_defaults=True)}"]
         if self.transforms == "raw_transforms":
             stages.append("transform-feats raw_trans.N")
@@ -121,12 +120,12 @@ class PipelineSpec:
     def cmvn_files(self) -> dict[str, object]:
         """Those that tell a trainer, and then decoding, of the CMVN."""
         files: dict[str, object] = {"cmvn_opts": self._cmvn_flags(with_defaults=False)}
-        if self.online is not UNSET:
+        if self.online is not None:
             files |= {MARKER_FILE: b"", STATS_FILE: self.online.global_stats.encode()}
         return files
 
     def _cmvn_flags(self, *, with_defaults: bool) -> str:
-        groups = [self.cmvn] if self.online is UNSET else [self.cmvn, self.online.window]
+        groups = [self.cmvn] if self.online is None else [self.cmvn, self.online.window]
         return " ".join(as_flags(group, with_defaults=with_defaults) for group in groups).strip()
 
 
@@ -144,7 +143,7 @@ class NetworkSizes:
 
 
 class Plan(msgspec.Struct, frozen=True):
-    pipeline: PipelineSpec = msgspec.field(name="chain")
+    pipeline: PipelineSpec
     tables: list[str]
     """The tables in which an utterance needs an entry, beside the features."""
     stored_dim: int
@@ -161,8 +160,8 @@ class Plan(msgspec.Struct, frozen=True):
     """The pdf of each transition-id. A product without a transition model has none."""
     network: NetworkSizes | None = None
     """Of an nnet2 model, for memory requests."""
-    extractor_id: str | msgspec.UnsetType = msgspec.UNSET
-    """Of the iVectors. Unset, it is not stored, so older plans keep their checksums."""
+    extractor_id: str = ""
+    """Of the iVectors, if their directory records one."""
 
     @property
     def input_dim(self) -> int:

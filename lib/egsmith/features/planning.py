@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import numpy as np
-from msgspec import UNSET
 from msgspec.structs import replace
 
 from egsmith.errors import DataError, OptionError, located
@@ -107,7 +106,7 @@ def with_ivectors(experiment: Experiment, plan: Plan) -> Plan:
         tables=[*plan.tables, "ivectors"],
         ivector_dim=dim,
         ivector_period=period,
-        extractor_id=extractor_id(experiment) or UNSET,
+        extractor_id=extractor_id(experiment),
     )
 
 

@@ -13,7 +13,6 @@ import numpy as np
 from egsmith.arrays import Float32s
 from egsmith.errors import DataError, OptionError
 from egsmith.examples.frames.options import ContextOptions
-from egsmith.examples.lengths import LengthRule
 from egsmith.examples.nnet3.options import WHOLE_UTTERANCE, ChunkOptions
 from egsmith.experiment.files import Experiment
 from egsmith.experiment.inputs import Inputs
@@ -25,9 +24,8 @@ from egsmith.products import records
 from egsmith.products.chain.settings import ChainSettings
 from egsmith.products.nnet3.chunk import Nnet3Settings
 from egsmith.shards import layout
-from egsmith.shards.catalog import CatalogHeader
-from egsmith.shards.settings import load_settings, settings_fingerprint
-from egsmith.shards.stored import load_checked_document
+from egsmith.shards.catalog import StoredHeader
+from egsmith.shards.stored import load_document, load_settings, settings_fingerprint
 
 _log = logging.getLogger(__name__)
 
@@ -76,7 +74,7 @@ class RunFeatures:
         self._plan = plan = header.plan
         self._is_nnet2 = self.section in _NNET2_SECTIONS
         chunking = None if self._is_nnet2 else self._chunking()
-        self._lengths = header.lengths or LengthRule()
+        self._lengths = header.lengths
         self.left_context = plan.left_context if left_context is None else left_context
         self.right_context = plan.right_context if right_context is None else right_context
         self.input_dim = plan.input_dim if self._is_nnet2 else plan.feature_dim
@@ -144,8 +142,8 @@ class RunFeatures:
                     ivectors = directory.ivectors(utterance)
                 yield UtteranceFeatures(utterance.key, np.pad(features, padding, "edge"), ivectors)
 
-    def _load_header(self) -> CatalogHeader:
-        return load_checked_document(self._root / layout.catalog(self._product)[0], CatalogHeader)
+    def _load_header(self) -> StoredHeader:
+        return load_document(self._root / layout.catalog(self._product)[0], StoredHeader)
 
     def _warn_of_older_examples(self) -> None:
         """A run for the target `shards`, or one that failed, leaves the earlier archives."""

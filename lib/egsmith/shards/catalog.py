@@ -1,6 +1,5 @@
 """The utterances that a product uses, read from the shards through its feature pipeline."""
 
-import dataclasses
 import functools
 import zlib
 from dataclasses import dataclass, field
@@ -11,9 +10,10 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from egsmith.arrays import Float32s, Float64s, Int32s
+from egsmith.arrays import Float32s, Float64s, Int32s, Int64s
 from egsmith.errors import DataError, located
 from egsmith.examples.lengths import LengthRule
+from egsmith.experiment.files import Experiment
 from egsmith.features.plan import Plan
 from egsmith.features.source import FeatureSource
 from egsmith.hmm.posteriors import POSTERIORS, Posteriors
@@ -21,9 +21,10 @@ from egsmith.io.closing import Closable
 from egsmith.io.matrices import INT_VECTOR, MATRIX
 from egsmith.io.ranges import Extent, StoredRows
 from egsmith.io.text import decode_text
-from egsmith.shards.files import Place, ShardReader, holds_places
-from egsmith.shards.histories import HistoryReader
-from egsmith.shards.stored import load_checked_document, map_rows, save_checked_document, save_rows
+from egsmith.shards import migration
+from egsmith.shards.files import Place, ShardReader, TableIndex, holds_places
+from egsmith.shards.histories import HistoryReader, save_histories, sum_histories
+from egsmith.shards.stored import load_document, map_rows, save_document, save_rows
 
 _SPEAKERS_REMEMBERED = 1024
 _BYTES_BESIDE_AN_ARRAY = 1000
@@ -61,21 +62,34 @@ class CatalogHeader:
     """The shard folder, relative to the catalog's."""
     sources: dict[str, list[str]]
     """The input files of each table, for messages."""
-    sizes: CorpusSizes | None = None
-    checksum: int | None = None
-    """The CRC-32 of the list of utterances. `save_catalog` fills in this and `sizes`."""
-    lengths: LengthRule | None = None
-    """The rule that the utterances were selected by. The first releases did not store it."""
-    columns: str | None = None
+    lengths: LengthRule
+    """The rule that the utterances were selected by."""
+
+
+@dataclass(frozen=True)
+class StoredHeader(CatalogHeader):
+    """`catalog.json`: a header, and what `save_catalog` adds about the list of utterances."""
+
+    sizes: CorpusSizes
+    checksum: int
+    """The CRC-32 of the list."""
+    columns: str
     """The type of a row of the list, by which the bytes that `checksum` covers are read."""
+    fingerprint: int
+    """The CRC-32 of the list and the plan."""
 
 
 def save_catalog(folder: Path, header: CatalogHeader, utterances: NDArray[Any]) -> None:
     save_rows(folder / "catalog.npy", utterances)
-    sizes = CorpusSizes.of(utterances, list(header.sources))
-    checksum, columns = _checksum(utterances), _columns(utterances)
-    filled = dataclasses.replace(header, sizes=sizes, checksum=checksum, columns=columns)
-    save_checked_document(folder / "catalog.json", filled)
+    checksum = _checksum(utterances)
+    stored = StoredHeader(
+        **vars(header),
+        sizes=CorpusSizes.of(utterances, list(header.sources)),
+        checksum=checksum,
+        columns=_columns(utterances),
+        fingerprint=zlib.crc32(msgspec.json.encode(header.plan), checksum),
+    )
+    save_document(folder / "catalog.json", stored)
 
 
 def _checksum(utterances: NDArray[Any]) -> int:
@@ -89,15 +103,15 @@ def _columns(utterances: NDArray[Any]) -> str:
 class Catalog(FeatureSource[int], Closable):
     """Utterances by number, in order of their keys. Its list is mapped, not loaded.
 
-    With online CMVN, the diagnostic sets have features of their own: see `speaker_past`.
+    With online CMVN, the diagnostic sets have features of their own: see `histories.py`.
     """
 
     def __init__(self, folder: Path, *, for_diagnostics: bool = False) -> None:
         self._folder = folder
-        self._header = load_checked_document(folder / "catalog.json", CatalogHeader)
-        super().__init__(self._header.plan)
-        self.utterances = map_rows(folder / "catalog.npy")
-        if self._header.columns not in (None, _columns(self.utterances)):
+        header = load_document(folder / "catalog.json", StoredHeader)
+        self._header, self.utterances = migration.catalog(header, map_rows(folder / "catalog.npy"))
+        super().__init__(header.plan)
+        if self._header.columns != _columns(self.utterances):
             raise self._damaged_list()
         self.frames: Int32s = self.utterances["frames"]
         self._keys = self.utterances["key"]
@@ -120,10 +134,19 @@ class Catalog(FeatureSource[int], Closable):
 
     def fingerprint(self) -> int:
         """Differs for catalogs of other utterances, values or plans. It checks the whole list."""
-        checksum = _checksum(self.utterances)
-        if self._header.checksum not in (None, checksum):
+        if self._header.checksum != _checksum(self.utterances):
             raise self._damaged_list()
-        return zlib.crc32(msgspec.json.encode(self.plan), checksum)
+        return self._header.fingerprint
+
+    def write_histories(
+        self, experiment: Experiment, features: TableIndex, validation: Int64s, train_subset: Int64s
+    ) -> None:
+        """Store what online CMVN needs. `features` indexes the whole table."""
+        dim = self.plan.stored_dim
+        histories = sum_histories(
+            experiment, features, self._shards, dim, self._keys, validation, train_subset
+        )
+        save_histories(self._folder, histories, dim, self.fingerprint())
 
     def check_shards(self, section: str) -> None:
         """A run ingests anew for the sections in its config, and leaves other catalogs behind."""

@@ -1,12 +1,9 @@
 """Shards: one job's share of one input table, stored so that any value can be read and checked.
 
-`TABLE.JOB.npz` is the index, and `TABLE.JOB.data` holds the values. After its first line come the
-values, in Kaldi's binary form. Those of a packed table are each in a Zstandard frame. A value's
-CRC-32 is kept in its `Place`, so whoever holds the place notices damage and another ingestion
-alike. A long value that is not packed is followed by a CRC-32 for each of its pages, which starts
-from the value's own.
-
-Files without the first line hold only values, and their places have no checksums.
+`TABLE.JOB.npz` is the index, and `TABLE.JOB.data` holds the values in Kaldi's binary form. Its
+first line says whether they are packed, each in a Zstandard frame. A value's CRC-32 is kept in its
+`Place`, so whoever holds the place notices damage and another ingestion alike. A long value that is
+not packed is followed by a CRC-32 for each of its pages, which starts from the value's own.
 """
 
 import os
@@ -25,15 +22,14 @@ from numpy.typing import NDArray
 
 from egsmith.errors import DataError
 from egsmith.experiment.speakers import find_sorted
-from egsmith.experiment.tables import TABLES
 from egsmith.io.sinks import Sink
 from egsmith.io.text import decode_text, encode_text
+from egsmith.shards import migration
 from egsmith.shards.stored import load_arrays, save_arrays
 
-NO_CHECKSUM = -1
-
-_PACKED_TABLES = {name for name, table in TABLES.items() if table.is_labels}
-_FIRST_LINE = b"egsmith shard 1\n"
+# Their length never changes, so that a catalog still finds its values when they are ingested again.
+_PLAIN_LINE = b"egsmith shard 2\n"
+_PACKED_LINE = b"egsmith zpack 2\n"
 _PAGE_BYTES = 1 << 10
 _MOST_UNPAGED_BYTES = 1 << 14
 _CHECKSUM_BYTES = 4
@@ -52,8 +48,8 @@ class Place(NamedTuple):
     job: int
     size: int
     offset: int
-    source: int = 0
-    checksum: int = NO_CHECKSUM
+    source: int
+    checksum: int
 
 
 def data_path(folder: Path, table: str, job: int | str) -> Path:
@@ -68,7 +64,7 @@ class ShardWriter:
         self._job = job
         self._is_packed = is_packed
         self._packer = zstandard.ZstdCompressor(level=1, write_checksum=True)
-        sink.write(_FIRST_LINE)
+        sink.write(_PACKED_LINE if is_packed else _PLAIN_LINE)
 
     def write(self, value: bytes, source: int = 0) -> Place:
         data = self._packer.compress(value) if self._is_packed else value
@@ -79,66 +75,56 @@ class ShardWriter:
         return place
 
 
+class _OpenShard(NamedTuple):
+    descriptor: int
+    is_packed: bool
+    fetch: migration.Fetch
+
+
 class ShardReader:
     """Reads values from the shards of a folder, with few files open at a time."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._open: OrderedDict[tuple[str, int], int] = OrderedDict()
+        self._open: OrderedDict[tuple[str, int], _OpenShard] = OrderedDict()
         self._unpacker = zstandard.ZstdDecompressor()
 
     def read(self, table: str, place: Place) -> bytes:
-        data = self._bytes_at(table, place, 0, place.size)
-        if place.checksum not in (NO_CHECKSUM, zlib.crc32(data)):
+        shard = self._open.get((table, place.job)) or self._open_shard(table, place)
+        if (data := shard.fetch(shard.descriptor, place, 0, place.size)) is None:
             raise self._damage(table, place)
-        if table not in _PACKED_TABLES:
-            return data
         try:
-            return self._unpacker.decompress(data)
+            return self._unpacker.decompress(data) if shard.is_packed else data
         except zstandard.ZstdError:
             raise self._damage(table, place) from None
 
     def read_part(self, table: str, place: Place, start: int, end: int) -> bytes:
         """`read(table, place)[start:end]`, without reading the rest of a long, unpacked value."""
-        if table in _PACKED_TABLES or place.size <= _MOST_UNPAGED_BYTES:
+        shard = self._open.get((table, place.job)) or self._open_shard(table, place)
+        if shard.is_packed:
             return self.read(table, place)[start:end]
-        first_page = start // _PAGE_BYTES
-        first_byte = first_page * _PAGE_BYTES
-        end_byte = min(end + -end % _PAGE_BYTES, place.size)
-        pages = self._bytes_at(table, place, first_byte, end_byte - first_byte)
-        if place.checksum != NO_CHECKSUM:
-            found = _page_checksums(pages, first_page, place)
-            listed_at = place.size + _CHECKSUM_BYTES * first_page
-            if found != self._bytes_at(table, place, listed_at, len(found)):
-                raise self._damage(table, place)
-        return pages[start - first_byte : end - first_byte]
-
-    def close(self) -> None:
-        while self._open:
-            os.close(self._open.popitem()[1])
-
-    def _bytes_at(self, table: str, place: Place, start: int, count: int) -> bytes:
-        descriptor = self._open.get((table, place.job))
-        if descriptor is None:
-            descriptor = self._open_shard(table, place)
-        data = os.pread(descriptor, count, place.offset + start)
-        if len(data) != count:
+        if (data := shard.fetch(shard.descriptor, place, start, min(end, place.size))) is None:
             raise self._damage(table, place)
         return data
 
-    def _open_shard(self, table: str, place: Place) -> int:
+    def close(self) -> None:
+        while self._open:
+            os.close(self._open.popitem()[1].descriptor)
+
+    def _open_shard(self, table: str, place: Place) -> _OpenShard:
         if len(self._open) >= _MOST_OPEN_FILES:
-            os.close(self._open.popitem(last=False)[1])
+            os.close(self._open.popitem(last=False)[1].descriptor)
         try:
             descriptor = os.open(data_path(self._folder, table, place.job), os.O_RDONLY)
         except FileNotFoundError:
             raise DataError(f"{self._name(table, place)}: is missing; run again") from None
-        has_checksums = os.pread(descriptor, len(_FIRST_LINE), 0) == _FIRST_LINE
-        if has_checksums != (place.checksum != NO_CHECKSUM):
-            os.close(descriptor)
-            raise self._damage(table, place._replace(offset=0))
-        self._open[table, place.job] = descriptor
-        return descriptor
+        line = os.pread(descriptor, len(_PLAIN_LINE), 0)
+        if line in (_PLAIN_LINE, _PACKED_LINE):
+            shard = _OpenShard(descriptor, line == _PACKED_LINE, _fetch)
+        else:
+            shard = _OpenShard(descriptor, *migration.shard(line, table, _fetch))
+        self._open[table, place.job] = shard
+        return shard
 
     def _damage(self, table: str, place: Place) -> DataError:
         return DataError(
@@ -149,6 +135,22 @@ class ShardReader:
     def _name(self, table: str, place: Place) -> Path:
         """A full path, since steps do not run where the user stands."""
         return data_path(self._folder.resolve(), table, place.job)
+
+
+def _fetch(descriptor: int, place: Place, start: int, end: int) -> bytes | None:
+    """A value's stored bytes from `start` up to `end`, or None if a checksum does not match."""
+    if place.size <= _MOST_UNPAGED_BYTES or end - start == place.size:
+        data = os.pread(descriptor, place.size, place.offset)
+        return data[start:end] if zlib.crc32(data) == place.checksum else None
+    first_page = start // _PAGE_BYTES
+    first_byte = first_page * _PAGE_BYTES
+    size = min(end + -end % _PAGE_BYTES, place.size) - first_byte
+    pages = os.pread(descriptor, size, place.offset + first_byte)
+    found = _page_checksums(pages, first_page, place)
+    listed_at = place.offset + place.size + _CHECKSUM_BYTES * first_page
+    if len(pages) != size or found != os.pread(descriptor, len(found), listed_at):
+        return None
+    return pages[start - first_byte : end - first_byte]
 
 
 def _page_checksums(pages: bytes, first_page: int, place: Place) -> bytes:
@@ -182,11 +184,7 @@ class TableIndex:
     def load(cls, path: Path) -> "TableIndex":
         arrays = load_arrays(path)
         sources = list(map(decode_text, arrays["sources"].tolist()))
-        stored = arrays["places"]
-        places = np.zeros(len(stored), PLACE)
-        places["checksum"] = NO_CHECKSUM
-        places[list(stored.dtype.names or ())] = stored
-        return cls(arrays["keys"], places, arrays["shapes"], sources)
+        return cls(arrays["keys"], arrays["places"], arrays["shapes"], sources)
 
     @classmethod
     def merge(cls, shards: Sequence["TableIndex"]) -> "TableIndex":
@@ -221,8 +219,7 @@ def holds_places(folder: Path, table: str, places: NDArray[Any]) -> bool:
         entries = find_sorted(listed["offset"], own["offset"])
         if entries.min() < 0:
             return False
-        fields = {"size", "checksum"}.intersection(own.dtype.names or ())
-        if not all(np.array_equal(listed[field][entries], own[field]) for field in fields):
+        if not np.array_equal(listed[["size", "checksum"]][entries], own[["size", "checksum"]]):
             return False
     return True
 

@@ -1,6 +1,10 @@
 """For online CMVN, the statistics of what each utterance's speaker has said before it.
 
-They are summed once and stored, so any job can read any utterance. The file has a record for each
+Kaldi normalizes the training set, the validation set and the training subset each on its own,
+speaker by speaker, before it looks at any labels. So an utterance counts only within its set, and
+one that a product skips still counts for training if it has features.
+
+The statistics are stored, so any job can read any utterance. The file has a record for each
 utterance of the catalog, in its order, and then another for each one of the training subset.
 """
 
@@ -10,16 +14,62 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from egsmith.arrays import Float64s
+from egsmith.arrays import Float64s, Int64s
 from egsmith.errors import DataError
+from egsmith.experiment.files import Experiment
+from egsmith.experiment.speakers import find_sorted, read_key_map
+from egsmith.features.online_cmvn import accumulate
 from egsmith.io.closing import Closable
+from egsmith.io.matrices import MATRIX
 from egsmith.io.sinks import Sink
+from egsmith.progress import tracked
+from egsmith.shards.files import Place, ShardReader, TableIndex
 
 History = tuple[int, Float64s]
 """An utterance's number in the catalog, and the statistics."""
 
 _FILE = "histories.data"
+
+
+def sum_histories(
+    experiment: Experiment,
+    features: TableIndex,
+    reader: ShardReader,
+    dim: int,
+    keys: NDArray[np.bytes_],
+    validation: Int64s,
+    train_subset: Int64s,
+) -> Iterator[History]:
+    """In the order of the file. `keys` are the catalog's, and the two sets are numbers in it."""
+    listed, speaker_names = read_key_map(experiment, "utt2spk")
+    entries = features.find(listed)
+    is_spoken = (entries >= 0) & (features.shapes[entries, 0] > 0)
+    places = features.places[entries[is_spoken]]
+    speakers = np.unique(speaker_names[is_spoken], return_inverse=True)[1]
+    numbers = find_sorted(keys, listed[is_spoken])
+    groups = 2 * speakers + np.isin(numbers, validation)
+    subset = np.isin(numbers, train_subset)
+    yield from _running_sums(reader, places, groups, numbers, dim)
+    yield from _running_sums(reader, places[subset], speakers[subset], numbers[subset], dim)
+
+
+def _running_sums(
+    reader: ShardReader, places: NDArray[Any], groups: Int64s, numbers: Int64s, dim: int
+) -> Iterator[History]:
+    """For each utterance whose number is not -1, the sum over those before it in its group."""
+    remaining = np.bincount(groups)
+    totals: dict[int, Float64s] = {}
+    for entry in tracked(range(len(places)), "histories", len(places)):
+        group = groups.item(entry)
+        stats = totals.pop(group, np.zeros((2, dim + 1)))
+        if numbers[entry] >= 0:
+            yield numbers.item(entry), stats.copy()
+        remaining[group] -= 1
+        if remaining[group]:
+            accumulate(stats, MATRIX.decode(reader.read("features", Place(*places.item(entry)))))
+            totals[group] = stats
 
 
 def _record_type(dim: int) -> np.dtype[Any]:

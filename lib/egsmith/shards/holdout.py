@@ -13,6 +13,7 @@ from egsmith.errors import DataError
 from egsmith.experiment.files import Experiment
 from egsmith.experiment.speakers import find_sorted, read_key_map
 from egsmith.randomness import derive_key, permute
+from egsmith.shards import migration
 from egsmith.shards.catalog import share_by_weight
 from egsmith.shards.stored import load_arrays, save_arrays
 
@@ -34,7 +35,7 @@ class Holdout:
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        return cls(**load_arrays(path))
+        return cls(**load_arrays(migration.stored_path(path)))
 
     def training_examples(self) -> Int64s:
         counts = self.examples.copy()

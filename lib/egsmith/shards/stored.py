@@ -1,10 +1,12 @@
-"""The versioned files that egsmith keeps for itself: JSON documents and sets of arrays."""
+"""The versioned files that egsmith keeps for itself: JSON documents, settings and arrays."""
 
+import hashlib
 import io
-import json
 import tokenize
 import zipfile
 import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,48 +16,83 @@ from numpy.typing import NDArray
 
 from egsmith.errors import DataError
 from egsmith.io.sinks import write_file
+from egsmith.shards import layout, migration
 
 T = TypeVar("T")
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
-_CHECKSUM_KEY = "document-checksum"
+_CHECKSUM_KEY = b',\n "document-checksum": '
 
 
 def save_document(path: Path, value: object) -> None:
-    """Write a dataclass or dictionary as JSON, with the key `format-version` added."""
+    """Write a dataclass or dictionary as JSON, between the keys for its version and checksum."""
     document = {"format-version": FORMAT_VERSION, **msgspec.to_builtins(value)}
-    write_file(path, msgspec.json.format(msgspec.json.encode(document), indent=1) + b"\n")
+    text = msgspec.json.format(msgspec.json.encode(document), indent=1)
+    if _has_checksum(path):
+        body = text.removesuffix(b"\n}")
+        text = b"%s%s%d\n}" % (body, _CHECKSUM_KEY, zlib.crc32(body))
+    write_file(path, text + b"\n")
 
 
 def load_document(path: Path, kind: type[T]) -> T:
+    text = path.read_bytes()
     try:
-        document = msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
-        _check_version(path, document.pop("format-version", None))
+        document = msgspec.json.decode(text, type=dict[str, Any])
+        if _is_older(path, document.pop("format-version", None)):
+            document = migration.document(path, document)
+        elif _has_checksum(path):
+            body, _, _ = text.rpartition(_CHECKSUM_KEY)
+            if document.pop("document-checksum", None) != zlib.crc32(body):
+                raise DataError(f"{path}: is damaged; delete it and run again")
         return msgspec.convert(document, kind)
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise DataError(f"{path}: is damaged: {error}") from None
 
 
-def save_checked_document(path: Path, value: object) -> None:
-    """`save_document`, with a checksum of the rest, for a file that no other one vouches for."""
-    document = msgspec.json.decode(msgspec.json.encode(value))
-    save_document(path, document | {_CHECKSUM_KEY: _checksum(document)})
+def _has_checksum(path: Path) -> bool:
+    """The manifest has none, so that a user can edit it, as when the experiment has moved."""
+    return path.name != layout.MANIFEST.name
 
 
-def load_checked_document(path: Path, kind: type[T]) -> T:
-    """`load_document`, which compares any checksum too."""
-    document = load_document(path, dict[str, Any])
-    if document.pop(_CHECKSUM_KEY, None) not in (None, _checksum(document)):
-        raise DataError(f"{path}: is damaged; delete it and run again")
+@dataclass(frozen=True)
+class _Settings:
+    checksums: dict[str, str]
+    """By the names of files in the same folder."""
+    settings: dict[str, Any]
+
+
+def save_settings(path: Path, settings: object, names: Iterable[str]) -> None:
+    """Store a dataclass of options, so that a dataset can make examples from the shards.
+
+    `names` are the files beside `path` that were made under these options. Their checksums are
+    stored too, so options and files of different runs are never used together.
+    """
+    checksums = {name: _sha256(path.with_name(name)) for name in names}
+    save_document(path, _Settings(checksums, msgspec.to_builtins(settings)))
+
+
+def load_settings(path: Path, kind: type[T]) -> T:
     try:
-        return msgspec.convert(document, kind)
+        return msgspec.convert(load_document(path, _Settings).settings, kind)
     except msgspec.ValidationError as error:
         raise DataError(f"{path}: is damaged: {error}") from None
 
 
-def _checksum(document: dict[str, Any]) -> int:
-    return zlib.crc32(json.dumps(document).encode())
+def settings_fingerprint(path: Path) -> str:
+    """Differs for other settings or files. Raises unless the files are those of the settings."""
+    fingerprint = _sha256(path)
+    for name, expected in load_document(path, _Settings).checksums.items():
+        file = path.with_name(name)
+        if not file.is_file() or _sha256(file) != expected:
+            fault = "is damaged, or is from another run than" if file.exists() else "is missing for"
+            raise DataError(f"{file}: {fault} {path.name}; run `egsmith run CONFIG shards`")
+    return fingerprint
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def save_arrays(path: Path, **arrays: Any) -> None:
@@ -71,8 +108,8 @@ def load_arrays(path: Path) -> dict[str, NDArray[Any]]:
     except (ValueError, EOFError, zipfile.BadZipFile) as error:
         raise DataError(f"{path}: is damaged: {error}") from None
     version = arrays.pop("format_version", None)
-    _check_version(path, None if version is None else version.tolist())
-    return arrays
+    is_older = _is_older(path, None if version is None else version.tolist())
+    return migration.arrays(arrays) if is_older else arrays
 
 
 def save_rows(path: Path, rows: NDArray[Any]) -> None:
@@ -89,8 +126,10 @@ def map_rows(path: Path) -> NDArray[Any]:
         raise DataError(f"{path}: is damaged: {error}") from None
 
 
-def _check_version(path: Path, version: object) -> None:
-    if version != FORMAT_VERSION:
+def _is_older(path: Path, version: object) -> bool:
+    """Whether a file has the version that the migration reads. An unknown one is refused."""
+    if version not in (migration.VERSION, FORMAT_VERSION):
         raise DataError(
-            f"{path}: has format version {version}, but this egsmith reads {FORMAT_VERSION}"
+            f"{path}: has format version {version}, but this egsmith reads up to {FORMAT_VERSION}"
         )
+    return version != FORMAT_VERSION

@@ -15,8 +15,7 @@ from egsmith.recipe.numbering import Numbering
 from egsmith.recipe.provenance.recording import remove_all_but, retract
 from egsmith.recipe.receipts import FileRecord, publish, read_receipts, write_receipt
 from egsmith.shards import layout
-from egsmith.shards.settings import save_settings
-from egsmith.shards.stored import load_document, map_rows
+from egsmith.shards.stored import load_document, map_rows, save_settings
 
 
 @dataclass(frozen=True)

@@ -86,7 +86,7 @@ def scan_table(
     for number, part in enumerate(parts):
         for key, data, shape in read_part(experiment.root, table, part, on_fault=note):
             # The value is not stored, since this index is only joined with others.
-            index.add(key, Place(job=1, size=len(data), offset=0, source=number), shape)
+            index.add(key, Place(1, len(data), offset=0, source=number, checksum=0), shape)
             for product, message in _misfits(checks, data):
                 misfits[product][key] = f"{part.name}: utterance {key}: {message}"
             if room > 0 and is_sampled(key):

@@ -28,7 +28,6 @@ from egsmith.shards.holdout import hold_out
 from egsmith.shards.priors import LabelCounts
 from egsmith.shards.selection import Selection, select
 from egsmith.shards.skips import count_reasons, write_skips
-from egsmith.shards.speaker_past import sum_histories
 from egsmith.shards.stored import load_document
 
 _log = logging.getLogger(__name__)
@@ -67,7 +66,8 @@ def run(
         holdout.save(layout.holdout(product))
         if plan.pipeline.needs_histories:
             features = merged_index("features", shards["features"])
-            sum_histories(layout.folder(product), layout.SHARDS, experiment, features, holdout)
+            with Catalog(layout.folder(product)) as catalog:
+                catalog.write_histories(experiment, features, validation, holdout.train_subset)
 
 
 def merged_index(table: str, shards: int) -> TableIndex:

@@ -2,7 +2,7 @@
 
 from egsmith.recipe.calls import Call
 from egsmith.shards import layout
-from egsmith.shards.settings import save_settings
+from egsmith.shards.stored import save_settings
 
 
 def run(product: str, settings: Call, others: list[str]) -> None:

@@ -24,9 +24,8 @@ from egsmith.products.chain.settings import ChainSettings
 from egsmith.products.chain.supervising import ChunkSupervisor
 from egsmith.products.nnet3 import chunk as nnet3
 from egsmith.shards.catalog import Catalog
-from egsmith.shards.settings import load_settings, settings_fingerprint
 from egsmith.shards.skips import Skip
-from egsmith.shards.stored import load_document
+from egsmith.shards.stored import load_document, load_settings, settings_fingerprint
 from egsmith.torch.batches import ChainBatch, Nnet3Batch, padded_labels
 
 Target = TypeVar("Target")

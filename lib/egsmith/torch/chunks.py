@@ -22,7 +22,7 @@ from egsmith.randomness import derive_key
 from egsmith.shards import layout
 from egsmith.shards.catalog import Catalog
 from egsmith.shards.holdout import Holdout
-from egsmith.shards.settings import settings_fingerprint
+from egsmith.shards.stored import settings_fingerprint
 from egsmith.torch.batches import ChainBatch, Nnet3Batch
 from egsmith.torch.chunk_buffer import drawn, none_empty
 from egsmith.torch.chunk_schedule import Schedule, Scheduler, Shape

@@ -15,9 +15,10 @@ from egsmith.jit import kernel
 from egsmith.jit.simd import prefetch
 from egsmith.jit.unaligned import copy_bytes
 from egsmith.randomness import derive_key, permute, random_fraction
+from egsmith.shards import migration
 from egsmith.shards.catalog import Catalog
 from egsmith.shards.composed_transforms import ComposedCatalog
-from egsmith.shards.stored import load_arrays
+from egsmith.shards.holdout import Holdout
 from egsmith.torch.batches import FrameBatch
 from egsmith.torch.epochs import EpochDataset, Share
 from egsmith.torch.options import Context, Part, Reading, check_part
@@ -53,7 +54,7 @@ class ShardFrames(EpochDataset[FrameBatch]):
                 f"{output_dir}: has no catalog of frames: run `egsmith run CONFIG shards` "
                 "with a `frames:` section in the config"
             )
-        self._held_out = load_arrays(self._folder / "holdout.npz")["validation"]
+        self._held_out = Holdout.load(self._folder / "holdout.npz").validation
         self._is_training = part == "train"
         with Catalog(self._folder) as catalog:
             self._fingerprint = catalog.fingerprint()
@@ -110,7 +111,7 @@ class ShardFrames(EpochDataset[FrameBatch]):
 
     def _has_catalog(self) -> bool:
         names = ("catalog.json", "catalog.npy", "holdout.npz")
-        return all((self._folder / name).is_file() for name in names)
+        return all(migration.stored_path(self._folder / name).is_file() for name in names)
 
     def _reopened(self) -> ComposedCatalog:
         """The catalog that the counts of frames and the held-out utterances were taken from."""

@@ -17,6 +17,7 @@ from egsmith.io.tables import read_table
 from egsmith.products.run_features import RunFeatures
 from egsmith.recipe.resources import Requests
 from egsmith.recipe.run import Run
+from egsmith.shards.stored import load_document, save_document
 from experiments import (
     assert_kept,
     catalog_of,
@@ -150,9 +151,9 @@ def test_requests_grow_with_the_targets(tmp_path):
     requests = Requests(Run(load_config([config])))
     catalog_of(config, "nnet3_egs")
     path = tmp_path / "out/work/nnet3_egs/catalog.json"
-    document = json.loads(path.read_text())
+    document = load_document(path, dict)
     document["plan"]["num_pdfs"], document["sizes"]["longest"] = 2000, 360_000
-    path.write_text(json.dumps(document))
+    save_document(path, document)
     for rule in ("chunk", "diagnostics_nnet3_egs"):
         assert requests.memory_mb(None, 1, rule) > 3 * 360_000 * 2000 * 4 / 1e6
     assert requests.memory_mb(None, 1, "gather_nnet3_egs") > 400_000 * 8 * 2000 * 2 / 1e6

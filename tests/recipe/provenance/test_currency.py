@@ -15,6 +15,7 @@ from egsmith.io.matrices import INT_VECTOR, MATRIX
 from egsmith.io.table_writer import TableWriter
 from egsmith.io.tables import read_table
 from egsmith.recipe.watching import watch
+from egsmith.shards.stored import load_document, save_document
 from experiments import (
     digests,
     paused_run,
@@ -84,10 +85,10 @@ def test_a_missing_file_reruns_its_job_even_if_no_other_needs_it(small, name, ru
 def test_a_lost_sector_is_found_before_the_file_is_used(small):
     """No time tells of it, so the ledger here is made to vouch for the damaged file's."""
     zero(path := small.output / "work/egs/catalog.npy")
-    ledger = json.loads((small.output / ".egsmith/files.json").read_text())
+    ledger = load_document(small.output / ".egsmith/files.json", dict)
     (claim,) = (claim for claim in ledger["files"] if claim["path"] == "work/egs/catalog.npy")
     claim["times"] = [path.stat().st_mtime_ns, path.stat().st_ctime_ns]
-    (small.output / ".egsmith/files.json").write_text(json.dumps(ledger))
+    save_document(small.output / ".egsmith/files.json", ledger)
     assert planned_rules(small.config(), "egs") == set()
     assert "select_egs" in planned_rules(small.config(frames={}), "egs")
 

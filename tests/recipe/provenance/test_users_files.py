@@ -2,7 +2,6 @@
 
 import contextlib
 import shutil
-import zipfile
 
 import pytest
 
@@ -14,14 +13,13 @@ from egsmith.recipe.run import Run
 from experiments import (
     SECTIONS,
     assert_kept,
-    digests,
     load_config,
     put,
     run_recipe,
     snapshot,
     write_config,
 )
-from support import PROJECT, SNAKEMAKE, egsmith, refusal, run
+from support import SNAKEMAKE, egsmith, refusal, run
 
 BYSTANDERS = [
     *("logs/train.12.log", "logs/slurm.4815162.out", "logs/egs.mine.log", "logs/egs.gather.9.log"),
@@ -139,20 +137,6 @@ def test_archives_are_written_through_links_made_in_advance(small, small_origina
     run_recipe(small.config(frames={}), "egs")
     assert archive.is_symlink()
     assert not elsewhere.exists()
-
-
-def test_a_directory_of_the_last_release_is_taken_over(small_original, tmp_path):
-    output = tmp_path / "out"
-    with zipfile.ZipFile(PROJECT / "tests/released/format-1.zip") as archive:
-        archive.extractall(output)
-    put(output, "logs/egs.plan.log", "egs/.egs.1.ark.partial")
-    mine = put(output, *BYSTANDERS[:3], "egs/final.mdl")
-    run_recipe(
-        write_config(tmp_path, {"root": small_original.root}, frames={"samples-per-iter": 1500})
-    )
-    assert_kept(mine)
-    (output / "egs/final.mdl").unlink()
-    assert digests(output, ["egs"]) == digests(small_original.output, ["egs"])
 
 
 def test_files_are_known_without_work_or_without_the_ledger(small):

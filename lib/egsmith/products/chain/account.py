@@ -17,9 +17,8 @@ from egsmith.report.wording import counted
 from egsmith.shards import layout
 from egsmith.shards.catalog import Catalog
 from egsmith.shards.holdout import Holdout
-from egsmith.shards.settings import settings_fingerprint
 from egsmith.shards.skips import Skip, check_skips, count_reasons, read_skips, write_skips
-from egsmith.shards.stored import save_document
+from egsmith.shards.stored import save_document, settings_fingerprint
 from egsmith.steps.select import merged_index
 
 _log = logging.getLogger(__name__)

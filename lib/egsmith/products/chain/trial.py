@@ -11,9 +11,8 @@ from egsmith.products.chain.supervising import ChunkSupervisor
 from egsmith.progress import tracked
 from egsmith.shards import layout
 from egsmith.shards.catalog import Catalog
-from egsmith.shards.settings import load_settings
 from egsmith.shards.skips import write_skips
-from egsmith.shards.stored import save_arrays
+from egsmith.shards.stored import load_settings, save_arrays
 
 
 def run(jobs: int, job: int) -> None:

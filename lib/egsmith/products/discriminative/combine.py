@@ -90,7 +90,7 @@ def _placed_pieces(first: int, end: int, jobs: int) -> NDArray[Any]:
 
 def _read(pieces: ShardReader, row: tuple[int, ...]) -> tuple[int, Piece]:
     _, job, utterance, offset, size, _, checksum = row
-    data = pieces.read("pieces", Place(job, size, offset, checksum=checksum))
+    data = pieces.read("pieces", Place(job, size, offset, source=0, checksum=checksum))
     return utterance, Piece.decode(data)
 
 

@@ -1,4 +1,4 @@
-"""Recognising egsmith's files where the ledger is lost, or where a release without one ran."""
+"""Recognising egsmith's files where the ledger is lost or was never kept."""
 
 import contextlib
 import os
@@ -13,7 +13,7 @@ from egsmith.recipe.product import Product
 from egsmith.recipe.provenance import names
 from egsmith.recipe.provenance.ledger import Claim, link_of
 from egsmith.recipe.receipts import FileRecord, read_receipts
-from egsmith.shards import layout
+from egsmith.shards import layout, migration
 from egsmith.shards.stored import load_document
 
 _SIGNATURES = {
@@ -25,7 +25,10 @@ _SIGNATURE_REACH = 1000
 
 def inherited_claims(root: Path, products: Sequence[Product[Any]]) -> Iterator[Claim]:
     """Results by the checksums in receipts and the manifest, and the workings by their names."""
-    scratch = list(names.existing(root, names.scratch(*products)))
+    workings = names.scratch(*products)
+    results = [name for product in products for name in names.results(product)]
+    scratch = list(names.existing(root, workings + migration.former_names(root, workings)))
+    leftovers = list(names.existing(root, migration.leftover_names(workings + results)))
     files: list[FileRecord] = []
     for receipt in (path for path in scratch if path.endswith(".receipt")):
         with contextlib.suppress(OSError, DataError):
@@ -33,7 +36,7 @@ def inherited_claims(root: Path, products: Sequence[Product[Any]]) -> Iterator[C
     with contextlib.suppress(OSError, DataError):
         files += load_document(root / layout.MANIFEST, Manifest).outputs
         files.append(FileRecord.of(layout.MANIFEST, root=root))
-    if not files and not _has_started(root, scratch):
+    if not (files or leftovers or _has_started(root, scratch)):
         return
     for path, signature in _SIGNATURES.items():
         with contextlib.suppress(OSError), (root / path).open("rb") as file:
@@ -45,7 +48,7 @@ def inherited_claims(root: Path, products: Sequence[Product[Any]]) -> Iterator[C
     # The folders of sums hold numbered files and Snakemake's mark, and what else is the user's.
     stray = re.compile(r"\.d/(?!(\d+|\.snakemake_timestamp)$)")
     yield from (Claim(path) for path in scratch if not stray.search(path))
-    yield from _partials(root, products)
+    yield from (Claim(path, partial=os.fsencode(path)) for path in leftovers)
 
 
 def inherited_root(root: Path) -> Path:
@@ -61,13 +64,4 @@ def _has_started(root: Path, scratch: list[str]) -> bool:
         with contextlib.suppress(OSError, DataError):
             load_document(root / document, object)
             return True
-    return (root / ".snakemake" / "egsmith.lock").exists()
-
-
-def _partials(root: Path, products: Sequence[Product[Any]]) -> Iterator[Claim]:
-    """What a killed run left half-written."""
-    written = names.scratch(*products)
-    written += [name for product in products for name in names.results(product)]
-    hidden = [str(path.with_name(f".{path.name}.partial")) for path in map(Path, written)]
-    for path in names.existing(root, hidden):
-        yield Claim(path, partial=os.fsencode(path))
+    return False

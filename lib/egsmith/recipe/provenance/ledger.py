@@ -19,7 +19,7 @@ from egsmith.errors import DataError
 from egsmith.io.sinks import PARTIAL_SUFFIX, sync_directory
 from egsmith.recipe.receipts import checksum
 from egsmith.recipe.storage import is_same
-from egsmith.shards import layout
+from egsmith.shards import layout, migration
 from egsmith.shards.stored import load_document, save_document
 
 SETTLED = layout.PROVENANCE / "files.json"
@@ -99,7 +99,7 @@ class Ledger:
         self._checksums: dict[tuple[str, tuple[int, int]], str] = {}
         self._journals = sorted(root.glob(str(journal(jobs))), key=os.path.getmtime)
         self.is_new = True
-        """No run of this release has settled its claims here, or they are lost."""
+        """No run has settled its claims here, or they are lost."""
         origin = root
         with contextlib.suppress(FileNotFoundError, NotADirectoryError, DataError):
             settled = load_document(root / SETTLED, _Settled)
@@ -201,6 +201,7 @@ class Ledger:
         `ahead` are files of `work/` and `logs/` that are about to be written. Those in `touched`
         were just written, and have other times only because Snakemake set them.
         """
+        migration.remove_obsolete(self.root, self._claims)
         settled = {path: Claim(path) for path in ahead}
         self.links = {path: link for path, link in self.links.items() if self._matters(link)}
         for path, claims in self._claims.items():
