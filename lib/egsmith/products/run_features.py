@@ -13,15 +13,13 @@ import numpy as np
 from egsmith.arrays import Float32s
 from egsmith.errors import DataError, OptionError
 from egsmith.examples.frames.options import ContextOptions
-from egsmith.examples.lengths import LengthRule
 from egsmith.experiment.files import Experiment
 from egsmith.experiment.inputs import Nnet2Inputs
 from egsmith.features.data_directory import DataDirectory
 from egsmith.products import known_products
 from egsmith.recipe.product import AnyProduct, StoredProduct
-from egsmith.shards.catalog import CatalogHeader
-from egsmith.shards.settings import settings_fingerprint
-from egsmith.shards.stored import load_checked_document
+from egsmith.shards.catalog import StoredHeader
+from egsmith.shards.stored import load_document, settings_fingerprint
 
 _log = logging.getLogger(__name__)
 
@@ -67,7 +65,7 @@ class RunFeatures:
         self._warn_of_older_examples()
         self._plan = plan = header.plan
         self._stored = stored = kind(self._root, product.files, plan)
-        self._lengths = header.lengths or LengthRule()
+        self._lengths = header.lengths
         self.left_context = plan.left_context if left_context is None else left_context
         self.right_context = plan.right_context if right_context is None else right_context
         self.input_dim = plan.input_dim if stored.appends_vectors else plan.feature_dim
@@ -129,8 +127,8 @@ class RunFeatures:
                     ivectors = directory.ivectors(utterance)
                 yield UtteranceFeatures(utterance.key, np.pad(features, padding, "edge"), ivectors)
 
-    def _load_header(self) -> CatalogHeader:
-        return load_checked_document(self._root / self._files.catalog_header, CatalogHeader)
+    def _load_header(self) -> StoredHeader:
+        return load_document(self._root / self._files.catalog_header, StoredHeader)
 
     def _warn_of_older_examples(self) -> None:
         """A run for the target `shards`, or one that failed, leaves the earlier archives."""

@@ -37,9 +37,8 @@ from egsmith.progress import tracked
 from egsmith.randomness import derive_key, permute
 from egsmith.shards.catalog import Catalog
 from egsmith.shards.selection import Selection
-from egsmith.shards.settings import load_settings
 from egsmith.shards.skips import Skip, write_skips
-from egsmith.shards.stored import save_arrays
+from egsmith.shards.stored import load_settings, save_arrays
 from egsmith.steps.output_size import ExampleSize
 from egsmith.steps.shuffle import SpillJob
 

@@ -17,8 +17,8 @@ from egsmith.products.nnet3 import chunk
 from egsmith.recipe.product import StoredProduct
 from egsmith.shards.catalog import Catalog
 from egsmith.shards.layout import ProductFiles
-from egsmith.shards.settings import load_settings, settings_fingerprint
 from egsmith.shards.skips import Skip
+from egsmith.shards.stored import load_settings, settings_fingerprint
 
 T = TypeVar("T")
 Target = TypeVar("Target")

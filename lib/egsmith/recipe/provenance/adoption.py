@@ -1,17 +1,19 @@
-"""Recognising egsmith's files where the ledger is lost, or where a release without one ran."""
+"""Recognising egsmith's files where the ledger is lost or was never kept."""
 
 import contextlib
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from egsmith.errors import DataError
-from egsmith.recipe.config import Config
 from egsmith.recipe.manifest import Manifest
+from egsmith.recipe.numbering import PLAIN
 from egsmith.recipe.provenance import names
 from egsmith.recipe.provenance.ledger import Claim, link_of
 from egsmith.recipe.receipts import FileRecord, read_receipts
-from egsmith.shards import layout
+from egsmith.recipe.run import Run
+from egsmith.shards import layout, migration
 from egsmith.shards.stored import load_document
 
 _SIGNATURES = {
@@ -21,12 +23,16 @@ _SIGNATURES = {
 _SIGNATURE_REACH = 1000
 
 
-def inherited_claims(root: Path, config: Config) -> Iterator[Claim]:
+def inherited_claims(root: Path, run: Run) -> Iterator[Claim]:
     """Results by the checksums in receipts and the manifest, and the workings by their names."""
     if not any((root / name).exists() for name in (layout.WORK, layout.LOGS, layout.MANIFEST)):
         return
-    builds = [product.build(config) for product in config.known_products]
-    scratch = list(names.existing(root, names.scratch(builds)))
+    builds = [product.build(run.config) for product in run.config.known_products]
+    workings = names.scratch(builds)
+    scratch = list(names.existing(root, workings + migration.former_names(root, workings)))
+    results = [name for build in run.builds.values() for name in build.results()]
+    results += [name for build in builds for name in build.files.archives(PLAIN.pattern)]
+    leftovers = list(names.existing(root, migration.leftover_names(workings + results)))
     files: list[FileRecord] = []
     for receipt in (path for path in scratch if path.endswith(".receipt")):
         with contextlib.suppress(OSError, DataError):
@@ -34,7 +40,7 @@ def inherited_claims(root: Path, config: Config) -> Iterator[Claim]:
     with contextlib.suppress(OSError, DataError):
         files += load_document(root / layout.MANIFEST, Manifest).outputs
         files.append(FileRecord.of(layout.MANIFEST, root=root))
-    if not files and not _has_started(root, scratch):
+    if not (files or leftovers or _has_started(root, scratch)):
         return
     for path, signature in _SIGNATURES.items():
         with contextlib.suppress(OSError), (root / path).open("rb") as file:
@@ -46,6 +52,7 @@ def inherited_claims(root: Path, config: Config) -> Iterator[Claim]:
     # The folders of sums hold numbered files and Snakemake's mark, and what else is the user's.
     stray = re.compile(r"\.d/(?!(\d+|\.snakemake_timestamp)$)")
     yield from (Claim(path) for path in scratch if not stray.search(path))
+    yield from (Claim(path, partial=os.fsencode(path)) for path in leftovers)
 
 
 def inherited_root(root: Path) -> Path:
@@ -61,4 +68,4 @@ def _has_started(root: Path, scratch: list[str]) -> bool:
         with contextlib.suppress(OSError, DataError):
             load_document(root / document, object)
             return True
-    return (root / ".snakemake" / "egsmith.lock").exists()
+    return False

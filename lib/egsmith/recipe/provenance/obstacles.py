@@ -19,7 +19,7 @@ def open_ledger(run: Run) -> Ledger:
     root = run.output_dir
     ledger = Ledger(root)
     if ledger.is_new:
-        ledger.add(inherited_claims(root, run.config))
+        ledger.add(inherited_claims(root, run))
         ledger.leave_to(inherited_root(root))
     return ledger
 
