@@ -15,6 +15,7 @@ dependencies:
       - numba==0.68.1
       - numpy==2.5.5
       - packaging==25.0
+      - pillow==13.0.0
       - psutil==7.2.2
       - pyyaml==6.0.5
       - threadpoolctl==3.8.0

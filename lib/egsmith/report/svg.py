@@ -1,11 +1,8 @@
 """A canvas as inline SVG, whose text stays text."""
 
 import base64
-import struct
-import zlib
+import io
 from html import escape
-
-import numpy as np
 
 from egsmith.report.canvas import Area, Box, Canvas, Label, Lines, Raster, Shape
 from egsmith.report.wording import printable
@@ -48,13 +45,9 @@ def _place(shape: Box | Raster) -> str:
 
 
 def _indexed_png(raster: Raster) -> bytes:
-    height, width = raster.cells.shape
-    unfiltered_rows = np.pad(raster.cells, ((0, 0), (1, 0))).tobytes()
-    chunks = [
-        b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 3, 0, 0, 0),
-        b"PLTE" + raster.palette.tobytes(),
-        b"IDAT" + zlib.compress(unfiltered_rows),
-        b"IEND",
-    ]
-    framed = (struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
-    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+    from PIL import Image
+
+    image, file = Image.fromarray(raster.cells), io.BytesIO()
+    image.putpalette(raster.palette.tobytes())
+    image.save(file, "PNG")
+    return file.getvalue()
