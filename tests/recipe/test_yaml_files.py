@@ -112,3 +112,20 @@ def test_damaged_configs_load_or_are_refused_in_one_line(tmp_path):
             messages.append(str(error))
     assert messages
     assert all(message.isprintable() for message in messages)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [("b: \a", "line 2 has the character U.0007"), ("b:\xa01\r\nc: 2", "line 2 has a no-break")],
+)
+def test_a_fault_has_its_line_in_any_encoding(tmp_path, encoding, line, message):
+    (tmp_path / "c.yaml").write_bytes(f"a: {'é' * 20}\r\n{line}".encode(encoding))
+    with pytest.raises(OptionError, match=message):
+        read_yaml(tmp_path / "c.yaml")
+
+
+def test_another_encoding_is_refused_by_its_line(tmp_path):
+    (tmp_path / "c.yaml").write_bytes("a: 1\nb: café\n".encode("latin-1"))
+    with pytest.raises(OptionError, match="line 2 is not UTF-8 text"):
+        read_yaml(tmp_path / "c.yaml")

@@ -1,6 +1,5 @@
 """Reading YAML as people write it, leaving the meaning of each value to its option."""
 
-import codecs
 import contextlib
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -66,12 +65,17 @@ class _Loader(_TabLoader):
     # Unlike SafeLoader's, this takes no section for a single value.
     construct_scalar = yaml.constructor.BaseConstructor.construct_scalar  # type: ignore[assignment]
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str | bytes) -> None:
         super().__init__(text)
         self._extents: dict[yaml.Node, _Extent] = {}
         self._values = 0
         self._length = 0
         self._depth = 0
+
+    def check_printable(self, text: str) -> None:
+        if barred := self.NON_PRINTABLE.search(text):
+            line, code = text.count("\n", 0, barred.start()) + 1, ord(barred[0])
+            raise OptionError(f"line {line} has the character U+{code:04X}, which YAML bars")
 
     def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
         event = self.peek_event()  # type: ignore[no-untyped-call]
@@ -113,44 +117,39 @@ class _Loader(_TabLoader):
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
-    """The top-level keys of a file, which may have a BOM, CRLF or tabs."""
+    """The top-level keys of a file in UTF-8 or UTF-16, which may have a BOM, CRLF or tabs."""
     try:
         with path.open("rb") as file:
             data = file.read(_MAX_LENGTH + 1)
-        if len(data) > _MAX_LENGTH:
-            raise OptionError(f"{path}: has over {_MAX_LENGTH:,} bytes, too many for a config")
-        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return parse_yaml(data.decode("utf-16" if is_wide else "utf-8-sig"), str(path))
     except OSError as error:
         raise OptionError(f"{path}: cannot be read: {describe(error)}") from None
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+    if len(data) > _MAX_LENGTH:
+        raise OptionError(f"{path}: has over {_MAX_LENGTH:,} bytes, too many for a config")
+    try:
+        return parse_yaml(data, str(path))
+    except yaml.reader.ReaderError as error:
+        line = data.count(b"\n", 0, error.position) + 1
         raise OptionError(f"{path}: line {line} is not UTF-8 text; save it as UTF-8") from None
 
 
-def parse_yaml(text: str, name: str) -> dict[str, Any]:
+def parse_yaml(text: str | bytes, name: str) -> dict[str, Any]:
     with located(shortened(name, 200)):
-        if len(text) > _MAX_LENGTH:
-            raise OptionError(f"has over {_MAX_LENGTH:,} characters, too many for a config")
         document = _load(text)
         if not isinstance(document, dict):
             raise OptionError("expected keys with values, such as `inputs:`")
     return document
 
 
-def _load(text: str) -> Any:
+def _load(text: str | bytes) -> Any:
     try:
         return yaml.load(text, _Loader)
     except OptionError:
         raise
     except yaml.MarkedYAMLError as error:
-        where = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        problem = shortened(str(error.problem), 120)
-        raise OptionError(f"{where}{problem}{_unseen_cause(text)}") from None
-    except yaml.reader.ReaderError as error:
-        line = text.count("\n", 0, error.position) + 1
-        character = f"U+{error.character:04X}"
-        raise OptionError(f"line {line} has the character {character}, which YAML bars") from None
+        mark, problem = error.problem_mark, shortened(str(error.problem), 120)
+        if mark is not None:
+            problem = f"line {mark.line + 1}: {problem}{_unseen_cause(mark.buffer or '')}"
+        raise OptionError(problem) from None
     except (ValueError, OverflowError):
         raise OptionError("has a number out of range in an escape or a directive") from None
 
