@@ -16,8 +16,6 @@ EXTRAS = DECLARED["optional-dependencies"]
 HELPERS = {file.stem for file in PROJECT.glob("tests/helpers/*.py")}
 OWN = {"egsmith", "benchmarks", "recipe", *HELPERS}
 """`recipe` is the demo's."""
-SLURM_PLUGIN = "snakemake-executor-plugin-slurm"
-"""Snakemake imports it."""
 
 
 def names(requirements):
@@ -41,7 +39,7 @@ def imported_by(files):
 def test_the_library_declares_what_it_imports_and_no_more():
     files = set(PROJECT.glob("lib/**/*.py"))
     optional = set(PROJECT.glob("lib/egsmith/torch/**/*.py"))
-    assert imported_by(files - optional) | {SLURM_PLUGIN} == names(DECLARED["dependencies"])
+    assert imported_by(files - optional) == names(DECLARED["dependencies"])
     assert imported_by(optional) <= names(DECLARED["dependencies"] + EXTRAS["torch"])
 
 
@@ -70,7 +68,7 @@ def test_the_conda_environment_has_what_jobs_need_in_the_locked_versions():
     environment = yaml.safe_load((PROJECT / "envs/egsmith.yaml").read_text())
     pins = set(environment["dependencies"][-1]["pip"])
     # Only `egsmith inspect` draws with Matplotlib.
-    not_in_jobs = {"snakemake", SLURM_PLUGIN, "matplotlib"}
+    not_in_jobs = {name for name in names(locked()) if name.startswith(("snakemake", "matplotlib"))}
     of_lazy_loader = {"packaging"}
     assert names(pins) == names(DECLARED["dependencies"]) - not_in_jobs | of_lazy_loader
     assert pins <= locked()

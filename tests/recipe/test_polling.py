@@ -6,8 +6,9 @@ from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
+from snakemake_executor_plugin_slurm import Executor
 
-from egsmith.recipe.polling import SlurmPoller
+from egsmith.recipe.polling import SqueueExecutor
 
 SQUEUE = """#!/bin/bash
 cluster=home
@@ -22,6 +23,8 @@ def poll(tmp_path, monkeypatch):
     (tmp_path / "squeue").write_text(SQUEUE)
     (tmp_path / "squeue").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    # The plugin's own would start a thread and call SLURM.
+    monkeypatch.setattr(Executor, "__init__", lambda *_: None)
 
     def once(queues, *, resources=(), has_record=False, log=""):
         for cluster, lines in queues.items():
@@ -32,10 +35,12 @@ def poll(tmp_path, monkeypatch):
         active = SimpleNamespace(
             job=job, external_jobid="7", aux={"slurm_logfile": tmp_path / "7.log"}
         )
-        executor = Mock(next_seconds_between_status_checks=1)
-        executor.workflow.executor_settings.init_seconds_before_status_checks = 1
-        poller = SlurmPoller(executor, lambda _: has_record)
-        poller.take_over()
+        workflow = Mock(has_finished=lambda _: has_record)
+        workflow.executor_settings.init_seconds_before_status_checks = 1
+        executor = SqueueExecutor(workflow, Mock())
+        executor.workflow, executor.run_uuid = workflow, "run"
+        executor.next_seconds_between_status_checks = 1
+        executor.report_job_success, executor.report_job_error = Mock(), Mock()
 
         async def waiting():
             return [each async for each in executor.check_active_jobs([active])]
@@ -46,7 +51,7 @@ def poll(tmp_path, monkeypatch):
             "failed": executor.report_job_error.call_count,
         }
         (outcome,) = (name for name, count in counts.items() if count)
-        return f"{outcome} {poller.causes.get(job, '')}".strip()
+        return f"{outcome} {executor.causes.get(job, '')}".strip()
 
     return once
 

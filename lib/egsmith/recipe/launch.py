@@ -1,13 +1,17 @@
 """Starting Snakemake on the bundled workflow, from any directory."""
 
 import argparse
+import contextlib
+import gc
 import hashlib
+import importlib
 import json
 import logging
 import os
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+import types
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -15,8 +19,7 @@ from egsmith.errors import OptionError
 from egsmith.io.sinks import write_file
 from egsmith.recipe.code_fingerprint import LIBRARY
 from egsmith.recipe.config import Config, load_config, merge_settings
-from egsmith.recipe.console import BRIEF_VARIABLE
-from egsmith.recipe.jobs.starting import can_fork, start_server
+from egsmith.recipe.jobs.server import can_fork, start_server
 from egsmith.recipe.provenance.controller import Controller
 from egsmith.recipe.provenance.records import RECORDS
 from egsmith.recipe.run import Run
@@ -34,6 +37,8 @@ _LOOKING = """lint list_rules list_target_rules print_compilation dag rulegraph 
     summary detailed_summary list_changes list_input_changes list_params_changes list_untracked
     list_conda_envs conda_create_envs_only conda_cleanup_envs unlock cleanup_metadata
     delete_all_output delete_temp_output""".split()  # noqa: SIM905
+# Those with which the console is Snakemake's own, or another plugin's.
+_IN_FULL = ("dryrun", "verbose", "printshellcmds", "logger")
 
 
 def launch(
@@ -41,9 +46,11 @@ def launch(
 ) -> NoReturn:
     """Run Snakemake in this process. `arguments` are any of its options and targets."""
     # Imported here, since the other commands of the recipe have no use for Snakemake.
-    from snakemake import cli
+    with _importing_quickly():
+        from snakemake import cli
+        from snakemake_interface_logger_plugins.registry import LoggerPluginRegistry
 
-    from egsmith.recipe import hooks
+        from egsmith.recipe import console, hooks
 
     ours, others = _split_off_config(arguments)
     snakefile = ["--snakefile", str(WORKFLOW / "Snakefile")]
@@ -60,8 +67,9 @@ def launch(
         # A first run surely has work, so the server can load while Snakemake plans.
         if is_local and not given.dryrun and not (controller.root / RECORDS).exists():
             start_server(controller.root)
-    if given.quiet is None and not (given.verbose or given.printshellcmds):
-        os.environ[BRIEF_VARIABLE] = "1"
+        if given.quiet is None and not any(getattr(given, name) for name in _IN_FULL):
+            LoggerPluginRegistry().register_plugin("egsmith", console)
+            given.logger = ["egsmith"]
     # Snakemake would take a relative name as one in the output directory.
     given.report = given.report and given.report.absolute()
     given.config = None
@@ -72,6 +80,31 @@ def launch(
         given.directory = None if given.dryrun else controller.root
         given.configfile = [_freeze(controller.run.config, state)]
         sys.exit(0 if cli.args_to_api(given, parser) else 1)
+
+
+@contextlib.contextmanager
+def _importing_quickly() -> Iterator[None]:
+    """Spare a run the import of pandas, and collections that find no garbage in new modules.
+
+    Snakemake always imports its SLURM plugin, which imports pandas for an optional report.
+    The plugin gets a stand-in, which imports pandas on first use.
+    """
+
+    def withdraw() -> None:
+        if sys.modules.get("pandas") is stand_in:
+            del sys.modules["pandas"]
+
+    class StandIn(types.ModuleType):
+        def __getattr__(self, name: str) -> Any:
+            withdraw()
+            return getattr(importlib.import_module("pandas"), name)
+
+    sys.modules.setdefault("pandas", stand_in := StandIn("pandas"))
+    gc.disable()
+    yield
+    gc.freeze()
+    gc.enable()
+    withdraw()
 
 
 def _split_off_config(arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:

@@ -8,8 +8,10 @@ import functools
 import os
 import subprocess
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from typing import Any
+
+from snakemake_executor_plugin_slurm import Executor
 
 from egsmith.recipe.job_logs import ERROR_MARK, logged_errors
 
@@ -30,25 +32,24 @@ _FAILURES = {
 }
 
 
-class SlurmPoller:
-    """`has_finished` tells by a job's own record how it ended, once the queue has forgotten it."""
+class SqueueExecutor(Executor):  # type: ignore[misc]
+    """Once the queue has forgotten a job, the workflow's `has_finished` tells how it ended."""
 
-    def __init__(self, executor: Any, has_finished: Callable[[Any], bool]) -> None:
-        self._executor = executor
-        self._has_finished = has_finished
-        self._warn_once = functools.cache(executor.logger.warning)
+    next_seconds_between_status_checks: float
+
+    def __init__(self, workflow: Any, logger: Any) -> None:
+        self._warn_once = functools.cache(logger.warning)
         self.causes: dict[Any, str] = {}
         """Why each failed job's last attempt failed, as far as SLURM and its log tell."""
-
-    def take_over(self) -> None:
         # These would hide this run's jobs from SLURM's commands, or reshape their answers.
         for name in list(os.environ):
             if name.startswith(("SQUEUE_", "SACCT_", "SCANCEL_")):
                 del os.environ[name]
-        self._executor.check_active_jobs = self._still_active
+        # The plugin would give advice on its own status check, which is not used.
+        workflow.executor_settings.status_command = None
+        super().__init__(workflow, logger)
 
-    async def _still_active(self, active: list[Any]) -> AsyncIterator[Any]:
-        executor = self._executor
+    async def check_active_jobs(self, active: list[Any]) -> AsyncIterator[Any]:
         queues = {name: self._queue(name) for name in {_cluster(each.job) for each in active}}
         waiting = []
         for each in active:
@@ -57,17 +58,17 @@ class SlurmPoller:
                 waiting.append(each)
             else:
                 self._report(each, queue[each.external_jobid])
-        pause = executor.workflow.executor_settings.init_seconds_before_status_checks
+        pause = self.workflow.executor_settings.init_seconds_before_status_checks
         if 0 < len(waiting) == len(active):
-            pause = executor.next_seconds_between_status_checks + _PAUSE_STEP_SECONDS
-        executor.next_seconds_between_status_checks = min(pause, _LONGEST_PAUSE_SECONDS)
+            pause = self.next_seconds_between_status_checks + _PAUSE_STEP_SECONDS
+        self.next_seconds_between_status_checks = min(pause, _LONGEST_PAUSE_SECONDS)
         for each in waiting:
             yield each
 
     def _queue(self, cluster: str | None) -> dict[str, set[str]] | None:
         """The states under each id, which several clusters may share. None without an answer."""
         command = ["squeue", "--all", "--array", "--noheader", "--states=all", "--format=%i|%T"]
-        command += [f"--name={self._executor.run_uuid}"]
+        command += [f"--name={self.run_uuid}"]
         command += [f"--clusters={cluster}"] if cluster else []
         try:
             done = subprocess.run(command, capture_output=True, check=True, timeout=_SQUEUE_SECONDS)
@@ -82,12 +83,13 @@ class SlurmPoller:
         return states
 
     def _report(self, ended: Any, states: set[str]) -> None:
-        executor, job, log = self._executor, ended.job, ended.aux["slurm_logfile"]
+        job, log = ended.job, ended.aux["slurm_logfile"]
         members = job if job.is_group() else [job]
-        if states == {"COMPLETED"} or (len(states) != 1 and all(map(self._has_finished, members))):
-            if not executor.workflow.executor_settings.keep_successful_logs:
+        has_finished = self.workflow.has_finished
+        if states == {"COMPLETED"} or (len(states) != 1 and all(map(has_finished, members))):
+            if not self.workflow.executor_settings.keep_successful_logs:
                 log.unlink(missing_ok=True)
-            executor.report_job_success(ended)
+            self.report_job_success(ended)
             return
         state = min(states - {"COMPLETED"}, default="")
         # A job that is refused before its step starts has only SLURM's log to say so in.
@@ -96,7 +98,7 @@ class SlurmPoller:
         self.causes[job] = said[0].partition(ERROR_MARK)[2] if said else ending
         outcome = f"ended as {state}" if state else "left the queue without finishing"
         message = f"SLURM-job '{ended.external_jobid}' {outcome}.\n"
-        executor.report_job_error(ended, msg=message, aux_logs=[str(log)])
+        self.report_job_error(ended, msg=message, aux_logs=[str(log)])
 
 
 def _cluster(job: Any) -> str | None:

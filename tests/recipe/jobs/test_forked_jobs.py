@@ -12,7 +12,6 @@ from pathlib import Path
 
 import pytest
 
-from egsmith.recipe.jobs import starting
 from egsmith.shards import layout
 from experiments import digests, edit_lines, paused_run, planned_rules, run_recipe
 from processes import arguments, children, members, processes_of
@@ -62,7 +61,7 @@ def test_a_command_in_a_specifier_sees_the_same_in_a_forked_job_and_a_fresh_one(
     view, is_forked = look()
     assert is_forked
     assert "0027" in view
-    assert look("import egsmith.recipe.jobs.starting as s", "s.can_fork = lambda _: False") == (
+    assert look("import egsmith.recipe.jobs.server as s", "s.can_fork = lambda _: False") == (
         view,
         False,
     )
@@ -82,7 +81,7 @@ def test_a_jobs_usage_is_its_own_and_the_callers_figures_include_it(small):
 
     forked, total = usages("-m", "egsmith")
     assert total > sum(usage["cpu_seconds"] for usage in forked.values())
-    afresh = "import egsmith.recipe.jobs.starting as s; s.can_fork = lambda _: False"
+    afresh = "import egsmith.recipe.jobs.server as s; s.can_fork = lambda _: False"
     fresh, _ = usages("-c", f"{afresh}; import egsmith.__main__")
     for job in ("egs.randomize.1", "egs.gather.1"):
         assert forked[job]["peak_mb"] == pytest.approx(fresh[job]["peak_mb"], rel=0.15)
@@ -93,7 +92,7 @@ def test_a_jobs_usage_is_its_own_and_the_callers_figures_include_it(small):
 def test_no_server_starts_without_work(small, flags):
     config = small.config()
     run_recipe(config)
-    refuse = "import egsmith.recipe.jobs.starting as s; s.start_server = None"
+    refuse = "import egsmith.recipe.jobs.server as s; s.start_server = None"
     program = [sys.executable, "-c", f"{refuse}; import egsmith.__main__", "run", config]
     run([*program, *flags])
     assert "'NoneType' object is not callable" in run([*program, "-F"], check=False).stderr
@@ -162,7 +161,7 @@ class Server:
 
 
 def client_is_served(address, folder):
-    client = Path(starting.__file__).with_name("client.py")
+    client = PROJECT / "lib/egsmith/recipe/jobs/client.py"
     command = [sys.executable, "-P", "-S", client, address, shutil.which("echo"), "afresh", "log"]
     return run(command, input=b"{}", cwd=folder, check=False).stdout != b"afresh log\n"
 

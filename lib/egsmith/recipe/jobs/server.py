@@ -1,5 +1,6 @@
 """Forks a run's local jobs from one process, so that they import Numba and the library once.
 
+The controller calls `start_server`, and the new process `serve`.
 Each job has a client, which Snakemake started and takes for the job:
 
     the server sends   one byte if it takes the job, and at the end the job's exit status
@@ -9,8 +10,10 @@ A job is killed if its client or this process goes. Standard input ends when the
 Nothing of egsmith is imported at the top, since the library's files must be stamped first.
 """
 
+import atexit
 import contextlib
 import ctypes
+import functools
 import gc
 import json
 import logging
@@ -19,13 +22,57 @@ import os
 import select
 import signal
 import socket
+import subprocess
 import sys
 import tempfile
+from collections.abc import Collection
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 _PR_SET_PDEATHSIG = 1
 _CONTROLLER = 0
+_FOLDER = Path(__file__).resolve().parent
+_PROGRAM = ("-P", str(_FOLDER / "__main__.py"))
+# An abstract socket leaves no file behind, however the run ends.
+_ADDRESS = f"egsmith-{os.urandom(16).hex()}"
+
+
+def can_fork(deployment_methods: Collection[Any]) -> bool:
+    """A job in a conda environment or a container needs that one's interpreter."""
+    return sys.platform == "linux" and not deployment_methods
+
+
+def fresh_command(python: str) -> list[str]:
+    """Takes a job's log as a further argument, and its call on standard input."""
+    return [python, *_PROGRAM]
+
+
+def forking_command() -> list[str]:
+    """The same for a job that is forked if the server runs."""
+    client = [sys.executable, "-P", "-S", str(_FOLDER / "client.py"), _ADDRESS]
+    return [*client, *fresh_command(sys.executable)]
+
+
+@functools.cache
+def start_server(directory: Path) -> None:
+    """It ends with this process. Jobs get their umask, limits and process group through it."""
+    from egsmith.process import BLAS_THREAD_VARIABLES
+
+    # The server never unblocks these: a signal to the group is for the jobs, which it must reap.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGTERM])
+    # Without a server, each job starts afresh.
+    with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(f"\0{_ADDRESS}")
+        listener.listen(socket.SOMAXCONN)
+        server = subprocess.Popen(
+            [*fresh_command(sys.executable), "--serve", str(listener.fileno())],
+            stdin=subprocess.PIPE,
+            cwd=directory,
+            env=os.environ | dict.fromkeys(BLAS_THREAD_VARIABLES, "1"),
+            pass_fds=[listener.fileno()],
+        )
+        atexit.register(server.communicate)
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 class _Request(NamedTuple):
