@@ -68,6 +68,11 @@ def finite_values(name: str, tensor: Tensor) -> Any:
     return values
 
 
+def widened(x: Tensor) -> Tensor:
+    """In single precision at least."""
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
 def log_softmax(x: Tensor) -> Tensor:
     return floored(x.log_softmax(-1), math.log(PROBABILITY_FLOOR))
 
@@ -85,7 +90,10 @@ def _block_affine(layer: Layer, x: Tensor) -> Tensor:
 
 
 def _normalize(layer: Layer, x: Tensor) -> Tensor:
-    return x * x.square().mean(-1, keepdim=True).clamp(min=MEAN_SQUARE_FLOOR).rsqrt()
+    # In float16, squares overflow from 256 on, and the floor is 0.
+    wide = widened(x)
+    scales = wide.square().mean(-1, keepdim=True).clamp(min=MEAN_SQUARE_FLOOR).rsqrt()
+    return (wide * scales).to(x.dtype)
 
 
 def _dropout(layer: Layer, x: Tensor) -> Tensor:

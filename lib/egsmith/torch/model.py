@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from egsmith.errors import DataError, located
 from egsmith.nnet.model import AcousticModel, read_acoustic_model, write_acoustic_model
 from egsmith.nnet.nonlinear import PROBABILITY_FLOOR, SoftmaxComponent
-from egsmith.torch.layers import Layer, finite_values, floored, log_softmax
+from egsmith.nnet.routing import SumGroupComponent
+from egsmith.torch.layers import Layer, finite_values, floored, log_softmax, widened
 
 ModelFile = str | os.PathLike[str]
 """A path or, as text, one of Kaldi's extended file names."""
@@ -77,9 +78,13 @@ class Nnet2Model(nn.Module):
                 f"not a tensor of shape {tuple(inputs.shape)}"
             )
         *hidden, last = self.layers
-        for layer in hidden:
-            inputs = layer(inputs)
         component = getattr(last, "component", None)
+        is_mixture = isinstance(component, SumGroupComponent)
+        for layer in hidden:
+            is_softmax = isinstance(getattr(layer, "component", None), SoftmaxComponent)
+            # In float16, most of a mixture's probabilities would be 0, and so would their floor.
+            is_summed = is_mixture and is_softmax and layer is hidden[-1]
+            inputs = layer(widened(inputs) if is_summed else inputs)
         if isinstance(component, SoftmaxComponent):
             return log_softmax(inputs)
         outputs: Tensor = last(inputs)
