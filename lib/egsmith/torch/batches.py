@@ -20,8 +20,8 @@ class Labels(NamedTuple):
     pdfs: Tensor
     weights: Tensor
 
-    def to(self, device: Device) -> "Labels":
-        return Labels(self.pdfs.to(device), self.weights.to(device))
+    def to(self, device: Device, non_blocking: bool = False) -> "Labels":
+        return Labels._make(each.to(device, non_blocking=non_blocking) for each in self)
 
 
 class FrameBatch(NamedTuple):
@@ -30,8 +30,8 @@ class FrameBatch(NamedTuple):
     inputs: Tensor
     labels: Labels
 
-    def to(self, device: Device) -> "FrameBatch":
-        return FrameBatch(self.inputs.to(device), self.labels.to(device))
+    def to(self, device: Device, non_blocking: bool = False) -> "FrameBatch":
+        return FrameBatch._make(each.to(device, non_blocking=non_blocking) for each in self)
 
 
 class Nnet3Batch(NamedTuple):
@@ -45,11 +45,11 @@ class Nnet3Batch(NamedTuple):
     labels: dict[str, Labels]
     indexes: dict[str, Tensor]
 
-    def to(self, device: Device) -> "Nnet3Batch":
+    def to(self, device: Device, non_blocking: bool = False) -> "Nnet3Batch":
         return Nnet3Batch(
-            _moved(self.features, device),
-            {name: labels.to(device) for name, labels in self.labels.items()},
-            _moved(self.indexes, device),
+            _moved(self.features, device, non_blocking),
+            {name: labels.to(device, non_blocking) for name, labels in self.labels.items()},
+            _moved(self.indexes, device, non_blocking),
         )
 
 
@@ -70,9 +70,9 @@ class SequenceBatch(NamedTuple):
     names: list[str]
     made_for: MadeFor = MadeFor()
 
-    def to(self, device: Device) -> "SequenceBatch":
+    def to(self, device: Device, non_blocking: bool = False) -> "SequenceBatch":
         """Move `inputs`. The loss uses the rest on the CPU."""
-        return self._replace(inputs=self.inputs.to(device))
+        return self._replace(inputs=self.inputs.to(device, non_blocking=non_blocking))
 
 
 class ChainBatch(NamedTuple):
@@ -89,17 +89,17 @@ class ChainBatch(NamedTuple):
     indexes: dict[str, Tensor]
     names: list[str]
 
-    def to(self, device: Device) -> "ChainBatch":
+    def to(self, device: Device, non_blocking: bool = False) -> "ChainBatch":
         """Move the tensors. The graphs stay on the CPU."""
         return self._replace(
-            features=_moved(self.features, device),
-            deriv_weights=_moved(self.deriv_weights, device),
-            indexes=_moved(self.indexes, device),
+            features=_moved(self.features, device, non_blocking),
+            deriv_weights=_moved(self.deriv_weights, device, non_blocking),
+            indexes=_moved(self.indexes, device, non_blocking),
         )
 
 
-def _moved(tensors: dict[str, Tensor], device: Device) -> dict[str, Tensor]:
-    return {name: tensor.to(device) for name, tensor in tensors.items()}
+def _moved(tensors: dict[str, Tensor], device: Device, non_blocking: bool) -> dict[str, Tensor]:
+    return {name: tensor.to(device, non_blocking=non_blocking) for name, tensor in tensors.items()}
 
 
 def to_host(tensor: Tensor) -> Float64s:

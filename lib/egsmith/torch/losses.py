@@ -39,6 +39,7 @@ def cross_entropy(log_probs: Tensor, labels: Labels, *, reduction: Reduction = "
         )
     if pdfs.numel() and (highest := int(pdfs.max())) >= log_probs.shape[-1]:
         raise DataError(f"there is a label {highest}, but only {log_probs.shape[-1]} outputs")
+    pdfs, weights = pdfs.to(log_probs.device), weights.to(log_probs.device)
     chosen = log_probs.reshape(*pdfs.shape[:-1], log_probs.shape[-1]).gather(-1, pdfs)
     # Padding may point at a log-probability of minus infinity.
     loss = -(chosen.masked_fill(weights == 0, 0) * weights).sum()
