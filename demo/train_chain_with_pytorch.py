@@ -39,11 +39,11 @@ class Tdnn(nn.Module):
         return self.output(hidden), self.xent_output(hidden)
 
 
-def train(results: Path, epochs: int) -> Tdnn:
+def train(results: Path, epochs: int, device: str) -> Tdnn:
     dataset = partial(ShardChunks, results, "chain", left_context=CONTEXT, right_context=CONTEXT)
     chunks = dataset(batch_size=16)
     held_out = dataset("validation", shuffle=False, frame_shifts=False)
-    network = Tdnn(chunks.input_dim, chunks.num_pdfs)
+    network = Tdnn(chunks.input_dim, chunks.num_pdfs).to(device)
     loss = ChainLoss(
         chunks.den_graph, leaky_hmm_coefficient=0.1, xent_regularize=0.1, reduction="mean"
     )
@@ -54,21 +54,21 @@ def train(results: Path, epochs: int) -> Tdnn:
         network.train()
         for batch in chunks:
             optimizer.zero_grad()
-            outputs, xent_outputs = network(batch.features["input"])
+            outputs, xent_outputs = network(batch.features["input"].to(device))
             loss(outputs, batch, xent_outputs).backward()
             optimizer.step()
         schedule.step()
-        print(f"epoch {epoch + 1}: validation objective {validate(network, held_out):.4f}")
+        print(f"epoch {epoch + 1}: validation objective {validate(network, held_out, device):.4f}")
     return network
 
 
 @torch.no_grad()
-def validate(network: Tdnn, held_out: ShardChunks) -> float:
+def validate(network: Tdnn, held_out: ShardChunks, device: str) -> float:
     network.eval()
     loss = ChainLoss(held_out.den_graph, leaky_hmm_coefficient=0.1)
     objective = frames = 0.0
     for batch in held_out:
-        outputs, _ = network(batch.features["input"])
+        outputs, _ = network(batch.features["input"].to(device))
         objective -= loss(outputs, batch).item()
         frames += outputs.shape[0] * outputs.shape[1]
     return objective / frames
@@ -82,6 +82,7 @@ def main() -> None:
     parser.add_argument("--root", type=Path, default=".", help="where relative paths start")
     parser.add_argument("--epochs", type=int, default=18)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--device", default="cpu", help="such as cuda")
     arguments = parser.parse_args()
 
     torch.manual_seed(arguments.seed)
@@ -90,7 +91,7 @@ def main() -> None:
     if features.ivector_dim:
         parser.error("this network takes no iVectors, but the run has them")
     next(features.read(arguments.data, root=arguments.root))  # To fail now, not after training.
-    network = train(arguments.results, arguments.epochs)
+    network = train(arguments.results, arguments.epochs, arguments.device)
     count = write_log_likelihoods(
         network, features, arguments.data, arguments.table, root=arguments.root
     )
