@@ -12,7 +12,7 @@ from egsmith.examples.frames.example import FRAME_EXAMPLE
 from egsmith.io.blocks import read_blocks
 from egsmith.recipe.numbering import read_numbering
 from egsmith.recipe.options import Quota
-from egsmith.recipe.storage import disk_of
+from egsmith.recipe.provenance.storage import disk_of
 from egsmith.steps.preflight import preflight
 from experiments import SECTIONS, digests, load_config, planned_rules, run_recipe, write_config
 from report_support import summary_of

@@ -12,7 +12,6 @@ from egsmith.experiment.files import RATE
 from egsmith.progress import tracked
 from egsmith.recipe.code_fingerprint import code_fingerprint
 from egsmith.recipe.numbering import ITERS_PER_EPOCH, Numbering
-from egsmith.recipe.provenance import names
 from egsmith.recipe.receipts import FileRecord
 from egsmith.recipe.sources import Sources
 from egsmith.shards import layout
@@ -59,7 +58,7 @@ def differences(
     for product in (product for product in products if product.stem and product.name in made):
         numbering = Numbering(1 if f"{product.name}/{ITERS_PER_EPOCH}" in listed else None)
         telling = [*product.archives(numbering.pattern), *(f"{product.name}/{n}" for n in _TELLING)]
-        for path in names.existing(output_dir, telling):
+        for path in layout.existing(output_dir, telling):
             if path not in listed and (output_dir / path).exists():
                 yield f"{output_dir / path}: is not from this run"
     if with_inputs:

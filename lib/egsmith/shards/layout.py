@@ -1,8 +1,9 @@
 """Where a run keeps its files. Paths are relative to its output directory, where steps run."""
 
 import inspect
+import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeVar, cast
@@ -132,3 +133,24 @@ def job_number(path: str) -> int:
 def is_scratch(path: str) -> bool:
     """Whether a file is one of a run's own workings, as opposed to its results."""
     return path.startswith((f"{WORK}/", f"{LOGS}/"))
+
+
+def existing(root: Path, names: list[str]) -> Iterator[str]:
+    """The paths under `root` that have these names, dangling links included.
+
+    In a name, N stands for a number from 1, I for one from 0, and * for any text.
+    """
+    by_folder: dict[str, list[str]] = {}
+    for name in names:
+        folder, _, last = name.rpartition("/")
+        by_folder.setdefault(folder, []).append(last)
+    for folder, lasts in by_folder.items():
+        pattern = re.compile("|".join(map(_pattern, lasts)), re.DOTALL)
+        for found in existing(root, [folder]) if "N" in folder else [folder]:
+            listed = sorted(os.listdir(root / found)) if (root / found).is_dir() else []
+            yield from (os.path.join(found, last) for last in listed if pattern.fullmatch(last))
+
+
+def _pattern(name: str) -> str:
+    numbered = re.escape(name).replace("I", "(?:0|N)").replace("N", "[1-9][0-9]*")
+    return numbered.replace(r"\*", ".*")

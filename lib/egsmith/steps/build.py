@@ -16,10 +16,10 @@ from egsmith.options import OptionsT
 from egsmith.recipe.numbering import PLAIN, Numbering
 from egsmith.recipe.options import ShuffleKeys
 from egsmith.recipe.product import Build, InputsT, Step, StepFunction
+from egsmith.recipe.provenance.storage import find_disks
 from egsmith.recipe.receipts import SpillCounts
 from egsmith.recipe.run import SPEAKERS
 from egsmith.recipe.sources import Stamp, stamp
-from egsmith.recipe.storage import find_disks
 from egsmith.recipe.workload import LABEL_BYTES, Cost, Workload
 from egsmith.shards.layout import PerJob, ProductFiles
 from egsmith.shards.stored import load_document

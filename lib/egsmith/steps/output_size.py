@@ -19,8 +19,7 @@ from egsmith.features.plan import Plan
 from egsmith.io.spill import Archives
 from egsmith.recipe.numbering import PLAIN, Numbering
 from egsmith.recipe.options import Quota, SubsetQuotas
-from egsmith.recipe.provenance.spread import stored_files
-from egsmith.recipe.storage import disk_of, find_disks
+from egsmith.recipe.provenance.storage import disk_of, find_disks, stored_files
 from egsmith.report.wording import file_size
 from egsmith.shards import layout
 from egsmith.shards.holdout import Holdout

@@ -22,7 +22,7 @@ from egsmith.process import keep_freed_memory
 from egsmith.progress import tracked
 from egsmith.recipe.numbering import PLAIN, Numbering
 from egsmith.recipe.options import Quota
-from egsmith.recipe.provenance.placing import ArchivePlaces
+from egsmith.recipe.provenance.storage import ArchivePlaces
 from egsmith.recipe.receipts import FileRecord, SpillCounts, write_receipt
 from egsmith.shards.catalog import Catalog
 from egsmith.shards.holdout import Holdout

@@ -15,9 +15,9 @@ from egsmith.io.sinks import Sink, write_file
 from egsmith.recipe.numbering import Numbering
 from egsmith.recipe.provenance.controller import Controller
 from egsmith.recipe.provenance.locks import RUN_VARIABLE
-from egsmith.recipe.provenance.placing import ArchivePlaces
 from egsmith.recipe.provenance.recording import recording
 from egsmith.recipe.provenance.records import Job
+from egsmith.recipe.provenance.storage import ArchivePlaces
 from egsmith.recipe.run import Run
 from experiments import assert_kept, load_config, put, snapshot, write_config
 

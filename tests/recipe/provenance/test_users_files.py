@@ -11,6 +11,7 @@ from egsmith.recipe.provenance import names
 from egsmith.recipe.provenance.ledger import Claim, append_claim
 from egsmith.recipe.provenance.obstacles import find_obstacles, open_ledger
 from egsmith.recipe.run import Run
+from egsmith.shards import layout
 from experiments import SECTIONS, assert_kept, load_config, put, run_recipe, snapshot, write_config
 from support import SNAKEMAKE, egsmith, refusal, run
 
@@ -98,7 +99,7 @@ def test_the_names_cover_all_that_a_run_writes(demo_output):
     known += [*names.scratch(builds), *names.REPORTS, "skipped.tsv"]
     files = (path for path in demo_output.rglob("*") if path.is_file())
     written = {str(path.relative_to(demo_output)) for path in files}
-    unknown = written - set(names.existing(demo_output, known))
+    unknown = written - set(layout.existing(demo_output, known))
     assert {path.partition("/")[0] for path in unknown} == {".egsmith", ".snakemake"}
 
 

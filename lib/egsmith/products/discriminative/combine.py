@@ -34,7 +34,7 @@ from egsmith.products.discriminative.options import FILES, DiscriminativeInputs,
 from egsmith.progress import tracked
 from egsmith.randomness import derive_key, permute
 from egsmith.recipe.numbering import PLAIN, Numbering
-from egsmith.recipe.provenance.placing import ArchivePlaces
+from egsmith.recipe.provenance.storage import ArchivePlaces
 from egsmith.recipe.receipts import FileRecord, write_receipt
 from egsmith.shards.catalog import Catalog
 from egsmith.shards.files import Place, ShardReader

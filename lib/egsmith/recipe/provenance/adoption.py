@@ -29,10 +29,10 @@ def inherited_claims(root: Path, run: Run) -> Iterator[Claim]:
         return
     builds = [product.build(run.config) for product in run.config.known_products]
     workings = names.scratch(builds)
-    scratch = list(names.existing(root, workings + migration.former_names(root, workings)))
+    scratch = list(layout.existing(root, workings + migration.former_names(root, workings)))
     results = [name for build in run.builds.values() for name in build.results()]
     results += [name for build in builds for name in build.files.archives(PLAIN.pattern)]
-    leftovers = list(names.existing(root, migration.leftover_names(workings + results)))
+    leftovers = list(layout.existing(root, migration.leftover_names(workings + results)))
     files: list[FileRecord] = []
     for receipt in (path for path in scratch if path.endswith(".receipt")):
         with contextlib.suppress(OSError, DataError):

@@ -27,7 +27,7 @@ from egsmith.recipe.provenance.records import (
     read_record,
     record_path,
 )
-from egsmith.recipe.provenance.spread import find_stray, links_in, remove_stray
+from egsmith.recipe.provenance.storage import find_stray, links_in, remove_stray
 from egsmith.recipe.receipts import read_receipts
 from egsmith.recipe.run import Run
 from egsmith.shards import layout

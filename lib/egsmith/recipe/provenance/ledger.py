@@ -18,7 +18,6 @@ import msgspec
 from egsmith.errors import DataError
 from egsmith.io.sinks import PARTIAL_SUFFIX, sync_directory
 from egsmith.recipe.receipts import checksum
-from egsmith.recipe.storage import is_same
 from egsmith.shards import layout, migration
 from egsmith.shards.stored import load_document, save_document
 
@@ -264,3 +263,11 @@ def _target(link: Claim) -> Path:
 def _head(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.sha256(file.read(_HEAD_BYTES)).hexdigest()[:16]
+
+
+def is_same(one: Path, other: Path) -> bool:
+    """Whether both exist and are one file, though a disk may be mounted under several names."""
+    try:
+        return one.samefile(other)
+    except OSError:
+        return False

@@ -1,8 +1,6 @@
 """The names that runs write, for telling before any job starts whether a file is in the way."""
 
-import os
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 from egsmith.recipe.product import AnyBuild
@@ -12,8 +10,6 @@ from egsmith.shards.files import data_path, index_path
 REPORTS = [str(layout.MANIFEST), str(layout.REPORT)]
 _BESIDE = {".joined": ".log", ".d": "/*"}
 """The rule `join` has a log beside its file, and a name that ends in `.d` is a folder's."""
-
-# In the names here, N stands for a number from 1, I for one from 0, and * for any name.
 
 
 def scratch(builds: Iterable[AnyBuild]) -> list[str]:
@@ -28,21 +24,3 @@ def scratch(builds: Iterable[AnyBuild]) -> list[str]:
         for file in filter(layout.is_scratch, build.files.declared()):
             files += [file, *(file + more for end, more in _BESIDE.items() if file.endswith(end))]
     return list(map(str, dict.fromkeys([*logs, *map(layout.usage, logs), *files])))
-
-
-def existing(root: Path, names: list[str]) -> Iterator[str]:
-    """The paths under `root` that have these names, dangling links included."""
-    by_folder: dict[str, list[str]] = {}
-    for name in names:
-        folder, _, last = name.rpartition("/")
-        by_folder.setdefault(folder, []).append(last)
-    for folder, lasts in by_folder.items():
-        pattern = re.compile("|".join(map(_pattern, lasts)), re.DOTALL)
-        for found in existing(root, [folder]) if "N" in folder else [folder]:
-            listed = sorted(os.listdir(root / found)) if (root / found).is_dir() else []
-            yield from (os.path.join(found, last) for last in listed if pattern.fullmatch(last))
-
-
-def _pattern(name: str) -> str:
-    numbered = re.escape(name).replace("I", "(?:0|N)").replace("N", "[1-9][0-9]*")
-    return numbered.replace(r"\*", ".*")

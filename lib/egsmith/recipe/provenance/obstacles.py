@@ -7,7 +7,7 @@ from pathlib import Path
 from egsmith.recipe.provenance import names
 from egsmith.recipe.provenance.adoption import inherited_claims, inherited_root
 from egsmith.recipe.provenance.ledger import Ledger
-from egsmith.recipe.provenance.spread import find_disk_faults, find_foreign_archives
+from egsmith.recipe.provenance.storage import find_disk_faults, find_foreign_archives
 from egsmith.recipe.run import Run
 from egsmith.shards import layout
 from egsmith.shards.layout import ProductFiles
@@ -35,7 +35,7 @@ def find_obstacles(run: Run, ledger: Ledger, targets: Collection[str] = ()) -> I
     if faults := list(find_disk_faults(root, _with_archives(run, wanted))):
         yield from faults
         return
-    paths = [p for p in names.existing(root, wanted) if _is_written(run, p)]
+    paths = [p for p in layout.existing(root, wanted) if _is_written(run, p)]
     paths += find_foreign_archives(ledger, wanted)
     inputs = find_inputs_among(run, paths)
     yield from inputs.values()
