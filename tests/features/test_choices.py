@@ -137,8 +137,8 @@ def test_bad_flags(tmp_path, flags, text, message):
     ],
 )
 def test_keys_that_no_product_uses(tmp_path, inputs, sections, unused):
-    cautions = load_config([write_config(tmp_path, inputs, **sections)]).warnings()
-    assert [caution.split()[1] for caution in cautions] == unused
+    warnings = load_config([write_config(tmp_path, inputs, **sections)]).warnings()
+    assert [warning.split()[1] for warning in warnings] == unused
 
 
 @pytest.mark.parametrize(
@@ -161,17 +161,17 @@ def test_keys_that_no_product_uses(tmp_path, inputs, sections, unused):
     ],
 )
 def test_features_that_kaldis_trainer_will_not_derive(tmp_path, inputs, remedies):
-    _, cautions = planned(write_config(tmp_path, inputs, frames={}))
-    assert len(cautions) == len(remedies), cautions
-    assert all(remedy in caution for remedy, caution in zip(remedies, cautions, strict=True))
+    _, warnings = planned(write_config(tmp_path, inputs, frames={}))
+    assert len(warnings) == len(remedies), warnings
+    assert all(remedy in warning for remedy, warning in zip(remedies, warnings, strict=True))
 
 
 def test_frames_get_the_deltas_of_a_gmm_only_when_asked(tmp_path, caplog):
     inputs = started(Inputs(root=str(reference_data("fsdd"))), ["data/train", "exp/tri_ali"])
     config = tmp_path / "c.yaml"
     config.write_text(commented_config(CONFIG, inputs, {FRAMES: Defaults()}))
-    plan, cautions = planned(config)
-    assert (inputs.feat_type, plan.feature_dim, cautions) == (None, 16, [])
+    plan, warnings = planned(config)
+    assert (inputs.feat_type, plan.feature_dim, warnings) == (None, 16, [])
 
     config = write_config(tmp_path, inputs.to_mapping() | {"feat-type": "delta"}, frames={})
     assert catalog_of(config, "egs")[0].plan.feature_dim == 48

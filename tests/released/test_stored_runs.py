@@ -19,7 +19,7 @@ from egsmith.io.matrices import INT_VECTOR, MATRIX
 from egsmith.io.tables import read_table
 from egsmith.lattice.codec import COMPACT_LATTICE
 from egsmith.products import records
-from egsmith.recipe.provenance import names
+from egsmith.recipe.provenance import obstacles
 from egsmith.recipe.provenance.obstacles import find_obstacles, open_ledger
 from egsmith.recipe.run import Run
 from egsmith.shards import layout
@@ -213,7 +213,7 @@ def test_a_rerun_gives_the_same_bytes_and_leaves_nothing_obsolete(name, output, 
     egsmith("verify", "--inputs", output)
 
     workings = {str(p.relative_to(output)) for p in output.glob("[wl]o*/**/*") if p.is_file()}
-    assert workings <= set(layout.existing(output, names.scratch(*records())))
+    assert workings <= set(layout.existing(output, obstacles.working_names(*records())))
     assert not [*output.rglob("*.partial"), *output.glob("*/egsmith.lock"), *output.rglob("*.2.*")]
     for path in (*output.rglob("*.json"), *output.rglob("*.receipt")):
         if ".snakemake" not in path.parts:

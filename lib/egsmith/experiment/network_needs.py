@@ -19,7 +19,7 @@ from egsmith.nnet3.context import (
     find_context,
     read_stored_context,
 )
-from egsmith.nnet3.network import START_OF_NETWORK, Network, declared_inputs, read_network
+from egsmith.nnet3.network import START_OF_NETWORK, Nnet3Network, declared_inputs, read_network
 
 START_OF_NNET2 = "<Nnet>"
 
@@ -162,7 +162,7 @@ def _skip_transitions(reader: Reader) -> bool:
     return has_tuples
 
 
-def _is_lattice_free(network: Network, has_tuples: bool) -> bool | None:
+def _is_lattice_free(network: Nnet3Network, has_tuples: bool) -> bool | None:
     """The topology alone does not tell, since other models at a low frame rate have it too."""
     if f"{OUTPUT}-xent" in network.outputs:
         return True

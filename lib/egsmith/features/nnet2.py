@@ -153,7 +153,7 @@ def check_fit(experiment: Nnet2Experiment, model: AcousticModel, plan: Plan) -> 
         )
 
 
-def unused_input_cautions(experiment: Nnet2Experiment, plan: Plan) -> Iterator[str]:
+def unused_input_warnings(experiment: Nnet2Experiment, plan: Plan) -> Iterator[str]:
     """The keys of `inputs` that have no part in the pipeline that was found."""
     inputs = experiment.inputs
     kind = feature_type(experiment)

@@ -165,11 +165,6 @@ class Plan(msgspec.Struct, frozen=True):
         """Whether each output frame has its pdfs, which then have priors."""
         return self.num_pdfs > 0 and not {"alignments", "posteriors"}.isdisjoint(self.tables)
 
-    @property
-    def target_dim(self) -> int:
-        """That of dense targets, or 0 without any."""
-        return self.num_pdfs if "targets" in self.tables else 0
-
     def describe(self) -> str:
         text = f"{self.pipeline.describe()} (dimension {self.stored_dim} to {self.feature_dim})"
         if self.ivector_dim:

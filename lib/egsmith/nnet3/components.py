@@ -41,7 +41,7 @@ class Reach:
 
 
 @dataclass(frozen=True)
-class Component:
+class Nnet3Component:
     kind: str
     """Kaldi's name for its type, without `Component`."""
     reach: Reach | None
@@ -50,7 +50,7 @@ class Component:
     """Known for the types that networks end in."""
 
 
-def read_component(reader: Reader) -> Component:
+def read_component(reader: Reader) -> Nnet3Component:
     """It leaves the reader before the next component, or the end of the network."""
     if not (match := _TYPE.fullmatch(token := reader.token())):
         raise DataError(f"expected the type of a component, but found {quoted(token)}")
@@ -69,7 +69,7 @@ def read_component(reader: Reader) -> Component:
         output_dim = field("<Dim>")
     reach = _read_reach(kind, field)
     skip_to(reader, NEXT_COMPONENT, END_OF_NETWORK)
-    return Component(kind, reach, output_dim)
+    return Nnet3Component(kind, reach, output_dim)
 
 
 def _read_reach(kind: str, field: Callable[..., Any]) -> Reach | None:

@@ -16,7 +16,7 @@ from egsmith.errors import DataError
 from egsmith.io.reader import Reader
 from egsmith.nnet3.components import Reach
 from egsmith.nnet3.descriptors import NODE, Descriptor
-from egsmith.nnet3.network import Network
+from egsmith.nnet3.network import Nnet3Network
 
 INPUT, IVECTOR, OUTPUT = "input", "ivector", "output"
 
@@ -39,7 +39,7 @@ class UnknownContextError(DataError):
     """Its message is the reason."""
 
 
-def find_context(network: Network) -> Context:
+def find_context(network: Nnet3Network) -> Context:
     """The figures of `nnet3-info`, for the node `output` from `input` and any `ivector`."""
     if INPUT not in network.inputs or OUTPUT not in network.outputs:
         raise UnknownContextError(f"it lacks a node named {INPUT} or {OUTPUT}")
@@ -60,7 +60,7 @@ def read_stored_context(reader: Reader) -> Context:
     return context
 
 
-def _needed_nodes(network: Network) -> list[str]:
+def _needed_nodes(network: Nnet3Network) -> list[str]:
     """Those without which there is no output, each after those that it needs."""
     needs: dict[str, set[str]] = {}
     pending = [OUTPUT]
@@ -81,7 +81,7 @@ def _needed_nodes(network: Network) -> list[str]:
         raise UnknownContextError(f"{node} depends on itself outside IfDefined") from None
 
 
-def _reach(network: Network, node: str) -> Reach:
+def _reach(network: Nnet3Network, node: str) -> Reach:
     if (component := network.component_of(node)) is None:
         return Reach()
     if component.reach is None:
@@ -89,7 +89,7 @@ def _reach(network: Network, node: str) -> Reach:
     return component.reach
 
 
-def _period(network: Network) -> int:
+def _period(network: Nnet3Network) -> int:
     """A shift in time by this many frames changes nothing."""
     period = 1
     for part in (part for each in network.descriptors.values() for part in each.walk()):
@@ -100,7 +100,7 @@ def _period(network: Network) -> int:
     return period
 
 
-def _context_from(network: Network, order: list[str], start: int, period: int) -> Context:
+def _context_from(network: Nnet3Network, order: list[str], start: int, period: int) -> Context:
     end = start + _FRAMES
     # An iVector may be asked for at a time that was rounded down.
     nodes = {INPUT: _between(start, end), IVECTOR: _between(min(start - period, 0), end)}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from egsmith.errors import DataError, located
 from egsmith.io.reader import Reader, quoted
 from egsmith.io.text import decode_text
-from egsmith.nnet3.components import END_OF_NETWORK, NEXT_COMPONENT, Component, read_component
+from egsmith.nnet3.components import END_OF_NETWORK, NEXT_COMPONENT, Nnet3Component, read_component
 from egsmith.nnet3.descriptors import NODE, Descriptor, parse_descriptor
 from egsmith.options import shortened
 
@@ -17,7 +17,7 @@ _INPUT_NODE = re.compile(r"\s*input-node\s")
 
 
 @dataclass(frozen=True)
-class Network:
+class Nnet3Network:
     inputs: dict[str, int] = field(default_factory=dict)
     """The dimension of each input node."""
     outputs: dict[str, str] = field(default_factory=dict)
@@ -26,13 +26,13 @@ class Network:
     """Of every node but the inputs."""
     component_names: dict[str, str] = field(default_factory=dict)
     """By the node that applies each."""
-    components: dict[str, Component] = field(default_factory=dict)
+    components: dict[str, Nnet3Component] = field(default_factory=dict)
 
-    def component_of(self, node: str) -> Component | None:
+    def component_of(self, node: str) -> Nnet3Component | None:
         name = self.component_names.get(node)
         return None if name is None else self.components[name]
 
-    def last_component(self, output: str) -> Component | None:
+    def last_component(self, output: str) -> Nnet3Component | None:
         """The one whose values an output node passes on, if it does no more."""
         descriptor = self.descriptors.get(output)
         while descriptor and descriptor.function in ("Offset", "Scale", "Round"):
@@ -60,9 +60,9 @@ class Network:
         return other in seen
 
 
-def read_network(reader: Reader) -> Network:
+def read_network(reader: Reader) -> Nnet3Network:
     """From after START_OF_NETWORK. The nodes are lines of text even in a binary file."""
-    network = Network()
+    network = Nnet3Network()
     reader.skip_space()
     while line := decode_text(reader.line()).strip():
         _add_node(network, line)
@@ -83,13 +83,13 @@ def read_network(reader: Reader) -> Network:
 
 def declared_inputs(lines: list[str]) -> dict[str, int]:
     """The dimensions of the input nodes in a config for `nnet3-init`."""
-    network = Network()
+    network = Nnet3Network()
     for line in filter(_INPUT_NODE.match, lines):
         _add_node(network, line.partition("#")[0].strip())
     return network.inputs
 
 
-def _add_node(network: Network, line: str) -> None:
+def _add_node(network: Nnet3Network, line: str) -> None:
     kind, *pairs = _KEY.split(line)
     values = dict(zip(pairs[::2], pairs[1::2], strict=True))
     try:

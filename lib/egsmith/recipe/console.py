@@ -101,9 +101,9 @@ class Failure(NamedTuple):
     """What a cluster tells of it, if anything."""
 
 
-def announce_cautions(run: Run, *, is_dry: bool) -> None:
-    for caution in [*run.config.warnings(), *run.network_warnings(is_dry=is_dry)]:
-        _say(f"egsmith: warning: {caution}")
+def announce_warnings(run: Run, *, is_dry: bool) -> None:
+    for warning in [*run.config.warnings(), *run.network_warnings(is_dry=is_dry)]:
+        _say(f"egsmith: warning: {warning}")
     unseen = (run.sources.watched(name).unseen for name in run.sources.parts)
     for cause in dict.fromkeys(filter(None, unseen)):
         _say(f"egsmith: {cause}, so the table counts as changed in every run")

@@ -101,7 +101,7 @@ class TrackedWorkflow(Workflow):  # type: ignore[misc]
                 raise OptionError("--all-temp is refused, since it deletes shards that are in use")
             controller.admit(self.dag_settings.targets, writing=not kind.dryrun_exec)
             self._catch_up_console()
-            console.announce_cautions(controller.run, is_dry=kind.dryrun_exec)
+            console.announce_warnings(controller.run, is_dry=kind.dryrun_exec)
             if kind.dryrun_exec:
                 return super().execute(executor_plugin, *arguments, **settings)
             self.register_envvars(RUN_VARIABLE)

@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import gc
-import hashlib
 import importlib
 import json
 import logging
@@ -15,6 +14,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+from egsmith.digests import short_digest
 from egsmith.errors import OptionError
 from egsmith.io.sinks import write_file
 from egsmith.recipe.code_fingerprint import LIBRARY
@@ -130,7 +130,7 @@ def _freeze(config: Config, folder: Path) -> Path:
     """Queued jobs read the config again, so they get a copy that no edit can change."""
     present = {key: value for key, value in config.to_mapping().items() if value is not False}
     resolved = json.dumps(present, indent=1, ensure_ascii=False)
-    frozen = folder / f"config-{hashlib.sha256(resolved.encode()).hexdigest()[:16]}.json"
+    frozen = folder / f"config-{short_digest(resolved)}.json"
     folder.mkdir(parents=True, exist_ok=True)
     write_file(frozen, resolved)
     return frozen

@@ -22,8 +22,6 @@ DOUBLE_BYTES = 8
 # Posteriors may have several labels for a frame.
 LABEL_BYTES = 32
 _BYTES_PER_PACKED_POSTERIOR_BYTE = 40
-# Dense targets are held packed, unpacked and decoded, perhaps as doubles, and twice as floats.
-_BYTES_PER_TARGET = 3 * DOUBLE_BYTES + 2 * FLOAT_BYTES
 _USUAL_PLAN = Plan(
     PipelineSpec(CmvnOptions()), [], 40, 40, ivector_dim=100, left_context=16, right_context=16
 )
@@ -81,7 +79,6 @@ class Workload:
         stored = 3 * (largest.get("features", 0) + largest.get("ivectors", 0))
         labels = _BYTES_PER_PACKED_POSTERIOR_BYTE * largest.get("posteriors", 0)
         frame = FLOAT_BYTES * 3 * (plan.stored_dim + plan.input_dim) + 4 * LABEL_BYTES
-        frame += _BYTES_PER_TARGET * plan.target_dim
         return stored + labels + self.sizes.longest * frame
 
     def reading(self) -> float:

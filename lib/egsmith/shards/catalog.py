@@ -21,7 +21,7 @@ from egsmith.io.closing import Closable
 from egsmith.io.matrices import INT_VECTOR, MATRIX
 from egsmith.io.ranges import Extent, StoredRows
 from egsmith.io.text import decode_text
-from egsmith.shards import migration
+from egsmith.shards import layout, migration
 from egsmith.shards.files import Place, ShardReader, TableIndex, holds_places
 from egsmith.shards.histories import HistoryReader, save_histories, sum_histories
 from egsmith.shards.stored import load_document, map_rows, save_document, save_rows
@@ -80,7 +80,7 @@ class StoredHeader(CatalogHeader):
 
 
 def save_catalog(folder: Path, header: CatalogHeader, utterances: NDArray[Any]) -> None:
-    save_rows(folder / "catalog.npy", utterances)
+    save_rows(folder / layout.CATALOG_ROWS, utterances)
     checksum = _checksum(utterances)
     stored = StoredHeader(
         **vars(header),
@@ -89,7 +89,7 @@ def save_catalog(folder: Path, header: CatalogHeader, utterances: NDArray[Any]) 
         columns=_columns(utterances),
         fingerprint=zlib.crc32(msgspec.json.encode(header.plan), checksum),
     )
-    save_document(folder / "catalog.json", stored)
+    save_document(folder / layout.CATALOG_HEADER, stored)
 
 
 def _checksum(utterances: NDArray[Any]) -> int:
@@ -108,8 +108,10 @@ class Catalog(FeatureSource[int], Closable):
 
     def __init__(self, folder: Path, *, for_diagnostics: bool = False) -> None:
         self._folder = folder
-        header = load_document(folder / "catalog.json", StoredHeader)
-        self._header, self.utterances = migration.catalog(header, map_rows(folder / "catalog.npy"))
+        header = load_document(folder / layout.CATALOG_HEADER, StoredHeader)
+        self._header, self.utterances = migration.catalog(
+            header, map_rows(folder / layout.CATALOG_ROWS)
+        )
         super().__init__(header.plan)
         if self._header.columns != _columns(self.utterances):
             raise self._damaged_list()
@@ -197,12 +199,8 @@ class Catalog(FeatureSource[int], Closable):
             posteriors.check_labels(self.plan.num_pdfs)
         return posteriors
 
-    def targets(self, utterance: int) -> Float32s:
-        """The dense targets as they were given: rows x dimension."""
-        return MATRIX.decode(self.stored("targets", utterance))
-
     def _damaged_list(self) -> DataError:
-        path = self._folder / "catalog.npy"
+        path = self._folder / layout.CATALOG_ROWS
         return DataError(f"{path}: is damaged, or is from another run; delete it and run again")
 
     def _place(self, table: str, utterance: int) -> Place:

@@ -25,12 +25,11 @@ from egsmith.io.closing import Closable
 from egsmith.io.matrices import MATRIX
 from egsmith.io.sinks import Sink
 from egsmith.progress import tracked
+from egsmith.shards import layout
 from egsmith.shards.files import Place, ShardReader, TableIndex
 
 History = tuple[int, Float64s]
 """An utterance's number in the catalog, and the statistics."""
-
-_FILE = "histories.data"
 
 
 def sum_histories(
@@ -83,7 +82,7 @@ def _checksum(record: bytes, fingerprint: int) -> int:
 
 def save_histories(folder: Path, histories: Iterable[History], dim: int, fingerprint: int) -> None:
     record = np.zeros((), _record_type(dim))
-    with Sink(folder / _FILE) as sink:
+    with Sink(folder / layout.HISTORIES) as sink:
         for utterance, stats in histories:
             record["utterance"] = utterance
             record["stats"] = stats
@@ -97,7 +96,7 @@ class HistoryReader(Closable):
     def __init__(
         self, folder: Path, dim: int, size: int, fingerprint: int, *, for_diagnostics: bool
     ) -> None:
-        self._path = (folder / _FILE).resolve()
+        self._path = (folder / layout.HISTORIES).resolve()
         self._type = _record_type(dim)
         self._fingerprint = fingerprint
         self._in_subset: dict[int, Float64s] = {}

@@ -20,6 +20,8 @@ SKIPPED = Path("skipped.tsv")
 SUMMARY = WORK / "summary.txt"
 PROVENANCE = Path(".egsmith")
 """Apart from `work/`, so that users can delete that and egsmith still knows its files."""
+CATALOG_HEADER, CATALOG_ROWS, HISTORIES = "catalog.json", "catalog.npy", "histories.data"
+"""In a product\'s folder of `work/`, where a `Catalog` finds them."""
 
 
 class PerJob(NamedTuple):
@@ -73,11 +75,11 @@ class ProductFiles:
     """That of its archives' names, if it has any."""
 
     plan = work_file("plan.json")
-    catalog_header = work_file("catalog.json")
-    catalog_rows = work_file("catalog.npy")
+    catalog_header = work_file(CATALOG_HEADER)
+    catalog_rows = work_file(CATALOG_ROWS)
     skips = work_file("skipped.tsv")
     holdout = work_file("holdout.npz")
-    histories = work_file("histories.data")
+    histories = work_file(HISTORIES)
     priors = work_file("priors.vec")
     settings = work_file("settings.json")
     spill = job_file("spill.N.data")

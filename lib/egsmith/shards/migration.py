@@ -5,7 +5,7 @@ them. Version 1 has three forms:
 
 - Commit c07b0ea has no checksums in shards, indexes or catalogs, and no `.egsmith/`.
 - Commit 592990a has both.
-- Commit 3d341cb adds a checksum to some documents, and `columns` to catalogs.
+- Later commits add a checksum to some documents, and `columns` to catalogs.
 """
 
 import dataclasses

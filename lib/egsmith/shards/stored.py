@@ -1,6 +1,5 @@
 """The versioned files that egsmith keeps for itself: JSON documents, settings and arrays."""
 
-import hashlib
 import io
 import tokenize
 import zipfile
@@ -14,6 +13,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from egsmith.digests import file_sha256
 from egsmith.errors import DataError
 from egsmith.io.sinks import write_file
 from egsmith.shards import layout, migration
@@ -68,7 +68,7 @@ def save_settings(path: Path, settings: object, names: Iterable[str]) -> None:
     `names` are the files beside `path` that were made under these options. Their checksums are
     stored too, so options and files of different runs are never used together.
     """
-    checksums = {name: _sha256(path.with_name(name)) for name in names}
+    checksums = {name: file_sha256(path.with_name(name)) for name in names}
     save_document(path, _Settings(checksums, msgspec.to_builtins(settings)))
 
 
@@ -81,18 +81,13 @@ def load_settings(path: Path, kind: type[T]) -> T:
 
 def settings_fingerprint(path: Path) -> str:
     """Differs for other settings or files. Raises unless the files are those of the settings."""
-    fingerprint = _sha256(path)
+    fingerprint = file_sha256(path)
     for name, expected in load_document(path, _Settings).checksums.items():
         file = path.with_name(name)
-        if not file.is_file() or _sha256(file) != expected:
+        if not file.is_file() or file_sha256(file) != expected:
             fault = "is damaged, or is from another run than" if file.exists() else "is missing for"
             raise DataError(f"{file}: {fault} {path.name}; run `egsmith run CONFIG shards`")
     return fingerprint
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def save_arrays(path: Path, **arrays: Any) -> None:

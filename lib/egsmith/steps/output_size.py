@@ -3,11 +3,12 @@
 Each step that writes examples asks here first, and `check` asks the same questions.
 """
 
+import operator
 import os
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -75,23 +76,13 @@ class Size:
     """How many numbered archives hold that part, if any do."""
 
     def __add__(self, other: "Size") -> "Size":
-        return Size(
-            self.archives + other.archives,
-            self.final_bytes + other.final_bytes,
-            self.work_bytes + other.work_bytes,
-            self.side_bytes + other.side_bytes,
-            self.side_archives + other.side_archives,
-        )
+        return Size(*map(operator.add, astuple(self), astuple(other)))
 
     def scaled(self, ratio: float) -> "Size":
         """With examples that are `ratio` times as large."""
-        return Size(
-            self.archives,
-            ratio * self.final_bytes,
-            ratio * self.work_bytes,
-            ratio * self.side_bytes,
-            self.side_archives,
-        )
+        sizes = (self.final_bytes, self.work_bytes, self.side_bytes)
+        final, work, side = (ratio * size for size in sizes)
+        return Size(self.archives, final, work, side, self.side_archives)
 
 
 @dataclass(frozen=True)

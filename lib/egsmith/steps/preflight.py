@@ -30,7 +30,7 @@ from egsmith.recipe.config import Config
 from egsmith.recipe.provenance.obstacles import find_obstacles, open_ledger
 from egsmith.recipe.run import Run, check_is_utf8
 from egsmith.recipe.starter import as_yaml
-from egsmith.report.wording import file_size
+from egsmith.report.wording import counted, file_size
 from egsmith.shards.files import TableIndex
 from egsmith.shards.holdout import Holdout, hold_out
 from egsmith.shards.selection import Selection, select, used_entries
@@ -40,8 +40,6 @@ from egsmith.steps.output_size import Demand, OutputSizes, Size, check_output_di
 from egsmith.steps.scan import Sampled, Scan, Trial, scan_table, value_checks
 
 _CAUSES_SHOWN = 10
-
-
 _SHARD_BYTES_PER_GZIP_BYTE = 1.5
 
 
@@ -331,8 +329,7 @@ class _Checker:
 def _describe_size(sizes: OutputSizes, size: Size) -> str:
     return (
         f"{round(len(sizes.lengths) * sizes.scale)} utterances and {sizes.frames} frames give "
-        f"about {size.archives} archive{'s' if size.archives > 1 else ''} and "
-        f"{file_size(size.final_bytes)}"
+        f"about {counted(size.archives, 'archive')} and {file_size(size.final_bytes)}"
     )
 
 

@@ -21,7 +21,7 @@ from egsmith.options import Options, option
 from egsmith.torch.batches import ChainBatch, to_host
 from egsmith.torch.chain_checks import check_finite, checked_supervisions
 from egsmith.torch.chain_graph_check import GraphCheck
-from egsmith.torch.chain_numerators import Posteriors, numerator_totals, picked
+from egsmith.torch.chain_numerators import Occupancies, numerator_totals, picked
 from egsmith.torch.device_denominator import DeviceDenominator
 from egsmith.torch.model import ModelFile, file_name
 from egsmith.torch.options import Reduction, check_reduction
@@ -206,7 +206,7 @@ def _penalties(values: Tensor, weight: float) -> Float64s:
 
 
 def _cross_entropy(
-    outputs: Tensor, targets: Posteriors, weights: Float64s, frame_weights: Float64s
+    outputs: Tensor, targets: Occupancies, weights: Float64s, frame_weights: Float64s
 ) -> tuple[Float64s, Tensor]:
     """Each example's weighted log-probability of the targets, and the loss that they make."""
     _, frames, num_pdfs = outputs.shape

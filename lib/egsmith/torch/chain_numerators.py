@@ -14,7 +14,7 @@ from egsmith.examples.chain.numerator import Numerator
 from egsmith.torch.batches import to_host
 
 
-class Posteriors(NamedTuple):
+class Occupancies(NamedTuple):
     """Those that are not 0, and their distinct places in the flattened outputs."""
 
     places: Int64s
@@ -23,7 +23,7 @@ class Posteriors(NamedTuple):
 
 def numerator_totals(
     outputs: Tensor, supervisions: list[Supervision], names: list[str], *, with_posteriors: bool
-) -> tuple[Float64s, Posteriors | None]:
+) -> tuple[Float64s, Occupancies | None]:
     """The log total of each example. A graph of several counts for the first of them.
 
     `outputs` is examples x frames x pdfs, is finite, and fits the supervisions.
@@ -50,7 +50,7 @@ def numerator_totals(
     if not with_posteriors:
         return totals, None
     kept = posteriors >= NEGLIGIBLE
-    return totals, Posteriors(places[kept], posteriors[kept])
+    return totals, Occupancies(places[kept], posteriors[kept])
 
 
 def picked(tensor: Tensor, places: Int64s) -> Tensor:

@@ -13,12 +13,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from egsmith.arrays import Float64s, Int32s
-from egsmith.examples.chain.arc_bundles import BundledGraph, SparseMatrix, sparse_matrix
+from egsmith.examples.chain.arc_bundles import BundledGraph, SparseRows, sparse_matrix
 from egsmith.examples.chain.leaky_hmm import NEGLIGIBLE, OUTPUT_LIMIT, log_totals
 
 
 class _Sparse(NamedTuple):
-    """A `SparseMatrix` on the device."""
+    """A `SparseRows` on the device."""
 
     starts: Tensor
     columns: Tensor
@@ -42,7 +42,7 @@ class DeviceDenominator:
         def indexes(values: object) -> Tensor:
             return torch.as_tensor(values, dtype=torch.int64, device=like.device)
 
-        def moved(matrix: SparseMatrix) -> _Sparse:
+        def moved(matrix: SparseRows) -> _Sparse:
             bounds, columns, values = matrix
             return _Sparse(indexes(bounds[:-1]), indexes(columns), reals(values))
 
@@ -95,7 +95,7 @@ class DeviceDenominator:
         return masses, sums
 
 
-def _adding_by(labels: Int32s, num_labels: int) -> SparseMatrix:
+def _adding_by(labels: Int32s, num_labels: int) -> SparseRows:
     """The matrix that adds up the rows with the same label."""
     rows = np.arange(len(labels), dtype=np.int32)
     return sparse_matrix(labels, rows, np.ones(len(labels)), num_labels)

@@ -14,6 +14,7 @@ from egsmith.errors import DataError
 from egsmith.jit import kernel
 from egsmith.jit.simd import prefetch
 from egsmith.jit.unaligned import copy_bytes
+from egsmith.products.frames.options import FILES
 from egsmith.randomness import derive_key, permute, random_fraction
 from egsmith.shards import migration
 from egsmith.shards.catalog import Catalog
@@ -48,13 +49,14 @@ class ShardFrames(EpochDataset[FrameBatch]):
         super().__init__({"buffer_size": 500_000, **reading})
         Context(left_context=left_context, right_context=right_context)
         check_part(part)
-        self._folder = Path(output_dir).absolute() / "work" / "egs"
+        self._root = Path(output_dir).absolute()
+        self._folder = self._root / FILES.work
         if not self._has_catalog():
             raise DataError(
                 f"{output_dir}: has no catalog of frames: run `egsmith run CONFIG shards` "
                 "with a `frames:` section in the config"
             )
-        self._held_out = Holdout.load(self._folder / "holdout.npz").validation
+        self._held_out = Holdout.load(self._root / FILES.holdout).validation
         self._is_training = part == "train"
         with Catalog(self._folder) as catalog:
             self._fingerprint = catalog.fingerprint()
@@ -110,8 +112,8 @@ class ShardFrames(EpochDataset[FrameBatch]):
         return sizes
 
     def _has_catalog(self) -> bool:
-        names = ("catalog.json", "catalog.npy", "holdout.npz")
-        return all(migration.stored_path(self._folder / name).is_file() for name in names)
+        files = (FILES.catalog_header, FILES.catalog_rows, FILES.holdout)
+        return all(migration.stored_path(self._root / file).is_file() for file in files)
 
     def _reopened(self) -> ComposedCatalog:
         """The catalog that the counts of frames and the held-out utterances were taken from."""

@@ -7,9 +7,8 @@ import pytest
 
 from egsmith.cli.recipe import CONFIG
 from egsmith.recipe.manifest import read_manifest
-from egsmith.recipe.provenance import names
 from egsmith.recipe.provenance.ledger import Claim, append_claim
-from egsmith.recipe.provenance.obstacles import find_obstacles, open_ledger
+from egsmith.recipe.provenance.obstacles import REPORTS, find_obstacles, open_ledger, working_names
 from egsmith.recipe.run import Run
 from egsmith.shards import layout
 from experiments import SECTIONS, assert_kept, load_config, put, run_recipe, snapshot, write_config
@@ -96,7 +95,7 @@ def test_only_the_targets_files_are_in_the_way(tmp_path):
 def test_the_names_cover_all_that_a_run_writes(demo_output):
     builds = Run(CONFIG.from_mapping(read_manifest(demo_output).config)).builds.values()
     known = [name for build in builds for name in build.results()]
-    known += [*names.scratch(builds), *names.REPORTS, "skipped.tsv"]
+    known += [*working_names(builds), *REPORTS, "skipped.tsv"]
     files = (path for path in demo_output.rglob("*") if path.is_file())
     written = {str(path.relative_to(demo_output)) for path in files}
     unknown = written - set(layout.existing(demo_output, known))

@@ -15,7 +15,7 @@ from egsmith.examples.chain.initial import check_denominator, initial_probabilit
 from egsmith.fst.acceptor import Acceptor
 
 
-class SparseMatrix(NamedTuple):
+class SparseRows(NamedTuple):
     """Row r has the entries `bounds[r]` to `bounds[r + 1] - 1` of `columns` and `values`."""
 
     bounds: Int64s
@@ -33,8 +33,8 @@ class BundledGraph(NamedTuple):
     initial: Floats
     targets: Int32s
     pdfs: Int32s
-    entering: SparseMatrix
-    leaving: SparseMatrix
+    entering: SparseRows
+    leaving: SparseRows
 
     def astype(self, dtype: DTypeLike) -> "BundledGraph":
         return self._replace(
@@ -66,11 +66,11 @@ def bundled(graph: Acceptor) -> BundledGraph:
     )
 
 
-def sparse_matrix(rows: Int32s, columns: Int32s, values: Floats, num_rows: int) -> SparseMatrix:
+def sparse_matrix(rows: Int32s, columns: Int32s, values: Floats, num_rows: int) -> SparseRows:
     """From entries in any order."""
     order = np.lexsort((columns, rows))
     bounds = np.searchsorted(rows[order], np.arange(num_rows + 1))
-    return SparseMatrix(bounds, columns[order], values[order])
+    return SparseRows(bounds, columns[order], values[order])
 
 
 def _ranked(sizes: Int64s) -> tuple[Int64s, Int32s]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from egsmith.arrays import Float64s, Floats
-from egsmith.examples.chain.arc_bundles import BundledGraph, SparseMatrix
+from egsmith.examples.chain.arc_bundles import BundledGraph, SparseRows
 from egsmith.jit import inline_kernel, threaded_kernel
 from egsmith.jit.simd import WIDTH, empty_rows, load_row, row_like, store_row, where
 
@@ -191,7 +191,7 @@ def _interleave(values: Floats, frame: int, rows: Floats) -> None:
 
 
 @inline_kernel
-def _multiply(matrix: SparseMatrix, rows: Floats, product: Floats) -> None:
+def _multiply(matrix: SparseRows, rows: Floats, product: Floats) -> None:
     bounds, columns, values = matrix
     for row in range(len(product)):
         total = row_like(rows, 0.0)

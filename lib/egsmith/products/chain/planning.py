@@ -49,11 +49,11 @@ def make_plan(
     _check_lattice_rate(experiment, lengths)
     pipeline = cmvn_pipeline(experiment, cmvn)
     plan = with_ivectors(experiment, plan_features(experiment, pipeline, labels))
-    cautions = _check_model_rate(experiment, model.transitions, lengths)
+    warnings = _check_model_rate(experiment, model.transitions, lengths)
     plan = msgspec.structs.replace(
         plan, left_context=context[0], right_context=context[1], num_pdfs=model.tree.num_pdfs
     )
-    return plan, cautions
+    return plan, warnings
 
 
 def lattice_transitions(experiment: ChainExperiment) -> TransitionModel:

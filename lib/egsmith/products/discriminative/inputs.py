@@ -8,7 +8,7 @@ from egsmith.experiment import tables, values
 from egsmith.experiment.files import Experiment, TablePart
 from egsmith.experiment.network_needs import network_token
 from egsmith.experiment.tables import Table
-from egsmith.features.nnet2 import check_fit, plan_nnet2, unused_input_cautions
+from egsmith.features.nnet2 import check_fit, plan_nnet2, unused_input_warnings
 from egsmith.features.plan import Plan
 from egsmith.io.text import read_mapping
 from egsmith.lattice.options import CriterionOptions, PosteriorOptions
@@ -42,7 +42,7 @@ def make_plan(
     plan, model = plan_nnet2(experiment, [tables.alignments, lattices], context)
     if model is not None:
         check_fit(experiment, model, plan)
-    return plan, list(unused_input_cautions(experiment, plan))
+    return plan, list(unused_input_warnings(experiment, plan))
 
 
 def posterior_options(

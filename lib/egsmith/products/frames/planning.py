@@ -15,7 +15,7 @@ from egsmith.features.nnet2 import (
     model_misfit,
     plan_nnet2,
     splice_flags,
-    unused_input_cautions,
+    unused_input_warnings,
 )
 from egsmith.features.plan import CmvnOptions, Plan, SpliceOptions
 from egsmith.nnet2.model import AcousticModel
@@ -32,8 +32,8 @@ def make_plan(
     if _has_unwanted_deltas(experiment, plan, model):
         experiment = Experiment(dataclasses.replace(inputs, feat_type="raw"))
         plan, model = plan_nnet2(experiment, labels, context, _CONTEXT_WITHOUT_A_MODEL)
-    unused = unused_input_cautions(experiment, plan)
-    return plan, [*unused, *_training_cautions(experiment, plan, model, trainer)]
+    unused = unused_input_warnings(experiment, plan)
+    return plan, [*unused, *_training_warnings(experiment, plan, model, trainer)]
 
 
 def _has_unwanted_deltas(
@@ -48,7 +48,7 @@ def _has_unwanted_deltas(
     return plan.pipeline.deltas is not None and not (is_asked or is_needed)
 
 
-def _training_cautions(
+def _training_warnings(
     experiment: Nnet2Experiment, plan: Plan, model: AcousticModel | None, trainer: str
 ) -> Iterator[str]:
     """What would go wrong in training on `egs/`."""

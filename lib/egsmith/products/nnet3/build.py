@@ -16,8 +16,13 @@ from egsmith.products.nnet3.options import FILES, Nnet3, Nnet3Inputs
 from egsmith.products.nnet3.report import with_targets
 from egsmith.recipe.calls import call
 from egsmith.recipe.options import RunOptions
-from egsmith.recipe.product import Fit, Planner, Product, Trainer
-from egsmith.recipe.workload import Cost, Workload
+from egsmith.recipe.product import (
+    Fit,
+    Planner,
+    Product,
+    Trainer,
+)
+from egsmith.recipe.workload import DOUBLE_BYTES, FLOAT_BYTES, Cost, Workload
 from egsmith.report.facts import ProductReport
 from egsmith.steps import shuffle
 from egsmith.steps.build import ShuffledBuild, Shuffling
@@ -116,9 +121,16 @@ class Nnet3Build(ShuffledBuild[Nnet3, Nnet3Inputs]):
         return self._with_targets(super().make_cost(job), job, minutes_per_gb=30)
 
     def gather_cost(self, job: Workload) -> Cost:
-        return self._with_targets(super().gather_cost(job), job, minutes_per_gb=10)
+        usual = super().gather_cost(job)
+        return usual._replace(minutes=self._with_targets(usual, job, minutes_per_gb=10).minutes)
+
+    def diagnostics_cost(self, job: Workload) -> Cost:
+        return self._with_targets(super().diagnostics_cost(job), job, minutes_per_gb=0)
 
     def _with_targets(self, usual: Cost, job: Workload, minutes_per_gb: float) -> Cost:
-        """Dense targets may far outweigh the features."""
-        gigabytes = job.gigabytes(targets.name) if self.inputs.targets else 0
-        return Cost(usual.bytes, usual.minutes + minutes_per_gb * gigabytes)
+        """They are held packed, unpacked and decoded, perhaps as doubles, and twice as floats."""
+        if not self.inputs.targets:
+            return usual
+        held = (3 * DOUBLE_BYTES + 2 * FLOAT_BYTES) * job.plan.num_pdfs * job.sizes.longest
+        minutes = minutes_per_gb * job.gigabytes(targets.name)
+        return Cost(usual.bytes + held, usual.minutes + minutes)

@@ -16,7 +16,9 @@ from egsmith.examples.nnet3.options import WHOLE_UTTERANCE, ChunkOptions
 from egsmith.features.plan import Plan
 from egsmith.hmm.posteriors import Posteriors
 from egsmith.io.blocks import RecordBlock
+from egsmith.io.matrices import MATRIX
 from egsmith.io.streams import take
+from egsmith.products.nnet3.inputs import target_dim, targets
 from egsmith.randomness import derive_key, permute
 from egsmith.shards.catalog import Catalog
 from egsmith.shards.selection import Selection
@@ -47,7 +49,7 @@ def count(
     each_value = 2 if compress else 4
     outputs = utterances["frames"].astype(np.int64) // chunking.frame_subsampling_factor
     room = rows * (1 + plan.feature_dim * each_value)
-    room += (8 * counts + each_value * outputs) * plan.target_dim
+    room += (8 * counts + each_value * outputs) * target_dim(plan)
     if room.max(initial=0) > MAX_UTTERANCE_BYTES:
         raise OptionError(
             f"nnet3: with {describe_shape(chunking)}, the examples of an utterance of "
@@ -85,7 +87,7 @@ def chunk_key(name: str, seed: int) -> int:
 
 def dense_targets(catalog: Catalog, utterance: int, chunks: ChunkPlan) -> Float32s:
     """A row for each label frame, though the table may have one for every frame."""
-    given = catalog.targets(utterance)
+    given = MATRIX.decode(catalog.stored(targets.name, utterance))
     step = label_step(len(given), chunks.num_frames, chunks.frame_subsampling_factor)
     return fit_targets(chunks, given, step)
 
@@ -101,7 +103,7 @@ def _examples(
     chunks = _chunks(key, int(catalog.frames[utterance]), chunking, seed)
     features, ivectors = catalog.features(utterance), catalog.ivectors(utterance)
     labels: Posteriors | Float32s
-    if catalog.plan.target_dim:
+    if target_dim(catalog.plan):
         labels = dense_targets(catalog, utterance, chunks)
         build = partial(build_dense_examples, key, chunks, features, labels)
     else:
@@ -120,7 +122,9 @@ def example_size(plan: Plan, frames: float, chunking: ChunkOptions, compress: bo
     rows = chunking.left_context + chunk + chunking.right_context
     values = (rows + (8 if compress else 0)) * plan.feature_dim + 2 * plan.ivector_dim
     outputs = chunk / chunking.frame_subsampling_factor
-    labels = _target_bytes(outputs, plan.target_dim, compress) if plan.target_dim else 24 * outputs
+    labels = (
+        _target_bytes(outputs, target_dim(plan), compress) if target_dim(plan) else 24 * outputs
+    )
     size = _RECORD_BYTES + values * (1 if compress else 4) + rows + labels
     return ExampleSize(chunk, stride, size, describe_shape(chunking))
 

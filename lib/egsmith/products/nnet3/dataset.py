@@ -14,7 +14,10 @@ from egsmith.examples.nnet3.chunks import ChunkPlan, plan_chunks
 from egsmith.examples.nnet3.options import WHOLE_UTTERANCE, ChunkOptions
 from egsmith.features.plan import Plan
 from egsmith.products.nnet3 import chunk
-from egsmith.recipe.product import StoredProduct
+from egsmith.products.nnet3.inputs import target_dim
+from egsmith.recipe.product import (
+    StoredProduct,
+)
 from egsmith.shards.catalog import Catalog
 from egsmith.shards.layout import ProductFiles
 from egsmith.shards.skips import Skip
@@ -88,7 +91,7 @@ class Nnet3Chunks(StoredChunks[FrameLabels | Float32s]):
         return chunk.chunk_key(utterance, self._settings.seed)
 
     def reader(self, catalog: Catalog) -> TargetReader[FrameLabels | Float32s]:
-        read = _dense_targets if catalog.plan.target_dim else _frame_labels
+        read = _dense_targets if target_dim(catalog.plan) else _frame_labels
         return lambda utterance, plan: (list(read(catalog, utterance, plan)), [])
 
 

@@ -79,3 +79,8 @@ def _plan_outputs(
     if num_pdfs not in (None, dim):
         raise OptionError(f"nnet3: num-pdfs is {num_pdfs}, but {origin} gives {dim} outputs")
     return msgspec.structs.replace(plan, num_pdfs=dim)
+
+
+def target_dim(plan: Plan) -> int:
+    """That of dense targets, or 0 without any."""
+    return plan.num_pdfs if targets.name in plan.tables else 0

@@ -6,7 +6,6 @@ file unaccounted for. The controller settles the journals into one document.
 
 import contextlib
 import dataclasses
-import hashlib
 import os
 import stat
 from collections.abc import Collection, Iterable
@@ -15,6 +14,7 @@ from pathlib import Path
 
 import msgspec
 
+from egsmith.digests import short_digest
 from egsmith.errors import DataError
 from egsmith.io.sinks import PARTIAL_SUFFIX, sync_directory
 from egsmith.recipe.receipts import checksum
@@ -262,7 +262,7 @@ def _target(link: Claim) -> Path:
 
 def _head(path: Path) -> str:
     with path.open("rb") as file:
-        return hashlib.sha256(file.read(_HEAD_BYTES)).hexdigest()[:16]
+        return short_digest(file.read(_HEAD_BYTES))
 
 
 def is_same(one: Path, other: Path) -> bool:

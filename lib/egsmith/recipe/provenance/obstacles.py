@@ -1,26 +1,47 @@
-"""What stops a run before it changes anything: files in its way, and inputs that it would write."""
+"""Whose files are in an output directory, and so what stops a run before it changes anything.
 
+The ledger tells egsmith's files. Where that is lost or was never kept, they are recognised anew.
+"""
+
+import contextlib
 import os
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from egsmith.recipe.provenance import names
-from egsmith.recipe.provenance.adoption import inherited_claims, inherited_root
-from egsmith.recipe.provenance.ledger import Ledger
+from egsmith.errors import DataError
+from egsmith.recipe.manifest import Manifest
+from egsmith.recipe.numbering import PLAIN
+from egsmith.recipe.product import AnyBuild
+from egsmith.recipe.provenance.ledger import Claim, Ledger, link_of
 from egsmith.recipe.provenance.storage import find_disk_faults, find_foreign_archives
+from egsmith.recipe.receipts import FileRecord, read_receipts
 from egsmith.recipe.run import Run
-from egsmith.shards import layout
+from egsmith.shards import layout, migration
+from egsmith.shards.files import data_path, index_path
 from egsmith.shards.layout import ProductFiles
+from egsmith.shards.stored import load_document
 
 _NAMES_SHOWN = 12
 
+_SIGNATURES = {
+    layout.REPORT: b"<title>egsmith report: ",
+    layout.SKIPPED: b"\tutterance\treason\tdetail\n",
+}
+_SIGNATURE_REACH = 1000
+
+REPORTS = [str(layout.MANIFEST), str(layout.REPORT)]
+_BESIDE = {".joined": ".log", ".d": "/*"}
+"""The rule `join` has a log beside its file, and a name that ends in `.d` is a folder's."""
+
 
 def open_ledger(run: Run) -> Ledger:
-    root = run.output_dir
-    ledger = Ledger(root)
+    ledger = Ledger(run.output_dir)
     if ledger.is_new:
-        ledger.add(inherited_claims(root, run))
-        ledger.leave_to(inherited_root(root))
+        ledger.add(_recognised(run.output_dir, run))
+        with contextlib.suppress(OSError, DataError):
+            config = load_document(run.output_dir / layout.MANIFEST, Manifest).config
+            ledger.leave_to(Path(config.get("output-dir", run.output_dir)))
     return ledger
 
 
@@ -72,7 +93,7 @@ def find_in_the_way(run: Run, ledger: Ledger, paths: list[str]) -> Iterator[str]
 
 def _names_to_write(run: Run, targets: Collection[str]) -> list[str]:
     whole = worked_on = list(run.builds.values())
-    wanted = [*names.REPORTS, str(layout.SKIPPED)]
+    wanted = [*REPORTS, str(layout.SKIPPED)]
     if targets and {"shards", *run.builds}.issuperset(targets):
         asked = [build for build in whole if build.name in targets]
         sources = (build.product.made_from for build in asked)
@@ -80,7 +101,7 @@ def _names_to_write(run: Run, targets: Collection[str]) -> list[str]:
         needs_shards = "shards" in targets
         worked_on = [b for b in worked_on if b in whole or (needs_shards and b.shard_files())]
         wanted = [str(layout.SKIPPED)]
-    return wanted + names.scratch(worked_on) + [name for each in whole for name in each.results()]
+    return wanted + working_names(worked_on) + [name for each in whole for name in each.results()]
 
 
 def _with_archives(run: Run, wanted: list[str]) -> list[ProductFiles]:
@@ -99,3 +120,58 @@ def _is_written(run: Run, path: str) -> bool:
 def _listing(paths: list[str]) -> str:
     more = len(paths) - _NAMES_SHOWN
     return ", ".join(paths[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+
+
+def _recognised(root: Path, run: Run) -> Iterator[Claim]:
+    """Results by the checksums in receipts and the manifest, and the workings by their names."""
+    if not any((root / name).exists() for name in (layout.WORK, layout.LOGS, layout.MANIFEST)):
+        return
+    builds = [product.build(run.config) for product in run.config.known_products]
+    workings = working_names(builds)
+    scratch = list(layout.existing(root, workings + migration.former_names(root, workings)))
+    results = [name for build in run.builds.values() for name in build.results()]
+    results += [name for build in builds for name in build.files.archives(PLAIN.pattern)]
+    leftovers = list(layout.existing(root, migration.leftover_names(workings + results)))
+    files: list[FileRecord] = []
+    for receipt in (path for path in scratch if path.endswith(".receipt")):
+        with contextlib.suppress(OSError, DataError):
+            files += read_receipts([root / receipt])
+    with contextlib.suppress(OSError, DataError):
+        files += load_document(root / layout.MANIFEST, Manifest).outputs
+        files.append(FileRecord.of(layout.MANIFEST, root=root))
+    if not (files or leftovers or _has_started(root, scratch)):
+        return
+    for path, signature in _SIGNATURES.items():
+        with contextlib.suppress(OSError), (root / path).open("rb") as file:
+            if signature in file.read(_SIGNATURE_REACH):
+                files.append(FileRecord.of(path, root=root))
+    for record in files:
+        link = link_of(root / record.path) if record.path.endswith(".ark") else b""
+        yield Claim(record.path, record.size, record.sha256, link=link)
+    # The folders of sums hold numbered files and Snakemake's mark, and what else is the user's.
+    stray = re.compile(r"\.d/(?!(\d+|\.snakemake_timestamp)$)")
+    yield from (Claim(path) for path in scratch if not stray.search(path))
+    yield from (Claim(path, partial=os.fsencode(path)) for path in leftovers)
+
+
+def _has_started(root: Path, scratch: list[str]) -> bool:
+    """Whether a run that made no result has been here."""
+    for document in (path for path in scratch if path.endswith(".json")):
+        with contextlib.suppress(OSError, DataError):
+            load_document(root / document, object)
+            return True
+    return False
+
+
+def working_names(builds: Iterable[AnyBuild]) -> list[str]:
+    """The files of `work/` and `logs/` that ingestion, the report and these products have."""
+    logs = [layout.log("report"), layout.log("inputs.checksum")]
+    files: list[str | Path] = [layout.INPUT_CHECKSUMS, layout.SUMMARY]
+    for build in builds:
+        for table in (table for table in build.tables if table.group):
+            logs.append(layout.log(f"inputs.{table.group}.N"))
+            files += [kind(layout.SHARDS, table.name, "N") for kind in (data_path, index_path)]
+        logs += [build.log(step.function, "N") for step in build.steps()]
+        for file in filter(layout.is_scratch, build.files.declared()):
+            files += [file, *(file + more for end, more in _BESIDE.items() if file.endswith(end))]
+    return list(map(str, dict.fromkeys([*logs, *map(layout.usage, logs), *files])))
