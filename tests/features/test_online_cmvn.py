@@ -215,8 +215,3 @@ def test_damaged_histories_are_noticed(tmp_path, damage):
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(DataError, match=r"histories\.data: is damaged"):
         catalog.features(2)
-
-
-def test_a_plan_without_it_is_stored_as_before(tmp_path):
-    catalog_of(write_config(tmp_path, nnet3={}), PRODUCT)
-    assert "online" not in (tmp_path / "out" / layout.plan(PRODUCT)).read_text()

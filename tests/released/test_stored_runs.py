@@ -217,7 +217,9 @@ def test_a_rerun_gives_the_same_bytes_and_leaves_nothing_obsolete(name, output, 
     for path in (*output.rglob("*.json"), *output.rglob("*.receipt")):
         if ".snakemake" not in path.parts:
             assert json.loads(path.read_text())["format-version"] == FORMAT_VERSION, path
-    assert {np.load(path)["format_version"].item() for path in output.rglob("*.npz")} == {2}
+    for path in output.rglob("*.npz"):
+        with np.load(path) as arrays:
+            assert arrays["format_version"] == FORMAT_VERSION, path
 
 
 @pytest.mark.parametrize("name", ALL)
