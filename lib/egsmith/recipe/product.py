@@ -10,7 +10,7 @@ import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
 from egsmith.arrays import Float32s
 from egsmith.errors import DataError
@@ -23,16 +23,18 @@ from egsmith.io.codec import read_object
 from egsmith.io.matrices import VECTOR
 from egsmith.options import OptionsT
 from egsmith.recipe.options import RunOptions
-from egsmith.recipe.workload import Cost, Workload
-from egsmith.report.facts import ProductReport, Training
 from egsmith.shards import layout
 from egsmith.shards.layout import ProductFiles
+
+if TYPE_CHECKING:
+    from egsmith.recipe.workload import Cost, Workload
+    from egsmith.report.facts import ProductReport, Training
 
 InputsT = TypeVar("InputsT", bound=Inputs)
 StepFunction: TypeAlias = Callable[..., None]
 Planner: TypeAlias = Callable[[], tuple[Plan, list[str]]]
 """Gives a product's plan, and any warnings."""
-Trainer: TypeAlias = Callable[[str, int], Training | None]
+Trainer: TypeAlias = Callable[[str, int], "Training | None"]
 """Given a product's directory and its number of archives: the call of Kaldi's trainer for it."""
 
 
@@ -63,7 +65,7 @@ class Step(NamedTuple):
 
     name: str
     function: StepFunction
-    cost: Callable[[Workload], Cost]
+    cost: Callable[["Workload"], "Cost"]
     is_shared: bool = False
     """Whether several products have a step of this name. Its rule then ends with the product's."""
     writes_archives: bool = False
@@ -143,7 +145,7 @@ class Build(abc.ABC, Generic[OptionsT, InputsT]):
     def planner(self) -> Planner: ...
 
     @abc.abstractmethod
-    def reporter(self) -> Callable[[], ProductReport]: ...
+    def reporter(self) -> Callable[[], "ProductReport"]: ...
 
     @abc.abstractmethod
     def receipts(self) -> list[Path]:
