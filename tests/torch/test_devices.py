@@ -17,7 +17,7 @@ from chain_batches import batch_of, random_outputs, value_and_gradients
 from egsmith import MATRIX, DataError, RunFeatures, read_table
 from egsmith.examples.chain.example import Supervision
 from egsmith.fst.acceptor import from_arcs
-from egsmith.nnet import nonlinear, routing
+from egsmith.nnet2 import nonlinear, routing
 from egsmith.torch import (
     ChainExamples,
     ChainLoss,
