@@ -7,6 +7,7 @@ Blocks marked `text` or `console` are not run.
 
 import importlib.util
 import os
+import pkgutil
 import re
 import runpy
 import shutil
@@ -116,3 +117,13 @@ def test_the_option_tables_are_current(name):
     refreshed = runpy.run_path(str(PROJECT / "docs/write_reference.py"))["refreshed"]
     is_current = (PROJECT / "docs" / name).read_text(encoding="utf-8") == refreshed(name)
     assert is_current, f"docs/{name} is stale: run `make docs`"
+
+
+def test_the_functions_on_the_way_of_an_utterance_exist():
+    walk = (PROJECT / "docs/architecture.md").read_text(encoding="utf-8").split("\n## ")[1]
+    names = [
+        name for name in re.findall(r"`(\w+(?:\.\w+)+)`", walk) if name[-3:] not in ("scp", ".gz")
+    ]
+    assert len(names) > 25
+    for name in names:
+        assert callable(pkgutil.resolve_name(f"egsmith.{name}")), name
