@@ -18,7 +18,6 @@ from egsmith.errors import DataError
 from egsmith.io.matrices import INT_VECTOR, MATRIX
 from egsmith.io.tables import read_table
 from egsmith.lattice.codec import COMPACT_LATTICE
-from egsmith.products import records
 from egsmith.recipe.provenance import obstacles
 from egsmith.recipe.provenance.obstacles import find_obstacles, open_ledger
 from egsmith.recipe.run import Run
@@ -197,6 +196,7 @@ def test_a_section_that_is_not_made_again_keeps_its_files_and_finds_its_values(
     assert len(Holdout.load(work / "nnet3_egs/holdout.npz").validation) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["c07b0ea", "592990a"])
 def test_a_rerun_gives_the_same_bytes_and_leaves_nothing_obsolete(name, output, config):
     before = digests(output, RESULTS)
@@ -213,7 +213,8 @@ def test_a_rerun_gives_the_same_bytes_and_leaves_nothing_obsolete(name, output, 
     egsmith("verify", "--inputs", output)
 
     workings = {str(p.relative_to(output)) for p in output.glob("[wl]o*/**/*") if p.is_file()}
-    assert workings <= set(layout.existing(output, obstacles.working_names(*records())))
+    names = obstacles.working_names(Run(load_config([config])).builds.values())
+    assert workings <= set(layout.existing(output, names))
     assert not [*output.rglob("*.partial"), *output.glob("*/egsmith.lock"), *output.rglob("*.2.*")]
     for path in (*output.rglob("*.json"), *output.rglob("*.receipt")):
         if ".snakemake" not in path.parts:
@@ -243,6 +244,7 @@ def test_the_first_release_is_known_by_its_lock_if_it_wrote_only_a_log(output, c
     assert list(find_obstacles(run, open_ledger(run))) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["c07b0ea"])
 def test_a_rerun_without_the_experiment_loses_nothing(output, config, root):
     shutil.rmtree(root)

@@ -61,15 +61,15 @@ def sparse(path, megabytes):
 )
 def test_each_file_system_needs_its_share(tmp_path, far, set_free, demands, near_needs, far_needs):
     root = tmp_path / "out"
-    for product, _, _ in demands:
+    for product in (demand.files.name for demand in demands):
         link_disks(root / product, [tmp_path / product, far / product])
     set_free(near_needs, far_needs)
     check_disks(root, demands)
     set_free(near_needs - 1, far_needs)
-    with pytest.raises(DataError, match=rf"about {near_needs}\.0 MB, but the disk of {root} has"):
+    with pytest.raises(DataError, match=f"about {near_needs} MB, but the disk of {root} has"):
         check_disks(root, demands)
     set_free(near_needs, far_needs - 1)
-    with pytest.raises(DataError, match=rf"about {far_needs}\.0 MB, but the disk of \S+/storage/2"):
+    with pytest.raises(DataError, match=rf"about {far_needs} MB, but the disk of \S+/storage/2"):
         check_disks(root, demands)
 
 
@@ -99,7 +99,7 @@ def test_check_names_a_full_disk_and_one_that_is_gone(tmp_path, far, set_free):
     link_disks(tmp_path / "out/egs", [far / "egs"])
     set_free(1000, 1)
     (problem,) = preflight(config, float("inf")).problems
-    assert "egs/storage/1 has 1.0 MB free" in problem
+    assert "egs/storage/1 has 1 MB free" in problem
     (far / "egs").rmdir()
     (problem,) = preflight(config, float("inf")).problems
     assert f"egs/storage/1: leads to {far}/egs, which cannot be reached" in problem
