@@ -6,13 +6,15 @@ READY := .venv/.ready
 WORKFLOW := Snakefile rules
 PYTEST := $(BIN)/pytest --numprocesses=$(WORKERS) --maxprocesses=8 --dist=loadfile --no-loadscope-reorder $(ARGS)
 
-.PHONY: demo setup test test-fast test-bounds lint format bench kaldi conda torch lock docs
+.PHONY: demo setup venv test test-fast test-bounds lint format bench kaldi conda torch lock docs
 
 demo: $(READY)  ## Build every product from the demo corpus, in results/.
 	$(BIN)/egsmith demo
 
 setup: $(READY)  ## Install egsmith and its locked dependencies in .venv/, and compile its kernels.
 	$(BIN)/egsmith compile
+
+venv: $(READY)  ## The same without the kernels.
 
 $(READY): envs/requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -24,10 +26,10 @@ $(READY): envs/requirements.txt pyproject.toml
 test: $(READY)  ## Tests that lack Kaldi, PyTorch, SLURM, conda, Chromium or the reference data skip.
 	$(PYTEST)
 
-test-fast: $(READY)  ## A sample of every package, without whole runs, processes or Kaldi.
+test-fast: $(READY)  ## A few cases of each test that is not marked slow.
 	$(PYTEST) -m "not slow" --most-cases=4 -rfE
 
-test-bounds: $(READY)  ## Repeat the tests of kernels with bounds checks on.
+test-bounds: $(READY)  ## The tests of kernels, with bounds checks on.
 	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR="$(CURDIR)/.numba_cache" $(PYTEST) -m kernels
 
 lint: $(READY) torch

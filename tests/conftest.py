@@ -13,6 +13,8 @@ import slowness  # noqa: E402
 from chain_systems import ChainSystem, make_fsdd_system  # noqa: E402
 from support import DEMO, PROJECT, egsmith, folder_of_all_workers, need, reference_data, run  # noqa: E402
 
+LONGEST = ("tests/recipe/", "tests/cli/", "tests/test_docs.py")
+
 
 def pytest_addoption(parser):
     text = "run at most this many cases of each test, spread over its parameters"
@@ -20,7 +22,9 @@ def pytest_addoption(parser):
 
 
 def pytest_itemcollected(item):
-    if not slowness.SLOW_FIXTURES.isdisjoint(item.fixturenames):
+    # A case may name a fixture in a parameter, for `getfixturevalue`.
+    given = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    if slowness.SLOW_FIXTURES & {*item.fixturenames, *(v for v in given if isinstance(v, str))}:
         item.add_marker("slow")
 
 
@@ -30,8 +34,9 @@ def pytest_collection_modifyitems(config, items):
         sample = list(_sample(items, most))
         config.hook.pytest_deselected(items=list(set(items) - set(sample)))
         items[:] = sample
-    # Whole runs go first, so that workers end together on short tests.
-    items.sort(key=lambda item: {"recipe", "cli"}.isdisjoint(item.nodeid.split("/")))
+    # Long files go first, so that workers end together on short ones.
+    slow = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: (not item.nodeid.startswith(LONGEST), item.path not in slow))
 
 
 def _sample(items, most):

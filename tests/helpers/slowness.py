@@ -5,7 +5,15 @@ import sys
 import pytest
 
 # A test that uses one of these gets the marker by itself.
-SLOW_FIXTURES = {"an4", "browser", "demo_output", "fsdd_chain", "kaldi", "small_original"}
+SLOW_FIXTURES = {
+    "an4",
+    "an4_chain",
+    "browser",
+    "demo_output",
+    "fsdd_chain",
+    "kaldi",
+    "small_original",
+}
 
 running = []
 """The test that is running, from the set-up of its fixtures on."""

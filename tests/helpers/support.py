@@ -19,6 +19,12 @@ PROJECT = Path(__file__).resolve().parents[2]
 DEMO = PROJECT / "demo"
 EGSMITH = [sys.executable, "-m", "egsmith"]
 SNAKEMAKE = [sys.executable, "-m", "snakemake", "--snakefile", PROJECT / "Snakefile"]
+# The environment of the oldest x86-64. Its tests share one cache, since it compiles all anew.
+PLAIN_CPU = {
+    "NUMBA_CPU_NAME": "generic",
+    "NUMBA_CACHE_DIR": str(PROJECT / ".numba_cache" / "generic"),
+    "GLIBC_TUNABLES": "glibc.cpu.hwcaps=-AVX2,-FMA,-AVX",
+}
 
 
 def need(available, reason):

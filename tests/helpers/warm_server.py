@@ -3,6 +3,7 @@
 It imports nothing of egsmith, so each run loads that as a new process does. See `warm.py`.
 """
 
+import contextlib
 import gc
 import importlib
 import marshal
@@ -27,13 +28,20 @@ def serve(requests):
     # This loads the plugins.
     sys.modules["snakemake.cli"].get_argument_parser()
     gc.freeze()
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    signal.signal(signal.SIGCHLD, reap)
     while descriptors := socket.recv_fds(requests, 1, 4)[1]:
         if os.fork() == 0:
             requests.close()
             keep(socket.socket(fileno=descriptors[0]), descriptors[1:])
         for descriptor in descriptors:
             os.close(descriptor)
+
+
+def reap(*_):
+    """Ignoring the signal instead would leave the runs out of the tests' CPU time."""
+    with contextlib.suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
 
 
 def keep(channel, streams):

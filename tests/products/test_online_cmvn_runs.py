@@ -51,8 +51,8 @@ def test_a_run_and_its_reruns(kaldi, tmp_path, section):
         keys = {"compress": False, "num-utts-subset": 20} | keys
         return write_config(tmp_path, inputs, jobs=jobs, **{section: keys})
 
-    assert b"apply-cmvn-online" in egsmith("check", config(online, 2)).stdout
-    output = run_recipe(config(online, 2))
+    assert b"apply-cmvn-online" in egsmith("check", config(online, 3)).stdout
+    output = run_recipe(config(online, 3))
     folder = output / product
     assert (folder / "online_cmvn").read_bytes() == b""
     assert (folder / "cmvn_opts").read_text() == f"{FLAGS}\n"
@@ -67,9 +67,9 @@ def test_a_run_and_its_reruns(kaldi, tmp_path, section):
     assert not planned_rules(tmp_path / "config.yaml")
 
     first = digests(output, [product])
-    assert digests(run_recipe(config(online, 3)), [product]) == first
+    assert digests(run_recipe(config(online, 1)), [product]) == first
 
-    offline = digests(run_recipe(config({}, 3)), [product])
+    offline = digests(run_recipe(config({}, 1)), [product])
     assert first.keys() - offline.keys() == {
         f"{product}/online_cmvn",
         f"{product}/global_cmvn.stats",

@@ -195,6 +195,7 @@ def test_a_full_disk(disk, small_original, tmp_path):
     assert digests(run_recipe(config), ["egs"]) == digests(small_original.output, ["egs"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", [["run", "config.yaml"], ["check", "config.yaml"]])
 def test_a_directory_whose_name_is_not_utf8(command, tmp_path):
     folder = tmp_path / os.fsdecode(b"caf\xe9")

@@ -28,7 +28,7 @@ from experiments import (
     run_recipe,
     write_config,
 )
-from support import PROJECT, SNAKEMAKE, egsmith, refusal, run
+from support import PLAIN_CPU, SNAKEMAKE, egsmith, refusal, run
 
 pytestmark = pytest.mark.slow
 
@@ -63,13 +63,7 @@ def test_an_untidy_copy_with_other_jobs_gives_the_same_bytes(demo_output, tmp_pa
 
 
 def test_a_cpu_without_vector_extensions_gives_the_same_bytes(demo_output, tmp_path):
-    oldest = {
-        "NUMBA_CPU_NAME": "generic",
-        "NUMBA_CACHE_DIR": str(PROJECT / ".numba_cache" / "generic"),
-        "NPY_ENABLE_CPU_FEATURES": "X86_V2",
-        "GLIBC_TUNABLES": "glibc.cpu.hwcaps=-AVX2,-FMA,-AVX",
-        "OPENBLAS_CORETYPE": "Nehalem",
-    }
+    oldest = PLAIN_CPU | {"NPY_ENABLE_CPU_FEATURES": "X86_V2", "OPENBLAS_CORETYPE": "Nehalem"}
     if os.uname().machine != "x86_64":
         pytest.skip("the promise is for x86-64")
     config = write_config(tmp_path, chain=CHAIN, **EXAMPLE_SECTIONS)

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from experiments import SECTIONS, digests, write_config
+from experiments import SECTIONS, digests, run_recipe, write_config
 from support import need, refusal, run
 
 pytestmark = pytest.mark.slurm
@@ -40,6 +40,8 @@ def queued(output, states):
 
 def test_a_cluster_gives_the_same_bytes_despite_a_cancelled_job(demo_output, tmp_path):
     config = write_config(tmp_path, jobs=2, discriminative=SECTIONS["discriminative"])
+    # Each job there starts Snakemake twice, so the lattices stand for all tables.
+    run_recipe(config, "--until", "ingest_features", "ingest_labels")
     output, log = tmp_path / "out", tmp_path / "console"
     command = on_cluster(config)
     filters = {"SQUEUE_PARTITION": "another", "SQUEUE_USERS": "nobody"}
@@ -51,7 +53,7 @@ def test_a_cluster_gives_the_same_bytes_despite_a_cancelled_job(demo_output, tmp
     ):
         cancelled = None
         while process.poll() is None and cancelled is None:
-            time.sleep(0.1)
+            time.sleep(0.3)
             cancelled = next((job for job in queued(output, "R") if "split" in job[3]), None)
         assert cancelled, log.read_text()
         run(["scancel", cancelled[0]])

@@ -51,7 +51,8 @@ def contents(batches):
 
 
 @pytest.mark.parametrize(
-    ("ranks", "workers", "start"), [(5, 0, None), (2, 2, "fork"), (1, 1, "spawn")]
+    ("ranks", "workers", "start"),
+    [(5, 0, None), (2, 2, "fork"), pytest.param(1, 1, "spawn", marks=pytest.mark.slow)],
 )
 def test_all_workers_together_yield_the_same_chunks_once(output, ranks, workers, start):
     (whole,) = on_ranks(output, 1, epoch=2)

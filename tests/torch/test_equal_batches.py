@@ -79,7 +79,10 @@ def discriminative_archives(folder, sizes, demo_output):
     return [write_table(folder / f"{n}.ark", codec, egs) for n, egs in enumerate(tables)]
 
 
-@pytest.fixture(params=["nnet2", "nnet3", "chain", "sequences", "shards"])
+FROM_DEMO = [pytest.param(name, marks=pytest.mark.slow) for name in ("sequences", "shards")]
+
+
+@pytest.fixture(params=["nnet2", "nnet3", "chain", *FROM_DEMO])
 def dataset(request, tmp_path):
     if request.param == "nnet2":
         made = FrameExamples, frame_archives(tmp_path, SIZES)

@@ -19,7 +19,8 @@ def loader(dataset, workers, **settings):
 
 
 @pytest.mark.parametrize(
-    ("start", "persistent"), [("fork", False), ("fork", True), ("spawn", True)]
+    ("start", "persistent"),
+    [("fork", False), ("fork", True), pytest.param("spawn", True, marks=pytest.mark.slow)],
 )
 def test_workers_move_on_together(start, persistent):
     data = Epochs()

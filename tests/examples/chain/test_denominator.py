@@ -75,6 +75,14 @@ def write_our_graphs(system, folder):
     return graph
 
 
+def some_lattices(system, folder):
+    """A filter that keeps 150 or more utterances, of all speakers: enough to draw chunks from."""
+    lines = (system.root / system.data / "utt2spk").read_text().splitlines()
+    keys = [line.split()[0] for line in lines]
+    (folder / "keys").write_text("".join(f"{key}\n" for key in keys[:: len(keys) // 150 or 1]))
+    return f"lattice-copy --include={folder}/keys --ignore-missing=true ark:- ark:-"
+
+
 def objective(kaldi, network, graphs, archive, *, count):
     examples = (
         f"ark:nnet3-chain-subset-egs --n={count} ark:{archive} ark:- |"
@@ -103,7 +111,14 @@ def test_the_graphs_give_kaldis_objective(kaldi, request, tmp_path, name):
     network = random_network(kaldi, tmp_path / "network", feature_dim, tree.num_pdfs)
     for constrained in (True, False):
         archive = tmp_path / "examples"
-        kaldi_chain_examples(kaldi, system, archive, constrained=constrained, normalized=False)
+        kaldi_chain_examples(
+            kaldi,
+            system,
+            archive,
+            constrained=constrained,
+            normalized=False,
+            lattice_filter=some_lattices(system, tmp_path),
+        )
         found, expected = (
             objective(kaldi, network, folder, archive, count=60) for folder in (ours, theirs)
         )
@@ -122,6 +137,7 @@ def test_narrow_chunks_give_kaldis_objective(kaldi, an4_chain, tmp_path, constra
         archive,
         constrained=constrained,
         normalized=False,
+        lattice_filter=some_lattices(an4_chain, tmp_path),
         example_flags="--num-frames=20 --left-context=15 --right-context=12",
     )
     for name, flags in [

@@ -7,7 +7,7 @@ from egsmith.examples.chain.objective import Denominator
 from egsmith.fst.codec import FST
 from egsmith.hmm.tree import TREE
 from egsmith.io.codec import read_object
-from support import egsmith, egsmith_process, refusal
+from support import PLAIN_CPU, egsmith, egsmith_process, refusal
 
 PHONES = "ark:ali-to-phones final.mdl 'ark:gunzip -c ali.*.gz |' ark:- |"
 
@@ -38,14 +38,9 @@ def test_each_command_works_with_kaldis_other_one(kaldi, demo_chain, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_bytes_do_not_depend_on_the_cpus_features(demo_chain, tmp_path):
+def test_the_bytes_do_not_depend_on_the_cpus_features(demo_chain):
     inputs = [*model_files(demo_chain), demo_chain.root / demo_chain.graphs / "phone_lm.fst"]
-    plain = {
-        **os.environ,
-        "NUMBA_CPU_NAME": "generic",
-        "NUMBA_CACHE_DIR": str(tmp_path),
-        "GLIBC_TUNABLES": "glibc.cpu.hwcaps=-FMA,-AVX2",
-    }
+    plain = os.environ | PLAIN_CPU
     arguments = ["chain-make-den-fst", *inputs, "-", "-"]
     assert egsmith_process(*arguments, env=plain).stdout == egsmith(*arguments).stdout
 

@@ -7,6 +7,7 @@ import pytest
 from egsmith.examples.frames.example import FRAME_EXAMPLE
 from egsmith.examples.frames.options import TrimOptions
 from egsmith.examples.frames.trimming import read_current_blocks, trimmed
+from egsmith.io.matrices import MATRIX
 from egsmith.io.table_writer import TableWriter
 from egsmith.io.tables import read_table
 from frame_support import decoded, read_examples, write_corpus
@@ -156,11 +157,12 @@ def score(kaldi, model, producer):
 
 
 def test_kaldi_scores_a_shuffled_epoch_as_it_scores_the_frames_in_order(kaldi, an4, an4_tables):
-    model = an4 / "exp/nnet2/final.mdl"
-    in_order = score(kaldi, model, shlex.join(["nnet-get-egs", *CONTEXT, *an4_tables, "ark:-"]))
-    epoch = piped("nnet-randomize-frames", "--num-epochs=1", *CONTEXT, *an4_tables)
+    model, (features, labels) = an4 / "exp/nnet2/final.mdl", an4_tables
+    tables = f"ark:subset-feats --n=100 {features} ark:- |", labels
+    in_order = score(kaldi, model, shlex.join(["nnet-get-egs", *CONTEXT, *tables, "ark:-"]))
+    epoch = piped("nnet-randomize-frames", "--num-epochs=1", *CONTEXT, *tables)
     weight, mean = score(kaldi, model, epoch)
-    assert weight == in_order[0] == 252_734
+    assert weight == in_order[0] == sum(len(rows) for _, rows in read_table(tables[0], MATRIX))
     # The features pass through one more compression.
     assert mean == pytest.approx(in_order[1], abs=1e-3)
 

@@ -75,7 +75,7 @@ def test_a_jobs_usage_is_its_own_and_the_callers_figures_include_it(small):
 
     def usages(*program):
         before = resource.getrusage(resource.RUSAGE_CHILDREN)
-        run([sys.executable, *program, "run", config, "-c1", "--forceall"])
+        run([sys.executable, *program, "run", config, "-c1", "--forceall"], fresh=True)
         after = resource.getrusage(resource.RUSAGE_CHILDREN)
         folder = (small.output / layout.usage(layout.LOGS / "any.log")).parent
         used = {path.stem: json.loads(path.read_text()) for path in folder.iterdir()}
