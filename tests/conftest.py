@@ -1,3 +1,4 @@
+import gc
 import math
 import os
 import shutil
@@ -6,6 +7,8 @@ from pathlib import Path
 # Before NumPy loads. Workers fill the cores, so further threads would only spin.
 for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ.setdefault(variable, "1")
+# Numba and PyTorch make many objects and little garbage.
+gc.set_threshold(100_000)
 
 import pytest  # noqa: E402
 

@@ -142,7 +142,7 @@ def test_a_terminated_job_says_so_and_leaves_no_file(small, victim):
 
 
 def test_a_terminated_controller_lets_its_job_finish(small):
-    with paused_run(small.config(frames=SLOW), SPILLING) as process:
+    with paused_run(small.config(frames={"num-epochs": 60}), SPILLING) as process:
         process.terminate()
     assert process.returncode == 1
     assert (small.output / ".egsmith/jobs/egs.randomize.1.json").exists()

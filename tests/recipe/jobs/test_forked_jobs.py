@@ -20,7 +20,7 @@ from support import PROJECT, SNAKEMAKE, need, run
 
 pytestmark = pytest.mark.slow
 
-SLOW = {"num-epochs": 100}
+SLOW = {"num-epochs": 60}
 SPILLING = "work/egs/.spill.*.partial"
 NOBODY = 65534
 
@@ -91,13 +91,13 @@ def test_a_jobs_usage_is_its_own_and_the_callers_figures_include_it(small):
     assert forked["egs.finish"]["peak_mb"] < forked["egs.gather.1"]["peak_mb"]
 
 
-@pytest.mark.parametrize("flags", [["--dry-run", "--forceall"], []])
-def test_no_server_starts_without_work(small, flags):
+def test_no_server_starts_without_work(small):
     config = small.config()
     run_recipe(config)
     refuse = "import egsmith.recipe.jobs.starting as s; s.start_server = None"
     program = [sys.executable, "-c", f"{refuse}; import egsmith.__main__", "run", config]
-    run([*program, *flags])
+    run([*program, "--dry-run", "--forceall"])
+    run(program)
     assert "'NoneType' object is not callable" in run([*program, "-F"], check=False).stderr
 
 
