@@ -22,6 +22,7 @@ from random_lattices import read_parts
 from support import relative_error
 
 DATA = {"thin": "train", "wide": "train", "long": "long", "deep": "deep"}
+CRITERIA = ["smbr", "mmi", "mpfe"]
 
 
 def alignments_of(name):
@@ -32,19 +33,25 @@ def utterances(an4, an4_features, name):
     alignments = read_parts(alignments_of(name), INT_VECTOR, an4)
     lattices = read_parts(f"exp/denlats_{name}/lat.*.gz", COMPACT_LATTICE, an4)
     for key, features in read_table(f"ark:{an4_features(DATA[name])}", MATRIX):
-        yield lattices[key], alignments[key], features
+        yield key, lattices[key], alignments[key], features
 
 
-@pytest.mark.parametrize("criterion", ["smbr", "mmi", "mpfe"])
+@pytest.mark.parametrize("criterion", CRITERIA)
 @pytest.mark.parametrize("name", DATA)
-def test_the_hash_is_kaldis_and_survives_splitting(kaldi, an4, an4_features, name, criterion):
+def test_the_hash_is_kaldis_and_survives_splitting(
+    kaldi, an4, an4_features, tmp_path, name, criterion
+):
     transitions, _ = read_model(an4 / "exp/nnet2/final.mdl")
     scorer = Criterion(transitions, PosteriorOptions(criterion=criterion))
     options = SplitOptions(criterion=criterion, max_length=10**6)
     splitter = Splitter(transitions, options, left_context=4, right_context=4)
-    whole, apart, together, theirs = (GradientHash.zeros(648, 40) for _ in range(4))
+    whole, ours, others, together, theirs = (GradientHash.zeros(648, 40) for _ in range(5))
     pieces, rows = [], []
-    for lattice, alignment, features in utterances(an4, an4_features, name):
+    everything = list(utterances(an4, an4_features, name))
+    # Kaldi is slow on these, so each criterion has it split another third of them.
+    third = {key for key, *_ in everything[CRITERIA.index(criterion) :: 3]}
+    (tmp_path / "third").write_text("".join(f"{key}\n" for key in third))
+    for key, lattice, alignment, features in everything:
         split = splitter.split(lattice, alignment)
         assert not split.statistics.undeterminized
         gradient = UtteranceGradient(split, scorer)
@@ -52,21 +59,22 @@ def test_the_hash_is_kaldis_and_survives_splitting(kaldi, an4, an4_features, nam
         for piece in split.pieces:
             pieces.append(piece)
             rows.append(features[piece.rows])
-            apart.add_example(join_pieces([piece], rows[-1]), scorer)
+            (ours if key in third else others).add_example(join_pieces([piece], rows[-1]), scorer)
     for group in pack([len(each) for each in rows], CombineOptions()):
         features = np.concatenate([rows[i] for i in group])
         together.add_example(join_pieces([pieces[i] for i in group], features), scorer)
     command = (
+        f"subset-feats --include={tmp_path}/third ark:{an4_features(DATA[name])} ark:- |"
         f"nnet-get-egs-discriminative --criterion={criterion} exp/nnet2/final.mdl "
-        f"ark:{an4_features(DATA[name])} 'ark:gunzip -c {alignments_of(name)} |' "
+        f"ark:- 'ark:gunzip -c {alignments_of(name)} |' "
         f"'ark:gunzip -c exp/denlats_{name}/lat.?.gz |' ark:- |"
     )
     for _, example in read_table(f"ark:{command}", DISCRIMINATIVE_EXAMPLE, root=an4):
         theirs.add_example(example, scorer)
-    assert apart.difference(whole) < 1e-5
+    assert (ours + others).difference(whole) < 1e-5
     assert together.difference(whole) < 1e-5
-    assert apart.difference(theirs) < 5e-3
-    assert criterion != "smbr" or apart.frames <= 1.01 * theirs.frames
+    assert ours.difference(theirs) < 5e-3
+    assert criterion != "smbr" or ours.frames <= 1.01 * theirs.frames
 
 
 @pytest.mark.parametrize("max_length", [1024, 100])
@@ -80,7 +88,7 @@ def test_forced_cuts_keep_the_mmi_gradient_when_the_model_rescores(an4, an4_feat
             splitter.split(lattice, alignment, functools.partial(model.log_likelihoods, padded)),
             features,
         )
-        for lattice, alignment, features in utterances(an4, an4_features, "deep")
+        for _, lattice, alignment, features in utterances(an4, an4_features, "deep")
         for padded in [pad_edges(features, 4, 4)]
     )
     cut = list(itertools.islice((case for case in cases if case[0].cuts), 3))
