@@ -7,6 +7,7 @@ Blocks marked `text` or `console` are not run.
 
 import importlib.util
 import os
+import pkgutil
 import re
 import runpy
 import shutil
@@ -22,11 +23,11 @@ from egsmith.jit.cache import TRACE_VARIABLE
 from egsmith.options import declarations
 from egsmith.recipe.yaml_files import parse_yaml
 from kernels import assert_compiled_ahead
+from manual import FENCED, prose
 from support import PROJECT, need, run
 
 PAGES = [PROJECT / "README.md", PROJECT / "CHANGELOG.md", *sorted((PROJECT / "docs").glob("*.md"))]
 RUNNABLE = ("bash", "python")
-FENCED = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.DOTALL | re.MULTILINE)
 
 
 class Block(NamedTuple):
@@ -44,10 +45,6 @@ def blocks(page, *languages):
     ]
 
 
-def prose(page):
-    return FENCED.sub("", page.read_text(encoding="utf-8"))
-
-
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
@@ -58,6 +55,7 @@ def each_page(*languages):
     return pytest.mark.parametrize("page", pages, ids=[page.name for page in pages])
 
 
+@pytest.mark.slow
 @each_page(*RUNNABLE)
 def test_the_examples_run(page, request, tmp_path, tmp_path_factory, monkeypatch):
     examples = blocks(page, *RUNNABLE)
@@ -119,3 +117,13 @@ def test_the_option_tables_are_current(name):
     refreshed = runpy.run_path(str(PROJECT / "docs/write_reference.py"))["refreshed"]
     is_current = (PROJECT / "docs" / name).read_text(encoding="utf-8") == refreshed(name)
     assert is_current, f"docs/{name} is stale: run `make docs`"
+
+
+def test_the_functions_on_the_way_of_an_utterance_exist():
+    walk = (PROJECT / "docs/architecture.md").read_text(encoding="utf-8").split("\n## ")[1]
+    names = [
+        name for name in re.findall(r"`(\w+(?:\.\w+)+)`", walk) if name[-3:] not in ("scp", ".gz")
+    ]
+    assert len(names) > 25
+    for name in names:
+        assert callable(pkgutil.resolve_name(f"egsmith.{name}")), name

@@ -55,7 +55,7 @@ def test_check_says_when_it_has_not_read_everything(tmp_path):
 
 def test_the_manifest(demo_output):
     manifest = json.loads((demo_output / "manifest.json").read_text())
-    assert manifest["format-version"] == 1
+    assert manifest["format-version"] == 2
     assert manifest["config"]["discriminative"]["max-length"] == 1024
     assert {"egsmith", "python", "numpy", "numba", "snakemake"} <= manifest["versions"].keys()
     inputs = {file["path"] for file in manifest["inputs"]}
@@ -80,6 +80,7 @@ def test_verify_names_each_difference(demo_output, tmp_path):
     assert "no finished run" in refusal("verify", tmp_path)
 
 
+@pytest.mark.slow
 def test_a_fault_is_one_line_and_leaves_no_product(tmp_path):
     lattices = copy_demo(tmp_path) / "exp/denlats/lat.2.gz"
     lattices.write_bytes(lattices.read_bytes()[:-3000])
@@ -89,6 +90,7 @@ def test_a_fault_is_one_line_and_leaves_no_product(tmp_path):
     assert not list(tmp_path.glob("out/work/shards/*lattices*"))
 
 
+@pytest.mark.slow
 def test_a_missing_directory_is_refused_before_anything_starts(tmp_path):
     config = write_config(tmp_path, {"lattices": "exp/nothing"}, discriminative={})
     assert "inputs: lattices: exp/nothing is not a directory" in refusal("run", config)

@@ -1,12 +1,10 @@
 """Runs for `ShardChunks`, made in this process, and its minibatches taken apart."""
 
-import contextlib
-
 from chain_runs import chain_config, make_archives
 from chain_systems import ChainSystem
-from egsmith.steps import gather
 from experiments import (
     catalog_of,
+    gather_archives,
     make_diagnostics,
     make_examples,
     store_settings,
@@ -29,8 +27,7 @@ def nnet3_run(folder, section=(), inputs=()):
     config = write_config(folder, inputs, nnet3=NNET3 | dict(section))
     catalog_of(config, "nnet3_egs", holding_out=True)
     make_examples(config, "nnet3_egs")
-    with contextlib.chdir(folder / "out"):
-        gather.run("nnet3_egs", "egs", index_under=None, quota_key="", jobs=1, job=1)
+    gather_archives(config, "nnet3_egs")
     make_diagnostics(config, "nnet3_egs")
     return store_settings(config, "nnet3_egs")
 

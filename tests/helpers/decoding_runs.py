@@ -4,9 +4,9 @@ import contextlib
 
 from egsmith.io.matrices import MATRIX
 from egsmith.io.tables import read_table
-from egsmith.recipe.run import Run
-from egsmith.steps import settings
-from experiments import AN4_INPUTS, catalog_of, load_config, write_config
+from egsmith.steps.build import ShuffledBuild
+from egsmith.steps.select import store_settings
+from experiments import AN4_INPUTS, build_of, catalog_of, write_config
 
 PRODUCTS = {"frames": "egs", "nnet3": "nnet3_egs", "chain": "cegs", "discriminative": "degs"}
 AN4_NNET2 = {key: AN4_INPUTS[key] for key in ("alignments", "lattices", "model", "transforms")}
@@ -19,10 +19,10 @@ def selected(folder, section, options=(), inputs=()):
     product = PRODUCTS[section]
     catalog, _ = catalog_of(config, product, holding_out=True)
     catalog.close()
-    shuffling = Run(load_config([config])).builds[product].calls.shuffling
-    if shuffling and shuffling.settings:
+    build = build_of(config, product)
+    if isinstance(build, ShuffledBuild) and (settings := build.shuffling().settings):
         with contextlib.chdir(folder / "out"):
-            settings.run(product, shuffling.settings, ["catalog.json"])
+            store_settings(build.files, settings, [])
     return folder / "out"
 
 

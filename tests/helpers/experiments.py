@@ -3,27 +3,30 @@
 import contextlib
 import functools
 import hashlib
+import itertools
 import os
 import re
 import shutil
 import signal
 import subprocess
-import sys
 import time
+from pathlib import Path
 
 import yaml
 
 from egsmith.cli.recipe import CONFIG
-from egsmith.corpus.catalog import Catalog
-from egsmith.corpus.skips import read_skips
 from egsmith.io.matrices import STORED_MATRIX
 from egsmith.io.table_writer import TableWriter
 from egsmith.io.tables import read_table
 from egsmith.recipe import config as recipe_config
-from egsmith.recipe import layout
 from egsmith.recipe.run import Run
-from egsmith.steps import diagnostics, ingest, make, plan, select, settings
-from support import DEMO, PROJECT, egsmith
+from egsmith.shards import layout
+from egsmith.shards.catalog import Catalog
+from egsmith.shards.skips import read_skips
+from egsmith.steps import diagnostics, ingest, select, shuffle
+from slowness import require_marker
+from support import DEMO, EGSMITH, PROJECT, egsmith
+from warm import Fork, can_fork
 
 DEMO_CONFIG = yaml.safe_load((PROJECT / "config/demo.yaml").read_text())
 DEMO_CONFIG["inputs"]["root"] = str(DEMO)
@@ -80,45 +83,49 @@ def digests(output, products=("degs", "egs", "nnet3_egs", "cegs")):
     return {str(p.relative_to(output)): hashlib.sha256(p.read_bytes()).hexdigest() for p in files}
 
 
+def build_of(config_file, product):
+    return Run(load_config([config_file])).builds[product]
+
+
 def catalog_of(config_file, product="degs", *, holding_out=False):
     """Plan, ingest and select in this process. Gives the catalog and the skipped utterances."""
     run = Run(load_config([config_file]))
-    config, build = run.config, run.builds[product]
-    for folder in (layout.SHARDS, layout.folder(product)):
+    build, sources = run.builds[product], run.sources
+    files, holding = build.files, build.holding()
+    for folder in (layout.SHARDS, files.work):
         (run.output_dir / folder).mkdir(parents=True, exist_ok=True)
-    counting = {}
-    if build.calls.shuffling:
-        held_out = build.options.num_utts_subset if product == "egs" or holding_out else 0
-        counting = {"count": build.calls.shuffling.count, "held_out": held_out, "seed": config.seed}
+    if holding and not (product == "egs" or holding_out):
+        holding = holding._replace(held_out=0)
     with contextlib.chdir(run.output_dir):
-        plan.run(product, build.inputs, build.calls.plan)
-        for group, tables in run.tables.items():
-            for job in range(run.ingest_jobs(group)):
-                ingest.run(config.inputs.root, tables, run.ingest_jobs(group), job + 1)
-        shards, lengths = run.shard_counts(*run.tables), build.calls.lengths
-        select.run(product, build.inputs, shards, lengths, config.max_skipped, **counting)
-        skips = read_skips(layout.skips(product))
-    return Catalog(run.output_dir / layout.folder(product)), skips
+        select.make_plan(files, build.planner())
+        for group, tables in sources.groups.items():
+            jobs = sources.ingest_jobs(group)
+            for (table, parts), job in itertools.product(tables.items(), range(1, jobs + 1)):
+                ingest.ingest(run.experiment.root, table, parts, layout.SHARDS, job, jobs)
+        shards, limit = sources.shard_counts(*sources.groups), run.config.max_skipped
+        model, lengths = build.model(), build.lengths()
+        select.make_catalog(files, build.inputs, model, shards, lengths, limit, holding)
+        skips = read_skips(files.skips)
+    return Catalog(run.output_dir / files.work), skips
 
 
 def store_settings(config_file, product):
-    run = Run(load_config([config_file]))
-    shuffling = run.builds[product].calls.shuffling
-    with contextlib.chdir(run.output_dir):
-        settings.run(product, shuffling.settings, [p.name for p in shuffling.prerequisites])
-    return run.output_dir
+    build = build_of(config_file, product)
+    others = build.needs().get(select.store_settings, [])
+    with contextlib.chdir(build.config.output_dir):
+        select.store_settings(build.files, build.shuffling().settings, others)
+    return Path(build.config.output_dir)
 
 
 def make_examples(config_file, product):
     """The step `make`, as one job in this process. It follows `catalog_of`."""
-    run = Run(load_config([config_file]))
-    build = run.builds[product]
-    shuffling = build.calls.shuffling
-    with contextlib.chdir(run.output_dir):
-        make.run(
-            product,
+    build = build_of(config_file, product)
+    shuffling = build.shuffling()
+    with contextlib.chdir(build.config.output_dir):
+        shuffle.make(
+            build.files,
             build.product.section,
-            make=shuffling.make,
+            fill=shuffling.make,
             size=shuffling.size,
             draws=shuffling.draws,
             quota=build.options.archive_quota(),
@@ -127,21 +134,26 @@ def make_examples(config_file, product):
         )
 
 
+def gather_archives(config_file, product):
+    build = build_of(config_file, product)
+    key = build.options.archive_quota().key
+    with contextlib.chdir(build.config.output_dir):
+        shuffle.gather(build.files, index_under=None, quota_key=key, jobs=1, job=1)
+
+
 def make_diagnostics(config_file, product):
-    run = Run(load_config([config_file]))
-    build = run.builds[product]
-    shuffling = build.calls.shuffling
-    with contextlib.chdir(run.output_dir):
+    build = build_of(config_file, product)
+    shuffling = build.shuffling()
+    with contextlib.chdir(build.config.output_dir):
         diagnostics.run(
-            product,
+            build.files,
             build.product.section,
-            stem=build.product.stem,
             make=shuffling.make_diagnostic,
             size=shuffling.size,
             single_frames=shuffling.single_frames,
             quotas=build.options.subset_quotas(),
             index_under=None,
-            seed=run.config.seed,
+            seed=build.config.seed,
         )
 
 
@@ -217,17 +229,21 @@ def paused_run(config, sign, command=None):
 
     Afterwards the process has ended, and `said` is what it wrote to the console.
     """
-    command = command or [sys.executable, "-m", "egsmith", "run", config]
+    command = [*map(str, command or [*EGSMITH, "run", config]), "--cores", "1"]
     output, console = config.parent / "out", config.parent / "console"
-    with console.open("w") as stream:
-        process = subprocess.Popen(
-            [*map(str, command), "--cores", "1"],
-            cwd=config.parent,
-            stderr=stream,
-            process_group=0,
-            # A test run in the background would pass on its deafness to Ctrl-C.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-        )
+    require_marker(command)
+    with console.open("w") as stream, open(os.devnull, "w") as nowhere:
+        if can_fork(command):
+            process = Fork(command, nowhere, stream, cwd=config.parent, is_leader=True)
+        else:
+            process = subprocess.Popen(
+                command,
+                cwd=config.parent,
+                stderr=stream,
+                process_group=0,
+                # A test run in the background would pass on its deafness to Ctrl-C.
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            )
     try:
         while not list(output.glob(sign)):
             assert process.poll() is None, console.read_text()

@@ -28,7 +28,7 @@ FORMAT = Format(
     codec=TUNE,
     read_blocks=functools.partial(read_blocks, codec=TUNE),
     stem="tunes",
-    inspection=__name__,
+    value_type=lambda _: VALUE_TYPE,
 )
 VALUE_TYPE = ValueType(
     FORMAT.name,

@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from egsmith.corpus.experiment import TablePart
-from egsmith.corpus.ingest import read_part
 from egsmith.errors import DataError
+from egsmith.experiment import tables
+from egsmith.experiment.files import TablePart
+from egsmith.experiment.reading import read_part
 from egsmith.inspection.files import inspect_file
 from egsmith.io.codec import read_object, write_object
 from egsmith.io.compression import Compression, compress
@@ -86,7 +87,7 @@ def by_key():
 
 
 def ingested():
-    entries = read_part(Path(), "features", TablePart("cut.scp", is_script=True))
+    entries = read_part(Path(), tables.features, TablePart("cut.scp", is_script=True))
     return {key: MATRIX.decode(data) for key, data, _ in entries}
 
 

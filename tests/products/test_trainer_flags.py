@@ -17,7 +17,7 @@ def flags_of(words):
 
 def training(folder, product, inputs=(), archives=2, **sections):
     run = Run(load_config([write_config(folder, inputs, **sections)]))
-    return run.builds[product].calls.trainer("out", archives)
+    return run.builds[product].trainer()("out", archives)
 
 
 @pytest.fixture(scope="module")

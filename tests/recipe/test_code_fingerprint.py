@@ -121,12 +121,15 @@ def test_a_module_that_comes_or_goes_counts(toy):
     assert changes(toy, "listed/new.py", "")
 
 
-def test_a_module_outside_counts_with_its_imports_of_the_package(toy, monkeypatch):
+def test_a_module_outside_counts_with_its_own_package_and_the_library(toy, monkeypatch):
     monkeypatch.syspath_prepend(toy.parent)
-    (toy.parent / "mine.py").write_text("import also_mine, toy.typed")
-    assert not changes(toy, "../also_mine.py", "MORE = 1", "mine")
-    assert changes(toy, "typed.py", "MORE = 1", "mine")
-    assert changes(toy, "../mine.py", "import toy.typed", "mine")
+    (toy.parent / "mine").mkdir()
+    for name, text in {"__init__": "", "step": "import other, mine.part, toy.typed"}.items():
+        (toy.parent / f"mine/{name}.py").write_text(text)
+    assert not changes(toy, "../other.py", "MORE = 1", "mine.step")
+    assert changes(toy, "../mine/part.py", "MORE = 1", "mine.step")
+    assert changes(toy, "typed.py", "MORE = 1", "mine.step")
+    assert changes(toy, "../mine/step.py", "import toy.typed", "mine.step")
 
 
 def test_a_move_changes_nothing(toy):

@@ -142,7 +142,7 @@ def test_a_terminated_job_says_so_and_leaves_no_file(small, victim):
 
 
 def test_a_terminated_controller_lets_its_job_finish(small):
-    with paused_run(small.config(frames=SLOW), SPILLING) as process:
+    with paused_run(small.config(frames={"num-epochs": 60}), SPILLING) as process:
         process.terminate()
     assert process.returncode == 1
     assert (small.output / ".egsmith/jobs/egs.randomize.1.json").exists()
@@ -195,6 +195,7 @@ def test_a_full_disk(disk, small_original, tmp_path):
     assert digests(run_recipe(config), ["egs"]) == digests(small_original.output, ["egs"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", [["run", "config.yaml"], ["check", "config.yaml"]])
 def test_a_directory_whose_name_is_not_utf8(command, tmp_path):
     folder = tmp_path / os.fsdecode(b"caf\xe9")

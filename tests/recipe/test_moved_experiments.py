@@ -9,10 +9,11 @@ import pytest
 import yaml
 
 from egsmith import COMPACT_LATTICE, INT_VECTOR, MATRIX, OptionError, RunFeatures, TableWriter
-from egsmith.corpus.experiment import Experiment
-from egsmith.corpus.options import Inputs
+from egsmith.experiment.files import Experiment
+from egsmith.experiment.inputs import Inputs
 from egsmith.io.tables import read_table
-from egsmith.products.discriminative.likelihoods import LikelihoodTable
+from egsmith.products.discriminative.options import DiscriminativeInputs
+from egsmith.products.discriminative.split import LikelihoodTable
 from egsmith.recipe.provenance.inputs import InputVersions
 from egsmith.recipe.run import Run
 from experiments import (
@@ -71,6 +72,7 @@ def checked(config):
     return egsmith("check", config, "--seconds=inf", check=False).stdout.decode()
 
 
+@pytest.mark.slow
 def test_a_run_gives_the_bytes_of_the_unmoved_experiment(moved, tmp_path):
     sections = {"chain": SECTIONS["chain"], "nnet3": {"online-cmvn": True}}
     inputs = {"online-ivectors": "exp/ivectors"}
@@ -96,7 +98,9 @@ def test_check_reads_the_tables_of_every_product(moved, tmp_path):
 
 
 def test_log_likelihoods_follow_it(moved):
-    inputs = Inputs(root=str(moved), log_likelihoods="data/train/feats.scp", relocate=MOVED)
+    inputs = DiscriminativeInputs(
+        root=str(moved), log_likelihoods="data/train/feats.scp", relocate=MOVED
+    )
     key = (moved / "data/train/feats.scp").read_text().split()[0]
     expected = dict(read_table("scp:data/train/feats.scp", MATRIX, root=DEMO))[key]
     with contextlib.closing(LikelihoodTable(Experiment(inputs))) as table:
@@ -111,7 +115,8 @@ def test_the_version_that_decides_reruns_follows_the_new_files_and_the_entry(tmp
 
     def version(new):
         config = config_for(tmp_path, root, {"old": new}, frames={})
-        return InputVersions(Run(load_config([config]))).version("features")
+        run = Run(load_config([config]))
+        return InputVersions(run.sources, run.output_dir).version("features")
 
     first = version("new")
     assert version(".") != first
@@ -125,7 +130,7 @@ def test_files_inside_commands_are_watched(tmp_path):
     root = small_demo(tmp_path / "root")
     (root / "data/train/cmvn.scp").write_text(f"a cat {OLD}/exp/nnet2/final.mat |\n")
     run = Run(load_config([config_for(tmp_path, root, MOVED, frames={})]))
-    assert "./exp/nnet2/final.mat" in run.watched("features").files
+    assert "./exp/nnet2/final.mat" in run.sources.watched("features").files
 
 
 def test_check_and_init_suggest_the_entry(moved, tmp_path):

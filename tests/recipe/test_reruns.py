@@ -28,7 +28,9 @@ from experiments import (
     run_recipe,
     write_config,
 )
-from support import PROJECT, SNAKEMAKE, egsmith, refusal, run
+from support import PLAIN_CPU, SNAKEMAKE, egsmith, refusal, run
+
+pytestmark = pytest.mark.slow
 
 AFTER_SHUFFLE = {"combine", "rehash", "verify", "finish_degs", "report"}
 NNET3_RULES = {
@@ -61,13 +63,7 @@ def test_an_untidy_copy_with_other_jobs_gives_the_same_bytes(demo_output, tmp_pa
 
 
 def test_a_cpu_without_vector_extensions_gives_the_same_bytes(demo_output, tmp_path):
-    oldest = {
-        "NUMBA_CPU_NAME": "generic",
-        "NUMBA_CACHE_DIR": str(PROJECT / ".numba_cache" / "generic"),
-        "NPY_ENABLE_CPU_FEATURES": "X86_V2",
-        "GLIBC_TUNABLES": "glibc.cpu.hwcaps=-AVX2,-FMA,-AVX",
-        "OPENBLAS_CORETYPE": "Nehalem",
-    }
+    oldest = PLAIN_CPU | {"NPY_ENABLE_CPU_FEATURES": "X86_V2", "OPENBLAS_CORETYPE": "Nehalem"}
     if os.uname().machine != "x86_64":
         pytest.skip("the promise is for x86-64")
     config = write_config(tmp_path, chain=CHAIN, **EXAMPLE_SECTIONS)
@@ -148,8 +144,8 @@ class TestOneDirectory:
 
     def test_a_move_of_the_code_and_edits_of_help_and_torch_rerun_nothing(self, folder, tmp_path):
         edits = {
-            "corpus/options.py": ('".", "', '".", "Reworded. '),
-            "corpus/ingest.py": ('"""', '# A comment.\n"""Reworded. '),
+            "experiment/inputs.py": ('".", "', '".", "Reworded. '),
+            "experiment/reading.py": ('"""', '# A comment.\n"""Reworded. '),
             "cli/main.py": ("Run the recipe that", "Start the recipe that"),
             "products/nnet3/__init__.py": ('-egs": "', '-egs": "Reworded. '),
             "torch/archives.py": NEW_STATEMENT,
@@ -159,7 +155,7 @@ class TestOneDirectory:
     @pytest.mark.parametrize(
         ("name", "rules"),
         [
-            ("products/discriminative/shuffle.py", {"shuffle", *AFTER_SHUFFLE}),
+            ("products/discriminative/combine.py", {"shuffle", *AFTER_SHUFFLE}),
             ("examples/nnet3/building.py", {*NNET3_RULES, "report"}),
         ],
     )

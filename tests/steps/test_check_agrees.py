@@ -15,8 +15,8 @@ from egsmith.io.table_writer import TableWriter
 from egsmith.io.tables import read_table
 from egsmith.lattice.codec import COMPACT_LATTICE
 from egsmith.lattice.compact import FINAL, Lattice
-from egsmith.nnet.model import read_acoustic_model, write_acoustic_model
-from egsmith.products.discriminative import priors, shuffle, split
+from egsmith.nnet2.model import read_acoustic_model, write_acoustic_model
+from egsmith.products.discriminative import combine, priors, split
 from egsmith.steps.preflight import preflight
 from experiments import (
     EXAMPLE_SECTIONS,
@@ -50,7 +50,7 @@ def run_step(config_file, step):
         if step in ("split", "shuffle"):
             split.run(config.inputs, degs, degs, 1, 1)
         if step == "shuffle":
-            shuffle.run(degs.samples_per_iter, 0, 1, 1)
+            combine.place_pieces(degs.samples_per_iter, 0, 1, 1)
         elif step == "priors":
             priors.run(degs, 0)
         elif step in ("randomize", "chunk"):
@@ -188,7 +188,7 @@ def test_a_disk_without_room(tmp_path, monkeypatch, section, product, step):
     usage = shutil.disk_usage(tmp_path)._replace(free=0)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     config = write_config(tmp_path, **{section: context(100)})
-    message = r"needs about \S+ MB, but the disk of \S+ has \S+ MB free"
+    message = r"needs about \S+ MB, but the disk of \S+ has \S+ [kM]B free"
     (problem,) = checked(config).problems
     assert re.search(message, problem)
     with pytest.raises(EgsmithError, match=message):

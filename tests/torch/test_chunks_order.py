@@ -10,11 +10,11 @@ import torch
 from torch.utils.data import DataLoader
 
 from chunk_runs import chain_chunks, chain_run, keys_of, nnet3_run
-from egsmith.corpus.skips import read_skips
 from egsmith.errors import DataError, UnusableUtteranceError
 from egsmith.examples.chain.normalization import NO_PATH
-from egsmith.products.chain import files
+from egsmith.products.chain.options import FILES
 from egsmith.products.chain.supervising import ChunkSupervisor
+from egsmith.shards.skips import read_skips
 from egsmith.torch.chain_loss import ChainLoss
 from egsmith.torch.chunk_buffer import none_empty
 from egsmith.torch.chunks import ShardChunks
@@ -51,7 +51,8 @@ def contents(batches):
 
 
 @pytest.mark.parametrize(
-    ("ranks", "workers", "start"), [(5, 0, None), (2, 2, "fork"), (1, 1, "spawn")]
+    ("ranks", "workers", "start"),
+    [(5, 0, None), (2, 2, "fork"), pytest.param(1, 1, "spawn", marks=pytest.mark.slow)],
 )
 def test_all_workers_together_yield_the_same_chunks_once(output, ranks, workers, start):
     (whole,) = on_ranks(output, 1, epoch=2)
@@ -134,7 +135,7 @@ def test_the_sizes_are_known_beforehand_and_evened_out(tmp_path, section):
 
 
 def test_dropped_chunks_are_those_of_the_recipe_and_are_warned_of(lossy, caplog):
-    dropped = {skip.utterance for skip in read_skips(lossy / files.LATER_SKIPS)}
+    dropped = {skip.utterance for skip in read_skips(lossy / FILES.later_skips)}
     kept = chain_chunks(ShardChunks(lossy, batch_size=1))
     assert dropped.isdisjoint(kept)
     total = len(dropped) + len(kept)

@@ -3,16 +3,16 @@
 import json
 import re
 import shutil
-import zipfile
 
 import pytest
 
 from chain_runs import chain_config, examples_in
 from chunk_runs import CHAIN, chain_chunks, chain_run, nnet3_run
-from egsmith.corpus.skips import read_skips
 from egsmith.errors import DataError, OptionError
 from egsmith.io.compression import compress
 from egsmith.products.chain import files
+from egsmith.products.chain.options import FILES
+from egsmith.shards.skips import read_skips
 from egsmith.torch import ShardFrames
 from egsmith.torch.chunks import ShardChunks
 from experiments import (
@@ -25,7 +25,7 @@ from experiments import (
     run_recipe,
     write_config,
 )
-from support import PROJECT, refusal
+from support import refusal
 
 pytestmark = pytest.mark.kernels
 
@@ -38,7 +38,7 @@ def test_the_target_makes_all_that_is_read_and_no_examples(demo_output, tmp_path
     output = run_recipe(config, "shards")
     assert {path.name for path in output.glob("[!.]*")} == {"logs", "work"}
     assert not [*output.glob("work/degs"), *output.glob("work/*/spill*")]
-    assert (output / files.TRIAL_ACCOUNT).read_text() == (demo_output / files.ACCOUNT).read_text()
+    assert (output / FILES.trial_account).read_text() == (demo_output / FILES.account).read_text()
     assert not {"settings_cegs", "select_cegs", "graphs"} & planned_rules(config)
 
     shutil.rmtree(root)
@@ -51,6 +51,7 @@ def test_the_target_makes_all_that_is_read_and_no_examples(demo_output, tmp_path
         assert next(iter(dataset))
 
 
+@pytest.mark.slow
 def test_the_target_fails_if_most_frames_would_be_lost(demo_chain, tmp_path):
     config = chain_config(tmp_path, demo_chain, chain={"frames-per-eg": 270})
     line = refusal("run", config, "shards")
@@ -58,6 +59,7 @@ def test_the_target_fails_if_most_frames_would_be_lost(demo_chain, tmp_path):
     assert read_skips(tmp_path / "out/skipped.tsv")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("good", "bad"), [("shards", "cegs"), ("cegs", "shards")])
 def test_a_run_that_lost_too_much_is_refused(demo_chain, tmp_path, good, bad):
     output = run_recipe(chain_config(tmp_path, demo_chain, chain=CHAIN), good)
@@ -101,15 +103,6 @@ def test_refusals(tmp_path):
             ShardChunks(output)
 
 
-def test_a_run_of_the_first_release_is_told_what_it_lacks(tmp_path):
-    with zipfile.ZipFile(PROJECT / "tests/released/format-1.zip") as archive:
-        archive.extractall(tmp_path)
-    with pytest.raises(
-        DataError, match="run `egsmith run CONFIG shards` with the section `nnet3:`"
-    ):
-        ShardChunks(tmp_path, "nnet3")
-
-
 @pytest.mark.parametrize("section", [{"left-tolerance": 2}, {"num-utts-subset": 3}])
 def test_a_live_dataset_notices_other_options(tmp_path, section):
     dataset = ShardChunks(chain_run(tmp_path))
@@ -124,7 +117,7 @@ def test_files_of_different_runs_are_never_used_together(demo_chain, tmp_path):
     output = chain_run(tmp_path)
     dataset = ShardChunks(output)
     for name in files.GRAPH_FILES:
-        path = output / files.in_work(name)
+        path = output / FILES.work / name
         content = path.read_bytes()
         for fault, spoil in (
             ("is damaged", lambda p=path: p.write_text("x")),

@@ -79,7 +79,10 @@ def discriminative_archives(folder, sizes, demo_output):
     return [write_table(folder / f"{n}.ark", codec, egs) for n, egs in enumerate(tables)]
 
 
-@pytest.fixture(params=["nnet2", "nnet3", "chain", "sequences", "shards"])
+FROM_DEMO = [pytest.param(name, marks=pytest.mark.slow) for name in ("sequences", "shards")]
+
+
+@pytest.fixture(params=["nnet2", "nnet3", "chain", *FROM_DEMO])
 def dataset(request, tmp_path):
     if request.param == "nnet2":
         made = FrameExamples, frame_archives(tmp_path, SIZES)
@@ -268,7 +271,7 @@ def test_archives_are_counted_once_and_only_if_asked(tmp_path):
 def test_the_counts_take_a_byte_a_record_at_most(tmp_path):
     def size(count, widths):
         archives = nnet3_archives(tmp_path, [count], widths)
-        return len(pickle.dumps(Nnet3Examples(archives, equal_batches=True)._census))
+        return len(pickle.dumps(Nnet3Examples(archives, equal_batches=True)._record_counts))
 
     assert size(1100, [1, 2, 3]) - size(100, [1, 2, 3]) < 1020
     assert size(1100, [1]) - size(100, [1]) < 20
@@ -308,6 +311,7 @@ def test_any_other_change_is_found_by_reading(tmp_path, count, seed, shuffle):
             list(part)
 
 
+@pytest.mark.slow
 def test_two_ranks_with_unequal_archives_train_without_join(tmp_path):
     for name, seeds in (("small", range(3)), ("large", range(3, 100))):
         (tmp_path / name).write_bytes(as_block(map(small_example, seeds)).data)

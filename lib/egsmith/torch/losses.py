@@ -13,7 +13,7 @@ from torch.autograd.function import once_differentiable
 from egsmith.errors import DataError, OptionError, located
 from egsmith.lattice.criteria import Criterion
 from egsmith.lattice.options import PosteriorOptions
-from egsmith.nnet.model import read_model
+from egsmith.nnet2.model import read_model
 from egsmith.torch.batches import Labels, SequenceBatch, to_host
 from egsmith.torch.made_for import MadeFor, transitions_checksum
 from egsmith.torch.model import ModelFile, Nnet2Model, file_name
@@ -39,6 +39,7 @@ def cross_entropy(log_probs: Tensor, labels: Labels, *, reduction: Reduction = "
         )
     if pdfs.numel() and (highest := int(pdfs.max())) >= log_probs.shape[-1]:
         raise DataError(f"there is a label {highest}, but only {log_probs.shape[-1]} outputs")
+    pdfs, weights = pdfs.to(log_probs.device), weights.to(log_probs.device)
     chosen = log_probs.reshape(*pdfs.shape[:-1], log_probs.shape[-1]).gather(-1, pdfs)
     # Padding may point at a log-probability of minus infinity.
     loss = -(chosen.masked_fill(weights == 0, 0) * weights).sum()

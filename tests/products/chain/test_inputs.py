@@ -16,7 +16,6 @@ from chain_runs import (
     verified_run,
 )
 from chain_systems import ChainSystem
-from egsmith.corpus.skips import read_skips
 from egsmith.errors import EgsmithError, OptionError
 from egsmith.examples.chain import cutting, supervision
 from egsmith.fst.codec import FST
@@ -25,7 +24,8 @@ from egsmith.io.codec import read_object, write_object
 from egsmith.io.matrices import VECTOR
 from egsmith.io.table_writer import TableWriter
 from egsmith.products.chain import files
-from egsmith.products.chain.options import Chain
+from egsmith.products.chain.options import FILES, Chain
+from egsmith.shards.skips import read_skips
 from egsmith.steps.preflight import preflight
 from experiments import copy_demo, edit_lines, load_config, small_demo
 from support import DEMO, egsmith, refusal
@@ -182,7 +182,7 @@ MISMATCHES = {
         gmm_as_chain_tree,
         {"chain-tree": "exp/chain_tree"},
         {},
-        r"is of another tree than exp/chain_tree/final.mdl: it has \d+ pdfs .* that has 160",
+        r"is of another tree than exp/chain_tree/final.mdl: \S+ has \d+ pdfs .* has 160",
     ),
     "tree's alignments": (
         copied("tri_ali/ali.2.gz", "chain_tree/ali.2.gz"),
@@ -250,9 +250,7 @@ def test_graphs_beside_their_tree_are_taken_as_they_are(demo_chain, tmp_path):
     ]
     output = verified_run(config)
     for name in files.GRAPH_FILES:
-        assert (output / files.in_work(name)).read_bytes() == (
-            DEMO / "exp/chain" / name
-        ).read_bytes()
+        assert (output / FILES.work / name).read_bytes() == (DEMO / "exp/chain" / name).read_bytes()
 
 
 def test_a_rate_that_cannot_be_checked_gets_a_warning(system, tmp_path):
@@ -317,7 +315,7 @@ def test_the_phone_model_beside_the_tree_is_used(kaldi, system, tmp_path):
         cwd=system.root / system.tree,
     )
     config = chain_config(tmp_path, system, FROM_TREE, {"ngram-order": 5})
-    ours = read_object(verified_run(config) / files.in_work("den.fst"), FST)
+    ours = read_object(verified_run(config) / FILES.work / "den.fst", FST)
     theirs = read_object(tmp_path / "den.fst", FST)
     assert (ours.num_states, ours.num_arcs) == (theirs.num_states, theirs.num_arcs)
     unused = "ngram-order is not used, since the phone model is exp/chain_tree/phone_lm.fst"
@@ -333,7 +331,7 @@ def test_the_transitions_may_be_those_of_final_mdl(system, tmp_path):
     stops(chain_config(tmp_path, system), "exp/chain: has neither 0.trans_mdl nor final.mdl")
     shutil.copy(system.root / system.tree / "final.mdl", graphs)
     output = verified_run(chain_config(tmp_path, system))
-    assert (output / files.in_work("0.trans_mdl")).read_bytes() == expected
+    assert (output / FILES.work / "0.trans_mdl").read_bytes() == expected
 
 
 def test_graphs_whose_states_were_numbered_anew_are_taken(kaldi, system, tmp_path):
@@ -348,7 +346,7 @@ def test_dropped_chunks_are_listed_and_replaced_in_the_small_sets(system, tmp_pa
     section = {"num-egs-diagnostic": 10, "frames-overlap-per-eg": 30, "max-lost": 1}
     config = from_few_alignments(system, tmp_path, **section)
     output = verified_run(config)
-    account, dropped = account_of(output), read_skips(output / files.LATER_SKIPS)
+    account, dropped = account_of(output), read_skips(output / FILES.later_skips)
     assert account.dropped_chunks == {"no path in the normalization graph": len(dropped)}
     assert len(dropped) > 5
     assert {skip.utterance for skip in dropped}.isdisjoint(examples_in(output))
@@ -367,7 +365,7 @@ def test_an_utterance_past_the_budget_is_skipped_by_name(demo_chain, tmp_path, m
     monkeypatch.setattr(supervision, "BUDGET", supervision.BUDGET._replace(arcs=450))
     stops(chain_config(tmp_path, demo_chain), r"max-skipped \(5%\) allows")
     output = verified_run(chain_config(tmp_path, demo_chain, **{"max-skipped": 0.6}))
-    skips, account = read_skips(output / files.LATER_SKIPS), account_of(output)
+    skips, account = read_skips(output / FILES.later_skips), account_of(output)
     assert account.unsupervised == {"graph too large": len(skips)}
     assert account.frames.unsupervised == sum(int(FRAMES[skip.utterance]) for skip in skips)
     assert all(f"utterance {skip.utterance}: " in skip.detail for skip in skips)
@@ -421,7 +419,7 @@ def test_a_validation_set_whose_chunks_are_all_dropped_is_refused(system, tmp_pa
     section = {"frames-per-eg": -1, "num-utts-subset": 1, "max-lost": 1}
     config = from_few_alignments(system, tmp_path, **section)
     dropped = utterances_of(
-        s.utterance for s in read_skips(make_archives(config) / files.LATER_SKIPS)
+        s.utterance for s in read_skips(make_archives(config) / FILES.later_skips)
     )
     # All other utterances are of one recording, so nearly any seed holds out a dropped one.
     lines = (f"{key} {key if key in dropped else 'rest'}\n" for key in FRAMES)

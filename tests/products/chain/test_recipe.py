@@ -8,15 +8,16 @@ import pytest
 
 from chain_runs import account_of, built_from_tree, chain_config, examples_in, utterances_of
 from chain_systems import ChainSystem
-from egsmith.corpus.skips import read_skips
 from egsmith.examples.chain.codec import CHAIN_EXAMPLE
 from egsmith.hmm.transition_model import read_transition_model
 from egsmith.io.matrices import MATRIX
 from egsmith.io.tables import read_table
-from egsmith.recipe.resources import Requests
 from egsmith.recipe.run import Run
+from egsmith.shards.skips import read_skips
 from experiments import copy_demo, digests, load_config, planned_rules, run_recipe
 from support import DEMO, egsmith, folder_of_all_workers, refusal
+
+pytestmark = pytest.mark.slow
 
 SECTION = {
     "frames-per-eg": "170,140,200",
@@ -196,8 +197,8 @@ def test_losing_most_frames_fails_before_any_archive_is_written(demo_chain, tmp_
 
 def test_every_rule_asks_for_more_memory_than_it_used(original):
     run = Run(load_config([original / "config.yaml"]))
-    product, requests = run.builds["cegs"].product, Requests(run)
-    for step in product.steps:
+    build = run.builds["cegs"]
+    for step in build.steps():
         paths = list(original.glob(f"out/work/usage/cegs.{step.name}.*json"))
         peak = max(float(re.search(r'"peak_mb": ([\d.]+)', p.read_text())[1]) for p in paths)
-        assert requests.memory_mb(None, 1, product.rule(step)) > peak
+        assert run.memory_mb(None, 1, build.rule(step.function)) > peak

@@ -15,8 +15,8 @@ from egsmith.io.compression import compress
 from egsmith.io.matrices import MATRIX, VECTOR, dense
 from egsmith.io.tables import read_table
 from egsmith.products.run_features import RunFeatures
-from egsmith.recipe.resources import Requests
 from egsmith.recipe.run import Run
+from egsmith.shards.stored import load_document, save_document
 from experiments import (
     assert_kept,
     catalog_of,
@@ -50,6 +50,7 @@ def checked(folder, inputs, **sections):
     return done.returncode, done.stdout.decode() + done.stderr
 
 
+@pytest.mark.slow
 def test_whole_runs_follow_the_outputs(tmp_path):
     """From posteriors to targets, beside another section, and then to targets of another size."""
     section = {"frames-per-eg": 50, "num-pdfs": 5}
@@ -147,19 +148,19 @@ def test_the_estimate_counts_the_targets(tmp_path, width, is_compressed):
 
 def test_requests_grow_with_the_targets(tmp_path):
     config = write_config(tmp_path, write_targets(tmp_path, random_targets()), nnet3={})
-    requests = Requests(Run(load_config([config])))
+    requests = Run(load_config([config]))
     catalog_of(config, "nnet3_egs")
     path = tmp_path / "out/work/nnet3_egs/catalog.json"
-    document = json.loads(path.read_text())
+    document = load_document(path, dict)
     document["plan"]["num_pdfs"], document["sizes"]["longest"] = 2000, 360_000
-    path.write_text(json.dumps(document))
+    save_document(path, document)
     for rule in ("chunk", "diagnostics_nnet3_egs"):
         assert requests.memory_mb(None, 1, rule) > 3 * 360_000 * 2000 * 4 / 1e6
     assert requests.memory_mb(None, 1, "gather_nnet3_egs") > 400_000 * 8 * 2000 * 2 / 1e6
 
     with (tmp_path / "targets.ark").open("r+b") as archive:
         archive.truncate(100 * 10**9)
-    larger = Requests(Run(load_config([config])))
+    larger = Run(load_config([config]))
     for rule in ("ingest_targets", "chunk", "gather_nnet3_egs"):
         assert larger.minutes(None, 1, rule) > 100 > requests.minutes(None, 1, rule)
 

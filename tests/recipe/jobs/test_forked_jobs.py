@@ -12,13 +12,14 @@ from pathlib import Path
 
 import pytest
 
-from egsmith.recipe import layout
-from egsmith.recipe.jobs import starting
+from egsmith.shards import layout
 from experiments import digests, edit_lines, paused_run, planned_rules, run_recipe
 from processes import arguments, children, members, processes_of
 from support import PROJECT, SNAKEMAKE, need, run
 
-SLOW = {"num-epochs": 100}
+pytestmark = pytest.mark.slow
+
+SLOW = {"num-epochs": 60}
 SPILLING = "work/egs/.spill.*.partial"
 NOBODY = 65534
 
@@ -62,7 +63,7 @@ def test_a_command_in_a_specifier_sees_the_same_in_a_forked_job_and_a_fresh_one(
     view, is_forked = look()
     assert is_forked
     assert "0027" in view
-    assert look("import egsmith.recipe.jobs.starting as s", "s.can_fork = lambda _: False") == (
+    assert look("import egsmith.recipe.jobs.server as s", "s.can_fork = lambda _: False") == (
         view,
         False,
     )
@@ -73,7 +74,7 @@ def test_a_jobs_usage_is_its_own_and_the_callers_figures_include_it(small):
 
     def usages(*program):
         before = resource.getrusage(resource.RUSAGE_CHILDREN)
-        run([sys.executable, *program, "run", config, "-c1", "--forceall"])
+        run([sys.executable, *program, "run", config, "-c1", "--forceall"], fresh=True)
         after = resource.getrusage(resource.RUSAGE_CHILDREN)
         folder = (small.output / layout.usage(layout.LOGS / "any.log")).parent
         used = {path.stem: json.loads(path.read_text()) for path in folder.iterdir()}
@@ -82,20 +83,20 @@ def test_a_jobs_usage_is_its_own_and_the_callers_figures_include_it(small):
 
     forked, total = usages("-m", "egsmith")
     assert total > sum(usage["cpu_seconds"] for usage in forked.values())
-    afresh = "import egsmith.recipe.jobs.starting as s; s.can_fork = lambda _: False"
+    afresh = "import egsmith.recipe.jobs.server as s; s.can_fork = lambda _: False"
     fresh, _ = usages("-c", f"{afresh}; import egsmith.__main__")
     for job in ("egs.randomize.1", "egs.gather.1"):
         assert forked[job]["peak_mb"] == pytest.approx(fresh[job]["peak_mb"], rel=0.15)
     assert forked["egs.finish"]["peak_mb"] < forked["egs.gather.1"]["peak_mb"]
 
 
-@pytest.mark.parametrize("flags", [["--dry-run", "--forceall"], []])
-def test_no_server_starts_without_work(small, flags):
+def test_no_server_starts_without_work(small):
     config = small.config()
     run_recipe(config)
-    refuse = "import egsmith.recipe.jobs.starting as s; s.start_server = None"
+    refuse = "import egsmith.recipe.jobs.server as s; s.start_server = None"
     program = [sys.executable, "-c", f"{refuse}; import egsmith.__main__", "run", config]
-    run([*program, *flags])
+    run([*program, "--dry-run", "--forceall"])
+    run(program)
     assert "'NoneType' object is not callable" in run([*program, "-F"], check=False).stderr
 
 
@@ -110,7 +111,7 @@ def test_plain_snakemake_forks_too(small):
 def test_jobs_start_afresh_once_the_server_is_gone(small, small_original):
     config = small.config()
     shutil.rmtree(small.output)
-    with paused_run(config, ".egsmith/orders.json") as process:
+    with paused_run(config, ".egsmith/run.json") as process:
         (server,) = (pid for pid in children(process.pid) if "--serve" in arguments(pid))
         os.kill(server, signal.SIGKILL)
     # A job that was at work has gone with it.
@@ -162,7 +163,7 @@ class Server:
 
 
 def client_is_served(address, folder):
-    client = Path(starting.__file__).with_name("client.py")
+    client = PROJECT / "lib/egsmith/recipe/jobs/client.py"
     command = [sys.executable, "-P", "-S", client, address, shutil.which("echo"), "afresh", "log"]
     return run(command, input=b"{}", cwd=folder, check=False).stdout != b"afresh log\n"
 

@@ -2,26 +2,17 @@
 
 import contextlib
 import shutil
-import zipfile
 
 import pytest
 
-from egsmith.products import records
-from egsmith.recipe.provenance import names
+from egsmith.cli.recipe import CONFIG
+from egsmith.recipe.manifest import read_manifest
 from egsmith.recipe.provenance.ledger import Claim, append_claim
-from egsmith.recipe.provenance.obstacles import find_obstacles, open_ledger
+from egsmith.recipe.provenance.obstacles import REPORTS, find_obstacles, open_ledger, working_names
 from egsmith.recipe.run import Run
-from experiments import (
-    SECTIONS,
-    assert_kept,
-    digests,
-    load_config,
-    put,
-    run_recipe,
-    snapshot,
-    write_config,
-)
-from support import PROJECT, SNAKEMAKE, egsmith, refusal, run
+from egsmith.shards import layout
+from experiments import SECTIONS, assert_kept, load_config, put, run_recipe, snapshot, write_config
+from support import SNAKEMAKE, egsmith, refusal, run
 
 BYSTANDERS = [
     *("logs/train.12.log", "logs/slurm.4815162.out", "logs/egs.mine.log", "logs/egs.gather.9.log"),
@@ -61,6 +52,7 @@ def test_other_files_outlive_a_first_run_a_smaller_one_and_deletion(small_origin
     assert_kept(mine)
 
 
+@pytest.mark.slow
 def test_kaldis_own_directory_stops_check_and_run_before_anything_changes(tmp_path):
     config = write_config(tmp_path, frames={})
     put(tmp_path / "out", "egs/egs.1.ark", "egs/info/num_archives", "report.html")
@@ -101,12 +93,12 @@ def test_only_the_targets_files_are_in_the_way(tmp_path):
 
 
 def test_the_names_cover_all_that_a_run_writes(demo_output):
-    optional = "final.mat splice_opts phones.txt priors.vec"
-    known = [name for product in records() for name in names.results(product, optional)]
-    known += [*names.scratch(*records()), *names.REPORTS, "skipped.tsv"]
+    builds = Run(CONFIG.from_mapping(read_manifest(demo_output).config)).builds.values()
+    known = [name for build in builds for name in build.results()]
+    known += [*working_names(builds), *REPORTS, "skipped.tsv"]
     files = (path for path in demo_output.rglob("*") if path.is_file())
     written = {str(path.relative_to(demo_output)) for path in files}
-    unknown = written - set(names.existing(demo_output, known))
+    unknown = written - set(layout.existing(demo_output, known))
     assert {path.partition("/")[0] for path in unknown} == {".egsmith", ".snakemake"}
 
 
@@ -139,20 +131,6 @@ def test_archives_are_written_through_links_made_in_advance(small, small_origina
     run_recipe(small.config(frames={}), "egs")
     assert archive.is_symlink()
     assert not elsewhere.exists()
-
-
-def test_a_directory_of_the_last_release_is_taken_over(small_original, tmp_path):
-    output = tmp_path / "out"
-    with zipfile.ZipFile(PROJECT / "tests/released/format-1.zip") as archive:
-        archive.extractall(output)
-    put(output, "logs/egs.plan.log", "egs/.egs.1.ark.partial")
-    mine = put(output, *BYSTANDERS[:3], "egs/final.mdl")
-    run_recipe(
-        write_config(tmp_path, {"root": small_original.root}, frames={"samples-per-iter": 1500})
-    )
-    assert_kept(mine)
-    (output / "egs/final.mdl").unlink()
-    assert digests(output, ["egs"]) == digests(small_original.output, ["egs"])
 
 
 def test_files_are_known_without_work_or_without_the_ledger(small):

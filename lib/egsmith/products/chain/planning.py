@@ -6,15 +6,13 @@ from pathlib import Path
 
 import msgspec
 
-from egsmith.corpus.cmvn_keys import CmvnChoice
-from egsmith.corpus.experiment import RATE, Experiment, rate_files
-from egsmith.corpus.ingest import read_part
-from egsmith.corpus.plan import Plan
-from egsmith.corpus.planning import cmvn_pipeline, plan_features, with_ivectors
-from egsmith.corpus.selection import NOT_ALIGNED
-from egsmith.corpus.tables import TABLES
 from egsmith.errors import DataError, located
 from egsmith.examples.lengths import LengthRule
+from egsmith.experiment.files import RATE, Experiment, rate_files
+from egsmith.experiment.reading import read_part
+from egsmith.features.cmvn_keys import CmvnChoice
+from egsmith.features.plan import Plan
+from egsmith.features.planning import cmvn_pipeline, plan_features, tree_difference, with_ivectors
 from egsmith.hmm.paths import HmmPaths
 from egsmith.hmm.transition_model import TRANSITION_MODEL, TransitionModel
 from egsmith.io.codec import read_object
@@ -22,54 +20,50 @@ from egsmith.io.matrices import STORED_MATRIX
 from egsmith.io.tables import read_entries
 from egsmith.io.text import read_pairs
 from egsmith.products.chain import files
-from egsmith.products.chain.graphs import ChainModel, read_model, take_graphs, tree_alignments
+from egsmith.products.chain.files import ChainExperiment
+from egsmith.products.chain.graphs import read_model, take_graphs, tree_alignments
+from egsmith.products.chain.options import ChainInputs
+from egsmith.shards.selection import NOT_ALIGNED
 
 _ALIGNMENTS_COMPARED = 20
 _MOST_ENTRIES_HELD = 1 << 15
 
 
 def make_plan(
-    experiment: Experiment,
+    inputs: ChainInputs,
     cmvn: CmvnChoice,
-    labels: list[str],
     context: tuple[int, int],
     lengths: LengthRule,
 ) -> tuple[Plan, list[str]]:
+    experiment, labels = Experiment(inputs), files.label_tables(inputs)
     tree_file, model_file = files.tree_and_model(experiment)
     model = read_model(tree_file, model_file, experiment.root)
-    if experiment.inputs.chain_graphs:
+    if inputs.chain_graphs:
         take_graphs(experiment, model)
-    if experiment.inputs.chain_graphs and experiment.inputs.chain_tree:
-        _check_same_tree(experiment, model, model_file)
+    if inputs.chain_graphs and inputs.chain_tree:
+        other = experiment.file("chain-tree", files.MODEL)
+        if difference := tree_difference(experiment, (tree_file, model_file), (None, other)):
+            raise DataError(f"{model_file}: is of another tree than {other}: {difference}")
     _check_phones(experiment, model.transitions, model_file)
     _check_symbols(experiment)
     _check_lattice_rate(experiment, lengths)
     pipeline = cmvn_pipeline(experiment, cmvn)
     plan = with_ivectors(experiment, plan_features(experiment, pipeline, labels))
-    cautions = _check_model_rate(experiment, model.transitions, lengths)
+    warnings = _check_model_rate(experiment, model.transitions, lengths)
     plan = msgspec.structs.replace(
         plan, left_context=context[0], right_context=context[1], num_pdfs=model.tree.num_pdfs
     )
-    return plan, cautions
+    return plan, warnings
 
 
-def lattice_transitions(experiment: Experiment) -> TransitionModel:
+def lattice_transitions(experiment: ChainExperiment) -> TransitionModel:
     path = experiment.file("numerator-lattices", "final.mdl")
     return read_object(path, TRANSITION_MODEL, root=experiment.root)
 
 
-def _check_same_tree(experiment: Experiment, model: ChainModel, model_file: Path) -> None:
-    paths = [experiment.file("chain-tree", name) for name in (files.TREE, "final.mdl")]
-    ours, theirs = model.transitions, read_model(paths[0], paths[1], experiment.root).transitions
-    if not theirs.numbers_like(ours):
-        raise DataError(
-            f"{model_file}: is of another tree than {paths[1]}: it has {ours.num_pdfs} pdfs and "
-            f"{ours.num_transition_ids} transition-ids, and that has {theirs.num_pdfs} and "
-            f"{theirs.num_transition_ids}"
-        )
-
-
-def _check_phones(experiment: Experiment, transitions: TransitionModel, model_file: Path) -> None:
+def _check_phones(
+    experiment: ChainExperiment, transitions: TransitionModel, model_file: Path
+) -> None:
     ours = transitions.topology.entry_of_phone.keys()
     theirs = lattice_transitions(experiment).topology.entry_of_phone.keys()
     if odd := ours ^ theirs:
@@ -79,7 +73,7 @@ def _check_phones(experiment: Experiment, transitions: TransitionModel, model_fi
         )
 
 
-def _check_symbols(experiment: Experiment) -> None:
+def _check_symbols(experiment: ChainExperiment) -> None:
     """Phone sets of one size may still be numbered differently."""
     directories = [experiment.directory("numerator-lattices"), *files.model_directories(experiment)]
     paths = [path for each in directories if experiment.has(path := each / files.PHONES)]
@@ -93,14 +87,14 @@ def _check_symbols(experiment: Experiment) -> None:
                 )
 
 
-def _phone_names(experiment: Experiment, path: Path) -> dict[str, str]:
+def _phone_names(experiment: ChainExperiment, path: Path) -> dict[str, str]:
     """Without the disambiguation symbols, which differ from lexicon to lexicon."""
     pairs = read_pairs(path, experiment.root)
     return {number: name for name, number in pairs if not name.startswith("#")}
 
 
 def _check_model_rate(
-    experiment: Experiment, transitions: TransitionModel, lengths: LengthRule
+    experiment: ChainExperiment, transitions: TransitionModel, lengths: LengthRule
 ) -> list[str]:
     """Gives a warning if nothing tells the frame rate that the tree was built for."""
     factor = lengths.subsampling
@@ -116,7 +110,7 @@ def _check_model_rate(
     ]
 
 
-def _check_lattice_rate(experiment: Experiment, lengths: LengthRule) -> None:
+def _check_lattice_rate(experiment: ChainExperiment, lengths: LengthRule) -> None:
     factor = lengths.subsampling
     path = experiment.directory("numerator-lattices") / RATE
     if experiment.has(path):
@@ -130,7 +124,7 @@ def _check_lattice_rate(experiment: Experiment, lengths: LengthRule) -> None:
 
 
 def _check_tree_alignments(
-    experiment: Experiment, transitions: TransitionModel, lengths: LengthRule
+    experiment: ChainExperiment, transitions: TransitionModel, lengths: LengthRule
 ) -> bool:
     """Kaldi does not record a tree's frame rate. Whether any of its alignments could show it."""
     factor = lengths.subsampling
@@ -161,11 +155,11 @@ def _check_tree_alignments(
 
 
 def _check_features_were_aligned(
-    experiment: Experiment, key: str, frames: int, labels: int, lengths: LengthRule
+    experiment: ChainExperiment, key: str, frames: int, labels: int, lengths: LengthRule
 ) -> None:
     """If an utterance's lattice is as long as the tree's `labels`, the features are the odd one."""
-    for part in TABLES[files.LATTICES].find(experiment):
-        for name, _, (length, _) in read_part(experiment.root, files.LATTICES, part):
+    for part in files.numerator_lattices.find(experiment):
+        for name, _, (length, _) in read_part(experiment.root, files.numerator_lattices, part):
             if name != key:
                 continue
             if _fits(length, labels, lengths.lattice_subsampling):

@@ -1,41 +1,31 @@
-"""Planning, counting and making nnet3 examples."""
+"""Counting, sizing and making nnet3 examples."""
 
 import dataclasses
+from functools import partial
 
-import msgspec
 import numpy as np
 
 from egsmith.arrays import Float32s, Int64s
-from egsmith.corpus.catalog import Catalog
-from egsmith.corpus.cmvn_keys import CmvnChoice
-from egsmith.corpus.experiment import Experiment
-from egsmith.corpus.pipeline_spec import PipelineSpec
-from egsmith.corpus.plan import Plan
-from egsmith.corpus.planning import (
-    cmvn_pipeline,
-    first_dim,
-    load_transitions,
-    plan_features,
-    plan_for_model,
-    with_ivectors,
-)
-from egsmith.corpus.selection import Selection
-from egsmith.corpus.skips import Skip
-from egsmith.errors import OptionError, UnusableUtteranceError
+from egsmith.errors import OptionError
 from egsmith.examples.lengths import label_step
 from egsmith.examples.nnet3.assembly import MAX_UTTERANCE_BYTES
 from egsmith.examples.nnet3.building import build_examples
 from egsmith.examples.nnet3.chunks import ChunkPlan, plan_chunks
 from egsmith.examples.nnet3.dense_targets import build_dense_examples, fit_targets
-from egsmith.examples.nnet3.options import ChunkOptions
+from egsmith.examples.nnet3.options import WHOLE_UTTERANCE, ChunkOptions
+from egsmith.features.plan import Plan
 from egsmith.hmm.posteriors import Posteriors
 from egsmith.io.blocks import RecordBlock
+from egsmith.io.matrices import MATRIX
 from egsmith.io.streams import take
-from egsmith.io.text import decode_text
-from egsmith.products.nnet3.outputs import output_table
-from egsmith.products.nnet3.sizes import describe_shape
+from egsmith.products.nnet3.inputs import target_dim, targets
 from egsmith.randomness import derive_key, permute
-from egsmith.steps.make import SpillJob
+from egsmith.shards.catalog import Catalog
+from egsmith.shards.selection import Selection
+from egsmith.steps.output_size import ExampleSize
+from egsmith.steps.shuffle import SpillJob
+
+_RECORD_BYTES = 200
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,55 +36,26 @@ class Nnet3Settings:
     seed: int
 
 
-def make_plan(
-    experiment: Experiment, cmvn: CmvnChoice, context: tuple[int, int], num_pdfs: int | None = None
-) -> tuple[Plan, list[str]]:
-    pipeline = cmvn_pipeline(experiment, cmvn)
-    plan = with_ivectors(experiment, _plan_outputs(experiment, pipeline, num_pdfs))
-    return msgspec.structs.replace(plan, left_context=context[0], right_context=context[1]), []
-
-
-def _plan_outputs(experiment: Experiment, pipeline: PipelineSpec, num_pdfs: int | None) -> Plan:
-    labels = output_table(experiment)
-    if labels == ["targets"]:
-        plan = plan_features(experiment, pipeline, labels)
-        dim, origin = first_dim(experiment, "targets"), experiment.inputs.targets
-    elif labels == ["posteriors"] and num_pdfs:
-        plan = plan_features(experiment, pipeline, labels)
-        dim, origin = num_pdfs, None
-    else:
-        plan = plan_for_model(experiment, pipeline, labels, load_transitions(experiment))
-        dim, origin = plan.num_pdfs, str(experiment.model)
-    if num_pdfs not in (None, dim):
-        raise OptionError(f"nnet3: num-pdfs is {num_pdfs}, but {origin} gives {dim} outputs")
-    return msgspec.structs.replace(plan, num_pdfs=dim)
-
-
 def count(
     plan: Plan, selection: Selection, chunking: ChunkOptions, compress: bool, seed: int
 ) -> tuple[Selection, Int64s]:
     """Skip the utterances that are too short for a chunk, and count the chunks of the rest."""
-    utterances, skips = selection.utterances, list(selection.skips)
-    counts = np.zeros(len(utterances), np.int64)
-    for number, (key, length) in enumerate(utterances[["key", "frames"]].tolist()):
-        name = decode_text(key)
-        try:
-            counts[number] = len(_chunks(name, length, chunking, seed).chunks)
-        except UnusableUtteranceError as error:
-            skips.append(Skip(name, error.reason, f"utterance {name}: {error}"))
+    kept, counts = selection.with_counts(
+        lambda key, length, _: len(_chunks(key, length, chunking, seed))
+    )
+    utterances = kept.utterances
     # An utterance's chunks are built at once, in room for their largest form.
     rows = counts * (chunking.left_context + chunking.right_context) + utterances["frames"]
     each_value = 2 if compress else 4
     outputs = utterances["frames"].astype(np.int64) // chunking.frame_subsampling_factor
     room = rows * (1 + plan.feature_dim * each_value)
-    room += (8 * counts + each_value * outputs) * plan.target_dim
+    room += (8 * counts + each_value * outputs) * target_dim(plan)
     if room.max(initial=0) > MAX_UTTERANCE_BYTES:
         raise OptionError(
             f"nnet3: with {describe_shape(chunking)}, the examples of an utterance of "
             f"{utterances['frames'][room.argmax()]} frames would pass the limit of 8 GiB"
         )
-    kept = dataclasses.replace(selection, utterances=utterances[counts > 0], skips=sorted(skips))
-    return kept, counts[counts > 0]
+    return kept, counts
 
 
 def make(job: SpillJob, chunking: ChunkOptions, compress: bool, seed: int) -> None:
@@ -126,7 +87,7 @@ def chunk_key(name: str, seed: int) -> int:
 
 def dense_targets(catalog: Catalog, utterance: int, chunks: ChunkPlan) -> Float32s:
     """A row for each label frame, though the table may have one for every frame."""
-    given = catalog.targets(utterance)
+    given = MATRIX.decode(catalog.stored(targets.name, utterance))
     step = label_step(len(given), chunks.num_frames, chunks.frame_subsampling_factor)
     return fit_targets(chunks, given, step)
 
@@ -140,32 +101,43 @@ def _examples(
 ) -> tuple[RecordBlock, ChunkPlan, Posteriors | Float32s]:
     key = catalog.key(utterance)
     chunks = _chunks(key, int(catalog.frames[utterance]), chunking, seed)
-    features = catalog.features(utterance)
-    ivectors = catalog.ivectors(utterance)
+    features, ivectors = catalog.features(utterance), catalog.ivectors(utterance)
+    labels: Posteriors | Float32s
+    if target_dim(catalog.plan):
+        labels = dense_targets(catalog, utterance, chunks)
+        build = partial(build_dense_examples, key, chunks, features, labels)
+    else:
+        labels = catalog.labels(utterance)
+        build = partial(build_examples, key, chunks, features, labels, catalog.plan.num_pdfs)
     period = catalog.plan.ivector_period or 1
-    if catalog.plan.target_dim:
-        targets = dense_targets(catalog, utterance, chunks)
-        with catalog.blame("features", utterance):
-            block = build_dense_examples(
-                key,
-                chunks,
-                features,
-                targets,
-                ivectors=ivectors,
-                ivector_period=period,
-                compress=compress,
-            )
-        return block, chunks, targets
-    labels = catalog.labels(utterance)
     with catalog.blame("features", utterance):
-        block = build_examples(
-            key,
-            chunks,
-            features,
-            labels,
-            catalog.plan.num_pdfs,
-            ivectors=ivectors,
-            ivector_period=period,
-            compress=compress,
-        )
-    return block, chunks, labels
+        return build(ivectors=ivectors, ivector_period=period, compress=compress), chunks, labels
+
+
+def example_size(plan: Plan, frames: float, chunking: ChunkOptions, compress: bool) -> ExampleSize:
+    chunk = stride = frames
+    if chunking.num_frames != WHOLE_UTTERANCE:
+        chunk = min(chunking.chunk_sizes[0], frames)
+        stride = chunking.chunk_sizes[0] - chunking.num_frames_overlap
+    rows = chunking.left_context + chunk + chunking.right_context
+    values = (rows + (8 if compress else 0)) * plan.feature_dim + 2 * plan.ivector_dim
+    outputs = chunk / chunking.frame_subsampling_factor
+    labels = (
+        _target_bytes(outputs, target_dim(plan), compress) if target_dim(plan) else 24 * outputs
+    )
+    size = _RECORD_BYTES + values * (1 if compress else 4) + rows + labels
+    return ExampleSize(chunk, stride, size, describe_shape(chunking))
+
+
+def _target_bytes(rows: float, dim: int, compress: bool) -> float:
+    """Compressed, up to 8 rows take 2 bytes a value. More take one, and 8 for each column."""
+    return rows + dim * (min(2 * rows, rows + 8) if compress else 4 * rows)
+
+
+def describe_shape(chunking: ChunkOptions) -> str:
+    shape = f"frames-per-eg {','.join(map(str, chunking.num_frames))}"
+    if chunking.num_frames_overlap:
+        shape += f", num-frames-overlap {chunking.num_frames_overlap}"
+    return (
+        f"{shape}, left-context {chunking.left_context} and right-context {chunking.right_context}"
+    )

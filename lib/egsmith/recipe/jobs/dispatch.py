@@ -28,15 +28,14 @@ def main(log: Path, call: str, server: int | None = None) -> NoReturn:
 
     def work() -> None:
         # Imported here, once the process has limited BLAS's threads.
-        from egsmith.recipe.calls import Call
+        from egsmith.recipe.calls import decode
         from egsmith.recipe.provenance.recording import recording
 
         logging.getLogger("egsmith.jit").addHandler(_FirstNotice(console))
-        step = Call(**request["step"])
         try:
             with recording(log.stem, call, request["sources"]):
                 _check_code(request)
-                step()
+                decode(request["step"])()
                 _check_code(request)
                 _save_usage(log, time.monotonic() - started, server)
         except Exception:
@@ -94,9 +93,9 @@ def _leave_log_if_full(console: int) -> None:
 
 
 def _save_usage(log: Path, seconds: float, server: int | None) -> None:
-    from egsmith.corpus.stored import save_document
-    from egsmith.recipe import layout
     from egsmith.report.usage import Usage
+    from egsmith.shards import layout
+    from egsmith.shards.stored import save_document
 
     used = resource.getrusage(resource.RUSAGE_SELF)
     # Linux carries `ru_maxrss` over from the parent process, so ask for this program's own.

@@ -6,7 +6,6 @@ file unaccounted for. The controller settles the journals into one document.
 
 import contextlib
 import dataclasses
-import hashlib
 import os
 import stat
 from collections.abc import Collection, Iterable
@@ -15,12 +14,12 @@ from pathlib import Path
 
 import msgspec
 
-from egsmith.corpus.stored import load_document, save_document
+from egsmith.digests import short_digest
 from egsmith.errors import DataError
 from egsmith.io.sinks import PARTIAL_SUFFIX, sync_directory
-from egsmith.recipe import layout
 from egsmith.recipe.receipts import checksum
-from egsmith.recipe.storage import is_same
+from egsmith.shards import layout, migration
+from egsmith.shards.stored import load_document, save_document
 
 SETTLED = layout.PROVENANCE / "files.json"
 JOURNALS = layout.PROVENANCE / "claims"
@@ -99,7 +98,7 @@ class Ledger:
         self._checksums: dict[tuple[str, tuple[int, int]], str] = {}
         self._journals = sorted(root.glob(str(journal(jobs))), key=os.path.getmtime)
         self.is_new = True
-        """No run of this release has settled its claims here, or they are lost."""
+        """No run has settled its claims here, or they are lost."""
         origin = root
         with contextlib.suppress(FileNotFoundError, NotADirectoryError, DataError):
             settled = load_document(root / SETTLED, _Settled)
@@ -201,6 +200,7 @@ class Ledger:
         `ahead` are files of `work/` and `logs/` that are about to be written. Those in `touched`
         were just written, and have other times only because Snakemake set them.
         """
+        migration.remove_obsolete(self.root, self._claims)
         settled = {path: Claim(path) for path in ahead}
         self.links = {path: link for path, link in self.links.items() if self._matters(link)}
         for path, claims in self._claims.items():
@@ -262,4 +262,12 @@ def _target(link: Claim) -> Path:
 
 def _head(path: Path) -> str:
     with path.open("rb") as file:
-        return hashlib.sha256(file.read(_HEAD_BYTES)).hexdigest()[:16]
+        return short_digest(file.read(_HEAD_BYTES))
+
+
+def is_same(one: Path, other: Path) -> bool:
+    """Whether both exist and are one file, though a disk may be mounted under several names."""
+    try:
+        return one.samefile(other)
+    except OSError:
+        return False
