@@ -13,7 +13,7 @@ from support import PROJECT
 
 DECLARED = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]
 EXTRAS = DECLARED["optional-dependencies"]
-HELPERS = {file.stem for file in PROJECT.glob("tests/helpers/*.py")}
+HELPERS = {path.stem for path in PROJECT.glob("tests/helpers/*")}
 OWN = {"egsmith", "benchmarks", "recipe", *HELPERS}
 """`recipe` is the demo's."""
 

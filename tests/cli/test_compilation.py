@@ -45,6 +45,7 @@ def with_callees(kernels):
     return found
 
 
+@pytest.mark.slow
 def test_every_kernel_is_reached(tmp_path_factory):
     need(importlib.util.find_spec("torch"), "needs PyTorch: run `make torch`")
     reached = with_callees(kernel for kernel, _ in compiled_ahead(tmp_path_factory))
@@ -71,6 +72,7 @@ def test_a_run_on_real_speech_with_other_options_needs_no_more(an4, tmp_path, tm
     assert_compiled_ahead(tmp_path / "trace", tmp_path_factory)
 
 
+@pytest.mark.slow
 def test_a_second_time_runs_nothing_and_says_where_the_cache_is(tmp_path, tmp_path_factory):
     compiled_ahead(tmp_path_factory)
     done = egsmith_process("compile", env=os.environ | {TRACE_VARIABLE: str(tmp_path / "trace")})
@@ -101,6 +103,7 @@ def test_a_new_comment_in_the_library_is_noticed(tmp_path, monkeypatch):
     assert compilation._vouched_for(record) == []
 
 
+@pytest.mark.slow
 def test_pytorch_is_optional():
     code = "import sys; sys.modules['torch'] = None; import egsmith.cli.compilation as c; "
     modules = run([sys.executable, "-c", f"{code}print(*c.rehearsals())"]).stdout.decode().split()
@@ -111,6 +114,7 @@ def test_pytorch_is_optional():
     ("variable", "cause"),
     [("NUMBA_CACHE_DIR", "nowhere to keep the kernels"), ("NUMBA_DISABLE_JIT", "DISABLE_JIT")],
 )
+@pytest.mark.slow
 def test_it_fails_if_nothing_can_be_kept(tmp_path, variable, cause):
     # A file in a folder's place stops even root from writing there.
     blocked = tmp_path / f"egsmith-cache-{os.getuid()}"
@@ -123,6 +127,7 @@ def test_it_fails_if_nothing_can_be_kept(tmp_path, variable, cause):
     assert cause in line
 
 
+@pytest.mark.slow
 def test_a_run_gives_notice_once_and_only_if_it_compiles(tmp_path):
     inputs = {"root": small_demo(tmp_path / "experiment")}
     config = write_config(tmp_path, inputs, jobs=2, discriminative={})

@@ -297,6 +297,7 @@ def python(code, site, seed):
     return done.stdout.decode().split(), "compiling kernels" in done.stderr
 
 
+@pytest.mark.slow
 def test_one_process_compiles_and_others_load_no_compiler_even_after_a_move(tmp_path):
     Toy(tmp_path / "old")
     code = f"{CALL}; import sys; print('numba.np.linalg' in sys.modules)"

@@ -7,7 +7,9 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numba
+import pytest
 
+from egsmith import jit
 from egsmith.jit import kernel
 from support import run
 
@@ -30,12 +32,14 @@ def printed_by(code, **variables):
     return run([sys.executable, "-c", code], env=os.environ | variables).stdout.decode().split()
 
 
+@pytest.mark.slow
 def test_no_module_imports_numba():
     modules = set(printed_by(IMPORT_ALL))
     assert {"egsmith.jit.simd", "egsmith.lattice.binary"} <= modules
     assert not modules & {"numba", "llvmlite"}
 
 
+@pytest.mark.slow
 def test_kernels_run_as_python_if_compiling_is_switched_off():
     code = (
         "import fractions; from egsmith.jit.elementary import portable_exp; "
@@ -46,6 +50,7 @@ def test_kernels_run_as_python_if_compiling_is_switched_off():
 
 def test_threads_that_make_the_first_call_share_one_dispatcher(monkeypatch, tmp_path):
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(jit._Deferred, "is_preloaded", False)
     njit, built, both_building = numba.njit, [], threading.Barrier(2)
 
     def slow_njit(**options):
@@ -60,6 +65,13 @@ def test_threads_that_make_the_first_call_share_one_dispatcher(monkeypatch, tmp_
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(doubled, (1, 2))) == [2, 4]
     assert len(built) == 1
+
+
+def test_after_preloading_a_fork_has_no_dispatcher_to_make(monkeypatch):
+    monkeypatch.setattr(jit._Deferred, "is_preloaded", False)
+    assert not numba.extending.is_jitted(kernel(twice).__call__)
+    jit.preload()
+    assert numba.extending.is_jitted(kernel(twice).__call__)
 
 
 def test_a_later_call_runs_no_python_code(monkeypatch, tmp_path):

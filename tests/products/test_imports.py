@@ -2,6 +2,8 @@
 
 import sys
 
+import pytest
+
 from support import run
 
 
@@ -10,12 +12,14 @@ def imported_by(code):
     return set(done.stdout.decode().split())
 
 
+@pytest.mark.slow
 def test_listing_the_commands_needs_no_numpy():
     modules = imported_by("import egsmith.cli.main")
     assert "egsmith.products.nnet3" in modules
     assert not modules & {"numpy", "numba"}
 
 
+@pytest.mark.slow
 def test_commands_and_formats_need_no_code_that_draws():
     modules = imported_by(
         "from egsmith import products; products.formats(); "

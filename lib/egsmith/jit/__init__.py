@@ -78,12 +78,15 @@ class _Deferred:
 
     # As a slot, `__call__` can be the Numba object itself, so that a call runs no Python code.
     __slots__ = ("__call__", "__dict__")
+    is_preloaded = False
 
     def __init__(self, function: Any, build: Callable[..., Any], **options: bool) -> None:
         functools.update_wrapper(self, function)
         self._build = functools.partial(build, function, **options)
         self._built: Any = None
         self.__call__ = lambda *arguments, **keywords: self._target()(*arguments, **keywords)
+        if self.is_preloaded:
+            self._target()
 
     def _target(self) -> Any:
         with _BUILDING:
@@ -125,10 +128,14 @@ def _intrinsic(definition: Any) -> Any:
 
 
 def preload() -> None:
-    """Do what the first kernel of any process would: import Numba, and start it and LLVM."""
+    """Do once, before forking, what each process would do: import Numba, and start it and LLVM.
+
+    From then on, a kernel is handed to Numba as soon as it is defined.
+    """
     from egsmith.jit.cache import announce_compilation
 
     _size(np.empty(0))
+    _Deferred.is_preloaded = True
     # A process that is forked from this one must give its own notice.
     announce_compilation.cache_clear()
 
