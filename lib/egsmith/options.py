@@ -1,10 +1,8 @@
 """Options are declared once, here in this form, and feed flags, config checks and docs.
 
-    @dataclass(frozen=True, kw_only=True)
-    class SplitOptions(Options):
-        max_length: int = option(1024, "Most label frames in an example.", at_least=1)
-
-Modules that declare options do not import Numba, so the Snakefile loads them quickly.
+@dataclass(frozen=True, kw_only=True)
+class SplitOptions(Options):
+    max_length: int = option(1024, "Most label frames in an example.", at_least=1)
 """
 
 import dataclasses

@@ -54,8 +54,8 @@ def test_every_kernel_is_reached(tmp_path_factory):
     assert declared - reached == set()
 
 
-def test_every_command_of_a_product_is_rehearsed():
-    text = "".join(path.read_text() for path in LIBRARY.rglob("rehearsal.py"))
+def test_every_command_of_a_product_is_warmed_up():
+    text = "".join(path.read_text() for path in LIBRARY.rglob("warmup.py"))
     assert [name for name in products.commands() if f'"{name} ' not in text] == []
 
 
@@ -106,8 +106,8 @@ def test_a_new_comment_in_the_library_is_noticed(tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_pytorch_is_optional():
     code = "import sys; sys.modules['torch'] = None; import egsmith.cli.compilation as c; "
-    modules = run([sys.executable, "-c", f"{code}print(*c.rehearsals())"]).stdout.decode().split()
-    assert set(modules) == set(compilation.rehearsals()) - {"egsmith.torch.rehearsal"}
+    modules = run([sys.executable, "-c", f"{code}print(*c.warmups())"]).stdout.decode().split()
+    assert set(modules) == set(compilation.warmups()) - {"egsmith.torch.warmup"}
 
 
 @pytest.mark.parametrize(

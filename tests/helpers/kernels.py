@@ -28,4 +28,4 @@ def compiled_ahead(tmp_path_factory):
 
 def assert_compiled_ahead(listing, tmp_path_factory):
     missed = sorted(traced(listing) - compiled_ahead(tmp_path_factory))
-    assert not missed, f"add such work to a rehearsal.py, so that it is compiled ahead: {missed}"
+    assert not missed, f"add such work to a warmup.py, so that it is compiled ahead: {missed}"

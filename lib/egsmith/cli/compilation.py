@@ -1,12 +1,11 @@
 """`egsmith compile`: fills the cache of kernels by doing usual work on the demo corpus.
 
-The recipe runs first. Then each `rehearsal.py` in the library has its `rehearse` called, in a
-directory of its own with `demo/`, `config/` and the demo's `results/`. That function is given
-another, which runs a command of egsmith. So no list of kernels or signatures is kept.
+The recipe runs first. Then each `warmup.py` in the library has its `warm_up` called, in a directory
+of its own with `demo/`, `config/` and the demo's `results/`. That function is given another, which
+runs a command of egsmith. So no list of kernels or signatures is kept.
 """
 
 import contextlib
-import hashlib
 import importlib
 import importlib.util
 import json
@@ -23,6 +22,7 @@ from pathlib import Path
 import click
 
 from egsmith.cli.main import egsmith
+from egsmith.digests import short_digest
 from egsmith.errors import DataError
 from egsmith.io.sinks import write_file
 from egsmith.process import run_as_program
@@ -50,27 +50,27 @@ def compile(cores: int | None, force: bool) -> None:
 
     # Its notices advise this very command.
     logging.getLogger("egsmith.jit").setLevel(logging.ERROR)
-    modules = list(rehearsals())
+    modules = list(warmups())
     with tempfile.TemporaryDirectory(prefix="egsmith-compile-") as scratch:
         listing = Path(os.environ.setdefault(TRACE_VARIABLE, f"{scratch}/trace"))
         listing.touch()
         jit.preload()
         # The name of any kernel's file tells the kind of CPU and the releases of the compilers.
         (probe,) = _kept_files(read_trace(listing))
-        name = f"compiled-{_digest(ascii([probe, modules]).encode())}.json"
+        name = f"compiled-{short_digest([probe, modules])}.json"
         records = (folder / name for folder in cache_folders(LIBRARY))
         files = [] if force else next(filter(None, map(_vouched_for, records)), [])
         if not files:
             click.echo("compiling kernels, which takes a minute or two", err=True)
-            _rehearse_all(modules, Path(scratch), cores or _available_cores())
+            _warm_up_all(modules, Path(scratch), cores or _available_cores())
             files = _kept_files(read_trace(listing))
             if folder := first_writable(cache_folders(LIBRARY)):
                 write_file(folder / name, json.dumps([files, _state(files)]))
     click.echo(f"all kernels are compiled, and kept under {_places(files)}")
 
 
-def rehearsals() -> Iterator[str]:
-    for path in sorted(LIBRARY.rglob("rehearsal.py")):
+def warmups() -> Iterator[str]:
+    for path in sorted(LIBRARY.rglob("warmup.py")):
         parts = path.relative_to(LIBRARY.parent).with_suffix("").parts
         if "torch" not in parts or importlib.util.find_spec("torch"):
             yield ".".join(parts)
@@ -88,7 +88,7 @@ def _kept_files(trace: Iterable[tuple[str, str | None]]) -> list[str]:
 def _state(files: list[str]) -> list[str]:
     """Of the sources byte for byte, since even a new comment has its kernels compiled again."""
     paths = [*sorted(LIBRARY.rglob("*.py")), *map(Path, files)]
-    return [_digest(path.read_bytes()) for path in paths]
+    return [short_digest(path.read_bytes()) for path in paths]
 
 
 def _vouched_for(record: Path) -> list[str]:
@@ -111,8 +111,8 @@ def _available_cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
-def _rehearse_all(modules: list[str], scratch: Path, cores: int) -> None:
-    def rehearse(module: str) -> None:
+def _warm_up_all(modules: list[str], scratch: Path, cores: int) -> None:
+    def warm_up(module: str) -> None:
         folder = scratch / module
         folder.mkdir()
         for target in (WORKFLOW / "demo", WORKFLOW / "config", scratch / "results"):
@@ -123,7 +123,7 @@ def _rehearse_all(modules: list[str], scratch: Path, cores: int) -> None:
     os.environ.pop("SNAKEMAKE_PROFILE", None)
     _run_python(["egsmith", "demo", "--cores", str(cores)], scratch)
     with ThreadPoolExecutor(cores) as pool:
-        list(pool.map(rehearse, modules))
+        list(pool.map(warm_up, modules))
 
 
 def _run_python(arguments: list[str], folder: Path) -> None:
@@ -149,9 +149,5 @@ def _run_command(line: str) -> None:
         egsmith.main(words, standalone_mode=False)
 
 
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:16]
-
-
 if __name__ == "__main__":
-    run_as_program("egsmith", lambda: importlib.import_module(sys.argv[1]).rehearse(_run_command))
+    run_as_program("egsmith", lambda: importlib.import_module(sys.argv[1]).warm_up(_run_command))

@@ -44,7 +44,7 @@ def inspect(
     egsmith inspect results/degs/degs.1.ark --plot first.png --criterion mmi
     egsmith inspect data/train/feats.scp --key utt1 --json
     """
-    # These import Numba, and the last Matplotlib, which `--help` should not wait for.
+    # These import NumPy, and the last Matplotlib, which `--help` should not wait for.
     from egsmith.inspection.files import inspect_file
     from egsmith.inspection.printing import as_json, as_lines
 

@@ -20,6 +20,7 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
+from egsmith.digests import short_digest
 from egsmith.jit import numba
 from egsmith.jit.fingerprint import fingerprint, toolchain
 from egsmith.user_cache import first_writable, user_caches
@@ -74,7 +75,7 @@ class _Entry:
         self._kernel = f"{function.__module__}:{function.__name__}"
         cpu = context.codegen().magic_tuple()
         variant = (signature, cpu, toolchain(), bool(numba.config.BOUNDSCHECK))
-        self._name = f"{self._source.stem}.{function.__name__}-{_short_digest(variant)}"
+        self._name = f"{self._source.stem}.{function.__name__}-{short_digest(variant)}"
         self._fingerprint = fingerprint(function, variant)
 
     def folders(self) -> Iterator[Path]:
@@ -132,7 +133,7 @@ class _Entry:
 
 def cache_folders(package: Path) -> Iterator[Path]:
     """Where a package's entries may lie, best first. Those that are read-only can still be read."""
-    of_install = f"{package.name}-{_short_digest(str(package))}"
+    of_install = f"{package.name}-{short_digest(str(package))}"
     if numba.config.CACHE_DIR:
         yield Path(numba.config.CACHE_DIR, of_install)
     else:
@@ -152,7 +153,3 @@ def announce_compilation(*, is_kept: bool) -> None:
         _log.info("compiling kernels that are not cached yet; `egsmith compile` does all at once")
     else:
         _log.warning("compiling kernels, with nowhere to keep them; set NUMBA_CACHE_DIR")
-
-
-def _short_digest(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]

@@ -1,1 +1,1 @@
-"""The shape of nnet3 networks: their inputs, outputs and context. Nothing here imports Numba."""
+"""The shape of nnet3 networks: their inputs, outputs and context."""

@@ -14,7 +14,7 @@ _MODEL = f"{_CHAIN}/tree {_CHAIN}/0.trans_mdl"
 _RATE = "--frame-subsampling-factor=3"
 
 
-def rehearse(command: Callable[[str], None]) -> None:
+def warm_up(command: Callable[[str], None]) -> None:
     Path("sentences").write_text("one 1 2 1\n")
     command("chain-est-phone-lm ark:sentences lm")
     command(f"chain-make-den-fst {_MODEL} {_CHAIN}/phone_lm.fst den normalization")
@@ -28,8 +28,8 @@ def rehearse(command: Callable[[str], None]) -> None:
     Path("durations").write_text("one 1 9 ; 2 9\n")
     command(f"chain-get-supervision {_GMM}/tree {_GMM}/final.mdl ark:durations ark:triphones")
 
-    _rehearse_examples(command, "--lm-scale=0.5", "")
-    _rehearse_examples(
+    _warm_up_examples(command, "--lm-scale=0.5", "")
+    _warm_up_examples(
         command, "--convert-to-pdfs=false", f"--transition-model={_CHAIN}/0.trans_mdl"
     )
     sections = "'chain={constrained: false, lattice-lm-scale: 0.5}'"
@@ -37,7 +37,7 @@ def rehearse(command: Callable[[str], None]) -> None:
     command(f"run config/demo.yaml cegs --config output-dir=unconstrained {sections}")
 
 
-def _rehearse_examples(
+def _warm_up_examples(
     command: Callable[[str], None], supervision_flags: str, example_flags: str
 ) -> None:
     flags = f"--lattice-input {_RATE} {supervision_flags}"

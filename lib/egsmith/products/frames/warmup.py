@@ -26,7 +26,7 @@ def write_posteriors() -> None:
             table.write(key, egsmith.Posteriors.from_labels(transitions.to_pdfs(ids)))
 
 
-def rehearse(command: Callable[[str], None]) -> None:
+def warm_up(command: Callable[[str], None]) -> None:
     write_posteriors()
     context = "--left-context=4 --right-context=4"
     for flags in ("--frequency-power=0.5", "--local-balance=false", ""):

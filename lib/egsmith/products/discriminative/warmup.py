@@ -10,7 +10,7 @@ _LATTICES = "ark:demo/exp/denlats/lat.1.gz"
 _TABLES = f"ark:demo/mfcc/raw_mfcc_train.1.ark ark:demo/exp/nnet2_ali/ali.1.gz {_LATTICES}"
 
 
-def rehearse(command: Callable[[str], None]) -> None:
+def warm_up(command: Callable[[str], None]) -> None:
     for flags in ("--determinize=false --excise=false", "--criterion=mmi --compress=false", ""):
         command(f"nnet-get-egs-discriminative {_CONTEXT} {flags} {_MODEL} {_TABLES} ark:split")
         command("nnet-combine-egs-discriminative ark:split ark:combined")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 _INPUTS = "demo/exp/nnet2/final.mdl ark:results/egs/train_diagnostic.egs"
 
 
-def rehearse(command: Callable[[str], None]) -> None:
+def warm_up(command: Callable[[str], None]) -> None:
     command(f"nnet-compute-prob {_INPUTS}")
     command(f"nnet-gradient {_INPUTS} gradient")
     command(f"nnet-get-preconditioner {_INPUTS} preconditioner")

@@ -18,7 +18,7 @@ from egsmith.torch import (
 from egsmith.torch.made_for import MadeFor
 
 
-def rehearse(command: Callable[[str], None]) -> None:
+def warm_up(command: Callable[[str], None]) -> None:
     next(iter(ShardFrames("results")))
     next(iter(FrameExamples("results/egs")))
     next(iter(Nnet3Examples("results/nnet3_egs")))
@@ -26,10 +26,10 @@ def rehearse(command: Callable[[str], None]) -> None:
     model = Nnet2Model.load("results/degs/final.mdl")
     for made_for in (MadeFor(criterion="smbr"), MadeFor(criterion="mmi")):
         SequenceLoss(model)(model(batch.inputs), batch._replace(made_for=made_for)).backward()
-    _rehearse_chunks()
+    _warm_up_chunks()
 
 
-def _rehearse_chunks() -> None:
+def _warm_up_chunks() -> None:
     next(iter(ShardChunks("results", "nnet3")))
     next(iter(ChainExamples("results/cegs", equal_batches=True, rank=0, world_size=2)))
     chunks = ShardChunks("results", "chain")

@@ -8,12 +8,12 @@ import numpy as np
 import egsmith
 from egsmith.features.online_cmvn import OnlineCmvn, accumulate
 from egsmith.features.plan import CmvnOptions, OnlineSpec, WindowOptions
-from egsmith.products.frames.rehearsal import TABLES, write_posteriors
+from egsmith.products.frames.warmup import TABLES, write_posteriors
 
 _IVECTORS = "--online-ivectors=ark:demo/exp/ivectors/ivector_online.ark --online-ivector-period=10"
 
 
-def rehearse(command: Callable[[str], None]) -> None:
+def warm_up(command: Callable[[str], None]) -> None:
     write_posteriors()
     shape = "--num-pdfs=160 --num-frames=8 --left-context=4 --right-context=4"
     features = TABLES.split()[0]
