@@ -72,9 +72,9 @@ def test_a_command_in_a_specifier_sees_the_same_in_a_forked_job_and_a_fresh_one(
 def test_a_jobs_usage_is_its_own_and_the_callers_figures_include_it(small):
     config = small.config(frames=SLOW)
 
-    def usages(*program):
+    def usages(*program, **settings):
         before = resource.getrusage(resource.RUSAGE_CHILDREN)
-        run([sys.executable, *program, "run", config, "-c1", "--forceall"], fresh=True)
+        run([sys.executable, *program, "run", config, "-c1", "--forceall"], fresh=True, **settings)
         after = resource.getrusage(resource.RUSAGE_CHILDREN)
         folder = (small.output / layout.usage(layout.LOGS / "any.log")).parent
         used = {path.stem: json.loads(path.read_text()) for path in folder.iterdir()}
@@ -84,10 +84,17 @@ def test_a_jobs_usage_is_its_own_and_the_callers_figures_include_it(small):
     forked, total = usages("-m", "egsmith")
     assert total > sum(usage["cpu_seconds"] for usage in forked.values())
     afresh = "import egsmith.recipe.jobs.server as s; s.can_fork = lambda _: False"
-    fresh, _ = usages("-c", f"{afresh}; import egsmith.__main__")
+    listing_imports = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    fresh, _ = usages("-c", f"{afresh}; import egsmith.__main__", env=listing_imports)
     for job in ("egs.randomize.1", "egs.gather.1"):
         assert forked[job]["peak_mb"] == pytest.approx(fresh[job]["peak_mb"], rel=0.15)
     assert forked["egs.finish"]["peak_mb"] < forked["egs.gather.1"]["peak_mb"]
+
+    # With its own Python, a job that only copies or lists files loads no compiler.
+    logs = {job: (small.output / layout.log(job)).read_text() for job in fresh}
+    compiling = {job for job, text in logs.items() if " numba\n" in text}
+    assert "egs.randomize.1" in compiling
+    assert not compiling & {"egs.finish", "inputs.checksum", "report"}
 
 
 def test_no_server_starts_without_work(small):
