@@ -73,20 +73,22 @@ def test_a_command_in_a_specifier_sees_the_same_in_a_forked_job_and_a_fresh_one(
 def test_a_jobs_usage_is_its_own_and_the_callers_figures_include_it(small):
     config = small.config(frames=SLOW)
 
-    def usages(*program):
+    def usages(program, *flags):
         before = resource.getrusage(resource.RUSAGE_CHILDREN)
-        run([sys.executable, *program, "run", config, "-c1", "--forceall"], fresh=True)
+        run([sys.executable, *program, "run", config, "-c1", *flags], fresh=True)
         after = resource.getrusage(resource.RUSAGE_CHILDREN)
         folder = (small.output / layout.usage(layout.LOGS / "any.log")).parent
         used = {path.stem: json.loads(path.read_text()) for path in folder.iterdir()}
         total = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
         return used, total
 
-    forked, total = usages("-m", "egsmith")
+    forked, total = usages(["-m", "egsmith"], "--forceall")
     assert total > sum(usage["cpu_seconds"] for usage in forked.values())
     afresh = "import egsmith.recipe.jobs.starting as s; s.can_fork = lambda _: False"
-    fresh, _ = usages("-c", f"{afresh}; import egsmith.__main__")
+    two_jobs = "--forcerun", "randomize", "--until", "gather_egs"
+    fresh, _ = usages(["-c", f"{afresh}; import egsmith.__main__"], *two_jobs)
     for job in ("egs.randomize.1", "egs.gather.1"):
+        assert forked[job] != fresh[job]
         assert forked[job]["peak_mb"] == pytest.approx(fresh[job]["peak_mb"], rel=0.15)
     assert forked["egs.finish"]["peak_mb"] < forked["egs.gather.1"]["peak_mb"]
 
