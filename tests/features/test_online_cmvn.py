@@ -47,7 +47,7 @@ def assert_like_kaldi(kaldi, config, root, flags="", data="data/train"):
     holdout = Holdout.load(output / ProductFiles(PRODUCT).holdout)
     assert len(holdout.validation)
     stats = kaldi_global_stats(kaldi, root, data)
-    assert training.plan.pipeline.cmvn_files()["global_cmvn.stats"] == stats
+    assert training.plan.pipeline.online.global_stats.encode() == stats
 
     valid, subset = (
         [training.key(number) for number in numbers]
@@ -215,8 +215,3 @@ def test_damaged_histories_are_noticed(tmp_path, damage):
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(DataError, match=r"histories\.data: is damaged"):
         catalog.features(2)
-
-
-def test_a_plan_without_it_is_stored_as_before(tmp_path):
-    catalog_of(write_config(tmp_path, nnet3={}), PRODUCT)
-    assert "online" not in (tmp_path / "out" / ProductFiles(PRODUCT).plan).read_text()

@@ -10,7 +10,7 @@ import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
 from egsmith.arrays import Float32s
 from egsmith.errors import DataError
@@ -23,10 +23,12 @@ from egsmith.io.codec import read_object
 from egsmith.io.matrices import VECTOR
 from egsmith.options import OptionsT
 from egsmith.recipe.options import RunOptions
-from egsmith.recipe.workload import Cost, Workload
 from egsmith.report.facts import ProductReport, Training
 from egsmith.shards import layout
 from egsmith.shards.layout import ProductFiles
+
+if TYPE_CHECKING:
+    from egsmith.recipe.workload import Cost, Workload
 
 InputsT = TypeVar("InputsT", bound=Inputs)
 StepFunction: TypeAlias = Callable[..., None]
@@ -63,7 +65,7 @@ class Step(NamedTuple):
 
     name: str
     function: StepFunction
-    cost: Callable[[Workload], Cost]
+    cost: Callable[["Workload"], "Cost"]
     is_shared: bool = False
     """Whether several products have a step of this name. Its rule then ends with the product's."""
     writes_archives: bool = False

@@ -1,8 +1,9 @@
 """Where a run keeps its files. Paths are relative to its output directory, where steps run."""
 
 import inspect
+import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeVar, cast
@@ -19,6 +20,8 @@ SKIPPED = Path("skipped.tsv")
 SUMMARY = WORK / "summary.txt"
 PROVENANCE = Path(".egsmith")
 """Apart from `work/`, so that users can delete that and egsmith still knows its files."""
+CATALOG_HEADER, CATALOG_ROWS, HISTORIES = "catalog.json", "catalog.npy", "histories.data"
+"""In a product\'s folder of `work/`, where a `Catalog` finds them."""
 
 
 class PerJob(NamedTuple):
@@ -72,11 +75,11 @@ class ProductFiles:
     """That of its archives' names, if it has any."""
 
     plan = work_file("plan.json")
-    catalog_header = work_file("catalog.json")
-    catalog_rows = work_file("catalog.npy")
+    catalog_header = work_file(CATALOG_HEADER)
+    catalog_rows = work_file(CATALOG_ROWS)
     skips = work_file("skipped.tsv")
     holdout = work_file("holdout.npz")
-    histories = work_file("histories.data")
+    histories = work_file(HISTORIES)
     priors = work_file("priors.vec")
     settings = work_file("settings.json")
     spill = job_file("spill.N.data")
@@ -132,3 +135,24 @@ def job_number(path: str) -> int:
 def is_scratch(path: str) -> bool:
     """Whether a file is one of a run's own workings, as opposed to its results."""
     return path.startswith((f"{WORK}/", f"{LOGS}/"))
+
+
+def existing(root: Path, names: list[str]) -> Iterator[str]:
+    """The paths under `root` that have these names, dangling links included.
+
+    In a name, N stands for a number from 1, I for one from 0, and * for any text.
+    """
+    by_folder: dict[str, list[str]] = {}
+    for name in names:
+        folder, _, last = name.rpartition("/")
+        by_folder.setdefault(folder, []).append(last)
+    for folder, lasts in by_folder.items():
+        pattern = re.compile("|".join(map(_pattern, lasts)), re.DOTALL)
+        for found in existing(root, [folder]) if "N" in folder else [folder]:
+            listed = sorted(os.listdir(root / found)) if (root / found).is_dir() else []
+            yield from (os.path.join(found, last) for last in listed if pattern.fullmatch(last))
+
+
+def _pattern(name: str) -> str:
+    numbered = re.escape(name).replace("I", "(?:0|N)").replace("N", "[1-9][0-9]*")
+    return numbered.replace(r"\*", ".*")

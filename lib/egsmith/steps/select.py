@@ -33,10 +33,8 @@ from egsmith.shards.holdout import hold_out
 from egsmith.shards.layout import ProductFiles
 from egsmith.shards.priors import LabelCounts
 from egsmith.shards.selection import Selection, select
-from egsmith.shards.settings import save_settings
 from egsmith.shards.skips import by_reason, write_skips
-from egsmith.shards.speaker_past import sum_histories
-from egsmith.shards.stored import load_document, save_document
+from egsmith.shards.stored import load_document, save_document, save_settings
 
 _log = logging.getLogger(__name__)
 
@@ -96,7 +94,8 @@ def make_catalog(
         holdout.save(files.holdout)
         if plan.pipeline.needs_histories:
             features = merged_index(tables.features, counts[tables.features])
-            sum_histories(files.work, layout.SHARDS, experiment, features, holdout)
+            with Catalog(files.work) as catalog:
+                catalog.write_histories(experiment, features, validation, holdout.train_subset)
 
 
 def store_settings(files: ProductFiles, settings: Callable[[], object], others: list[Path]) -> None:

@@ -27,7 +27,6 @@ from egsmith.shards.catalog import Catalog
 from egsmith.shards.files import TableIndex
 from egsmith.shards.holdout import Holdout
 from egsmith.shards.layout import PerJob
-from egsmith.shards.settings import settings_fingerprint
 from egsmith.shards.skips import (
     Skip,
     by_reason,
@@ -36,7 +35,7 @@ from egsmith.shards.skips import (
     read_skips,
     write_skips,
 )
-from egsmith.shards.stored import save_document
+from egsmith.shards.stored import save_document, settings_fingerprint
 from egsmith.steps.select import merged_index
 
 # Advice comes from this many lengths, spread evenly through the corpus's in sorted order.

@@ -19,9 +19,8 @@ from egsmith.products.chain.options import FILES
 from egsmith.products.nnet3.dataset import StoredChunks, TargetReader
 from egsmith.shards.catalog import Catalog
 from egsmith.shards.layout import ProductFiles
-from egsmith.shards.settings import settings_fingerprint
 from egsmith.shards.skips import Skip
-from egsmith.shards.stored import load_document
+from egsmith.shards.stored import load_document, settings_fingerprint
 
 
 class ChainTarget(NamedTuple):

@@ -34,7 +34,7 @@ from egsmith.products.discriminative.options import FILES, DiscriminativeInputs,
 from egsmith.progress import tracked
 from egsmith.randomness import derive_key, permute
 from egsmith.recipe.numbering import PLAIN, Numbering
-from egsmith.recipe.provenance.placing import ArchivePlaces
+from egsmith.recipe.provenance.storage import ArchivePlaces
 from egsmith.recipe.receipts import FileRecord, write_receipt
 from egsmith.shards.catalog import Catalog
 from egsmith.shards.files import Place, ShardReader
@@ -126,7 +126,7 @@ def _placed_pieces(first: int, end: int, jobs: int) -> NDArray[Any]:
 
 def _read(pieces: ShardReader, row: tuple[int, ...]) -> tuple[int, Piece]:
     _, job, utterance, offset, size, _, checksum = row
-    data = pieces.read("pieces", Place(job, size, offset, checksum=checksum))
+    data = pieces.read("pieces", Place(job, size, offset, source=0, checksum=checksum))
     return utterance, Piece.decode(data)
 
 
