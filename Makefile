@@ -6,15 +6,13 @@ READY := .venv/.ready
 WORKFLOW := Snakefile rules
 PYTEST := $(BIN)/pytest --numprocesses=$(WORKERS) --maxprocesses=8 --dist=loadfile --no-loadscope-reorder $(ARGS)
 
-.PHONY: demo setup venv test test-fast test-bounds lint format bench kaldi conda torch lock docs
+.PHONY: demo setup test test-fast test-bounds lint format bench kaldi conda torch lock docs
 
 demo: $(READY)  ## Build every product from the demo corpus, in results/.
 	$(BIN)/egsmith demo
 
 setup: $(READY)  ## Install egsmith and its locked dependencies in .venv/, and compile its kernels.
-	$(BIN)/egsmith compile
-
-venv: $(READY)  ## The same without the kernels.
+	$(BIN)/egsmith compile $(ARGS)
 
 $(READY): envs/requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -18,6 +18,8 @@ def _signature(file):
 
 def compiled_ahead(tmp_path_factory):
     """What `egsmith compile` reaches, whatever the cache held before."""
+    if listing := os.environ.get("EGSMITH_COMPILE_TRACE"):
+        return traced(Path(listing))
     with folder_of_all_workers(tmp_path_factory, "compile") as folder:
         if not (folder / "trace").exists():
             environment = os.environ | {TRACE_VARIABLE: str(folder / "new")}
