@@ -126,7 +126,7 @@ TORCH_CALLS = {
     **DATASETS,
     **{f"{dataset}.set_epoch": "epoch" for dataset in DATASETS},
     **{f"{dataset}.left_out": "num_workers=" for dataset in DATASETS},
-    **{f"{batch}.to": "device" for batch in FIELDS},
+    **{f"{batch}.to": "device non_blocking=" for batch in FIELDS},
     "SequenceLoss": (
         "model * priors= reduction= criterion= acoustic_scale= silence_phones= one_silence_class= "
         "boost= drop_frames="
