@@ -65,7 +65,9 @@ def random_batch(seed):
     lattices, alignments = zip(*(rich_lattice(rng, n) for n in lengths), strict=True)
     padded = pad_sequence([torch.tensor(each).long() for each in alignments], batch_first=True)
     weights, names = torch.tensor([1, 0.5, 2]), ["first", "second", "third"]
-    batch = SequenceBatch(None, torch.tensor(lengths), weights, padded, list(lattices), names)
+    batch = SequenceBatch(
+        None, torch.tensor(lengths), weights, padded, list(lattices), names, MadeFor()
+    )
     return torch.tensor(rng.normal(0, 3, (3, 10, 5)), requires_grad=True), batch
 
 
@@ -239,7 +241,7 @@ def test_the_loss_takes_the_criterion_and_the_dropping_of_frames(demo_output, tm
     batch = recording(demo_output, tmp_path, criterion="mmi", drop_frames="true", silence_csl="")
     # Another alignment, so that some frames have none of the lattice's pdfs.
     batch = batch._replace(alignments=batch.alignments.clamp(max=200))
-    unrecorded = SequenceBatch(*batch[:6])
+    unrecorded = batch._replace(made_for=MadeFor())
     expected = gradient_of(unrecorded, criterion="mmi", drop_frames=True)
     assert not torch.equal(expected, gradient_of(unrecorded, criterion="mmi"))
     assert torch.equal(gradient_of(batch), expected)
@@ -251,7 +253,9 @@ def test_the_loss_takes_the_criterion_and_the_dropping_of_frames(demo_output, tm
 
 def test_a_directory_without_a_criterion_serves_any(demo_output, tmp_path):
     batch = recording(demo_output, tmp_path, silence_csl="1:2")
-    expected = gradient_of(SequenceBatch(*batch[:6]), criterion="mpfe", silence_phones="1:2")
+    expected = gradient_of(
+        batch._replace(made_for=MadeFor()), criterion="mpfe", silence_phones="1:2"
+    )
     assert torch.equal(gradient_of(batch, criterion="mpfe"), expected)
     (tmp_path / "info/criterion").touch()
     with pytest.raises(DataError, match="info: is damaged: criterion must be one of"):

@@ -68,7 +68,7 @@ class SequenceBatch(NamedTuple):
     alignments: Tensor
     lattices: list[Lattice]
     names: list[str]
-    made_for: MadeFor = MadeFor()
+    made_for: MadeFor
 
     def to(self, device: Device, non_blocking: bool = False) -> "SequenceBatch":
         """Move `inputs`. The loss uses the rest on the CPU."""
