@@ -187,7 +187,9 @@ def disk(tmp_path):
 def test_a_full_disk(disk, small_original, tmp_path):
     inputs = {"root": small_original.root}
     config = write_config(tmp_path, inputs, frames={"samples-per-iter": 1500})
-    assert "egs: needs about 3.4 MB, but the disk" in refusal("run", config, "--until", "randomize")
+    assert "egs: needs about 3.42 MB, but the disk" in refusal(
+        "run", config, "--until", "randomize"
+    )
     assert "No space left on device" in refusal("run", config, "diagnostics_egs")
     run(["bash", "-c", f"cat /dev/zero >{disk}/filler"], check=False)
     assert "No space left on device" in refusal("run", config, "--cores", 1)

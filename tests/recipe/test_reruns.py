@@ -156,7 +156,7 @@ class TestOneDirectory:
         ("name", "rules"),
         [
             ("products/discriminative/combine.py", {"shuffle", *AFTER_SHUFFLE}),
-            ("examples/nnet3/building.py", {*NNET3_RULES, "report"}),
+            ("examples/nnet3/building.py", {*NNET3_RULES, "report"} - {"plan_nnet3_egs"}),
         ],
     )
     def test_a_products_code_reruns_only_its_steps(self, folder, tmp_path, name, rules):

@@ -7,6 +7,8 @@ import pytest
 from experiments import digests, planned_rules, put, run_recipe, snapshot, write_config
 from support import SNAKEMAKE, egsmith, refusal, run
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("spelling", ["-np", "--dry-r", "--executor=dryrun", "--profile=dry"])
 def test_a_dry_run_changes_nothing(small, spelling):

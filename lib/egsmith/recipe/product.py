@@ -131,7 +131,7 @@ class Build(abc.ABC, Generic[OptionsT, InputsT]):
         self.options = product.options_in(config)
         self.inputs = product.inputs_in(config)
         self.jobs = config.jobs or 1
-        self.system = f"system of {self.name}"
+        self.system = f"system of {(product.made_from or product).name}"
         """The name of the source that holds its `system_files`."""
 
     @property

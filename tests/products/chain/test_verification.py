@@ -14,6 +14,7 @@ from egsmith.fst.acceptor import from_arcs
 from egsmith.products.chain import verify
 from egsmith.products.chain.options import FILES
 from egsmith.products.chain.paths import random_path
+from egsmith.shards.stored import load_document, save_document
 from experiments import at, edit_archives
 
 pytestmark = pytest.mark.kernels
@@ -179,7 +180,7 @@ def test_a_truncated_archive_fails(copy_of):
 def test_frames_that_are_counted_nowhere_fail(copy_of):
     config = copy_of("constrained")
     path = config.parent / "out" / FILES.account
-    path.write_text(path.read_text().replace('"corpus_frames": 43180', '"corpus_frames": 43181'))
+    save_document(path, load_document(path, dict) | {"corpus_frames": 43181})
     with pytest.raises(DataError, match="the corpus has 43181 frames, but"):
         verify_archives(config)
 

@@ -96,7 +96,7 @@ def test_a_jobs_usage_is_its_own_and_the_callers_figures_include_it(small):
     for job in ("egs.randomize.1", "egs.finish", "inputs.checksum", "report"):
         imported = {*(small.output / layout.log(job)).read_text().split()}
         assert "numpy" in imported
-        assert ("numba" in imported) == (job == "egs.randomize.1")
+        assert ("numba.core" in imported) == (job == "egs.randomize.1")
 
 
 def test_no_server_starts_without_work(small):
