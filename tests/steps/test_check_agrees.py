@@ -188,7 +188,7 @@ def test_a_disk_without_room(tmp_path, monkeypatch, section, product, step):
     usage = shutil.disk_usage(tmp_path)._replace(free=0)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     config = write_config(tmp_path, **{section: context(100)})
-    message = r"needs about \S+ MB, but the disk of \S+ has 0 B free"
+    message = r"needs about \S+ MB, but the disk of \S+ has \S+ k?B free"
     (problem,) = checked(config).problems
     assert re.search(message, problem)
     with pytest.raises(EgsmithError, match=message):

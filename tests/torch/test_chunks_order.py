@@ -104,8 +104,8 @@ def test_only_the_last_minibatch_of_each_shape_is_partial(output, buffer_size, s
 def test_many_shapes_do_not_overfill_the_buffer(tmp_path, monkeypatch):
     output = nnet3_run(tmp_path, {"frames-per-eg": -1})
     dataset, read, yielded = ShardChunks(output, batch_size=2, buffer_size=20), [], 0
-    plan = dataset._stored.plan
-    monkeypatch.setattr(dataset._stored, "plan", lambda *given: read.append(1) or plan(*given))
+    cut = dataset._stored.cut
+    monkeypatch.setattr(dataset._stored, "cut", lambda *given: read.append(1) or cut(*given))
     for batch in dataset:
         assert len(read) - yielded <= 20
         yielded += len(batch.features["input"])
