@@ -60,6 +60,8 @@ def test_threads_that_make_the_first_call_share_one_dispatcher(monkeypatch, tmp_
             both_building.wait(0.1)
         return njit(**options)
 
+    # Numba's own modules use `njit` when its first compilation imports them.
+    njit(twice)(1)
     doubled = kernel(twice)
     monkeypatch.setattr(numba, "njit", slow_njit)
     with ThreadPoolExecutor(2) as pool:

@@ -111,6 +111,8 @@ class ShardReader:
         while self._open:
             os.close(self._open.popitem()[1].descriptor)
 
+    __del__ = close
+
     def _open_shard(self, table: str, place: Place) -> _OpenShard:
         if len(self._open) >= _MOST_OPEN_FILES:
             os.close(self._open.popitem(last=False)[1].descriptor)
