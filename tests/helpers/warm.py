@@ -9,12 +9,12 @@ import functools
 import itertools
 import marshal
 import os
-import select
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
+from multiprocessing import connection
 from pathlib import Path
 
 _PROGRAMS = [[sys.executable, "-m", name] for name in ("egsmith", "snakemake")]
@@ -71,7 +71,7 @@ class Fork:
         return int.from_bytes(data, signed=True)
 
     def poll(self):
-        if self.returncode is None and select.select([self._channel], [], [], 0)[0]:
+        if self.returncode is None and connection.wait([self._channel], 0):
             self.wait()
         return self.returncode
 

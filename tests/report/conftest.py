@@ -2,10 +2,10 @@
 
 import json
 import os
-import select
 import shutil
 import signal
 import subprocess
+from multiprocessing import connection
 
 import pytest
 
@@ -75,7 +75,7 @@ class Browser:
     def _receive(self):
         pipe = self._process.stdout
         while b"\0" not in self._unread:
-            assert select.select([pipe], [], [], PATIENCE_SECONDS)[0], "Chromium does not answer"
+            assert connection.wait([pipe], PATIENCE_SECONDS), "Chromium does not answer"
             data = pipe.read(1 << 20)
             assert data, "Chromium has ended"
             self._unread += data

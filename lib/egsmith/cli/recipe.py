@@ -10,16 +10,6 @@ from egsmith.flags import kaldi_command
 from egsmith.io.sinks import write_file
 from egsmith.products import known_products
 from egsmith.recipe.config import config_class, load_config
-from egsmith.recipe.launch import WORKFLOW, launch
-from egsmith.recipe.manifest import differences, read_manifest, unrecorded_inputs
-from egsmith.recipe.run import Run, check_inputs_are_utf8
-from egsmith.recipe.starter import (
-    choose_products,
-    commented_config,
-    recognise,
-    with_defaults,
-    with_moved_files,
-)
 from egsmith.report.wording import counted
 
 CONFIG = config_class(known_products())
@@ -44,6 +34,8 @@ def run(config: str, snakemake_options: tuple[str, ...]) -> None:
 
     Snakemake's options and targets may follow, such as --cores 8, --profile slurm or -n.
     """
+    from egsmith.recipe.launch import launch
+
     launch(CONFIG, config, snakemake_options, {})
 
 
@@ -52,6 +44,8 @@ def run(config: str, snakemake_options: tuple[str, ...]) -> None:
 @click.argument("snakemake_options", nargs=-1, type=click.UNPROCESSED)
 def demo(output_dir: str, snakemake_options: tuple[str, ...]) -> None:
     """Build every product from the bundled demo corpus."""
+    from egsmith.recipe.launch import WORKFLOW, launch
+
     overrides = {"output-dir": output_dir, "inputs": {"root": str(WORKFLOW / "demo")}}
     launch(CONFIG, WORKFLOW / "config" / "demo.yaml", snakemake_options, overrides)
 
@@ -64,16 +58,19 @@ def init(given: SharedInputs, paths: tuple[str, ...], output: str) -> None:
 
     Each is recognised by its files. A flag settles what a path is for.
     """
+    from egsmith.recipe import starter
+    from egsmith.recipe.run import check_inputs_are_utf8
+
     if output != "-" and Path(output).exists():
         raise OptionError(f"{output}: exists already; remove it, or give another name with -o")
-    inputs = recognise(CONFIG, given, paths)
-    starts = choose_products(CONFIG, inputs)
+    inputs = starter.recognise(CONFIG, given, paths)
+    starts = starter.choose_products(CONFIG, inputs)
     for product in starts:
         inputs = product.starter().adapt(inputs, given)
-    inputs = with_moved_files(CONFIG, inputs)
+    inputs = starter.with_moved_files(CONFIG, inputs)
     check_inputs_are_utf8(inputs)
-    sections = with_defaults(CONFIG, inputs, starts)
-    write_file(output, commented_config(CONFIG, inputs, sections))
+    sections = starter.with_defaults(CONFIG, inputs, starts)
+    write_file(output, starter.commented_config(CONFIG, inputs, sections))
     for product, section in sections.items():
         for reason in section.reasons:
             click.echo(f"{product.section}: {reason}", err=True)
@@ -112,6 +109,9 @@ def check(config: str, seconds: float) -> None:
 @click.option("--inputs", is_flag=True, help="Check that the input files are unchanged too.")
 def verify(output_dir: Path, inputs: bool) -> None:
     """Check the files in OUTPUT_DIR against the checksums in its manifest."""
+    from egsmith.recipe.manifest import differences, read_manifest, unrecorded_inputs
+    from egsmith.recipe.run import Run
+
     manifest = read_manifest(output_dir)
     products = [product.files for product in CONFIG.known_products]
     problems = list(differences(output_dir, manifest, products, with_inputs=inputs))

@@ -23,19 +23,17 @@ from egsmith.io.codec import read_object
 from egsmith.io.matrices import VECTOR
 from egsmith.options import OptionsT
 from egsmith.recipe.options import RunOptions
-from egsmith.report.facts import ProductReport, Training
 from egsmith.shards import layout
 from egsmith.shards.layout import ProductFiles
 
 if TYPE_CHECKING:
     from egsmith.recipe.workload import Cost, Workload
+    from egsmith.report.facts import ProductReport, Trainer
 
 InputsT = TypeVar("InputsT", bound=Inputs)
 StepFunction: TypeAlias = Callable[..., None]
 Planner: TypeAlias = Callable[[], tuple[Plan, list[str]]]
 """Gives a product's plan, and any warnings."""
-Trainer: TypeAlias = Callable[[str, int], Training | None]
-"""Given a product's directory and its number of archives: the call of Kaldi's trainer for it."""
 
 
 class Defaults(NamedTuple):
@@ -145,13 +143,13 @@ class Build(abc.ABC, Generic[OptionsT, InputsT]):
     def planner(self) -> Planner: ...
 
     @abc.abstractmethod
-    def reporter(self) -> Callable[[], ProductReport]: ...
+    def reporter(self) -> Callable[[], "ProductReport"]: ...
 
     @abc.abstractmethod
     def receipts(self) -> list[Path]:
         """Those that its target asks for."""
 
-    def trainer(self) -> Trainer | None:
+    def trainer(self) -> "Trainer | None":
         return None
 
     def labels(self) -> list[Table]:

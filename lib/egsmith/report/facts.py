@@ -1,9 +1,9 @@
 """All that a run's report is made from."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -96,6 +96,10 @@ class Training(NamedTuple):
         # Python's trainers would take such a value for the next flag. Shell scripts take no `=`.
         joint = "=" if text.startswith("--") and self.script.endswith(".py") else " "
         return f"--{name}{joint}{shlex.quote(text)}"
+
+
+Trainer: TypeAlias = Callable[[str, int], Training | None]
+"""Given a product's directory and its number of archives: the call of Kaldi's trainer for it."""
 
 
 @dataclass(frozen=True)

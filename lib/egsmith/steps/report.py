@@ -14,11 +14,10 @@ from egsmith.features.plan import Plan
 from egsmith.io.sinks import write_file
 from egsmith.recipe.job_logs import logged_warnings
 from egsmith.recipe.manifest import Manifest, versions
-from egsmith.recipe.product import Trainer
 from egsmith.recipe.provenance.inputs import input_files
 from egsmith.recipe.provenance.records import read_run_record
 from egsmith.recipe.receipts import SpillCounts, read_receipts
-from egsmith.report.facts import ArchiveFacts, ProductFacts, ProductReport, RunFacts
+from egsmith.report.facts import ArchiveFacts, ProductFacts, ProductReport, RunFacts, Trainer
 from egsmith.report.page import render_page
 from egsmith.report.summary import summary_lines
 from egsmith.report.usage import Usage

@@ -17,9 +17,9 @@ from egsmith.products.nnet3.network import has_rival
 from egsmith.products.nnet3.network_fit import compare
 from egsmith.recipe.calls import call
 from egsmith.recipe.options import RunOptions
-from egsmith.recipe.product import Fit, Planner, Product, Step, StepFunction, Trainer
+from egsmith.recipe.product import Fit, Planner, Product, Step, StepFunction
 from egsmith.recipe.workload import DOUBLE_BYTES, Cost, Workload
-from egsmith.report.facts import ProductReport
+from egsmith.report.facts import ProductReport, Trainer
 from egsmith.steps import diagnostics, finish, select, shuffle
 from egsmith.steps.build import ShuffledBuild, Shuffling
 from egsmith.steps.finish import Info

@@ -18,10 +18,10 @@ from egsmith.products.discriminative.options import (
 )
 from egsmith.recipe.calls import call
 from egsmith.recipe.numbering import Numbering
-from egsmith.recipe.product import Planner, Step, StepFunction, Trainer
+from egsmith.recipe.product import Planner, Step, StepFunction
 from egsmith.recipe.run import SPEAKERS
 from egsmith.recipe.workload import DOUBLE_BYTES, FLOAT_BYTES, Cost, Workload
-from egsmith.report.facts import ProductReport
+from egsmith.report.facts import ProductReport, Trainer
 from egsmith.steps import finish, select
 from egsmith.steps.build import ArchiveBuild
 from egsmith.steps.finish import Info

@@ -16,14 +16,9 @@ from egsmith.products.nnet3.options import FILES, Nnet3, Nnet3Inputs
 from egsmith.products.nnet3.report import with_targets
 from egsmith.recipe.calls import call
 from egsmith.recipe.options import RunOptions
-from egsmith.recipe.product import (
-    Fit,
-    Planner,
-    Product,
-    Trainer,
-)
+from egsmith.recipe.product import Fit, Planner, Product
 from egsmith.recipe.workload import DOUBLE_BYTES, FLOAT_BYTES, Cost, Workload
-from egsmith.report.facts import ProductReport
+from egsmith.report.facts import ProductReport, Trainer
 from egsmith.steps import shuffle
 from egsmith.steps.build import ShuffledBuild, Shuffling
 from egsmith.steps.finish import Info
