@@ -1,7 +1,8 @@
 """The products, each in a package. Shared code learns of them only from here.
 
 A package has its `PRODUCT` in `product.py`, and the `FORMAT` of any examples in `format.py`. Its
-`__init__.py` lists its `COMMANDS`, which are in `commands.py`.
+`__init__.py` lists any `COMMANDS`, which are in `commands.py`, and any `TRAINING_COMMANDS`, which
+are apart in `training_commands.py` so that they start sooner.
 """
 
 import importlib
@@ -21,9 +22,10 @@ _PACKAGES = [f"{__name__}.{name}" for name in FOLDERS] + os.getenv("EGSMITH_PROD
 def commands() -> dict[str, tuple[str, str]]:
     """The module and the summary of each command."""
     return {
-        name: (f"{package}.commands", summary)
+        name: (f"{package}.{table.lower()}", summary)
         for package in _PACKAGES
-        for name, summary in importlib.import_module(package).COMMANDS.items()
+        for table in ("COMMANDS", "TRAINING_COMMANDS")
+        for name, summary in getattr(importlib.import_module(package), table, {}).items()
     }
 
 

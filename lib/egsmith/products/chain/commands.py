@@ -1,4 +1,4 @@
-"""The commands for chain examples, in the order in which Kaldi's scripts run them."""
+"""The commands that make chain examples, in the order in which Kaldi's scripts run them."""
 
 import contextlib
 import logging
@@ -9,15 +9,12 @@ from typing import Any
 import click
 
 from egsmith.arrays import Int32s
-from egsmith.copy_commands import CopyCommands
 from egsmith.errors import DataError, UnusableUtteranceError, located
-from egsmith.examples.chain.codec import CHAIN_EXAMPLE, SUPERVISION, read_records
+from egsmith.examples.chain.codec import CHAIN_EXAMPLE, SUPERVISION
 from egsmith.examples.chain.denominator import make_denominator, make_normalization, unused_pdfs
 from egsmith.examples.chain.drops import check_drops
-from egsmith.examples.chain.editing import ChainEditOptions, edited
 from egsmith.examples.chain.example import ChainExample, Supervision
 from egsmith.examples.chain.extraction import ChainExampleOptions, extract_chain_examples
-from egsmith.examples.chain.merging import ChainMergeOptions, minibatches
 from egsmith.examples.chain.ngrams import NgramCounts
 from egsmith.examples.chain.normalization import Normalizer
 from egsmith.examples.chain.options import PhoneLmOptions, SupervisionOptions
@@ -42,7 +39,6 @@ from egsmith.lattice.options import PhoneAlignmentOptions
 from egsmith.lattice.phone_alignment import PhoneAligner
 from egsmith.options import Options, option
 from egsmith.process import keep_freed_memory
-from egsmith.products.chain.format import FORMAT
 from egsmith.progress import tracked
 
 _log = logging.getLogger(__name__)
@@ -326,37 +322,3 @@ def _normalized(example: ChainExample, normalizer: Normalizer) -> ChainExample:
         )
     output = replace(output, supervision=normalizer.normalized(output.supervision))
     return ChainExample(example.inputs, (output,))
-
-
-@kaldi_command("nnet3-chain-merge-egs", options=ChainMergeOptions)
-@click.argument("examples_in")
-@click.argument("examples_out")
-def nnet3_chain_merge_egs(options: ChainMergeOptions, examples_in: str, examples_out: str) -> None:
-    """Merge chain examples of one structure into minibatches.
-
-    \b
-    egsmith nnet3-chain-merge-egs --minibatch-size=1:64 ark:cegs.1.ark ark:- | nnet3-chain-train ...
-    """
-    keep_freed_memory()
-    name = table_name(examples_in)
-    blocks = tracked(read_records(examples_in), "blocks of examples")
-    with TableWriter(examples_out, CHAIN_EXAMPLE) as writer:
-        writer.write_blocks(minibatches(blocks, options, name))
-        if not writer.count:
-            raise DataError(f"{name}: too few examples for minibatch-size {options.minibatch_size}")
-
-
-_commands = CopyCommands(FORMAT)
-nnet3_chain_copy_egs = _commands.copy(
-    "nnet3-chain-copy-egs",
-    "ark:cegs.1.ark ark,t:-",
-    "--frame-shift=1 ark:cegs.1.ark ark:1.cegs ark:2.cegs",
-    edit=edited,
-    edit_options=ChainEditOptions,
-)
-nnet3_chain_shuffle_egs = _commands.shuffle(
-    "nnet3-chain-shuffle-egs", "--srand=1 ark:cegs.1.ark ark:shuffled.cegs", verb="shuffled"
-)
-nnet3_chain_subset_egs = _commands.subset(
-    "nnet3-chain-subset-egs", "--n=1000 ark:cegs.1.ark ark:subset.cegs", verb="kept"
-)
