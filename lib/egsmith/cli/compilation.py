@@ -21,10 +21,12 @@ from pathlib import Path
 
 import click
 
+from egsmith import jit
 from egsmith.cli.main import egsmith
 from egsmith.digests import short_digest
 from egsmith.errors import DataError
 from egsmith.io.sinks import write_file
+from egsmith.jit.cache import TRACE_VARIABLE, cache_folders, read_trace
 from egsmith.process import run_as_program
 from egsmith.recipe.code_fingerprint import LIBRARY
 from egsmith.recipe.launch import WORKFLOW
@@ -45,9 +47,6 @@ def compile(cores: int | None, force: bool) -> None:
     ensure_user_cache()
     if named := os.environ.get("NUMBA_CACHE_DIR"):
         os.environ["NUMBA_CACHE_DIR"] = os.path.abspath(named)
-    from egsmith import jit
-    from egsmith.jit.cache import TRACE_VARIABLE, cache_folders, read_trace
-
     # Its notices advise this very command.
     logging.getLogger("egsmith.jit").setLevel(logging.ERROR)
     modules = list(warmups())

@@ -14,7 +14,7 @@ def render_page(facts: RunFacts) -> str:
 
 def render(template: str, **values: object) -> str:
     """Fill in a template, which may use the macros of `parts.html`. Values are escaped."""
-    # Every run imports this module to read its config, but only one job renders.
+    # Every run imports this module for its steps, but only one job renders.
     import jinja2
     from markupsafe import Markup
 

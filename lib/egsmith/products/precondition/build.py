@@ -1,6 +1,6 @@
 """How a run builds `precondition/`."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from egsmith.experiment.tables import FEATURES
@@ -33,8 +33,9 @@ class PreconditionBuild(Build[PreconditionOptions, FramesInputs]):
     def receipts(self) -> list[Path]:
         return [*self.examples.receipts(), FILES.finish_receipt]
 
-    def system_files(self) -> Iterable[Path]:
-        return self.examples.system_files()
+    def sources(self) -> Mapping[str, Iterable[Path]]:
+        """Its `system` is that of its examples, whose build has declared it."""
+        return {}
 
     def planner(self) -> Planner:
         return call(update.make_plan, inputs=self.inputs, plan_examples=self.examples.planner())
