@@ -1,9 +1,12 @@
 """Scripts that work as the two ranks of a process group."""
 
+import gc
 import multiprocessing
 import os
 import sys
 from pathlib import Path
+
+from torch import distributed
 
 from support import run
 
@@ -16,10 +19,19 @@ def run_ranks_script(script, *arguments):
 
 
 def on_two_ranks(function, *arguments):
-    other = multiprocessing.get_context("fork").Process(target=function, args=(0, *arguments))
+    """Call `function(rank, *arguments)` in two processes, and end the group that it starts."""
+
+    def as_rank(rank):
+        function(rank, *arguments)
+        # A DistributedDataParallel that outlives its group can deadlock: it joins gloo's threads
+        # while it holds the GIL, which they need to free their last tensors.
+        gc.collect()
+        distributed.destroy_process_group()
+
+    other = multiprocessing.get_context("fork").Process(target=as_rank, args=(0,))
     other.start()
     try:
-        function(1, *arguments)
+        as_rank(1)
     except BaseException:
         other.kill()
         raise

@@ -38,7 +38,6 @@ def work(rank, folder):
     del loader
     seen["weights"] = torch.cat([values.detach().flatten() for values in model.parameters()])
     torch.save(seen, folder / f"{rank}.pt")
-    distributed.destroy_process_group()
 
 
 if __name__ == "__main__":

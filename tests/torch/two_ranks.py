@@ -42,7 +42,6 @@ def work(rank, results, folder):
             seen["steps"].append(batch.names)
     seen["weights"] = torch.cat([values.detach().flatten() for values in model.parameters()])
     torch.save(seen, folder / f"{rank}.pt")
-    distributed.destroy_process_group()
 
 
 if __name__ == "__main__":
