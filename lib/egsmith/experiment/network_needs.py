@@ -11,15 +11,8 @@ from egsmith.experiment.files import AnyExperiment
 from egsmith.io.codec import open_reader
 from egsmith.io.reader import Reader
 from egsmith.io.text import decode_text, read_lines
-from egsmith.nnet3.components import skip_to
-from egsmith.nnet3.context import (
-    OUTPUT,
-    Context,
-    UnknownContextError,
-    find_context,
-    read_stored_context,
-)
-from egsmith.nnet3.network import START_OF_NETWORK, Nnet3Network, declared_inputs, read_network
+from egsmith.nnet3.context import OUTPUT, Context, find_context, read_stored_context
+from egsmith.nnet3.network import START_OF_NETWORK, Nnet3Network, declared_inputs
 
 START_OF_NNET2 = "<Nnet>"
 
@@ -130,14 +123,16 @@ def _from_file(experiment: AnyExperiment, path: Path) -> Needs | None:
         has_tuples = has_transitions and _skip_transitions(reader)
         if not reader.accept(START_OF_NETWORK):
             return None
+        # Its many classes would slow the reading of every config.
+        from egsmith.nnet3.files import read_network
+
         network = read_network(reader)
         context = read_stored_context(reader) if has_transitions else None
     reason = ""
     try:
         context = find_context(network)
-    except UnknownContextError as error:
+    except DataError as error:
         reason = str(error)
-    last = network.last_component(OUTPUT)
     in_configs = _configs(experiment, path.parent) == path.parent
     return Needs(
         source=path,
@@ -146,7 +141,7 @@ def _from_file(experiment: AnyExperiment, path: Path) -> Needs | None:
         context_source=path,
         why_no_context=reason,
         inputs=network.inputs,
-        output_dim=last.output_dim if last else None,
+        output_dim=network.dim(OUTPUT) if OUTPUT in network.outputs else None,
         recurrence=network.recurrence(),
         is_lattice_free=_is_lattice_free(network, has_tuples),
         has_transitions=has_transitions,
@@ -156,8 +151,8 @@ def _from_file(experiment: AnyExperiment, path: Path) -> Needs | None:
 
 def _skip_transitions(reader: Reader) -> bool:
     """Whether self-loops have pdfs of their own, for which Kaldi writes tuples and not triples."""
-    has_tuples = skip_to(reader, "<Tuples>", _END_OF_TRANSITIONS) == "<Tuples>"
-    skip_to(reader, _END_OF_TRANSITIONS)
+    has_tuples = reader.skip_to("<Tuples>", _END_OF_TRANSITIONS) == "<Tuples>"
+    reader.skip_to(_END_OF_TRANSITIONS)
     reader.token()
     return has_tuples
 
@@ -167,6 +162,6 @@ def _is_lattice_free(network: Nnet3Network, has_tuples: bool) -> bool | None:
     if f"{OUTPUT}-xent" in network.outputs:
         return True
     last = network.last_component(OUTPUT)
-    if network.outputs.get(OUTPUT) == "quadratic" or (last and last.kind.endswith("Softmax")):
+    if network.outputs.get(OUTPUT) == "quadratic" or (last and "Softmax" in last.name):
         return False
     return has_tuples or None

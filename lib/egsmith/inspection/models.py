@@ -2,7 +2,7 @@
 
 import re
 
-from egsmith.errors import located
+from egsmith.errors import DataError, located
 from egsmith.hmm.transition_model import read_transitions
 from egsmith.hmm.tree import TREE
 from egsmith.inspection.statistics import Summary
@@ -11,9 +11,10 @@ from egsmith.io.reader import Reader
 from egsmith.nnet2.component import Component, Trainable
 from egsmith.nnet2.network import read_network
 from egsmith.nnet2.scatters import AffineComponentA
-from egsmith.nnet3.context import UnknownContextError, find_context, read_stored_context
+from egsmith.nnet3.components.base import AnyComponent, UnknownComponent
+from egsmith.nnet3.context import find_context
+from egsmith.nnet3.files import Nnet3File, read_after_start
 from egsmith.nnet3.network import START_OF_NETWORK
-from egsmith.nnet3.network import read_network as read_nnet3_network
 
 _MODEL = re.compile(rb"(\0B)?\s*(<TransitionModel>|<Nnet3>|<Nnet>\s+<NumComponents>)")
 _TREE = re.compile(rb"(\0B)?\s*ContextDependency\s")
@@ -43,8 +44,8 @@ def summarise_model(reader: Reader) -> Summary:
     reader.detect_binary()
     summary: Summary = {"kind": "transition model", "binary": reader.binary}
     reader.skip_space()
-    has_transitions = reader.peek(2) == b"<T"
-    if has_transitions:
+    transitions = None
+    if reader.peek(2) == b"<T":
         with located("seems to be a model, but is damaged"):
             transitions = read_transitions(reader)
         summary |= {
@@ -57,10 +58,10 @@ def summarise_model(reader: Reader) -> Summary:
             return summary | _gmm(reader)
     if reader.accept("<Nnet>"):
         with located("seems to be an nnet2 model, but is damaged"):
-            return summary | _nnet2(reader, has_transitions)
+            return summary | _nnet2(reader, transitions is not None)
     if reader.accept(START_OF_NETWORK):
         with located("seems to be an nnet3 model, but is damaged"):
-            return summary | _nnet3(reader, has_transitions)
+            return summary | _nnet3(read_after_start(reader, transitions))
     return summary
 
 
@@ -111,24 +112,32 @@ def _layer(layer: Component) -> Summary:
     return {"name": layer.name, "input": layer.input_dim, "output": layer.output_dim}
 
 
-def _nnet3(reader: Reader, has_priors: bool) -> Summary:
-    network = read_nnet3_network(reader)
+def _nnet3(model: Nnet3File) -> Summary:
+    network, context = model.network, model.context
+    layers = [_nnet3_layer(*named) for named in network.components.items()]
     summary: Summary = {
-        "kind": "nnet3 model" if has_priors else "nnet3 raw network",
+        "kind": "nnet3 model" if model.transitions else "nnet3 raw network",
         "inputs": network.inputs,
         "outputs": list(network.outputs),
-        "components": len(network.components),
+        "components": len(layers),
+        "parameters": sum(layer.get("parameters", 0) for layer in layers),
         "recurrent": any(network.recurrence()),
     }
-    context = read_stored_context(reader) if has_priors else None
     try:
         context = find_context(network)
-    except UnknownContextError as error:
+    except DataError as error:
         fate = "is given as stored" if context else "cannot be told"
         summary["note"] = f"the context {fate}, since {error}"
     if context:
         summary |= {"left_context": context.left, "right_context": context.right}
-    if has_priors:
-        reader.expect("<Priors>")
-        summary["priors"] = len(read_vector(reader))
-    return summary
+    if model.transitions:
+        summary["priors"] = len(model.priors)
+    return summary | {"layers": layers}
+
+
+def _nnet3_layer(name: str, component: AnyComponent) -> Summary:
+    layer = {"name": name, "type": component.name}
+    if isinstance(component, UnknownComponent):
+        return layer
+    sizes = {"input": component.input_dim, "output": component.output_dim}
+    return layer | sizes | {"parameters": component.num_parameters}

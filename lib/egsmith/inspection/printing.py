@@ -64,9 +64,7 @@ def value_lines(value: Any, name: str = "") -> list[str]:
         case list() if name == "outputs":
             return [", ".join(value)]
         case list():
-            return [
-                f"{n:<3}{r['name']}, {r['input']} to {r['output']}" for n, r in enumerate(value)
-            ]
+            return [f"{number:<2} {_layer_line(layer)}" for number, layer in enumerate(value)]
         case {"min": low, "mean": mean, "max": high}:
             span = f"{_number(low)} to {_number(high)}"
             with_mean = span if name == "labels" else f"{span}, mean {_number(mean)}"
@@ -89,6 +87,15 @@ def value_lines(value: Any, name: str = "") -> list[str]:
         case int() | float():
             return [_number(value)]
     return [str(value)]
+
+
+def _layer_line(layer: Summary) -> str:
+    parts = [layer["name"], layer.get("type")]
+    if "input" in layer:
+        parts.append(f"{layer['input']} to {layer['output']}")
+    if layer.get("parameters"):
+        parts.append(f"{layer['parameters']:,} parameters")
+    return ", ".join(filter(None, parts))
 
 
 def _number(value: float) -> str:

@@ -234,6 +234,17 @@ class Reader:
         self.position += len(ahead)
         return True
 
+    def skip_to(self, *tokens: str) -> str:
+        """Move to the start of whichever token comes first, and return it."""
+        pattern = re.compile("|".join(map(re.escape, tokens)).encode())
+        longest = max(map(len, tokens))
+        while not (found := pattern.search(self.buffer, self.position)):
+            self.position = max(self.position, len(self.buffer) - longest)
+            if not self.extend():
+                raise DataError(f"truncated: the data end before {tokens[-1]}")
+        self.position = found.start()
+        return found[0].decode()
+
     def int32(self) -> int:
         if not self.binary:
             return int(parse_ints([self.token().encode()])[0])

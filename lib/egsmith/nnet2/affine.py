@@ -5,9 +5,19 @@ from typing import Any
 import numpy as np
 
 from egsmith.arrays import Floats
+from egsmith.io.components import (
+    BOOL,
+    FLOAT,
+    INT,
+    MATRIX,
+    VECTOR,
+    check_bias,
+    require,
+    stored,
+    with_fields,
+)
 from egsmith.io.reader import Reader
-from egsmith.nnet2.component import Component, OneDim, Trainable, check_bias, component, with_fields
-from egsmith.nnet2.fields import BOOL, FLOAT, INT, MATRIX, VECTOR, require, stored
+from egsmith.nnet2.component import Component, OneDim, Trainable, component
 
 
 @with_fields

@@ -11,10 +11,10 @@ from egsmith.arrays import Float32s, Floats
 from egsmith.errors import DataError
 from egsmith.hmm.transition_model import TransitionModel, read_transitions, write_transitions
 from egsmith.io.codec import Codec, read_object, write_object
+from egsmith.io.components import VECTOR
 from egsmith.io.reader import Reader, quoted
 from egsmith.io.writer import Writer
 from egsmith.nnet2.component import Component
-from egsmith.nnet2.fields import VECTOR
 from egsmith.nnet2.network import Network, read_network, repeatable_arithmetic, write_network
 from egsmith.nnet2.nonlinear import PROBABILITY_FLOOR
 

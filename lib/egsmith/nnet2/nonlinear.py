@@ -6,8 +6,8 @@ from typing import ClassVar, Self
 import numpy as np
 
 from egsmith.arrays import Floats
-from egsmith.nnet2.component import OneDim, component, with_fields
-from egsmith.nnet2.fields import DOUBLE, FLOAT, VECTOR, require, stored
+from egsmith.io.components import DOUBLE, FLOAT, VECTOR, require, stored, with_fields
+from egsmith.nnet2.component import OneDim, component
 from egsmith.randomness import uniform
 
 PROBABILITY_FLOOR = 1e-20

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from egsmith.arrays import Floats, Int32s
+from egsmith.io.components import FLOAT, INT, INTS, require, stored
 from egsmith.io.reader import Reader
 from egsmith.nnet2.component import Component, TwoDims, component
-from egsmith.nnet2.fields import FLOAT, INT, INTS, require, stored
 
 MAX_CONTEXT = 10_000
 

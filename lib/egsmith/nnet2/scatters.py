@@ -7,11 +7,11 @@ import numpy as np
 
 from egsmith.arrays import Float64s
 from egsmith.errors import DataError
+from egsmith.io.components import BOOL, FieldType, require, stored
 from egsmith.io.reader import Reader, parse_floats, quoted
 from egsmith.io.writer import Writer, format_floats
 from egsmith.nnet2.affine import Affine
 from egsmith.nnet2.component import Trainable, component
-from egsmith.nnet2.fields import BOOL, FieldType, require, stored
 
 _CACHE_VERSION = 1
 _PRECISIONS = {b"DP ": np.float64, b"FP ": np.float32}

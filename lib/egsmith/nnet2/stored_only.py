@@ -1,8 +1,8 @@
 """Layers that are read and written, and know their dimensions and context, but do not run."""
 
 from egsmith.arrays import Floats, Int32s
+from egsmith.io.components import BOOL, FLOAT, INT, INTS, MATRIX, VECTOR, require, stored
 from egsmith.nnet2.component import Component, OneDim, Trainable, TwoDims, component
-from egsmith.nnet2.fields import BOOL, FLOAT, INT, INTS, MATRIX, VECTOR, require, stored
 from egsmith.nnet2.routing import Splicing
 
 

@@ -1,1 +1,1 @@
-"""The shape of nnet3 networks: their inputs, outputs and context."""
+"""nnet3 networks: their files, their context, and which frames they compute."""

@@ -1,14 +1,21 @@
-"""An nnet3 network as a graph of nodes, from a `.raw` or `.mdl` file, binary or text."""
+"""An nnet3 network as a graph of nodes."""
 
+import functools
+import graphlib
 import re
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from egsmith.errors import DataError, located
-from egsmith.io.reader import Reader, quoted
-from egsmith.io.text import decode_text
-from egsmith.nnet3.components import END_OF_NETWORK, NEXT_COMPONENT, Nnet3Component, read_component
-from egsmith.nnet3.descriptors import NODE, Descriptor, parse_descriptor
+from egsmith.io.components import MAX_DIM, require
+from egsmith.io.reader import quoted
+from egsmith.nnet3.descriptors import NODE, Descriptor, Reference, parse_descriptor
+from egsmith.nnet3.reach import NO_INPUT, SAME_FRAME, Reach
 from egsmith.options import shortened
+
+if TYPE_CHECKING:
+    from egsmith.nnet3.components.base import AnyComponent
 
 START_OF_NETWORK = "<Nnet3>"
 
@@ -17,24 +24,62 @@ _INPUT_NODE = re.compile(r"\s*input-node\s")
 
 
 @dataclass(frozen=True)
+class Node:
+    descriptor: Descriptor | None = None
+    """None for an input."""
+    component: str = ""
+    """The name of any component that it applies."""
+    columns: range | None = None
+    """Those of an input, or those that a `dim-range-node` takes."""
+    objective: str = ""
+    """Only an output has one."""
+
+
 class Nnet3Network:
-    inputs: dict[str, int] = field(default_factory=dict)
-    """The dimension of each input node."""
-    outputs: dict[str, str] = field(default_factory=dict)
-    """The objective of each output node."""
-    descriptors: dict[str, Descriptor] = field(default_factory=dict)
-    """Of every node but the inputs."""
-    component_names: dict[str, str] = field(default_factory=dict)
-    """By the node that applies each."""
-    components: dict[str, Nnet3Component] = field(default_factory=dict)
+    """`lines` declare the nodes, as in a file. Several nodes may apply one of `components`."""
 
-    def component_of(self, node: str) -> Nnet3Component | None:
-        name = self.component_names.get(node)
-        return None if name is None else self.components[name]
+    def __init__(self, lines: Iterable[str], components: "Mapping[str, AnyComponent]") -> None:
+        self.lines, self.components = tuple(lines), dict(components)
+        self.nodes = dict(map(_parse_node, self.lines))
+        require(len(self.nodes) == len(self.lines), "corrupt: two nodes have one name")
+        self.inputs = {n: len(v.columns or ()) for n, v in self.nodes.items() if not v.descriptor}
+        """The dimension of each."""
+        self.outputs = {name: node.objective for name, node in self.nodes.items() if node.objective}
+        """The objective of each."""
+        self._check_names()
+        for name in self.nodes:
+            with located(f"node {shortened(name)}"):
+                self._check_dims(name)
 
-    def last_component(self, output: str) -> Nnet3Component | None:
+    def component_of(self, node: str) -> "AnyComponent | None":
+        return self.components.get(self.nodes[node].component)
+
+    def reach(self, node: str) -> Reach:
+        if (component := self.component_of(node)) is None:
+            return SAME_FRAME
+        if component.reach is None:
+            raise DataError(f"{node} is of the unknown type {component.name}")
+        return component.reach
+
+    def references(self, node: str) -> list[Reference]:
+        """A component that takes no input still has a descriptor, which is of no account."""
+        descriptor, component = self.nodes[node].descriptor, self.component_of(node)
+        if descriptor is None or (component and component.reach is NO_INPUT):
+            return []
+        return list(descriptor.references())
+
+    def dim(self, node: str) -> int | None:
+        """None if it depends on a component of an unknown type."""
+        found = self.nodes[node]
+        if component := self.component_of(node):
+            return component.dims and component.dims[1]
+        if found.descriptor and found.columns is None:
+            return found.descriptor.dim(self.dim)
+        return len(found.columns or ())
+
+    def last_component(self, output: str) -> "AnyComponent | None":
         """The one whose values an output node passes on, if it does no more."""
-        descriptor = self.descriptors.get(output)
+        descriptor = self.nodes[output].descriptor if output in self.outputs else None
         while descriptor and descriptor.function in ("Offset", "Scale", "Round"):
             descriptor = descriptor.parts[0]
         is_plain = descriptor is not None and descriptor.function == NODE
@@ -44,67 +89,97 @@ class Nnet3Network:
         """Whether any node depends on its own earlier values, and any on its later ones."""
         offsets = [
             reference.offset
-            for node, descriptor in self.descriptors.items()
-            for reference in descriptor.references()
-            if reference.is_optional and self._depends_on(reference.node, node)
+            for node in self.nodes
+            for reference in self.references(node)
+            if reference.is_optional and node in self.ancestors([reference.node])
         ]
         return min(offsets, default=0) < 0, max(offsets, default=0) > 0
 
-    def _depends_on(self, node: str, other: str) -> bool:
-        seen, pending = {node}, [node]
-        while pending and other not in seen:
-            if descriptor := self.descriptors.get(pending.pop()):
-                new = {reference.node for reference in descriptor.references()} - seen
-                seen |= new
-                pending += new
-        return other in seen
+    def ancestors(self, nodes: Iterable[str]) -> set[str]:
+        """`nodes`, and all that they depend on."""
+        seen = set(nodes)
+        pending = list(seen)
+        while pending:
+            new = self._parents[pending.pop()] - seen
+            seen |= new
+            pending += new
+        return seen
 
+    def in_order(self, nodes: Iterable[str]) -> list[str]:
+        """`nodes` and their ancestors, each after those that it cannot do without."""
+        needs = {
+            node: [each.node for each in self.references(node) if not each.is_optional]
+            for node in sorted(self.ancestors(nodes))
+        }
+        try:
+            return list(graphlib.TopologicalSorter(needs).static_order())
+        except graphlib.CycleError as error:
+            raise DataError(f"{min(error.args[1])} depends on itself outside IfDefined") from None
 
-def read_network(reader: Reader) -> Nnet3Network:
-    """From after START_OF_NETWORK. The nodes are lines of text even in a binary file."""
-    network = Nnet3Network()
-    reader.skip_space()
-    while line := decode_text(reader.line()).strip():
-        _add_node(network, line)
-    reader.expect("<NumComponents>")
-    for _ in range(reader.count("components")):
-        reader.expect(NEXT_COMPONENT)
-        name = decode_text(reader.word())
-        with located(f"component {shortened(name)}"):
-            network.components[name] = read_component(reader)
-    reader.expect(END_OF_NETWORK)
-    nodes = {each.node for d in network.descriptors.values() for each in d.references()}
-    unknown = nodes - network.descriptors.keys() - network.inputs.keys()
-    unknown |= set(network.component_names.values()) - network.components.keys()
-    if unknown:
-        raise DataError(f"corrupt: a node refers to {quoted(min(unknown))}, which does not exist")
-    return network
+    @functools.cached_property
+    def stages(self) -> list[tuple[list[str], bool]]:
+        """Each node or whole loop, after those that it reads, and whether it is a loop."""
+        ancestors = {node: frozenset(self.ancestors([node])) for node in self.nodes}
+        groups: dict[frozenset[str], list[str]] = {}
+        for node in sorted(self.nodes, key=lambda node: len(ancestors[node])):
+            groups.setdefault(ancestors[node], []).append(node)
+        return [(g, len(g) > 1 or g[0] in self._parents[g[0]]) for g in groups.values()]
+
+    @functools.cached_property
+    def _parents(self) -> dict[str, set[str]]:
+        return {node: {each.node for each in self.references(node)} for node in self.nodes}
+
+    def _check_names(self) -> None:
+        descriptors = (node.descriptor for node in self.nodes.values() if node.descriptor)
+        read = {reference.node for each in descriptors for reference in each.references()}
+        applied = {node.component for node in self.nodes.values() if node.component}
+        if unknown := (read - self.nodes.keys()) | (applied - self.components.keys()):
+            name = quoted(min(unknown))
+            raise DataError(f"corrupt: a node refers to {name}, which does not exist")
+        if outputs := read & self.outputs.keys():
+            raise DataError(f"corrupt: a node reads the output {quoted(min(outputs))}")
+
+    def _check_dims(self, name: str) -> None:
+        node, component = self.nodes[name], self.component_of(name)
+        if not node.descriptor or (given := node.descriptor.dim(self.dim)) is None:
+            return
+        if component and component.dims and given != component.dims[0]:
+            raise DataError(f"gives {given} values to a component that takes {component.dims[0]}")
+        if node.columns and node.columns.stop > given:
+            raise DataError(f"takes columns up to {node.columns.stop} of {given}")
 
 
 def declared_inputs(lines: list[str]) -> dict[str, int]:
     """The dimensions of the input nodes in a config for `nnet3-init`."""
-    network = Nnet3Network()
-    for line in filter(_INPUT_NODE.match, lines):
-        _add_node(network, line.partition("#")[0].strip())
-    return network.inputs
+    nodes = (
+        _parse_node(line.partition("#")[0].strip()) for line in filter(_INPUT_NODE.match, lines)
+    )
+    return {name: len(node.columns or ()) for name, node in nodes}
 
 
-def _add_node(network: Nnet3Network, line: str) -> None:
+def _parse_node(line: str) -> tuple[str, Node]:
     kind, *pairs = _KEY.split(line)
     values = dict(zip(pairs[::2], pairs[1::2], strict=True))
     try:
-        name = values["name"]
         if kind == "input-node":
-            network.inputs[name] = int(values["dim"])
+            node = Node(columns=_columns("0", values["dim"]))
         elif kind == "dim-range-node":
-            network.descriptors[name] = Descriptor(NODE, word=values["input-node"])
-        elif kind == "component-node":
-            network.component_names[name] = values["component"]
-            network.descriptors[name] = parse_descriptor(values["input"])
+            source = Descriptor(NODE, word=values["input-node"])
+            node = Node(source, columns=_columns(values["dim-offset"], values["dim"]))
+        elif kind == "component-node" and values["component"]:
+            node = Node(parse_descriptor(values["input"]), component=values["component"])
         elif kind == "output-node":
-            network.outputs[name] = values.get("objective", "linear")
-            network.descriptors[name] = parse_descriptor(values["input"])
+            objective = values.get("objective") or "linear"
+            node = Node(parse_descriptor(values["input"]), objective=objective)
         else:
             raise ValueError(kind)
+        return values["name"], node
     except (KeyError, ValueError):
         raise DataError(f"expected a node, but found {quoted(line)}") from None
+
+
+def _columns(offset: str, dim: str) -> range:
+    columns = range(int(offset), int(offset) + int(dim))
+    if not 0 <= columns.start < columns.stop <= MAX_DIM:
+        raise ValueError(dim)
+    return columns

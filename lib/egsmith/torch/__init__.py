@@ -1,4 +1,4 @@
-"""Training in PyTorch: datasets over examples and shards, losses, nnet2 models, and decoding."""
+"""Training in PyTorch: datasets over examples and shards, losses, Kaldi's models, and decoding."""
 
 try:
     import torch as _torch  # noqa: F401
@@ -19,6 +19,8 @@ from egsmith.torch.chunks import ShardChunks
 from egsmith.torch.decoding import write_log_likelihoods
 from egsmith.torch.losses import SequenceLoss, cross_entropy
 from egsmith.torch.model import Nnet2Model
+from egsmith.torch.natural_gradient.optimizer import NaturalGradient
+from egsmith.torch.nnet3.model import Nnet3Model
 from egsmith.torch.shards import ShardFrames
 
 __all__ = [
@@ -29,9 +31,11 @@ __all__ = [
     "FrameBatch",
     "FrameExamples",
     "Labels",
+    "NaturalGradient",
     "Nnet2Model",
     "Nnet3Batch",
     "Nnet3Examples",
+    "Nnet3Model",
     "SequenceBatch",
     "SequenceLoss",
     "ShardChunks",

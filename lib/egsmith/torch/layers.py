@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -59,6 +59,19 @@ class Layer(nn.Module):
 
     def _keep_places(self, places: Any) -> None:
         self.register_buffer("places", torch.tensor(places, dtype=torch.int64), persistent=False)
+
+
+class PreciseBuffers(nn.Module):
+    """A module whose own buffers move with it, but keep their type: a cast would round them."""
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Every cast and move comes here."""
+        before = dict(self.named_buffers(recurse=False))
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        for name, values in before.items():
+            if (applied := self.get_buffer(name)).dtype != values.dtype:
+                setattr(self, name, values.to(applied.device))
+        return self
 
 
 def finite_values(name: str, tensor: Tensor) -> Any:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
@@ -13,13 +12,13 @@ from egsmith.errors import DataError, located
 from egsmith.nnet2.model import AcousticModel, read_acoustic_model, write_acoustic_model
 from egsmith.nnet2.nonlinear import PROBABILITY_FLOOR, SoftmaxComponent
 from egsmith.nnet2.routing import SumGroupComponent
-from egsmith.torch.layers import Layer, finite_values, floored, log_softmax, widened
+from egsmith.torch.layers import Layer, PreciseBuffers, finite_values, floored, log_softmax, widened
 
 ModelFile = str | os.PathLike[str]
 """A path or, as text, one of Kaldi's extended file names."""
 
 
-class Nnet2Model(nn.Module):
+class Nnet2Model(PreciseBuffers):
     """Returns log-posteriors, floored at log(1e-20). It starts in evaluation mode: no dropout.
 
     The input has the shape (..., left_context + frames + right_context, input_dim), and the output
@@ -61,14 +60,6 @@ class Nnet2Model(nn.Module):
             model = self._original.with_components(components)
             model = dataclasses.replace(model, priors=finite_values("priors", self.priors))
         write_acoustic_model(file_name(name), model, binary=binary)
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """Every cast and move comes here. The priors move, but a cast would round them for good."""
-        priors = self.priors
-        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-        if self.priors.dtype != priors.dtype:
-            self.priors = priors.to(self.priors.device)
-        return self
 
     def forward(self, inputs: Tensor) -> Tensor:
         context = self.left_context + self.right_context

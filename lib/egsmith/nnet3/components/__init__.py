@@ -1,0 +1,1 @@
+"""Every type of component that Kaldi 5.5 has."""

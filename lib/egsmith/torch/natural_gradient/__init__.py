@@ -1,0 +1,1 @@
+"""Kaldi's update for nnet3, as an optimizer."""

@@ -1,0 +1,1 @@
+"""nnet3 networks as modules."""
