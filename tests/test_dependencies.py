@@ -46,7 +46,9 @@ def test_the_library_declares_what_it_imports_and_no_more():
 def test_the_tools_import_only_what_is_declared():
     folders = ("benchmarks", "demo", "docs", "tests")
     files = [file for folder in folders for file in PROJECT.glob(f"{folder}/**/*.py")]
-    assert imported_by(files) <= names(DECLARED["dependencies"] + EXTRAS["torch"] + EXTRAS["dev"])
+    # What needs PyTorch cannot be in `dev`, or `make setup` would install that too.
+    with_torch = (PROJECT / "envs/requirements-torch.txt").read_text().splitlines()
+    assert imported_by(files) <= names(DECLARED["dependencies"] + with_torch + EXTRAS["dev"])
 
 
 def locked():

@@ -125,6 +125,8 @@ FIELDS = {
 TORCH_CALLS = {
     **DATASETS,
     **{f"{dataset}.set_epoch": "epoch" for dataset in DATASETS},
+    **{f"{dataset}.state_dict": "" for dataset in DATASETS},
+    **{f"{dataset}.load_state_dict": "state_dict" for dataset in DATASETS},
     **{f"{dataset}.left_out": "num_workers=" for dataset in DATASETS},
     **{f"{batch}.to": "device non_blocking=" for batch in FIELDS},
     "SequenceLoss": (

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from egsmith.arrays import Int32s, Int64s
+from egsmith.digests import short_digest
 from egsmith.errors import DataError
 from egsmith.io.blocks import RecordBlock
 from egsmith.io.formats import Format
@@ -18,6 +19,7 @@ from egsmith.torch.epochs import Batch, EpochDataset, LeftOut, Share
 from egsmith.torch.kaldi_indexes import IndexTables, find_tables
 from egsmith.torch.packing import RecordClass, packed_sizes
 from egsmith.torch.record_counts import RecordCounts
+from egsmith.torch.resuming import Identity
 from egsmith.torch.sources import (
     Archives,
     empty_error,
@@ -26,6 +28,7 @@ from egsmith.torch.sources import (
     portions,
     records_at,
     records_where,
+    sample_digest,
 )
 
 _Selection = Callable[[Iterable[RecordBlock]], Iterator[RecordBlock]]
@@ -46,6 +49,7 @@ class ArchiveDataset(EpochDataset[Batch]):
         self._specifiers = find_specifiers(archives, self._format.stem)
         # Found now, so that a table that goes missing later is an error.
         self._index_tables = {each: find_tables(each) for each in self._specifiers}
+        self._digest = short_digest(list(map(sample_digest, self._specifiers)))
         if self._options.equal_batches:
             _ = self._record_counts  # Counted now, so that workers inherit the counts.
 
@@ -53,6 +57,12 @@ class ArchiveDataset(EpochDataset[Batch]):
         """What the epoch last set or begun leaves out, if each DataLoader has `num_workers`."""
         self._record_counts.check_sizes()
         return super().left_out(num_workers)
+
+    def _identity(self) -> Identity:
+        return super()._identity() | {
+            "number of archives": len(self._specifiers),
+            "digest of the archives": self._digest,
+        }
 
     @cached_property
     def _record_counts(self) -> RecordCounts:

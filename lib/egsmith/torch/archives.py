@@ -15,8 +15,9 @@ from egsmith.examples.frames.batches import FrameDecoder, regrouped
 from egsmith.examples.nnet3.codec import lay_out
 from egsmith.examples.nnet3.editing import edited
 from egsmith.examples.nnet3.example import Nnet3Example
-from egsmith.examples.nnet3.merging import group_by_structure, minibatches
-from egsmith.examples.nnet3.options import EditOptions, MergeOptions
+from egsmith.examples.nnet3.merging import batched, group_by_structure
+from egsmith.examples.nnet3.options import EditOptions
+from egsmith.examples.nnet3.stacking import merge_records
 from egsmith.io.blocks import RecordBlock
 from egsmith.io.sparse import SparseMatrix
 from egsmith.io.tables import table_name
@@ -30,6 +31,7 @@ from egsmith.torch.kaldi_indexes import IndexTables
 from egsmith.torch.made_for import MadeFor, read_made_for
 from egsmith.torch.options import Context, Reading
 from egsmith.torch.packing import RecordClass
+from egsmith.torch.resuming import Identity
 from egsmith.torch.sources import Archives, file_of, is_command
 
 
@@ -53,10 +55,16 @@ class FrameExamples(ArchiveDataset[FrameBatch]):
         super().__init__(archives, reading)
         self._context = Context(left_context=left_context, right_context=right_context)
 
+    def _identity(self) -> Identity:
+        return super()._identity() | vars(self._context)
+
     def _batches(self, share: Share) -> Iterator[FrameBatch]:
         decoder = FrameDecoder(self._context.left_context, self._context.right_context)
         for name, blocks in self._tables(share):
             for block in regrouped(blocks, self._options.batch_size):
+                # The first minibatch is always decoded, as it gives the default context.
+                if decoder.dimensions is not None and share.skip.takes():
+                    continue
                 with located(name):
                     batch = decoder.decode(block)
                 labels = batch.labels
@@ -76,11 +84,14 @@ class Nnet3Examples(ArchiveDataset[Nnet3Batch]):
         super().__init__(archives, {"batch_size": 64, "buffer_size": 20_000, **reading})
 
     def _batches(self, share: Share) -> Iterator[Nnet3Batch]:
-        sizes = MergeOptions(minibatch_size=f"1:{self._options.batch_size}")
+        sizes = f"1:{self._options.batch_size}"
         for name, blocks in self._tables(share):
-            for key, merged in minibatches(blocks, sizes, name):
+            for key, structure, records in batched(blocks, sizes, name, lay_out):
+                if share.skip.takes():
+                    continue
                 # The key ends in the number of examples, as in Kaldi.
                 with located(f"{name}: minibatch {key}"):
+                    merged = merge_records(records, structure)
                     batch = _nnet3_batch(merged, int(key.rpartition("-")[2]))
                 yield batch
 
@@ -115,11 +126,17 @@ class DiscriminativeExamples(ArchiveDataset[SequenceBatch]):
             for each in self._specifiers
         }
 
+    def _identity(self) -> Identity:
+        return super()._identity() | vars(self._context)
+
     def _batches(self, share: Share) -> Iterator[SequenceBatch]:
         left, right = self._context.left_context, self._context.right_context
         dim = None
         for name, blocks in self._tables(share):
             for block in regrouped(blocks, self._options.batch_size):
+                # The first minibatch is always decoded, as it gives the default context.
+                if dim is not None and share.skip.takes():
+                    continue
                 names, examples, inputs = [], [], []
                 for key, encoded in block.items():
                     names.append(f"{name}: example {key}")

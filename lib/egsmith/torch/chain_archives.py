@@ -37,6 +37,7 @@ from egsmith.torch.epochs import Share
 from egsmith.torch.kaldi_indexes import IndexTables
 from egsmith.torch.options import Context, Reading
 from egsmith.torch.packing import RecordClass, packed
+from egsmith.torch.resuming import Identity
 from egsmith.torch.sources import Archives
 
 _find_windows = functools.lru_cache(maxsize=256)(find_windows)
@@ -73,11 +74,15 @@ class ChainExamples(ArchiveDataset[ChainBatch]):
         self._frame_shifts = frame_shifts
         super().__init__(archives, {"batch_size": 64, "buffer_size": 5_000, **reading})
 
+    def _identity(self) -> Identity:
+        return super()._identity() | vars(self._context) | {"frame_shifts": self._frame_shifts}
+
     def _batches(self, share: Share) -> Iterator[ChainBatch]:
         for name, blocks in self._tables(share):
             records = self._records(name, blocks, share.epoch)
             for minibatch in packed(records, self._options.batch_size):
-                yield _chain_batch(name, minibatch)
+                if not share.skip.takes():
+                    yield _chain_batch(name, minibatch)
 
     def _classify(self, block: RecordBlock) -> Iterable[tuple[RecordClass, Int64s]]:
         found = self._windows(lay_out(block), epoch=0)

@@ -31,6 +31,7 @@ from egsmith.torch.chunk_schedule import Schedule, Scheduler, Shape
 from egsmith.torch.epochs import EpochDataset, Share
 from egsmith.torch.frame_shifts import window_offset
 from egsmith.torch.options import Context, Part, Reading, check_part
+from egsmith.torch.resuming import Identity
 
 _log = logging.getLogger(__name__)
 
@@ -66,6 +67,7 @@ class ShardChunks(EpochDataset[ChainBatch | Nnet3Batch]):
         if not isinstance(frame_shifts, bool):
             raise OptionError(f"frame-shifts must be True or False, not {frame_shifts!r}")
         self._frame_shifts = frame_shifts
+        self._part = part
         product, kind = _find_product(Path(output_dir), section)
         super().__init__({"batch_size": 64, "buffer_size": kind.buffer_size, **reading})
         root = Path(output_dir).absolute()
@@ -94,6 +96,15 @@ class ShardChunks(EpochDataset[ChainBatch | Nnet3Batch]):
     def den_graph(self) -> Path:
         """The denominator graph for `ChainLoss`. Beside it are `tree` and `0.trans_mdl`."""
         return self._stored.den_graph()
+
+    def _identity(self) -> Identity:
+        return super()._identity() | {
+            **vars(self._context),
+            "frame_shifts": self._frame_shifts,
+            "part": self._part,
+            "folder of the section": self._settings.parent.name,
+            "digest of the run": self._fingerprint[:16],
+        }
 
     def _batch_sizes(self, share: Share) -> list[int]:
         sizes: list[int] = self._scheduler.schedule(share, self._options).minibatches[:, 2].tolist()

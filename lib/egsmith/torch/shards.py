@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from egsmith.arrays import Float32s, Int64s
+from egsmith.digests import short_digest
 from egsmith.errors import DataError
 from egsmith.jit import kernel
 from egsmith.jit.simd import prefetch
@@ -23,6 +24,7 @@ from egsmith.shards.holdout import Holdout
 from egsmith.torch.batches import FrameBatch
 from egsmith.torch.epochs import EpochDataset, Share
 from egsmith.torch.options import Context, Part, Reading, check_part
+from egsmith.torch.resuming import Identity
 from egsmith.torch.spans import LabelReader, Span, load_features
 
 _UTTERANCES_AT_ONCE = 1 << 16
@@ -60,6 +62,7 @@ class ShardFrames(EpochDataset[FrameBatch]):
         self._is_training = part == "train"
         with Catalog(self._folder) as catalog:
             self._fingerprint = catalog.fingerprint()
+            self._digest = short_digest((self._fingerprint, self._held_out.tolist()))
             catalog.check_shards("frames")
             plan, frames = catalog.plan, catalog.frames
             held_out = int(frames[self._held_out].sum(dtype=np.int64))
@@ -72,6 +75,14 @@ class ShardFrames(EpochDataset[FrameBatch]):
         if self.num_frames == 0:
             raise DataError(f"{output_dir}: has no {part} utterances; see `num-utts-subset`")
 
+    def _identity(self) -> Identity:
+        return super()._identity() | {
+            "left_context": self.left_context,
+            "right_context": self.right_context,
+            "part": "train" if self._is_training else "validation",
+            "digest of the run": self._digest,
+        }
+
     def _batches(self, share: Share) -> Iterator[FrameBatch]:
         options = self._options
         window = self.left_context + 1 + self.right_context
@@ -82,6 +93,11 @@ class ShardFrames(EpochDataset[FrameBatch]):
                 spans.sort()  # The order of the files, and of the speakers.
                 lengths = [span.end - span.first for span in spans]
                 frames = sum(lengths)
+                cuts = [*range(0, frames, options.batch_size), frames]
+                if number == 0 and cuts[1] > 1 and self._lacks_a_minibatch(share):
+                    cuts.insert(1, cuts[1] // 2)
+                if share.skip.takes(len(cuts) - 1):
+                    continue
                 # Each span is stored with its context, so that a window is one stretch of memory.
                 starts = np.repeat((window - 1) * np.arange(len(spans)), lengths)
                 order = np.arange(frames)
@@ -93,10 +109,9 @@ class ShardFrames(EpochDataset[FrameBatch]):
                 if options.shuffle:
                     _shuffle(derive_key(share.seeded_key, "frames", share.index, number), order)
                 labels = labeller.load(spans, order)
-                cuts = [*range(0, frames, options.batch_size), frames]
-                if number == 0 and cuts[1] > 1 and self._lacks_a_minibatch(share):
-                    cuts.insert(1, cuts[1] // 2)
                 for chosen in starmap(slice, pairwise(cuts)):
+                    if share.skip.takes():
+                        continue
                     places = starts.take(order[chosen])
                     inputs = np.empty((len(places), window, self.input_dim), np.float32)
                     _copy_windows(features, places, inputs)

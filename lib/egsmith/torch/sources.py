@@ -1,5 +1,6 @@
 """Finding a dataset's archives, and dividing their records among workers."""
 
+import contextlib
 import os
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,6 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from egsmith.arrays import Bools
+from egsmith.digests import short_digest
 from egsmith.errors import DataError, OptionError
 from egsmith.io.blocks import RecordBlock
 from egsmith.io.specifiers import is_specifier, parse_specifier, split_offset
@@ -27,6 +29,8 @@ Archives: TypeAlias = Archive | Iterable[Archive]
 # evenly over them, so an archive can be divided without knowing its length.
 _PLACES = 1 << 32
 _GOLDEN_STEP = 0x9E3779B9
+
+_SAMPLED_BYTES = 4096
 
 
 def find_specifiers(archives: Archives, stem: str) -> list[str]:
@@ -58,6 +62,16 @@ def file_of(specifier: str) -> Path:
     """The archive or index that a specifier names. For a command there is no such file."""
     parsed = parse_specifier(specifier)
     return Path(parsed.archive or parsed.script or "")
+
+
+def sample_digest(specifier: str) -> str:
+    """Of a file's size and start, so that it may be moved or copied. Of a command, its text."""
+    # A file that cannot be read is reported by the worker that comes to read it.
+    with contextlib.suppress(OSError):
+        if (path := file_of(specifier)).is_file():
+            with path.open("rb") as file:
+                return short_digest(b"%d " % path.stat().st_size + file.read(_SAMPLED_BYTES))
+    return short_digest(specifier)
 
 
 def archive_order(count: int, share: Share, *, shuffle: bool) -> Sequence[int]:
