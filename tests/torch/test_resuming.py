@@ -1,5 +1,6 @@
 """Training that is stopped and resumed gets the minibatches of training that is not."""
 
+import contextlib
 import copy
 import dataclasses
 import importlib.util
@@ -7,6 +8,7 @@ import io
 import itertools
 import pickle
 import shutil
+import traceback
 
 import numpy as np
 import pytest
@@ -77,6 +79,15 @@ def stateful(dataset, **settings):
     from torchdata.stateful_dataloader import StatefulDataLoader
 
     return StatefulDataLoader(dataset, batch_size=None, **settings)
+
+
+@contextlib.contextmanager
+def worker_raises(kind, match):
+    with pytest.raises(kind, match=match) as caught:
+        yield
+    # The error's frames hold the loader. Left to the garbage collector, it waits 5 s.
+    traceback.clear_frames(caught.tb)
+    del caught
 
 
 def saved(source):
@@ -203,7 +214,7 @@ def test_a_fault_comes_after_the_minibatches_before_it(monkeypatch):
     monkeypatch.setattr(Numbers, "_batches", failing)
     batches = iter(stateful(Numbers(), num_workers=1))
     assert next(batches) == "sound"
-    with pytest.raises(DataError, match="damaged"):
+    with worker_raises(DataError, match="damaged"):
         next(batches)
     assert list(batches) == []
 
@@ -278,7 +289,7 @@ def test_plain_workers_resume_only_between_epochs(persistent):
         data.state_dict()
     data.load_state_dict(stopped(other))
     batches = iter(loader)
-    with pytest.raises(OptionError, match="finish that epoch with num_workers=0"):
+    with worker_raises(OptionError, match="finish that epoch with num_workers=0"):
         next(batches)
     assert list(batches) == []
     assert [list(data), list(loader)] == [["2.0.2", "2.0.3"], list(other)]
@@ -286,7 +297,7 @@ def test_plain_workers_resume_only_between_epochs(persistent):
 
 def test_a_worker_refuses_the_state_of_other_workers():
     state = saved(stateful(Numbers(), num_workers=2))
-    with pytest.raises(DataError, match="num_workers was 2 and is 1"):
+    with worker_raises(DataError, match="num_workers was 2 and is 1"):
         iter(loaded(stateful(Numbers(), num_workers=1), state))
 
 
@@ -298,7 +309,7 @@ def test_a_wrapper_must_begin_the_pass_at_once():
         def __iter__(self):
             yield from self.data
 
-    with pytest.raises(OptionError, match="not in a generator"):
+    with worker_raises(OptionError, match="not in a generator"):
         iter(stateful(Wrapper(), num_workers=1))
 
 
