@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from recipe import chain, gmm, ivectors, lang, nnet, speech
+from recipe import chain, gmm, ivectors, lang, nnet, speech, tdnnf
 from recipe.shell import RecipeError
 
 HERE = Path(__file__).resolve().parent
@@ -25,8 +25,9 @@ STAGES = (
     nnet.decode,
     ivectors.extract,
     chain.build,
+    tdnnf.initialize,
 )
-CHAIN_STAGES = (lang.prepare, gmm.restore_features, chain.build)
+CHAIN_STAGES = (lang.prepare, gmm.restore_features, chain.build, tdnnf.initialize)
 
 
 def build(output_dir: Path, *, only_chain: bool) -> None:

@@ -1,6 +1,7 @@
 """Training and decoding on a GPU, against the CPU. Most tests exist only where there is one."""
 
 import copy
+import itertools
 import re
 import runpy
 import sys
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from torch import distributed, nn
+from torch.nn.utils import parameters_to_vector
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
 from torch.utils.data import DataLoader
@@ -24,8 +26,10 @@ from egsmith.torch import (
     DiscriminativeExamples,
     FrameExamples,
     Labels,
+    NaturalGradient,
     Nnet2Model,
     Nnet3Examples,
+    Nnet3Model,
     SequenceLoss,
     ShardChunks,
     ShardFrames,
@@ -33,11 +37,14 @@ from egsmith.torch import (
     write_log_likelihoods,
 )
 from networks import dense_layer, model_of, nonlinearity, splice
+from nnet3_models import inputs_for
+from nnet3_networks import EVERY_COMPONENT
 from support import DEMO, relative_error
 
 GPU = "cuda"
 DEVICES = ["cpu", *[GPU] * torch.cuda.is_available()]
 MODEL = DEMO / "exp/nnet2/final.mdl"
+TDNNF = DEMO / "exp/tdnnf/0.mdl"
 REGULARIZED = {"leaky_hmm_coefficient": 0.1, "l2_regularize": 1e-3, "xent_regularize": 0.1}
 HALVES = [torch.float16, torch.bfloat16]
 DATASETS = {
@@ -228,6 +235,55 @@ def test_a_model_moves_and_is_saved_from_there(tmp_path):
     assert (tmp_path / "found").read_bytes() == (tmp_path / "expected").read_bytes()
 
 
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
+@pytest.mark.parametrize("device", DEVICES)
+def test_an_nnet3_model_trains_in_another_type(demo_output, tmp_path, device, dtype):
+    """`bfloat16` is by autocast."""
+    loss = ChainLoss(demo_output / "cegs/den.fst", **REGULARIZED)
+    batches = list(itertools.islice(ChainExamples(demo_output / "cegs", batch_size=8), 3))
+
+    def change(device, dtype):
+        is_half = dtype in HALVES
+        model = Nnet3Model.load(TDNNF).to(device, torch.float32 if is_half else dtype).train()
+        before = parameters_to_vector(model.parameters())
+        optimizer = NaturalGradient(model, lr=0.001)
+        for batch in batches:
+            optimizer.zero_grad()
+            inputs, names = batch.features["input"].to(before), ["output", "output-xent"]
+            with torch.autocast(device, dtype if is_half else None, enabled=is_half):
+                outputs, xent = model(inputs, indexes=batch.indexes, outputs=names)
+            assert outputs.dtype == dtype
+            loss(outputs, batch, xent).backward()
+            optimizer.step()
+        model.save(tmp_path / "saved")
+        saved = Nnet3Model.load(tmp_path / "saved").parameters()
+        return (parameters_to_vector(saved) - before.cpu()).detach()
+
+    error = relative_error(change(device, dtype), change("cpu", torch.float32))
+    assert error < (0.3 if dtype in HALVES else 0.02)
+
+
+@on_gpu
+def test_every_nnet3_component_gives_what_it_does_on_the_cpu():
+    def outputs_and_change(device):
+        model = Nnet3Model.load(EVERY_COMPONENT).to(device, torch.float64)
+        model.train().set_dropout_proportion(0.2)
+        before, optimizer = (
+            parameters_to_vector(model.parameters()),
+            NaturalGradient(model, lr=0.01),
+        )
+        inputs = [each.to(before) for each in inputs_for(model, examples=8, frames=90)]
+        for _ in range(2):
+            optimizer.zero_grad()
+            model(*inputs)[..., 0].sum().backward()
+            optimizer.step()
+        return model.eval()(*inputs), parameters_to_vector(model.parameters()) - before
+
+    assert_close(
+        outputs_and_change(GPU), outputs_and_change("cpu"), check_device=False, atol=1e-5, rtol=0
+    )
+
+
 @on_gpu
 @pytest.mark.parametrize("section", ["frames", "chain"])
 def test_log_likelihoods(demo_output, tmp_path, section):
@@ -296,6 +352,7 @@ def test_a_rank_of_nccl_trains_as_a_lone_process(demo_output, tmp_path, monkeypa
     ("script", "arguments", "figure", "gain"),
     [
         ("train_with_pytorch.py", [], "log-probability", 0.5),
+        ("train_nnet3_with_pytorch.py", [str(TDNNF), "final.mdl", "--epochs=3"], "objective", 0.02),
         (
             "train_chain_with_pytorch.py",
             ["data/train", f"--root={DEMO}", "--epochs=4"],

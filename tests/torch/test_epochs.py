@@ -183,6 +183,10 @@ def test_a_process_group_gives_the_ranks_and_trains(demo_output, tmp_path):
     assert sorted(names) == sorted(name for batch in whole for name in batch.names)
     assert len(ranks[0]["steps"]) != len(ranks[1]["steps"])
     assert torch.equal(ranks[0]["weights"], ranks[1]["weights"])
+    (objectives, weights), (others, other_weights) = (rank["nnet3"] for rank in ranks)
+    assert objectives != others
+    assert objectives[0] + 0.1 < objectives[-1]
+    assert torch.equal(weights, other_weights)
 
 
 def test_minibatches_move_to_a_device(dataset):

@@ -25,6 +25,23 @@ def test_the_example_learns_and_saves_a_model_for_kaldi(
     assert float(kaldi(f"nnet-compute-prob pytorch.mdl ark:{examples}").stdout) > -1.2
 
 
+def test_the_nnet3_example_learns_and_saves_a_model_for_kaldi(
+    kaldi, demo_output, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    arguments = [str(demo_output), str(DEMO / "exp/tdnnf/0.mdl"), "final.mdl", "--epochs=2"]
+    monkeypatch.setattr(sys, "argv", ["train_nnet3_with_pytorch.py", *arguments])
+    runpy.run_path(str(DEMO / "train_nnet3_with_pytorch.py"), run_name="__main__")
+    first, last = map(float, re.findall(r"objective (\S+)", capsys.readouterr().out))
+    assert first + 0.01 < last < 0
+    cegs = demo_output / "cegs"
+    log = kaldi(
+        f"nnet3-chain-compute-prob --leaky-hmm-coefficient=0.1 final.mdl {cegs}/den.fst "
+        f"'ark:nnet3-chain-merge-egs --minibatch-size=1:64 ark:{cegs}/valid_diagnostic.cegs ark:-|'"
+    ).stderr
+    assert abs(float(re.search(r"for 'output' is (\S+)", log)[1]) - last) < 0.02
+
+
 def test_the_chain_example_learns_and_writes_its_outputs(
     kaldi, demo_output, tmp_path, monkeypatch, capsys
 ):

@@ -1,6 +1,7 @@
 """Two ranks read and train in a process group, and save what they saw."""
 
 import sys
+from itertools import islice
 from pathlib import Path
 
 import torch
@@ -9,8 +10,18 @@ from torch import distributed
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
 
-from egsmith.torch import DiscriminativeExamples, Nnet2Model, SequenceLoss, ShardFrames
+from egsmith.torch import (
+    ChainExamples,
+    ChainLoss,
+    DiscriminativeExamples,
+    NaturalGradient,
+    Nnet2Model,
+    Nnet3Model,
+    SequenceLoss,
+    ShardFrames,
+)
 from ranks import on_two_ranks
+from support import DEMO
 
 
 def work(rank, results, folder):
@@ -41,7 +52,26 @@ def work(rank, results, folder):
                 values.detach().sub_(1e-3 * values.grad)
             seen["steps"].append(batch.names)
     seen["weights"] = torch.cat([values.detach().flatten() for values in model.parameters()])
+    seen["nnet3"] = train_nnet3(rank, results)
     torch.save(seen, folder / f"{rank}.pt")
+
+
+def train_nnet3(rank, results):
+    """The ranks' minibatches differ in size, and so do their L2 terms."""
+    model = Nnet3Model.load(DEMO / "exp/tdnnf/0.mdl").train()
+    parallel = DistributedDataParallel(model)
+    optimizer = NaturalGradient(parallel, lr=0.003)
+    loss = ChainLoss(results / "cegs/den.fst", leaky_hmm_coefficient=0.1, xent_regularize=0.1)
+    objectives = []
+    for batch in islice(ChainExamples(results / "cegs", batch_size=4 + 4 * rank), 8):
+        optimizer.zero_grad()
+        outputs, xent = parallel(
+            batch.features, indexes=batch.indexes, outputs=["output", "output-xent"]
+        )
+        loss(outputs, batch, xent).backward()
+        optimizer.step()
+        objectives.append(loss.parts.lf_mmi)
+    return objectives, torch.cat([values.detach().flatten() for values in model.parameters()])
 
 
 if __name__ == "__main__":

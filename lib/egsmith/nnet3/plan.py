@@ -21,7 +21,7 @@ from egsmith.nnet3.computable import Computable
 from egsmith.nnet3.context import MOST_CONTEXT
 from egsmith.nnet3.descriptors import NODE, Descriptor
 from egsmith.nnet3.network import Nnet3Network, Node
-from egsmith.nnet3.reach import NO_INPUT, SAME_FRAME, Reach, Span
+from egsmith.nnet3.reach import NO_INPUT, SAME_FRAME, Reach, Span, Taps
 
 MOST_FRAMES = 1 << 24
 
@@ -62,8 +62,6 @@ class Step(NamedTuple):
     columns: slice
     blocks: tuple[Block, ...]
     frames: Frames
-    is_first: bool
-    """Whether no earlier step applies this component."""
     frees: tuple[int, ...] = ()
     """The values that no later step reads."""
 
@@ -125,18 +123,23 @@ class _Planner:
         steps = self._unrolled(nodes, wanted) if is_loop and wanted else list(wanted.items())
         for node, times in reversed(steps):
             if descriptor := self._network.nodes[node].descriptor:
-                draft = self.draft(node, descriptor, times)
+                draft = self.draft(node, descriptor, times, may_fill=not is_loop)
                 for read in (read for _, reads in draft.blocks for read in reads):
                     self.wanted[read.node].append(read.times)
                 yield draft
 
-    def draft(self, node: str, descriptor: Descriptor, times: Int64s) -> _Draft:
+    def draft(
+        self, node: str, descriptor: Descriptor, times: Int64s, *, may_fill: bool = False
+    ) -> _Draft:
         reach = self._network.reach(node) if node else SAME_FRAME
         if reach is NO_INPUT:
             return _Draft(node, Frames(times, times), [(0, [])])
         frames = self._frames(reach, descriptor, times)
-        places = np.flatnonzero(self._computable.descriptor(descriptor, frames.input_times))
-        given = frames.input_times[places]
+        given = frames.input_times[self._computable.descriptor(descriptor, frames.input_times)]
+        if may_fill and isinstance(reach, Taps) and reach.fills_gaps:
+            step = max(np.gcd.reduce(np.diff(times)), 1)
+            frames = self._frames(reach, descriptor, np.arange(times[0], times[-1] + 1, step))
+        places = frames.input_times.searchsorted(given)
         blocks = [
             (part.dim(self._network.dim) or 0, list(self._reads(part, given, places)))
             for part in descriptor.blocks()
@@ -184,8 +187,6 @@ class _Planner:
     def _unrolled(self, nodes: list[str], wanted: dict[str, Int64s]) -> list[tuple[str, Int64s]]:
         """A loop's steps. Each frame of each node comes as early as those that it reads allow."""
         reads = {node: self._reads_within(nodes, node) for node in nodes}
-        # Kaldi gathers a component's input in a phase of its own.
-        phases_of = {node: 2 if self._network.component_of(node) else 1 for node in nodes}
         phases: dict[tuple[str, int], int] = {}
         entered: set[tuple[str, int]] = set()
         pending = [(node, time) for node, times in wanted.items() for time in times.tolist()]
@@ -195,7 +196,7 @@ class _Planner:
                 raise DataError(f"the recurrence through {node} has no start")
             if not (unknown := [each for each in reads[node][time] if each not in phases]):
                 latest = max((phases[each] for each in reads[node][time]), default=0)
-                phases[pending.pop()] = latest + phases_of[node]
+                phases[pending.pop()] = latest + 1
             elif frame in entered:
                 raise DataError(f"{node} depends on itself at time {time}")
             else:
@@ -257,7 +258,6 @@ def _link(network: Nnet3Network, inputs: Mapping[str, Int64s], drafts: list[_Dra
         return Term(read.scale, values, rows, None if len(read.places) == count else read.places)
 
     steps: list[Step] = []
-    applied: set[str] = set()
     last_reads: dict[int, int] = {}
     for name, frames, reads in drafts:
         count = len(frames.input_times)
@@ -265,8 +265,7 @@ def _link(network: Nnet3Network, inputs: Mapping[str, Int64s], drafts: list[_Dra
         node = network.nodes.get(name, Node())
         columns = slice(node.columns.start, node.columns.stop) if node.columns else slice(None)
         last_reads |= {v: len(steps) for block in blocks for t in block.terms for v in t.values}
-        steps.append(Step(node.component, columns, blocks, frames, node.component not in applied))
-        applied.add(node.component)
+        steps.append(Step(node.component, columns, blocks, frames))
     for value, index in last_reads.items():
         steps[index] = steps[index]._replace(frees=(*steps[index].frees, value))
     return steps

@@ -12,6 +12,9 @@ class Taps(NamedTuple):
     offsets: Sequence[int]
     required: Sequence[int]
     """The offsets at which a missing input leaves no output."""
+    fills_gaps: bool = False
+    """Whether uneven times are filled up to an even grid, as Kaldi does. Nothing reads those rows,
+    but the preconditioner of the input sees them."""
 
 
 class Span(NamedTuple):

@@ -3,12 +3,13 @@
 import contextlib
 import copy
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
@@ -19,11 +20,13 @@ from egsmith.io.matrices import DOUBLE_VECTOR, MATRIX
 from egsmith.io.specifiers import is_specifier
 from egsmith.io.table_writer import TableWriter
 from egsmith.options import Options, option
-from egsmith.products.run_features import Name, RunFeatures
+from egsmith.products.run_features import Name, RunFeatures, UtteranceFeatures
 from egsmith.shards.priors import priors_from_counts
 from egsmith.torch.batches import to_host
 from egsmith.torch.inference import ChunkedModule, ChunkWidth, evaluating
 from egsmith.torch.model import Nnet2Model, file_name
+from egsmith.torch.nnet3.chunks import ChunkingOptions
+from egsmith.torch.nnet3.model import Nnet3Model
 
 Priors = Tensor | ArrayLike | Name | Literal[False] | None
 
@@ -49,6 +52,7 @@ def write_log_likelihoods(
     relocate: Mapping[str, Name] | None = None,
     priors: Priors = None,
     frames_per_chunk: int | None = None,
+    **extra_contexts: int,
 ) -> int:
     """Write the table that `latgen-faster-mapped` decodes, and return its number of utterances.
 
@@ -57,8 +61,9 @@ def write_log_likelihoods(
     five arguments are those of `RunFeatures.read`.
 
     The logarithms of `priors` are subtracted: (pdfs,) priors or counts, a file of them, or False
-    for none. They default to an `Nnet2Model`'s own, or else to those of `features`.
+    for none. They default to a Kaldi model's own, or else to those of `features`.
     `frames_per_chunk` counts input frames, and defaults to the width of the section's examples.
+    An `Nnet3Model` also takes Kaldi's four extra contexts, such as `extra_left_context`.
     """
     _Chunking(frames_per_chunk=frames_per_chunk)
     if not isinstance(features, RunFeatures):
@@ -66,11 +71,20 @@ def write_log_likelihoods(
     if not isinstance(module, nn.Module):
         raise OptionError(f"module must be a torch.nn.Module, not a {type(module).__name__}")
     module = _unwrapped(module)
-    if isinstance(module, Nnet2Model):
-        features = copy.copy(features)
-        features.left_context, features.right_context = module.left_context, module.right_context
+    width, features = _width(module, features, frames_per_chunk), copy.copy(features)
+    if isinstance(module, Nnet3Model):
+        outputs_of = _as_kaldi_decodes(module, features, width, extra_contexts)
+        features.left_context = features.right_context = 0
+    elif extra_contexts:
+        raise OptionError(f"{min(extra_contexts)} is no argument for a {type(module).__name__}")
+    else:
+        if isinstance(module, Nnet2Model):
+            features.left_context, features.right_context = (
+                module.left_context,
+                module.right_context,
+            )
+        outputs_of = ChunkedModule(module, features, width).outputs
     log_priors = np.log(_priors(module, features, priors))
-    chunked = ChunkedModule(module, features, _width(module, features, frames_per_chunk))
     utterances = features.read(
         data,
         root=root,
@@ -86,15 +100,45 @@ def write_log_likelihoods(
     ):
         for utterance in utterances:
             with located(f"{os.fspath(data)}: utterance {utterance.key}"):
-                outputs = chunked.outputs(utterance)
+                outputs = outputs_of(utterance)
                 _check_finite(outputs)
             outputs -= log_priors
             table.write(utterance.key, outputs)
     return table.count
 
 
+def _as_kaldi_decodes(
+    model: Nnet3Model, features: RunFeatures, width: ChunkWidth, extra_contexts: dict[str, int]
+) -> Callable[[UtteranceFeatures], Float32s]:
+    """A recurrence gets as many frames to settle as the run's examples give it."""
+    factor = features.frame_subsampling_factor
+    if (model.frame_subsampling_factor, model.output_dim) != (factor, features.num_pdfs):
+        raise DataError(
+            f"the model has {model.output_dim} outputs and was loaded with a "
+            f"frame_subsampling_factor of {model.frame_subsampling_factor}, but the run has "
+            f"{features.num_pdfs} and {factor}"
+        )
+    forwards, backwards = model.network.recurrence()
+    chunking: dict[str, Any] = {
+        "frames_per_chunk": factor * width.outputs,
+        "extra_left_context": forwards * max(features.left_context - model.left_context, 0),
+        "extra_right_context": backwards * max(features.right_context - model.right_context, 0),
+        "online_ivector_period": features.ivector_period or 1,
+        **extra_contexts,
+    }
+    ChunkingOptions.from_mapping(chunking)
+
+    def outputs(utterance: UtteranceFeatures) -> Float32s:
+        ivectors = utterance.ivectors if model.ivector_dim else None
+        return (
+            model.compute(utterance.inputs, ivectors, **chunking).to("cpu", torch.float32).numpy()
+        )
+
+    return outputs
+
+
 def _unwrapped(module: nn.Module) -> nn.Module:
-    """A wrapper hides an `Nnet2Model`, and a distributed one would wait for the other ranks."""
+    """A wrapper hides a Kaldi model, and a distributed one would wait for the other ranks."""
     if isinstance(module, nn.parallel.DistributedDataParallel | nn.DataParallel):
         return _unwrapped(module.module)
     # `torch.compile` keeps the module under this name.
@@ -119,7 +163,7 @@ def _width(module: nn.Module, features: RunFeatures, frames: int | None) -> Chun
 def _priors(module: nn.Module, features: RunFeatures, given: Priors) -> Float32s:
     """(pdfs,) numbers above 0, which are 1 where nothing is to be subtracted."""
     name = "priors"
-    if given is None and isinstance(module, Nnet2Model) and len(module.priors):
+    if given is None and isinstance(module, Nnet2Model | Nnet3Model) and len(module.priors):
         name, given = "the model's priors", module.priors
     elif given is None:
         name, given = "the run's priors", features.priors

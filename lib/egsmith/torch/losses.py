@@ -1,6 +1,7 @@
 """The losses. Each is the negative of the objective that Kaldi maximises."""
 
 import dataclasses
+import math
 import os
 from typing import Any
 
@@ -14,9 +15,12 @@ from egsmith.errors import DataError, OptionError, located
 from egsmith.lattice.criteria import Criterion
 from egsmith.lattice.options import PosteriorOptions
 from egsmith.nnet2.model import read_model
+from egsmith.nnet2.nonlinear import PROBABILITY_FLOOR
 from egsmith.torch.batches import Labels, SequenceBatch, to_host
+from egsmith.torch.layers import floored
 from egsmith.torch.made_for import MadeFor, transitions_checksum
 from egsmith.torch.model import ModelFile, Nnet2Model, file_name
+from egsmith.torch.nnet3.model import Nnet3Model
 from egsmith.torch.options import Reduction, check_reduction
 from egsmith.torch.untraced import untraced
 
@@ -62,7 +66,7 @@ class SequenceLoss(nn.Module):
 
     def __init__(
         self,
-        model: Nnet2Model | ModelFile,
+        model: Nnet2Model | Nnet3Model | ModelFile,
         *,
         priors: Tensor | ArrayLike | None = None,
         reduction: Reduction = "sum",
@@ -71,7 +75,14 @@ class SequenceLoss(nn.Module):
         super().__init__()
         check_reduction(reduction)
         self._reduction = reduction
-        if isinstance(model, Nnet2Model):
+        self._is_floored = isinstance(model, Nnet3Model)
+        if isinstance(model, Nnet3Model):
+            if (transitions := model.transitions) is None:
+                raise OptionError("a raw network has no transition model; load a .mdl file")
+            # A chain model has no priors.
+            own = model.priors if len(model.priors) else np.ones(transitions.num_pdfs)
+            priors = own if priors is None else priors
+        elif isinstance(model, Nnet2Model):
             transitions = model.transitions
             priors = model.priors if priors is None else priors
         else:
@@ -99,6 +110,8 @@ class SequenceLoss(nn.Module):
         with located(batch.names[0]):
             criterion = self._criterion(batch.made_for)
         precision = torch.promote_types(log_probs.dtype, torch.float32)
+        if self._is_floored:
+            log_probs = floored(log_probs, math.log(PROBABILITY_FLOOR))
         log_likelihoods = log_probs - self.log_priors.to(precision).to(log_probs.device)
         objective: Tensor = _Objective.apply(log_likelihoods, batch, criterion)  # type: ignore[no-untyped-call]
         if self._reduction == "sum":

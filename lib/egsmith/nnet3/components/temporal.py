@@ -45,7 +45,7 @@ class TdnnComponent(Updatable):
 
     @property
     def reach(self) -> Taps:
-        return Taps(self.time_offsets.tolist(), self.time_offsets.tolist())
+        return Taps(self.time_offsets.tolist(), self.time_offsets.tolist(), fills_gaps=True)
 
     @property
     def preconditioning(self) -> tuple[Preconditioning, ...]:
@@ -88,7 +88,7 @@ class TimeHeightConvolutionComponent(Updatable):
         heights = self.offsets[:, 1].tolist()
         check_range("a height offset", max(map(abs, heights)), 0, self.height_in + _MOST_TAPS)
         require(self.offsets.tolist() == sorted(self.offsets.tolist()), "its offsets are unsorted")
-        offsets, required = self.reach
+        offsets, required, _ = self.reach
         require(required and set(required) <= set(offsets), "a required time offset is no offset")
 
     @property

@@ -57,7 +57,7 @@ def _after(
     return tap.of_product(y, x)
 
 
-def _windows(layer: nn.Conv1d, x: Tensor) -> Tensor:
+def _windows(layer: nn.Conv1d, x: Tensor) -> list[Tensor]:
     """The input that each output frame is made from: (..., frames, channels x kernel size)."""
     spread = layer.dilation[0] * (layer.kernel_size[0] - 1)
     if isinstance(layer.padding, str):
@@ -66,4 +66,4 @@ def _windows(layer: nn.Conv1d, x: Tensor) -> Tensor:
         padding = (layer.padding[0], layer.padding[0])
     mode = "constant" if layer.padding_mode == "zeros" else layer.padding_mode
     windows = functional.pad(x, padding, mode).unfold(-1, spread + 1, layer.stride[0])
-    return windows[..., :: layer.dilation[0]].transpose(-3, -2).flatten(-2)
+    return [windows[..., :: layer.dilation[0]].transpose(-3, -2).flatten(-2)]

@@ -6,7 +6,8 @@ identity, and the whole matrix then gets its norm back.
 """
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -21,6 +22,18 @@ _LEAST_SHARE_OF_LARGEST = 5e-4
 _CALLS_THAT_ALL_LEARN = 10
 _MOST_FORGOTTEN = 0.9
 _WORST_CONDITION = 1e4
+_LEAST_TRUSTED_SHARE = 0.01
+
+
+class Damping(NamedTuple):
+    """It takes the share `removed` off each direction of `basis`."""
+
+    basis: Tensor
+    removed: Tensor
+
+    def of(self, rows: Tensor, coordinates: Tensor | None = None) -> Tensor:
+        coordinates = rows @ self.basis.T if coordinates is None else coordinates
+        return torch.addmm(rows, coordinates * self.removed, self.basis, alpha=-1)
 
 
 def precondition(rows: Tensor, settings: Preconditioning, state: State) -> tuple[Tensor, Tensor]:
@@ -28,31 +41,60 @@ def precondition(rows: Tensor, settings: Preconditioning, state: State) -> tuple
 
     `rows` is count x dimension, and is not changed.
     """
-    count, dim = rows.shape
+    damping, coordinates, norm = _observe([rows], settings, state)
+    damped = damping.of(rows, coordinates)
+    return damped, torch.where(norm > 0, norm / _norm([damped]), 1)
+
+
+def find_damping(
+    blocks: Sequence[Tensor], settings: Preconditioning, state: State
+) -> tuple[Damping, Tensor]:
+    """As `precondition`, for rows in `blocks` of columns, but without making the damped rows."""
+    damping, coordinates, norm = _observe(blocks, settings, state)
+    shares = (coordinates / norm).square().sum(dim=0)
+    left = 1 - shares @ (damping.removed * (2 - damping.removed))
+    if left >= _LEAST_TRUSTED_SHARE:
+        return damping, left.rsqrt()
+    # The difference has lost its digits, or the rows are all zeros.
+    damped = damping.of(torch.cat(list(blocks), dim=1), coordinates)
+    return damping, torch.where(norm > 0, norm / _norm([damped]), 1)
+
+
+def _observe(
+    blocks: Sequence[Tensor], settings: Preconditioning, state: State
+) -> tuple[Damping, Tensor, Tensor]:
+    """The damping from before these rows, their coordinates in its basis, and their norm."""
+    like, dim, norm = blocks[0], sum(block.shape[1] for block in blocks), _norm(blocks)
     if (rank := min(settings.rank, dim - 1)) < 1:
-        return rows, rows.new_ones(())
-    norm = _norm(rows)
+        return Damping(like.new_empty(0, dim), like.new_empty(0)), like[:, :0], norm
     if not state:
         state.update(basis=_pattern(rank, dim), excess=[_LEAST_VARIANCE] * rank)
         state.update(floor=_LEAST_VARIANCE, calls=0)
-        for _ in range(3 if count > rank else 1):
-            _learn(rows, rows @ state["basis"].to(rows).T, float(norm), settings, state)
-    basis, excess = state["basis"].to(rows), state["excess"]
+        for _ in range(3 if len(like) > rank else 1):
+            _learn(blocks, _coordinates(blocks, state["basis"].to(like)), norm, settings, state)
+    basis, excess = state["basis"].to(like), state["excess"]
     smoothing = state["floor"] * (1 + settings.alpha) + settings.alpha * sum(excess) / dim
-    removed = rows.new_tensor([each / (each + smoothing) for each in excess])
-    coordinates = rows @ basis.T
-    damped = torch.addmm(rows, coordinates * removed, basis, alpha=-1)
+    removed = like.new_tensor([each / (each + smoothing) for each in excess])
+    coordinates = _coordinates(blocks, basis)
     later_calls = state["calls"] - _CALLS_THAT_ALL_LEARN
     if later_calls <= 0 or later_calls % max(settings.update_period, 1) == 0:
-        _learn(rows, coordinates, float(norm), settings, state)
+        _learn(blocks, coordinates, norm, settings, state)
     state["calls"] += 1
-    return damped, torch.where(norm > 0, norm / _norm(damped), 1)
+    return Damping(basis, removed), coordinates, norm
 
 
-def _norm(rows: Tensor) -> Tensor:
+def _coordinates(blocks: Sequence[Tensor], basis: Tensor) -> Tensor:
+    first, *others = torch.split(basis, [block.shape[1] for block in blocks], dim=1)
+    transposed = first @ blocks[0].T
+    for part, block in zip(others, blocks[1:], strict=True):
+        transposed.addmm_(part, block.T)
+    return transposed.T
+
+
+def _norm(blocks: Sequence[Tensor]) -> Tensor:
     """In two stages, since one long sum loses digits in single precision."""
-    norm: Tensor = torch.linalg.vector_norm(torch.linalg.vector_norm(rows, dim=1))
-    return norm
+    of_rows = torch.cat([torch.linalg.vector_norm(block, dim=1) for block in blocks])
+    return of_rows.square().sum().sqrt()
 
 
 def _pattern(rank: int, dim: int) -> Tensor:
@@ -63,12 +105,16 @@ def _pattern(rank: int, dim: int) -> Tensor:
 
 
 def _learn(
-    rows: Tensor, coordinates: Tensor, norm: float, settings: Preconditioning, state: State
+    blocks: Sequence[Tensor],
+    coordinates: Tensor,
+    norm: Tensor,
+    settings: Preconditioning,
+    state: State,
 ) -> None:
     """One step of subspace iteration on a mix of the estimate and these rows' covariance."""
-    if not math.isfinite(norm):
+    if not math.isfinite(energy := float(norm) ** 2):
         return
-    count, dim = rows.shape
+    count, dim = len(coordinates), state["basis"].shape[1]
     if settings.num_minibatches_history > 0:
         new = 1 / settings.num_minibatches_history
     else:
@@ -76,7 +122,8 @@ def _learn(
     # The small algebra is on the CPU, since not every device has double precision.
     basis, floor = state["basis"].cpu().double(), state["floor"]
     excess = basis.new_tensor(state["excess"])
-    images = (coordinates.T @ rows).cpu().double().mul_(new / count)
+    images = torch.cat([coordinates.T @ block for block in blocks], dim=1)
+    images = images.cpu().double().mul_(new / count)
     images.addcmul_(basis, (excess + floor)[:, None], value=1 - new)
     if not (gram := images @ images.T).isfinite().all():
         return
@@ -85,8 +132,8 @@ def _learn(
     basis = (turn.flip(1) / variances).T @ images
     if variances[0] > _WORST_CONDITION * variances[-1]:
         basis = torch.linalg.qr(basis.T).Q.T
-    total = new * norm**2 / count + (1 - new) * (dim * floor + sum(state["excess"]))
+    total = new * energy / count + (1 - new) * (dim * floor + sum(state["excess"]))
     floor = (total - float(variances.sum())) / (dim - len(basis))
     least = max(_LEAST_VARIANCE, _LEAST_SHARE_OF_LARGEST * float(variances[0]))
-    state.update(basis=basis.to(rows.dtype).contiguous().to(rows.device), floor=max(floor, least))
+    state.update(basis=basis.contiguous().to(coordinates), floor=max(floor, least))
     state["excess"] = (variances - floor).clamp(min=least).tolist()

@@ -6,22 +6,25 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
 
 from egsmith.nnet3.components.base import Nnet3Component
 from egsmith.nnet3.components.framewise import BatchNormComponent
 from egsmith.nnet3.plan import Frames, Rows
-from egsmith.torch.layers import PreciseBuffers, finite_values
+from egsmith.torch.layers import PreciseBuffers, finite_values, widened
+from egsmith.torch.natural_gradient.taps import Tap
 
 _FIXED_FIELDS = ("linear", "bias", "scales")
 _STATISTICS_DECAY = 0.8
+_ROWS_IN_CACHE = 256
 
 
 class Call(NamedTuple):
     """What a layer knows of the step that applies it."""
 
     frames: Frames
-    sequences: int
-    """Those whose L2 term it adds: all in a layer's first step, and none in later ones."""
+    tap: Tap
+    """It has the parameters to compute with."""
     random: np.random.Generator
 
 
@@ -88,25 +91,24 @@ class BatchNormLayer(Nnet3Layer, PreciseBuffers):
 
     def normalized(self, x: Tensor) -> Tensor:
         component = self.component
-        rows = x.reshape(-1, component.block_dim)
-        precision = torch.promote_types(x.dtype, torch.float32)
-        if not self.is_learning:
-            variance = self.variance.to(precision).clamp(min=0)
+        rows = widened(x).reshape(-1, component.block_dim)
+        if self.is_learning:
+            settings = (component.epsilon, component.target_rms)
+            y, mean, variance = _Normalized.apply(rows, *settings)  # type: ignore[no-untyped-call]
+            self._absorb(len(rows), mean, variance)
+        else:
+            variance = self.variance.to(rows.dtype).clamp(min=0)
             scales = component.target_rms * (variance + component.epsilon).rsqrt()
-            return torch.addcmul(-self.mean * scales, rows, scales).to(x.dtype).view(x.shape)
-        scales = rows.new_full(self.mean.shape, component.target_rms, dtype=precision)
-        y, mean, inverse_deviation = torch.native_batch_norm(
-            rows, scales, None, None, None, True, 0.0, component.epsilon
-        )
-        self._absorb(len(rows), mean.detach(), inverse_deviation.detach() ** -2 - component.epsilon)
-        return y.view(x.shape)
+            y = torch.addcmul(-self.mean * scales, rows, scales)
+        normalized: Tensor = y.to(x.dtype).view(x.shape)
+        return normalized
 
     def _absorb(self, count: int, mean: Tensor, variance: Tensor) -> None:
         """A minibatch that is not finite is left out, so that training can go on without it."""
         counted = count * (mean + variance).isfinite().all()
         share = counted / (self.count + count)
         shift = (mean - self.mean).nan_to_num(0, 0, 0) * (counted > 0)
-        variance = variance.nan_to_num(0, 0, 0).clamp(min=0) + (1 - share) * shift**2
+        variance = variance.nan_to_num(0, 0, 0) + (1 - share) * shift**2
         self.variance += share * (variance - self.variance)
         self.mean += share * shift
         self.count.add_(counted).mul_(self.decay)
@@ -119,6 +121,34 @@ class BatchNormLayer(Nnet3Layer, PreciseBuffers):
             return component
         count = next(n for n in (float(self.count), component.count, 1) if 0 < n < math.inf)
         return component.replaced(count=count, **values)
+
+
+class _Normalized(torch.autograd.Function):
+    """Batch-norm and its statistics. PyTorch's own loses two digits of the variance on a CPU."""
+
+    @staticmethod
+    def forward(
+        context: Any, rows: Tensor, epsilon: float, target_rms: float
+    ) -> tuple[Tensor, ...]:
+        mean = rows.mean(dim=0)
+        centred = rows - mean
+        pieces = torch.split(centred, _ROWS_IN_CACHE) if rows.is_cpu else [centred]
+        variance = torch.stack([piece.square().sum(dim=0) for piece in pieces]).sum(dim=0) / len(
+            rows
+        )
+        inverse_deviation = (variance + epsilon).rsqrt()
+        context.save_for_backward(rows, torch.full_like(mean, target_rms), mean, inverse_deviation)
+        context.mark_non_differentiable(mean, variance)
+        context.epsilon = epsilon
+        return centred.mul_(target_rms * inverse_deviation), mean, variance
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, dy: Tensor, *_: Tensor) -> tuple[Tensor, None, None]:
+        rows, scales, *statistics = context.saved_tensors
+        settings = (True, context.epsilon, [True, False, False])
+        backward = torch.ops.aten.native_batch_norm_backward
+        return backward(dy, rows, scales, None, None, *statistics, *settings)[0], None, None
 
 
 def _tensor(values: Any) -> Tensor:

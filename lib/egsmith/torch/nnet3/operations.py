@@ -16,15 +16,10 @@ from egsmith.nnet3.components import framewise, temporal, weighted
 from egsmith.nnet3.components import masks as masking
 from egsmith.nnet3.plan import Frames
 from egsmith.torch.layers import floored, log_softmax, widened
-from egsmith.torch.natural_gradient.taps import Tap
 from egsmith.torch.nnet3 import masks
 from egsmith.torch.nnet3.layers import Call, Nnet3Layer, take
 
 _LEAST_SCALE = 1e-4
-
-
-def _tap(layer: Nnet3Layer, call: Call) -> Tap:
-    return Tap([getattr(layer, name) for name in layer.trained], call.sequences)
 
 
 def _blocks(x: Tensor, dim: int) -> Tensor:
@@ -32,22 +27,19 @@ def _blocks(x: Tensor, dim: int) -> Tensor:
 
 
 def _affine(layer: Nnet3Layer, x: Tensor, call: Call) -> Tensor:
-    tap = _tap(layer, call)
-    return tap.of_product(functional.linear(x, *tap.values), x)
+    return call.tap.of_product(functional.linear(x, *call.tap.values), x)
 
 
 def _scale(layer: Nnet3Layer, x: Tensor, call: Call) -> Tensor:
-    tap = _tap(layer, call)
-    return tap.of_elements(x * tap.values[0], x)
+    return call.tap.of_elements(x * call.tap.values[0], x)
 
 
 def _offset(layer: Nnet3Layer, x: Tensor, call: Call) -> Tensor:
-    tap = _tap(layer, call)
-    return tap.of_elements(_blocks(x, len(layer.bias)) + tap.values[0], None).flatten(-2)
+    return call.tap.of_elements(_blocks(x, len(layer.bias)) + call.tap.values[0], None).flatten(-2)
 
 
 def _scale_and_offset(layer: Nnet3Layer, x: Tensor, call: Call) -> Tensor:
-    tap, x = _tap(layer, call), _blocks(x, len(layer.bias))
+    tap, x = call.tap, _blocks(x, len(layer.bias))
     scales, bias = tap.values
     # Kaldi keeps the scales away from 0, but lets them learn there.
     fixed = scales.detach()
@@ -67,7 +59,7 @@ def _normalize(layer: Nnet3Layer, x: Tensor, _: Call) -> Tensor:
 
 
 def _product(layer: Nnet3Layer, x: Tensor, _: Call) -> Tensor:
-    return functools.reduce(torch.mul, x.split(layer.component.output_dim, dim=-1))  # type: ignore[no-untyped-call,no-any-return]
+    return functools.reduce(torch.mul, torch.split(x, layer.component.output_dim, dim=-1))
 
 
 def _sum_blocks(layer: Nnet3Layer, x: Tensor, _: Call) -> Tensor:
@@ -148,7 +140,7 @@ def _time_mask(layer: Nnet3Layer, x: Tensor, call: Call) -> Tensor:
 
 
 def _lstm(layer: Nnet3Layer, x: Tensor, call: Call) -> Tensor:
-    (peepholes,) = _tap(layer, call).whole()
+    (peepholes,) = call.tap.whole()
     cells = peepholes.shape[1]
     entering, forgetting, candidate, leaving, last = _blocks(x[..., : 5 * cells], cells).unbind(-2)
     entering = torch.addcmul(entering, last, peepholes[0]).sigmoid()
@@ -178,31 +170,26 @@ def _output_gru(layer: Nnet3Layer, x: Tensor, call: Call) -> Tensor:
     return _gru_outputs(candidate + _scale(layer, last, call), update, last)
 
 
-def _spliced(x: Tensor, frames: Frames) -> Tensor:
-    parts = [take(x, rows) for rows in frames.taps]
-    return torch.cat(parts, dim=-1) if len(parts) > 1 else parts[0]
+def _tapped_frames(frames: Frames, x: Tensor) -> list[Tensor]:
+    return [take(x, rows) for rows in frames.taps]
 
 
 def _tdnn(layer: Nnet3Layer, x: Tensor, call: Call) -> Tensor:
-    tap, frames = _tap(layer, call), call.frames
-    y = functional.linear(_spliced(x, frames), *tap.values)
-    return tap.of_product(y, x, functools.partial(_tdnn_rows, layer.component, frames))
-
-
-def _tdnn_rows(component: temporal.TdnnComponent, frames: Frames, x: Tensor) -> Tensor:
-    """Kaldi fills uneven times up to an even grid, and its preconditioners see those rows too."""
-    times, given = frames.times, frames.input_times
-    grid = np.arange(times[0], times[-1] + 1, max(np.gcd.reduce(np.diff(times)), 1))
-    if len(grid) == len(times):
-        return _spliced(x, frames)
-    tapped = np.concatenate([times, np.setdiff1d(grid, times)]) + component.time_offsets[:, None]
-    rows = np.where(np.isin(tapped, given), given.searchsorted(tapped), len(given))
-    return _spliced(functional.pad(x, (0, 0, 0, 0, 0, 1)), frames._replace(taps=tuple(rows)))
+    tap, frames = call.tap, call.frames
+    (linear, *bias), dim = tap.values, x.shape[2]
+    if len(linear) < dim and len(x) < 1.5 * len(frames.times):
+        # The narrow products are cheaper to move than the wide input.
+        stacked = torch.cat(torch.split(linear, dim, dim=1))
+        products = functional.linear(x, stacked).chunk(len(frames.taps), dim=-1)
+        y = functools.reduce(torch.add, [*map(take, products, frames.taps), *bias])
+    else:
+        y = functional.linear(torch.cat(_tapped_frames(frames, x), dim=-1), linear, *bias)
+    return tap.of_product(y, x, functools.partial(_tapped_frames, frames))
 
 
 def _convolve(layer: Nnet3Layer, x: Tensor, call: Call) -> Tensor:
     """The frames that an output reads become channels, so the filter moves only in height."""
-    component, (linear, bias) = layer.component, _tap(layer, call).whole()
+    component, (linear, bias) = layer.component, call.tap.whole()
     filters, step = component.filters_in, component.height_subsample_out
     times, heights = component.offsets.T.astype(np.int64)
     lowest, height = int(heights.min()), int(np.ptp(heights)) + 1
@@ -210,7 +197,7 @@ def _convolve(layer: Nnet3Layer, x: Tensor, call: Call) -> Tensor:
     kernel = linear.new_zeros(len(linear), len(call.frames.taps) * height, filters)
     kernel = kernel.index_add(1, torch.from_numpy(places).to(x.device), _blocks(linear, filters))
     kernel = torch.unflatten(kernel, 1, (-1, height)).transpose(2, 3).flatten(1, 2)
-    maps = _spliced(_blocks(x, filters), call.frames)
+    maps = torch.cat(_tapped_frames(call.frames, _blocks(x, filters)), dim=-1)
     above = lowest + (component.height_out - 1) * step + height - component.height_in
     maps = functional.pad(maps, (0, 0, -lowest, above)).flatten(0, 1)
     y = functional.conv2d(maps.mT[..., None], kernel[..., None], bias, stride=(step, 1))

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from egsmith.nnet3.plan import Block, Step, Term
+from egsmith.torch.natural_gradient.taps import Tap
 from egsmith.torch.nnet3.layers import Call, Nnet3Layer, take
 from egsmith.torch.nnet3.operations import OPERATIONS
 
@@ -21,6 +22,7 @@ def run_steps(
     values = dict(enumerate(inputs))
     # It has the number of sequences, the type and the device.
     like = inputs[0][:0, :, :0].detach()
+    taps: dict[Nnet3Layer, Tap] = {}
     for number, step in enumerate(steps, len(inputs)):
         count = len(step.frames.input_times)
         blocks = [_summed(block, values, like, count) for block in step.blocks]
@@ -30,7 +32,9 @@ def run_steps(
             del values[freed]
         if step.component:
             layer = layer_of(step.component)
-            call = Call(step.frames, like.shape[1] * step.is_first, random)
+            if layer not in taps:
+                taps[layer] = Tap([getattr(layer, name) for name in layer.trained], like.shape[1])
+            call = Call(step.frames, taps[layer], random)
             x = OPERATIONS[type(layer.component)](layer, x, call)
         values[number] = x if step.columns == slice(None) else x[..., step.columns]
     return list(values.values())
