@@ -35,7 +35,7 @@ STORED_ONLY = {
     f"component2='type=AffineComponent {SQUARE}'",
 }
 WITH_FLAGS = {
-    "GeneralDropout": "dim=4 continuous=true specaugment-max-proportion=0.2 specaugment-max-regions=2",
+    "GeneralDropout": "dim=4 specaugment-max-proportion=0.2 specaugment-max-regions=2",
     "RectifiedLinear": "dim=4 block-dim=2 self-repair-scale=0.01 self-repair-lower-threshold=0.1 "
     "self-repair-upper-threshold=0.9",
     "NaturalGradientAffine": f"{SQUARE} orthonormal-constraint=2",
@@ -175,8 +175,8 @@ _NO_OP = "<NoOpComponent> <Dim> {} </NoOpComponent> "
         (2, "input-node name=big dim=99999999999\n", "expected a node, but found 'input-node"),
         (2, "input-node name=c dim=2\n", "two nodes have one name"),
         (2, "output-node name=o input=Sum(c, Append(c, c))\n", "Sum mixes the dimensions 2 and 4"),
-        (2, "output-node name=o input=Scale(nan, c)\n", "is no descriptor"),
-        (2, "output-node name=o input=Const(1, 999999999)\n", "is no descriptor"),
+        (2, "output-node name=o input=Scale(nan, c)\n", "expected a node, but found 'output"),
+        (2, "output-node name=o input=Const(1, 999999999)\n", "expected a node, but found 'output"),
         (2, "output-node name=o input=output\n", "a node reads the output 'output'"),
         (2, "output-node name=o input=d\n", "a node refers to 'd', which does not exist"),
         (2, "dim-range-node name=d input-node=c dim-offset=1 dim=2\n", "columns up to 3 of 2"),

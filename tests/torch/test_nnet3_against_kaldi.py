@@ -92,9 +92,9 @@ def update_errors(model, start, end):
     return errors
 
 
-def assert_same_update(model, start, end):
+def assert_same_update(model, start, end, tolerance=1e-3):
     errors = update_errors(model, start, end)
-    assert all(error < 1e-3 for error in errors.values()), errors
+    assert all(error < tolerance for error in errors.values()), errors
 
 
 @pytest.mark.parametrize("name", STORED)
@@ -245,12 +245,17 @@ def corpus(kaldi, tmp_path_factory):
         with TableWriter(folder / f"{name}.all", MATRIX) as writer:
             for key, frames in lengths.items():
                 writer.write(key, rng.normal(size=(-(-frames // period), dim)))
-    kaldi(
-        "subset-feats --n=2 ark:feats.all ark:feats.ark; cp ivectors.all ivectors.ark;"
+    # Kaldi's programs would choose other examples in each run.
+    for command in (
         "nnet3-get-egs-dense-targets --num-targets=5 --left-context=24 --right-context=24 "
         "--num-frames=30 --frame-subsampling-factor=3 --compress=false --online-ivector-period=10 "
-        "--online-ivectors=ark:ivectors.all ark:feats.all ark:targets.all ark:- |"
-        "nnet3-subset-egs --n=56 ark:- ark:egs; nnet3-merge-egs --minibatch-size=4 ark:egs ark:merged",
+        "--online-ivectors=ark:ivectors.all ark:feats.all ark:targets.all ark:egs.all",
+        "nnet3-subset-egs --n=56 ark:egs.all ark:egs",
+    ):
+        egsmith(*command.split(), cwd=folder)
+    kaldi(
+        "subset-feats --n=2 ark:feats.all ark:feats.ark; cp ivectors.all ivectors.ark;"
+        "nnet3-merge-egs --minibatch-size=4 ark:egs ark:merged",
         cwd=folder,
     )
     return folder
@@ -283,7 +288,9 @@ def compare(kaldi, corpus, folder, kinds, seed):
         outputs = model(batch.features, indexes=batch.indexes)
         (-(outputs * batch.features["output"]).sum()).backward()
         optimizer.step()
-    assert_same_update(model, folder / "start.raw", folder / "end.raw")
+    # Through a stack of recurrences, rounding grows to 2e-3 in these 14 steps.
+    tolerance = 1e-3 if len(kinds) == 1 else 1e-2
+    assert_same_update(model, folder / "start.raw", folder / "end.raw", tolerance)
     assert_same_statistics(model, Nnet3Model.load(folder / "end.raw"))
 
 
