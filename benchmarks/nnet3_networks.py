@@ -1,5 +1,6 @@
 """`Nnet3Model` and `NaturalGradient` beside Kaldi's programs, on a TDNN-F of a usual size."""
 
+import re
 import statistics
 import sys
 from collections.abc import Callable
@@ -18,6 +19,7 @@ _UTTERANCES = 200
 _CHUNK_WIDTHS = (50, 150, 3000)
 _STRIDES = (1, 1, 1, 0, 3, 3, 3, 3, 3, 3, 3, 3)
 _CONTEXT = 1 + sum(_STRIDES)
+_CHANCE = re.compile(r"(dropout-proportion|self-repair-scale|orthonormal-constraint)=\S+")
 _LOSS = {"leaky_hmm_coefficient": 0.1, "xent_regularize": 0.1}
 _LOSS_FLAGS = "--leaky-hmm-coefficient=0.1 --xent-regularize=0.1"
 
@@ -33,10 +35,12 @@ def nnet3_networks(bench: Bench) -> None:
 
 
 def _training(bench: Bench, folder: Path) -> None:
+    from torch.nn.utils import parameters_to_vector
+
     from egsmith.torch import ChainExamples, ChainLoss, NaturalGradient, Nnet3Model
 
-    def train(minibatches: str = "merged.cegs") -> None:
-        model = Nnet3Model.load(folder / "0.raw").train()
+    def train(start: str = "0.raw", minibatches: str = "merged.cegs") -> None:
+        model = Nnet3Model.load(folder / start).train()
         optimizer = NaturalGradient(model, lr=0.001)
         loss = ChainLoss(folder / "cegs/den.fst", reduction="sum", **_LOSS)
         for batch in ChainExamples(folder / minibatches, shuffle=False):
@@ -47,20 +51,24 @@ def _training(bench: Bench, folder: Path) -> None:
             optimizer.step()
         model.save(folder / "ours.raw")
 
-    def objective(network: str) -> float:
-        command = f"nnet3-chain-compute-prob {_LOSS_FLAGS} {network} cegs/den.fst ark:few.cegs"
-        return float(shell(command, folder).split("for 'output' is ")[1].split()[0])
+    def kaldi(start: str = "0.raw", minibatches: str = "merged.cegs") -> Program:
+        arguments = f"{_LOSS_FLAGS} {start} cegs/den.fst ark:{minibatches} 1.raw"
+        return Program(f"nnet3-chain-train --use-gpu=no {arguments}", folder)
 
-    train("few.cegs")  # It loads the kernels.
-    kaldi = f"nnet3-chain-train --use-gpu=no {_LOSS_FLAGS} 0.raw cegs/den.fst ark:merged.cegs 1.raw"
+    # The timed runs draw other masks than each other, so their results cannot be compared.
+    train("plain.raw", "two.cegs")
+    measure(kaldi("plain.raw", "two.cegs"))
+    start, found, expected = (
+        parameters_to_vector(Nnet3Model.load(folder / name).parameters()).detach().double()
+        for name in ("plain.raw", "ours.raw", "1.raw")
+    )
+    if not (error := float((found - expected).norm() / (expected - start).norm())) < 0.01:
+        raise BenchmarkError(f"two steps differ from Kaldi's by {error:.1e} of their norm")
     steps = len(list(ChainExamples(folder / "merged.cegs")))
-    ours, theirs = _race(bench, train, Program(kaldi, folder))
-    if abs((found := objective("ours.raw")) - (expected := objective("1.raw"))) > 0.03:
-        raise BenchmarkError(f"training reaches {found}, but Kaldi's reaches {expected}")
-    parameters = sum(each.numel() for each in Nnet3Model.load(folder / "0.raw").parameters())
-    name = f"Training {parameters:,} parameters: CPU s a step"
+    ours, theirs = _race(bench, train, kaldi())
+    name = f"Training {len(start):,} parameters: CPU s a step"
     _report(bench, name, ours / steps, theirs / steps, 1.5)
-    bench.figure("The objective afterwards, ours / Kaldi's", f"{found:.3f} / {expected:.3f}")
+    bench.figure("Two steps without chance: the error over the change", f"{error:.1e}")
 
 
 def _inference(bench: Bench, folder: Path, width: int) -> None:
@@ -69,8 +77,9 @@ def _inference(bench: Bench, folder: Path, width: int) -> None:
     def compute() -> None:
         model = Nnet3Model.load(folder / "1.raw", frame_subsampling_factor=3)
         with TableWriter(folder / "ours.ark", MATRIX) as table:
-            for key, features in read_table(f"ark:{folder}/feats.ark", MATRIX):
-                table.write(key, model.compute(features, frames_per_chunk=width).numpy())
+            inputs = ((*each, None) for each in read_table(f"ark:{folder}/feats.ark", MATRIX))
+            for key, outputs in model.compute_each(inputs, frames_per_chunk=width):
+                table.write(key, outputs.numpy())
 
     flags = f"--use-gpu=no --frame-subsampling-factor=3 --frames-per-chunk={width}"
     kaldi = Program(f"nnet3-compute {flags} 1.raw ark:feats.ark ark:theirs.ark", folder)
@@ -105,15 +114,19 @@ def _prepare(bench: Bench) -> Path:
     pdfs = read_transition_model(folder / "cegs/0.trans_mdl").num_pdfs
     dim = int((folder / "cegs/info/feat_dim").read_text())
     lines = network_config(dim, pdfs, width=768, bottleneck=96, small=192, strides=_STRIDES)
-    (folder / "network.config").write_text("\n".join([*lines, ""]))
-    shell(
-        "nnet3-init network.config 0.raw;"
-        f"nnet3-chain-subset-egs --n={_BATCH * _MINIBATCHES} ark:cegs/cegs.1.ark ark:- |"
-        f"nnet3-chain-merge-egs --minibatch-size={_BATCH} ark:- ark:merged.cegs;"
-        "nnet3-chain-subset-egs --n=16 ark:cegs/cegs.1.ark ark:- |"
-        "nnet3-chain-merge-egs --minibatch-size=16 ark:- ark:few.cegs",
-        folder,
-    )
+    text = "\n".join([*lines, ""])
+    for name, settings in (("0", text), ("plain", _CHANCE.sub(r"\1=0", text))):
+        (folder / "network.config").write_text(settings)
+        # Only setting the rate multiplies it by each layer's factor.
+        shell(
+            f"nnet3-init network.config - | nnet3-copy --learning-rate=0.001 - {name}.raw", folder
+        )
+    for name, count in (("merged", _MINIBATCHES), ("two", 2)):
+        shell(
+            f"nnet3-chain-subset-egs --n={_BATCH * count} ark:cegs/cegs.1.ark ark:- |"
+            f"nnet3-chain-merge-egs --minibatch-size={_BATCH} ark:- ark:{name}.cegs",
+            folder,
+        )
     shell(
         f"subset-feats --n={_UTTERANCES} scp:data/train/feats.scp ark:- |"
         "apply-cmvn --utt2spk=ark:data/train/utt2spk scp:data/train/cmvn.scp ark:- "

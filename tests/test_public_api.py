@@ -112,6 +112,13 @@ FURTHER_KEYWORDS = {
     **dict.fromkeys(DATASETS, "egsmith.torch.options:DatasetOptions"),
     "SequenceLoss": "egsmith:PosteriorOptions",
     "ChainLoss": "egsmith.torch.chain_loss:ChainLossOptions",
+    "NaturalGradient": "egsmith.torch.natural_gradient.optimizer:NaturalGradientOptions",
+    "Nnet3Model.load": "egsmith.torch.nnet3.model:_Loading",
+    "Nnet3Model.forward": "egsmith.torch.nnet3.model:_Framing",
+    **dict.fromkeys(
+        ("Nnet3Model.compute", "Nnet3Model.compute_each", "write_log_likelihoods"),
+        "egsmith.torch.nnet3.chunks:ChunkingOptions",
+    ),
 }
 
 FIELDS = {
@@ -121,6 +128,11 @@ FIELDS = {
     "SequenceBatch": "inputs lengths weights alignments lattices names made_for",
     "ChainBatch": "features supervisions deriv_weights indexes names",
 }
+
+EXTRA_CONTEXTS = (
+    "extra_left_context= extra_right_context= extra_left_context_initial= "
+    "extra_right_context_final="
+)
 
 TORCH_CALLS = {
     **DATASETS,
@@ -137,6 +149,27 @@ TORCH_CALLS = {
     "cross_entropy": "log_probs labels * reduction=",
     "Nnet2Model.load": "name",
     "Nnet2Model.save": "name * binary=",
+    "Nnet3Model.load": "name * frame_subsampling_factor= seed=",
+    "Nnet3Model.save": "name * binary=",
+    "Nnet3Model.forward": (
+        "inputs ivector= * outputs= indexes= extra_left_context= extra_right_context= "
+        "output_frames="
+    ),
+    "Nnet3Model.compute": (
+        f"features ivectors= * node= frames_per_chunk= online_ivector_period= {EXTRA_CONTEXTS}"
+    ),
+    "Nnet3Model.compute_each": (
+        f"utterances * node= frames_per_chunk= online_ivector_period= {EXTRA_CONTEXTS}"
+    ),
+    "Nnet3Model.layer": "name",
+    "Nnet3Model.freeze": "* names",
+    "Nnet3Model.unfreeze": "* names",
+    "Nnet3Model.set_dropout_proportion": "proportion * names",
+    "Nnet3Model.recomputing_batch_norm": "",
+    "NaturalGradient": (
+        "module lr * max_param_change= l2_regularize_factor= max_change= l2_regularize= seed="
+    ),
+    "NaturalGradient.close": "",
     "ChainLoss": (
         "den_graph * reduction= leaky_hmm_coefficient= l2_regularize= out_of_range_regularize= "
         "xent_regularize= apply_deriv_weights="
@@ -144,7 +177,7 @@ TORCH_CALLS = {
     "ChainLoss.forward": "outputs batch xent_outputs= * name=",
     "write_log_likelihoods": (
         "module features data output * root= transforms= online_ivectors= spk_vecs= relocate= "
-        "priors= frames_per_chunk="
+        f"priors= frames_per_chunk= {EXTRA_CONTEXTS}"
     ),
 }
 
@@ -156,6 +189,7 @@ TORCH_MEMBERS = {
         "den_graph"
     ),
     "Nnet2Model": "left_context right_context input_dim output_dim layers priors",
+    "Nnet3Model": "left_context right_context input_dim ivector_dim output_dim layers priors",
     "ChainLoss": "parts",
 }
 
@@ -269,7 +303,7 @@ def api(request):
         return Api(egsmith, CALLS, MEMBERS, (*OPTIONS, *CODECS, *BASES), shown)
     need(importlib.util.find_spec("torch"), "needs PyTorch: run `make torch`")
     module = importlib.import_module(request.param)
-    text = prose("docs/pytorch.md", "docs/datasets.md", "docs/decoding.md")
+    text = prose("docs/pytorch.md", "docs/nnet3-models.md", "docs/datasets.md", "docs/decoding.md")
     # A module's `forward` is shown as a call of an instance.
     text = re.sub(r"(`(\w+)\([^`]*` is a module, called as\s`)\w+", r"\1\2.forward", text)
     shown = Shown(text, module.__all__, {"every dataset": DATASETS})

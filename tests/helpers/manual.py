@@ -77,8 +77,8 @@ class Shown:
             if member:
                 self.members[name].add(member)
             if match[2] is not None:
-                listed = (part.partition("=")[0].strip() for part in match[2].split(","))
-                self.parameters.setdefault(match[1], set()).update(set(listed) - {"", "*", "..."})
+                listed = (part.partition("=")[0].strip(" *") for part in match[2].split(","))
+                self.parameters.setdefault(match[1], set()).update(set(listed) - {"", "..."})
 
     def _read_first_column(self, kind, subject, rows):
         for owner in self._groups.get(subject) or spans(subject):

@@ -169,8 +169,8 @@ def test_steps_of_the_other_stored_networks(kaldi, stored, an4, tmp_path, name):
     den_graph = an4 / "exp/chain/den.fst"
     kaldi(
         "nnet3-chain-train --use-gpu=no --apply-deriv-weights=false --leaky-hmm-coefficient=0.1 "
-        f"--xent-regularize=0.1 --max-param-change=0.1 'nnet3-copy --learning-rate=0.001 {start} -|' "
-        f"{den_graph} ark:{minibatches} {end}"
+        "--xent-regularize=0.1 --max-param-change=0.1 "
+        f"'nnet3-copy --learning-rate=0.001 {start} -|' {den_graph} ark:{minibatches} {end}"
     )
     train_chain(model, den_graph, minibatches, max_param_change=0.1)
     for each, error in update_errors(model, start, end).items():

@@ -20,6 +20,7 @@ from egsmith.torch import (
     cross_entropy,
     write_log_likelihoods,
 )
+from egsmith.torch.nnet3 import chunks
 from egsmith.torch.nnet3 import model as model_module
 from nnet3_models import inputs_for
 from nnet3_networks import EVERY_COMPONENT, layer, lstm, network, spliced, write_network
@@ -65,6 +66,31 @@ def test_only_the_needed_frames_are_computed_and_planned_once(model, monkeypatch
         assert model.layer(f"{name}.batchnorm").count == pytest.approx(count * (2 * 0.8 + 5) * 0.8)
 
 
+def test_chunks_that_change_nothing_are_not_cut(model, monkeypatch):
+    plans, make_plan = [], model_module.make_plan
+    monkeypatch.setattr(model_module, "make_plan", lambda *a: plans.append(a) or make_plan(*a))
+    features = torch.randn(5000, 13, generator=torch.Generator().manual_seed(0))
+    for frames in (100, 110, 116, 5000):
+        rows = features[torch.arange(-5, frames + 5).clamp(0, frames - 1)]
+        found = model.compute(features[:frames], node=HIDDEN, frames_per_chunk=9)
+        assert_close(found, model(rows[None], outputs=HIDDEN)[0], atol=1e-4, rtol=1e-4)
+    # One for each whole call, one for the three short utterances, and two for the long one.
+    assert len(plans) == 4 + 1 + 2
+
+
+def test_utterances_together_give_what_each_does_alone(every, monkeypatch):
+    monkeypatch.setattr(chunks, "_FRAMES_POOLED", 40)
+    rng = np.random.default_rng(0)
+    utterances = [
+        (key, rng.normal(size=(frames, 3)), rng.normal(size=(3, 2)))
+        for key, frames in zip("abaca", (12, 30, 6, 12, 18), strict=True)
+    ]
+    found = list(every.compute_each(iter(utterances), frames_per_chunk=12))
+    assert [key for key, _ in found] == list("abaca")
+    expected = [every.compute(*inputs, frames_per_chunk=12) for _, *inputs in utterances]
+    assert_close([values for _, values in found], expected)
+
+
 def test_the_gradient_is_that_of_the_outputs(every):
     every.double()
     inputs = [each.double().requires_grad_() for each in inputs_for(every, frames=4)]
@@ -103,7 +129,7 @@ def test_saving_changes_only_what_training_did(path, tmp_path):
 def test_what_is_not_finite_is_not_saved(model, tmp_path):
     with torch.no_grad():
         model.layer("tdnnf2.affine").bias[0] = torch.nan
-    with pytest.raises(DataError, match="cannot be saved: tdnnf2.affine: bias has a value that is"):
+    with pytest.raises(DataError, match=r"cannot be saved: tdnnf2\.affine: bias has a value that"):
         model.save(tmp_path / "saved")
     assert not list(tmp_path.iterdir())
 
@@ -211,6 +237,13 @@ def test_ivectors_must_be_there_and_long_enough(every):
         every(inputs_for(every)[0])
     with pytest.raises(DataError, match="4 iVectors of period 10 do not cover 100 frames"):
         every.compute(np.ones((100, 3)), np.ones((4, 2)))
+    for features, ivectors, message in [
+        (np.ones((9, 3)), None, "utterance b: the network needs iVectors"),
+        (np.ones((9, 3)), np.ones(3), r"utterance b: the network takes iVectors of 2, not \(3,\)"),
+        (np.ones((9, 4)), np.ones(2), r"utterance b: features must be frames x 3, not \(9, 4\)"),
+    ]:
+        with pytest.raises(DataError, match=message):
+            list(every.compute_each([("b", features, ivectors)]))
     one, each = (every.compute(np.ones((30, 3)), np.ones(shape)) for shape in (2, (3, 2)))
     assert_close(one, each)
 

@@ -12,6 +12,7 @@ from egsmith.errors import DataError
 from egsmith.io.reader import Reader
 from egsmith.nnet3.computable import Computable
 from egsmith.nnet3.network import Nnet3Network
+from egsmith.nnet3.reach import Span
 
 INPUT, IVECTOR, OUTPUT = "input", "ivector", "output"
 
@@ -46,6 +47,20 @@ def read_stored_context(reader: Reader) -> Context:
     if not 0 <= min(context) <= max(context) <= MOST_CONTEXT:
         raise DataError(f"corrupt: the context is {context.left} and {context.right} frames")
     return context
+
+
+def edges_matter(network: Nnet3Network) -> bool:
+    """Whether an output may depend on where its chunk starts or ends, given one iVector."""
+    for name, node in network.nodes.items():
+        reach = network.reach(name)
+        if isinstance(reach, Span) or set(reach.offsets) != set(reach.required):
+            return True
+        if any(reference.is_optional for reference in network.references(name)):
+            return True
+        parts = node.descriptor.walk() if node.descriptor else ()
+        if any(p.function == "ReplaceIndex" and p.parts[0].word != IVECTOR for p in parts):
+            return True
+    return False
 
 
 def time_period(network: Nnet3Network) -> int:

@@ -2,8 +2,9 @@
 
 import contextlib
 import copy
+import functools
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -29,6 +30,8 @@ from egsmith.torch.nnet3.chunks import ChunkingOptions
 from egsmith.torch.nnet3.model import Nnet3Model
 
 Priors = Tensor | ArrayLike | Name | Literal[False] | None
+Utterances = Iterable[UtteranceFeatures]
+Outputs = Iterator[tuple[str, Float32s]]
 
 # For a module that was trained on whole utterances, or on pieces of any length.
 _LONG_CHUNK_FRAMES = 3000
@@ -83,7 +86,7 @@ def write_log_likelihoods(
                 module.left_context,
                 module.right_context,
             )
-        outputs_of = ChunkedModule(module, features, width).outputs
+        outputs_of = functools.partial(_one_by_one, ChunkedModule(module, features, width))
     log_priors = np.log(_priors(module, features, priors))
     utterances = features.read(
         data,
@@ -98,18 +101,24 @@ def write_log_likelihoods(
         contextlib.closing(utterances),
         evaluating(module),
     ):
-        for utterance in utterances:
-            with located(f"{os.fspath(data)}: utterance {utterance.key}"):
-                outputs = outputs_of(utterance)
+        for key, outputs in outputs_of(os.fspath(data), utterances):
+            with located(f"{os.fspath(data)}: utterance {key}"):
                 _check_finite(outputs)
             outputs -= log_priors
-            table.write(utterance.key, outputs)
+            table.write(key, outputs)
     return table.count
+
+
+def _one_by_one(module: ChunkedModule, data: str, utterances: Utterances) -> Outputs:
+    for utterance in utterances:
+        with located(f"{data}: utterance {utterance.key}"):
+            outputs = module.outputs(utterance)
+        yield utterance.key, outputs
 
 
 def _as_kaldi_decodes(
     model: Nnet3Model, features: RunFeatures, width: ChunkWidth, extra_contexts: dict[str, int]
-) -> Callable[[UtteranceFeatures], Float32s]:
+) -> Callable[[str, Utterances], Outputs]:
     """A recurrence gets as many frames to settle as the run's examples give it."""
     factor = features.frame_subsampling_factor
     if (model.frame_subsampling_factor, model.output_dim) != (factor, features.num_pdfs):
@@ -128,11 +137,10 @@ def _as_kaldi_decodes(
     }
     ChunkingOptions.from_mapping(chunking)
 
-    def outputs(utterance: UtteranceFeatures) -> Float32s:
-        ivectors = utterance.ivectors if model.ivector_dim else None
-        return (
-            model.compute(utterance.inputs, ivectors, **chunking).to("cpu", torch.float32).numpy()
-        )
+    def outputs(_: str, utterances: Utterances) -> Outputs:
+        inputs = ((u.key, u.inputs, u.ivectors if model.ivector_dim else None) for u in utterances)
+        for key, values in model.compute_each(inputs, **chunking):
+            yield key, values.to("cpu", torch.float32).numpy()
 
     return outputs
 

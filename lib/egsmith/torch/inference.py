@@ -28,7 +28,8 @@ def evaluating(module: nn.Module) -> Iterator[None]:
     """Afterwards each submodule has its own mode again: some may have been frozen."""
     modes = [(each, each.training) for _, each in module.named_modules(remove_duplicate=False)]
     try:
-        module.eval()
+        if any(was_training for _, was_training in modes):
+            module.eval()
         # What a module caches in inference mode would be of no use in later training.
         with torch.no_grad():
             yield

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from egsmith.nnet3.components.base import Preconditioning
+from egsmith.torch.matmul import transposed_product
 from egsmith.torch.natural_gradient.preconditioner import find_damping, precondition
 
 _FEW_ROWS = 512
@@ -33,7 +34,7 @@ class LayerGradient:
             # Damping is linear, so it may act on the product, which is smaller than many rows.
             of_input, x_scale = find_damping(blocks, self._settings[0], self._states[0])
             of_output, dy_scale = find_damping([dy], self._settings[1], self._states[1])
-            product = torch.cat([dy.T @ block for block in blocks], dim=1)
+            product = torch.cat([transposed_product(dy, block) for block in blocks], dim=1)
             product = of_input.of(of_output.of(product.T).T)
             return split(product.mul_(x_scale * dy_scale), self._values)
         x, x_factor = self._damped(0, torch.cat(blocks, dim=1))

@@ -5,6 +5,7 @@ few orthonormal rows in `basis`. Each row is multiplied by the inverse of that, 
 identity, and the whole matrix then gets its norm back.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ import torch
 from torch import Tensor
 
 from egsmith.nnet3.components.base import Preconditioning
+from egsmith.torch.matmul import linear, transposed_product
 
 State = dict[str, Any]
 """Plain data, for an optimizer's `state_dict`. It starts empty."""
@@ -84,11 +86,8 @@ def _observe(
 
 
 def _coordinates(blocks: Sequence[Tensor], basis: Tensor) -> Tensor:
-    first, *others = torch.split(basis, [block.shape[1] for block in blocks], dim=1)
-    transposed = first @ blocks[0].T
-    for part, block in zip(others, blocks[1:], strict=True):
-        transposed.addmm_(part, block.T)
-    return transposed.T
+    parts = torch.split(basis, [block.shape[1] for block in blocks], dim=1)
+    return functools.reduce(Tensor.add_, map(linear, blocks, parts))
 
 
 def _norm(blocks: Sequence[Tensor]) -> Tensor:
@@ -122,7 +121,7 @@ def _learn(
     # The small algebra is on the CPU, since not every device has double precision.
     basis, floor = state["basis"].cpu().double(), state["floor"]
     excess = basis.new_tensor(state["excess"])
-    images = torch.cat([coordinates.T @ block for block in blocks], dim=1)
+    images = torch.cat([transposed_product(coordinates, block) for block in blocks], dim=1)
     images = images.cpu().double().mul_(new / count)
     images.addcmul_(basis, (excess + floor)[:, None], value=1 - new)
     if not (gram := images @ images.T).isfinite().all():

@@ -160,4 +160,5 @@ def take(x: Tensor, rows: Rows) -> Tensor:
     if not isinstance(rows, slice):
         return x.index_select(0, torch.from_numpy(rows).to(x.device))
     # The derivative of a slice is a new tensor, even if the slice is all of `x`.
-    return x if rows.indices(len(x)) == (0, len(x), 1) else x[rows]
+    count = x.shape[0]
+    return x if rows.indices(count) == (0, count, 1) else x[rows]

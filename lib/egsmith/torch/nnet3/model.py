@@ -5,13 +5,12 @@ import dataclasses
 import fnmatch
 import functools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor, distributed, nn
 
 from egsmith.arrays import Int64s
@@ -19,7 +18,13 @@ from egsmith.errors import DataError, OptionError, located
 from egsmith.io.codec import read_object, write_object
 from egsmith.nnet3.components.base import UnknownComponent
 from egsmith.nnet3.components.framewise import BatchNormComponent
-from egsmith.nnet3.context import INPUT, IVECTOR, OUTPUT, Context, find_context, time_period
+from egsmith.nnet3.context import (
+    INPUT,
+    IVECTOR,
+    OUTPUT,
+    Context,
+    find_context,
+)
 from egsmith.nnet3.files import NNET3_FILE, Nnet3File
 from egsmith.nnet3.plan import Step, make_plan
 from egsmith.options import Options, option
@@ -27,7 +32,7 @@ from egsmith.randomness import derive_key
 from egsmith.torch.inference import evaluating
 from egsmith.torch.layers import PreciseBuffers, finite_values
 from egsmith.torch.model import ModelFile, file_name
-from egsmith.torch.nnet3.chunks import ChunkingOptions, cut
+from egsmith.torch.nnet3.chunks import ChunkedModel, ChunkingOptions, Matrix
 from egsmith.torch.nnet3.layers import BatchNormLayer, Nnet3Layer
 from egsmith.torch.nnet3.operations import OPERATIONS
 from egsmith.torch.nnet3.steps import run_steps
@@ -37,8 +42,6 @@ Inputs = Tensor | Mapping[str, Tensor]
 Times = dict[str, Int64s]
 
 _PLANS_KEPT = 256
-# Kaldi's decoders allow as much.
-_MOST_FRAMES_PAST_IVECTORS = 50
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -219,8 +222,8 @@ class Nnet3Model(PreciseBuffers):
 
     def compute(
         self,
-        features: Tensor | ArrayLike,
-        ivectors: Tensor | ArrayLike | None = None,
+        features: Matrix,
+        ivectors: Matrix | None = None,
         *,
         node: str = OUTPUT,
         **options: Any,
@@ -230,36 +233,21 @@ class Nnet3Model(PreciseBuffers):
         `ivectors` is one vector, or a row for every `online_ivector_period` frames. The other
         keywords are `frames_per_chunk` and Kaldi's four extra contexts.
         """
-        settings, factor = ChunkingOptions.from_mapping(options), self.frame_subsampling_factor
-        like = next(self.parameters(), self.priors)
-        frames = torch.as_tensor(features).to(like)
-        if frames.ndim != 2 or len(frames) == 0:
-            raise DataError(f"features must be frames x dimension, not {tuple(frames.shape)}")
-        vectors = None if ivectors is None else torch.as_tensor(ivectors).to(like)
-        period = settings.online_ivector_period
-        if vectors is not None and vectors.ndim == 1:
-            vectors, period = vectors[None], len(frames)
-        if (
-            vectors is not None
-            and not 0 < len(vectors) * period >= len(frames) - _MOST_FRAMES_PAST_IVECTORS
-        ):
-            raise DataError(
-                f"{len(vectors)} iVectors of period {period} do not cover {len(frames)} frames"
-            )
-        pieces: dict[int, Tensor] = {}
-        with evaluating(self):
-            for firsts, count, left, right in cut(
-                len(frames), factor, time_period(self.network), settings
-            ):
-                last = factor * (count - 1)
-                rows = np.arange(-left - self.left_context, last + self.right_context + right + 1)
-                rows = (factor * firsts[:, None] + rows).clip(0, len(frames) - 1)
-                middles = (factor * firsts + last // 2) // period
-                ivector = None if vectors is None else vectors[middles.clip(max=len(vectors) - 1)]
-                extra = {"extra_left_context": left, "extra_right_context": right}
-                chunks = self(frames[rows], ivector, outputs=node, **extra)
-                pieces.update(zip(firsts.tolist(), chunks, strict=True))
-        return torch.cat([pieces[first] for first in sorted(pieces)])
+        chunked = ChunkedModel(self, node, ChunkingOptions.from_mapping(options))
+        return chunked.of_one(features, ivectors)
+
+    def compute_each(
+        self,
+        utterances: Iterable[tuple[str, Matrix, Matrix | None]],
+        *,
+        node: str = OUTPUT,
+        **options: Any,
+    ) -> Iterator[tuple[str, Tensor]]:
+        """Each key with its result of `compute`, from keys, features and any iVectors.
+
+        It reads a few minutes of speech ahead, and is faster by running them together.
+        """
+        return ChunkedModel(self, node, ChunkingOptions.from_mapping(options)).of_each(utterances)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_plans": {}}

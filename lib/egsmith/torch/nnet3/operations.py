@@ -15,6 +15,7 @@ from egsmith.nnet2.nonlinear import MEAN_SQUARE_FLOOR
 from egsmith.nnet3.components import framewise, temporal, weighted
 from egsmith.nnet3.components import masks as masking
 from egsmith.nnet3.plan import Frames
+from egsmith.torch import matmul
 from egsmith.torch.layers import floored, log_softmax, widened
 from egsmith.torch.nnet3 import masks
 from egsmith.torch.nnet3.layers import Call, Nnet3Layer, take
@@ -27,7 +28,7 @@ def _blocks(x: Tensor, dim: int) -> Tensor:
 
 
 def _affine(layer: Nnet3Layer, x: Tensor, call: Call) -> Tensor:
-    return call.tap.of_product(functional.linear(x, *call.tap.values), x)
+    return call.tap.of_product(matmul.linear(x, *call.tap.values), x)
 
 
 def _scale(layer: Nnet3Layer, x: Tensor, call: Call) -> Tensor:
@@ -179,11 +180,10 @@ def _tdnn(layer: Nnet3Layer, x: Tensor, call: Call) -> Tensor:
     (linear, *bias), dim = tap.values, x.shape[2]
     if len(linear) < dim and len(x) < 1.5 * len(frames.times):
         # The narrow products are cheaper to move than the wide input.
-        stacked = torch.cat(torch.split(linear, dim, dim=1))
-        products = functional.linear(x, stacked).chunk(len(frames.taps), dim=-1)
+        products = _blocks(matmul.linear(x, linear.reshape(-1, dim)), len(frames.taps)).unbind(-1)
         y = functools.reduce(torch.add, [*map(take, products, frames.taps), *bias])
     else:
-        y = functional.linear(torch.cat(_tapped_frames(frames, x), dim=-1), linear, *bias)
+        y = matmul.linear(torch.cat(_tapped_frames(frames, x), dim=-1), linear, *bias)
     return tap.of_product(y, x, functools.partial(_tapped_frames, frames))
 
 
@@ -253,9 +253,7 @@ OPERATIONS: dict[type, Callable[[Any, Tensor, Call], Tensor]] = {
     framewise.ElementwiseProductComponent: _product,
     framewise.SumBlockComponent: _sum_blocks,
     framewise.PermuteComponent: _permute,
-    framewise.FixedAffineComponent: lambda layer, x, _: functional.linear(
-        x, layer.linear, layer.bias
-    ),
+    framewise.FixedAffineComponent: lambda layer, x, _: matmul.linear(x, layer.linear, layer.bias),
     framewise.FixedScaleComponent: lambda layer, x, _: x * layer.scales,
     framewise.FixedBiasComponent: lambda layer, x, _: x + layer.bias,
     masking.DropoutComponent: _dropout,
