@@ -2,9 +2,8 @@
 
 import contextlib
 import copy
-import functools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -20,13 +19,14 @@ from egsmith.io.codec import read_object
 from egsmith.io.matrices import DOUBLE_VECTOR, MATRIX
 from egsmith.io.specifiers import is_specifier
 from egsmith.io.table_writer import TableWriter
+from egsmith.nnet3.context import OUTPUT
 from egsmith.options import Options, option
 from egsmith.products.run_features import Name, RunFeatures, UtteranceFeatures
 from egsmith.shards.priors import priors_from_counts
 from egsmith.torch.batches import to_host
 from egsmith.torch.inference import ChunkedModule, ChunkWidth, evaluating
 from egsmith.torch.model import Nnet2Model, file_name
-from egsmith.torch.nnet3.chunks import ChunkingOptions
+from egsmith.torch.nnet3.chunks import ChunkedModel, ChunkingOptions
 from egsmith.torch.nnet3.model import Nnet3Model
 
 Priors = Tensor | ArrayLike | Name | Literal[False] | None
@@ -76,17 +76,13 @@ def write_log_likelihoods(
     module = _unwrapped(module)
     width, features = _width(module, features, frames_per_chunk), copy.copy(features)
     if isinstance(module, Nnet3Model):
-        outputs_of = _as_kaldi_decodes(module, features, width, extra_contexts)
+        chunking = _nnet3_chunking(module, features, width, extra_contexts)
+        # It repeats the edge frames itself.
         features.left_context = features.right_context = 0
     elif extra_contexts:
         raise OptionError(f"{min(extra_contexts)} is no argument for a {type(module).__name__}")
-    else:
-        if isinstance(module, Nnet2Model):
-            features.left_context, features.right_context = (
-                module.left_context,
-                module.right_context,
-            )
-        outputs_of = functools.partial(_one_by_one, ChunkedModule(module, features, width))
+    elif isinstance(module, Nnet2Model):
+        features.left_context, features.right_context = module.left_context, module.right_context
     log_priors = np.log(_priors(module, features, priors))
     utterances = features.read(
         data,
@@ -96,12 +92,16 @@ def write_log_likelihoods(
         spk_vecs=spk_vecs,
         relocate=relocate,
     )
+    if isinstance(module, Nnet3Model):
+        results = _nnet3_outputs(module, chunking, utterances)
+    else:
+        results = _one_by_one(ChunkedModule(module, features, width), os.fspath(data), utterances)
     with (
         TableWriter(_target(output), MATRIX) as table,
         contextlib.closing(utterances),
         evaluating(module),
     ):
-        for key, outputs in outputs_of(os.fspath(data), utterances):
+        for key, outputs in results:
             with located(f"{os.fspath(data)}: utterance {key}"):
                 _check_finite(outputs)
             outputs -= log_priors
@@ -116,9 +116,15 @@ def _one_by_one(module: ChunkedModule, data: str, utterances: Utterances) -> Out
         yield utterance.key, outputs
 
 
-def _as_kaldi_decodes(
+def _nnet3_outputs(model: Nnet3Model, chunking: ChunkingOptions, utterances: Utterances) -> Outputs:
+    inputs = ((u.key, u.inputs, u.ivectors if model.ivector_dim else None) for u in utterances)
+    for key, values in ChunkedModel(model, OUTPUT, chunking).of_each(inputs):
+        yield key, values.to("cpu", torch.float32).numpy()
+
+
+def _nnet3_chunking(
     model: Nnet3Model, features: RunFeatures, width: ChunkWidth, extra_contexts: dict[str, int]
-) -> Callable[[str, Utterances], Outputs]:
+) -> ChunkingOptions:
     """A recurrence gets as many frames to settle as the run's examples give it."""
     factor = features.frame_subsampling_factor
     if (model.frame_subsampling_factor, model.output_dim) != (factor, features.num_pdfs):
@@ -135,14 +141,7 @@ def _as_kaldi_decodes(
         "online_ivector_period": features.ivector_period or 1,
         **extra_contexts,
     }
-    ChunkingOptions.from_mapping(chunking)
-
-    def outputs(_: str, utterances: Utterances) -> Outputs:
-        inputs = ((u.key, u.inputs, u.ivectors if model.ivector_dim else None) for u in utterances)
-        for key, values in model.compute_each(inputs, **chunking):
-            yield key, values.to("cpu", torch.float32).numpy()
-
-    return outputs
+    return ChunkingOptions.from_mapping(chunking)
 
 
 def _unwrapped(module: nn.Module) -> nn.Module:

@@ -11,10 +11,18 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
 
 from egsmith.arrays import Floats
 from egsmith.errors import DataError
-from egsmith.io.components import BOOL, INT, StoredComponent, require, stored, with_fields
+from egsmith.io.components import (
+    BOOL,
+    INT,
+    StoredComponent,
+    check_bias,
+    require,
+    stored,
+    with_fields,
+)
 from egsmith.io.reader import Reader, quoted
 from egsmith.io.writer import Writer
-from egsmith.nnet3.components.fields import REAL
+from egsmith.nnet3.components.fields import MATRIX, REAL, VECTOR
 from egsmith.nnet3.reach import SAME_FRAME, Reach
 
 _TYPE = re.compile(r"<(\w+Component)>")
@@ -117,6 +125,21 @@ class JoinsBlocks(Nnet3Component):
     @property
     def dims(self) -> tuple[int, int]:
         return self.inputs, self.outputs
+
+
+@with_fields
+class MatrixAndBias(Nnet3Component):
+    """An affine map, trained or not."""
+
+    linear: Floats = stored("<LinearParams>", MATRIX)
+    bias: Floats = stored("<BiasParams>", VECTOR)
+
+    def check(self) -> None:
+        check_bias(self.linear, self.bias)
+
+    @property
+    def dims(self) -> tuple[int, int]:
+        return self.linear.shape[1], self.linear.shape[0]
 
 
 def check_blocks(dim: int, block_dim: int) -> None:

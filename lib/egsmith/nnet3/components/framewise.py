@@ -3,16 +3,17 @@
 import numpy as np
 
 from egsmith.arrays import Floats, Int32s
-from egsmith.io.components import BOOL, INT, INTS, check_bias, require, stored, with_fields
+from egsmith.io.components import BOOL, INT, INTS, require, stored, with_fields
 from egsmith.nnet3.components.base import (
     JoinsBlocks,
     KeepsDim,
+    MatrixAndBias,
     Nnet3Component,
     check_blocks,
     check_range,
     component,
 )
-from egsmith.nnet3.components.fields import MATRIX, REAL, VECTOR
+from egsmith.nnet3.components.fields import REAL, VECTOR
 
 _TINY = 1e-38
 
@@ -151,16 +152,8 @@ class PermuteComponent(Nnet3Component):
 
 
 @component
-class FixedAffineComponent(Nnet3Component):
-    linear: Floats = stored("<LinearParams>", MATRIX)
-    bias: Floats = stored("<BiasParams>", VECTOR)
-
-    def check(self) -> None:
-        check_bias(self.linear, self.bias)
-
-    @property
-    def dims(self) -> tuple[int, int]:
-        return self.linear.shape[1], self.linear.shape[0]
+class FixedAffineComponent(MatrixAndBias):
+    pass
 
 
 @component

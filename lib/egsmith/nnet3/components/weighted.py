@@ -1,24 +1,22 @@
 """Components that map each frame alone and are trained: matrices, scales and recurrent cells."""
 
 from egsmith.arrays import Floats
-from egsmith.io.components import BOOL, INT, check_bias, require, stored, with_fields
-from egsmith.nnet3.components.base import Preconditioning, Updatable, check_blocks, component
+from egsmith.io.components import BOOL, INT, require, stored, with_fields
+from egsmith.nnet3.components.base import (
+    MatrixAndBias,
+    Preconditioning,
+    Updatable,
+    check_blocks,
+    component,
+)
 from egsmith.nnet3.components.fields import MATRIX, REAL, TWO_INTS, VECTOR
 
 
 @with_fields
-class Affine(Updatable):
+class Affine(MatrixAndBias, Updatable):
+    """The fields of the last base come first in a file."""
+
     trained = ("linear", "bias")
-
-    linear: Floats = stored("<LinearParams>", MATRIX)
-    bias: Floats = stored("<BiasParams>", VECTOR)
-
-    def check(self) -> None:
-        check_bias(self.linear, self.bias)
-
-    @property
-    def dims(self) -> tuple[int, int]:
-        return self.linear.shape[1], self.linear.shape[0]
 
 
 @component
