@@ -8,6 +8,7 @@ dependencies:
       - click==8.5.1
       - filelock==4.7.0
       - jinja2==3.1.6
+      - kaldi-native-fbank==1.23.0
       - kaldiio==2.18.1
       - lazy-loader==0.6
       - llvmlite==0.50.0
@@ -20,6 +21,7 @@ dependencies:
       - platformdirs==4.16.0
       - psutil==7.2.2
       - pyyaml==6.0.5
+      - soundfile==0.14.0
       - threadpoolctl==3.8.0
       - tqdm==4.70.2
       - zstandard==0.26.0

@@ -1,0 +1,1 @@
+"""Aligning transcripts with a published model's decoding graph, without its tree or lexicon."""

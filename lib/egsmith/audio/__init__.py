@@ -1,0 +1,1 @@
+"""From recordings to the features and iVectors that a model's own decoder computes."""

@@ -1,0 +1,1 @@
+"""The product `finetune/`: a published model, trained further on the user's recordings."""

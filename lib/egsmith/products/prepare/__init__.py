@@ -1,0 +1,1 @@
+"""The product `prepared/`: features, iVectors and lattices, made from audio and transcripts."""
