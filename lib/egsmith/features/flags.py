@@ -21,7 +21,7 @@ class Flags(NamedTuple):
         with located(self.origin):
             files, given = self._divided()
             flags = [flag for file in files for _, flag in read_flags(file, root)] + given
-            return kind.from_mapping(dict(map(_name_and_value, flags)))
+            return kind.from_mapping(dict(map(name_and_value, flags)))
 
     def files(self) -> list[Path]:
         """Those that a `--config` names, relative to the root. They need not exist.
@@ -39,7 +39,7 @@ class Flags(NamedTuple):
             raise OptionError(f"{self.text!r}: {error}") from None
         files, others = [], []
         for word in words:
-            name, value = _name_and_value(word)
+            name, value = name_and_value(word)
             if name != "config":
                 others.append(word)
             elif "=" in word and value:
@@ -49,7 +49,7 @@ class Flags(NamedTuple):
         return files, others
 
 
-def _name_and_value(flag: str) -> tuple[str, str]:
+def name_and_value(flag: str) -> tuple[str, str]:
     if not flag.startswith("--"):
         raise OptionError(f"expected --flag=value, but found {flag!r}")
     name, equals, value = flag[2:].partition("=")
