@@ -29,7 +29,7 @@ class WordErrors:
 
     @property
     def rate(self) -> float:
-        """Errors for each reference word, which may pass 1. With no words, the errors themselves."""
+        """Errors for each reference word, which may pass 1. An empty reference counts as one."""
         return self.errors / max(self.words, 1)
 
 
