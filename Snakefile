@@ -3,11 +3,13 @@
 #   ingest ─┬─ select ── the product's own rules, or those of shuffled.smk ── finish ── report
 #   plan ───┘
 #
+#   prepared      list_recordings, features, ivectors, transcripts and align, before ingest
 #   degs          convert (its select), split, shuffle, combine, rehash, verify, and priors
 #   egs           count_classes, randomize (its make), gather, and diagnostics
 #   nnet3_egs     chunk (its make), gather, and diagnostics
 #   cegs          graphs, supervise (its make), account, gather, diagnostics, reread, and verify
 #   precondition  accumulate and update, over the archives of egs
+#   finetune      train, over the shards of cegs; list_tests, recognize_before and recognize_after
 #   shards        only up to select and settings; for cegs also try_chunks and account_trial
 
 import os

@@ -5,6 +5,8 @@ for group, tables in RUN.sources.groups.items():
         """Check a group of tables, and store their values as they are, for reading in any order."""
         name:
             f"ingest_{group}"
+        input:
+            RUN.prepared(group),
         output:
             RUN.shard_files(group),
         log:

@@ -13,6 +13,8 @@ for build in RUN.builds.values():
         """Find the feature pipeline, and check that the inputs fit together."""
         name:
             build.rule(select.make_plan)
+        input:
+            RUN.prepared(*build.plan_sources()),
         output:
             build.files.plan,
         log:

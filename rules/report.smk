@@ -26,6 +26,6 @@ use rule step as report with:
         call=RUN.call(
             report.run,
             config=CONFIG.to_mapping(),
-            reports=[(build.reporter(), build.trainer()) for build in RUN.builds.values()],
+            reports=[(build.reporter(), build.trainer()) for build in RUN.wanted],
             receipts=RUN.receipts(),
         ),

@@ -10,6 +10,11 @@ def short_digest(value: object) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
 
 
+def file_md5(path: Path) -> str:
+    """Kaldi names an iVector extractor by this."""
+    return hashlib.md5(path.read_bytes(), usedforsecurity=False).hexdigest()
+
+
 def file_sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -260,14 +260,14 @@ class Options:
 
     def narrowed(self, kind: type["OptionsT"]) -> "OptionsT":
         """The options of `kind`, taken from the fields of the same names here."""
-        return kind(**{d.attribute: getattr(self, d.attribute) for d in declarations(kind)})
+        return kind(**{field.name: getattr(self, field.name) for field in dataclasses.fields(kind)})
 
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 
 
 def declarations(options: type[Options]) -> tuple[Declaration, ...]:
-    """The options of a class, in their declared order."""
+    """The options of a class, in their declared order. A field without `option` is none."""
     return _declarations(typing.cast(Any, options))
 
 
@@ -275,7 +275,7 @@ def declarations(options: type[Options]) -> tuple[Declaration, ...]:
 def _declarations(options: type[Options]) -> tuple[Declaration, ...]:
     hints = typing.get_type_hints(options)
     found = []
-    for field in dataclasses.fields(options):
+    for field in (field for field in dataclasses.fields(options) if field.metadata):
         kind = hints[field.name]
         optional = typing.get_origin(kind) in (typing.Union, types.UnionType)
         if optional:

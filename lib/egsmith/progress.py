@@ -8,6 +8,9 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
+news = logging.getLogger("egsmith.news")
+"""What a job of the recipe says here goes to the run's console as well as to its log."""
+
 _log = logging.getLogger(__name__)
 _SECONDS_BEFORE_BAR = 2.0
 _SECONDS_BETWEEN_LINES = 30.0

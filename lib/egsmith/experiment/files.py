@@ -2,7 +2,6 @@
 
 import contextlib
 import glob
-import hashlib
 import os
 import re
 from collections.abc import Iterable
@@ -10,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeAlias, TypeVar
 
+from egsmith.digests import file_md5
 from egsmith.errors import DataError, OptionError
 from egsmith.experiment.inputs import Inputs, ModelInputs, Nnet2Inputs
 from egsmith.io.specifiers import is_specifier, parse_specifier
@@ -52,21 +52,29 @@ def rate_files(directories: Iterable[Path]) -> list[Path]:
 
 
 class Experiment(Generic[InputsT]):
-    """The directories that `inputs` names. Paths are kept as written, relative to `root`."""
+    """The directories that `inputs` names. Paths are kept as written, relative to `root`.
+
+    Files that the inputs have as `promised` count as present, so that a run can be planned.
+    """
 
     def __init__(self, inputs: InputsT) -> None:
         self.inputs = inputs
         self.root = Path(inputs.root)
+        self._promised = inputs.promised or {}
 
     def has(self, path: Path) -> bool:
-        return (self.root / path).exists()
+        return str(path) in self._promised or (self.root / path).exists()
+
+    def is_promised(self, directory: str) -> bool:
+        """Whether it is one that the run itself makes."""
+        return any(os.path.dirname(name) == directory for name in self._promised)
 
     def directory(self, key: str) -> Path:
         """The directory under a key of `inputs`, which must be given and exist."""
         value = self.inputs.get(key)
         if value is None:
             raise OptionError(f"inputs: {key} is needed, but not given")
-        if not (self.root / value).is_dir():
+        if not (self.is_promised(value) or (self.root / value).is_dir()):
             raise DataError(f"inputs: {key}: {value} is not a directory in {self.root}")
         return Path(value)
 
@@ -94,10 +102,13 @@ class Experiment(Generic[InputsT]):
 
     def text(self, path: Path) -> str:
         """A short text file. One that is absent reads as empty."""
-        return read_text(path, self.root) if self.has(path) else ""
+        return self._read(path) if self.has(path) else ""
+
+    def _read(self, path: Path) -> str:
+        return self._promised.get(str(path)) or read_text(path, self.root)
 
     def number(self, path: Path, least: int = 1) -> int:
-        text = read_text(path, self.root)
+        text = self._read(path)
         if not (text.isascii() and text.isdigit() and int(text) >= least):
             kind = "positive whole number" if least else "whole number"
             raise DataError(f"{path}: expected a {kind}, but found {text[:40]!r}")
@@ -156,11 +167,10 @@ class Experiment(Generic[InputsT]):
         return [period, period.with_name("final.ie.id"), period.with_name("final.ie")]
 
     def extractor_id(self, directory: Path) -> str:
-        """Kaldi names an iVector extractor by the MD5 sum of its file. Empty if there is none."""
+        """Empty if there is no extractor."""
         if self.has(directory / "final.ie.id") or not self.has(directory / "final.ie"):
             return self.text(directory / "final.ie.id")
-        extractor = (self.root / directory / "final.ie").read_bytes()
-        return hashlib.md5(extractor, usedforsecurity=False).hexdigest()
+        return file_md5(self.root / directory / "final.ie")
 
     @property
     def transform_directory(self: "Nnet2Experiment") -> Path | None:
@@ -189,6 +199,9 @@ class Experiment(Generic[InputsT]):
 
         With a `stem.0.gz`, they start there, and end at N - 1 unless there is an N too.
         """
+        if str(directory / f"{stem}.N.gz") in self._promised:
+            jobs = range(1, self.number(directory / "num_jobs") + 1)
+            return [self._part(str(directory / f"{stem}.{job}.gz"), False) for job in jobs]
         pattern = re.compile(rf"{stem}\.(0|[1-9]\d*)(\.scp|\.gz|\.ark|\.ark\.gz|)")
         names = glob.glob(f"{stem}.*", root_dir=self.root / directory)
         matches = [match for name in names if (match := pattern.fullmatch(name))]

@@ -19,10 +19,17 @@ class Inputs(Options):
         "Prefixes to replace in the paths inside `.scp` files, for an experiment that has moved: "
         "`{/home/old/s5: .}`, or in a flag `/home/old/s5=.`",
     )
-    data: str | None = option(None, "Data directory, with `feats.scp`, `utt2spk` and `cmvn.scp`.")
+    data: str | None = option(
+        None,
+        "Data directory, with `feats.scp`, `utt2spk` and `cmvn.scp`. With `base-model` or "
+        "`feature-config` it is audio: a directory with `wav.scp`, or a folder of recordings.",
+    )
     online_ivectors: str | None = option(
         None, "Directory with `ivector_online.scp` and `ivector_period`."
     )
+    promised: dict[str, str] | None = None
+    """The files that the run itself makes before they are read, with any text that is known ahead.
+    They are named by their full paths, and `STEM.N.gz` stands for all numbered ones."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

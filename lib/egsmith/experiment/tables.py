@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from egsmith.errors import OptionError
+from egsmith.errors import DataError, OptionError
 from egsmith.experiment import values
 from egsmith.experiment.files import (
     AnyExperiment,
@@ -52,7 +52,10 @@ FEATURES, LABELS = "features", "labels"
 
 @Table("data", "features", values.MATRIX, group=FEATURES)
 def features(experiment: AnyExperiment) -> list[TablePart]:
-    return [experiment.script("data", "feats.scp")]
+    if not experiment.has(path := experiment.directory("data") / "feats.scp"):
+        remedy = "to start from audio, give base-model or feature-config under inputs"
+        raise DataError(f"{path}: is needed, but does not exist; {remedy}")
+    return [experiment.script("data", path.name)]
 
 
 @Table("data", "CMVN statistics", values.STATISTICS, group=FEATURES, by_speaker=True)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from egsmith.io.formats import Format
     from egsmith.recipe.product import AnyProduct
 
-FOLDERS = ("discriminative", "frames", "nnet3", "chain", "precondition")
+FOLDERS = ("prepare", "discriminative", "frames", "nnet3", "chain", "precondition", "finetune")
 # A product that is being developed may lie anywhere on Python's path.
 _PACKAGES = [f"{__name__}.{name}" for name in FOLDERS] + os.getenv("EGSMITH_PRODUCTS", "").split()
 

@@ -1,6 +1,7 @@
 """The config of a run: its keys, their defaults, and reading it from files."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from egsmith.experiment.inputs import SharedInputs
 from egsmith.experiment.tables import Table
 from egsmith.options import borrowed, key_name, option
 from egsmith.recipe.options import RunOptions
-from egsmith.recipe.product import AnyProduct
+from egsmith.recipe.product import AnyProduct, Provision
 from egsmith.recipe.yaml_files import read_yaml
 
 
@@ -20,10 +21,30 @@ from egsmith.recipe.yaml_files import read_yaml
 class Config(RunOptions):
     known_products: ClassVar[Sequence[AnyProduct]] = ()
 
+    only_shards: tuple[str, ...] = ()
+    """Sections that the user did not write, and of which another product needs only the shards."""
+
     @property
     def products(self) -> list[AnyProduct]:
         """Those whose sections are present."""
         return [product for product in self.known_products if getattr(self, product.section)]
+
+    @functools.cached_property
+    def provisions(self) -> dict[AnyProduct, Provision]:
+        found = {product: product.provision(self) for product in self.known_products}
+        return {product: provision for product, provision in found.items() if provision}
+
+    @functools.cached_property
+    def prepared_inputs(self) -> SharedInputs:
+        inputs = self.inputs
+        for keys, files, _ in self.provisions.values():
+            changed: dict[str, Any] = {**keys, "promised": {**(inputs.promised or {}), **files}}
+            inputs = dataclasses.replace(inputs, **changed)
+        return inputs
+
+    def to_mapping(self) -> dict[str, Any]:
+        """Written out, a section of `only_shards` would ask for its archives."""
+        return super().to_mapping() | dict.fromkeys(self.only_shards, False)
 
     def known_tables(self) -> list[Table]:
         """Those of any product, whether its section is present or not."""
@@ -80,8 +101,12 @@ def load_config(
     with located(place):
         config, given = _with_empty_sections(kind, merged)
     config = _with_full_paths(config)
+    for product in config.provisions:
+        config = dataclasses.replace(config, **{product.section: product.options()})
     for product in config.products:
         values = given.get(product.section, {})
+        for provision in config.provisions.values():
+            values = {**provision.settings.get(product.section, {}), **values}
         try:
             values = {**product.defaults(values, config).settings, **values}
         except DataError as error:
@@ -110,7 +135,10 @@ def _with_empty_sections(
         raise OptionError(f"nothing to build: add a section {', '.join(others)} or {last}")
     for product in config.products:
         if (source := product.made_from) and source not in config.products:
-            config = dataclasses.replace(config, **{source.section: source.options()})
+            added: dict[str, Any] = {source.section: source.options()}
+            if not product.needs_archives:
+                added["only_shards"] = (*config.only_shards, source.section)
+            config = dataclasses.replace(config, **added)
     return config, given
 
 

@@ -107,7 +107,14 @@ class RunOptions(Options):
         at_least=0,
         at_most=1,
     )
-    inputs: SharedInputs = option(SharedInputs(), "The Kaldi experiment.")
+    inputs: SharedInputs = option(
+        SharedInputs(), "The Kaldi experiment, or recordings and a model."
+    )
+
+    @property
+    def prepared_inputs(self) -> SharedInputs:
+        """The inputs with what the run itself prepares in their place, such as features."""
+        return self.inputs
 
     def readers(self, key: str, *, known: bool = False) -> list[str]:
         """The sections that read a key of `inputs`. With `known`, also those that are absent."""

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeAlias,
 from egsmith.arrays import Float32s
 from egsmith.errors import DataError
 from egsmith.experiment import tables
-from egsmith.experiment.files import Experiment
+from egsmith.experiment.files import Experiment, TablePart
 from egsmith.experiment.inputs import Inputs
 from egsmith.experiment.tables import Table
 from egsmith.features.plan import Plan
@@ -48,8 +48,19 @@ class Defaults(NamedTuple):
         return Defaults({**self.settings, **other.settings}, [*self.reasons, *other.reasons])
 
 
+class Provision(NamedTuple):
+    """What a product prepares for the others, which then take it as part of the experiment."""
+
+    keys: Mapping[str, str]
+    """Of `inputs`, by attribute: the values that the others see."""
+    files: Mapping[str, str]
+    """See `Inputs.promised`."""
+    settings: Mapping[str, Mapping[str, Any]]
+    """By section and attribute: values for keys that the config leaves unset."""
+
+
 class Fit(NamedTuple):
-    """What `check` says of a product and the network that is to train on it."""
+    """What `check` says of a product: of its inputs, or of the network that is to train on it."""
 
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
@@ -85,6 +96,10 @@ class Product(abc.ABC, Generic[OptionsT, InputsT]):
     files: ClassVar[ProductFiles]
     made_from: ClassVar["AnyProduct | None"] = None
     """The product whose examples it works on, if it makes none."""
+    needs_archives: ClassVar[bool] = True
+    """Whether it reads that product's archives. Otherwise its shards are enough."""
+    prepares: ClassVar[bool] = False
+    """Whether it makes inputs for the others. It then has a `provision`."""
 
     @property
     def name(self) -> str:
@@ -96,7 +111,11 @@ class Product(abc.ABC, Generic[OptionsT, InputsT]):
 
     def inputs_in(self, config: RunOptions) -> InputsT:
         """Without the keys that it ignores, so that changing those does not rerun it."""
-        return config.inputs.narrowed(self.inputs)
+        return (config.inputs if self.prepares else config.prepared_inputs).narrowed(self.inputs)
+
+    def provision(self, config: RunOptions) -> Provision | None:
+        """None unless the config calls for it. Its section may then be left out."""
+        return None
 
     def defaults(self, given: Mapping[str, Any], config: RunOptions) -> Defaults:
         """Given the values that its section has, by attribute: those for the keys that it lacks."""
@@ -164,7 +183,7 @@ class Build(abc.ABC, Generic[OptionsT, InputsT]):
         """The small files that its steps may read. They need not exist."""
         return []
 
-    def sources(self) -> Mapping[str, Iterable[Path]]:
+    def sources(self) -> Mapping[str, Iterable[Path | TablePart]]:
         """Named sets of small files. A rule names those whose change must rerun it."""
         return {self.system: [*self.system_files(), *self.experiment.ivector_files()]}
 
@@ -183,6 +202,14 @@ class Build(abc.ABC, Generic[OptionsT, InputsT]):
     def fit(self, get_plan: Callable[[], Plan | None]) -> Fit:
         """Compares it with its network. `get_plan` gives its plan, if that can be made."""
         return Fit()
+
+    def examine(self, seconds: float) -> Fit:
+        """For `check`: reads any inputs that are no tables, for about so many seconds."""
+        return Fit()
+
+    def feature_bytes(self) -> int:
+        """If it prepares the features: a size that stands for its work, to choose `jobs` by."""
+        return 0
 
     def groups(self) -> list[str]:
         """Those that hold its features and its labels."""

@@ -17,7 +17,7 @@ from egsmith.recipe import calls
 from egsmith.recipe.code_fingerprint import code_fingerprint
 from egsmith.recipe.config import Config
 from egsmith.recipe.product import AnyBuild, Step, StepFunction, is_parallel
-from egsmith.recipe.sources import Sources
+from egsmith.recipe.sources import Sources, default_jobs
 from egsmith.recipe.workload import Cost, Workload
 from egsmith.shards import layout
 from egsmith.shards.files import data_path, index_path
@@ -51,12 +51,24 @@ class Run:
         check_is_utf8(config.output_dir, "output-dir")
         check_inputs_are_utf8(config.inputs)
         self.output_dir = Path(config.output_dir)
-        self.experiment = experiment = Experiment(config.inputs)
         self.started = time.time()
+        # Prepared files are numbered by job, so their size has to be told before they are named.
+        if config.jobs is None and config.provisions:
+            size = sum(product.build(config).feature_bytes() for product in config.provisions)
+            config = dataclasses.replace(config, jobs=default_jobs(size, utterances=size))
+        self.experiment = experiment = Experiment(config.prepared_inputs)
         self.sources = sources = Sources(experiment, config.jobs)
         self.jobs = sources.jobs
         self.config = dataclasses.replace(config, jobs=self.jobs)
         self.builds = {product.name: product.build(self.config) for product in config.products}
+        self.wanted = [
+            each for each in self.builds.values() if each.product.section not in config.only_shards
+        ]
+        """Those whose directories the run makes, unless it is given targets."""
+        self._preparing = [each for each in self.wanted if each.product.prepares]
+        # What is wrong with their inputs is the cause of what the others would miss.
+        for build in self._preparing:
+            build.sources()
         for build in self.builds.values():
             for table in build.labels():
                 sources.ingest(table, build.tables)
@@ -72,7 +84,9 @@ class Run:
 
     def network_warnings(self, *, is_dry: bool) -> list[str]:
         """Raises if a product contradicts its network. No job reads one, so each run asks anew."""
-        fits = [each.fit(functools.partial(_plan, each, is_dry)) for each in self.builds.values()]
+        # Planning would run the commands in script files, or read what an earlier run prepared.
+        plan = (lambda _: None) if is_dry or self._preparing else _plan
+        fits = [each.fit(functools.partial(plan, each)) for each in self.builds.values()]
         if problems := [problem for fit in fits for problem in fit.problems]:
             raise DataError("; ".join(problems))
         return [warning for fit in fits for warning in fit.warnings]
@@ -91,7 +105,12 @@ class Run:
         return [path for group, job in jobs for path in self.shard_files(group, job)]
 
     def receipts(self) -> list[Path]:
-        return list(dict.fromkeys(p for each in self.builds.values() for p in each.receipts()))
+        return list(dict.fromkeys(p for each in self.wanted for p in each.receipts()))
+
+    def prepared(self, *sources: str) -> list[Path]:
+        """What a rule that reads these sources waits for, if the run makes any of their files."""
+        is_awaited = self._preparing and any(map(self.sources.is_prepared, sources))
+        return [path for each in self._preparing for path in each.receipts()] if is_awaited else []
 
     def each_job(self, *files: PerJob) -> list[Path]:
         return [path for file in files for path in file.of_all(self.jobs)]
@@ -156,9 +175,7 @@ class Run:
         return {each.rule(step.function): (each, step) for each in builds for step in each.steps()}
 
 
-def _plan(build: AnyBuild, is_dry: bool) -> Plan | None:
-    if is_dry:
-        return None  # Planning would run the commands in script files.
+def _plan(build: AnyBuild) -> Plan | None:
     try:
         return build.planner()()[0]
     except EgsmithError:

@@ -66,7 +66,8 @@ class Watched:
 class Sources:
     """The input files of a run, in named sets that steps depend on together.
 
-    A source is a group of tables, a table that is read in place, or some small files.
+    A source is a group of tables, a table that is read in place, or some small files. Of these,
+    files that the run itself prepares are not watched: their readers wait for the job instead.
     """
 
     def __init__(self, experiment: AnyExperiment, jobs: int | None) -> None:
@@ -78,10 +79,25 @@ class Sources:
         """The sources that are tables, or groups of them."""
         self.rewritten: set[str] = set()
         """The files that a trainer writes again."""
-        self.watched = functools.cache(lambda source: watch(experiment.root, self.parts[source]))
+        self.watched = functools.cache(lambda source: watch(experiment.root, self._given(source)))
+        self._measure = functools.cache(lambda name, _: watch(experiment.root, self.parts[name]))
         self.ingest(tables.features, tables.SHARED)
         features = self.watched(tables.FEATURES)
         self.jobs = jobs or default_jobs(features.size, features.entries)
+
+    def _given(self, source: str) -> list[TablePart]:
+        is_promised = functools.cache(self.experiment.is_promised)
+        return [part for part in self.parts[source] if not is_promised(os.path.dirname(part.name))]
+
+    def is_prepared(self, source: str) -> bool:
+        """Whether the run makes any of its files."""
+        return len(self._given(source)) < len(self.parts[source])
+
+    def measured(self, source: str) -> Watched:
+        """For its size: with the prepared files, as far as they exist by now."""
+        if not (self.experiment.inputs.promised and self.is_prepared(source)):
+            return self.watched(source)
+        return self._measure(source, stamp(self.experiment.root / self.parts[source][0].name))
 
     def ingest(self, table: Table, known: Iterable[Table]) -> None:
         """Add a table that is needed. All of its group goes in, whichever products read them."""
@@ -97,8 +113,11 @@ class Sources:
         self.parts[source] = parts
         self.of_tables.append(source)
 
-    def add_files(self, source: str, paths: Iterable[Path]) -> None:
-        self.parts[source] = [TablePart(str(path), False) for path in dict.fromkeys(paths)]
+    def add_files(self, source: str, files: Iterable[Path | TablePart]) -> None:
+        self.parts[source] = [
+            TablePart(str(file), False) if isinstance(file, Path) else file
+            for file in {str(file): file for file in files}.values()
+        ]
 
     def ingest_jobs(self, group: str) -> int:
         """No more jobs than there are files to share out, unless one is a script."""

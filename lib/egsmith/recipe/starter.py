@@ -35,7 +35,7 @@ _LAST_SIGNS = {
 }
 # A file that shows what a directory is meant for, and the sign that it would need.
 _NEAR_MISSES = (
-    ("wav.scp", "feats.scp, and egsmith computes no features"),
+    ("wav.scp", "feats.scp; to compute features, give a base model or a feature config too"),
     ("utt2spk", "feats.scp"),
     ("ivector_period", "ivector_online.scp"),
     ("final.ie", "ivector_online.scp, so it is an extractor and not its iVectors"),
@@ -144,7 +144,8 @@ def with_moved_files(kind: type[Config], inputs: SharedInputs) -> SharedInputs:
 def choose_products(kind: type[Config], inputs: SharedInputs) -> dict[AnyProduct, Defaults]:
     """The products to switch on, with the keys that each starts with.
 
-    One that trains a network among the inputs replaces the others that would take its labels.
+    One that trains a network among the inputs replaces the others that would take its labels,
+    and one that works on another's examples replaces all.
     """
     config, expanded = kind(inputs=inputs), with_homes_expanded(inputs)
     builds = {product: product.build(config) for product in kind.known_products}
@@ -152,6 +153,8 @@ def choose_products(kind: type[Config], inputs: SharedInputs) -> dict[AnyProduct
         each: found for each, build in builds.items() if (found := _labels(build)) is not None
     }
     starts = {product: product.starter().start(expanded) for product in kind.known_products}
+    if final := {each: start for each, start in starts.items() if start and each.made_from}:
+        return final
     chosen = {each: start for each, start in starts.items() if start and each in labels}
     plain: list[AnyProduct] = []
     for product, tables in labels.items():
@@ -161,7 +164,8 @@ def choose_products(kind: type[Config], inputs: SharedInputs) -> dict[AnyProduct
     if not plain:
         raise OptionError(
             "give at least a data directory and an alignment directory, or numerator lattices and "
-            "a chain tree, or targets, in place of the alignments" + _what_was_found(inputs)
+            "a chain tree, or targets, in place of the alignments; or else recordings and a base "
+            "model" + _what_was_found(inputs)
         )
     if inputs.network and not chosen:
         raise OptionError(
@@ -177,7 +181,7 @@ def _labels(build: AnyBuild) -> list[Table] | None:
     """None unless the product makes examples, and the inputs hold its labels."""
     with contextlib.suppress(OptionError):
         labels = build.labels()
-        if not build.product.made_from and all(build.inputs.get(each.key) for each in labels):
+        if labels and all(build.inputs.get(each.key) for each in labels):
             return labels
     return None
 

@@ -50,7 +50,7 @@ class Workload:
 
     def __init__(self, sources: Sources, jobs: int, header: Path | None = None) -> None:
         self.sources, self.jobs = sources, jobs
-        self.utterances = sources.watched(FEATURES).entries / jobs
+        self.utterances = sources.measured(FEATURES).entries / jobs
         catalog = _read_catalog(header, stamp(header)) if header else _Catalog()
         self.plan, self.sizes = catalog.plan, catalog.sizes
 
@@ -59,13 +59,13 @@ class Workload:
         sources, total = self.sources, 0.0
         for name in names:
             readers = sources.ingest_jobs(name) if name in sources.groups else self.jobs
-            total += sources.watched(name).size / min(self.jobs, readers)
+            total += sources.measured(name).size / min(self.jobs, readers)
         return total / 1e9
 
     def entry(self, group: str) -> float:
         """One value of a group of tables. Before ingestion, only their mean size is known."""
-        watched, table = self.sources.watched, next(iter(self.sources.groups[group]))
-        mean = watched(group).size / max(1, watched(FEATURES).entries)
+        measured, table = self.sources.measured, next(iter(self.sources.groups[group]))
+        mean = measured(group).size / max(1, measured(FEATURES).entries)
         return mean * table.kind.largest_over_mean
 
     def catalog(self) -> float:

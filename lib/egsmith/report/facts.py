@@ -118,7 +118,7 @@ class ProductReport:
     links: dict[str, str] = field(default_factory=dict)
     """The ids of those sections that the page's header links to, with their names."""
     later_skips: list[Skip] = field(default_factory=list)
-    """Utterances and examples that were left out after the selection, for `skipped.tsv`."""
+    """Utterances and examples that were left out other than by the selection, for `skipped.tsv`."""
     training: Training | None = None
 
 

@@ -27,6 +27,7 @@ from egsmith.hmm.paths import HmmPaths
 from egsmith.hmm.transition_model import read_transition_model
 from egsmith.io.text import decode_text, encode_text
 from egsmith.recipe.config import Config
+from egsmith.recipe.product import Fit
 from egsmith.recipe.provenance.obstacles import find_obstacles, open_ledger
 from egsmith.recipe.run import Run, check_is_utf8
 from egsmith.recipe.starter import as_yaml
@@ -65,6 +66,13 @@ class Findings:
             if known == problem or known.startswith(f"{problem} (and "):
                 return
         self.problems.append(problem + more)
+
+    def add(self, product: str, fit: Fit) -> None:
+        self.notes += [f"{product}: {note}" for note in fit.notes]
+        for warning in fit.warnings:
+            self.warn(warning)
+        for problem in fit.problems:
+            self.report(problem)
 
     @property
     def warnings(self) -> int:
@@ -106,9 +114,24 @@ def _examine(config: Config, seconds: float, findings: Findings) -> Findings:
         run = Run(config)
     except EgsmithError as error:
         findings.report(str(error))
-        if isinstance(error, OptionError) and config.inputs.alignments is None:
+        if isinstance(error, OptionError) and not (config.inputs.alignments or config.provisions):
             # Every later question would only say in other words that they are missing.
             return findings
+
+    for product in config.products:
+        with findings.catching():
+            findings.add(
+                product.name, product.build(run.config if run else config).examine(seconds)
+            )
+    if config.provisions:
+        # The tables of the other products do not exist before the run has prepared them.
+        with findings.catching():
+            check_output_dir(Path(config.output_dir), Size(0, 0), [])
+            if run is not None:
+                _check_files(run, findings)
+                for warning in run.network_warnings(is_dry=True):
+                    findings.warn(warning)
+        return findings
 
     checker = _Checker(config, run, findings, seconds)
     checker.plan()
@@ -186,12 +209,8 @@ class _Checker:
     def compare_networks(self) -> None:
         for build in self._builds:
             with self._findings.catching():
-                fit = build.fit(functools.partial(self._plans.get, build.name))
-                self._findings.notes += [f"{build.name}: {note}" for note in fit.notes]
-                for warning in fit.warnings:
-                    self._findings.warn(warning)
-                for problem in fit.problems:
-                    self._findings.report(problem)
+                get_plan = functools.partial(self._plans.get, build.name)
+                self._findings.add(build.name, build.fit(get_plan))
 
     def scan(self) -> None:
         has_model = any(plan.pdfs for plan in self._plans.values())

@@ -51,9 +51,9 @@ def run(
         usage=_usage(logs),
     )
     skips = {
-        report.name: read_skips(ProductFiles(report.name).skips) + report.later_skips
+        report.name: (read_skips(ProductFiles(report.name).skips) if report.facts else [])
+        + report.later_skips
         for report in facts.reports
-        if report.facts
     }
     write_skips(layout.SKIPPED, skips)
     write_file(layout.REPORT, render_page(facts))

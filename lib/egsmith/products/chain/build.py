@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from egsmith.examples.chain.options import MOST_CELLS, PhoneLmOptions
 from egsmith.examples.lengths import LengthRule
-from egsmith.experiment.files import RATE
+from egsmith.experiment.files import RATE, TablePart
 from egsmith.experiment.tables import FEATURES, SHARED, Table
 from egsmith.features.plan import Plan
 from egsmith.products.chain import account, chunk, files, graphs, planning, report, trainer, verify
@@ -79,7 +79,7 @@ class ChainBuild(ShuffledBuild[Chain, ChainInputs]):
         yield from files.system_files(self.experiment)
         yield from self.options.cmvn_flags(self.product.section).files()
 
-    def sources(self) -> Mapping[str, Iterable[Path]]:
+    def sources(self) -> Mapping[str, Iterable[Path | TablePart]]:
         return {**super().sources(), _GRAPHS: files.graph_inputs(self.experiment)}
 
     def graph_origins(self) -> tuple[list[str], ChainInputs, PhoneLmOptions | None]:

@@ -18,6 +18,8 @@ ChainExperiment: TypeAlias = Experiment[ChainInputs]
 GRAPH_FILES = [path.name for path in FILES.graphs]
 TREE, TRANSITIONS, DENOMINATOR, NORMALIZATION = GRAPH_FILES
 MODEL, PHONES, PHONE_LM = "final.mdl", "phones.txt", "phone_lm.fst"
+REAL_TRANSITIONS = "real.trans_mdl"
+"""Beside a tree that only stands in for a model's own: that model's transitions."""
 
 
 @Table(
@@ -97,6 +99,11 @@ def model_directories(experiment: ChainExperiment) -> list[Path]:
 
 def phone_symbols(experiment: ChainExperiment) -> Path | None:
     paths = (directory / PHONES for directory in model_directories(experiment))
+    return next(filter(experiment.has, paths), None)
+
+
+def real_transitions(experiment: ChainExperiment) -> Path | None:
+    paths = (directory / REAL_TRANSITIONS for directory in model_directories(experiment))
     return next(filter(experiment.has, paths), None)
 
 

@@ -14,8 +14,11 @@ from egsmith.steps.finish import Info
 def info(inputs: ChainInputs, chunks: ChunkOptions, is_online: bool) -> Info:
     experiment = Experiment(inputs)
     symbols = files.phone_symbols(experiment)
+    real = files.real_transitions(experiment)
     return {
         **{path.name: path for path in FILES.graphs},
+        # The trainer puts this file into its model, which must still fit the base's graph.
+        **({files.TRANSITIONS: experiment.root / real} if real else {}),
         **({files.PHONES: experiment.root / symbols} if symbols else {}),
         "info/num_pdfs": lambda done: done.plan.num_pdfs,
         **common_info(experiment, chunks, is_online),
@@ -38,12 +41,15 @@ def training(
     factor = chunks.frame_subsampling_factor
     needs = files.chain_target(inputs, has_rival).needs
     # From stage -6 on, it estimates the phone model and builds the graphs itself.
-    builds_graphs = files.estimates_phone_lm(Experiment(inputs))
+    experiment = Experiment(inputs)
+    is_prepared = experiment.is_promised(inputs.numerator_lattices or "")
+    builds_graphs = files.estimates_phone_lm(experiment) and not files.real_transitions(experiment)
     flags = {
         "stage": -6 if builds_graphs else -4,
         **common_flags(directory, archives * factor, inputs),
         "tree-dir": inputs.chain_tree,
         "lat-dir": inputs.numerator_lattices,
+        "trainer.input-model": inputs.network if is_prepared else None,
         "egs.chunk-width": chunks.num_frames,
         **context_flags(chunks, needs, shift=factor // 2),
         "chain.frame-subsampling-factor": (

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 
 from egsmith.errors import DataError
 from egsmith.process import run_as_program
+from egsmith.progress import news
 
 
 def main(log: Path, call: str, server: int | None = None) -> NoReturn:
@@ -32,6 +33,7 @@ def main(log: Path, call: str, server: int | None = None) -> NoReturn:
         from egsmith.recipe.provenance.recording import recording
 
         logging.getLogger("egsmith.jit").addHandler(_FirstNotice(console))
+        news.addHandler(_Console(console))
         try:
             with recording(log.stem, call, request["sources"]):
                 _check_code(request)
@@ -45,21 +47,27 @@ def main(log: Path, call: str, server: int | None = None) -> NoReturn:
     run_as_program(f"egsmith {log.stem}", work)
 
 
-class _FirstNotice(logging.Handler):
-    """Of a run's jobs that compile kernels, the first says so on the console too."""
-
+class _Console(logging.Handler):
     def __init__(self, console: int) -> None:
         super().__init__()
         self._console = console
 
     def emit(self, record: logging.LogRecord) -> None:
-        from egsmith.recipe.provenance.locks import RUN_VARIABLE
-
         # On a terminal, the line takes the place of the progress bar, which is then drawn below.
         start = "\r\x1b[K" if os.isatty(self._console) else ""
         with contextlib.suppress(OSError):
-            Path(f".snakemake/compiling-{os.environ[RUN_VARIABLE]}").touch(exist_ok=False)
             os.write(self._console, f"{start}egsmith: {record.getMessage()}\n".encode())
+
+
+class _FirstNotice(_Console):
+    """Of a run's jobs that compile kernels, the first says so on the console too."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        from egsmith.recipe.provenance.locks import RUN_VARIABLE
+
+        with contextlib.suppress(OSError):
+            Path(f".snakemake/compiling-{os.environ[RUN_VARIABLE]}").touch(exist_ok=False)
+            super().emit(record)
 
 
 def preload(modules: list[str]) -> None:

@@ -92,14 +92,18 @@ def find_in_the_way(run: Run, ledger: Ledger, paths: list[str]) -> Iterator[str]
 
 
 def _names_to_write(run: Run, targets: Collection[str]) -> list[str]:
-    whole = worked_on = list(run.builds.values())
+    whole, worked_on = run.wanted, list(run.builds.values())
     wanted = [*REPORTS, str(layout.SKIPPED)]
     if targets and {"shards", *run.builds}.issuperset(targets):
-        asked = [build for build in whole if build.name in targets]
-        sources = (build.product.made_from for build in asked)
-        whole = [*asked, *(run.builds[source.name] for source in sources if source)]
+        whole = [each for each in worked_on if each.name in targets or each.product.prepares]
+        made_from = {each.product.made_from: each.product.needs_archives for each in whole}
+        whole += [each for each in worked_on if made_from.get(each.product)]
         needs_shards = "shards" in targets
-        worked_on = [b for b in worked_on if b in whole or (needs_shards and b.shard_files())]
+        worked_on = [
+            each
+            for each in worked_on
+            if each in whole or each.product in made_from or (needs_shards and each.shard_files())
+        ]
         wanted = [str(layout.SKIPPED)]
     return wanted + working_names(worked_on) + [name for each in whole for name in each.results()]
 

@@ -1,0 +1,126 @@
+"""The last step of `finetune/`: it compares the two models, and writes the one that is better."""
+
+import logging
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from egsmith.errors import DataError
+from egsmith.experiment.base_model import BaseModel
+from egsmith.io.sinks import Sink
+from egsmith.products.finetune.options import FILES, HELD_OUT
+from egsmith.products.finetune.scoring import Hearing, Tests, model_files
+from egsmith.products.finetune.word_errors import WordErrors, count_errors
+from egsmith.recipe.provenance.recording import remove_all_but, retract
+from egsmith.recipe.receipts import FileRecord, write_receipt
+from egsmith.shards.layout import PerJob
+from egsmith.shards.skips import Skip
+from egsmith.shards.stored import load_document, save_document
+
+_CHANGES_SHOWN = 3
+"""For each set, of those that got better and of those that got worse."""
+
+_log = logging.getLogger(__name__)
+
+
+class Change(NamedTuple):
+    key: str
+    reference: str
+    before: str
+    after: str
+    errors_saved: int
+
+
+@dataclass(frozen=True)
+class Score:
+    name: str
+    utterances: int
+    before: WordErrors
+    after: WordErrors
+    changes: list[Change]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    scores: list[Score]
+    """That of the held-out utterances comes first."""
+    skips: list[Skip]
+    allows_upsampling: bool
+
+    @property
+    def is_accepted(self) -> bool:
+        """Whether the tuned model is the result. Otherwise that is a copy of the base."""
+        return self.scores[0].after.errors <= self.scores[0].before.errors
+
+
+def run(root: Path, base: BaseModel, jobs: int) -> None:
+    verdict = _compare(jobs)
+    files = model_files(base, root)
+    model = files.pop(base.model_name)
+    if not verdict.is_accepted:
+        _log.warning(
+            "training made the model worse on the held-out utterances, so %s/ is the base "
+            "model unchanged; check the transcripts, lower the learning rate, or add data",
+            FILES.name,
+        )
+    # Vosk loads no folder without its network, so that goes first and comes back last.
+    retract(FILES.name)
+    remove_all_but(FILES.name, {f"{FILES.name}/{name}" for name in files})
+    files[base.model_name] = FILES.tuned if verdict.is_accepted else model
+    written = [_copy(source, Path(FILES.name, name)) for name, source in files.items()]
+    save_document(FILES.verdict, verdict)
+    write_receipt(FILES.finish_receipt, written)
+
+
+def _compare(jobs: int) -> Verdict:
+    references: dict[str, dict[str, list[str]]] = {}
+    for path in FILES.tests.of_all(jobs):
+        for name, part in load_document(path, Tests).references.items():
+            references.setdefault(name, {}).update(part)
+    hearings = [_hearings(file, jobs) for file in (FILES.before, FILES.after)]
+    before, after = (
+        {(each.set_name, each.key): each.words for part in parts for each in part.heard}
+        for parts in hearings
+    )
+    scores = [_score(name, part, before, after) for name, part in references.items()]
+    if not scores[0].utterances:
+        raise DataError(f"none of the {HELD_OUT} utterances has a transcript to score it by")
+    skips = sorted(skip for part in hearings[0] for skip in part.skips)
+    return Verdict(scores, skips, hearings[0][0].allows_upsampling)
+
+
+def _hearings(file: PerJob, jobs: int) -> list[Hearing]:
+    return [load_document(path, Hearing) for path in file.of_all(jobs)]
+
+
+def _score(
+    name: str,
+    references: Mapping[str, list[str]],
+    before: Mapping[tuple[str, str], list[str]],
+    after: Mapping[tuple[str, str], list[str]],
+) -> Score:
+    totals, changes = [WordErrors(), WordErrors()], []
+    keys = sorted(key for key in references if (name, key) in before)
+    for key in keys:
+        texts = (references[key], before[name, key], after[name, key])
+        old, new = (count_errors(texts[0], heard) for heard in texts[1:])
+        totals = [totals[0] + old, totals[1] + new]
+        said, was, now = map(" ".join, texts)
+        changes.append(Change(key, said, was, now, old.errors - new.errors))
+    changes.sort(key=lambda change: -change.errors_saved)
+    better = [change for change in changes[:_CHANGES_SHOWN] if change.errors_saved > 0]
+    worse = [change for change in changes[-_CHANGES_SHOWN:] if change.errors_saved < 0]
+    return Score(name, len(keys), totals[0], totals[1], better + worse)
+
+
+def _copy(source: Path | bytes, path: Path) -> FileRecord:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with Sink(path) as sink:
+        if isinstance(source, bytes):
+            sink.write(source)
+        else:
+            with source.open("rb") as file:
+                shutil.copyfileobj(file, sink)
+    return FileRecord.of(path)

@@ -1,0 +1,103 @@
+"""The step that aligns transcripts with the base model."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from egsmith.alignment.aligner import Aligner, check_length
+from egsmith.alignment.options import AlignOptions
+from egsmith.alignment.stand_in import StandIn
+from egsmith.alignment.word_graph import WordGraph
+from egsmith.arrays import Float32s
+from egsmith.errors import UnusableUtteranceError, located
+from egsmith.experiment.base_model import BaseModel
+from egsmith.features.online_cmvn import online_cmvn_of
+from egsmith.features.plan import Plan
+from egsmith.hmm.transition_model import TRANSITION_MODEL
+from egsmith.io.codec import read_object
+from egsmith.io.matrices import INT_VECTOR, MATRIX
+from egsmith.io.table_writer import TableWriter
+from egsmith.io.tables import read_archive
+from egsmith.lattice.codec import COMPACT_LATTICE
+from egsmith.products.prepare.features import start_writing
+from egsmith.products.prepare.options import FILES
+from egsmith.products.prepare.transcripts import Transcripts
+from egsmith.progress import tracked
+from egsmith.recipe.receipts import FileRecord
+from egsmith.shards.skips import Skip
+from egsmith.shards.stored import load_document, save_document
+
+# A chunk has one iVector, as in training. Kaldi's 50 would spend most of the work on context.
+_FRAMES_PER_CHUNK = 150
+_FRAMES_TO_SETTLE = 40
+
+
+@dataclass(frozen=True)
+class Aligned:
+    """What one job has made of its transcripts."""
+
+    misfits: dict[str, float]
+    """For each utterance with a lattice: how badly its transcript fits its audio."""
+    skips: list[Skip]
+    archive: FileRecord
+
+
+def run(root: Path, base: BaseModel, options: AlignOptions, stands_in: bool, job: int) -> None:
+    """`stands_in` says that the results are to be in the terms of a `StandIn` for the tree."""
+    # Planning a run imports this module, and should not wait for PyTorch.
+    from egsmith.torch.nnet3.model import Nnet3Model
+
+    plan, path = load_document(FILES.plan, Plan), FILES.lattice_archive(job)
+    transcripts = load_document(FILES.transcripts(job), Transcripts).by_key
+    transitions = read_object(base.model, TRANSITION_MODEL, root=root)
+    aligner = Aligner(WordGraph.load(FILES.word_graph), transitions, options)
+    model = Nnet3Model.load(
+        root / base.model, frame_subsampling_factor=base.frame_subsampling_factor
+    )
+    before, after = (_FRAMES_TO_SETTLE * each for each in model.network.recurrence())
+    priors = model.priors.log() if len(model.priors) else 0
+    stand_in = StandIn(transitions) if stands_in else None
+    misfits, skips = {}, []
+    start_writing(path)
+    with (
+        TableWriter(path, COMPACT_LATTICE) as lattices,
+        TableWriter(FILES.best_paths(job), INT_VECTOR) as best_paths,
+    ):
+        for key, features, ivectors in tracked(_inputs(plan, job), "utterances"):
+            if key not in transcripts:
+                continue
+            try:
+                with located(f"utterance {key}"):
+                    check_length(len(features) // base.frame_subsampling_factor)
+                    # Utterances that ran together would round by their company, and so by `jobs`.
+                    outputs = model.compute(
+                        features,
+                        ivectors,
+                        frames_per_chunk=_FRAMES_PER_CHUNK,
+                        extra_left_context=before,
+                        extra_right_context=after,
+                        online_ivector_period=plan.ivector_period or 1,
+                    )
+                    outputs -= priors
+                    lattice, best_path, misfit = aligner.align(
+                        transcripts[key].words, outputs.numpy()
+                    )
+            except UnusableUtteranceError as error:
+                skips.append(Skip(key, error.reason, str(error)))
+                continue
+            lattices.write(key, stand_in.lattice(lattice) if stand_in else lattice)
+            best_paths.write(key, stand_in.alignment(best_path) if stand_in else best_path)
+            misfits[key] = misfit
+    save_document(FILES.aligned(job), Aligned(misfits, skips, FileRecord.of(path)))
+
+
+def _inputs(plan: Plan, job: int) -> Iterator[tuple[str, Float32s, Float32s | None]]:
+    """What the network takes for each utterance of a job."""
+    cmvn = online_cmvn_of(plan.pipeline, plan.stored_dim)
+    no_history = np.zeros((2, plan.stored_dim + 1))
+    ivectors = read_archive(FILES.ivector_archive(job), MATRIX) if plan.ivector_dim else None
+    for key, features in read_archive(FILES.feature_archive(job), MATRIX):
+        normalized = cmvn.apply(features, no_history) if cmvn else features
+        yield key, normalized, next(ivectors)[1] if ivectors else None

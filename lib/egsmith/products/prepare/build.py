@@ -1,0 +1,158 @@
+"""How a run builds `prepared/`."""
+
+import functools
+import importlib.util
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+
+from egsmith.alignment.options import AlignOptions
+from egsmith.audio.recordings import listing_files, text_files
+from egsmith.experiment.base_model import BaseModel
+from egsmith.experiment.files import TablePart
+from egsmith.experiment.inputs import Inputs
+from egsmith.features.plan import Plan
+from egsmith.products.prepare import align, directories, features, planning, report, transcripts
+from egsmith.products.prepare.checking import examine
+from egsmith.products.prepare.options import FILES, Prepare, PrepareInputs
+from egsmith.products.prepare.product import aligns, has_own_tree, small_files
+from egsmith.recipe.calls import call
+from egsmith.recipe.product import Build, Fit, Planner, Step
+from egsmith.recipe.sources import watch
+from egsmith.recipe.workload import Cost, Workload
+from egsmith.report.facts import ProductReport
+from egsmith.steps import select
+
+AUDIO, TEXT, FRONT_END, EXTRACTOR, GRAPH = "audio", "text", "front end", "extractor", "base graph"
+"""Its sources. The base model's network and tree are in its `system`."""
+
+# A byte of audio is much more work than one of stored features, so it asks for jobs sooner.
+_WORK_OF_AUDIO = 4
+TORCH_BYTES = 600e6
+
+
+class PrepareBuild(Build[Prepare, PrepareInputs]):
+    tables = ()
+
+    @functools.cached_property
+    def base(self) -> BaseModel | None:
+        return self.inputs.base()
+
+    @property
+    def recordings(self) -> Inputs:
+        """Without the model's keys."""
+        return self.inputs.narrowed(Inputs)
+
+    @property
+    def feature_config(self) -> planning.FeatureConfig:
+        return planning.FeatureConfig.of(self.inputs)
+
+    @property
+    def aligning(self) -> AlignOptions | None:
+        return self.options.narrowed(AlignOptions) if aligns(self.config) else None
+
+    @property
+    def stands_in(self) -> bool:
+        """Whether there is no tree, so that one has to stand in for it."""
+        return not (has_own_tree(self.config) or (self.base and self.base.tree))
+
+    def promised(self) -> dict[str, str]:
+        return {str(path): text for path, text in small_files(self.config, self.base).items()}
+
+    def steps(self) -> list[Step]:
+        return [
+            Step("plan", select.make_plan, self._reading_cost, is_shared=True),
+            Step("list_recordings", features.list_recordings, self._listing_cost),
+            Step("features", features.compute_features, _features_cost),
+            Step("ivectors", features.extract_ivectors, _features_cost),
+            Step("transcripts", transcripts.run, self._transcripts_cost),
+            Step("align", align.run, self._align_cost),
+            Step("finish", directories.run, self._listing_cost, is_shared=True),
+        ]
+
+    def planner(self) -> Planner:
+        return call(planning.make_plan, inputs=self.inputs)
+
+    def plan_sources(self) -> list[str]:
+        return [self.system, FRONT_END, EXTRACTOR]
+
+    def reporter(self) -> Callable[[], ProductReport]:
+        return call(report.gather, inputs=self.inputs, is_aligned=self.aligning is not None)
+
+    def receipts(self) -> list[Path]:
+        return [FILES.finish_receipt]
+
+    def results(self) -> list[str]:
+        in_data = ("spk2utt", "utt2num_frames", "text", "cmvn.ark")
+        archives = (FILES.feature_archive.pattern, FILES.ivector_archive.pattern)
+        return [*self.promised(), *map(str, (*archives, *(FILES.data / name for name in in_data)))]
+
+    def sources(self) -> Mapping[str, Iterable[Path | TablePart]]:
+        base, (audio, texts) = self.base, self._recordings
+        front_end = [self.feature_config.path]
+        if base is None:
+            return {AUDIO: audio, FRONT_END: front_end, EXTRACTOR: [], self.system: []}
+        system = (base.model, base.cmvn_stats, base.tree, base.denominator, base.phones)
+        graph = (base.graph, base.grammar, base.words, base.disambiguation)
+        return {
+            AUDIO: audio,
+            TEXT: texts,
+            FRONT_END: front_end,
+            EXTRACTOR: base.extractor.paths if base.extractor else [],
+            GRAPH: list(filter(None, graph)),
+            self.system: list(filter(None, system)),
+        }
+
+    def feature_bytes(self) -> int:
+        return _WORK_OF_AUDIO * watch(self.experiment.root, self._recordings[0]).size
+
+    def fit(self, get_plan: Callable[[], Plan | None]) -> Fit:
+        return Fit(problems=missing_packages("torch") if self.aligning else [])
+
+    def examine(self, seconds: float) -> Fit:
+        channel, is_aligned = self.options.channel, self.aligning is not None
+        return examine(self.inputs, channel, is_aligned, self.config.max_skipped, seconds)
+
+    @functools.cached_property
+    def _recordings(self) -> tuple[list[TablePart], list[Path]]:
+        return recording_files(self.recordings, self.experiment.directory("data"))
+
+    def _reading_cost(self, job: Workload) -> Cost:
+        return Cost(400e6 + 1e10 * job.gigabytes(self.system, EXTRACTOR))
+
+    def _listing_cost(self, job: Workload) -> Cost:
+        """An utterance has at least 20 kB of audio, and its lists and statistics take 4 kB."""
+        return Cost(400e6 + 0.2e9 * job.gigabytes(AUDIO), 2 * job.gigabytes(AUDIO))
+
+    def _transcripts_cost(self, job: Workload) -> Cost:
+        graph = job.gigabytes(GRAPH)
+        return Cost(self._listing_cost(job).bytes + 4e9 * graph, 20 * graph)
+
+    def _align_cost(self, job: Workload) -> Cost:
+        """A gigabyte of MP3 is 70 hours, and a network of 15 MB aligns an hour in a minute."""
+        whole = job.sources.watched
+        minutes = 20 * job.gigabytes(AUDIO) * max(10, whole(self.system).size / 1e6)
+        return Cost(TORCH_BYTES + 800e6 + 8 * whole(self.system).size, minutes)
+
+
+def recording_files(inputs: Inputs, data: Path) -> tuple[list[TablePart], list[Path]]:
+    """The files on which some audio depends, and those of its transcripts."""
+    root = Path(inputs.root)
+    texts = text_files(root, data)
+    listed = sorted(set(listing_files(root, data, inputs.relocate)) - set(texts))
+    # As a script file, `wav.scp` leads to the files that its commands name.
+    return [
+        TablePart(str(path), path.name == "wav.scp", relocate=inputs.relocate) for path in listed
+    ], texts
+
+
+def missing_packages(*names: str) -> list[str]:
+    """A line for each that is not installed. A run should not find that out after hours."""
+    return [
+        f'base-model needs the package {name}; install egsmith with `pip install ".[finetune]"`'
+        for name in names
+        if importlib.util.find_spec(name) is None
+    ]
+
+
+def _features_cost(job: Workload) -> Cost:
+    return Cost(1000e6, 60 * job.gigabytes(AUDIO))

@@ -1,0 +1,83 @@
+"""The section `prepare`, its keys of `inputs`, and its files."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from egsmith.alignment.options import AlignOptions
+from egsmith.experiment.base_model import BaseModel, find_base_model
+from egsmith.experiment.inputs import Inputs
+from egsmith.options import option
+from egsmith.shards.layout import PerJob, ProductFiles, job_file, work_file
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prepare(AlignOptions):
+    channel: int | None = option(
+        None, "The channel to take from each recording, from 0. Unset, all are mixed.", at_least=0
+    )
+    num_walks: int | None = option(
+        None,
+        "Random paths through the base model's graph that join the transcripts in the phone model. "
+        "Unset, two for each of its transition states, and at least 600.",
+        at_least=0,
+        at_most=10_000_000,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrepareInputs(Inputs):
+    base_model: str | None = option(
+        None,
+        "The folder of a Vosk model, or a Kaldi chain directory. It gives the features and "
+        "iVectors of the audio in `data`, and aligns the transcripts.",
+    )
+    base_graph: str | None = option(
+        None, "Directory with `HCLG.fst` and `words.txt`, for a `base-model` without one inside."
+    )
+    base_extractor: str | None = option(
+        None, "Directory with `final.ie`, for a `base-model` without its iVector extractor inside."
+    )
+    feature_config: str | None = option(
+        None,
+        "Flags of `compute-mfcc-feats` or `compute-fbank-feats` in a file, for the audio in "
+        "`data`. Default: that of `base-model`.",
+    )
+
+    def base(self) -> BaseModel | None:
+        if self.base_model is None:
+            return None
+        return find_base_model(
+            Path(self.root),
+            self.base_model,
+            graph=self.base_graph,
+            extractor=self.base_extractor,
+            feature_config=self.feature_config,
+        )
+
+
+class PreparedFiles(ProductFiles):
+    """Its directory holds four of Kaldi's. A job's archives go there, and its lists to `work/`."""
+
+    data, ivectors, lattices, tree = (
+        Path("prepared", name) for name in ("data", "ivectors", "lats", "tree")
+    )
+    feature_archive = PerJob(data / "feats.N.ark")
+    ivector_archive = PerJob(ivectors / "ivector_online.N.ark")
+    lattice_archive = PerJob(lattices / "lat.N.gz")
+
+    recordings = job_file("recordings.N.json")
+    features = job_file("features.N.json")
+    feature_script = job_file("feats.N.scp")
+    statistics = job_file("statistics.N.data")
+    ivector_receipt = job_file("ivectors.N.receipt")
+    ivector_script = job_file("ivectors.N.scp")
+    transcripts = job_file("transcripts.N.json")
+    word_graph = work_file("word_graph.npz")
+    walks = work_file("walks.data")
+    vocabulary = work_file("vocabulary.json")
+    aligned = job_file("aligned.N.json")
+    best_paths = job_file("best_paths.N.data")
+    facts = work_file("facts.json")
+
+
+FILES = PreparedFiles("prepared")

@@ -1,0 +1,109 @@
+"""The product `prepared/`, and what the others take from it. Its rules are in `prepare.smk`."""
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+from egsmith.errors import EgsmithError, OptionError
+from egsmith.experiment.base_model import BaseModel
+from egsmith.experiment.files import RATE
+from egsmith.products.chain import files as chain
+from egsmith.products.chain.options import ChainInputs
+from egsmith.products.chain.product import PRODUCT as CHAIN
+from egsmith.products.prepare.options import FILES, Prepare, PrepareInputs
+from egsmith.recipe.options import RunOptions
+from egsmith.recipe.product import Build, Product, Provision, Starter
+
+# Narrower than usual, since published models often hear commands of a word or two.
+_CHAIN_SETTINGS = {"frames_per_eg": (140, 100, 160, 66, 45), "keep_short": True}
+
+
+class PrepareProduct(Product[Prepare, PrepareInputs]):
+    section = "prepare"
+    options = Prepare
+    inputs = PrepareInputs
+    files = FILES
+    prepares = True
+
+    def provision(self, config: RunOptions) -> Provision | None:
+        inputs = self.inputs_in(config)
+        if not (inputs.base_model or inputs.feature_config):
+            return None
+        base = None
+        with contextlib.suppress(EgsmithError):  # The build says what is wrong with it.
+            base = inputs.base()
+        folder, given = Path(config.output_dir), config.inputs.narrowed(ChainInputs)
+        keys = {"data": folder / FILES.data}
+        settings: dict[str, Any] = {}
+        if base and base.extractor:
+            keys["online_ivectors"] = folder / FILES.ivectors
+        if base and getattr(config, CHAIN.section):
+            keys["network"] = Path(given.network or base.model)
+            settings = {RATE: base.frame_subsampling_factor, "cmvn_opts": base.cmvn_opts}
+            settings["online_cmvn"] = base.cmvn_stats is not None
+            settings |= {"global_cmvn_stats": str(base.cmvn_stats)} if base.cmvn_stats else {}
+        if base and aligns(config):
+            keys["numerator_lattices"] = folder / FILES.lattices
+            settings |= _CHAIN_SETTINGS
+            if not has_own_tree(config):
+                keys["chain_tree"] = folder / FILES.tree
+                keys |= {"chain_graphs": folder / FILES.tree} if base.denominator else {}
+        files = {str(folder / path): text for path, text in small_files(config, base).items()}
+        return Provision({k: str(v) for k, v in keys.items()}, files, {CHAIN.section: settings})
+
+    def review(self, config: RunOptions) -> list[str]:
+        inputs = self.inputs_in(config)
+        if not (inputs.base_model or inputs.feature_config):
+            raise OptionError("inputs: prepare needs base-model or feature-config, but has neither")
+        for key in ("base-graph", "base-extractor"):
+            if inputs.get(key) and not inputs.base_model:
+                raise OptionError(f"inputs: {key} is given, but base-model is not")
+        if inputs.base_model and inputs.online_ivectors:
+            raise OptionError("inputs: base-model decides the iVectors, so remove online-ivectors")
+        return []
+
+    def build(self, config: RunOptions) -> Build[Prepare, PrepareInputs]:
+        from egsmith.products.prepare.build import PrepareBuild
+
+        return PrepareBuild(self, config)
+
+    def starter(self) -> Starter[PrepareInputs]:
+        from egsmith.products.prepare.starter import PrepareStarter
+
+        return PrepareStarter()
+
+
+def aligns(config: RunOptions) -> bool:
+    """Whether the base model is to make lattices: for chain examples, or for their own sake."""
+    is_alone = set(config.readers("data")) <= {PrepareProduct.section}
+    is_wanted = is_alone or bool(getattr(config, CHAIN.section))
+    inputs = config.inputs
+    return is_wanted and bool(inputs.get("base-model")) and not inputs.get("numerator-lattices")
+
+
+def has_own_tree(config: RunOptions) -> bool:
+    """Whether the user gives a tree, which then takes the place of `prepared/tree`."""
+    return bool(config.inputs.get("chain-tree") or config.inputs.get("chain-graphs"))
+
+
+def small_files(config: RunOptions, base: BaseModel | None) -> dict[Path, str]:
+    """Those by which the other products know `prepared/`, with any text that is known ahead."""
+    files = {FILES.data / name: "" for name in ("feats.scp", "cmvn.scp", "utt2spk")}
+    if base and base.extractor:
+        files |= {FILES.ivectors / name: "" for name in ("ivector_online.scp", "final.ie.id")}
+        files[FILES.ivectors / "ivector_period"] = str(base.extractor.period)
+    if not (base and aligns(config)):
+        return files
+    factor = str(base.frame_subsampling_factor)
+    files |= {FILES.lattice_archive.pattern: "", FILES.lattices / chain.MODEL: ""}
+    files |= {FILES.lattices / "num_jobs": str(config.jobs or 1), FILES.lattices / RATE: factor}
+    if has_own_tree(config):
+        return files
+    names = [chain.TREE, chain.MODEL, chain.PHONES, "ali.N.gz"]
+    names += [chain.DENOMINATOR, chain.NORMALIZATION] if base.denominator else []
+    names += [] if base.tree else [chain.REAL_TRANSITIONS]
+    files |= {FILES.tree / name: "" for name in names}
+    return files | {FILES.tree / "num_jobs": "1", FILES.tree / RATE: factor}
+
+
+PRODUCT = PrepareProduct()
