@@ -5,7 +5,7 @@ from pathlib import Path
 
 from .gmm import FMLLR_FEATURES, TRI_ALI
 from .lang import LANG, SILENCE_ID
-from .shell import copy_files, read_table, run, write_lines
+from .shell import copy_files, read_lines, read_table, run, write_lines
 from .speech import select_features, split_speakers
 
 LATTICES = "exp/tri_lats"
@@ -32,6 +32,7 @@ class Design:
     context_width: int
     max_pdfs: int
     extra_lm_states: int
+    phone_sets: str | None = None  # lines of phones that share a root; by default none do
 
 
 DEMO = Design(
@@ -92,8 +93,9 @@ def _build_tree(design: Design) -> None:
     symbols = read_table(f"{LANG}/phones.txt")
     phones = [number for name, number in symbols.items() if name[0] not in "<#"]
     write_lines(_TOPOLOGY, _topology(phones))
-    write_lines(f"{_WORK}/phones", phones)
-    write_lines(f"{_WORK}/roots", (f"shared split {phone}" for phone in phones))
+    phone_sets = read_lines(design.phone_sets) if design.phone_sets else phones
+    write_lines(f"{_WORK}/phones", phone_sets)
+    write_lines(f"{_WORK}/roots", (f"shared split {members}" for members in phone_sets))
 
     context = f"--context-width={design.context_width} --central-position=1"
     features = f"ark:{_WORK}/subsampled.ark"

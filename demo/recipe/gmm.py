@@ -1,7 +1,7 @@
 """GMM training: monophones from a flat start, then triphones on LDA and fMLLR features."""
 
-from .lang import LANG, SILENCE_ID, compile_training_graphs
-from .shell import copy_files, make_dir, read_table, run, write_lines
+from .lang import LANG, PHONE_SETS, SILENCE_ID, compile_training_graphs
+from .shell import copy_files, make_dir, read_lines, run, write_lines
 from .speech import DATA, select_features, split_speakers
 
 TRI_ALI = "exp/tri_ali"
@@ -62,7 +62,10 @@ def _start_monophones() -> None:
     features = f"ark:{_DELTA_FEATURES}"
     run(_NORMALIZE, f"add-deltas ark:- {features}")
     dim = int(run(f"feat-to-dim {features} -"))
-    run(f"gmm-init-mono --train-feats={features} {LANG}/topo {dim} {_MODEL} {_TREE}")
+    run(
+        f"gmm-init-mono --shared-phones={PHONE_SETS} --train-feats={features}"
+        f" {LANG}/topo {dim} {_MODEL} {_TREE}"
+    )
     compile_training_graphs(_TREE, _MODEL, _GRAPHS)
     run(f"align-equal-compiled ark:{_GRAPHS} {features} ark:{ALIGNMENTS}")
 
@@ -97,9 +100,9 @@ def _start_triphones() -> None:
         f"acc-tree-stats --ci-phones={SILENCE_ID} {_MODEL} ark:{LDA_FEATURES} ark:{ALIGNMENTS}"
         " tmp/tree.acc"
     )
-    run("cluster-phones tmp/tree.acc tmp/phone_ids tmp/questions.txt")
+    run(f"cluster-phones tmp/tree.acc {PHONE_SETS} tmp/questions.txt")
     run(f"compile-questions {LANG}/topo tmp/questions.txt tmp/questions")
-    write_lines("tmp/roots", (f"not-shared split {phone}" for phone in read_table("tmp/phone_ids")))
+    write_lines("tmp/roots", (f"not-shared split {phones}" for phones in read_lines(PHONE_SETS)))
     run(
         f"build-tree --max-leaves={MAX_PDFS} --thresh=50 --cluster-thresh=0"
         f" tmp/tree.acc tmp/roots tmp/questions {LANG}/topo {_TREE}"

@@ -11,6 +11,8 @@ SILENCE_ID = 1
 # Ends every word in the decoding lexicon, so that "bee" and "beat" determinize.
 WORD_END = "#1"
 HMM_STATES = 3
+# Each line holds the numbers of phones that share a root of the tree.
+PHONE_SETS = "tmp/phone_sets"
 
 # Rhymes and minimal pairs give the lattices rival paths; long words give them stretches with none.
 _RHYMES = (
@@ -31,21 +33,30 @@ DISTINCT_WORDS = ("lattice", "signal", "matrix", "example", "speaker", "window",
 
 def prepare() -> None:
     """Write `data/lang`, and under `tmp/` the lexicons, the grammar and numeric transcripts."""
-    lexicon = {word: _pronounce(word) for word in sorted(SIMILAR_WORDS + DISTINCT_WORDS)}
+    lexicon = {word: pronounce(word) for word in sorted(SIMILAR_WORDS + DISTINCT_WORDS)}
     phones = [SILENCE, *sorted({phone for phones in lexicon.values() for phone in phones})]
-    _write_symbols(f"{LANG}/phones.txt", [*phones, WORD_END])
-    _write_symbols(f"{LANG}/words.txt", list(lexicon))
+    write_symbols(f"{LANG}/phones.txt", [*phones, WORD_END])
+    write_symbols(f"{LANG}/words.txt", list(lexicon))
     write_lines(f"{LANG}/phones/silence.csl", [SILENCE_ID])
-    write_lines(f"{LANG}/topo", _topology(len(phones)))
-    write_lines("tmp/phone_ids", range(1, len(phones) + 1))
+    write_lines(f"{LANG}/topo", topology(len(phones)))
+    write_lines(PHONE_SETS, range(1, len(phones) + 1))
     write_lines("tmp/disambig_ids", [len(phones) + 1])
 
     _compile_lexicon(lexicon, "tmp/L.fst")
     _compile_lexicon({w: [*p, WORD_END] for w, p in lexicon.items()}, "tmp/L_disambig.fst")
-    cost = math.log(len(lexicon) + 1)  # the words and the end of the sentence are equally likely
-    write_lines("tmp/G.txt", [*(f"0 0 {word} {cost}" for word in lexicon), f"0 {cost}"])
+    compile_grammar(list(lexicon))
+    number_transcripts()
+
+
+def compile_grammar(words: Sequence[str]) -> None:
+    """Write `tmp/G.fst`, in which the words and the end of the sentence are equally likely."""
+    cost = math.log(len(words) + 1)
+    write_lines("tmp/G.txt", [*(f"0 0 {word} {cost}" for word in words), f"0 {cost}"])
     run(f"fstcompile --acceptor --isymbols={LANG}/words.txt tmp/G.txt tmp/G.fst")
 
+
+def number_transcripts() -> None:
+    """Write `tmp/text.int`, the transcripts as word ids."""
     ids = read_table(f"{LANG}/words.txt")
     transcripts = read_table("data/train/text")
     write_lines(
@@ -79,16 +90,17 @@ def compile_decoding_graph(tree: str, model: str, path: str) -> None:
     )
 
 
-def _pronounce(word: str) -> list[str]:
+def pronounce(word: str) -> list[str]:
     """Return espeak-ng's phonemes for `word`, without stress marks."""
     return [phone.lstrip("',") for phone in run(f"espeak-ng -v en-us -qx --sep=' ' {word}").split()]
 
 
-def _write_symbols(path: str, symbols: Sequence[str]) -> None:
+def write_symbols(path: str, symbols: Sequence[str]) -> None:
+    """Write a symbol table that numbers `symbols` from 1."""
     write_lines(path, (f"{symbol} {n}" for n, symbol in enumerate(["<eps>", *symbols])))
 
 
-def _topology(num_phones: int) -> Iterator[str]:
+def topology(num_phones: int) -> Iterator[str]:
     """Yield one left-to-right HMM, shared by all phones."""
     yield from ("<Topology>", "<TopologyEntry>", "<ForPhones>")
     yield " ".join(str(phone) for phone in range(1, num_phones + 1))

@@ -49,10 +49,14 @@ def write_lines(path: str, lines: Iterable[object]) -> None:
     Path(path).write_text("".join(f"{line}\n" for line in lines), encoding="ascii")
 
 
+def read_lines(path: str) -> list[str]:
+    """Return the lines of a file, without their ends."""
+    return Path(path).read_text(encoding="ascii").splitlines()
+
+
 def read_table(path: str) -> dict[str, str]:
     """Map the first field of each line to the rest of it."""
-    lines = Path(path).read_text(encoding="ascii").splitlines()
-    return {key: rest for key, _, rest in (line.partition(" ") for line in lines)}
+    return {key: rest for key, _, rest in (line.partition(" ") for line in read_lines(path))}
 
 
 def copy_files(source: str, destination: str, *names: str) -> None:

@@ -2,17 +2,20 @@
 
 import math
 import random
+import shlex
 import wave
 from array import array
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from .lang import DISTINCT_WORDS, SIMILAR_WORDS
-from .shell import SEED, make_dir, read_table, run, write_lines
+from .shell import SEED, make_dir, read_lines, read_table, run, write_lines
 
 DATA = "data/train"
 SAMPLE_RATE = 8000
 FEATURE_JOBS = 2
+MFCC_OPTS = f"--sample-frequency={SAMPLE_RATE} --use-energy=false"
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,14 @@ def synthesize() -> None:
         for key in keys:
             rng = random.Random(f"{SEED} {key}")
             transcripts[key] = _draw_sentence(rng)
-            _record(transcripts[key], speaker, rng, f"tmp/wav/{key}.wav")
+            record(transcripts[key], speaker, rng, f"tmp/wav/{key}.wav")
+    write_tables(transcripts, utterances)
+
+
+def write_tables(
+    transcripts: Mapping[str, str], utterances: Mapping[Speaker, Sequence[str]]
+) -> None:
+    """Write `text`, `spk2utt` and `utt2spk`, from utterances' words and speakers' keys."""
     write_lines(f"{DATA}/text", (f"{key} {text}" for key, text in transcripts.items()))
     write_lines(f"{DATA}/spk2utt", (" ".join([s.name, *keys]) for s, keys in utterances.items()))
     write_lines(
@@ -59,15 +69,14 @@ def synthesize() -> None:
     )
 
 
-def extract_features() -> None:
+def extract_features(options: str = MFCC_OPTS) -> None:
     """Write compressed MFCCs, their lengths and each speaker's CMVN statistics."""
     make_dir("mfcc")
     for job, spk2utt in split_speakers(FEATURE_JOBS).items():
         keys = " ".join(read_table(spk2utt).values()).split()
         write_lines("tmp/wav.scp", (f"{key} tmp/wav/{key}.wav" for key in keys))
         run(
-            f"compute-mfcc-feats --sample-frequency={SAMPLE_RATE} --use-energy=false --dither=0"
-            " scp:tmp/wav.scp ark:-",
+            f"compute-mfcc-feats {options} --dither=0 scp:tmp/wav.scp ark:-",
             f"copy-feats --compress=true ark:- ark,scp:mfcc/raw_mfcc_train.{job}.ark,-"
             f" >> {DATA}/feats.scp",
         )
@@ -82,7 +91,7 @@ def extract_features() -> None:
 
 def split_speakers(num_jobs: int) -> dict[int, str]:
     """Divide `spk2utt` into runs of whole speakers; map each job's number to its file."""
-    lines = Path(DATA, "spk2utt").read_text(encoding="ascii").splitlines()
+    lines = read_lines(f"{DATA}/spk2utt")
     paths = {job: f"tmp/split{num_jobs}/spk2utt.{job}" for job in range(1, num_jobs + 1)}
     for job, path in paths.items():
         write_lines(path, lines[(job - 1) * len(lines) // num_jobs : job * len(lines) // num_jobs])
@@ -101,11 +110,12 @@ def _draw_sentence(rng: random.Random) -> str:
     return " ".join(rng.choice(pool) for pool in pools)
 
 
-def _record(text: str, speaker: Speaker, rng: random.Random, path: str) -> None:
+def record(text: str, speaker: Speaker, rng: random.Random, path: str) -> None:
+    """Write a WAV file in which `speaker` says `text`, in white noise."""
     pitch = speaker.pitch + rng.randint(-8, 8)
     speed = speaker.words_per_minute + rng.randint(-15, 15)
     run(
-        f"espeak-ng -v en-us+{speaker.variant} -p {pitch} -s {speed} --stdout '{text}'",
+        f"espeak-ng -v en-us+{speaker.variant} -p {pitch} -s {speed} --stdout {shlex.quote(text)}",
         f"sox -R -D -t wav - -e signed -b 16 tmp/clean.raw vol 0.5 rate {SAMPLE_RATE}"
         f" pad {rng.uniform(0.1, 0.3):.2f} 0",
     )

@@ -25,7 +25,14 @@ def initialize() -> None:
 
 
 def network_config(
-    dim: int, pdfs: int, *, width: int, bottleneck: int, small: int, strides: Sequence[int]
+    dim: int,
+    pdfs: int,
+    *,
+    width: int,
+    bottleneck: int,
+    small: int,
+    strides: Sequence[int],
+    ivector_dim: int = 0,
 ) -> list[str]:
     """Return the lines for `nnet3-init`. The context on each side is 1 plus the strides."""
     lines, last = [f"input-node name=input dim={dim}"], "input"
@@ -53,7 +60,12 @@ def network_config(
         return add(f"{name}.dropout", "GeneralDropout", settings)
 
     add("normalize", "BatchNorm", f"dim={dim}")
-    affine("tdnn1", 3 * dim, width, source=f"Append(Offset({last}, -1), {last}, Offset({last}, 1))")
+    spliced = f"Offset({last}, -1), {last}, Offset({last}, 1)"
+    if ivector_dim:
+        lines.insert(0, f"input-node name=ivector dim={ivector_dim}")
+        settings = f"dim={ivector_dim} target-rms=0.3"
+        spliced += ", " + add("speaker", "BatchNorm", settings, "ReplaceIndex(ivector, t, 0)")
+    affine("tdnn1", 3 * dim + ivector_dim, width, source=f"Append({spliced})")
     activate("tdnn1")
     bypass = drop("tdnn1")
     for number, stride in enumerate(strides, 2):
