@@ -36,10 +36,10 @@ from egsmith.jit.unaligned import (
 _VECTOR = b"vector"
 _STANDARD = b"standard"
 _STATE_BYTES, _ARC_BYTES = 12, 16
-_INPUT_SYMBOLS, _OUTPUT_SYMBOLS, _PADDED = 1, 2, 4
-_PADDED_VERSION = 1
-_PADDING_BYTES = 16
-_SYMBOLS_MAGIC = b"\x74\xfb\xb2\x7e"
+INPUT_SYMBOLS, OUTPUT_SYMBOLS, PADDED = 1, 2, 4
+PADDED_VERSION = 1
+PADDING_BYTES = 16
+SYMBOLS_MAGIC = b"\x74\xfb\xb2\x7e"
 
 
 def read_binary(reader: Reader) -> Acceptor:
@@ -47,15 +47,15 @@ def read_binary(reader: Reader) -> Acceptor:
     fst_type, arc_type = read_types(reader, "a graph")
     _check_types(fst_type, arc_type)
     fields = read_fields(reader)
-    versions = (VERSION,) if fst_type == _VECTOR else (VERSION, _PADDED_VERSION)
-    if fields.version not in versions or not 0 <= fields.flags < 2 * _PADDED:
+    versions = (VERSION,) if fst_type == _VECTOR else (VERSION, PADDED_VERSION)
+    if fields.version not in versions or not 0 <= fields.flags < 2 * PADDED:
         raise DataError(
             f"a graph has version {fields.version} and flags {fields.flags}, which are unknown"
         )
     fields.check_start("a graph")
     if fields.states and fields.start == NO_STATE:
         raise DataError(f"a graph of {fields.states} states has no start")
-    for table in (_INPUT_SYMBOLS, _OUTPUT_SYMBOLS):
+    for table in (INPUT_SYMBOLS, OUTPUT_SYMBOLS):
         if fields.flags & table:
             _skip_symbols(reader)
     return _read_vector(reader, fields) if fst_type == _VECTOR else _read_compact(reader, fields)
@@ -88,7 +88,7 @@ def _check_types(fst_type: bytes, arc_type: bytes) -> None:
 
 
 def _skip_symbols(reader: Reader) -> None:
-    if reader.take(len(_SYMBOLS_MAGIC)) != _SYMBOLS_MAGIC:
+    if reader.take(len(SYMBOLS_MAGIC)) != SYMBOLS_MAGIC:
         raise DataError("corrupt: a graph lacks the symbol table that its header promises")
     read_string(reader)
     _, count = reader.array(np.int64, 2).tolist()
@@ -101,7 +101,7 @@ def _skip_symbols(reader: Reader) -> None:
 
 def _read_vector(reader: Reader, fields: Fields) -> Acceptor:
     while True:
-        end, arcs = _measure(as_array(reader.buffer), reader.position, fields.states)
+        end, arcs = measure_vector(as_array(reader.buffer), reader.position, fields.states)
         if end < 0:
             raise DataError("corrupt: a state of a graph has an impossible number of arcs")
         if end <= len(reader.buffer):
@@ -109,7 +109,7 @@ def _read_vector(reader: Reader, fields: Fields) -> Acceptor:
         reader.require(end - reader.position)
         reader.extend()
     data = as_array(reader.buffer)
-    graph, outputs = _unpack(data, reader.position, fields.start, fields.states, arcs)
+    graph, outputs = unpack_vector(data, reader.position, fields.start, fields.states, arcs)
     reader.position = end
     if len(unequal := np.flatnonzero(graph.labels != outputs)):
         raise not_an_acceptor(graph.labels[unequal[0]], outputs[unequal[0]])
@@ -117,10 +117,10 @@ def _read_vector(reader: Reader, fields: Fields) -> Acceptor:
 
 
 def _read_compact(reader: Reader, fields: Fields) -> Acceptor:
-    is_padded = bool(fields.flags & _PADDED) or fields.version == _PADDED_VERSION
+    is_padded = bool(fields.flags & PADDED) or fields.version == PADDED_VERSION
 
     def take(count: int) -> bytes:
-        reader.take(-reader.tell() % _PADDING_BYTES if is_padded else 0)
+        reader.take(-reader.tell() % PADDING_BYTES if is_padded else 0)
         return reader.take(count)
 
     offsets = take(compact.OFFSET_BYTES * (fields.states + 1))
@@ -132,7 +132,7 @@ def _read_compact(reader: Reader, fields: Fields) -> Acceptor:
 
 
 @kernel
-def _measure(data: Bytes, position: int, states: int) -> tuple[int, int]:
+def measure_vector(data: Bytes, position: int, states: int) -> tuple[int, int]:
     """The end and the arcs. The end is -1 if corrupt, or past the data if so much is needed."""
     arcs = 0
     for state in range(states):
@@ -148,7 +148,9 @@ def _measure(data: Bytes, position: int, states: int) -> tuple[int, int]:
 
 
 @kernel
-def _unpack(data: Bytes, at: int, start: int, states: int, arcs: int) -> tuple[Acceptor, Int32s]:
+def unpack_vector(
+    data: Bytes, at: int, start: int, states: int, arcs: int
+) -> tuple[Acceptor, Int32s]:
     """The graph of the input labels, and the output labels."""
     bounds, finals = np.zeros(states + 1, np.int64), np.empty(states, np.float32)
     labels, outputs = np.empty(arcs, np.int32), np.empty(arcs, np.int32)

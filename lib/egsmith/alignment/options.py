@@ -1,0 +1,27 @@
+"""The options of aligning transcripts with their audio."""
+
+from dataclasses import dataclass
+
+from egsmith.options import Options, option
+
+
+@dataclass(frozen=True, kw_only=True)
+class AlignOptions(Options):
+    """How transcripts are aligned. Beams are in a chain model's log-likelihoods, unscaled."""
+
+    beam: float = option(
+        200.0, "Beam of the search in a long utterance. A short one is searched in full.", above=0
+    )
+    retry_beam: float = option(
+        1000.0, "Beam of a second search, if the first does not reach the last word.", above=0
+    )
+    lattice_beam: float = option(
+        20.0,
+        "Other pronunciations and silences are kept if they cost at most this much more.",
+        at_least=0,
+    )
+    max_misfit: float = option(
+        6.0,
+        "Skip an utterance whose misfit is this many deviations above the median. 0 skips none.",
+        at_least=0,
+    )
