@@ -23,8 +23,8 @@ NOT_ALIGNED = "no alignment within the beam"
 
 MOST_FRAMES = 40_000
 """Of the network's output for one utterance. At 30 ms each, they are 20 minutes."""
-FULL_SEARCH_CELLS = 1 << 22
-"""Up to this many frames times states, which is about a minute of speech, no beam is used."""
+FULL_SEARCH_CELLS = 1 << 20
+"""Up to this many frames times states, which is about half a minute of speech, no beam is used."""
 MOST_CELLS = 1 << 25
 """That a search keeps, at 16 bytes each."""
 

@@ -10,10 +10,10 @@ class AlignOptions(Options):
     """How transcripts are aligned. Beams are in a chain model's log-likelihoods, unscaled."""
 
     beam: float = option(
-        200.0, "Beam of the search in a long utterance. A short one is searched in full.", above=0
+        100.0, "Beam of the search in a long utterance. A short one is searched in full.", above=0
     )
     retry_beam: float = option(
-        1000.0, "Beam of a second search, if the first does not reach the last word.", above=0
+        400.0, "Beam of a second search, if the first does not reach the last word.", above=0
     )
     lattice_beam: float = option(
         20.0,
@@ -21,7 +21,8 @@ class AlignOptions(Options):
         at_least=0,
     )
     max_misfit: float = option(
-        6.0,
-        "Skip an utterance whose misfit is this many deviations above the median. 0 skips none.",
+        4.0,
+        "Skip an utterance whose transcript fits its audio worse than the median one, by this many "
+        "standard deviations. 0 skips none.",
         at_least=0,
     )
