@@ -32,7 +32,7 @@ def gather(inputs: PrepareInputs) -> ProductReport:
     lines = [result, *map(_line, verdict.scores)]
     if verdict.skips:
         lines.append(f"{counted(len(verdict.skips), 'test utterance')} not scored; see skipped.tsv")
-    rate, lowest = front_end(inputs).rate, min(load_document(PREPARED.facts, PreparedFacts).rates)
+    rate, lowest = front_end(inputs).rate, load_document(PREPARED.facts, PreparedFacts).rates[0][0]
     if lowest < rate and not verdict.allows_upsampling:
         lines.append(f"like the base, it takes no audio below {rate:g} Hz: resample yours first")
     return ProductReport(

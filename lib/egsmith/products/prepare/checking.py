@@ -89,14 +89,13 @@ def examine_audio(
         with found.catching(utterance.key):
             lengths[utterance.key] = probe(root, utterance, channel)
     decoded = 0
-    with contextlib.closing(read_samples(root, found.utterances, channel)) as reading:
-        for utterance, samples in _within(seconds, reading):
-            decoded += 1
-            if isinstance(samples, DataError):
-                found.add(samples, utterance.key)
-            else:
-                lengths[utterance.key] = len(samples.values) / samples.rate
-                found.rates[samples.rate] += 1
+    for utterance, samples in _within(seconds, read_samples(root, found.utterances, channel)):
+        decoded += 1
+        if isinstance(samples, DataError):
+            found.add(samples, utterance.key)
+        else:
+            lengths[utterance.key] = len(samples.values) / samples.rate
+            found.rates[samples.rate] += 1
     known, count = [length for length in lengths.values() if length], len(found.utterances)
     if known:
         rates = ", ".join(map(str, sorted(found.rates)))

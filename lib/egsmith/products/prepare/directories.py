@@ -56,8 +56,8 @@ class Doubtful(NamedTuple):
 class PreparedFacts:
     utterances: int
     seconds: float
-    rates: dict[int, int]
-    """The number of utterances at each sampling rate."""
+    rates: list[tuple[int, int]]
+    """Each sampling rate with its number of utterances, the lowest first."""
     usual_misfit: float | None
     """The median, if the transcripts were aligned."""
     worst: list[Doubtful]
@@ -236,7 +236,7 @@ def _facts(
     return PreparedFacts(
         utterances=len(kept),
         seconds=sum(each.seconds for each in kept),
-        rates=dict(sorted(Counter(each.rate for each in kept).items())),
+        rates=sorted(Counter(each.rate for each in kept).items()),
         usual_misfit=float(np.median([each.misfit for each in scored])) if scored else None,
         worst=sorted(scored, key=lambda each: -each.misfit)[:_WORST_KEPT],
     )
