@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from egsmith.arrays import Floats
 from egsmith.errors import OptionError, located
 from egsmith.features.flags import name_and_value
 from egsmith.io.text import read_flags
@@ -63,7 +64,7 @@ class MelOptions(Options):
     allow_upsample: bool = option(False, "Whether Kaldi and Vosk take audio of a lower rate.")
 
     def __post_init__(self) -> None:
-        """kaldi-native-fbank ends the process, or reads out of bounds, on what is refused here."""
+        """Kaldi's own limits, past which kaldi-native-fbank may end the process."""
         super().__post_init__()
         if self.shift_samples < 1:
             raise OptionError(f"frame-shift of {self.frame_shift:g} ms is less than a sample")
@@ -99,16 +100,19 @@ class MelOptions(Options):
         size = self.length_samples
         if self.round_to_power_of_two:
             size = 1 << (size - 1).bit_length()
-        # On the mel scale, but for its constant factor.
-        points = np.log1p(np.arange(size // 2) * self.sample_frequency / size / 700)
-        edges = np.linspace(*np.log1p([self.low_freq / 700, high / 700]), self.num_mel_bins + 2)
-        rounding = 1e-6
+        points = _mel(np.arange(size // 2) * self.sample_frequency / size)
+        edges = np.linspace(_mel(self.low_freq), _mel(high), self.num_mel_bins + 2)
+        rounding = 1e-3
         firsts = np.searchsorted(points, edges[:-2] + rounding)
         if (np.searchsorted(points, edges[2:] - rounding) <= firsts).any():
             raise OptionError(
                 f"num-mel-bins of {self.num_mel_bins} is too many for an FFT of {size} points from "
                 f"{self.low_freq:g} to {high:g} Hz: a filter would be empty"
             )
+
+
+def _mel(hertz: float | Floats) -> Floats:
+    return np.asarray(1127 * np.log1p(hertz / 700))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,6 @@
-"""What WAV and MP3 headers say about their lengths, where soundfile would trust or hide it.
+"""What WAV, MP3 and Ogg headers say about their lengths, where soundfile would trust or hide it.
 
-It reads a truncated WAV file without a word, and stops early in some sound MP3 files.
+It reads a truncated WAV or Ogg file without a word, and stops early in some sound MP3 files.
 """
 
 import os
@@ -16,6 +16,10 @@ _MOST_CHUNKS = 1000
 _MP3_START = re.compile(rb"ID3|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]")
 _XING = re.compile(rb"\xff.{12,37}?(?:Xing|Info)\0\0\0(.)(.{4})(.{4})", re.DOTALL)
 _ID3V1_BYTES = 128
+_PADDING = re.compile(rb"\0+(?=\xff[\xe2\xe3\xf2\xf3\xfa\xfb])")
+_MOST_PADDING_BYTES = 1 << 14
+_MOST_OGG_PAGE_BYTES = 1 << 16
+_OGG_HEADER_BYTES = 27
 
 
 class WavData(NamedTuple):
@@ -62,6 +66,13 @@ def mp3_start(file: IO[bytes]) -> int:
     return start
 
 
+def end_of_mp3_padding(file: IO[bytes]) -> int | None:
+    """The offset of the first frame, if zeros before it hide the format from libsndfile."""
+    start = mp3_start(file)
+    padding = _PADDING.match(_read_at(file, start, _MOST_PADDING_BYTES))
+    return start + padding.end() if padding else None
+
+
 def check_mp3_length(file: IO[bytes]) -> bool:
     """Whether an MP3 file declares its length. If so, it is an error if the file has another."""
     start = mp3_start(file)
@@ -82,6 +93,18 @@ def check_mp3_length(file: IO[bytes]) -> bool:
                 "to WAV or FLAC"
             )
     return has_frames
+
+
+def check_ogg_end(file: IO[bytes]) -> None:
+    """It is an error if an Ogg file ends inside a page."""
+    if _read_at(file, 0, 4) != b"OggS":
+        return
+    tail = _read_at(file, max(_size(file) - _MOST_OGG_PAGE_BYTES, 0), _MOST_OGG_PAGE_BYTES)
+    page = tail[max(tail.rfind(b"OggS\0"), 0) :]
+    # The header ends with a count of one-byte lengths, which follow it.
+    body = _OGG_HEADER_BYTES + int.from_bytes(page[_OGG_HEADER_BYTES - 1 : _OGG_HEADER_BYTES])
+    if len(page) < body + sum(page[_OGG_HEADER_BYTES:body]):
+        raise DataError("is cut short: it ends inside an Ogg page")
 
 
 def truncated(present: int, declared: int, unit: str) -> DataError:

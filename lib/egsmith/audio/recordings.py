@@ -67,25 +67,25 @@ def list_utterances(
 ) -> list[Utterance]:
     """All utterances, in C order of their keys. `relocate` replaces prefixes in `wav.scp`.
 
-    If `on_fault` returns, the listing goes on without the line or file that is at fault.
+    If `on_fault` returns, the list lacks the lines or files that were at fault. It is empty if a
+    whole table cannot be read.
     """
-    faults = []
-
-    def note(error: DataError) -> None:
-        faults.append(error)
-        on_fault(error)
-
-    if _is_kaldi(root, data):
-        found = list(_in_data_directory(root, data, relocate, note))
-    else:
-        found = list(_in_folder(root, data, note))
-    if not found and not faults:
-        on_fault(
-            DataError(
+    faults: list[DataError] = []
+    found: list[Utterance] = []
+    try:
+        if _is_kaldi(root, data):
+            found += _in_data_directory(root, data, relocate, faults.append)
+        else:
+            found += _in_folder(root, data, faults.append)
+        if not found and not faults:
+            raise DataError(
                 f"{data}: has no utterances; expected WAV, FLAC, MP3 or Ogg files, or a wav.scp "
                 "that lists some"
             )
-        )
+    except DataError as error:
+        faults.append(error)
+    for fault in faults:
+        on_fault(fault)
     return sorted(found, key=_key_bytes)
 
 
@@ -206,15 +206,12 @@ def _read_recordings(
 def _read_table(root: Path, path: Path, on_fault: OnFault) -> dict[str, str]:
     """The rest of each line, which may be empty, by its first word."""
     table: dict[str, str] = {}
-    try:
-        for number, line in _utf8_lines(root, path):
-            key, *rest = line.split(None, 1)
-            if key in table:
-                on_fault(DataError(f"{path}: line {number} repeats the key {shortened(key)}"))
-            else:
-                table[key] = "".join(rest)
-    except DataError as error:
-        on_fault(error)
+    for number, line in _utf8_lines(root, path):
+        key, *rest = line.split(None, 1)
+        if key in table:
+            on_fault(DataError(f"{path}: line {number} repeats the key {shortened(key)}"))
+        else:
+            table[key] = "".join(rest)
     return table
 
 
@@ -297,7 +294,7 @@ def _lack_of_audio(data: Path, stem: str, files: Namesakes) -> DataError | None:
 
 
 def _transcript(root: Path, paths: list[Path]) -> str | None:
-    """The lines of an utterance's `.txt` or `.lab` file, joined. If it has both, they must agree."""
+    """The joined lines of an utterance's `.txt` or `.lab`. If it has both, they must agree."""
     texts = [" ".join(line for _, line in _utf8_lines(root, path)) for path in paths]
     if len(set(texts)) > 1:
         names = " and ".join(map(str, paths))

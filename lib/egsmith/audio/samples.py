@@ -1,7 +1,7 @@
 """The samples of utterances: their segments cut out, and their channels mixed or chosen."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,7 +30,7 @@ class Samples(NamedTuple):
 
 def read_samples(
     root: Path, utterances: Iterable[Utterance], channel: int | None = None
-) -> Iterator[tuple[Utterance, Samples | DataError]]:
+) -> Generator[tuple[Utterance, Samples | DataError], None, None]:
     """Each utterance with its samples or its error, recording by recording.
 
     `channel` counts from 0, and None takes the mean of all. An utterance's own channel overrides

@@ -98,7 +98,8 @@ class Recording:
 def open_recording(root: Path, audio: str, is_command: bool) -> Iterator[Recording]:
     """`audio` is a file, `archive:offset`, or a command whose output is kept in a scratch file."""
     with contextlib.ExitStack() as stack:
-        file = _fetch(root, audio, is_command, stack)
+        file = _mended(_fetch(root, audio, is_command, stack), is_command, stack)
+        headers.check_ogg_end(file)
         is_length_known = headers.check_mp3_length(file)
         sound = stack.enter_context(_open_sound(file, file))
         if sound.format != "MP3" or is_length_known:
@@ -113,34 +114,46 @@ def open_recording(root: Path, audio: str, is_command: bool) -> Iterator[Recordi
 
 
 def _fetch(root: Path, audio: str, is_command: bool, stack: contextlib.ExitStack) -> IO[bytes]:
-    """An open file, at its start, that holds the recording and nothing before it."""
-    if is_command:
-        file = stack.enter_context(tempfile.TemporaryFile())
-        # ffmpeg would take keys from the terminal.
-        with contextlib.closing(Source(f"exec </dev/null; {audio}", root)) as source:
-            while block := source.read(_COPY_BYTES):
-                file.write(block)
-        if not file.tell():
-            raise DataError("the command wrote nothing; it must write audio to standard output")
-        file.flush()
-    else:
+    """An open file that holds the recording and nothing else."""
+    if not is_command:
         path, offset = split_offset(audio)
         file = stack.enter_context(_open_file(root / path))
-        if offset:
-            file = _copy_of_entry(file, offset, stack.enter_context(tempfile.TemporaryFile()))
+        return _copy_of_entry(file, offset, _scratch_file(stack)) if offset else file
+    file = _scratch_file(stack)
+    # ffmpeg would take keys from the terminal.
+    with contextlib.closing(Source(f"exec </dev/null; {audio}", root)) as source:
+        while block := source.read(_COPY_BYTES):
+            file.write(block)
+    if not file.tell():
+        raise DataError("the command wrote nothing; it must write audio to standard output")
+    file.flush()
+    return file
+
+
+def _mended(file: IO[bytes], is_command: bool, stack: contextlib.ExitStack) -> IO[bytes]:
+    """The file at its start, or a copy without the harmless flaws that would stop libsndfile."""
     data = headers.find_wav_data(file)
     # A command that succeeded has written all that it has, whatever length it foresaw.
     if data and data.is_truncated and not is_command:
         raise headers.truncated(data.present, data.declared, "bytes of audio")
     if data and headers.is_unfinished(file, data):
-        file.seek(0)
-        original, file = file, stack.enter_context(tempfile.TemporaryFile())
-        shutil.copyfileobj(original, file)
-        file.seek(data.start - 4)
-        file.write(b"\xff" * 4)
-        file.flush()
+        file = _copy_from(file, 0, _scratch_file(stack))
+        os.pwrite(file.fileno(), b"\xff" * 4, data.start - 4)
+    elif first_frame := headers.end_of_mp3_padding(file):
+        file = _copy_from(file, first_frame, _scratch_file(stack))
     os.lseek(file.fileno(), 0, os.SEEK_SET)
     return file
+
+
+def _copy_from(file: IO[bytes], offset: int, copy: IO[bytes]) -> IO[bytes]:
+    file.seek(offset)
+    shutil.copyfileobj(file, copy)
+    copy.flush()
+    return copy
+
+
+def _scratch_file(stack: contextlib.ExitStack) -> IO[bytes]:
+    return stack.enter_context(tempfile.TemporaryFile())
 
 
 def _open_file(path: Path) -> IO[bytes]:
