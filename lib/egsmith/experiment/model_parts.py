@@ -15,6 +15,9 @@ NO_CMVN = "--norm-means=false"
 DEFAULT_CMVN = "--norm-means=true"
 _VOSK_SEARCH = {"max-active": 7000, "beam": 13.0, "lattice-beam": 6.0}
 """What Vosk uses for a model that has no `model.conf`."""
+_OFFLINE_FLAGS = {"channel", "min-duration", "output-format", "subtract-mean"}
+_OFFLINE_FLAGS |= {"utt2spk", "vtln-map", "vtln-warp", "write-utt2dur"}
+"""`compute-mfcc-feats` takes these, but Vosk stops at them."""
 
 
 @dataclass(frozen=True)
@@ -112,10 +115,12 @@ class BaseModel:
             return {**copies, **{k: as_config(v) for k, v in self._vosk_configs(root).items()}}
 
     def _vosk_configs(self, root: Path) -> dict[str, Mapping[str, object]]:
+        flags = config_flags(root, self.feature_config)
+        features = {name: flags[name] for name in flags if name not in _OFFLINE_FLAGS}
         # Without these, Vosk stops at audio of another rate.
-        resampling = {"allow-upsample": "true", "allow-downsample": "true"}
+        features |= {"allow-upsample": "true", "allow-downsample": "true"}
         configs: dict[str, Mapping[str, object]] = {
-            f"conf/{self.feature_kind}.conf": config_flags(root, self.feature_config) | resampling,
+            f"conf/{self.feature_kind}.conf": features,
             "conf/model.conf": {
                 **_VOSK_SEARCH,
                 "acoustic-scale": self.acoustic_scale,
