@@ -27,10 +27,7 @@ TOLERANCE = 2e-4
 
 @pytest.fixture(scope="module")
 def trained(kaldi, tmp_path_factory):
-    """An extractor with too many dimensions for the decoder's steps to solve exactly.
-
-    None of its sizes is a multiple of 8.
-    """
+    """An extractor, none of whose sizes is a multiple of 8."""
     folder = tmp_path_factory.mktemp("extractor")
     shutil.copy(DEMO / "exp/nnet2/final.mat", folder)
     (folder / "online_cmvn.conf").write_text("# the defaults\n")
@@ -144,6 +141,15 @@ def test_an_lda_with_offsets_agrees_with_kaldi(folder, speech, assert_agrees):
     assert_agrees(FILES, folder, [speech[:300]])
 
 
+def test_the_decoders_steps_are_followed_where_they_stop_short_of_the_solution(
+    kaldi, trained, folder, speech, assert_agrees
+):
+    """An untrained extractor, whose directions all count, makes a hard system."""
+    init = "ivector-extractor-init --ivector-dim=100 --use-weights=false"
+    kaldi(f"{init} {trained}/full.ubm final.ie", cwd=folder)
+    assert_agrees(replace(FILES, period=100), folder, [speech[:250]])
+
+
 def as_text(kaldi, folder):
     programs = ("ivector-extractor-copy", "gmm-global-copy", "copy-matrix", "copy-matrix")
     commands = (
@@ -182,6 +188,14 @@ def test_a_result_depends_on_nothing_but_the_values_of_its_features(trained, spe
     extractor.extract(speech[400:2000])
     for same in (features, np.asfortranarray(features), features.astype(np.float64)):
         assert extractor.extract(same).tobytes() == first.tobytes()
+
+
+def test_the_size_of_pieces_changes_only_the_rounding(folder, speech, monkeypatch):
+    (folder / "online_cmvn.conf").write_text("--cmn-window=25\n--global-frames=10")
+    extractor = IvectorExtractor.read(replace(FILES, online_cmvn_iextractor=True), folder)
+    whole = extractor.extract(speech[:400])
+    monkeypatch.setattr("egsmith.audio.ivectors._FRAMES_AT_ONCE", 1)
+    assert relative_error(extractor.extract(speech[:400]), whole) < 1e-6
 
 
 def test_memory_does_not_grow_with_the_utterance(trained, speech):
