@@ -22,7 +22,8 @@ pytestmark = pytest.mark.kernels
 
 NAMES = ("final.ie", "final.dubm", "final.mat", "global_cmvn.stats", "online_cmvn.conf")
 FILES = ExtractorFiles(*map(Path, NAMES), left_context=3, right_context=3)
-TOLERANCE = 2e-4
+TOLERANCE = 5e-4
+"""Leaves room for a frame whose Gaussian falls on the other side of a threshold."""
 
 
 @pytest.fixture(scope="module")

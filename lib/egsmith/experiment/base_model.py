@@ -246,7 +246,10 @@ def _training_front_end(root: Path, directory: Path, given: _Given) -> _FrontEnd
 
 
 def _online_front_end(root: Path, directory: Path, given: _Given) -> _FrontEnd:
-    """Of a directory that `prepare_online_decoding.sh` wrote, and which may have moved since."""
+    """Of a directory that `prepare_online_decoding.sh` wrote, and which may have moved since.
+
+    Its tuning of iVectors, such as `--max-count`, gives way to that of Vosk, which will decode.
+    """
 
     def named(config: Path, flag: str, folder: str) -> Path:
         if not (written := config_flags(root, config).get(flag)):
