@@ -15,6 +15,7 @@ from egsmith.io.reader import quoted
 from egsmith.io.text import decode_text, read_lines
 
 _NO_WORD = re.compile(r"<eps>|</?s>|#\d+|#nonterm.*|")
+_USUAL_SHARE = 0.75
 _DOTLESS_I = str.maketrans("Iİ", "ıi")  # noqa: RUF001
 
 
@@ -103,7 +104,9 @@ class Vocabulary:
             if all(entries := [self._entry(half) for half in halves]):
                 yield from ((entry, True) for entry in entries if entry)
                 return
-        yield self._in_usual_case(core), False
+        # In the usual case, a word that could be several entries would look like one of them.
+        is_ambiguous = self._folded(core) in self._by_folded_form
+        yield core if is_ambiguous else self._in_usual_case(core), False
 
     def _entry(self, form: str) -> str | None:
         """The one entry that a plain form can mean."""
@@ -121,10 +124,11 @@ class Vocabulary:
         return typography.folded(plain.translate(_DOTLESS_I) if self._has_dotless_i else plain)
 
     def _in_usual_case(self, word: str) -> str:
-        lower, upper = self._cases
-        if lower > 0.9 * (lower + upper):
+        lower, upper, capitalized = self._cases
+        most = _USUAL_SHARE * (lower + upper + capitalized)
+        if lower >= most:
             return (word.translate(_DOTLESS_I) if self._has_dotless_i else word).lower()
-        return word.upper() if upper > lower else word
+        return word.upper() if upper >= most else word
 
     @functools.cached_property
     def _by_folded_form(self) -> dict[str, list[str]]:
@@ -140,9 +144,10 @@ class Vocabulary:
         return 20 * (letters.count("ı") + letters.count("İ")) > len(self.labels)  # noqa: RUF001
 
     @functools.cached_property
-    def _cases(self) -> tuple[int, int]:
-        """How many entries are in lower case, and how many in upper case."""
-        return sum(map(str.islower, self.labels)), sum(map(str.isupper, self.labels))
+    def _cases(self) -> list[int]:
+        """How many entries are in lower case, in upper case, and capitalized."""
+        tests = (str.islower, str.isupper, lambda word: word.istitle() and not word.isupper())
+        return [sum(map(test, self.labels)) for test in tests]
 
     @functools.cached_property
     def _spellings(self) -> dict[int, str]:

@@ -19,12 +19,14 @@ from egsmith.errors import DataError, located
 from egsmith.fst import binary
 from egsmith.fst.header import VERSION, Fields, read_fields, read_string, read_types
 from egsmith.io.reader import Reader, quoted
+from egsmith.io.signatures import FST_MAGIC, signed_format
 from egsmith.io.sources import describe
 from egsmith.io.text import decode_text
 from egsmith.jit.buffers import as_array
 
 READABLE_TYPES = (b"vector", b"const")
 
+_SIGNATURE_BYTES = 512
 _LOOKAHEAD = b"olabel_lookahead"
 _LOOKAHEAD_MAGIC = b"\x5a\xd1\x9f\x1a"
 _STATE = np.dtype([("final", "<f4"), ("first", "<u4"), ("arcs", "<u4"), ("epsilons", "<u4", 2)])
@@ -108,6 +110,9 @@ def map_file(path: Path, access: int = mmap.ACCESS_READ) -> bytes:
 
 def _read_header(reader: Reader) -> _Header:
     """Of the FST that holds the arcs, which in a look-ahead FST is the inner one."""
+    head = reader.peek(_SIGNATURE_BYTES)
+    if not head.startswith(FST_MAGIC) and (found := signed_format(head)):
+        raise DataError(f"expected a graph, but found {found}")
     fst_type, arc_type = read_types(reader, "a graph")
     fields = read_fields(reader)
     if fst_type == _LOOKAHEAD:
