@@ -61,7 +61,7 @@ def random_walks(
 
 @kernel
 def _walk(graph: Acceptor, key: int) -> Int32s:
-    """The labels of a path whose arcs are drawn by their costs. None if it grows too long."""
+    """The labels of a path whose arcs are drawn by their costs, or no labels if it is too long."""
     labels, count = np.empty(_MOST_ARCS, np.int32), 0
     state = graph.start
     for step in range(_MOST_ARCS):
