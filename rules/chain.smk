@@ -17,7 +17,7 @@ GRAPH_SOURCES, GRAPH_INPUTS, PHONE_LM = CEGS.graph_origins()
 use rule step as graphs with:
     """Build the denominator and normalization graphs, or take them as they are."""
     input:
-        RUN.prepared(*GRAPH_SOURCES),
+        RUN.awaited(*GRAPH_SOURCES),
     output:
         FILES.graphs,
     log:

@@ -6,7 +6,7 @@ for group, tables in RUN.sources.groups.items():
         name:
             f"ingest_{group}"
         input:
-            RUN.prepared(group),
+            RUN.awaited(group),
         output:
             RUN.shard_files(group),
         log:

@@ -14,7 +14,7 @@ for build in RUN.builds.values():
         name:
             build.rule(select.make_plan)
         input:
-            RUN.prepared(*build.plan_sources()),
+            RUN.awaited(*build.plan_sources()),
         output:
             build.files.plan,
         log:

@@ -38,9 +38,12 @@ def imported_by(files):
 
 def test_the_library_declares_what_it_imports_and_no_more():
     files = set(PROJECT.glob("lib/**/*.py"))
-    optional = set(PROJECT.glob("lib/egsmith/torch/**/*.py"))
-    assert imported_by(files - optional) == names(DECLARED["dependencies"])
-    assert imported_by(optional) <= names(DECLARED["dependencies"] + EXTRAS["torch"])
+    folders = {"torch": "torch", "finetune": "products/finetune"}
+    for extra, folder in folders.items():
+        optional = set(PROJECT.glob(f"lib/egsmith/{folder}/**/*.py"))
+        assert imported_by(optional) <= names(DECLARED["dependencies"] + EXTRAS[extra])
+        files -= optional
+    assert imported_by(files) == names(DECLARED["dependencies"])
 
 
 def test_the_tools_import_only_what_is_declared():
@@ -58,7 +61,7 @@ def locked():
 
 def test_each_dependency_has_a_lower_bound_that_its_locked_version_meets():
     versions = [pin.split("==") for pin in locked()]
-    for line in DECLARED["dependencies"] + EXTRAS["torch"]:
+    for line in DECLARED["dependencies"] + EXTRAS["torch"] + EXTRAS["finetune"]:
         needed = Requirement(line)
         assert ">=" in {clause.operator for clause in needed.specifier}, line
         found = [version for name, version in versions if name == canonicalize_name(needed.name)]
@@ -66,9 +69,14 @@ def test_each_dependency_has_a_lower_bound_that_its_locked_version_meets():
         assert all(version in needed.specifier for version in found), line
 
 
-def test_the_conda_environment_has_what_jobs_need_in_the_locked_versions():
-    environment = yaml.safe_load((PROJECT / "envs/egsmith.yaml").read_text())
-    pins = set(environment["dependencies"][-1]["pip"])
+def conda_pins(name):
+    return set(yaml.safe_load((PROJECT / "envs" / name).read_text())["dependencies"][-1]["pip"])
+
+
+def test_the_conda_environments_have_what_jobs_need_in_the_locked_versions():
+    pins, for_finetuning = conda_pins("egsmith.yaml"), conda_pins("finetune.yaml")
+    assert names(for_finetuning) == names(pins) | names(EXTRAS["finetune"])
+    assert for_finetuning <= locked()
     # Only `egsmith inspect` draws with Matplotlib.
     not_in_jobs = {name for name in names(locked()) if name.startswith(("snakemake", "matplotlib"))}
     of_lazy_loader = {"packaging"}

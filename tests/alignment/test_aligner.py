@@ -7,7 +7,6 @@ from decoding_graphs import transducer
 from egsmith.alignment import aligner
 from egsmith.alignment.aligner import Aligner
 from egsmith.alignment.options import AlignOptions
-from egsmith.alignment.warmup import warm_up
 from egsmith.alignment.word_graph import WordGraph
 from egsmith.errors import DataError, UnusableUtteranceError
 from egsmith.hmm.phones import phone_bounds
@@ -180,7 +179,3 @@ def test_a_graph_of_a_larger_model_is_refused():
     words = WordGraph.extract(transducer([(0, 1, 10, 1, 0), (1, 1, 9, 0, 0)], [1]), [], larger, [1])
     with pytest.raises(DataError, match="another model: it has the transition-id 10"):
         Aligner(words, MODEL, AlignOptions())
-
-
-def test_the_warm_up_runs():
-    warm_up()

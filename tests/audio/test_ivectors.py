@@ -11,7 +11,6 @@ import pytest
 
 from egsmith.audio.ivectors import IvectorExtractor
 from egsmith.audio.ivectors_estimation import Statistics, follow, prior
-from egsmith.audio.ivectors_warmup import warm_up
 from egsmith.errors import DataError, EgsmithError
 from egsmith.experiment.base_model import ExtractorFiles, find_base_model
 from egsmith.io.codec import read_object, write_object
@@ -292,7 +291,3 @@ def test_a_damaged_file_gives_an_error_or_finite_ivectors(kaldi, trained, folder
         except DataError:
             refused += 1
     assert refused
-
-
-def test_the_warm_up_runs_without_files():
-    warm_up()

@@ -26,7 +26,9 @@ def test_init_recognises_directories(tmp_path):
     assert [product.name for product in config.products] == ["degs"]
     assert "exists already" in refusal("init", *DIRECTORIES.split(), "-o", path, cwd=DEMO)
 
-    path.write_text(re.sub(r"#(?=[a-z])", "", path.read_text()))
+    # These two sections need a base model.
+    text = re.sub(r"^#(prepare|finetune):\n(  .*\n)*", "", path.read_text(), flags=re.MULTILINE)
+    path.write_text(re.sub(r"#(?=[a-z])", "", text))
     uncommented = load_config([path])
     assert (uncommented.discriminative, uncommented.nnet3) == (Discriminative(), Nnet3())
     others = dict.fromkeys(["frames", "nnet3", "chain", "precondition"])

@@ -10,6 +10,7 @@ SLOW_FIXTURES = {
     "an4_chain",
     "browser",
     "demo_output",
+    "finetuned",
     "fsdd_chain",
     "kaldi",
     "small_original",

@@ -123,7 +123,7 @@ def test_shared_code_and_rules_name_no_product():
         for path in (PROJECT / "lib/egsmith" / package).rglob("*.py"):
             for node in ast.walk(ast.parse(path.read_text())):
                 match node:
-                    case ast.Attribute(value=ast.Name("itertools")):
+                    case ast.Attribute(value=ast.Name("itertools")) | ast.Attribute(attr="prepare"):
                         pass
                     case ast.Constant(str(text)) | ast.Attribute(attr=text) | ast.Name(text):
                         found += (

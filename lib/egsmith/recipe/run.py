@@ -107,7 +107,7 @@ class Run:
     def receipts(self) -> list[Path]:
         return list(dict.fromkeys(p for each in self.wanted for p in each.receipts()))
 
-    def prepared(self, *sources: str) -> list[Path]:
+    def awaited(self, *sources: str) -> list[Path]:
         """What a rule that reads these sources waits for, if the run makes any of their files."""
         is_awaited = self._preparing and any(map(self.sources.is_prepared, sources))
         return [path for each in self._preparing for path in each.receipts()] if is_awaited else []

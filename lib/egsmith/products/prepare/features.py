@@ -83,7 +83,7 @@ def list_recordings(inputs: Inputs, jobs: int) -> None:
 def compute_features(
     root: Path, config: FeatureConfig, channel: int | None, seed: int, job: int
 ) -> None:
-    front, share = FrontEnd.read(*config, root), share_of(job)
+    front, share = config.read(root), share_of(job)
     computed, skips = [], []
     with (
         _archive(FILES.feature_archive(job), FILES.feature_script(job), MATRIX) as archive,

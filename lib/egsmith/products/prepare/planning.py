@@ -1,10 +1,13 @@
 """The plan of `prepared/`, which checks that the parts of a base model belong together."""
 
+import dataclasses
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
+from egsmith.audio.feature_options import Kind
 from egsmith.audio.front_end import FrontEnd
 from egsmith.audio.ivectors import IvectorExtractor
+from egsmith.audio.resampling import DECODER_CUTOFF, OFFLINE_CUTOFF
 from egsmith.errors import DataError, located
 from egsmith.experiment.base_model import BaseModel
 from egsmith.experiment.files import Experiment
@@ -32,17 +35,22 @@ _NO_CMVN = PipelineSpec(CmvnOptions(norm_means=False))
 
 class FeatureConfig(NamedTuple):
     path: Path
-    kind: Literal["mfcc", "fbank"] | None
+    kind: Kind | None
+    cutoff: float
+    """Kaldi's decoders resample in another way than its programs for features do."""
 
     @classmethod
     def of(cls, inputs: PrepareInputs) -> "FeatureConfig":
         if base := inputs.base():
-            return cls(base.feature_config, base.feature_kind)
-        return cls(Path(inputs.feature_config or ""), None)
+            return cls(base.feature_config, base.feature_kind, DECODER_CUTOFF)
+        return cls(Path(inputs.feature_config or ""), None, OFFLINE_CUTOFF)
+
+    def read(self, root: Path) -> FrontEnd:
+        return dataclasses.replace(FrontEnd.read(self.path, self.kind, root), cutoff=self.cutoff)
 
 
 def front_end(inputs: PrepareInputs) -> FrontEnd:
-    return FrontEnd.read(*FeatureConfig.of(inputs), Path(inputs.root))
+    return FeatureConfig.of(inputs).read(Path(inputs.root))
 
 
 def make_plan(inputs: PrepareInputs) -> tuple[Plan, list[str]]:
