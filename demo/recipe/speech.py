@@ -110,8 +110,8 @@ def _draw_sentence(rng: random.Random) -> str:
     return " ".join(rng.choice(pool) for pool in pools)
 
 
-def record(text: str, speaker: Speaker, rng: random.Random, path: str) -> None:
-    """Write a WAV file in which `speaker` says `text`, in white noise."""
+def record(text: str, speaker: Speaker, rng: random.Random, path: str, block: int = 1) -> None:
+    """Write a WAV file of `speaker` saying `text` in noise, padded to whole `block`s of samples."""
     pitch = speaker.pitch + rng.randint(-8, 8)
     speed = speaker.words_per_minute + rng.randint(-15, 15)
     run(
@@ -121,6 +121,7 @@ def record(text: str, speaker: Speaker, rng: random.Random, path: str) -> None:
     )
     clean = array("h", Path("tmp/clean.raw").read_bytes())
     level = math.sqrt(sum(sample * sample for sample in clean) / len(clean))
+    clean.extend([0] * (-len(clean) % block))
     noise = level * 10 ** (-(speaker.snr_db + rng.uniform(-3, 3)) / 20)
     noisy = array("h", (round(sample + rng.gauss(0, noise)) for sample in clean))
     with wave.open(path, "wb") as recording:

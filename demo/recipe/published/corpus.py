@@ -15,6 +15,11 @@ SPEAKERS = tuple(
     replace(speaker, snr_db=speaker.snr_db + 14, num_utterances=80) for speaker in speech.SPEAKERS
 )
 
+# Kaldi places the gaps between chunks without a seed. Chunks of 60, 90 and 120 frames leave no gap
+# in an utterance that is made of blocks of 30.
+CHUNK_WIDTHS = "120,90,60"
+_BLOCK = 30 * speech.SAMPLE_RATE // 100
+
 
 def synthesize() -> None:
     """Write the recordings, their transcripts and the speaker maps."""
@@ -34,7 +39,7 @@ def record(key: str, speaker: speech.Speaker) -> str:
     """Write `tmp/wav/KEY.wav`, and return the words that it holds."""
     rng = random.Random(f"{SEED} published {key}")
     words = rng.choices(WORDS, k=rng.randint(1, 7))
-    speech.record(script(punctuate(words, rng), rng), speaker, rng, f"tmp/wav/{key}.wav")
+    speech.record(script(punctuate(words, rng), rng), speaker, rng, f"tmp/wav/{key}.wav", _BLOCK)
     return " ".join(words)
 
 

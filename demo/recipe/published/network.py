@@ -9,7 +9,7 @@ from ..lang import PHONE_SETS
 from ..shell import SEED, make_dir, run, write_lines
 from ..tdnnf import network_config
 from . import MODEL
-from .corpus import MFCC_DIM
+from .corpus import CHUNK_WIDTHS, MFCC_DIM
 from .extractor import FEATURES, IVECTOR_DIM, IVECTORS
 
 NETWORK = f"{MODEL}/am/final.mdl"
@@ -34,7 +34,8 @@ def train() -> None:
         rate = FIRST_RATE * (LAST_RATE / FIRST_RATE) ** (n / (NUM_PASSES - 1))
         run(
             f"nnet3-chain-copy-egs --frame-shift={n % SUBSAMPLING - 1} {_EXAMPLES} ark:-",
-            f"nnet3-chain-shuffle-egs --srand={SEED + n} ark:- ark:-",
+            # Without a buffer, this program ignores its seed.
+            f"nnet3-chain-shuffle-egs --buffer-size=5000 --srand={SEED + n} ark:- ark:-",
             "nnet3-chain-merge-egs --minibatch-size=16 ark:- ark:-",
             f"nnet3-chain-train --use-gpu=no --srand={SEED + n} --xent-regularize=0.1"
             f" --leaky-hmm-coefficient=0.1 'nnet3-copy --learning-rate={rate:.6f} {_RAW} - |'"
@@ -65,7 +66,7 @@ def _make_examples() -> None:
         f"lattice-align-phones --replace-output-symbols=true {LATTICES}/final.mdl ark:- ark:-",
         f"chain-get-supervision --lattice-input=true {subsampling} --left-tolerance=5"
         f" --right-tolerance=5 {GRAPHS}/tree {GRAPHS}/0.trans_mdl ark:- ark:-",
-        f"nnet3-chain-get-egs --srand={SEED} {subsampling} --num-frames=120,90,60"
+        f"nnet3-chain-get-egs --srand={SEED} {subsampling} --num-frames={CHUNK_WIDTHS}"
         f" --left-context={context} --right-context={context} --online-ivectors=scp:{IVECTORS}"
         f" --online-ivector-period={IVECTOR_PERIOD} {GRAPHS}/normalization.fst {FEATURES}"
         f" ark,s,cs:- {_EXAMPLES}",
