@@ -154,7 +154,7 @@ class Run:
         return round(_BASE_MINUTES + self._cost(rulename).minutes) * attempt
 
     def _cost(self, rule: str) -> Cost:
-        if (group := rule.removeprefix("ingest_")) in self.sources.groups:
+        if (group := rule.removeprefix("ingest_")) != rule and group in self.sources.groups:
             job, table = Workload(self.sources, self.jobs), next(iter(self.sources.groups[group]))
             minutes = table.kind.minutes_per_gb * job.gigabytes(group)
             return Cost(1000 * job.utterances + job.entry(group), minutes)
