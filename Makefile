@@ -58,7 +58,7 @@ conda: .conda/condabin/conda  ## Install conda in .conda/, for the test of `--sd
 .conda/condabin/conda:
 	$(CONDA) env create --yes --quiet --prefix "$(CURDIR)/.conda" --file envs/conda.yaml
 
-torch: $(READY)  ## Install the optional extra.
+torch: $(READY)  ## Install the optional extras: PyTorch and Vosk.
 	$(BIN)/python -m pip install --quiet --requirement envs/requirements-torch.txt
 
 lock:  ## Resolve pyproject.toml again. It needs uv.

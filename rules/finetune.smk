@@ -104,4 +104,6 @@ use rule step as finish_finetune with:
         FINETUNE.log(verdict.run),
     localrule: True
     params:
-        call=RUN.call(verdict.run, WHOLE_BASE, root=CONFIG.inputs.root, base=FINETUNE.base, jobs=RUN.jobs),
+        call=RUN.call(
+            verdict.run, WHOLE_BASE, root=CONFIG.inputs.root, base=FINETUNE.base, jobs=RUN.jobs
+        ),

@@ -59,7 +59,7 @@ def each_page(*languages):
 @each_page(*RUNNABLE)
 def test_the_examples_run(page, request, tmp_path, tmp_path_factory, monkeypatch):
     examples = blocks(page, *RUNNABLE)
-    if any(re.search(r"\btorch\b|_pytorch\.py", block.code) for block in examples):
+    if any(re.search(r"\btorch\b|_pytorch\.py|demo/model", block.code) for block in examples):
         need(importlib.util.find_spec("torch"), "needs PyTorch: run `make torch`")
     for folder in ("demo", "config"):
         shutil.copytree(PROJECT / folder, tmp_path / folder)

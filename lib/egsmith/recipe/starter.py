@@ -35,7 +35,6 @@ _LAST_SIGNS = {
 }
 # A file that shows what a directory is meant for, and the sign that it would need.
 _NEAR_MISSES = (
-    ("wav.scp", "feats.scp; to compute features, give a base model or a feature config too"),
     ("utt2spk", "feats.scp"),
     ("ivector_period", "ivector_online.scp"),
     ("final.ie", "ivector_online.scp, so it is an extractor and not its iVectors"),

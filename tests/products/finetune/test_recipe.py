@@ -58,9 +58,8 @@ def error_rate(model):
     for path in TEST.rglob("*.flac"):
         samples, rate = soundfile.read(path, dtype="int16")
         recognizer = vosk.KaldiRecognizer(loaded, rate)
-        is_final = recognizer.AcceptWaveform(samples.tobytes())
-        results = [recognizer.Result()] * is_final + [recognizer.FinalResult()]
-        heard = " ".join(json.loads(result)["text"] for result in results).split()
+        recognizer.AcceptWaveform(samples.tobytes())
+        heard = json.loads(recognizer.FinalResult())["text"].split()
         total += count_errors(
             re.findall(r"\w+", path.with_suffix(".txt").read_text().lower()), heard
         )
@@ -158,8 +157,9 @@ def test_the_prepared_ivectors_are_those_of_kaldi(finetuned, kaldi, tmp_path):
         f"--{k}={MODEL}/ivector/{v}" for k, v in (files | {"splice-config": "splice.conf"}).items()
     ]
     kaldi(
+        "awk '{print $1, $1}' prepared/data/utt2spk > alone &&"
         f"ivector-extract-online2 {' '.join(flags)} --max-count=100 "
-        """'ark:awk "{print \\$1, \\$1}" prepared/data/utt2spk |' scp:prepared/data/feats.scp ark:theirs""",
+        "ark:alone scp:prepared/data/feats.scp ark:theirs",
         cwd=tmp_path,
     )
     ours, theirs = (

@@ -47,7 +47,7 @@ def test_all_faults_of_the_audio_are_listed_beside_one_of_the_model(tmp_path):
     for name, cause in (
         ("HCLr.fst", "Git LFS"),
         (pointer.name, "Git LFS"),
-        (cut.name, "truncated"),
+        (cut.name, "cut short"),
         (f"{orphan.stem}.txt", "has no audio file"),
     ):
         assert any(name in line and cause in line for line in found), (name, found)
@@ -73,7 +73,8 @@ def test_skips_and_unknown_words_are_counted(tmp_path):
         ("am/final.mdl", lambda data: data[:90_000], "final.mdl"),
         ("am/final.mdl", lambda _: (DEMO / "exp/nnet2/final.mdl").read_bytes(), "no nnet3 model"),
         ("graph/HCLr.fst", lambda data: data[:9000], "HCLr.fst"),
-        ("graph/Gr.fst", lambda data: data[:-40], "Vosk cannot load"),
+        ("graph/Gr.fst", lambda data: data[:-40], "Gr.fst: truncated"),
+        ("conf/model.conf", lambda data: data + b"--unheard-of=1\n", "Vosk cannot load"),
         ("ivector/final.ie", lambda data: data[:9000], "final.ie"),
         ("conf/mfcc.conf", lambda data: data + b"--num-ceps=13\n", "dimension 13, but"),
     ],
@@ -95,10 +96,15 @@ def test_a_damaged_model_is_named(tmp_path, name, change, cause):
         ({"data": None}, {"finetune": {}}, "data is needed"),
         ({"data": DEMO / "data/train"}, {"finetune": {}}, "has no utterances"),
         ({"online-ivectors": "."}, {"chain": {}}, "remove online-ivectors"),
-        ({}, {"finetune": {"test-sets": {"old": "gone"}}}, "test-sets: old: gone"),
+        (
+            {},
+            {"finetune": {"test-sets": {"old": "gone"}}},
+            "test-sets: old: gone is not a directory",
+        ),
         ({}, {"finetune": {"freeze": "tdnn99"}}, "no layer is named 'tdnn99'"),
         ({}, {"finetune": {}, "chain": {"num-utts-subset": 0}}, "needs held-out utterances"),
         ({}, {"finetune": {}, "chain": {"left-context": 1}}, "left-context and right-context"),
+        ({"network": DEMO / "exp/tdnnf/0.mdl"}, {"prepare": {}}, "dimension 20, but"),
         ({"chain-tree": DEMO / "exp/chain_tree"}, {"finetune": {}}, "not that of base-model"),
     ],
 )
@@ -136,4 +142,4 @@ def test_init_says_what_is_missing_or_twice():
 
     assert "could both be data" in complaint("model", "recordings/test", "recordings/train")
     assert "give a base model" in complaint("recordings/test")
-    assert "give recordings" in complaint("model")
+    assert "give the recordings" in complaint("model")

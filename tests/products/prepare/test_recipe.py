@@ -41,7 +41,7 @@ def test_a_feature_config_serves_another_section_as_kaldi_would(kaldi, tmp_path)
     )
     theirs = dict(read_table("ark:normalized", MATRIX, root=tmp_path))
     ours = RunFeatures(output, left_context=0, right_context=0).read(output / "prepared/data")
-    errors = [relative_error(each.features, theirs[each.key]) for each in ours]
+    errors = [relative_error(each.inputs, theirs[each.key]) for each in ours]
     assert len(errors) == len(keys)
     assert max(errors) < 1e-3
     assert (output / "nnet3_egs/info/num_frames").read_text() == f"{98 * len(keys)}\n"
@@ -69,7 +69,7 @@ def test_online_cmvn_starts_anew_for_each_utterance(kaldi, tmp_path):
     ours = RunFeatures(output, left_context=0, right_context=0).read(
         output / "prepared/data", online_ivectors=output / "prepared/ivectors"
     )
-    errors = [np.abs(each.features - theirs[each.key]).max() for each in ours]
+    errors = [np.abs(each.inputs - theirs[each.key]).max() for each in ours]
     assert len(errors) == 20
     assert max(errors) < 1e-3
 

@@ -89,6 +89,8 @@ class FinetuneBuild(Build[Finetune, PrepareInputs]):
     def examine(self, seconds: float) -> Fit:
         root, notes, problems = self.experiment.root, [], []
         for name, folder in self.options.test_folders().items():
+            if not (root / folder).is_dir():
+                continue  # The plan says so.
             found = examine_audio(root, folder, self.inputs.relocate, self.channel, seconds)
             notes += found.notes
             problems += [f"finetune: test-sets: {name}: {problem}" for problem in found.problems()]

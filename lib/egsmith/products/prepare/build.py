@@ -10,7 +10,9 @@ from egsmith.audio.recordings import listing_files, text_files
 from egsmith.experiment.base_model import BaseModel
 from egsmith.experiment.files import TablePart
 from egsmith.experiment.inputs import Inputs
+from egsmith.experiment.network_needs import read_needs
 from egsmith.features.plan import Plan
+from egsmith.nnet3.context import INPUT
 from egsmith.products.prepare import align, directories, features, planning, report, transcripts
 from egsmith.products.prepare.checking import examine
 from egsmith.products.prepare.options import FILES, Prepare, PrepareInputs
@@ -106,7 +108,14 @@ class PrepareBuild(Build[Prepare, PrepareInputs]):
         return _WORK_OF_AUDIO * watch(self.experiment.root, self._recordings[0]).size
 
     def fit(self, get_plan: Callable[[], Plan | None]) -> Fit:
-        return Fit(problems=missing_packages("torch") if self.aligning else [])
+        """The other products have no plan yet by which to compare the features with a `network`."""
+        problems = missing_packages("torch") if self.aligning else []
+        network = self.config.inputs.network
+        if network and (needs := read_needs(self.experiment, Path(network))) and needs.inputs:
+            dim = planning.front_end(self.inputs).dim
+            if (taken := needs.inputs.get(INPUT, dim)) != dim:
+                problems.append(f"the features have dimension {dim}, but {network} takes {taken}")
+        return Fit(problems=problems)
 
     def examine(self, seconds: float) -> Fit:
         channel, is_aligned = self.options.channel, self.aligning is not None

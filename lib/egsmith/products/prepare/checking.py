@@ -42,11 +42,11 @@ class Examination:
             self.faults[str(error)] = None
 
     @contextlib.contextmanager
-    def catching(self, key: str = "") -> Iterator[None]:
+    def catching(self) -> Iterator[None]:
         try:
             yield
         except EgsmithError as error:
-            self.add(error, key)
+            self.add(error)
 
     def problems(self) -> list[str]:
         rest = len(self.faults) - _FAULTS_SHOWN
@@ -85,11 +85,16 @@ def examine_audio(
     with found.catching():
         found.utterances = list_utterances(root, data, relocate, on_fault=found.add)
     lengths: dict[str, float] = {}
+    faulty = set()
     for utterance in _within(seconds, found.utterances):
-        with found.catching(utterance.key):
+        try:
             lengths[utterance.key] = probe(root, utterance, channel)
-    decoded = 0
-    for utterance, samples in _within(seconds, read_samples(root, found.utterances, channel)):
+        except DataError as error:
+            found.add(error, utterance.key)
+            faulty.add(utterance.key)
+    others = [each for each in found.utterances if each.key not in faulty]
+    decoded = len(faulty)
+    for utterance, samples in _within(seconds, read_samples(root, others, channel)):
         decoded += 1
         if isinstance(samples, DataError):
             found.add(samples, utterance.key)

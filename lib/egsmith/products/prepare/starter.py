@@ -39,8 +39,14 @@ class PrepareStarter(Starter[PrepareInputs]):
             if (key := next(fitting, None)) in found:
                 raise OptionError(f"{found[key]} and {path} could both be {key}; give one")
             found |= {key: path} if key else {}
-        has_audio = "data" in found or (given.data and holds_audio(root, Path(given.data)))
-        has_front_end = any(
-            key in found or given.get(key) for key in ("base-model", "feature-config")
-        )
-        return found if has_audio and has_front_end else {}
+        data = found.get("data") or given.data
+        has_audio = bool(data and holds_audio(root, Path(data)))
+        if has_audio and any(k in found or given.get(k) for k in ("base-model", "feature-config")):
+            return found
+        if has_audio and data and not (root / data / "feats.scp").exists():
+            raise OptionError(
+                f"{data}: has audio but no feats.scp; give a base model or a feature config too"
+            )
+        if not data and len(paths) == 1 and looks_like_base_model(root / paths[0]):
+            raise OptionError(f"{paths[0]}: is a model to fine-tune; give the recordings too")
+        return {}
