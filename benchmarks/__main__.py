@@ -14,6 +14,7 @@ from benchmarks import (
     chain_recipes,
     commands,
     datasets,
+    from_audio,
     nnet3_networks,
     originals,
     overheads,
@@ -51,12 +52,16 @@ _BENCHMARKS = {
     "chunks": datasets.shard_chunks,
     "chain-loss": chain_loss.chain_loss,
     "nnet3-networks": nnet3_networks.nnet3_networks,
+    "from-audio": from_audio.from_audio,
     "start-up": overheads.start_up,
     "compilation": overheads.compilation,
     "planning": overheads.planning,
     "packing": overheads.packing,
 }
-_ON_MADE_UP_DATA = {"memory", "lengths", "planning", "packing"}
+_OTHER_DATA = {
+    **dict.fromkeys(("memory", "lengths", "planning", "packing"), "made-up data"),
+    "from-audio": "spoken digits and a model in Vosk's layout",
+}
 
 
 @click.command()
@@ -94,7 +99,7 @@ def main(names: tuple[str, ...], repeats: int, shrink: int, corpora: Path | None
             bench = Bench(original, Path(scratch), corpora=corpora, repeats=repeats, shrink=shrink)
             shell("egsmith compile", bench.scratch)
             for name in dict.fromkeys(names) or _BENCHMARKS:
-                data = "made-up data" if name in _ON_MADE_UP_DATA else bench.original.description
+                data = _OTHER_DATA.get(name, bench.original.description)
                 bench.heading(f"{name}, on {data}")
                 _BENCHMARKS[name](bench)
         except BenchmarkError as error:
