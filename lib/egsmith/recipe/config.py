@@ -21,9 +21,6 @@ from egsmith.recipe.yaml_files import read_yaml
 class Config(RunOptions):
     known_products: ClassVar[Sequence[AnyProduct]] = ()
 
-    only_shards: tuple[str, ...] = ()
-    """Sections that the user did not write, and of which another product needs only the shards."""
-
     @property
     def products(self) -> list[AnyProduct]:
         """Those whose sections are present."""

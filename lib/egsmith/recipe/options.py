@@ -110,6 +110,8 @@ class RunOptions(Options):
     inputs: SharedInputs = option(
         SharedInputs(), "The Kaldi experiment, or recordings and a model."
     )
+    only_shards: tuple[str, ...] = ()
+    """Sections that the user did not write, and of which another product needs only the shards."""
 
     @property
     def prepared_inputs(self) -> SharedInputs:

@@ -181,6 +181,8 @@ def test_other_jobs_and_a_kill_give_the_same_model(finetuned, tmp_path):
     assert "continuing after epoch" in (output / "logs/finetune.train.log").read_text()
     assert digests(output, ["finetune"]) == digests(finetuned.output, ["finetune"])
     assert not (output / "cegs").exists()
+    losses = re.search(r"  lost: .*", finetuned.said)[0]
+    assert losses in (output / "work/summary.txt").read_text()
 
     # The same directory serves for a training that goes wrong.
     harmful = "finetune={num-epochs: 1, initial-effective-lrate: 1, final-effective-lrate: 1}"

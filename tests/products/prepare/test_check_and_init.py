@@ -58,12 +58,12 @@ def test_skips_and_unknown_words_are_counted(tmp_path):
     silent.unlink()
     soundfile.write(silent.with_suffix(".wav"), np.zeros(0), 8000)
     untold.with_suffix(".txt").unlink()
-    for path, text in zip(others, ("Kiwi, kiwi!", "bat mango KIWI"), strict=False):
+    for path, text in zip(others, ("Kiwi, kiwi!", "bat mango KIWI", "..."), strict=False):
         path.with_suffix(".txt").write_text(text)
     (problem,) = problems(audio_config(tmp_path, finetune={}))
-    assert "4 of 20 utterances are skipped" in problem
-    text = egsmith("check", audio_config(tmp_path, finetune={}, **{"max-skipped": 0.2})).stdout
-    for part in ("lacks 2 words: kiwi (3), mango (1)", "1 (empty audio)", "1 (no transcript)"):
+    assert "5 of 20 utterances are skipped" in problem
+    text = egsmith("check", audio_config(tmp_path, finetune={}, **{"max-skipped": 0.25})).stdout
+    for part in ("lacks 2 words: kiwi (3), mango (1)", "1 (empty audio)", "2 (no transcript)"):
         assert part in text.decode()
 
 

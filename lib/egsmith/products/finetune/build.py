@@ -11,6 +11,7 @@ from egsmith.experiment.base_model import BaseModel
 from egsmith.experiment.files import TablePart
 from egsmith.features.plan import Plan
 from egsmith.products.chain.options import ChainInputs
+from egsmith.products.chain.product import PRODUCT as CHAIN
 from egsmith.products.finetune import report, scoring, training, verdict
 from egsmith.products.finetune.options import FILES, Finetune
 from egsmith.products.finetune.recognition import Recognizer
@@ -66,7 +67,8 @@ class FinetuneBuild(Build[Finetune, PrepareInputs]):
         return [TEST_SETS, NETWORK, *([self.system] if has_own_tree(self.config) else [])]
 
     def reporter(self) -> Callable[[], ProductReport]:
-        return call(report.gather, inputs=self.inputs)
+        tells_chunks = CHAIN.section in self.config.only_shards
+        return call(report.gather, inputs=self.inputs, tells_chunks=tells_chunks)
 
     def receipts(self) -> list[Path]:
         return [FILES.finish_receipt]

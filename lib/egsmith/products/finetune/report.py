@@ -6,6 +6,8 @@ from importlib import resources
 
 import numpy as np
 
+from egsmith.products.chain.account import Account
+from egsmith.products.chain.options import FILES as CHUNKS
 from egsmith.products.finetune.options import FILES
 from egsmith.products.finetune.training_plan import Epoch, TrainingHistory
 from egsmith.products.finetune.verdict import Score, Verdict
@@ -19,19 +21,25 @@ from egsmith.report.facts import ProductReport, Tile
 from egsmith.report.page import render
 from egsmith.report.panel import Scale
 from egsmith.report.wording import counted
+from egsmith.shards.skips import read_skips
 from egsmith.shards.stored import load_document
 
 
-def gather(inputs: PrepareInputs) -> ProductReport:
+def gather(inputs: PrepareInputs, tells_chunks: bool) -> ProductReport:
+    """`tells_chunks` says that there is no `cegs/`, whose report would have the chunks' losses."""
     verdict = load_document(FILES.verdict, Verdict)
     history = load_document(FILES.history, TrainingHistory)
     epochs = history.settings.num_epochs
     result = f"a model for Vosk, from epoch {history.best.number} of {epochs}"
     if not verdict.is_accepted:
         result = "the base model unchanged, since training made it worse"
-    lines = [result, *map(_line, verdict.scores)]
+    lines = [result, *(_line(score, verdict.is_accepted) for score in verdict.scores)]
     if verdict.skips:
         lines.append(f"{counted(len(verdict.skips), 'test utterance')} not scored; see skipped.tsv")
+    skips = list(verdict.skips)
+    if tells_chunks:
+        skips += read_skips(CHUNKS.skips) + read_skips(CHUNKS.trial_skips)
+        lines.append(f"lost: {load_document(CHUNKS.trial_account, Account).frames.describe()}")
     rate, lowest = front_end(inputs).rate, load_document(PREPARED.facts, PreparedFacts).rates[0][0]
     if lowest < rate and not verdict.allows_upsampling:
         lines.append(f"like the base, it takes no audio below {rate:g} Hz: resample yours first")
@@ -40,7 +48,9 @@ def gather(inputs: PrepareInputs) -> ProductReport:
         title=result[0].upper() + result[1:],
         facts=None,
         lines=lines,
-        tiles=list(map(_tile, verdict.scores)),
+        tiles=list(map(_tile, verdict.scores))
+        if verdict.is_accepted
+        else [Tile("unchanged", "since training made the model worse", "bad")],
         html=render(
             (resources.files(__package__) / "report.html").read_text("utf-8"),
             verdict=verdict,
@@ -48,14 +58,15 @@ def gather(inputs: PrepareInputs) -> ProductReport:
             curves=_curves(history.epochs, history.best),
         ),
         links={"finetune": "Fine-tuning"},
-        later_skips=verdict.skips,
+        later_skips=skips,
     )
 
 
-def _line(score: Score) -> str:
+def _line(score: Score, is_accepted: bool) -> str:
+    after = "after" if is_accepted else "with the model that was turned down"
     return (
         f"word error rate on {score.name}: {score.before.rate:.1%} before, {score.after.rate:.1%} "
-        f"after ({counted(score.before.words, 'word')})"
+        f"{after} ({counted(score.before.words, 'word')})"
     )
 
 

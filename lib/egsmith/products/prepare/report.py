@@ -28,7 +28,12 @@ def gather(inputs: PrepareInputs, is_aligned: bool) -> ProductReport:
         title=f"The {made} of the recordings, as Kaldi directories",
         facts=None,
         lines=lines,
-        tiles=[Tile(duration(facts.seconds), f"of audio used, {len(skips):,} utterances skipped")],
+        tiles=[
+            Tile(
+                duration(facts.seconds),
+                f"of audio used, {counted(len(skips), 'utterance')} skipped",
+            )
+        ],
         html=render(
             (resources.files(__package__) / "report.html").read_text("utf-8"),
             facts=facts,

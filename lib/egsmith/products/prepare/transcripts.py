@@ -100,11 +100,13 @@ def match(
     """The transcripts that the graph can say, its part for them, and what it cannot say."""
     parsed, skips = {}, []
     for each in utterances:
-        if each.text is None:
-            detail = f"utterance {each.key}: has no transcript"
-            skips.append(Skip(each.key, NO_TRANSCRIPT, detail))
+        text = graph.vocabulary.parse(each.text or "")
+        if text.spellings:
+            parsed[each.key] = text
         else:
-            parsed[each.key] = graph.vocabulary.parse(each.text)
+            # Taken at its word, an empty one would teach the model that speech is silence.
+            lack = "no transcript" if each.text is None else "a transcript without words"
+            skips.append(Skip(each.key, NO_TRANSCRIPT, f"utterance {each.key}: has {lack}"))
     part = graph.of_words({word for each in parsed.values() for word in each.words})
     transcripts, counts = {}, Counter[str]()
     for key, text in parsed.items():
