@@ -79,13 +79,14 @@ class Sources:
         """The sources that are tables, or groups of them."""
         self.rewritten: set[str] = set()
         """The files that a trainer writes again."""
+        self._given = functools.cache(self._find_given)
         self.watched = functools.cache(lambda source: watch(experiment.root, self._given(source)))
         self._measure = functools.cache(lambda name, _: watch(experiment.root, self.parts[name]))
         self.ingest(tables.features, tables.SHARED)
         features = self.watched(tables.FEATURES)
         self.jobs = jobs or default_jobs(features.size, features.entries)
 
-    def _given(self, source: str) -> list[TablePart]:
+    def _find_given(self, source: str) -> list[TablePart]:
         is_promised = functools.cache(self.experiment.is_promised)
         return [part for part in self.parts[source] if not is_promised(os.path.dirname(part.name))]
 
@@ -95,7 +96,7 @@ class Sources:
 
     def measured(self, source: str) -> Watched:
         """For its size: with the prepared files, as far as they exist by now."""
-        if not (self.experiment.inputs.promised and self.is_prepared(source)):
+        if not self.is_prepared(source):
             return self.watched(source)
         return self._measure(source, stamp(self.experiment.root / self.parts[source][0].name))
 

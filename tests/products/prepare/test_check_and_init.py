@@ -93,6 +93,7 @@ def test_a_damaged_model_is_named(tmp_path, name, change, cause):
         ({"base-model": None}, {"finetune": {}}, "finetune needs base-model"),
         ({"base-model": None}, {"prepare": {}}, "prepare needs base-model or feature-config"),
         ({"base-model": None}, {"chain": {}}, "to start from audio, give base-model"),
+        ({"data": "."}, {"finetune": {}}, "output-dir is inside data"),
         ({"data": None}, {"finetune": {}}, "data is needed"),
         ({"data": DEMO / "data/train"}, {"finetune": {}}, "has no utterances"),
         ({"online-ivectors": "."}, {"chain": {}}, "remove online-ivectors"),

@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from egsmith.alignment.options import AlignOptions
-from egsmith.experiment.base_model import BaseModel, find_base_model
 from egsmith.experiment.inputs import Inputs
 from egsmith.options import option
 from egsmith.shards.layout import PerJob, ProductFiles, job_file, work_file
+
+if TYPE_CHECKING:
+    from egsmith.experiment.base_model import BaseModel
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,9 +46,12 @@ class PrepareInputs(Inputs):
         "`data`. Default: that of `base-model`.",
     )
 
-    def base(self) -> BaseModel | None:
+    def base(self) -> "BaseModel | None":
         if self.base_model is None:
             return None
+        # Reading any other config need not wait for this import.
+        from egsmith.experiment.base_model import find_base_model
+
         return find_base_model(
             Path(self.root),
             self.base_model,

@@ -1,11 +1,11 @@
 """The product `prepared/`, and what the others take from it. Its rules are in `prepare.smk`."""
 
 import contextlib
+import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from egsmith.errors import EgsmithError, OptionError
-from egsmith.experiment.base_model import BaseModel
 from egsmith.experiment.files import RATE
 from egsmith.products.chain import files as chain
 from egsmith.products.chain.options import ChainInputs
@@ -13,6 +13,9 @@ from egsmith.products.chain.product import PRODUCT as CHAIN
 from egsmith.products.prepare.options import FILES, Prepare, PrepareInputs
 from egsmith.recipe.options import RunOptions
 from egsmith.recipe.product import Build, Product, Provision, Starter
+
+if TYPE_CHECKING:
+    from egsmith.experiment.base_model import BaseModel
 
 # Narrower than usual, since published models often hear commands of a word or two.
 _CHAIN_SETTINGS = {"frames_per_eg": (140, 100, 160, 66, 45), "keep_short": True}
@@ -60,6 +63,13 @@ class PrepareProduct(Product[Prepare, PrepareInputs]):
                 raise OptionError(f"inputs: {key} is given, but base-model is not")
         if inputs.base_model and inputs.online_ivectors:
             raise OptionError("inputs: base-model decides the iVectors, so remove online-ivectors")
+        data = Path(os.path.realpath(Path(inputs.root, inputs.data or "")))
+        is_searched = inputs.data and not os.path.lexists(data / "wav.scp")
+        if is_searched and Path(config.output_dir).is_relative_to(data):
+            raise OptionError(
+                f"output-dir is inside data, {data}, where the run's own files would be taken for "
+                "transcripts; give the recordings a folder of their own"
+            )
         return []
 
     def build(self, config: RunOptions) -> Build[Prepare, PrepareInputs]:
@@ -86,7 +96,7 @@ def has_own_tree(config: RunOptions) -> bool:
     return bool(config.inputs.get("chain-tree") or config.inputs.get("chain-graphs"))
 
 
-def small_files(config: RunOptions, base: BaseModel | None) -> dict[Path, str]:
+def small_files(config: RunOptions, base: "BaseModel | None") -> dict[Path, str]:
     """Those by which the other products know `prepared/`, with any text that is known ahead."""
     files = {FILES.data / name: "" for name in ("feats.scp", "cmvn.scp", "utt2spk")}
     if base and base.extractor:
