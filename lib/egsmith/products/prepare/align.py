@@ -21,6 +21,7 @@ from egsmith.io.matrices import INT_VECTOR, MATRIX
 from egsmith.io.table_writer import TableWriter
 from egsmith.io.tables import read_archive
 from egsmith.lattice.codec import COMPACT_LATTICE
+from egsmith.nnet3.context import OUTPUT
 from egsmith.products.prepare.features import start_writing
 from egsmith.products.prepare.options import FILES
 from egsmith.products.prepare.transcripts import Transcripts
@@ -47,6 +48,9 @@ class Aligned:
 def run(root: Path, base: BaseModel, options: AlignOptions, stands_in: bool, job: int) -> None:
     """`stands_in` says that the results are to be in the terms of a `StandIn` for the tree."""
     # Planning a run imports this module, and should not wait for PyTorch.
+    import torch
+
+    from egsmith.torch.nnet3.chunks import ChunkedModel, ChunkingOptions
     from egsmith.torch.nnet3.model import Nnet3Model
 
     plan, path = load_document(FILES.plan, Plan), FILES.lattice_archive(job)
@@ -57,11 +61,19 @@ def run(root: Path, base: BaseModel, options: AlignOptions, stands_in: bool, job
         root / base.model, frame_subsampling_factor=base.frame_subsampling_factor
     )
     before, after = (_FRAMES_TO_SETTLE * each for each in model.network.recurrence())
+    chunking = ChunkingOptions(
+        frames_per_chunk=_FRAMES_PER_CHUNK,
+        extra_left_context=before,
+        extra_right_context=after,
+        online_ivector_period=plan.ivector_period or 1,
+    )
+    network = ChunkedModel(model, OUTPUT, chunking)
     priors = model.priors.log() if len(model.priors) else 0
     stand_in = StandIn(transitions) if stands_in else None
     misfits, skips = {}, []
     start_writing(path)
     with (
+        torch.inference_mode(),
         TableWriter(path, COMPACT_LATTICE) as lattices,
         TableWriter(FILES.best_paths(job), INT_VECTOR) as best_paths,
     ):
@@ -72,14 +84,7 @@ def run(root: Path, base: BaseModel, options: AlignOptions, stands_in: bool, job
                 with located(f"utterance {key}"):
                     check_length(len(features) // base.frame_subsampling_factor)
                     # Utterances that ran together would round by their company, and so by `jobs`.
-                    outputs = model.compute(
-                        features,
-                        ivectors,
-                        frames_per_chunk=_FRAMES_PER_CHUNK,
-                        extra_left_context=before,
-                        extra_right_context=after,
-                        online_ivector_period=plan.ivector_period or 1,
-                    )
+                    outputs = network.of_one(features, ivectors)
                     outputs -= priors
                     lattice, best_path, misfit = aligner.align(
                         transcripts[key].words, outputs.numpy()

@@ -133,7 +133,11 @@ class ChunkedModel:
                 left = options.extra_left_context_initial
             if first + width >= total and options.extra_right_context_final >= 0:
                 right = options.extra_right_context_final
-            yield first, _Shape(min(width, total - first), left, right)
+            outputs = total - first
+            if not self._edges_matter and options is self._options:
+                # Padded to the others' width, the last chunk needs no plan or pass of its own.
+                outputs = width if first else outputs + -outputs % _PADDED_TO_OUTPUTS
+            yield first, _Shape(min(width, outputs), left, right)
 
     def _run(self, chunks: list[tuple[_Utterance, int]], shape: _Shape) -> Tensor:
         model, (outputs, left, right) = self._model, shape
@@ -144,7 +148,8 @@ class ChunkedModel:
             start = self._factor * first
             rows.append(frames[(start + times).clip(0, len(frames) - 1)])
             if ivectors is not None:
-                vectors.append(ivectors[min((start + last // 2) // period, len(ivectors) - 1)])
+                unpadded = min(last, (len(frames) - 1 - start) // self._factor * self._factor)
+                vectors.append(ivectors[min((start + unpadded // 2) // period, len(ivectors) - 1)])
         ivector = torch.stack(vectors) if vectors else None
         extra = {"extra_left_context": left, "extra_right_context": right}
         values: Tensor = model(torch.stack(rows), ivector, outputs=self._node, **extra)
