@@ -28,7 +28,10 @@ def write_recording(published: Path, folder: Path, times: int, *, is_piped: bool
     folder.mkdir()
     keys, paths = zip(*_write_text(published, folder, times), strict=True)
     pieces = [soundfile.read(path, dtype="int16")[0] for path in paths]
-    rate, path = soundfile.info(paths[0]).samplerate, folder / f"all.{'wav' if is_piped else 'flac'}"
+    rate, path = (
+        soundfile.info(paths[0]).samplerate,
+        folder / f"all.{'wav' if is_piped else 'flac'}",
+    )
     soundfile.write(path, np.concatenate(pieces), rate)
     write_table(folder / "wav.scp", [("all", f"cat {path} |" if is_piped else str(path))])
     bounds = np.cumsum([0, *map(len, pieces)]) / rate

@@ -1,9 +1,8 @@
 """The recipe from audio to lattices, beside Kaldi's programs as its scripts arrange them."""
 
-import functools
 import math
 import statistics
-from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from benchmarks.audio_corpus import write_files, write_recording, write_table
 from benchmarks.bench import Bench
 from benchmarks.corpus import FRAMES_PER_HOUR
 from benchmarks.jobs import read_jobs
-from benchmarks.measuring import BenchmarkError, Program, Usage, in_turn, measure, shell
+from benchmarks.measuring import BenchmarkError, Program, measure, shell
 from benchmarks.recipes import write_config
 from egsmith.arrays import Float32s
 from egsmith.io.matrices import INT_VECTOR, MATRIX
@@ -23,6 +22,10 @@ from egsmith.io.text import read_mapping
 
 _MOST_CPU = 1.25
 _COPIES_IN_AN_HOUR = 5
+# Of a deviation. We resample as the decoder does, and `compute-mfcc-feats` with a lower cutoff.
+_MOMENT_LIMIT = 0.15
+_IVECTOR_LIMIT = 1e-3
+_LEAST_SAME_PATHS = 0.99
 _STAGES = {
     "features": ("features",),
     "iVectors": ("ivectors",),
@@ -30,6 +33,14 @@ _STAGES = {
 }
 """Our rules for each of Kaldi's stages."""
 _KALDI_CHUNK, _OUR_CHUNK = 50, 150
+_TOGETHER, _WHOLE = "all three, with start-up", "the whole run"
+# Jobs are forked from a process that has done this, and their own figures leave it out.
+_SERVER = (
+    "python -c 'import gc, os; gc.disable(); import egsmith.jit, egsmith.products.prepare.align; "
+    "egsmith.jit.preload(); os._exit(0)'"
+)
+
+_Seconds = dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -68,6 +79,16 @@ class _Kaldi:
             f"gzip -c >{self.output}/lat.1.gz"
         )
 
+    def seconds(self, folder: Path) -> _Seconds:
+        features = f"ark,s,cs:{self.output}/feats"
+        programs = (
+            Program(self.features(), folder, self.output),
+            Program(self.ivectors(features), folder),
+            Program(self.alignment(features, _KALDI_CHUNK), folder),
+        )
+        seconds = {name: measure(each).cpu for name, each in zip(_STAGES, programs, strict=True)}
+        return seconds | {_TOGETHER: sum(seconds.values())}
+
     def write_lists(self, folder: Path) -> None:
         """Each utterance as its own speaker, as it is for us, and its words as numbers."""
         texts = read_mapping(folder / "text")
@@ -83,35 +104,42 @@ def from_audio(bench: Bench) -> None:
         bench.figure("From audio", "left out: it needs `published/` beside AN4")
         return
     times = math.ceil(10 / bench.shrink)
-    large = _race(bench, published, times)
-    (small,) = in_turn(bench.repeats, _our_recipe(bench, published, _files(bench, published, 1)))
-    growth = large.cpu / small.cpu
-    bench.figure(f"Our CPU time, x{times} over x1", f"{growth:.1f}", f"{times}", growth <= times)
+    _race(bench, published, times)
+    _growth(bench, published, times)
     _long_recording(bench, published, math.ceil(_COPIES_IN_AN_HOUR / bench.shrink))
 
 
-def _race(bench: Bench, published: Path, times: int) -> Usage:
+def _race(bench: Bench, published: Path, times: int) -> None:
+    """Each side has one job for each stage."""
     folder = _files(bench, published, times)
     kaldi = _Kaldi(published / "model", bench.original.root, bench.theirs)
     kaldi.write_lists(folder)
-    features = f"ark,s,cs:{bench.theirs}/feats"
-    ours, *stages, longer_chunks = in_turn(
-        bench.repeats,
-        _our_recipe(bench, published, folder),
-        Program(kaldi.features(), folder, bench.theirs),
-        Program(kaldi.ivectors(features), folder),
-        Program(kaldi.alignment(features, _KALDI_CHUNK), folder),
-        Program(kaldi.alignment(features, _OUR_CHUNK), folder),
-    )
-    theirs = functools.reduce(Usage.followed_by, stages)
-    work = f"Features, iVectors and lattices, x{times} ({_hours(bench):.1f} h)"
-    bench.compare(work, (ours, theirs), 1 / _MOST_CPU, _same_work(bench, kaldi, folder))
-    seconds = _seconds_by_rule(bench)
-    for (stage, rules), usage in zip(_STAGES.items(), stages, strict=True):
-        spent = sum(seconds.pop(rule) for rule in rules)
-        bench.figure(f"CPU s for {stage}, ours / Kaldi's", f"{spent:.1f} / {usage.cpu:.1f}")
-    bench.figure(f"Kaldi's alignment in chunks of {_OUR_CHUNK}", f"{longer_chunks.cpu:.1f}")
-    return ours
+    recipe = _our_recipe(bench, published, folder, jobs=1)
+    rounds = [(_our_seconds(bench, recipe), kaldi.seconds(folder)) for _ in range(bench.repeats)]
+    ours, theirs = map(_medians, zip(*rounds, strict=True))
+    for name, seconds in ours.items():
+        if name in theirs:
+            bench.figure(f"CPU s, ours / Kaldi's: {name}", f"{seconds:.1f} / {theirs[name]:.1f}")
+        else:
+            bench.figure(f"CPU s, ours: {name}", f"{seconds:.1f}")
+    share = ours[_TOGETHER] / theirs[_TOGETHER]
+    name = f"Our CPU time over Kaldi's, x{times} ({_hours(bench):.1f} h)"
+    bench.figure(name, f"{share:.2f}", f"{_MOST_CPU}", share <= _MOST_CPU)
+    bench.figure("Outputs", _same_work(bench, kaldi, folder))
+
+
+def _growth(bench: Bench, published: Path, times: int) -> None:
+    """With as many jobs as the recipe chooses. Each `align` imports PyTorch for itself."""
+    totals = []
+    for copies in (1, times):
+        recipe = _our_recipe(bench, published, _files(bench, published, copies))
+        seconds = _medians([_our_seconds(bench, recipe) for _ in range(bench.repeats)])
+        jobs = sum(job.rule == "align" for job in read_jobs(bench.ours))
+        name = f"CPU s of x{copies} in {jobs} jobs: {_TOGETHER} / {_WHOLE}"
+        bench.figure(name, f"{seconds[_TOGETHER]:.1f} / {seconds[_WHOLE]:.1f}")
+        totals.append(seconds[_WHOLE])
+    growth = totals[1] / totals[0]
+    bench.figure(f"Our CPU time, x{times} over x1", f"{growth:.1f}", f"{times}", growth <= times)
 
 
 def _long_recording(bench: Bench, published: Path, times: int) -> None:
@@ -144,23 +172,30 @@ def _files(bench: Bench, published: Path, times: int) -> Path:
     return folder
 
 
-def _our_recipe(bench: Bench, published: Path, folder: Path) -> Program:
+def _our_recipe(bench: Bench, published: Path, folder: Path, **keys: object) -> Program:
     """It keeps utterances that fit badly, as Kaldi does."""
     inputs = {"data": str(folder), "base-model": str(published / "model")}
-    config = write_config(folder, bench.ours, inputs=inputs, prepare={"max-misfit": 0})
-    return Program(f"egsmith run {config} --cores 2", folder, bench.ours, cores=2)
+    config = write_config(folder, bench.ours, inputs=inputs, prepare={"max-misfit": 0}, **keys)
+    return Program(f"egsmith run {config} --cores 1", folder, bench.ours)
+
+
+def _our_seconds(bench: Bench, recipe: Program) -> _Seconds:
+    whole, jobs = measure(recipe).cpu, read_jobs(bench.ours)
+    seconds = {
+        stage: sum(job.cpu_seconds for job in jobs if job.rule in rules)
+        for stage, rules in _STAGES.items()
+    }
+    seconds["starting the jobs' server"] = measure(Program(_SERVER, recipe.folder)).cpu
+    return seconds | {_TOGETHER: sum(seconds.values()), _WHOLE: whole}
+
+
+def _medians(rounds: Sequence[_Seconds]) -> _Seconds:
+    return {name: statistics.median(each[name] for each in rounds) for name in rounds[0]}
 
 
 def _hours(bench: Bench) -> float:
     frames = read_mapping(bench.ours / "prepared/data/utt2num_frames").values()
     return sum(map(int, frames)) / FRAMES_PER_HOUR
-
-
-def _seconds_by_rule(bench: Bench) -> dict[str, float]:
-    seconds: dict[str, float] = defaultdict(float)
-    for job in read_jobs(bench.ours):
-        seconds[job.rule] += job.cpu_seconds
-    return seconds
 
 
 def _same_work(bench: Bench, kaldi: _Kaldi, folder: Path) -> str:
@@ -170,16 +205,17 @@ def _same_work(bench: Bench, kaldi: _Kaldi, folder: Path) -> str:
     ours, theirs = _stacked(features), _stacked(f"ark:{kaldi.output}/feats")
     if ours.shape != theirs.shape:
         raise BenchmarkError(f"we have {ours.shape} features, and Kaldi has {theirs.shape}")
-    spread = within(_relative(ours - theirs.mean(axis=0), theirs - theirs.mean(axis=0)), 9)
+    gaps = (ours.mean(axis=0) - theirs.mean(axis=0), ours.std(axis=0) - theirs.std(axis=0))
+    moments = within(float(np.abs(gaps / theirs.std(axis=0)).max()), _MOMENT_LIMIT)
     shell(f"{kaldi.ivectors(features)}; {kaldi.alignment(features, _OUR_CHUNK)}", folder)
     tables = (f"scp:{prepared}/ivectors/ivector_online.scp", f"ark:{kaldi.output}/ivectors")
-    ivectors = within(_relative(*map(_stacked, tables)), 1e-3)
+    ivectors = within(_relative(*map(_stacked, tables)), _IVECTOR_LIMIT)
     found, expected = (_best_paths(bench, each) for each in (prepared / "lats", kaldi.output))
     same = statistics.mean(found.get(key) == path for key, path in expected.items())
-    if same < 0.5:
+    if same < _LEAST_SAME_PATHS:
         raise BenchmarkError(f"only {same:.0%} of the best paths are Kaldi's")
     return (
-        f"features within {spread}, iVectors within {ivectors}; "
+        f"features' means and deviations within {moments}; iVectors within {ivectors}; "
         f"{len(found)} / {len(expected)} lattices, {same:.1%} with the same best path"
     )
 

@@ -64,8 +64,8 @@ class FrontEnd:
             block = dithered(frames[first : first + _BLOCK_FRAMES], options.dither, key, first)
             # It takes the samples one by one, which is quicker from a memoryview than an array.
             extractor.accept_waveform(self.rate, block.ravel().data)
-            for frame in range(first, first + len(block)):
-                features[frame] = extractor.get_frame(frame)
+            end = first + len(block)
+            features[first:end] = list(map(extractor.get_frame, range(first, end)))
             extractor.pop(len(block))
         return features
 
