@@ -122,7 +122,7 @@ def _reading_cost(job: Workload) -> Cost:
 
 
 def _recognizing_cost(job: Workload) -> Cost:
-    """A gigabyte of MP3 is 70 hours, and Vosk takes up to a fifth of real time."""
+    """A gigabyte of MP3 is 70 hours, and Vosk takes 0.7 of that on speech new to the model."""
     return Cost(
-        400e6 + 2.5 * job.sources.watched(WHOLE_BASE).size, 20 + 1000 * job.gigabytes(TEST_SETS)
+        400e6 + 2.5 * job.sources.watched(WHOLE_BASE).size, 20 + 3000 * job.gigabytes(TEST_SETS)
     )
