@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from audio_runs import TRAIN, audio_config
 from egsmith.recipe.run import Run
 from egsmith.shards.stored import load_document, save_document
 from experiments import SECTIONS, catalog_of, load_config, make_examples, write_config
@@ -95,3 +96,8 @@ requests = run.Run(config.load_config(CONFIG, [{str(config)!r}]))
 print(min(requests.memory_mb(None, 1, rule) for rule in {RULES}), "numba" in sys.modules)
 """
     assert run([sys.executable, "-c", program]).stdout.split() == [b"600", b"False"]
+
+
+def test_computing_features_is_not_taken_for_ingesting_them(tmp_path):
+    config = audio_config(tmp_path, {"data": TRAIN}, prepare=None)
+    assert memory_of(config, "features")() == memory_of(config, "ivectors")()
