@@ -98,6 +98,7 @@ if PREPARED.aligning:
         output:
             aligned=FILES.aligned(),
             best_paths=FILES.best_paths(),
+            evidence=FILES.evidence(),
         log:
             PREPARED.log(align.run),
         conda:

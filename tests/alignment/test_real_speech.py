@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from egsmith.alignment.aligner import Aligner
-from egsmith.alignment.misfit import misfits
+from egsmith.alignment.misfit import misfits, too_high
 from egsmith.alignment.options import AlignOptions
 from egsmith.alignment.vocabulary import Vocabulary
 from egsmith.alignment.word_graph import WordGraph
@@ -18,6 +18,7 @@ from support import reference_data
 pytestmark = pytest.mark.kernels
 
 COMPUTE = "nnet3-compute --frame-subsampling-factor=3"
+PDFS = 248
 
 
 @pytest.fixture(scope="module")
@@ -38,12 +39,44 @@ def align(published):
     return lambda text, output: aligner.align(vocabulary.parse(text).words, output)
 
 
-def test_a_poor_model_aligns_as_kaldi_does_and_skips_nothing(
+def skipped(alignments):
+    scores = misfits(lambda: ((key, each.evidence) for key, each in alignments.items()), PDFS)
+    return set(too_high(scores, AlignOptions()))
+
+
+def share_caught(align, texts, outputs, good, corrupt):
+    """Each of five trials corrupts a tenth of the transcripts, and must skip no other."""
+    keys, caught = list(good), []
+    for trial in range(5):
+        wrong = {
+            key: align(" ".join(corrupt(texts[key].split(), texts[other].split())), outputs[key])
+            for key, other in zip(keys[trial::10], keys[::-1][trial::10], strict=False)
+            if len(texts[key].split()) > 1 and texts[key] != texts[other]
+        }
+        found = skipped(good | wrong)
+        assert found <= wrong.keys()
+        caught += [key in found for key in wrong]
+    return np.mean(caught)
+
+
+def swapped(words, other):
+    return other[: len(words) + 2]
+
+
+def halved(words, other):
+    return words[: len(words) // 2]
+
+
+def padded(words, other):
+    return words + (3 * other)[:3]
+
+
+def test_a_poor_model_aligns_as_kaldi_does_and_tells_wrong_transcripts(
     kaldi, an4, published, align, tmp_path
 ):
     soundfile = pytest.importorskip("soundfile")
     model, lang = published / "model", an4 / "data/lang_chain"
-    audio = dict(list(read_mapping(published / "train/wav.scp").items())[::10])
+    audio = dict(list(read_mapping(published / "train/wav.scp").items())[::2])
     texts, numbers = read_mapping(published / "train/text"), read_mapping(lang / "words.txt")
     for key, path in audio.items():
         soundfile.write(tmp_path / f"{key}.wav", *soundfile.read(published / path, dtype="int16"))
@@ -69,11 +102,13 @@ def test_a_poor_model_aligns_as_kaldi_does_and_skips_nothing(
         cwd=tmp_path,
     )
     theirs = dict(read_table(f"ark:{tmp_path}/theirs", INT_VECTOR))
-    outputs = read_table(f"ark:{tmp_path}/outputs", MATRIX)
-    ours = {key: align(texts[key].capitalize() + ".", output) for key, output in outputs}
+    outputs = dict(read_table(f"ark:{tmp_path}/outputs", MATRIX))
+    ours = {key: align(texts[key].capitalize() + ".", output) for key, output in outputs.items()}
     assert ours.keys() == audio.keys()
     assert all(np.array_equal(each.best_path, theirs[key]) for key, each in ours.items())
-    assert not misfits(np.array([each.misfit for each in ours.values()])).any()
+    assert not skipped(ours)
+    shares = [share_caught(align, texts, outputs, ours, each) for each in (swapped, halved, padded)]
+    assert np.greater(shares, [0.4, 0.4, 0.25]).all()
 
 
 def test_a_model_that_fits_tells_wrong_transcripts(kaldi, an4, align, tmp_path):
@@ -86,14 +121,7 @@ def test_a_model_that_fits_tells_wrong_transcripts(kaldi, an4, align, tmp_path):
     )
     outputs = dict(read_table(f"ark:{tmp_path}/out", MATRIX))
     texts = read_mapping(an4 / data / "text")
-    good = [align(texts[key], output).misfit for key, output in outputs.items()]
-    keys = list(outputs)[:20]
-    swapped = {key: texts[other] for key, other in zip(keys, keys[::-1], strict=True)}
-    halved = {key: " ".join(texts[key].split()[: len(texts[key].split()) // 2]) for key in keys}
-    for wrong in (swapped, halved):
-        bad = [
-            align(text, outputs[key]).misfit for key, text in wrong.items() if text != texts[key]
-        ]
-        skipped = misfits(np.array(good + bad))
-        assert not skipped[: len(good)].any()
-        assert skipped[len(good) :].mean() > 0.8
+    good = {key: align(texts[key], output) for key, output in outputs.items()}
+    assert not skipped(good)
+    for corrupt in (swapped, halved):
+        assert share_caught(align, texts, outputs, good, corrupt) > 0.8

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from egsmith.alignment.misfit import misfit
+from egsmith.alignment.misfit import evidence
 from egsmith.alignment.options import AlignOptions
 from egsmith.alignment.search import Trellis, best_paths, search
 from egsmith.alignment.transcript_graph import TranscriptGraph, transcript_graph
@@ -13,6 +13,7 @@ from egsmith.alignment.word_graph import WordGraph
 from egsmith.arrays import Float32s, Int32s, Int64s
 from egsmith.errors import DataError, UnusableUtteranceError
 from egsmith.fst.acceptor import Acceptor
+from egsmith.hmm.phones import phone_bounds
 from egsmith.hmm.transition_model import TransitionModel
 from egsmith.lattice.compact import FINAL, Lattice
 from egsmith.lattice.compaction import compacted
@@ -34,8 +35,8 @@ class Alignment(NamedTuple):
     """Compact, with words. It has each pronunciation and silence within the lattice beam."""
     best_path: Int32s
     """(frames,) transition-ids."""
-    misfit: float
-    """How badly the transcript explains the audio. `misfits` compares those of a corpus."""
+    evidence: Float32s
+    """(frames, columns) of how the transcript explains the audio, for `misfits` to judge."""
 
 
 def check_length(frames: int) -> None:
@@ -61,6 +62,7 @@ class Aligner:
             )
         self._graph = graph
         self._transitions = transitions
+        _, _, self._is_loop = phone_bounds(transitions)
         self._options = options
 
     def align(self, words: Sequence[int], log_likelihoods: Float32s) -> Alignment:
@@ -81,7 +83,8 @@ class Aligner:
         best_arcs = steps[:frames] % acceptor.num_arcs
         times, arcs = np.divmod(np.unique(steps), acceptor.num_arcs)
         lattice = _lattice(graph, transcript, times, arcs, -scores[times, pdfs[arcs]])
-        return Alignment(lattice, acceptor.labels[best_arcs], misfit(scores, pdfs[best_arcs]))
+        path = acceptor.labels[best_arcs]
+        return Alignment(lattice, path, evidence(scores, pdfs[best_arcs], self._is_loop[path]))
 
     def _checked(self, log_likelihoods: Float32s) -> Float32s:
         shape, pdfs = np.shape(log_likelihoods), self._transitions.num_pdfs

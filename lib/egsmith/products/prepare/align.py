@@ -38,8 +38,6 @@ _FRAMES_TO_SETTLE = 40
 class Aligned:
     """What one job has made of its transcripts."""
 
-    misfits: dict[str, float]
-    """For each utterance with a lattice: how badly its transcript fits its audio."""
     skips: list[Skip]
     archive: FileRecord
 
@@ -59,11 +57,12 @@ def run(root: Path, base: BaseModel, options: AlignOptions, stands_in: bool, job
     before, after = (_FRAMES_TO_SETTLE * each for each in model.network.recurrence())
     priors = model.priors.log() if len(model.priors) else 0
     stand_in = StandIn(transitions) if stands_in else None
-    misfits, skips = {}, []
+    skips = []
     start_writing(path)
     with (
         TableWriter(path, COMPACT_LATTICE) as lattices,
         TableWriter(FILES.best_paths(job), INT_VECTOR) as best_paths,
+        TableWriter(FILES.evidence(job), MATRIX) as evidences,
     ):
         for key, features, ivectors in tracked(_inputs(plan, job), "utterances"):
             if key not in transcripts:
@@ -81,7 +80,7 @@ def run(root: Path, base: BaseModel, options: AlignOptions, stands_in: bool, job
                         online_ivector_period=plan.ivector_period or 1,
                     )
                     outputs -= priors
-                    lattice, best_path, misfit = aligner.align(
+                    lattice, best_path, evidence = aligner.align(
                         transcripts[key].words, outputs.numpy()
                     )
             except UnusableUtteranceError as error:
@@ -89,8 +88,8 @@ def run(root: Path, base: BaseModel, options: AlignOptions, stands_in: bool, job
                 continue
             lattices.write(key, stand_in.lattice(lattice) if stand_in else lattice)
             best_paths.write(key, stand_in.alignment(best_path) if stand_in else best_path)
-            misfits[key] = misfit
-    save_document(FILES.aligned(job), Aligned(misfits, skips, FileRecord.of(path)))
+            evidences.write(key, evidence)
+    save_document(FILES.aligned(job), Aligned(skips, FileRecord.of(path)))
 
 
 def _inputs(plan: Plan, job: int) -> Iterator[tuple[str, Float32s, Float32s | None]]:

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from egsmith.alignment.misfit import MISFIT, misfits
+from egsmith.alignment.misfit import MISFIT, misfits, too_high
 from egsmith.alignment.options import AlignOptions
 from egsmith.alignment.stand_in import StandIn
 from egsmith.arrays import Float64s
@@ -24,7 +24,7 @@ from egsmith.hmm.transition_model import TRANSITION_MODEL
 from egsmith.hmm.tree import TREE
 from egsmith.io.blocks import make_record
 from egsmith.io.codec import read_object
-from egsmith.io.matrices import DOUBLE_MATRIX, INT_VECTOR
+from egsmith.io.matrices import DOUBLE_MATRIX, INT_VECTOR, MATRIX
 from egsmith.io.table_writer import TableWriter
 from egsmith.io.tables import read_archive
 from egsmith.io.text import encode_text, read_pairs
@@ -80,15 +80,15 @@ def run(
     written = [part.archive for part in features]
     texts: dict[str, str] = {}
     scores: dict[str, float] = {}
-    if aligning:
+    if base and aligning:
         aligned = _of_jobs(FILES.aligned, Aligned, jobs)
         written += [part.archive for part in aligned]
         skips += load_document(FILES.vocabulary, Coverage).skips
         skips += [skip for part in aligned for skip in part.skips]
         for part in _of_jobs(FILES.transcripts, Transcripts, jobs):
             texts |= {key: each.text for key, each in part.by_key.items()}
-        scores = {key: score for part in aligned for key, score in part.misfits.items()}
-        skips += _misfits(dict(sorted(scores.items())), texts, aligning)
+        scores = _misfits(base, root, jobs)
+        skips += _misfit_skips(scores, texts, aligning)
     skipped = {skip.utterance: skip for skip in reversed(skips)}
     skips = sorted(skipped.values())
     kept = [utterances[key] for key in sorted(utterances.keys() - skipped, key=encode_text)]
@@ -121,19 +121,25 @@ def _of_jobs(file: PerJob, kind: type[T], jobs: int) -> list[T]:
     return [load_document(path, kind) for path in file.of_all(jobs)]
 
 
-def _misfits(
+def _misfits(base: BaseModel, root: Path, jobs: int) -> dict[str, float]:
+    paths = FILES.evidence.of_all(jobs)
+    return misfits(
+        lambda: (entry for path in paths for entry in read_archive(path, MATRIX)),
+        read_object(base.model, TRANSITION_MODEL, root=root).num_pdfs,
+    )
+
+
+def _misfit_skips(
     scores: dict[str, float], texts: Mapping[str, str], options: AlignOptions
 ) -> list[Skip]:
-    values = np.array(list(scores.values()), np.float64)
-    usual = np.median(values) if scores else 0
     return [
         Skip(
             key,
             MISFIT,
-            f"utterance {key}: its misfit is {scores[key]:.2f}, where {usual:.2f} is usual, so the "
-            f"audio may not say: {texts[key][:200]}",
+            f"utterance {key}: its misfit is {scores[key]:.2f}, above the `max-misfit` of "
+            f"{options.max_misfit:g}, so the audio may not say: {texts[key][:200]}",
         )
-        for key in itertools.compress(scores, misfits(values, options))
+        for key in too_high(scores, options)
     ]
 
 

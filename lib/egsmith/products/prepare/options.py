@@ -77,6 +77,7 @@ class PreparedFiles(ProductFiles):
     vocabulary = work_file("vocabulary.json")
     aligned = job_file("aligned.N.json")
     best_paths = job_file("best_paths.N.data")
+    evidence = job_file("evidence.N.data")
     facts = work_file("facts.json")
 
 
