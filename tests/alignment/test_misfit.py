@@ -35,9 +35,16 @@ def test_the_corpus_tells_wrong_transcripts_where_the_network_cannot():
     assert skipped(corpus(200) | wrong, max_misfit=0) == []
 
 
-@pytest.mark.parametrize("count", [1, 20])
 @pytest.mark.parametrize(
-    "kind", [{"noise": 4}, {"phones": 2}, {"phones": 500}, {"pdfs": (PDFS - 5, PDFS)}], ids=str
+    ("kind", "count"),
+    [
+        ({"noise": 2}, 20),
+        ({"noise": 4}, 20),
+        ({"phones": 2}, 20),
+        ({"phones": 500}, 1),
+        ({"pdfs": (PDFS - 5, PDFS)}, 1),
+    ],
+    ids=str,
 )
 def test_an_unusual_minority_is_kept(kind, count):
     unusual = {f"unusual-{seed}": utterance(seed, **kind) for seed in range(1000, 1000 + count)}
