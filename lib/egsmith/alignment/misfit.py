@@ -34,8 +34,8 @@ _STRETCH_FRAMES, _STRETCH_PHONES = 15, 6
 _WORST_SHARE = 0.02
 # The median distance from the median, of a normal distribution.
 _QUARTILE = 0.6745
-# A small corpus has not met all that is normal. Misfits are halved at this many utterances.
-_HALF_TRUSTED = 50
+# The model's worst stretch alone has half the say at this size of corpus, or at this usual loss.
+_SMALL_CORPUS, _GOOD_FIT = 55, 0.4
 _RIDGE = 20
 # Hard recordings also vary more, so they are allowed this share of their excess once again.
 _ALLOWANCE = 0.5
@@ -80,12 +80,13 @@ def misfits(read: Callable[[], Iterable[tuple[str, Float32s]]], num_pdfs: int) -
     if not (keys := sorted(rows)):
         return {}
     cues, sounds, frames = map(np.array, zip(*(rows[key] for key in keys), strict=True))
+    trust = _trust(len(keys), float(np.median(cues[:, 0])))
     cues -= np.median(cues, axis=0)
     cues /= np.maximum(np.median(np.abs(cues), axis=0) / _QUARTILE, _LEAST_DEVIATIONS)
     by_frame, by_phone = cues[:, :2].sum(axis=1), cues[:, 2:].sum(axis=1)
     peers = _Peers(sounds, frames)
     scores = np.maximum(peers.excess(by_frame), peers.excess(by_phone))
-    scores /= 1 + (_HALF_TRUSTED / len(keys)) ** 2
+    scores = trust * scores + (1 - trust) * cues[:, 0]
     return dict(zip(keys, scores.tolist(), strict=True))
 
 
@@ -94,6 +95,12 @@ def too_high(scores: dict[str, float], options: AlignOptions) -> list[str]:
     if len(scores) < FEWEST_UTTERANCES or options.max_misfit == 0:
         return []
     return [key for key, score in scores.items() if score > options.max_misfit]
+
+
+def _trust(utterances: int, usual_loss: float) -> float:
+    """The corpus's say. A small one has not met all that is normal; a good model needs no help."""
+    need = usual_loss**4 / (usual_loss**4 + _GOOD_FIT**4)
+    return need * utterances**2 / (utterances**2 + _SMALL_CORPUS**2)
 
 
 @functools.lru_cache(maxsize=1)
