@@ -39,8 +39,6 @@ _FRAMES_TO_SETTLE = 40
 class Aligned:
     """What one job has made of its transcripts."""
 
-    misfits: dict[str, float]
-    """For each utterance with a lattice: how badly its transcript fits its audio."""
     skips: list[Skip]
     archive: FileRecord
 
@@ -70,12 +68,13 @@ def run(root: Path, base: BaseModel, options: AlignOptions, stands_in: bool, job
     network = ChunkedModel(model, OUTPUT, chunking)
     priors = model.priors.log() if len(model.priors) else 0
     stand_in = StandIn(transitions) if stands_in else None
-    misfits, skips = {}, []
+    skips = []
     start_writing(path)
     with (
         torch.inference_mode(),
         TableWriter(path, COMPACT_LATTICE) as lattices,
         TableWriter(FILES.best_paths(job), INT_VECTOR) as best_paths,
+        TableWriter(FILES.evidence(job), MATRIX) as evidences,
     ):
         for key, features, ivectors in tracked(_inputs(plan, job), "utterances"):
             if key not in transcripts:
@@ -86,7 +85,7 @@ def run(root: Path, base: BaseModel, options: AlignOptions, stands_in: bool, job
                     # Utterances that ran together would round by their company, and so by `jobs`.
                     outputs = network.of_one(features, ivectors)
                     outputs -= priors
-                    lattice, best_path, misfit = aligner.align(
+                    lattice, best_path, evidence = aligner.align(
                         transcripts[key].words, outputs.numpy()
                     )
             except UnusableUtteranceError as error:
@@ -94,8 +93,8 @@ def run(root: Path, base: BaseModel, options: AlignOptions, stands_in: bool, job
                 continue
             lattices.write(key, stand_in.lattice(lattice) if stand_in else lattice)
             best_paths.write(key, stand_in.alignment(best_path) if stand_in else best_path)
-            misfits[key] = misfit
-    save_document(FILES.aligned(job), Aligned(misfits, skips, FileRecord.of(path)))
+            evidences.write(key, evidence)
+    save_document(FILES.aligned(job), Aligned(skips, FileRecord.of(path)))
 
 
 def _inputs(plan: Plan, job: int) -> Iterator[tuple[str, Float32s, Float32s | None]]:
