@@ -28,7 +28,7 @@ from egsmith.torch import (
 )
 from egsmith.torch.nnet3.operations import OPERATIONS
 from nnet3_networks import PARTS, chain_of, layer
-from support import egsmith, reference_data, relative_error
+from support import DEMO, egsmith, reference_data, relative_error
 
 WHOLE = {"frames_per_chunk": 999}
 CHUNKED = {
@@ -354,3 +354,24 @@ def test_masks_have_the_moments_of_kaldis(kaldi, tmp_path, kind, settings):
     for found, expected in zip(moments(ours), moments(theirs), strict=True):
         np.testing.assert_allclose(found, expected, atol=0.07)
         assert relative_error(found, expected) < 0.5
+
+
+def test_a_padded_last_chunk_takes_the_ivector_that_kaldi_gives_it(kaldi, tmp_path):
+    path, rng = DEMO / "model/am/final.mdl", np.random.default_rng(0)
+    model = Nnet3Model.load(path, frame_subsampling_factor=3)
+    lengths = (1, 31, 150, 151, 212, 299, 340)
+    features = {f"u{n:03}": rng.normal(size=(n, model.input_dim)) for n in lengths}
+    ivectors = {f"u{n:03}": rng.normal(size=(-(-n // 10), model.ivector_dim)) for n in lengths}
+    for name, table in {"feats": features, "ivectors": ivectors}.items():
+        with TableWriter(f"ark:{tmp_path / name}", MATRIX) as writer:
+            for key, matrix in table.items():
+                writer.write(key, matrix)
+    kaldi(
+        "nnet3-compute --use-gpu=no --frame-subsampling-factor=3 --frames-per-chunk=150 "
+        f"--online-ivector-period=10 --online-ivectors=ark:ivectors {path} ark:feats ark:out",
+        cwd=tmp_path,
+    )
+    theirs = dict(read_table(f"ark:{tmp_path}/out", MATRIX))
+    for key, matrix in features.items():
+        ours = model.compute(matrix, ivectors[key], frames_per_chunk=150)
+        assert relative_error(ours.numpy(), theirs[key]) < 1e-4, key
