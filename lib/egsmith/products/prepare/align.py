@@ -30,6 +30,9 @@ from egsmith.recipe.receipts import FileRecord
 from egsmith.shards.skips import Skip
 from egsmith.shards.stored import load_document, save_document
 
+PRELOADED = ("torch",)
+"""Each job would otherwise spend over a second on importing it."""
+
 # A chunk has one iVector, as in training. Kaldi's 50 would spend most of the work on context.
 _FRAMES_PER_CHUNK = 150
 _FRAMES_TO_SETTLE = 40

@@ -81,7 +81,9 @@ def preload(modules: list[str]) -> None:
     own = [module for module in modules if module.startswith("egsmith.")]
     present_fingerprint(own)
     for module in own:
-        importlib.import_module(module)
+        # A module may name others that it imports only once it runs.
+        for name in getattr(importlib.import_module(module), "PRELOADED", ()):
+            importlib.import_module(name)
 
 
 def _check_code(request: dict[str, Any]) -> None:
