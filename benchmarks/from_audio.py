@@ -37,6 +37,7 @@ _TOGETHER, _WHOLE = "all three, with start-up", "the whole run"
 # Jobs are forked from a process that has done this, and their own figures leave it out.
 _SERVER = (
     "python -c 'import gc, os; gc.disable(); import egsmith.jit, egsmith.products.prepare.align; "
+    "import torch; "
     "egsmith.jit.preload(); os._exit(0)'"
 )
 
