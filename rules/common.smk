@@ -11,7 +11,7 @@ CONFIG = RUN.config
 SPARE_TIME = -1
 
 ENVIRONMENT = "../envs/egsmith.yaml"
-TORCH_ENVIRONMENT = "../envs/finetune.yaml"
+TORCH_ENVIRONMENT = "../envs/torch.yaml"
 RESOURCES = {"mem_mb": RUN.memory_mb, "runtime": RUN.minutes}
 STEP = "egsmith_step {log:q} {params.call:q}"
 

@@ -74,7 +74,7 @@ def conda_pins(name):
 
 
 def test_the_conda_environments_have_what_jobs_need_in_the_locked_versions():
-    pins, for_finetuning = conda_pins("egsmith.yaml"), conda_pins("finetune.yaml")
+    pins, for_finetuning = conda_pins("egsmith.yaml"), conda_pins("torch.yaml")
     assert names(for_finetuning) == names(pins) | names(EXTRAS["finetune"])
     assert for_finetuning <= locked()
     # Only `egsmith inspect` draws with Matplotlib.

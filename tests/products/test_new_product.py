@@ -123,8 +123,10 @@ def test_shared_code_and_rules_name_no_product():
         for path in (PROJECT / "lib/egsmith" / package).rglob("*.py"):
             for node in ast.walk(ast.parse(path.read_text())):
                 match node:
-                    case ast.Attribute(value=ast.Name("itertools")) | ast.Attribute(attr="prepare"):
+                    case ast.Attribute(value=ast.Name("itertools")):
                         pass
+                    case ast.Attribute(attr="prepare" | "prepared"):
+                        pass  # Methods of the feature pipeline and of the archives' places.
                     case ast.Constant(str(text)) | ast.Attribute(attr=text) | ast.Name(text):
                         found += (
                             [(path.name, text)] if re.fullmatch(f"({word})(/.*)?", text) else []

@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 import pytest
 
+from audio_runs import TEST, audio_config
 from egsmith.cli.main import COMMANDS
 from egsmith.cli.main import egsmith as program
 from egsmith.cli.recipe import CONFIG
@@ -62,9 +63,13 @@ def test_the_manual_shows_the_pinned_flags():
 
 @pytest.mark.slow
 def test_rules_and_targets_keep_their_names(tmp_path):
-    config = write_config(tmp_path, **SECTIONS)
+    configs = [
+        write_config(tmp_path, **SECTIONS),
+        audio_config(tmp_path / "audio", {"data": TEST}, finetune={}),
+    ]
     for flag, name in (("--list-rules", "rules.txt"), ("--list-target-rules", "targets.txt")):
-        listed = re.findall(r"^\w+", egsmith("run", config, flag).stdout.decode(), re.MULTILINE)
+        printed = b"".join(egsmith("run", config, flag).stdout for config in configs)
+        listed = re.findall(r"^\w+", printed.decode(), re.MULTILINE)
         assert set(pinned(name)) - set(listed) == set()
 
 
