@@ -21,7 +21,6 @@ from egsmith.io.matrices import INT_VECTOR, MATRIX
 from egsmith.io.table_writer import TableWriter
 from egsmith.io.tables import read_archive
 from egsmith.lattice.codec import COMPACT_LATTICE
-from egsmith.nnet3.context import OUTPUT
 from egsmith.products.prepare.features import start_writing
 from egsmith.products.prepare.options import FILES
 from egsmith.products.prepare.transcripts import Transcripts
@@ -32,10 +31,6 @@ from egsmith.shards.stored import load_document, save_document
 
 PRELOADED = ("torch",)
 """Each job would otherwise spend over a second on importing it."""
-
-# A chunk has one iVector, as in training. Kaldi's 50 would spend most of the work on context.
-_FRAMES_PER_CHUNK = 150
-_FRAMES_TO_SETTLE = 40
 
 
 @dataclass(frozen=True)
@@ -49,32 +44,18 @@ class Aligned:
 def run(root: Path, base: BaseModel, options: AlignOptions, stands_in: bool, job: int) -> None:
     """`stands_in` says that the results are to be in the terms of a `StandIn` for the tree."""
     # Planning a run imports this module, and should not wait for PyTorch.
-    import torch
-
-    from egsmith.torch.nnet3.chunks import ChunkedModel, ChunkingOptions
-    from egsmith.torch.nnet3.model import Nnet3Model
+    from egsmith.torch.nnet3.acoustic_model import AcousticModel
 
     plan, path = load_document(FILES.plan, Plan), FILES.lattice_archive(job)
     transcripts = load_document(FILES.transcripts(job), Transcripts).by_key
     transitions = read_object(base.model, TRANSITION_MODEL, root=root)
     aligner = Aligner(WordGraph.load(FILES.word_graph), transitions, options)
-    model = Nnet3Model.load(
-        root / base.model, frame_subsampling_factor=base.frame_subsampling_factor
-    )
-    before, after = (_FRAMES_TO_SETTLE * each for each in model.network.recurrence())
-    chunking = ChunkingOptions(
-        frames_per_chunk=_FRAMES_PER_CHUNK,
-        extra_left_context=before,
-        extra_right_context=after,
-        online_ivector_period=plan.ivector_period or 1,
-    )
-    network = ChunkedModel(model, OUTPUT, chunking)
-    priors = model.priors.log() if len(model.priors) else 0
+    factor = base.frame_subsampling_factor
+    model = AcousticModel(root / base.model, factor, plan.ivector_period or 1)
     stand_in = StandIn(transitions) if stands_in else None
     skips = []
     start_writing(path)
     with (
-        torch.inference_mode(),
         TableWriter(path, COMPACT_LATTICE) as lattices,
         TableWriter(FILES.best_paths(job), INT_VECTOR) as best_paths,
         TableWriter(FILES.evidence(job), MATRIX) as evidences,
@@ -84,13 +65,9 @@ def run(root: Path, base: BaseModel, options: AlignOptions, stands_in: bool, job
                 continue
             try:
                 with located(f"utterance {key}"):
-                    check_length(len(features) // base.frame_subsampling_factor)
-                    # Utterances that ran together would round by their company, and so by `jobs`.
-                    outputs = network.of_one(features, ivectors)
-                    outputs -= priors
-                    lattice, best_path, evidence = aligner.align(
-                        transcripts[key].words, outputs.numpy()
-                    )
+                    check_length(len(features) // factor)
+                    outputs = model.log_likelihoods(features, ivectors)
+                    lattice, best_path, evidence = aligner.align(transcripts[key].words, outputs)
             except UnusableUtteranceError as error:
                 skips.append(Skip(key, error.reason, str(error)))
                 continue
