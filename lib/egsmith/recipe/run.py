@@ -87,7 +87,7 @@ class Run:
         # Planning would run the commands in script files, or read what an earlier run prepared.
         plan = (lambda _: None) if is_dry or self._preparing else _plan
         fits = [each.fit(functools.partial(plan, each)) for each in self.builds.values()]
-        if problems := [problem for fit in fits for problem in fit.problems]:
+        if problems := dict.fromkeys(problem for fit in fits for problem in fit.problems):
             raise DataError("; ".join(problems))
         return [warning for fit in fits for warning in fit.warnings]
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import glob
 import logging
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -9,12 +10,13 @@ from pathlib import Path
 from typing import Any, cast
 
 import msgspec
+import numpy as np
 import torch
 from torch import Tensor
 
 from egsmith.digests import file_sha256, short_digest
 from egsmith.errors import DataError, OptionError, located
-from egsmith.nnet3.context import OUTPUT
+from egsmith.nnet3.context import INPUT, OUTPUT
 from egsmith.options import shortened
 from egsmith.products.chain.options import FILES
 from egsmith.products.finetune.training_plan import (
@@ -24,7 +26,8 @@ from egsmith.products.finetune.training_plan import (
     TrainingSettings,
     plan_training,
 )
-from egsmith.progress import tracked
+from egsmith.progress import news, tracked
+from egsmith.randomness import derive_key
 from egsmith.recipe.code_fingerprint import code_fingerprint
 from egsmith.shards.catalog import Catalog
 from egsmith.shards.holdout import Holdout
@@ -41,8 +44,11 @@ from egsmith.torch.padded_batches import PaddedBatch, padded_batches
 _log = logging.getLogger(__name__)
 
 _XENT = "output-xent"
-_FEWEST_CHUNKS_FOR_BATCH_NORM = 4
 _CHUNKS_FOR_STATISTICS = 256
+# An objective is a log-probability. Only outputs that the denominator clamps get it this high.
+_HIGHEST_OBJECTIVE = 1.0
+# Over the root of the held-out frames, this is how far their objective moves by chance.
+_NOISE_OF_A_FRAME = 0.5
 
 
 def check_device(name: str) -> torch.device:
@@ -72,26 +78,27 @@ def fine_tune(
     *,
     checkpoint: Path,
     tuned: Path,
-    identity: str = "",
     on_epoch: Callable[[Epoch, int], None] | None = None,
 ) -> TrainingHistory:
     """Train the model `base` on a run's chain shards, and write its best epoch to `tuned`.
 
-    The best has the highest objective on the held-out utterances, or without any is the last.
+    That is the last one whose objective on the held-out utterances is the highest, or as near to it
+    as chance explains, since word errors go on falling once the objective is flat.
+
     Each epoch ends by writing `checkpoint` and calling `on_epoch` with it and the number of epochs.
-    A later call continues from there if the data, the base, the options, the seed, the code and
-    `identity` are all the same.
+    A later call continues from there if the data, the base, the options, the seed and the code are
+    all the same.
     """
     device = check_device(options.device)
     with _threads(options.num_threads):
         trainer = _Trainer(output_dir, base, options, seed, device)
         settings = trainer.settings
-        facts = (identity, trainer.data_digest, file_sha256(base), options, seed)
+        facts = (trainer.data_digest, file_sha256(base), options, seed)
         code = (code_fingerprint(__name__), torch.__version__)
         saved = Checkpoint(checkpoint, short_digest((facts, code)))
         if (state := saved.load()) is not None:
             trainer.load_state_dict(state)
-            _log.info("continuing after epoch %d of %d", trainer.epochs_done, settings.num_epochs)
+            news.info("continuing after epoch %d of %d", trainer.epochs_done, settings.num_epochs)
         else:
             trainer.measure_base()
         divergence = None
@@ -99,7 +106,7 @@ def fine_tune(
             while trainer.epochs_done < settings.num_epochs:
                 epoch = trainer.run_epoch()
                 saved.save(trainer.state_dict())
-                _log.info("%s", _describe(epoch, settings))
+                news.info("%s", _describe(epoch, settings))
                 if on_epoch is not None:
                     on_epoch(epoch, settings.num_epochs)
         except _DivergenceError as error:
@@ -112,7 +119,7 @@ def fine_tune(
 
 
 class _DivergenceError(DataError):
-    """Values have ceased to be finite. Unlike damaged data, that leaves earlier epochs good."""
+    """Values have grown out of bounds. Unlike damaged data, that leaves earlier epochs good."""
 
 
 class _Trainer:
@@ -126,8 +133,8 @@ class _Trainer:
         seed: int,
         device: torch.device,
     ) -> None:
-        self._device = device
-        self._model = model = _load_for_training(base, options, seed).to(device)
+        self._device, self._seed = device, seed
+        self._model = model = load_for_training(base, options, seed).to(device)
         has_xent = _XENT in model.network.outputs
         # This one only finds what is wrong with the run, since the data decides the batch size.
         with located(str(base)):
@@ -164,7 +171,12 @@ class _Trainer:
 
     @property
     def best(self) -> Epoch:
-        return max(self.epochs[1:], key=lambda epoch: (epoch.held_out or 0, epoch.number))
+        trained = self.epochs[1:]
+        parts = (part for batch in self._held_out for part in batch.parts)
+        frames = sum(part.deriv_weights[OUTPUT].numel() for part in parts)
+        highest = max(epoch.held_out or 0 for epoch in trained)
+        least = highest - _NOISE_OF_A_FRAME / max(frames, 1) ** 0.5
+        return next(epoch for epoch in reversed(trained) if (epoch.held_out or 0) >= least)
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -191,11 +203,13 @@ class _Trainer:
         terms: list[ChainParts] = []
         sample: list[PaddedBatch] = []
         seen = 0
+        random = np.random.default_rng(derive_key(self._seed, "feature offsets", done))
         for batch in tracked(self._batches(self._chunks), "minibatches", steps):
             if seen < _CHUNKS_FOR_STATISTICS:
                 sample.append(batch)
+            moved = _with_offsets(batch, self.settings.feature_offsets, random)
             with _as_divergence():
-                terms += self._step(batch, self.settings.rate(done + seen / chunks))
+                terms += self._step(moved, self.settings.rate(done + seen / chunks))
             seen += batch.size
         if not terms:
             raise DataError(f"{self._chunks.den_graph.parent}: has no chunks to train on")
@@ -203,6 +217,8 @@ class _Trainer:
         with _as_divergence():
             held_out = self._held_out_objective()
         epoch = Epoch(done + 1, _mean_objective(terms), held_out, self.settings.rate(done))
+        if max(epoch.train or 0, held_out or 0) > _HIGHEST_OBJECTIVE:
+            raise _DivergenceError("the network's outputs have grown out of range")
         self.epochs.append(epoch)
         if self.best is epoch:
             self._best_state = copy.deepcopy(self._model.state_dict())
@@ -216,7 +232,7 @@ class _Trainer:
         return padded_batches(cast(Iterable[ChainBatch], chunks), self.settings.minibatch_size)
 
     def _step(self, batch: PaddedBatch, rate: float) -> list[ChainParts]:
-        self._set_training(batch)
+        self._model.train()
         for group in self._optimizer.param_groups:
             group["lr"] = rate
         self._optimizer.zero_grad()
@@ -225,18 +241,10 @@ class _Trainer:
         self._optimizer.step()
         return terms
 
-    def _set_training(self, batch: PaddedBatch) -> None:
-        """A chunk has one iVector, so too few chunks would normalize it away."""
-        self._model.train()
-        if batch.size < _FEWEST_CHUNKS_FOR_BATCH_NORM:
-            for layer in self._model.layers:
-                layer.train(not isinstance(layer, BatchNormLayer))
-
     def _recompute_batch_norm(self, sample: list[PaddedBatch]) -> None:
         """The running statistics are those of the last few minibatches, which are the odd ones."""
         with self._model.recomputing_batch_norm():
             for batch in sample:
-                self._set_training(batch)
                 self._forward(batch)
 
     @torch.no_grad()
@@ -262,7 +270,8 @@ class _Trainer:
         return torch.stack(losses).sum(), terms
 
 
-def _load_for_training(base: Path, options: TrainingOptions, seed: int) -> Nnet3Model:
+def load_for_training(base: Path, options: TrainingOptions, seed: int) -> Nnet3Model:
+    """With the layers frozen that are to stay. Raises if the model or `freeze` cannot work."""
     model = Nnet3Model.load(base, seed=seed)
     # A model that was stored in test mode starts with some layers frozen.
     model.unfreeze("*")
@@ -271,7 +280,41 @@ def _load_for_training(base: Path, options: TrainingOptions, seed: int) -> Nnet3
             model.freeze(*options.frozen_layers)
         if not any(each.requires_grad for each in model.parameters()):
             raise OptionError(f"freeze: {shortened(options.freeze)} leaves no layer to train")
+    if kept := _batch_norms_of_inputs(model):
+        model.freeze(*map(glob.escape, kept))
     return model
+
+
+def _batch_norms_of_inputs(model: Nnet3Model) -> set[str]:
+    """Those with statistics that no learning layer feeds, which therefore need no new ones.
+
+    The statistics of a few speakers would magnify whatever those speakers happen to share, and
+    so put any other speaker far out of range.
+    """
+    network = model.network
+    layers = {
+        name: model.layer(node.component) for name, node in network.nodes.items() if node.component
+    }
+    learning = {name for name, layer in layers.items() if layer.trained and not layer.is_frozen}
+    fed = {layer for name, layer in layers.items() if network.ancestors([name]) & learning}
+    return {
+        layer.name
+        for layer in layers.values()
+        if isinstance(layer, BatchNormLayer) and layer.component.count and layer not in fed
+    }
+
+
+def _with_offsets(batch: PaddedBatch, scale: float, random: np.random.Generator) -> PaddedBatch:
+    """Add a random vector to all frames of each chunk, as another gain or microphone would.
+
+    The vectors have `scale` times the spread of the chunks' own means, in the same directions, so
+    this suits any kind of features.
+    """
+    rows = batch.features[INPUT]
+    means = rows.mean(dim=1)
+    weights = torch.from_numpy(random.standard_normal((batch.size, batch.size), np.float32))
+    offsets = weights @ (means - means.mean(dim=0)) * (scale / batch.size**0.5)
+    return batch._replace(features=batch.features | {INPUT: rows + offsets[:, None]})
 
 
 def _check_fit(model: Nnet3Model, chunks: ShardChunks) -> None:

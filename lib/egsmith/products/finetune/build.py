@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-from egsmith.errors import DataError
+from egsmith.errors import EgsmithError
 from egsmith.experiment.base_model import BaseModel
 from egsmith.experiment.files import TablePart
 from egsmith.features.plan import Plan
@@ -86,10 +86,10 @@ class FinetuneBuild(Build[Finetune, PrepareInputs]):
         return {TEST_SETS: tests, WHOLE_BASE: copied, NETWORK: [self.base.model]}
 
     def fit(self, get_plan: Callable[[], Plan | None]) -> Fit:
-        return Fit(problems=missing_packages("vosk"))
+        return Fit(problems=missing_packages("torch", "vosk"))
 
     def examine(self, seconds: float) -> Fit:
-        root, notes, problems = self.experiment.root, [], []
+        root, notes, warnings, problems = self.experiment.root, [], [], []
         for name, folder in self.options.test_folders().items():
             if not (root / folder).is_dir():
                 continue  # The plan says so.
@@ -98,11 +98,12 @@ class FinetuneBuild(Build[Finetune, PrepareInputs]):
             problems += [f"finetune: test-sets: {name}: {problem}" for problem in found.problems()]
         try:
             self.planner()()
-            if not missing_packages("vosk"):
+            if not missing_packages("torch", "vosk"):
+                warnings += training.check_training(root / self.base.model, self.options)
                 Recognizer(scoring.model_files(self.base, root)).close()
-        except DataError as error:
+        except EgsmithError as error:
             problems.append(str(error))
-        return Fit(notes, [], problems)
+        return Fit(notes, warnings, problems)
 
     @functools.cached_property
     def _files(self) -> dict[str, Path | bytes]:

@@ -45,7 +45,7 @@ class Recognizer(Closable):
             folder = Path(scratch)
             _lay_out(files, folder)
             self.allows_upsampling = _allow_upsampling(folder)
-            with _reporting("Vosk cannot load the model", hiding=f"{folder}/"):
+            with _reporting("Vosk cannot load the model", folder=scratch):
                 self._model = self._vosk.Model(scratch)
                 # Only a recognizer finds out that a graph is missing.
                 self._vosk.KaldiRecognizer(self._model, 16_000)
@@ -90,7 +90,6 @@ def _import_vosk() -> Any:
 def _lay_out(files: Mapping[str, Path | bytes], folder: Path) -> None:
     for name, source in files.items():
         place = folder / name
-        # Beneath a link to a folder, a file would land in the model that was given.
         if not place.resolve().is_relative_to(folder.resolve()):
             raise OptionError(f"{name} is not a name inside the model's folder")
         place.parent.mkdir(parents=True, exist_ok=True)
@@ -119,15 +118,20 @@ def _allow_upsampling(folder: Path) -> bool:
 
 
 @contextlib.contextmanager
-def _reporting(failure: str, hiding: str = "") -> Iterator[None]:
-    """Vosk raises a bare Exception, and prints the cause. This joins the two in a DataError."""
+def _reporting(failure: str, folder: str = "") -> Iterator[None]:
+    """Vosk raises a bare Exception, and prints the cause. This joins the two in a DataError.
+
+    The message names files as they are called inside the temporary `folder`.
+    """
     with tempfile.TemporaryFile() as printed, _standard_error_to(printed):
         try:
             yield
         except Exception as error:
             printed.seek(0)
             causes = _ERROR_LINE.findall(printed.read().decode(errors="replace"))
-            cause = (causes[0] if causes else str(error)).replace(hiding, "").strip()
+            cause = causes[0].strip() if causes else str(error)
+            if folder:
+                cause = cause.replace(f"{folder}/", "").replace(folder, ".")
             raise DataError(f"{failure}: {shortened(cause, 300)}") from None
 
 

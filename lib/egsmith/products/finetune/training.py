@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from egsmith.errors import DataError
+from egsmith.errors import DataError, OptionError
 from egsmith.experiment.files import Experiment
 from egsmith.features.plan import Plan
 from egsmith.features.planning import tree_difference
@@ -10,10 +10,9 @@ from egsmith.products.chain.files import tree_and_model
 from egsmith.products.chain.options import ChainInputs
 from egsmith.products.finetune.options import FILES
 from egsmith.products.finetune.scoring import named_sets
-from egsmith.products.finetune.training_plan import Epoch, TrainingOptions
+from egsmith.products.finetune.training_plan import TrainingOptions
 from egsmith.products.prepare import planning
 from egsmith.products.prepare.options import PrepareInputs
-from egsmith.progress import news
 from egsmith.shards.stored import save_document
 
 
@@ -34,13 +33,17 @@ def train(base: Path, options: TrainingOptions, seed: int) -> None:
     # Planning a run imports this module, and should not wait for PyTorch.
     from egsmith.torch.finetuning import fine_tune
 
-    history = fine_tune(
-        Path(), base, options, seed, checkpoint=FILES.checkpoint, tuned=FILES.tuned, on_epoch=_tell
-    )
+    history = fine_tune(Path(), base, options, seed, checkpoint=FILES.checkpoint, tuned=FILES.tuned)
     save_document(FILES.history, history)
 
 
-def _tell(epoch: Epoch, epochs: int) -> None:
-    objectives = {"training": epoch.train, "held-out": epoch.held_out}
-    shown = [f"{name} {value:.3f}" for name, value in objectives.items() if value is not None]
-    news.info("epoch %d of %d: objective: %s", epoch.number, epochs, ", ".join(shown))
+def check_training(base: Path, options: TrainingOptions) -> list[str]:
+    """For `check`: raises if it cannot start. A device that is absent may be on another node."""
+    from egsmith.torch.finetuning import check_device, load_for_training
+
+    load_for_training(base, options, seed=0)
+    try:
+        check_device(options.device)
+    except OptionError as error:
+        return [f"finetune: {error}"]
+    return []

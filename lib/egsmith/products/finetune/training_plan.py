@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from egsmith.errors import OptionError
 from egsmith.options import Options, option
 
-_FRAMES_TO_SEE = 1_500_000
-_FEWEST_EPOCHS, _MOST_EPOCHS = 3, 20
-_SMALLEST_MINIBATCH, _LARGEST_MINIBATCH = 16, 64
+# Each number of epochs, with the hours of speech from which it applies. Three epochs go through all
+# the frame shifts of a usual chain model.
+_EPOCHS_FROM_HOURS = {15: 0, 12: 0.5, 9: 1, 6: 4, 3: 16}
+_MINIBATCH_FROM_HOURS = {16: 0, 32: 4, 64: 16}
 _FRAMES_AN_HOUR = 360_000
-_FIRST_RATE = 0.001
+_FIRST_RATE, _ITS_MINIBATCH = 0.001, 16
 _FALL_OF_RATE = 10
 
 
@@ -18,21 +19,32 @@ _FALL_OF_RATE = 10
 class TrainingOptions(Options):
     num_epochs: int | None = option(
         None,
-        "Passes over the training data; three make one of Kaldi's epochs. Unset, there are fewer "
-        "for more data.",
+        "Passes over the training data; three make one of Kaldi's epochs. Unset, 15 for under "
+        "half an hour of speech, and fewer for more: 3 from 16 hours.",
         at_least=1,
     )
     initial_effective_lrate: float | None = option(
-        None, "The learning rate at the start. Unset, it follows the minibatch size.", above=0
+        None,
+        "The learning rate at the start. Unset, 0.001 for minibatches of 16, and half that for 64.",
+        above=0,
     )
     final_effective_lrate: float | None = option(
         None, "The learning rate at the end. Unset, a tenth of the initial one.", above=0
     )
     minibatch_size: int | None = option(
-        None, "Chunks in a minibatch. Unset, from 16 for an hour of speech up to 64.", at_least=1
+        None,
+        "Chunks in a minibatch; batch-norm needs several. Unset, 16; on a GPU, 32 from 4 hours of "
+        "speech and 64 from 16 hours.",
+        at_least=4,
     )
     freeze: str = option(
         "", "Layers that stay as they are: names or patterns, such as `tdnn1 tdnnf[2-5]`."
+    )
+    feature_offsets: float = option(
+        1.5,
+        "Size of the random offsets that imitate other gains and microphones, relative to the "
+        "differences between chunks. 0 adds none.",
+        at_least=0,
     )
     xent_regularize: float = option(
         0.1, "Weight of the cross-entropy, if the network has an `output-xent`.", at_least=0
@@ -67,6 +79,7 @@ class TrainingSettings:
     initial_effective_lrate: float
     final_effective_lrate: float
     minibatch_size: int
+    feature_offsets: float
     xent_regularize: float
     leaky_hmm_coefficient: float
 
@@ -105,17 +118,20 @@ class TrainingHistory:
 
 def plan_training(options: TrainingOptions, frames: int, *, has_xent: bool) -> TrainingSettings:
     """Fill in the options that are unset, for `frames` input frames of training data."""
-    epochs = min(max(round(_FRAMES_TO_SEE / frames), _FEWEST_EPOCHS), _MOST_EPOCHS)
-    size = _SMALLEST_MINIBATCH * 2 ** int(math.log(max(frames / _FRAMES_AN_HOUR, 1), 4))
-    size = options.minibatch_size or min(size, _LARGEST_MINIBATCH)
+    hours = frames / _FRAMES_AN_HOUR
+    epochs = min(count for count, least in _EPOCHS_FROM_HOURS.items() if hours >= least)
+    size = max(size for size, least in _MINIBATCH_FROM_HOURS.items() if hours >= least)
+    # On a CPU, larger ones would only take more memory.
+    size = options.minibatch_size or (_ITS_MINIBATCH if options.device == "cpu" else size)
     # The loss is a sum over the minibatch, so the noise of a step grows as the root of its size.
-    rate = options.initial_effective_lrate or _FIRST_RATE * math.sqrt(_SMALLEST_MINIBATCH / size)
+    rate = options.initial_effective_lrate or _FIRST_RATE * math.sqrt(_ITS_MINIBATCH / size)
     return TrainingSettings(
         frames=frames,
         num_epochs=options.num_epochs or epochs,
         initial_effective_lrate=rate,
         final_effective_lrate=options.final_effective_lrate or rate / _FALL_OF_RATE,
         minibatch_size=size,
+        feature_offsets=options.feature_offsets,
         xent_regularize=options.xent_regularize if has_xent else 0.0,
         leaky_hmm_coefficient=options.leaky_hmm_coefficient,
     )

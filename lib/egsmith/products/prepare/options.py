@@ -21,7 +21,7 @@ class Prepare(AlignOptions):
     num_walks: int | None = option(
         None,
         "Random paths through the base model's graph that join the transcripts in the phone model. "
-        "Unset, two for each of its transition states, and at least 600.",
+        "Unset, two for each of its transition states, and at least 4,000.",
         at_least=0,
         at_most=10_000_000,
     )

@@ -33,7 +33,7 @@ from egsmith.shards.stored import save_document
 UNKNOWN_WORD, NO_TRANSCRIPT = "word outside the vocabulary", "no transcript"
 
 _WORDS_SHOWN = 20
-_FEWEST_WALKS = 600
+_FEWEST_WALKS = 4000
 
 
 class Transcript(NamedTuple):
