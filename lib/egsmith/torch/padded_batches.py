@@ -75,7 +75,7 @@ def _joined(parts: list[ChainBatch]) -> PaddedBatch:
     if len(parts) == 1:
         return PaddedBatch(longest.features, longest.indexes, parts)
     times = [part.indexes[INPUT][:, 1] for part in parts]
-    common = torch.cat(times).unique()
+    common = torch.unique(torch.cat(times))
     features = {
         name: torch.cat([part.features[name] for part in parts])
         for name in longest.features
