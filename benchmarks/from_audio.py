@@ -130,7 +130,7 @@ def _race(bench: Bench, published: Path, times: int) -> None:
 
 
 def _growth(bench: Bench, published: Path, times: int) -> None:
-    """With as many jobs as the recipe chooses. Each `align` imports PyTorch for itself."""
+    """With as many jobs as the recipe chooses."""
     totals = []
     for copies in (1, times):
         recipe = _our_recipe(bench, published, _files(bench, published, copies))

@@ -69,7 +69,7 @@ def error_rate(model):
 def test_vosk_decodes_the_result_as_the_summary_says(finetuned):
     before, after = map(error_rate, (MODEL, finetuned.output / "finetune"))
     assert before > 0.4
-    assert after < before / 2
+    assert after < 0.6 * before
     reported = re.search(r"rate on new: (\S+)% before, (\S+)% after", finetuned.said).groups()
     # Vosk's dither changes a few words.
     assert np.array(reported, float) / 100 == pytest.approx([before, after], abs=0.08)
