@@ -218,11 +218,11 @@ def test_divergence_in_the_first_epoch_is_an_error(shards, tmp_path, monkeypatch
 def test_padding_joins_rare_widths_and_changes_no_output(tmp_path, unbroken):
     run = small_run(tmp_path, {"frames-per-eg": "150,120", "left-context-initial": 7})
     model = Nnet3Model.load(unbroken[0] / "tuned.mdl")
-    plain = list(ShardChunks(run, "chain", batch_size=12))
-    joined = list(padded_batches(plain, 12))
+    plain = list(ShardChunks(run, "chain", batch_size=24))
+    joined = list(padded_batches(plain, 24))
     assert len(joined) < len(plain) == sum(len(batch.parts) for batch in joined)
     for batch in joined:
-        assert 12 <= batch.size < 36
+        assert 12 <= batch.size < 48
         outputs = batch.unpadded(model(batch.features, indexes=batch.indexes))
         for part, found in zip(batch.parts, outputs, strict=True):
             assert_close(found, model(part.features, indexes=part.indexes))

@@ -35,21 +35,25 @@ class PaddedBatch(NamedTuple):
 
 
 def padded_batches(batches: Iterable[ChainBatch], size: int) -> Iterator[PaddedBatch]:
-    """Minibatches of `size` chunks pass as they are, and smaller ones join those of like widths.
+    """Minibatches of up to `size` chunks, with the smaller ones joined to those of like widths.
 
-    Each result has at least `size` chunks and under three times that, unless all together are
-    fewer.
+    Each result has at least half of `size` chunks, unless all together are fewer. It has under
+    twice `size`, since the largest minibatch decides the memory of a training.
     """
     group: list[ChainBatch] = []
     ready: list[ChainBatch] = []
     for batch in _small_ones_last(batches, size):
-        group.append(batch)
-        if sum(len(each.names) for each in group) >= size:
+        if 2 * _chunks(group) >= size and _chunks([*group, batch]) > size:
             if ready:
                 yield _joined(ready)
             ready, group = group, []
-    if ready or group:
-        yield _joined(ready + group)
+        group.append(batch)
+    last = [ready, group] if 2 * _chunks(group) >= size else [ready + group]
+    yield from map(_joined, filter(None, last))
+
+
+def _chunks(batches: list[ChainBatch]) -> int:
+    return sum(len(each.names) for each in batches)
 
 
 def _small_ones_last(batches: Iterable[ChainBatch], size: int) -> Iterator[ChainBatch]:
@@ -60,7 +64,7 @@ def _small_ones_last(batches: Iterable[ChainBatch], size: int) -> Iterator[Chain
             yield batch
             continue
         waiting.append(batch)
-        if sum(len(each.names) for each in waiting) >= size * size:
+        if _chunks(waiting) >= size * size:
             yield from sorted(waiting, key=_frames)
             waiting = []
     yield from sorted(waiting, key=_frames)

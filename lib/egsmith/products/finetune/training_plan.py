@@ -35,7 +35,7 @@ class TrainingOptions(Options):
         None,
         "Chunks in a minibatch; batch-norm needs several. Unset, 16; on a GPU, 32 from 4 hours of "
         "speech and 64 from 16 hours.",
-        at_least=4,
+        at_least=8,
     )
     freeze: str = option(
         "", "Layers that stay as they are: names or patterns, such as `tdnn1 tdnnf[2-5]`."
