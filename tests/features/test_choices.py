@@ -206,7 +206,7 @@ def test_examples_get_the_features_of_their_nnet2_model(tmp_path):
 @pytest.mark.parametrize(
     ("files", "expected"),
     [
-        (["wav.scp", "utt2spk"], "odd: has wav.scp but no feats.scp"),
+        (["wav.scp", "utt2spk"], "odd: has audio but no feats.scp; give a base model"),
         (["ivector_period"], "odd: has ivector_period but no ivector_online.scp"),
         (["notes"], "odd: its purpose is unclear, since it has none of phones/silence.csl, feats"),
         (["tri_ali/final.mdl"], "odd as model (it has no ali.N.gz)"),

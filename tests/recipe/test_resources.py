@@ -12,7 +12,10 @@ from experiments import SECTIONS, catalog_of, load_config, make_examples, write_
 from support import PROJECT, run
 
 TARGETS = {"all", "degs", "egs", "nnet3_egs", "cegs", "precondition", "shards"}
-RULES = sorted(set((PROJECT / "tests/released/rules.txt").read_text().split()) - TARGETS)
+AUDIO_RULES = {"features", "ivectors", "transcripts", "align", "list_tests", "train"}
+AUDIO_RULES |= {"recognize_before", "recognize_after"}
+PINNED = set((PROJECT / "tests/released/rules.txt").read_text().split())
+RULES = sorted(PINNED - TARGETS - AUDIO_RULES)
 
 
 def memory_of(config, rule):
@@ -101,3 +104,10 @@ print(min(requests.memory_mb(None, 1, rule) for rule in {RULES}), "numba" in sys
 def test_computing_features_is_not_taken_for_ingesting_them(tmp_path):
     config = audio_config(tmp_path, {"data": TRAIN}, prepare=None)
     assert memory_of(config, "features")() == memory_of(config, "ivectors")()
+
+
+def test_the_rules_from_audio_have_requests_before_anything_is_prepared(tmp_path):
+    requests = Run(load_config([audio_config(tmp_path, {"data": TEST}, finetune={})]))
+    for rule in [*AUDIO_RULES, "ingest_features", "select_cegs", "graphs"]:
+        assert 600 <= requests.memory_mb(None, 1, rule) < 2500
+        assert 10 <= requests.minutes(None, 1, rule) < 60
