@@ -107,7 +107,7 @@ def test_computing_features_is_not_taken_for_ingesting_them(tmp_path):
 
 
 def test_the_rules_from_audio_have_requests_before_anything_is_prepared(tmp_path):
-    requests = Run(load_config([audio_config(tmp_path, {"data": TEST}, finetune={})]))
+    requests = Run(load_config([audio_config(tmp_path, {"data": TRAIN}, finetune={})]))
     for rule in [*AUDIO_RULES, "ingest_features", "select_cegs", "graphs"]:
         assert 600 <= requests.memory_mb(None, 1, rule) < 2500
         assert 10 <= requests.minutes(None, 1, rule) < 60
