@@ -5,7 +5,7 @@ import random
 import shlex
 import wave
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,18 +44,25 @@ SPEAKERS = (
 
 def synthesize() -> None:
     """Write the recordings, their transcripts and the speaker maps."""
+    write_corpus(SPEAKERS, _record_sentence)
+
+
+def write_corpus(speakers: Sequence[Speaker], say: Callable[[str, Speaker], str]) -> None:
+    """`say` writes `tmp/wav/KEY.wav` for a key and its speaker, and returns the words."""
     make_dir("tmp/wav")
-    transcripts = {}
     utterances = {
         speaker: [f"{speaker.name}-{n:03d}" for n in range(1, speaker.num_utterances + 1)]
-        for speaker in SPEAKERS
+        for speaker in speakers
     }
-    for speaker, keys in utterances.items():
-        for key in keys:
-            rng = random.Random(f"{SEED} {key}")
-            transcripts[key] = _draw_sentence(rng)
-            record(transcripts[key], speaker, rng, f"tmp/wav/{key}.wav")
+    transcripts = {key: say(key, speaker) for speaker, keys in utterances.items() for key in keys}
     write_tables(transcripts, utterances)
+
+
+def _record_sentence(key: str, speaker: Speaker) -> str:
+    rng = random.Random(f"{SEED} {key}")
+    text = _draw_sentence(rng)
+    record(text, speaker, rng, f"tmp/wav/{key}.wav")
+    return text
 
 
 def write_tables(

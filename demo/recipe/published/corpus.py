@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from .. import speech
-from ..shell import SEED, make_dir, write_lines
+from ..shell import SEED, write_lines
 from . import MODEL
 from .lexicon import SECOND_PRONUNCIATIONS, WORDS
 
@@ -23,16 +23,7 @@ _BLOCK = 30 * speech.SAMPLE_RATE // 100
 
 def synthesize() -> None:
     """Write the recordings, their transcripts and the speaker maps."""
-    make_dir("tmp/wav")
-    transcripts = {}
-    utterances = {
-        speaker: [f"{speaker.name}-{n:03d}" for n in range(1, speaker.num_utterances + 1)]
-        for speaker in SPEAKERS
-    }
-    for speaker, keys in utterances.items():
-        for key in keys:
-            transcripts[key] = record(key, speaker)
-    speech.write_tables(transcripts, utterances)
+    speech.write_corpus(SPEAKERS, record)
 
 
 def record(key: str, speaker: speech.Speaker) -> str:

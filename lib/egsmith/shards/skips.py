@@ -1,5 +1,6 @@
 """The account of utterances that were not used."""
 
+import contextlib
 import csv
 import re
 from collections import Counter
@@ -10,6 +11,7 @@ from typing import NamedTuple
 from egsmith.errors import DataError
 from egsmith.io.sinks import write_file
 from egsmith.io.text import decode_text
+from egsmith.shards import layout
 
 _HEADER = ("product", "utterance", "reason", "detail")
 # The quotes tell a file with escapes from one without, where a `"` or `'` is part of an id.
@@ -64,6 +66,16 @@ def by_reason(skips: Sequence[Skip]) -> Iterator[tuple[str, int, str]]:
     """Each reason, the commonest first, with its count and the detail of its first skip."""
     for reason, count in count_reasons(skips).items():
         yield reason, count, next(skip.detail for skip in skips if skip.reason == reason)
+
+
+@contextlib.contextmanager
+def listing_skips(product: str, skips: Iterable[Skip]) -> Iterator[None]:
+    """If a check in this context stops the run, the user finds the skips in `skipped.tsv`."""
+    try:
+        yield
+    except DataError as error:
+        write_skips(layout.SKIPPED, {product: skips})
+        raise DataError(f"{error}; see {layout.SKIPPED.absolute()}") from None
 
 
 def check_skips(skips: Sequence[Skip], used: int, max_skipped: float) -> None:

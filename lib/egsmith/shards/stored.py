@@ -50,6 +50,11 @@ def load_document(path: Path, kind: type[T]) -> T:
         raise DataError(f"{path}: is damaged: {error}") from None
 
 
+def load_documents(file: layout.PerJob, kind: type[T], jobs: int) -> list[T]:
+    """That of each job, in order."""
+    return [load_document(path, kind) for path in file.of_all(jobs)]
+
+
 def _has_checksum(path: Path) -> bool:
     """The manifest has none, so that a user can edit it, as when the experiment has moved."""
     return path.name != layout.MANIFEST.name

@@ -24,7 +24,13 @@ from egsmith.report.usage import Usage
 from egsmith.shards import layout
 from egsmith.shards.layout import ProductFiles
 from egsmith.shards.skips import count_reasons, read_skips, write_skips
-from egsmith.shards.stored import load_arrays, load_document, map_rows, save_document
+from egsmith.shards.stored import (
+    load_arrays,
+    load_document,
+    load_documents,
+    map_rows,
+    save_document,
+)
 from egsmith.version import VERSION
 
 _WARNINGS_SHOWN = 10
@@ -74,7 +80,7 @@ def _with_training(
 
 def shuffled_report(files: ProductFiles, title: str, jobs: int) -> ProductReport:
     """That of a product whose examples are shuffled one by one."""
-    counts = [load_document(path, SpillCounts) for path in files.counts.of_all(jobs)]
+    counts = load_documents(files.counts, SpillCounts, jobs)
     facts = dataclasses.replace(
         product_facts(files, [each.label_weights for each in counts]),
         validation_utterances=len(load_arrays(files.holdout)["validation"]),

@@ -33,7 +33,7 @@ from egsmith.shards.holdout import hold_out
 from egsmith.shards.layout import ProductFiles
 from egsmith.shards.priors import LabelCounts
 from egsmith.shards.selection import Selection, select
-from egsmith.shards.skips import by_reason, write_skips
+from egsmith.shards.skips import by_reason, listing_skips, write_skips
 from egsmith.shards.stored import load_document, save_document, save_settings
 
 _log = logging.getLogger(__name__)
@@ -115,11 +115,8 @@ def merged_index(table: Table, shards: int) -> TableIndex:
 
 def _save(files: ProductFiles, header: CatalogHeader, selection: Selection, limit: float) -> None:
     skips, used = selection.skips, len(selection.utterances)
-    try:
+    with listing_skips(files.name, skips):
         selection.check_skips(limit)
-    except DataError as error:
-        write_skips(layout.SKIPPED, {files.name: skips})
-        raise DataError(f"{error}; see {layout.SKIPPED.absolute()}") from None
     for reason, count, example in by_reason(skips):
         _log.warning("%d skipped (%s), such as %s", count, reason, example)
     _log.info("using %d utterances, of %d frames", used, selection.utterances["frames"].sum())

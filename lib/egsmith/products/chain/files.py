@@ -98,12 +98,15 @@ def model_directories(experiment: ChainExperiment) -> list[Path]:
 
 
 def phone_symbols(experiment: ChainExperiment) -> Path | None:
-    paths = (directory / PHONES for directory in model_directories(experiment))
-    return next(filter(experiment.has, paths), None)
+    return _beside_model(experiment, PHONES)
 
 
 def real_transitions(experiment: ChainExperiment) -> Path | None:
-    paths = (directory / REAL_TRANSITIONS for directory in model_directories(experiment))
+    return _beside_model(experiment, REAL_TRANSITIONS)
+
+
+def _beside_model(experiment: ChainExperiment, name: str) -> Path | None:
+    paths = (directory / name for directory in model_directories(experiment))
     return next(filter(experiment.has, paths), None)
 
 

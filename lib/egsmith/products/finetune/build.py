@@ -100,7 +100,7 @@ class FinetuneBuild(Build[Finetune, PrepareInputs]):
             self.planner()()
             if not missing_packages("torch", "vosk"):
                 warnings += training.check_training(root / self.base.model, self.options)
-                Recognizer(scoring.model_files(self.base, root)).close()
+                Recognizer(self._files).close()
         except EgsmithError as error:
             problems.append(str(error))
         return Fit(notes, warnings, problems)

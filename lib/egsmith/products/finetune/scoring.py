@@ -80,19 +80,13 @@ def list_tests(inputs: PrepareInputs, base: BaseModel, folders: dict[str, Path],
 
 
 def with_base(root: Path, base: BaseModel, channel: int | None, seed: int, job: int) -> None:
-    hearing = _hear(model_files(base, root), root, channel, seed, job)
+    hearing = _hear(base.packed(root), root, channel, seed, job)
     save_document(FILES.before(job), hearing)
 
 
 def with_tuned(root: Path, base: BaseModel, channel: int | None, seed: int, job: int) -> None:
-    files = model_files(base, root) | {base.model_name: FILES.tuned}
+    files = base.packed(root) | {base.model_name: FILES.tuned}
     save_document(FILES.after(job), _hear(files, root, channel, seed, job))
-
-
-def model_files(base: BaseModel, root: Path) -> dict[str, Path | bytes]:
-    """Those of the base model as Vosk takes it, with their full paths."""
-    packed = base.packed(root).items()
-    return {name: each if isinstance(each, bytes) else root / each for name, each in packed}
 
 
 def _hear(

@@ -11,13 +11,12 @@ from egsmith.errors import DataError
 from egsmith.experiment.base_model import BaseModel
 from egsmith.io.sinks import Sink
 from egsmith.products.finetune.options import FILES, HELD_OUT
-from egsmith.products.finetune.scoring import Hearing, Tests, model_files
+from egsmith.products.finetune.scoring import Hearing, Tests
 from egsmith.products.finetune.word_errors import WordErrors, count_errors
 from egsmith.recipe.provenance.recording import remove_all_but, retract
 from egsmith.recipe.receipts import FileRecord, write_receipt
-from egsmith.shards.layout import PerJob
 from egsmith.shards.skips import Skip
-from egsmith.shards.stored import load_document, save_document
+from egsmith.shards.stored import load_documents, save_document
 
 _CHANGES_SHOWN = 3
 """For each set, of those that got better and of those that got worse."""
@@ -57,7 +56,7 @@ class Verdict:
 
 def run(root: Path, base: BaseModel, jobs: int) -> None:
     verdict = _compare(jobs)
-    files = model_files(base, root)
+    files = base.packed(root)
     model = files.pop(base.model_name)
     if not verdict.is_accepted:
         _log.warning(
@@ -76,10 +75,10 @@ def run(root: Path, base: BaseModel, jobs: int) -> None:
 
 def _compare(jobs: int) -> Verdict:
     references: dict[str, dict[str, list[str]]] = {}
-    for path in FILES.tests.of_all(jobs):
-        for name, part in load_document(path, Tests).references.items():
+    for tests in load_documents(FILES.tests, Tests, jobs):
+        for name, part in tests.references.items():
             references.setdefault(name, {}).update(part)
-    hearings = [_hearings(file, jobs) for file in (FILES.before, FILES.after)]
+    hearings = [load_documents(file, Hearing, jobs) for file in (FILES.before, FILES.after)]
     before, after = (
         {(each.set_name, each.key): each.words for part in parts for each in part.heard}
         for parts in hearings
@@ -89,10 +88,6 @@ def _compare(jobs: int) -> Verdict:
         raise DataError(f"none of the {HELD_OUT} utterances has a transcript to score it by")
     skips = sorted(skip for part in hearings[0] for skip in part.skips)
     return Verdict(scores, skips, hearings[0][0].allows_upsampling)
-
-
-def _hearings(file: PerJob, jobs: int) -> list[Hearing]:
-    return [load_document(path, Hearing) for path in file.of_all(jobs)]
 
 
 def _score(

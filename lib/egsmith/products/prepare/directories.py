@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,14 +32,12 @@ from egsmith.products.chain import files as chain
 from egsmith.products.prepare.align import Aligned
 from egsmith.products.prepare.features import Computed, Features, start_writing
 from egsmith.products.prepare.options import FILES
-from egsmith.products.prepare.transcripts import Coverage, Transcripts, refuse_skips
+from egsmith.products.prepare.transcripts import Coverage, Transcripts
 from egsmith.recipe.provenance.recording import remove_all_but
 from egsmith.recipe.receipts import FileRecord, publish, read_receipts, write_receipt
 from egsmith.shards.layout import PerJob
-from egsmith.shards.skips import Skip, by_reason, write_skips
-from egsmith.shards.stored import load_document, save_document
-
-T = TypeVar("T")
+from egsmith.shards.skips import Skip, by_reason, check_skips, listing_skips, write_skips
+from egsmith.shards.stored import load_document, load_documents, save_document
 
 _WORST_KEPT = 10
 
@@ -74,25 +72,26 @@ def run(
     jobs: int,
 ) -> None:
     """`known` has the small files that the other products were promised, with any known text."""
-    features = _of_jobs(FILES.features, Features, jobs)
+    features = load_documents(FILES.features, Features, jobs)
     utterances = {each.key: each for part in features for each in part.utterances}
     skips = [skip for part in features for skip in part.skips]
     written = [part.archive for part in features]
     texts: dict[str, str] = {}
     scores: dict[str, float] = {}
     if base and aligning:
-        aligned = _of_jobs(FILES.aligned, Aligned, jobs)
+        aligned = load_documents(FILES.aligned, Aligned, jobs)
         written += [part.archive for part in aligned]
         skips += load_document(FILES.vocabulary, Coverage).skips
         skips += [skip for part in aligned for skip in part.skips]
-        for part in _of_jobs(FILES.transcripts, Transcripts, jobs):
+        for part in load_documents(FILES.transcripts, Transcripts, jobs):
             texts |= {key: each.text for key, each in part.by_key.items()}
         scores = _misfits(base, root, jobs)
         skips += _misfit_skips(scores, texts, aligning)
     skipped = {skip.utterance: skip for skip in reversed(skips)}
     skips = sorted(skipped.values())
     kept = [utterances[key] for key in sorted(utterances.keys() - skipped, key=encode_text)]
-    refuse_skips(skips, len(kept), max_skipped)
+    with listing_skips(FILES.name, skips):
+        check_skips(skips, len(kept), max_skipped)
     for reason, count, example in by_reason(skips):
         _log.info("%d skipped (%s), such as %s", count, reason, example)
 
@@ -115,10 +114,6 @@ def run(
     write_skips(FILES.skips, {FILES.name: skips})
     save_document(FILES.facts, _facts(kept, scores, texts))
     write_receipt(FILES.finish_receipt, written)
-
-
-def _of_jobs(file: PerJob, kind: type[T], jobs: int) -> list[T]:
-    return [load_document(path, kind) for path in file.of_all(jobs)]
 
 
 def _misfits(base: BaseModel, root: Path, jobs: int) -> dict[str, float]:

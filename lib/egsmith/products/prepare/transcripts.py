@@ -1,7 +1,7 @@
 """The step that puts transcripts in the base model's words, and takes their part of its graph."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -26,8 +26,7 @@ from egsmith.products.prepare.options import FILES
 from egsmith.progress import news
 from egsmith.randomness import derive_key
 from egsmith.report.wording import counted
-from egsmith.shards import layout
-from egsmith.shards.skips import Skip, check_skips, write_skips
+from egsmith.shards.skips import Skip, check_skips, listing_skips
 from egsmith.shards.stored import save_document
 
 UNKNOWN_WORD, NO_TRANSCRIPT = "word outside the vocabulary", "no transcript"
@@ -139,22 +138,14 @@ def run(
     transcripts, part, coverage = match(utterances_of(inputs), graph)
     if coverage.unknown:
         news.info("%s", coverage.describe())
-    refuse_skips(coverage.skips, len(transcripts), max_skipped)
+    with listing_skips(FILES.name, coverage.skips):
+        check_skips(coverage.skips, len(transcripts), max_skipped)
     for job in range(1, jobs + 1):
         keys = (each.key for each in share_of(job) if each.key in transcripts)
         save_document(FILES.transcripts(job), Transcripts({key: transcripts[key] for key in keys}))
     part.save(FILES.word_graph)
     graph.write_walks(FILES.walks, walks, stands_in, seed)
     save_document(FILES.vocabulary, coverage)
-
-
-def refuse_skips(skips: Sequence[Skip], used: int, max_skipped: float) -> None:
-    """Stop the run if they are too many, and list them for the user."""
-    try:
-        check_skips(skips, used, max_skipped)
-    except DataError as error:
-        write_skips(layout.SKIPPED, {FILES.name: skips})
-        raise DataError(f"{error}; see {layout.SKIPPED.absolute()}") from None
 
 
 def _read_numbers(path: Path | None, root: Path) -> list[int]:

@@ -6,12 +6,12 @@ import torch
 
 from egsmith.arrays import Float32s
 from egsmith.nnet3.context import OUTPUT
+from egsmith.products.nnet3.network import WARM_UP_FRAMES
 from egsmith.torch.nnet3.chunks import ChunkedModel, ChunkingOptions
 from egsmith.torch.nnet3.model import Nnet3Model
 
 # A chunk has one iVector, as in training. Kaldi's 50 would spend most of the work on context.
 _FRAMES_PER_CHUNK = 150
-_FRAMES_TO_SETTLE = 40
 
 
 class AcousticModel:
@@ -19,7 +19,7 @@ class AcousticModel:
 
     def __init__(self, path: Path, frame_subsampling_factor: int, ivector_period: int) -> None:
         model = Nnet3Model.load(path, frame_subsampling_factor=frame_subsampling_factor)
-        before, after = (_FRAMES_TO_SETTLE * each for each in model.network.recurrence())
+        before, after = (WARM_UP_FRAMES * each for each in model.network.recurrence())
         chunking = ChunkingOptions(
             frames_per_chunk=_FRAMES_PER_CHUNK,
             extra_left_context=before,
