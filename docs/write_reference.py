@@ -30,6 +30,8 @@ def config_reference(options: type[Options] = CONFIG, path: tuple[str, ...] = ()
     for declaration in declared:
         if declaration.is_section:
             yield from config_reference(declaration.kind, (*path, declaration.name))
+        elif declaration.entry_kind:
+            yield from config_reference(declaration.entry_kind, (*path, declaration.name, "NAME"))
 
 
 def command_reference() -> Iterator[str]:
@@ -65,6 +67,8 @@ def refreshed(page: str) -> str:
 def _values(declaration: Declaration) -> str:
     if declaration.is_section:
         return "section"
+    if declaration.entry_kind:
+        return "sections by name"
     if declaration.choices:
         return ", ".join(f"`{choice}`" for choice in declaration.choices)
     limits = {"≥": declaration.at_least, ">": declaration.above, "≤": declaration.at_most}

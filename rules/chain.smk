@@ -1,4 +1,3 @@
-from egsmith.experiment.tables import FEATURES
 from egsmith.products.chain import account, chunk, graphs, verify
 from egsmith.products.chain.options import FILES
 
@@ -8,7 +7,6 @@ ACCOUNTING = account.Accounting(
     cutting=CEGS.cutting,
     max_skipped=CONFIG.max_skipped,
     max_lost=CEGS.options.max_lost,
-    feature_shards=RUN.sources.ingest_jobs(FEATURES),
     jobs=RUN.jobs,
 )
 GRAPH_SOURCES, GRAPH_INPUTS, PHONE_LM = CEGS.graph_origins()

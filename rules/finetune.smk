@@ -3,9 +3,11 @@ from egsmith.products.finetune import scoring, training, verdict
 from egsmith.products.finetune.build import NETWORK, TEST_SETS, WHOLE_BASE
 from egsmith.products.finetune.options import FILES
 from egsmith.products.finetune.training_plan import TrainingOptions
-from egsmith.products.prepare.build import AUDIO, TEXT
+from egsmith.products.prepare import features
 
 FINETUNE = RUN.builds[FILES.name]
+PREPARING = RUN.builds_with(features.compute_features)
+AUDIO, TEXT = [each.audio for each in PREPARING], [each.text for each in PREPARING]
 TRAINING = FINETUNE.options.narrowed(TrainingOptions)
 RECOGNIZING = {
     "root": CONFIG.inputs.root,
@@ -29,8 +31,9 @@ use rule step as list_tests with:
         call=RUN.call(
             scoring.list_tests,
             TEST_SETS,
-            TEXT,
+            *TEXT,
             WHOLE_BASE,
+            corpora={each.config.corpus: each.inputs for each in FINETUNE.corpora},
             inputs=FINETUNE.inputs,
             base=FINETUNE.base,
             folders=FINETUNE.options.test_folders(),
@@ -49,7 +52,7 @@ use rule step as recognize_before with:
     conda:
         TORCH_ENVIRONMENT
     params:
-        call=RUN.call(scoring.with_base, AUDIO, TEST_SETS, WHOLE_BASE, **RECOGNIZING),
+        call=RUN.call(scoring.with_base, *AUDIO, TEST_SETS, WHOLE_BASE, **RECOGNIZING),
 
 
 use rule step as train with:
@@ -90,7 +93,7 @@ use rule step as recognize_after with:
     conda:
         TORCH_ENVIRONMENT
     params:
-        call=RUN.call(scoring.with_tuned, AUDIO, TEST_SETS, WHOLE_BASE, **RECOGNIZING),
+        call=RUN.call(scoring.with_tuned, *AUDIO, TEST_SETS, WHOLE_BASE, **RECOGNIZING),
 
 
 use rule step as finish_finetune with:
@@ -105,5 +108,10 @@ use rule step as finish_finetune with:
     localrule: True
     params:
         call=RUN.call(
-            verdict.run, WHOLE_BASE, root=CONFIG.inputs.root, base=FINETUNE.base, jobs=RUN.jobs
+            verdict.run,
+            WHOLE_BASE,
+            root=CONFIG.inputs.root,
+            base=FINETUNE.base,
+            weights=FINETUNE.held_out_weights,
+            jobs=RUN.jobs,
         ),

@@ -1,4 +1,5 @@
 # One rule for each group of tables, such as ingest_features, ingest_labels and ingest_lattices.
+# With `corpora`, each name ends in that of its corpus.
 for group, tables in RUN.sources.groups.items():
 
     rule:
@@ -20,6 +21,7 @@ for group, tables in RUN.sources.groups.items():
                 ingest.run,
                 group,
                 root=CONFIG.inputs.root,
+                corpus=RUN.sources.corpus_of[group],
                 tables=list(tables),
                 jobs=RUN.sources.ingest_jobs(group),
             ),

@@ -27,7 +27,10 @@ for build in RUN.builds.values():
             **RESOURCES,
         params:
             call=RUN.call(
-                select.make_plan, *build.plan_sources(), files=build.files, planner=build.planner()
+                select.make_plan,
+                *build.plan_sources(),
+                files=build.files,
+                planners=build.planners(),
             ),
         shell:
             STEP
@@ -58,9 +61,8 @@ for build in RUN.builds_with(select.make_catalog):
                 build.system,
                 SPEAKERS,
                 files=files,
-                inputs=build.inputs,
+                corpora=RUN.ingested(build),
                 model=build.model(),
-                shards=RUN.sources.shard_counts(*build.groups()),
                 lengths=build.lengths(),
                 max_skipped=CONFIG.max_skipped,
                 holding=holding,

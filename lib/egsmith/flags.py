@@ -73,7 +73,8 @@ def kaldi_command(
 
     def decorate(function: Callable[..., None]) -> click.Command:
         command = click.command(name, cls=KaldiCommand)(function)
-        declared = {d.attribute: d for group in groups.values() for d in declarations(group)}
+        flags = {k: [d for d in declarations(g) if not d.entry_kind] for k, g in groups.items()}
+        declared = {d.attribute: d for group in flags.values() for d in group}
         command.params += map(_flag, declared.values())
         command.params += _STANDARD_FLAGS
         command.switches |= {f"--{d.name}" for d in declared.values() if d.kind is bool}
@@ -84,9 +85,7 @@ def kaldi_command(
                 logging.getLogger("egsmith").setLevel(level)
             given = {key: d.parse(values.pop(key)) for key, d in declared.items()}
             for keyword, group in groups.items():
-                values[keyword] = group(
-                    **{d.attribute: given[d.attribute] for d in declarations(group)}
-                )
+                values[keyword] = group(**{d.attribute: given[d.attribute] for d in flags[keyword]})
             function(**values)
 
         command.callback = call

@@ -14,9 +14,9 @@ import os
 import re
 import types
 import typing
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
 import msgspec
 
@@ -67,7 +67,8 @@ def borrowed(
 class Declaration:
     """One option.
 
-    `kind` is bool, int, float, str, a Literal, tuple[int, ...], Replacements or an Options.
+    `kind` is bool, int, float, str, a Literal, tuple[int, ...], Replacements, an Options, or a
+    dict of those by names that the user chooses.
     """
 
     attribute: str
@@ -89,6 +90,12 @@ class Declaration:
         return isinstance(self.kind, type) and issubclass(self.kind, Options)
 
     @property
+    def entry_kind(self) -> "type[Options] | None":
+        """If it holds sections by names that the user chooses, the class of those."""
+        is_named = typing.get_origin(self.kind) is dict and self.kind != Replacements
+        return typing.get_args(self.kind)[1] if is_named else None
+
+    @property
     def choices(self) -> tuple[Any, ...]:
         return typing.get_args(self.kind) if typing.get_origin(self.kind) is Literal else ()
 
@@ -97,6 +104,8 @@ class Declaration:
             return "one of " + ", ".join(map(str, self.choices))
         if self.is_section:
             return "a section of options"
+        if self.entry_kind:
+            return "names with their keys, such as {NAME: {KEY: VALUE}}"
         return _KINDS.get(self.kind, "a list of whole numbers")
 
     def parse(self, value: object) -> Any:
@@ -107,6 +116,8 @@ class Declaration:
             return self.default
         if self.kind == Replacements:
             return self._parse_replacements(value)
+        if self.entry_kind:
+            return self._parse_entries(value, self.entry_kind)
         try:
             return self._parse_plain(value)
         except OptionError:
@@ -151,6 +162,16 @@ class Declaration:
             return None
         with located(self.name):
             return self.kind.from_mapping({} if value is None or switch else value)
+
+    def _parse_entries(self, value: object, kind: "type[Options]") -> dict[str, Any] | None:
+        """In sorted order, so that the order in which they are written changes nothing."""
+        if not isinstance(value, dict):
+            raise self._refusal(value)
+        entries = {}
+        for name in sorted(value, key=str):
+            with located(f"{self.name}: {shortened(str(name))}"):
+                entries[str(name)] = kind.from_mapping({} if value[name] is None else value[name])
+        return entries or None
 
     def _parse_replacements(self, value: object) -> Replacements | None:
         """In sorted order, so that the order in which they are written reruns nothing."""
@@ -214,6 +235,9 @@ def _is_text(value: object) -> bool:
 class Options:
     """The base of every group of options. Values are checked on construction."""
 
+    refusals: ClassVar[Mapping[str, str]] = {}
+    """Keys that users may well try here, each with why it is none."""
+
     def __post_init__(self) -> None:
         for declaration in declarations(type(self)):
             declaration.check(getattr(self, declaration.attribute))
@@ -238,6 +262,8 @@ class Options:
                     f"{list(values)[-1].replace('_', '-')}: in braces, a comma ends the value "
                     f"before {shortened(name)}; write a number without commas, and a list as [1, 2]"
                 )
+            if name in cls.refusals:
+                raise OptionError(f"{name}: {cls.refusals[name]}")
             if name not in known:
                 raise OptionError(f"unknown key {shortened(repr(key))}{suggestion(name, known)}")
             if name in seen:
@@ -255,6 +281,8 @@ class Options:
             value = getattr(self, declaration.attribute)
             if declaration.is_section:
                 value = False if value is None else value.to_mapping()
+            elif declaration.entry_kind and value:
+                value = {name: entry.to_mapping() for name, entry in value.items()}
             mapping[declaration.name] = list(value) if isinstance(value, tuple) else value
         return mapping
 

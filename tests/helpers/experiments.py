@@ -97,14 +97,15 @@ def catalog_of(config_file, product="degs", *, holding_out=False):
     if holding and not (product == "egs" or holding_out):
         holding = holding._replace(held_out=0)
     with contextlib.chdir(run.output_dir):
-        select.make_plan(files, build.planner())
+        select.make_plan(files, build.planners())
         for group, tables in sources.groups.items():
-            jobs = sources.ingest_jobs(group)
+            jobs, folder = sources.ingest_jobs(group), layout.shards_of(sources.corpus_of[group])
+            folder.mkdir(exist_ok=True)
             for (table, parts), job in itertools.product(tables.items(), range(1, jobs + 1)):
-                ingest.ingest(run.experiment.root, table, parts, layout.SHARDS, job, jobs)
-        shards, limit = sources.shard_counts(*sources.groups), run.config.max_skipped
+                ingest.ingest(run.experiment.root, table, parts, folder, job, jobs)
+        corpora, limit = run.ingested(build), run.config.max_skipped
         model, lengths = build.model(), build.lengths()
-        select.make_catalog(files, build.inputs, model, shards, lengths, limit, holding)
+        select.make_catalog(files, corpora, model, lengths, limit, holding)
         skips = read_skips(files.skips)
     return Catalog(run.output_dir / files.work), skips
 

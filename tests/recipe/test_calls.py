@@ -9,9 +9,11 @@ from pathlib import Path
 import pytest
 
 from egsmith.experiment import tables
+from egsmith.experiment.inputs import Inputs
 from egsmith.products.frames import randomize
 from egsmith.products.frames.options import FILES
 from egsmith.recipe.calls import call, decode, encode
+from egsmith.shards.corpora import IngestedCorpus
 from egsmith.steps import report, select
 from experiments import copy_workflow, write_config
 from support import PROJECT, egsmith_process, run
@@ -34,15 +36,15 @@ wrong_role: Callable[[str], int] = call(count, width=3)
 
 def test_a_job_gets_the_functions_tables_and_values_of_its_call():
     holding = select.Holding(call(randomize.count, frames_per_eg=8), held_out=3, seed=1)
-    shards = [(tables.features, 2)]
+    corpora = [IngestedCorpus("old", 0.5, Inputs(data="d"), [], [(tables.features, 2)])]
     sent = encode(
-        call(select.make_catalog, files=FILES, model=Path("a b"), shards=shards, holding=holding)
+        call(select.make_catalog, files=FILES, model=Path("a b"), corpora=corpora, holding=holding)
     )
     assert sent["modules"] == [tables.__name__, randomize.__name__, select.__name__]
     received = decode(json.loads(json.dumps(sent)))
-    files, model, shards_there, holding_there = received.keywords.values()
+    files, model, corpora_there, holding_there = received.keywords.values()
     assert received.func is select.make_catalog
-    assert (files.plan, model, shards_there) == (FILES.plan, Path("a b"), shards)
+    assert (files.plan, model, corpora_there) == (FILES.plan, Path("a b"), corpora)
     counter, *numbers = holding_there
     assert (counter.func, counter.keywords, numbers) == (
         randomize.count,

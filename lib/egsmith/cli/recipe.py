@@ -53,7 +53,13 @@ def demo(output_dir: str, snakemake_options: tuple[str, ...]) -> None:
 @kaldi_command("init", given=type(CONFIG().inputs))
 @click.argument("paths", nargs=-1)
 @click.option("-o", "--output", default="config.yaml", help="The file to write, or - to print it.")
-def init(given: SharedInputs, paths: tuple[str, ...], output: str) -> None:
+@click.option(
+    "--corpus",
+    multiple=True,
+    metavar="NAME=PATH,PATH",
+    help="The data and labels of one of several corpora to mix. Give it once for each.",
+)
+def init(given: SharedInputs, paths: tuple[str, ...], output: str, corpus: tuple[str, ...]) -> None:
     """Write a commented config for the Kaldi directories and model in PATHS.
 
     Each is recognised by its files. A flag settles what a path is for.
@@ -63,11 +69,13 @@ def init(given: SharedInputs, paths: tuple[str, ...], output: str) -> None:
 
     if output != "-" and Path(output).exists():
         raise OptionError(f"{output}: exists already; remove it, or give another name with -o")
-    inputs = starter.recognise(CONFIG, given, paths)
+    if corpus:
+        inputs = starter.recognise_corpora(CONFIG, given, paths, corpus)
+    else:
+        inputs = starter.with_moved_files(CONFIG, starter.recognise(CONFIG, given, paths))
     starts = starter.choose_products(CONFIG, inputs)
     for product in starts:
         inputs = product.starter().adapt(inputs, given)
-    inputs = starter.with_moved_files(CONFIG, inputs)
     check_inputs_are_utf8(inputs)
     sections = starter.with_defaults(CONFIG, inputs, starts)
     write_file(output, starter.commented_config(CONFIG, inputs, sections))

@@ -1,10 +1,21 @@
 """The keys of `inputs` that several products read. Each product adds its own in a subclass."""
 
+import contextlib
+import dataclasses
+import re
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal, Self
 
+from egsmith.errors import OptionError, located
 from egsmith.io.relocation import Relocation
-from egsmith.options import Options, Replacements, borrowed, option
+from egsmith.options import Options, Replacements, borrowed, option, shortened
+
+MAX_JOBS = 4000
+"""Snakemake takes minutes and most of a gigabyte to plan that many."""
+MAX_CORPORA = 100
+
+# A corpus's name goes into keys, and into the names of rules and files.
+_CORPUS_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,5 +110,65 @@ class NetworkInputs(Inputs):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Corpus(Options):
+    """An entry of `corpora`. That of a config also has the `corpus_keys` of each product."""
+
+    weight: float = option(
+        1.0, "Factor for the gradient of each of its examples.", at_least=1e-6, at_most=1e6
+    )
+    jobs: int | None = option(
+        None,
+        "Jobs that read it. Default: the run's `jobs` if that is set, or else by its own size.",
+        at_least=1,
+        at_most=MAX_JOBS,
+    )
+    relocate: Replacements | None = borrowed(Inputs, "relocate")
+    data: str | None = borrowed(Inputs, "data")
+    online_ivectors: str | None = borrowed(Inputs, "online_ivectors")
+
+    def keys(self) -> dict[str, Any]:
+        """Those of `inputs` that it gives, by attribute."""
+        given = {key: value for key, value in vars(self).items() if value is not None}
+        return {key: value for key, value in given.items() if key not in ("weight", "jobs")}
+
+
+@dataclass(frozen=True, kw_only=True)
 class SharedInputs(Nnet2Inputs, NetworkInputs, FrameLabelInputs, LangInputs):
     """All of the above. The inputs of a config extend it by the keys of each product."""
+
+    corpora: dict[str, Corpus] | None = option(
+        None,
+        "Data sets to mix, by names of your choice. Each has its own data, labels and weight, and "
+        "takes any other key from beside `corpora`.",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        names = list(self.corpora or ())
+        if len(names) > MAX_CORPORA:
+            raise OptionError(f"corpora: has {len(names)} entries, past the limit of {MAX_CORPORA}")
+        for number, name in enumerate(names):
+            if not _CORPUS_NAME.fullmatch(name):
+                raise OptionError(
+                    f"corpora: the name {shortened(repr(name))} must be up to 40 of the letters A "
+                    "to Z, digits, - and _, and start with a letter or a digit"
+                )
+            for other in (other for other in names[:number] if other.lower() == name.lower()):
+                raise OptionError(f"corpora: the names {other} and {name} differ only in case")
+
+    def of_corpus(self, name: str) -> Self:
+        """As if that corpus were the only data. Its `relocate` adds to the one beside it."""
+        keys = (self.corpora or {})[name].keys()
+        relocate = {**(self.relocate or {}), **keys.pop("relocate", {})}
+        return dataclasses.replace(self, corpora=None, relocate=relocate or None, **keys)
+
+
+def for_corpus(name: str, corpus: str) -> str:
+    """The name of a source, rule or directory of which each corpus has its own."""
+    # In the patterns of files, the capitals N and I stand for numbers.
+    return f"{name}_{corpus.lower()}" if corpus else name
+
+
+def in_corpus(corpus: str) -> contextlib.AbstractContextManager[None]:
+    """A context that names the corpus in any error, if the run has `corpora`."""
+    return located(f"corpus {corpus}") if corpus else contextlib.nullcontext()

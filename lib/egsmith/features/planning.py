@@ -1,5 +1,8 @@
 """Making a plan, which checks that the inputs fit together before any archive is read."""
 
+import dataclasses
+import itertools
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +30,14 @@ from egsmith.hmm.tree import TREE
 from egsmith.io.codec import read_object
 from egsmith.io.matrices import DOUBLE_MATRIX, MATRIX
 from egsmith.io.text import decode_text
+
+_SHARED_BY_CORPORA: dict[str, Callable[[Plan], object]] = {
+    "the dimension of their features": lambda plan: plan.stored_dim,
+    "the dimension of their iVectors": lambda plan: plan.ivector_dim,
+    "their ivector_period": lambda plan: plan.ivector_period,
+    "their kind of output": lambda plan: "pdfs" if plan.has_frame_labels else "dense targets",
+    "their number of outputs": lambda plan: plan.num_pdfs,
+}
 
 
 def load_transitions(experiment: ModelExperiment) -> TransitionModel:
@@ -118,6 +129,41 @@ def with_ivectors(experiment: AnyExperiment, plan: Plan) -> Plan:
         ivector_period=period,
         extractor_id=extractor_id(experiment),
     )
+
+
+def join_plans(plans: Mapping[str, Plan]) -> Plan:
+    """The plan for all of these corpora. Their features and outputs must be of one kind."""
+    (name, plan), *others = plans.items()
+    for (other, theirs), (what, view) in itertools.product(others, _SHARED_BY_CORPORA.items()):
+        if view(plan) != view(theirs):
+            raise DataError(
+                f"the corpora differ in {what}: {name} has {view(plan) or 'none'}, and {other} has "
+                f"{view(theirs) or 'none'}; they must share one tree and one front end"
+            )
+    extractors = {each.extractor_id: name for name, each in plans.items() if each.extractor_id}
+    if len(extractors) > 1:
+        (one, name), (another, other), *_ = extractors.items()
+        raise DataError(
+            f"the iVectors of the corpus {name} are from the extractor {one}, but those of {other} "
+            f"from {another}; the corpora must share one front end"
+        )
+    return replace(
+        plan,
+        pipeline=_with_joint_stats([each.pipeline for each in plans.values()]),
+        tables=list(dict.fromkeys(table for each in plans.values() for table in each.tables)),
+        pdfs=max((each.pdfs for each in plans.values()), key=len),
+        extractor_id=next(iter(extractors), ""),
+    )
+
+
+def _with_joint_stats(pipelines: list[PipelineSpec]) -> PipelineSpec:
+    """Unless they were given, the statistics of online CMVN are each corpus's own sum."""
+    first, texts = pipelines[0], [each.online.global_stats for each in pipelines if each.online]
+    if first.online is None or len(set(texts)) == 1:
+        return first
+    total = np.sum([DOUBLE_MATRIX.decode(text.encode()) for text in texts], axis=0)
+    text = MATRIX.encode(total.astype(np.float32), binary=False).decode()
+    return dataclasses.replace(first, online=OnlineSpec(first.online.window, text))
 
 
 def extractor_id(experiment: AnyExperiment) -> str:

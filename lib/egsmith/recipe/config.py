@@ -2,19 +2,28 @@
 
 import dataclasses
 import functools
+import itertools
 import os
+import types
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from egsmith.errors import DataError, OptionError, located, raise_fault
-from egsmith.experiment.inputs import SharedInputs
+from egsmith.experiment.inputs import Corpus, SharedInputs, in_corpus
 from egsmith.experiment.tables import Table
-from egsmith.options import borrowed, key_name, option
+from egsmith.options import borrowed, declarations, key_name, option
 from egsmith.recipe.options import RunOptions
-from egsmith.recipe.product import AnyProduct, Provision
+from egsmith.recipe.product import AnyBuild, AnyProduct, Provision
 from egsmith.recipe.yaml_files import read_yaml
+
+KeysT = TypeVar("KeysT", SharedInputs, Corpus)
+
+_SHARED_BY_CORPORA = (
+    "is the same for all corpora, so give it beside `corpora`; corpora with different trees or "
+    "front ends are not supported"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,16 +37,27 @@ class Config(RunOptions):
 
     @functools.cached_property
     def provisions(self) -> dict[AnyProduct, Provision]:
-        found = {product: product.provision(self) for product in self.known_products}
+        found = {product: product.provision(self.by_corpus[0]) for product in self.known_products}
         return {product: provision for product, provision in found.items() if provision}
 
     @functools.cached_property
     def prepared_inputs(self) -> SharedInputs:
-        inputs = self.inputs
-        for keys, files, _ in self.provisions.values():
-            changed: dict[str, Any] = {**keys, "promised": {**(inputs.promised or {}), **files}}
-            inputs = dataclasses.replace(inputs, **changed)
-        return inputs
+        if not self.provisions:
+            return self.by_corpus[0].inputs
+        keys: dict[str, Any] = {k: v for p in self.provisions.values() for k, v in p.keys.items()}
+        provisions = (
+            provision for each in self.by_corpus for provision in each.provisions.values()
+        )
+        promised = {name: text for each in provisions for name, text in each.files.items()}
+        return dataclasses.replace(self.by_corpus[0].inputs, promised=promised, **keys)
+
+    def builds(self, products: Sequence[AnyProduct]) -> list[AnyBuild]:
+        """One that prepares inputs has a build for each corpus, so that no other reruns it."""
+        return [
+            product.build(config)
+            for product in products
+            for config in (self.by_corpus if product.prepares else [self])
+        ]
 
     def to_mapping(self) -> dict[str, Any]:
         """Written out, a section of `only_shards` would ask for its archives."""
@@ -50,6 +70,8 @@ class Config(RunOptions):
 
     def warnings(self) -> list[str]:
         """A line for each key of `inputs` that no product uses, and what the products add."""
+        if self.inputs.corpora:
+            return list(dict.fromkeys(line for each in self.by_corpus for line in each.warnings()))
         lines = []
         for key, value in self.inputs.to_mapping().items():
             if value is None or self.readers(key):
@@ -68,15 +90,42 @@ def config_class(products: Sequence[AnyProduct]) -> type[Config]:
     section_inputs = {each.section: each.inputs for each in products if not each.made_from}
     # A dataclass lists the fields of its last base first.
     bases = (*reversed(section_inputs.values()), SharedInputs)
-    inputs = dataclasses.make_dataclass("Inputs", [], bases=bases, frozen=True, kw_only=True)
+    shared = dataclasses.make_dataclass("Inputs", [], bases=bases, frozen=True, kw_only=True)
+    entries = types.GenericAlias(dict, (str, _corpus_class(shared, products)))
+    corpora: Any = ("corpora", entries | None, borrowed(SharedInputs, "corpora"))
+    inputs = dataclasses.make_dataclass(
+        "Inputs", [corpora], bases=(shared,), frozen=True, kw_only=True
+    )
     fields: list[Any] = [("inputs", inputs, borrowed(RunOptions, "inputs", inputs()))]
     for product in products:
         more = f", and `{product.made_from.name}/` for it" if product.made_from else ""
         field = option(None, f"Builds `{product.name}/`{more}.")
         fields.append((product.section, product.options | None, field))
-    namespace = {"known_products": products, "section_inputs": section_inputs}
+    refusals = {key: why for product in products for key, why in product.refusals.items()}
+    namespace = {"known_products": products, "section_inputs": section_inputs, "refusals": refusals}
     return dataclasses.make_dataclass(
         "Config", fields, bases=(Config,), namespace=namespace, frozen=True, kw_only=True
+    )
+
+
+def _corpus_class(inputs: type[SharedInputs], products: Sequence[AnyProduct]) -> type[Corpus]:
+    """An entry of `corpora`, with those keys of `inputs` that the products let a corpus have."""
+    own = {key for product in products for key in product.corpus_keys or ()}
+    fields: list[Any] = [
+        (each.attribute, each.kind | None, borrowed(inputs, each.attribute))
+        for each in declarations(inputs)
+        if each.name in own
+    ]
+    others = inputs().to_mapping().keys() - own - Corpus().to_mapping().keys()
+    refusals = dict.fromkeys(others, _SHARED_BY_CORPORA)
+    refusals["root"] = "is the same for all corpora; give this one full paths, and any `relocate`"
+    return dataclasses.make_dataclass(
+        "Corpus",
+        fields,
+        bases=(Corpus,),
+        namespace={"refusals": refusals},
+        frozen=True,
+        kw_only=True,
     )
 
 
@@ -105,15 +154,26 @@ def load_config(
         for provision in config.provisions.values():
             values = {**provision.settings.get(product.section, {}), **values}
         try:
-            values = {**product.defaults(values, config).settings, **values}
+            values = {**product.defaults(values, config.by_corpus[0]).settings, **values}
         except DataError as error:
             on_fault(error)
         with located(place), located(product.section):
             config = dataclasses.replace(config, **{product.section: product.options(**values)})
     with located(place):
-        for product in config.products:
-            product.review(config)
+        _check_takes_corpora(config)
+        for each, product in itertools.product(config.by_corpus, config.products):
+            with in_corpus(each.corpus):
+                product.review(each)
     return config
+
+
+def _check_takes_corpora(config: Config) -> None:
+    able = [product.section for product in config.known_products if product.corpus_keys is not None]
+    for product in config.products if config.inputs.corpora else ():
+        if product.section not in able:
+            raise OptionError(
+                f"{product.section}: takes one corpus; `corpora` is for {', '.join(able)}"
+            )
 
 
 def _with_empty_sections(
@@ -153,11 +213,13 @@ def merge_settings(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, 
     return merged
 
 
-def with_homes_expanded(inputs: SharedInputs) -> SharedInputs:
+def with_homes_expanded(inputs: KeysT) -> KeysT:
     expand = os.path.expanduser
     changed: dict[str, Any] = {k: expand(v) for k, v in vars(inputs).items() if isinstance(v, str)}
     if inputs.relocate:
         changed["relocate"] = {expand(old): expand(new) for old, new in inputs.relocate.items()}
+    if isinstance(inputs, SharedInputs) and inputs.corpora:
+        changed["corpora"] = {name: with_homes_expanded(c) for name, c in inputs.corpora.items()}
     return dataclasses.replace(inputs, **changed)
 
 

@@ -1,16 +1,15 @@
 """The keys of a config that products share, and the sizes of files that those keys ask for."""
 
 import abc
+import dataclasses
+import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
-from egsmith.experiment.inputs import Inputs, SharedInputs
+from egsmith.experiment.inputs import MAX_JOBS, Inputs, SharedInputs
 from egsmith.options import Options, option
-
-MAX_JOBS = 4000
-"""Snakemake takes minutes and most of a gigabyte to plan that many."""
 
 
 class Quota(NamedTuple):
@@ -112,11 +111,32 @@ class RunOptions(Options):
     )
     only_shards: tuple[str, ...] = ()
     """Sections that the user did not write, and of which another product needs only the shards."""
+    corpus: str = ""
+    """In an entry of `by_corpus`, the name of its corpus."""
+    weight: float = 1.0
+    """That of this corpus."""
+
+    @functools.cached_property
+    def by_corpus(self) -> list[Self]:
+        """For each of `corpora`, the config that has only its data. Without any, just this one."""
+        return [
+            dataclasses.replace(
+                self,
+                inputs=self.inputs.of_corpus(name),
+                jobs=entry.jobs or self.jobs,
+                corpus=name,
+                weight=entry.weight,
+            )
+            for name, entry in (self.inputs.corpora or {}).items()
+        ] or [self]
 
     @property
     def prepared_inputs(self) -> SharedInputs:
-        """The inputs with what the run itself prepares in their place, such as features."""
-        return self.inputs
+        """The inputs with what the run itself prepares in their place, such as features.
+
+        With several corpora, the first stands for all in what they must share.
+        """
+        return self.by_corpus[0].inputs
 
     def readers(self, key: str, *, known: bool = False) -> list[str]:
         """The sections that read a key of `inputs`. With `known`, also those that are absent."""

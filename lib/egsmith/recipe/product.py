@@ -6,17 +6,18 @@ and a `StoredProduct` for the datasets.
 """
 
 import abc
+import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
 from egsmith.arrays import Float32s
 from egsmith.errors import DataError
 from egsmith.experiment import tables
 from egsmith.experiment.files import Experiment, TablePart
-from egsmith.experiment.inputs import Inputs
+from egsmith.experiment.inputs import Inputs, for_corpus
 from egsmith.experiment.tables import Table
 from egsmith.features.plan import Plan
 from egsmith.io.codec import read_object
@@ -100,6 +101,10 @@ class Product(abc.ABC, Generic[OptionsT, InputsT]):
     """Whether it reads that product's archives. Otherwise its shards are enough."""
     prepares: ClassVar[bool] = False
     """Whether it makes inputs for the others. It then has a `provision`."""
+    corpus_keys: ClassVar[Sequence[str] | None] = None
+    """If it takes `corpora`, its keys of `inputs` that each corpus may have for itself."""
+    refusals: ClassVar[Mapping[str, str]] = {}
+    """Sections that users may look for beside it, each with why there is none."""
 
     @property
     def name(self) -> str:
@@ -111,7 +116,13 @@ class Product(abc.ABC, Generic[OptionsT, InputsT]):
 
     def inputs_in(self, config: RunOptions) -> InputsT:
         """Without the keys that it ignores, so that changing those does not rerun it."""
-        return (config.inputs if self.prepares else config.prepared_inputs).narrowed(self.inputs)
+        inputs = config.by_corpus[0].inputs if self.prepares else config.prepared_inputs
+        return inputs.narrowed(self.inputs)
+
+    def files_in(self, config: RunOptions) -> ProductFiles:
+        """One that prepares inputs has a directory for each corpus."""
+        name = for_corpus(self.name, config.corpus if self.prepares else "")
+        return dataclasses.replace(self.files, name=name)
 
     def provision(self, config: RunOptions) -> Provision | None:
         """None unless the config calls for it. Its section may then be left out."""
@@ -137,19 +148,33 @@ class Product(abc.ABC, Generic[OptionsT, InputsT]):
 
 
 class Build(abc.ABC, Generic[OptionsT, InputsT]):
-    """A product as one config asks for it. Making one reads no file."""
+    """A product as one config asks for it. Making one reads no file.
+
+    With several corpora, its `inputs` are those of the first, and `corpora` has the others.
+    """
 
     tables: ClassVar[Sequence[Table]] = tables.SHARED
     """All that it may read."""
 
     def __init__(self, product: Product[OptionsT, InputsT], config: RunOptions) -> None:
-        self.product, self.config, self.files = product, config, product.files
-        self.name = product.name
+        self.product, self.config, self.files = product, config, product.files_in(config)
+        self.name = self.files.name
         self.options = product.options_in(config)
         self.inputs = product.inputs_in(config)
         self.jobs = config.jobs or 1
-        self.system = f"system of {(product.made_from or product).name}"
+        self.system = f"system of {(product.made_from or self).name}"
         """The name of the source that holds its `system_files`."""
+
+    @functools.cached_property
+    def corpora(self) -> list[Self]:
+        """Its build for each corpus, as if that were the only one. Without any, just this one."""
+        configs = self.config.by_corpus
+        is_mixed = self.config.inputs.corpora
+        return [type(self)(self.product, each) for each in configs] if is_mixed else [self]
+
+    def own(self, name: str) -> str:
+        """The name of one of its sources or rules, of which each corpus has its own."""
+        return for_corpus(name, self.config.corpus)
 
     @property
     def experiment(self) -> Experiment[InputsT]:
@@ -167,6 +192,10 @@ class Build(abc.ABC, Generic[OptionsT, InputsT]):
     @abc.abstractmethod
     def receipts(self) -> list[Path]:
         """Those that its target asks for."""
+
+    def planners(self) -> dict[str, Planner]:
+        """That of each corpus."""
+        return {each.config.corpus: each.planner() for each in self.corpora}
 
     def trainer(self) -> "Trainer | None":
         return None
@@ -212,22 +241,24 @@ class Build(abc.ABC, Generic[OptionsT, InputsT]):
         return 0
 
     def groups(self) -> list[str]:
-        """Those that hold its features and its labels."""
-        return list(dict.fromkeys(str(table.group) for table in [tables.features, *self.labels()]))
+        """The sources that hold the features and the labels of its corpora."""
+        return self._groups(lambda _: True)
 
     def plan_sources(self) -> list[str]:
         """The small files, and the tables from whose first values the plan takes dimensions."""
-        measured = (
-            table for table in [tables.features, *self.labels()] if table.kind.has_dimension
-        )
-        return [self.system, *(str(table.group) for table in measured)]
+        return [self.system, *self._groups(lambda table: table.kind.has_dimension)]
+
+    def _groups(self, is_wanted: Callable[[Table], bool]) -> list[str]:
+        wanted = ((each, [tables.features, *each.labels()]) for each in self.corpora)
+        names = (each.own(str(t.group)) for each, own in wanted for t in own if is_wanted(t))
+        return list(dict.fromkeys(names))
 
     def step(self, function: StepFunction) -> Step:
         return {step.function: step for step in self.steps()}[function]
 
     def rule(self, function: StepFunction) -> str:
         step = self.step(function)
-        return f"{step.name}_{self.name}" if step.is_shared else step.name
+        return f"{step.name}_{self.name}" if step.is_shared else self.own(step.name)
 
     def log(self, function: StepFunction, job: str = "{job}") -> Path:
         ending = f".{job}" if is_parallel(function) else ""

@@ -5,7 +5,7 @@ lists what it wrote in a receipt.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from egsmith.digests import file_sha256
@@ -50,6 +50,7 @@ class SpillCounts:
     archives: int
     label_weights: list[float]
     lost_frames: int = 0
+    lost_by_corpus: list[int] = field(default_factory=list)
 
 
 def publish(path: Path, content: bytes | str) -> FileRecord:

@@ -5,13 +5,14 @@ import functools
 import inspect
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from egsmith.errors import DataError, EgsmithError, OptionError
-from egsmith.experiment.files import Experiment
-from egsmith.experiment.inputs import Inputs
+from egsmith.experiment.files import Experiment, TablePart
+from egsmith.experiment.inputs import Inputs, SharedInputs, in_corpus
+from egsmith.experiment.tables import FEATURES
 from egsmith.features.plan import Plan
 from egsmith.recipe import calls
 from egsmith.recipe.code_fingerprint import code_fingerprint
@@ -20,6 +21,7 @@ from egsmith.recipe.product import AnyBuild, Step, StepFunction, is_parallel
 from egsmith.recipe.sources import Sources, default_jobs
 from egsmith.recipe.workload import Cost, Workload
 from egsmith.shards import layout
+from egsmith.shards.corpora import IngestedCorpus
 from egsmith.shards.files import data_path, index_path
 from egsmith.shards.layout import PerJob
 
@@ -38,10 +40,29 @@ def check_is_utf8(name: str, role: str) -> None:
         raise OptionError(f"{role}: the name {shown} is not UTF-8 where it shows `?`; rename it")
 
 
-def check_inputs_are_utf8(inputs: Inputs) -> None:
-    for key, value in inputs.to_mapping().items():
-        for name in [*value, *value.values()] if isinstance(value, dict) else [str(value)]:
-            check_is_utf8(name, key)
+def check_inputs_are_utf8(inputs: SharedInputs) -> None:
+    for each in (inputs, *(inputs.corpora or {}).values()):
+        for key, value in each.to_mapping().items():
+            for name in [*value, *value.values()] if isinstance(value, dict) else [value]:
+                check_is_utf8(str(name), key)
+
+
+def _with_jobs(config: Config, jobs: Mapping[str, int], in_all: int) -> Config:
+    """With every number of jobs filled in, so that a job that reads the config finds the same."""
+    entries = config.inputs.corpora or {}
+    corpora = {name: dataclasses.replace(each, jobs=jobs[name]) for name, each in entries.items()}
+    inputs = dataclasses.replace(config.inputs, corpora=corpora or None)
+    return dataclasses.replace(config, inputs=inputs, jobs=config.jobs or in_all)
+
+
+def _with_jobs_for_preparing(config: Config) -> Config:
+    """Prepared files are numbered by job, so their size has to be told before they are named."""
+    sizes, jobs = [], {}
+    for each in config.by_corpus:
+        with in_corpus(each.corpus):
+            sizes.append(sum(build.feature_bytes() for build in each.builds([*each.provisions])))
+        jobs[each.corpus] = each.jobs or default_jobs(sizes[-1], utterances=sizes[-1])
+    return _with_jobs(config, jobs, default_jobs(sum(sizes), utterances=sum(sizes)))
 
 
 class Run:
@@ -52,15 +73,19 @@ class Run:
         check_inputs_are_utf8(config.inputs)
         self.output_dir = Path(config.output_dir)
         self.started = time.time()
-        # Prepared files are numbered by job, so their size has to be told before they are named.
         if config.jobs is None and config.provisions:
-            size = sum(product.build(config).feature_bytes() for product in config.provisions)
-            config = dataclasses.replace(config, jobs=default_jobs(size, utterances=size))
-        self.experiment = experiment = Experiment(config.prepared_inputs)
-        self.sources = sources = Sources(experiment, config.jobs)
-        self.jobs = sources.jobs
-        self.config = dataclasses.replace(config, jobs=self.jobs)
-        self.builds = {product.name: product.build(self.config) for product in config.products}
+            config = _with_jobs_for_preparing(config)
+        self.experiment = Experiment(config.prepared_inputs)
+        self.sources = sources = Sources(self.experiment)
+        for each in config.by_corpus:
+            sources.add_corpus(each.corpus, Experiment(each.prepared_inputs), each.jobs)
+        features = list(map(sources.watched, sources.of_all_corpora(FEATURES)))
+        size, entries = (sum(f.size for f in features), sum(f.entries for f in features))
+        self.jobs = config.jobs or default_jobs(size, entries)
+        self.most_jobs = max(self.jobs, *sources.jobs.values())
+        """Of any step. A corpus may be given more than the run."""
+        self.config = _with_jobs(config, sources.jobs, self.jobs)
+        self.builds = {build.name: build for build in self.config.builds(config.products)}
         self.wanted = [
             each for each in self.builds.values() if each.product.section not in config.only_shards
         ]
@@ -68,19 +93,34 @@ class Run:
         self._preparing = [each for each in self.wanted if each.product.prepares]
         # What is wrong with their inputs is the cause of what the others would miss.
         for build in self._preparing:
-            build.sources()
-        for build in self.builds.values():
-            for table in build.labels():
-                sources.ingest(table, build.tables)
-        speakers = [experiment.file("data", "utt2spk"), experiment.directory("data") / "utt2uniq"]
+            with in_corpus(build.config.corpus):
+                build.sources()
+        for build in (each for whole in self.builds.values() for each in whole.corpora):
+            with in_corpus(build.config.corpus):
+                labels = build.labels()
+            for table in labels:
+                sources.ingest(build.config.corpus, table, build.tables)
+        speakers = []
+        for each in self.config.by_corpus:
+            with in_corpus(each.corpus):
+                utt2spk = Experiment(each.prepared_inputs).file("data", "utt2spk")
+            speakers += [utt2spk, utt2spk.with_name("utt2uniq")]
         sources.add_files(SPEAKERS, speakers)
         for build in self.builds.values():
-            for name, paths in build.sources().items():
-                sources.add_files(name, paths)
-            for table in (table for table in build.tables if table.group is None):
-                sources.add_table(table.name, table.find(build.experiment))
-            sources.rewritten.update(map(str, build.rewritten()))
+            self._add_sources(build)
         self._joined: dict[Path, list[Path]] = {}
+
+    def _add_sources(self, build: AnyBuild) -> None:
+        files: dict[str, list[Path | TablePart]] = {}
+        for each in build.corpora:
+            with in_corpus(each.config.corpus):
+                for name, paths in each.sources().items():
+                    files.setdefault(name, []).extend(paths)
+        for name, paths in files.items():
+            self.sources.add_files(name, paths)
+        for table in (table for table in build.tables if table.group is None):
+            self.sources.add_table(table.name, table.find(build.experiment))
+        self.sources.rewritten.update(map(str, build.rewritten()))
 
     def network_warnings(self, *, is_dry: bool) -> list[str]:
         """Raises if a product contradicts its network. No job reads one, so each run asks anew."""
@@ -89,7 +129,7 @@ class Run:
         fits = [each.fit(functools.partial(plan, each)) for each in self.builds.values()]
         if problems := dict.fromkeys(problem for fit in fits for problem in fit.problems):
             raise DataError("; ".join(problems))
-        return [warning for fit in fits for warning in fit.warnings]
+        return list(dict.fromkeys(warning for fit in fits for warning in fit.warnings))
 
     def builds_with(self, function: StepFunction) -> list[AnyBuild]:
         """Those that have a shared step."""
@@ -98,7 +138,22 @@ class Run:
 
     def shard_files(self, group: str, job: int | str = "{job}") -> list[Path]:
         tables, kinds = self.sources.groups[group], (data_path, index_path)
-        return [kind(layout.SHARDS, table.name, job) for table in tables for kind in kinds]
+        folder = layout.shards_of(self.sources.corpus_of[group])
+        return [kind(folder, table.name, job) for table in tables for kind in kinds]
+
+    def ingested(self, build: AnyBuild) -> list[IngestedCorpus]:
+        """The corpora from which a product's catalog is selected."""
+        groups, jobs = self.sources.groups, self.sources.ingest_jobs
+        return [
+            IngestedCorpus(
+                each.config.corpus,
+                each.config.weight,
+                each.inputs.narrowed(Inputs),
+                each.labels(),
+                [(table, jobs(group)) for group in each.groups() for table in groups[group]],
+            )
+            for each in build.corpora
+        ]
 
     def all_shard_files(self, *groups: str) -> list[Path]:
         jobs = ((each, job + 1) for each in groups for job in range(self.sources.ingest_jobs(each)))
@@ -109,8 +164,10 @@ class Run:
 
     def awaited(self, *sources: str) -> list[Path]:
         """What a rule that reads these sources waits for, if the run makes any of their files."""
-        is_awaited = self._preparing and any(map(self.sources.is_prepared, sources))
-        return [path for each in self._preparing for path in each.receipts()] if is_awaited else []
+        names = [part.name for source in sources for part in self.sources.parts[source]]
+        folders = {f"{self.output_dir / each.name}/": each for each in self._preparing}
+        makers = (each for at, each in folders.items() if any(n.startswith(at) for n in names))
+        return [path for each in makers for path in each.receipts()]
 
     def each_job(self, *files: PerJob) -> list[Path]:
         return [path for file in files for path in file.of_all(self.jobs)]
@@ -155,7 +212,8 @@ class Run:
 
     def _cost(self, rule: str) -> Cost:
         if (group := rule.removeprefix("ingest_")) != rule and group in self.sources.groups:
-            job, table = Workload(self.sources, self.jobs), next(iter(self.sources.groups[group]))
+            job = Workload(self.sources, self.sources.jobs[self.sources.corpus_of[group]])
+            table = next(iter(self.sources.groups[group]))
             minutes = table.kind.minutes_per_gb * job.gigabytes(group)
             return Cost(1000 * job.utterances + job.entry(group), minutes)
         if rule not in self._steps:
@@ -165,9 +223,8 @@ class Run:
             return {"join": Cost(), "checksum_inputs": hashing, "report": reporting}[rule]
         build, step = self._steps[rule]
         header = self.output_dir / (build.product.made_from or build).files.catalog_header
-        return step.cost(
-            Workload(self.sources, self.jobs if is_parallel(step.function) else 1, header)
-        )
+        jobs = build.jobs if is_parallel(step.function) else 1
+        return step.cost(Workload(self.sources, jobs, header))
 
     @functools.cached_property
     def _steps(self) -> dict[str, tuple[AnyBuild, Step]]:

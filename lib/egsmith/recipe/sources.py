@@ -11,6 +11,7 @@ from typing import NamedTuple
 from egsmith.errors import DataError, OptionError
 from egsmith.experiment import tables
 from egsmith.experiment.files import AnyExperiment, TablePart
+from egsmith.experiment.inputs import for_corpus, in_corpus
 from egsmith.experiment.tables import Table
 from egsmith.io.relocation import Relocation
 from egsmith.io.text import read_lines
@@ -68,10 +69,16 @@ class Sources:
 
     A source is a group of tables, a table that is read in place, or some small files. Of these,
     files that the run itself prepares are not watched: their readers wait for the job instead.
+    Each corpus has groups of its own, such as `features_old`, so no other reruns its ingestion.
     """
 
-    def __init__(self, experiment: AnyExperiment, jobs: int | None) -> None:
+    def __init__(self, experiment: AnyExperiment) -> None:
         self.experiment = experiment
+        self.jobs: dict[str, int] = {}
+        """For each corpus, the most jobs that ingest one of its groups."""
+        self.corpus_of: dict[str, str] = {}
+        """That of each group."""
+        self._experiments: dict[str, AnyExperiment] = {}
         self.parts: dict[str, list[TablePart]] = {}
         self.groups: dict[str, dict[Table, list[TablePart]]] = {}
         """The files of each table that is ingested."""
@@ -82,9 +89,18 @@ class Sources:
         self._given = functools.cache(self._find_given)
         self.watched = functools.cache(lambda source: watch(experiment.root, self._given(source)))
         self._measure = functools.cache(lambda name, _: watch(experiment.root, self.parts[name]))
-        self.ingest(tables.features, tables.SHARED)
-        features = self.watched(tables.FEATURES)
-        self.jobs = jobs or default_jobs(features.size, features.entries)
+
+    def add_corpus(self, corpus: str, experiment: AnyExperiment, jobs: int | None) -> None:
+        """Without `corpora`, a run's only one has the name ""."""
+        self._experiments[corpus] = experiment
+        self.ingest(corpus, tables.features, tables.SHARED)
+        features = self.watched(for_corpus(tables.FEATURES, corpus))
+        self.jobs[corpus] = jobs or default_jobs(features.size, features.entries)
+
+    def of_all_corpora(self, name: str) -> list[str]:
+        """The sources that a name stands for. That of a group is for each corpus's own."""
+        own = (for_corpus(name, corpus) for corpus in self.jobs)
+        return [name] if name in self.parts else [each for each in own if each in self.parts]
 
     def _find_given(self, source: str) -> list[TablePart]:
         is_promised = functools.cache(self.experiment.is_promised)
@@ -100,15 +116,17 @@ class Sources:
             return self.watched(source)
         return self._measure(source, stamp(self.experiment.root / self.parts[source][0].name))
 
-    def ingest(self, table: Table, known: Iterable[Table]) -> None:
+    def ingest(self, corpus: str, table: Table, known: Iterable[Table]) -> None:
         """Add a table that is needed. All of its group goes in, whichever products read them."""
-        group = str(table.group)
-        if group not in self.groups:
-            found = {each: each.find(self.experiment) for each in known if each.group == group}
-            self.groups[group] = {each: parts for each, parts in found.items() if parts}
-            self.add_table(group, [part for parts in found.values() for part in parts])
-        if table not in self.groups[group]:
-            raise OptionError(f"inputs: {table.key} is needed, but not given")
+        group, experiment = for_corpus(str(table.group), corpus), self._experiments[corpus]
+        with in_corpus(corpus):
+            if group not in self.groups:
+                found = {each: each.find(experiment) for each in known if each.group == table.group}
+                self.groups[group] = {each: parts for each, parts in found.items() if parts}
+                self.corpus_of[group] = corpus
+                self.add_table(group, [part for parts in found.values() for part in parts])
+            if table not in self.groups[group]:
+                raise OptionError(f"inputs: {table.key} is needed, but not given")
 
     def add_table(self, source: str, parts: list[TablePart]) -> None:
         self.parts[source] = parts
@@ -122,12 +140,10 @@ class Sources:
 
     def ingest_jobs(self, group: str) -> int:
         """No more jobs than there are files to share out, unless one is a script."""
+        jobs = self.jobs[self.corpus_of[group]]
         if any(part.is_script for part in self.parts[group]):
-            return self.jobs
-        return min(self.jobs, max(map(len, self.groups[group].values())))
-
-    def shard_counts(self, *groups: str) -> list[tuple[Table, int]]:
-        return [(each, self.ingest_jobs(group)) for group in groups for each in self.groups[group]]
+            return jobs
+        return min(jobs, max(map(len, self.groups[group].values())))
 
     def files(self) -> list[str]:
         """All that exist."""

@@ -13,7 +13,7 @@ from typing import Any
 
 from egsmith.errors import DataError, EgsmithError, OptionError, located
 from egsmith.experiment.files import Experiment
-from egsmith.experiment.inputs import Inputs, SharedInputs
+from egsmith.experiment.inputs import Inputs, SharedInputs, in_corpus
 from egsmith.experiment.moved_files import ScriptPaths
 from egsmith.experiment.network_needs import read_needs
 from egsmith.experiment.tables import Table
@@ -72,13 +72,40 @@ def recognise(kind: type[Config], given: SharedInputs, paths: Sequence[str]) -> 
             if not keys:
                 raise OptionError(f"{path}: {_lack(root / path, signs.values())}")
             why = f"{keys[0]} is already {found[keys[0]]}"
-            raise OptionError(f"{path}: its purpose is unclear, since {why}; name it with a flag")
+            remedy = (
+                "give each corpus with --corpus" if keys[0] == "data" else "name it with a flag"
+            )
+            raise OptionError(f"{path}: its purpose is unclear, since {why}; {remedy}")
         found[free[0]] = os.path.normpath(path)
     # Training there rewrites `final.mdl`, which as the `model` would rerun everything.
     is_trained_in = "model" in found and (root / found["model"] / "configs/ref.raw").exists()
     if is_trained_in and not given.model and "alignments" in found and "network" not in found:
         found["network"] = found.pop("model")
     return dataclasses.replace(type(given)(**found), root=str(root))
+
+
+def recognise_corpora(
+    kind: type[Config], given: SharedInputs, paths: Sequence[str], corpora: Sequence[str]
+) -> SharedInputs:
+    """Each of the `corpora` is `NAME=PATH,PATH`. The other `paths` are for all of them."""
+    entries: dict[str, dict[str, Any]] = {}
+    shared: dict[str, Any] = {}
+    for corpus in corpora:
+        name, equals, listed = corpus.partition("=")
+        if not (equals and listed) or name in entries:
+            fault = f"the name {name} is given twice" if listed else "expected NAME=PATH,PATH"
+            raise OptionError(f"--corpus {shortened(corpus)}: {fault}")
+        own = list(filter(None, listed.split(",")))
+        with in_corpus(name):
+            found = with_moved_files(kind, recognise(kind, given, [*paths, *own])).to_mapping()
+        has_moved = found["relocate"] != given.relocate
+        entries[name] = {"relocate": found.pop("relocate")} if has_moved else {}
+        for key, value in found.items():
+            is_own = key != "root" and value in map(os.path.normpath, own)
+            (entries[name] if is_own else shared)[key] = (
+                value if is_own else value or shared.get(key)
+            )
+    return type(given).from_mapping(shared | {"corpora": entries})
 
 
 def _lack(directory: Path, signs: Iterable[str]) -> str:
@@ -146,12 +173,15 @@ def choose_products(kind: type[Config], inputs: SharedInputs) -> dict[AnyProduct
     One that trains a network among the inputs replaces the others that would take its labels,
     and one that works on another's examples replaces all.
     """
-    config, expanded = kind(inputs=inputs), with_homes_expanded(inputs)
-    builds = {product: product.build(config) for product in kind.known_products}
+    known = [each for each in kind.known_products if each.corpus_keys is not None]
+    known = known if inputs.corpora else list(kind.known_products)
+    config = kind(inputs=inputs).by_corpus[0]
+    inputs, expanded = config.inputs, with_homes_expanded(config.inputs)
+    builds = {product: product.build(config) for product in known}
     labels = {
         each: found for each, build in builds.items() if (found := _labels(build)) is not None
     }
-    starts = {product: product.starter().start(expanded) for product in kind.known_products}
+    starts = {product: product.starter().start(expanded) for product in known}
     if final := {each: start for each, start in starts.items() if start and each.made_from}:
         return final
     chosen = {each: start for each, start in starts.items() if start and each in labels}
@@ -214,7 +244,7 @@ def with_defaults(
 ) -> dict[AnyProduct, Defaults]:
     """Each product's section, with the values that a run would take from the experiment."""
     empty: dict[str, Any] = {product.section: product.options() for product in starts}
-    config = kind(inputs=with_homes_expanded(inputs), **empty)
+    config = kind(inputs=with_homes_expanded(inputs), **empty).by_corpus[0]
     sections = dict(starts)
     for product, start in starts.items():
         try:
@@ -261,6 +291,12 @@ def _section(options: Options) -> Iterator[str]:
     for declaration in declarations(type(options)):
         value = getattr(options, declaration.attribute)
         yield from _comment(declaration, "  ")
+        if declaration.entry_kind and value:
+            yield f"  {declaration.name}:"
+            for name, entry in value.items():
+                keys = {key: each for key, each in entry.to_mapping().items() if each is not None}
+                yield f"    {as_yaml(name)}: {as_yaml(keys)}"
+            continue
         yield f"  {'#' if value == declaration.default else ''}{declaration.name}: {as_yaml(value)}"
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from egsmith.errors import DataError
+from egsmith.experiment.inputs import for_corpus
 from egsmith.experiment.tables import FEATURES
 from egsmith.features.plan import CmvnOptions, PipelineSpec, Plan
 from egsmith.recipe.sources import Sources, Stamp, stamp
@@ -50,23 +51,27 @@ class Workload:
 
     def __init__(self, sources: Sources, jobs: int, header: Path | None = None) -> None:
         self.sources, self.jobs = sources, jobs
-        self.utterances = sources.measured(FEATURES).entries / jobs
+        features = sources.of_all_corpora(FEATURES)
+        self.utterances = sum(sources.measured(each).entries for each in features) / jobs
         catalog = _read_catalog(header, stamp(header)) if header else _Catalog()
         self.plan, self.sizes = catalog.plan, catalog.sizes
 
     def gigabytes(self, *names: str) -> float:
         """The job's share of the files of some sources."""
         sources, total = self.sources, 0.0
-        for name in names:
+        for name in (each for given in names for each in sources.of_all_corpora(given)):
             readers = sources.ingest_jobs(name) if name in sources.groups else self.jobs
             total += sources.measured(name).size / min(self.jobs, readers)
         return total / 1e9
 
     def entry(self, group: str) -> float:
         """One value of a group of tables. Before ingestion, only their mean size is known."""
-        measured, table = self.sources.measured, next(iter(self.sources.groups[group]))
-        mean = measured(group).size / max(1, measured(FEATURES).entries)
-        return mean * table.kind.largest_over_mean
+        sources, sizes = self.sources, []
+        for name in sources.of_all_corpora(group):
+            entries = sources.measured(for_corpus(FEATURES, sources.corpus_of[name])).entries
+            mean = sources.measured(name).size / max(1, entries)
+            sizes.append(mean * next(iter(sources.groups[name])).kind.largest_over_mean)
+        return max(sizes)
 
     def catalog(self) -> float:
         """Its mapped list, and a few numbers for each utterance."""

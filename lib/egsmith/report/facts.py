@@ -28,6 +28,23 @@ class LabelFigures:
 
 
 @dataclass(frozen=True)
+class CorpusFacts:
+    """One corpus's part of a product. Fields that `ProductFacts` has too mean the same."""
+
+    name: str
+    weight: float
+    utterances: int
+    frames: int
+    validation_utterances: int
+    skipped: dict[str, int]
+    examples: int
+    training_frames: int
+    """Those in its examples."""
+    lost_frames: int
+    """By any cause that the product counts."""
+
+
+@dataclass(frozen=True)
 class ProductFacts:
     name: str
     features: str
@@ -47,6 +64,13 @@ class ProductFacts:
     """For each pdf, over the frames that the examples were drawn from."""
     labels_note: str = ""
     """Which frames those are, if not all."""
+    corpora: list[CorpusFacts] = field(default_factory=list)
+    """Empty for a run without `corpora`."""
+
+    def share_of(self, corpus: CorpusFacts) -> float:
+        """Its part in the gradient: that of the training frames, each with its weight."""
+        total = sum(each.weight * each.training_frames for each in self.corpora)
+        return corpus.weight * corpus.training_frames / (total or 1)
 
     @property
     def examples(self) -> int:

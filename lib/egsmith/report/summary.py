@@ -2,8 +2,8 @@
 
 import os
 
-from egsmith.report.facts import ProductFacts, RunFacts
-from egsmith.report.wording import counted, file_size, printable
+from egsmith.report.facts import CorpusFacts, ProductFacts, RunFacts
+from egsmith.report.wording import counted, file_size, percent, printable
 
 _WARNINGS_SHOWN = 3
 
@@ -26,6 +26,15 @@ def summary_lines(facts: RunFacts) -> list[str]:
     return list(map(printable, lines))
 
 
+def corpus_line(corpus: CorpusFacts, share: float) -> str:
+    return (
+        f"corpus {corpus.name}: {counted(corpus.utterances, 'utterance')} used "
+        f"({corpus.validation_utterances:,} held out), {sum(corpus.skipped.values()):,} skipped, "
+        f"{counted(corpus.lost_frames, 'frame')} lost; at weight {corpus.weight:g}, "
+        f"{percent(share, 1)} of the training"
+    )
+
+
 def _product_lines(product: ProductFacts, output_dir: str) -> list[str]:
     skipped = f"{sum(product.skipped.values()):,} skipped"
     if product.skipped:
@@ -37,4 +46,5 @@ def _product_lines(product: ProductFacts, output_dir: str) -> list[str]:
         f"({file_size(product.total_size)} with the other files)",
         f"features: {product.features}; context {product.left_context} and {product.right_context}",
         f"utterances: {product.utterances:,} used ({product.frames:,} frames), {skipped}",
+        *(corpus_line(each, product.share_of(each)) for each in product.corpora),
     ]

@@ -1,8 +1,9 @@
 """The utterances that a product uses, read from the shards through its feature pipeline."""
 
+import bisect
 import functools
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from egsmith.arrays import Float32s, Float64s, Int32s, Int64s
 from egsmith.errors import DataError, located
 from egsmith.examples.lengths import LengthRule
-from egsmith.experiment.files import AnyExperiment
+from egsmith.experiment.speakers import Keys
 from egsmith.features.pipeline import FeatureSource
 from egsmith.features.plan import Plan
 from egsmith.hmm.posteriors import POSTERIORS, Posteriors
@@ -22,7 +23,8 @@ from egsmith.io.matrices import INT_VECTOR, MATRIX
 from egsmith.io.ranges import Extent, StoredRows
 from egsmith.io.text import decode_text
 from egsmith.shards import layout, migration
-from egsmith.shards.files import Place, ShardReader, TableIndex, holds_places
+from egsmith.shards.corpora import StoredCorpus, features_index
+from egsmith.shards.files import Place, ShardReader, TableIndex
 from egsmith.shards.histories import HistoryReader, save_histories, sum_histories
 from egsmith.shards.stored import load_document, map_rows, save_document, save_rows
 
@@ -64,6 +66,8 @@ class CatalogHeader:
     """The input files of each table, for messages."""
     lengths: LengthRule
     """The rule that the utterances were selected by."""
+    corpora: tuple[StoredCorpus, ...] = field(default=(StoredCorpus(),), kw_only=True)
+    """In the order of their keys."""
 
 
 @dataclass(frozen=True)
@@ -118,7 +122,10 @@ class Catalog(FeatureSource[int], Closable):
         self.frames: Int32s = self.utterances["frames"]
         self._keys = self.utterances["key"]
         self._places = {table: self.utterances[table] for table in self._header.sources}
-        self._shards = ShardReader(folder / self._header.shards)
+        self.corpora = header.corpora
+        self._ends = [corpus.rows(self._keys).stop for corpus in self.corpora]
+        self._shards_folder = shards = folder / header.shards
+        self._shards = ShardReader(*(layout.shards_of(each.name, shards) for each in self.corpora))
         self._pdfs = np.array(self.plan.pdfs, np.int32)
         self._prepared = functools.lru_cache(_SPEAKERS_REMEMBERED)(self._prepare)
         self._for_diagnostics = for_diagnostics
@@ -140,24 +147,32 @@ class Catalog(FeatureSource[int], Closable):
             raise self._damaged_list()
         return self._header.fingerprint
 
+    def corpus_number(self, utterance: int) -> int:
+        """Its place in `corpora`."""
+        return bisect.bisect(self._ends, utterance)
+
+    def weight(self, utterance: int) -> float:
+        """That of its corpus."""
+        return self.corpora[self.corpus_number(utterance)].weight
+
+    def features_index(self) -> TableIndex:
+        """Of every entry of `feats.scp`, used or not."""
+        return features_index(self._shards_folder, self.corpora)
+
     def write_histories(
-        self,
-        experiment: AnyExperiment,
-        features: TableIndex,
-        validation: Int64s,
-        train_subset: Int64s,
+        self, utt2spk: tuple[Keys, Keys], validation: Int64s, train_subset: Int64s
     ) -> None:
-        """Store what online CMVN needs. `features` indexes the whole table."""
-        dim = self.plan.stored_dim
+        """Store what online CMVN needs. `utt2spk` is the sorted keys, and their speakers."""
+        dim, features = self.plan.stored_dim, self.features_index()
         histories = sum_histories(
-            experiment, features, self._shards, dim, self._keys, validation, train_subset
+            utt2spk, features, self._shards, dim, self._keys, validation, train_subset
         )
         save_histories(self._folder, histories, dim, self.fingerprint())
 
     def check_shards(self, section: str) -> None:
         """A run ingests anew for the sections in its config, and leaves other catalogs behind."""
-        folder = self._folder / self._header.shards
-        if not all(holds_places(folder, table, places) for table, places in self._places.items()):
+        used = ((table, places[places["job"] > 0]) for table, places in self._places.items())
+        if not all(self._shards.holds(table, places) for table, places in used):
             raise DataError(
                 f"{self._folder}: its shards are gone or hold other inputs now, as after a run "
                 f"without `{section}:`; run `egsmith run CONFIG shards` with that section in the "
@@ -176,6 +191,10 @@ class Catalog(FeatureSource[int], Closable):
         """The utterances of job `job` (from 1): consecutive ones, with about equal frames."""
         return share_by_weight(self.frames, job, jobs)
 
+    def has(self, table: str, utterance: int) -> bool:
+        """Whether the run reads the table for the corpus of this utterance."""
+        return table in self._places and self._place(table, utterance).job > 0
+
     def stored(self, table: str, utterance: int) -> bytes:
         return self._shards.read(table, self._place(table, utterance))
 
@@ -191,13 +210,16 @@ class Catalog(FeatureSource[int], Closable):
         return alignment
 
     def labels(self, utterance: int) -> Posteriors:
-        """The pdf posteriors that were given, or else those of the alignment."""
-        if "posteriors" not in self._places:
-            return Posteriors.from_labels(self._pdfs[self.alignment(utterance)])
-        posteriors = POSTERIORS.decode(self.stored("posteriors", utterance))
-        with self.blame("posteriors", utterance):
-            posteriors.check_labels(self.plan.num_pdfs)
-        return posteriors
+        """The given pdf posteriors, or else the alignment's, times the weight of its corpus."""
+        if self.has("posteriors", utterance):
+            posteriors = POSTERIORS.decode(self.stored("posteriors", utterance))
+            with self.blame("posteriors", utterance):
+                posteriors.check_labels(self.plan.num_pdfs)
+        else:
+            posteriors = Posteriors.from_labels(self._pdfs[self.alignment(utterance)])
+        if (weight := self.weight(utterance)) == 1:
+            return posteriors
+        return replace(posteriors, weights=posteriors.weights * np.float32(weight))
 
     def _damaged_list(self) -> DataError:
         path = self._folder / layout.CATALOG_ROWS

@@ -11,7 +11,7 @@ import struct
 import zlib
 from array import array
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -34,6 +34,8 @@ _PAGE_BYTES = 1 << 10
 _MOST_UNPAGED_BYTES = 1 << 14
 _CHECKSUM_BYTES = 4
 _MOST_OPEN_FILES = 24
+JOBS_PER_CORPUS = 10_000
+"""In a catalog, the jobs of each corpus's shards are numbered on from a multiple of this."""
 
 
 PLACE = np.dtype(
@@ -82,10 +84,10 @@ class _OpenShard(NamedTuple):
 
 
 class ShardReader:
-    """Reads values from the shards of a folder, with few files open at a time."""
+    """Reads values from the shards of a folder for each corpus, with few files open at a time."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, *folders: Path) -> None:
+        self._folders = folders
         self._open: OrderedDict[tuple[str, int], _OpenShard] = OrderedDict()
         self._unpacker = zstandard.ZstdDecompressor()
 
@@ -107,6 +109,21 @@ class ShardReader:
             raise self._damage(table, place)
         return data
 
+    def holds(self, table: str, places: NDArray[Any]) -> bool:
+        """Whether the shards' indexes list all these values of a table, with the same checksums."""
+        places = places[np.argsort(places["job"], kind="stable")]
+        jobs, firsts = np.unique(places["job"], return_index=True)
+        for job, own in zip(jobs.tolist(), np.split(places, firsts[1:]), strict=False):
+            if not (path := self._path(index_path, table, job)).is_file():
+                return False
+            listed = TableIndex.load(path).places
+            entries = find_sorted(listed["offset"], own["offset"])
+            if entries.min() < 0:
+                return False
+            if not np.array_equal(listed[["size", "checksum"]][entries], own[["size", "checksum"]]):
+                return False
+        return True
+
     def close(self) -> None:
         while self._open:
             os.close(self._open.popitem()[1].descriptor)
@@ -117,7 +134,7 @@ class ShardReader:
         if len(self._open) >= _MOST_OPEN_FILES:
             os.close(self._open.popitem(last=False)[1].descriptor)
         try:
-            descriptor = os.open(data_path(self._folder, table, place.job), os.O_RDONLY)
+            descriptor = os.open(self._path(data_path, table, place.job), os.O_RDONLY)
         except FileNotFoundError:
             raise DataError(f"{self._name(table, place)}: is missing; run again") from None
         line = os.pread(descriptor, len(_PLAIN_LINE), 0)
@@ -136,7 +153,14 @@ class ShardReader:
 
     def _name(self, table: str, place: Place) -> Path:
         """A full path, since steps do not run where the user stands."""
-        return data_path(self._folder.resolve(), table, place.job)
+        path = self._path(data_path, table, place.job)
+        return path.parent.resolve() / path.name
+
+    def _path(self, kind: Callable[[Path, str, int], Path], table: str, job: int) -> Path:
+        corpus, own = divmod(job, JOBS_PER_CORPUS)
+        if not 0 <= corpus < len(self._folders):
+            raise DataError(f"corrupt: a catalog refers to the shard {job} of {table}")
+        return kind(self._folders[corpus], table, own)
 
 
 def _fetch(descriptor: int, place: Place, start: int, end: int) -> bytes | None:
@@ -208,22 +232,6 @@ class TableIndex:
     def find(self, keys: NDArray[np.bytes_]) -> NDArray[np.int64]:
         """The entry of each key in a sorted index, or -1."""
         return find_sorted(self.keys, keys)
-
-
-def holds_places(folder: Path, table: str, places: NDArray[Any]) -> bool:
-    """Whether the shards' indexes list all these values of a table, with the same checksums."""
-    places = places[np.argsort(places["job"], kind="stable")]
-    jobs, firsts = np.unique(places["job"], return_index=True)
-    for job, own in zip(jobs.tolist(), np.split(places, firsts[1:]), strict=False):
-        if not (path := index_path(folder, table, job)).is_file():
-            return False
-        listed = TableIndex.load(path).places
-        entries = find_sorted(listed["offset"], own["offset"])
-        if entries.min() < 0:
-            return False
-        if not np.array_equal(listed[["size", "checksum"]][entries], own[["size", "checksum"]]):
-            return False
-    return True
 
 
 class IndexBuilder:

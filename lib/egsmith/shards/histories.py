@@ -18,8 +18,7 @@ from numpy.typing import NDArray
 
 from egsmith.arrays import Float64s, Int64s
 from egsmith.errors import DataError
-from egsmith.experiment.files import AnyExperiment
-from egsmith.experiment.speakers import find_sorted, read_key_map
+from egsmith.experiment.speakers import Keys, find_sorted
 from egsmith.features.online_cmvn import accumulate
 from egsmith.io.closing import Closable
 from egsmith.io.matrices import MATRIX
@@ -33,7 +32,7 @@ History = tuple[int, Float64s]
 
 
 def sum_histories(
-    experiment: AnyExperiment,
+    utt2spk: tuple[Keys, Keys],
     features: TableIndex,
     reader: ShardReader,
     dim: int,
@@ -42,7 +41,7 @@ def sum_histories(
     train_subset: Int64s,
 ) -> Iterator[History]:
     """In the order of the file. `keys` are the catalog's, and the two sets are numbers in it."""
-    listed, speaker_names = read_key_map(experiment, "utt2spk")
+    listed, speaker_names = utt2spk
     entries = features.find(listed)
     is_spoken = (entries >= 0) & (features.shapes[entries, 0] > 0)
     places = features.places[entries[is_spoken]]

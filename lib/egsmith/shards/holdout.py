@@ -1,6 +1,6 @@
 """Choosing utterances for validation, diagnostics and priors."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -36,6 +36,17 @@ class Holdout:
     @classmethod
     def load(cls, path: Path) -> Self:
         return cls(**load_arrays(migration.stored_path(path)))
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        """That of several corpora, one after the other."""
+        firsts = np.cumsum([0, *(len(part.examples) for part in parts[:-1])])
+        placed = list(zip(firsts, parts, strict=True))
+        return cls(
+            np.concatenate([part.examples for part in parts]),
+            np.concatenate([first + part.validation for first, part in placed]),
+            np.concatenate([first + part.train_subset for first, part in placed]),
+        )
 
     def training_examples(self) -> Int64s:
         counts = self.examples.copy()

@@ -56,6 +56,11 @@ def result_file(name: str) -> Path:
     return _declared(lambda files: Path(files.name, name))
 
 
+def job_result(pattern: str) -> PerJob:
+    """Declare a file of the product's own directory, with `.N.` for the number of a job."""
+    return _declared(lambda files: PerJob(Path(files.name, pattern)))
+
+
 def _declared(find: Callable[["ProductFiles"], T]) -> T:
     return cast(T, _Declared(find))
 
@@ -114,6 +119,11 @@ class ProductFiles:
         names = inspect.getmembers(type(self), lambda member: isinstance(member, _Declared))
         files = (getattr(self, name) for name, _ in names)
         return [str(file.pattern if isinstance(file, PerJob) else file) for file in files]
+
+
+def shards_of(corpus: str, folder: Path = SHARDS) -> Path:
+    """Each of several corpora has a folder of its own."""
+    return folder / corpus.lower()
 
 
 def log(job: str) -> Path:

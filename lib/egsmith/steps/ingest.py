@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 
 from egsmith.experiment.files import TablePart
+from egsmith.experiment.inputs import for_corpus
 from egsmith.experiment.reading import read_part
 from egsmith.experiment.tables import Table
 from egsmith.io.sinks import Sink
@@ -18,11 +19,11 @@ from egsmith.shards.files import IndexBuilder, ShardWriter, data_path, index_pat
 _log = logging.getLogger(__name__)
 
 
-def run(root: Path, tables: list[Table], jobs: int, job: int) -> None:
+def run(root: Path, corpus: str, tables: list[Table], jobs: int, job: int) -> None:
     """The tables' files may be thousands, so the run lists them once and not in each call."""
-    parts = read_run_record().tables
+    parts, folder = read_run_record().tables, layout.shards_of(corpus)
     for table in tables:
-        count = ingest(root, table, parts[table.name], layout.SHARDS, job, jobs)
+        count = ingest(root, table, parts[for_corpus(table.name, corpus)], folder, job, jobs)
         _log.info("%s: %d entries", table.name, count)
 
 

@@ -8,7 +8,8 @@ import dataclasses
 import functools
 import itertools
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from egsmith.arrays import Int64s
 from egsmith.errors import DataError, EgsmithError, OptionError
 from egsmith.experiment import tables
 from egsmith.experiment.files import Experiment
+from egsmith.experiment.inputs import in_corpus
 from egsmith.experiment.moved_files import ScriptPaths
 from egsmith.experiment.speakers import Keys, read_key_map
 from egsmith.experiment.tables import Table
@@ -39,6 +41,7 @@ from egsmith.shards.skips import by_reason
 from egsmith.steps.build import AnyArchiveBuild, ArchiveBuild, ShuffledBuild
 from egsmith.steps.output_size import Demand, OutputSizes, Size, check_output_dir
 from egsmith.steps.scan import Sampled, Scan, Trial, scan_table, value_checks
+from egsmith.steps.select import plan_corpora
 
 _CAUSES_SHOWN = 10
 _SHARD_BYTES_PER_GZIP_BYTE = 1.5
@@ -73,6 +76,22 @@ class Findings:
             self.warn(warning)
         for problem in fit.problems:
             self.report(problem)
+
+    def add_corpora(self, found: Mapping[str, "Findings"]) -> None:
+        """A line names its corpus, unless several corpora all have it."""
+
+        def named(line: str, corpus: str) -> str:
+            is_common = all(line in (*each.notes, *each.problems) for each in found.values())
+            if is_common and len(found) > 1:
+                return line
+            return re.sub("^(warning: )?", rf"\1corpus {corpus}: ", line)
+
+        for corpus, each in found.items():
+            for note in (named(note, corpus) for note in each.notes):
+                self.notes += [] if note in self.notes else [note]
+            for problem in (named(problem, corpus) for problem in each.problems):
+                if not any(known.endswith(f": {problem}") for known in self.problems):
+                    self.report(problem)
 
     @property
     def warnings(self) -> int:
@@ -114,15 +133,14 @@ def _examine(config: Config, seconds: float, findings: Findings) -> Findings:
         run = Run(config)
     except EgsmithError as error:
         findings.report(str(error))
-        if isinstance(error, OptionError) and not (config.inputs.alignments or config.provisions):
+        has_labels = config.prepared_inputs.alignments or config.provisions
+        if isinstance(error, OptionError) and not has_labels:
             # Every later question would only say in other words that they are missing.
             return findings
 
-    for product in config.products:
-        with findings.catching():
-            findings.add(
-                product.name, product.build(run.config if run else config).examine(seconds)
-            )
+    for build in (run.config if run else config).builds(config.products):
+        with findings.catching(), in_corpus(build.config.corpus):
+            findings.add(build.name, build.examine(seconds))
     if config.provisions:
         # The tables of the other products do not exist before the run has prepared them.
         with findings.catching():
@@ -133,16 +151,7 @@ def _examine(config: Config, seconds: float, findings: Findings) -> Findings:
                     findings.warn(warning)
         return findings
 
-    checker = _Checker(config, run, findings, seconds)
-    checker.plan()
-    checker.compare_networks()
-    checker.scan()
-    _check_moves(config, findings)
-    demands = []
-    for build in checker.planned:
-        with findings.catching():
-            if size := checker.follow(build):
-                demands.append(Demand(build.files, size, build.numbering()))
+    demands = _check_corpora(config, run, findings, seconds)
     total = Size(0, 0)
     if run is not None and demands:
         total = _total_size(run, (demand.size for demand in demands))
@@ -155,6 +164,31 @@ def _examine(config: Config, seconds: float, findings: Findings) -> Findings:
         if run is not None:
             _check_files(run, findings)
     return findings
+
+
+def _check_corpora(
+    config: Config, run: Run | None, findings: Findings, seconds: float
+) -> list[Demand]:
+    """Each corpus as if it were alone, and then whether they fit together."""
+    found = {each.corpus: Findings() if each.corpus else findings for each in config.by_corpus}
+    sizes: dict[str, Size] = {}
+    for each, own in zip(config.by_corpus, found.values(), strict=True):
+        checker = _Checker(each, run, own, seconds)
+        checker.plan()
+        checker.compare_networks()
+        checker.scan()
+        _check_moves(each, own)
+        for build in checker.planned:
+            with own.catching():
+                if size := checker.follow(build):
+                    sizes[build.name] = sizes.get(build.name, Size(0, 0)) + size
+    builds = [each for each in config.builds(config.products) if isinstance(each, ArchiveBuild)]
+    if config.inputs.corpora:
+        findings.add_corpora(found)
+        for build in builds if not findings.problems else ():
+            with findings.catching():
+                plan_corpora(build.planners())
+    return [Demand(b.files, sizes[b.name], b.numbering()) for b in builds if b.name in sizes]
 
 
 def _check_moves(config: Config, findings: Findings) -> None:
@@ -218,7 +252,7 @@ class _Checker:
         wanted = [sampled[0] for sampled in self._samples] + list(tables.OF_FEATURES)
         for build in self._builds:
             with contextlib.suppress(OptionError):
-                groups = build.groups()
+                groups = dict.fromkeys(table.group for table in [tables.features, *build.labels()])
                 wanted += [each for group in groups for each in build.tables if each.group == group]
         for table in dict.fromkeys(wanted):
             with self._findings.catching():
@@ -269,7 +303,8 @@ class _Checker:
 
         scale = 1.0
         if self._run is not None and not all(scan.is_whole for scan in scans):
-            scale = max(scale, self._run.sources.watched(tables.FEATURES).entries / len(keys))
+            listed = self._run.sources.watched(build.own(tables.FEATURES)).entries
+            scale = max(scale, listed / len(keys))
         sizes = OutputSizes(build.product.section, plan, selection.utterances["frames"], scale)
         size = None
         if shuffling:
@@ -354,7 +389,7 @@ def _describe_size(sizes: OutputSizes, size: Size) -> str:
 
 def _total_size(run: Run, sizes: Iterable[Size]) -> Size:
     """That of all the products, with the shards that they share."""
-    watched, labels = run.sources.watched, run.sources.groups.keys() - {tables.FEATURES}
-    packed = sum(watched(group).size for group in labels)
-    shards = watched(tables.FEATURES).size + _SHARD_BYTES_PER_GZIP_BYTE * packed
+    watched, features = run.sources.watched, run.sources.of_all_corpora(tables.FEATURES)
+    packed = sum(watched(group).size for group in run.sources.groups if group not in features)
+    shards = sum(watched(group).size for group in features) + _SHARD_BYTES_PER_GZIP_BYTE * packed
     return sum(sizes, Size(0, 0, shards))

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +17,20 @@ from egsmith.recipe.manifest import Manifest, versions
 from egsmith.recipe.provenance.inputs import input_files
 from egsmith.recipe.provenance.records import read_run_record
 from egsmith.recipe.receipts import SpillCounts, read_receipts
-from egsmith.report.facts import ArchiveFacts, ProductFacts, ProductReport, RunFacts, Trainer
+from egsmith.report.facts import (
+    ArchiveFacts,
+    CorpusFacts,
+    ProductFacts,
+    ProductReport,
+    RunFacts,
+    Trainer,
+)
 from egsmith.report.page import render_page
 from egsmith.report.summary import summary_lines
 from egsmith.report.usage import Usage
 from egsmith.shards import layout
+from egsmith.shards.catalog import StoredHeader
+from egsmith.shards.holdout import Holdout
 from egsmith.shards.layout import ProductFiles
 from egsmith.shards.skips import count_reasons, read_skips, write_skips
 from egsmith.shards.stored import (
@@ -85,8 +94,35 @@ def shuffled_report(files: ProductFiles, title: str, jobs: int) -> ProductReport
         product_facts(files, [each.label_weights for each in counts]),
         validation_utterances=len(load_arrays(files.holdout)["validation"]),
         lost_frames=sum(each.lost_frames for each in counts),
+        corpora=corpus_facts(files, np.sum([each.lost_by_corpus for each in counts], axis=0)),
     )
     return ProductReport(files.name, title, facts)
+
+
+def corpus_facts(files: ProductFiles, lost: Iterable[int]) -> list[CorpusFacts]:
+    """Those of any named corpora, given the frames that each loses between its chunks."""
+    corpora = load_document(files.catalog_header, StoredHeader).corpora
+    if not corpora[0].name:
+        return []
+    rows, holdout = map_rows(files.catalog_rows), Holdout.load(files.holdout)
+    examples, skips = holdout.training_examples(), read_skips(files.skips)
+    frames, facts = rows["frames"].astype(np.int64), []
+    for corpus, gaps in zip(corpora, map(int, lost), strict=True):
+        own = corpus.rows(rows["key"])
+        facts.append(
+            CorpusFacts(
+                name=corpus.name,
+                weight=corpus.weight,
+                utterances=len(frames[own]),
+                frames=int(frames[own].sum()),
+                validation_utterances=int((examples[own] == 0).sum()),
+                skipped=count_reasons(corpus.own(skips)),
+                examples=int(examples[own].sum()),
+                training_frames=int(frames[own][examples[own] > 0].sum()) - gaps,
+                lost_frames=gaps,
+            )
+        )
+    return facts
 
 
 def product_facts(files: ProductFiles, label_weights: list[list[float]]) -> ProductFacts:

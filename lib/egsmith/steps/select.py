@@ -6,21 +6,24 @@ context. So it is an example of a whole utterance, though nothing has been copie
 
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
+import msgspec
 import numpy as np
 
 from egsmith.arrays import Int32s, Int64s
 from egsmith.errors import DataError
 from egsmith.examples.lengths import LengthRule
-from egsmith.experiment import tables
 from egsmith.experiment.files import Experiment
-from egsmith.experiment.inputs import Inputs
-from egsmith.experiment.tables import Table
+from egsmith.experiment.inputs import in_corpus
+from egsmith.experiment.speakers import Keys
 from egsmith.features.plan import Plan
+from egsmith.features.planning import join_plans
 from egsmith.hmm.paths import HmmPaths
+from egsmith.hmm.posteriors import Posteriors
 from egsmith.hmm.transition_model import read_transition_model
 from egsmith.io.codec import write_object
 from egsmith.io.matrices import INT_VECTOR, VECTOR
@@ -28,8 +31,8 @@ from egsmith.progress import tracked
 from egsmith.recipe.product import Planner
 from egsmith.shards import layout
 from egsmith.shards.catalog import Catalog, CatalogHeader, save_catalog
-from egsmith.shards.files import TableIndex, index_path
-from egsmith.shards.holdout import hold_out
+from egsmith.shards.corpora import IngestedCorpus, join_selections, load_index, read_speakers
+from egsmith.shards.holdout import Holdout, hold_out
 from egsmith.shards.layout import ProductFiles
 from egsmith.shards.priors import LabelCounts
 from egsmith.shards.selection import Selection, select
@@ -51,8 +54,18 @@ class Holding(NamedTuple):
     seed: int
 
 
-def make_plan(files: ProductFiles, planner: Planner) -> None:
-    plan, warnings = planner()
+def plan_corpora(planners: Mapping[str, Planner]) -> tuple[Plan, list[str]]:
+    """The plan for all corpora, and any warnings, from the planner of each."""
+    plans, warnings = {}, []
+    for corpus, planner in planners.items():
+        with in_corpus(corpus):
+            plans[corpus], own = planner()
+        warnings += own
+    return join_plans(plans), list(dict.fromkeys(warnings))
+
+
+def make_plan(files: ProductFiles, planners: dict[str, Planner]) -> None:
+    plan, warnings = plan_corpora(planners)
     _log.info("features: %s", plan.describe())
     for warning in warnings:
         _log.warning("%s", warning)
@@ -61,41 +74,39 @@ def make_plan(files: ProductFiles, planner: Planner) -> None:
 
 def make_catalog(
     files: ProductFiles,
-    inputs: Inputs,
+    corpora: list[IngestedCorpus],
     model: Path | None,
-    shards: list[tuple[Table, int]],
     lengths: LengthRule,
     max_skipped: float,
     holding: Holding | None,
 ) -> None:
-    """`shards` has the number of shards of each table that was ingested for the product."""
-    experiment, plan = Experiment(inputs), load_document(files.plan, Plan)
-    counts = {table: count for table, count in shards if table.name in ("features", *plan.tables)}
-    indexes = {table: merged_index(table, count) for table, count in counts.items()}
-    selection = select(experiment, plan, indexes, lengths)
+    """`model` is that of any alignments among the labels."""
+    plan = load_document(files.plan, Plan)
+    corpora = sorted(corpora, key=lambda corpus: corpus.stored().prefix)
+    stored = tuple(corpus.stored() for corpus in corpora)
+    selected = [_select(corpora, number, plan, lengths) for number in range(len(corpora))]
+    selection, sources = join_selections(stored, *zip(*selected, strict=True))
+    del selected  # With several corpora, it is as large as the catalog.
     if holding:
         selection, examples = holding.count_examples(plan, selection)
-    sources = {table.name: index.sources for table, index in indexes.items()}
-    del indexes  # They are as large as the catalog.
-    header = CatalogHeader(
-        plan, os.path.relpath(layout.SHARDS, files.work), sources, lengths=lengths
+    shards = os.path.relpath(layout.SHARDS, files.work)
+    _save(
+        files, CatalogHeader(plan, shards, sources, lengths, corpora=stored), selection, max_skipped
     )
-    _save(files, header, selection, max_skipped)
     validation = np.zeros(0, np.int64)
     if holding:
         keys = selection.utterances["key"]
-        holdout = hold_out(experiment, keys, examples, holding.held_out, holding.seed)
+        holdout = Holdout.join([_hold_out(each, keys, examples, holding) for each in corpora])
         validation = holdout.validation
     if plan.has_frame_labels:
-        aligned = experiment.root / model if model and tables.alignments in counts else None
+        aligned = Path(corpora[0].inputs.root, model) if model and "alignments" in sources else None
         _check_and_count_labels(files, aligned, set(validation.tolist()), lengths.subsampling)
     if holding:
         _log.info("holding out %d utterances for validation", len(validation))
         holdout.save(files.holdout)
         if plan.pipeline.needs_histories:
-            features = merged_index(tables.features, counts[tables.features])
             with Catalog(files.work) as catalog:
-                catalog.write_histories(experiment, features, validation, holdout.train_subset)
+                catalog.write_histories(read_speakers(corpora), validation, holdout.train_subset)
 
 
 def store_settings(files: ProductFiles, settings: Callable[[], object], others: list[Path]) -> None:
@@ -108,15 +119,41 @@ def store_settings(files: ProductFiles, settings: Callable[[], object], others: 
     save_settings(files.settings, settings(), [path.name for path in paths])
 
 
-def merged_index(table: Table, shards: int) -> TableIndex:
-    paths = (index_path(layout.SHARDS, table.name, job + 1) for job in range(shards))
-    return TableIndex.merge([TableIndex.load(path) for path in paths])
+def _select(
+    corpora: list[IngestedCorpus], number: int, plan: Plan, lengths: LengthRule
+) -> tuple[Selection, dict[str, list[str]]]:
+    """That of one corpus, with the input files of each of its tables."""
+    corpus = corpora[number]
+    foreign = {
+        table.name for each in corpora for table in each.labels if table not in corpus.labels
+    }
+    plan = msgspec.structs.replace(plan, tables=[t for t in plan.tables if t not in foreign])
+    with in_corpus(corpus.name):
+        indexes = {
+            table: load_index(layout.SHARDS, corpus.name, number, table.name, count)
+            for table, count in corpus.shards
+            if table.name in ("features", *plan.tables)
+        }
+        selection = select(Experiment(corpus.inputs), plan, indexes, lengths)
+    return selection, {table.name: index.sources for table, index in indexes.items()}
+
+
+def _hold_out(corpus: IngestedCorpus, keys: Keys, examples: Int64s, holding: Holding) -> Holdout:
+    """The same utterances as if the corpus were alone."""
+    stored, experiment = corpus.stored(), Experiment(corpus.inputs)
+    rows = stored.rows(keys)
+    own = stored.without_prefix(keys[rows])
+    with in_corpus(corpus.name):
+        return hold_out(experiment, own, examples[rows], holding.held_out, holding.seed)
 
 
 def _save(files: ProductFiles, header: CatalogHeader, selection: Selection, limit: float) -> None:
-    skips, used = selection.skips, len(selection.utterances)
-    with listing_skips(files.name, skips):
-        selection.check_skips(limit)
+    rows, skips, used = selection.utterances, selection.skips, len(selection.utterances)
+    # The limit is for each, or a small corpus could be lost unnoticed beside a large one.
+    for corpus in header.corpora:
+        own = replace(selection, utterances=rows[corpus.rows(rows["key"])], skips=corpus.own(skips))
+        with listing_skips(files.name, skips), in_corpus(corpus.name):
+            own.check_skips(limit)
     for reason, count, example in by_reason(skips):
         _log.warning("%d skipped (%s), such as %s", count, reason, example)
     _log.info("using %d utterances, of %d frames", used, selection.utterances["frames"].sum())
@@ -137,9 +174,11 @@ def _check_and_count_labels(
         pdfs = np.array(plan.pdfs, np.int32)
         counts = LabelCounts(plan.num_pdfs, factor)
         for utterance in tracked(range(len(catalog)), "labels", len(catalog)):
-            labels = (
-                pdfs[_alignment(catalog, hmms, utterance)] if hmms else catalog.labels(utterance)
-            )
+            labels: Int32s | Posteriors | None = None
+            if hmms and catalog.has("alignments", utterance):
+                labels = pdfs[_alignment(catalog, hmms, utterance)]
+            if labels is None or catalog.weight(utterance) != 1:
+                labels = catalog.labels(utterance)
             if utterance not in held_out:
                 counts.add(labels, catalog.frames.item(utterance))
     write_object(files.priors, VECTOR, counts.priors(), binary=False)

@@ -17,7 +17,6 @@ from egsmith.examples.chain.example import LEAST_FRAMES
 from egsmith.examples.chain.normalization import NO_PATH, TOO_LARGE
 from egsmith.examples.nnet3.chunks import TOO_SHORT
 from egsmith.examples.nnet3.options import WHOLE_UTTERANCE
-from egsmith.experiment import tables
 from egsmith.io.text import encode_text
 from egsmith.products.chain.chunk_list import MADE, UNSUPERVISED, covered_frames, load_chunks
 from egsmith.products.chain.options import FILES, Cutting
@@ -36,7 +35,6 @@ from egsmith.shards.skips import (
     write_skips,
 )
 from egsmith.shards.stored import save_document, settings_fingerprint
-from egsmith.steps.select import merged_index
 
 # Advice comes from this many lengths, spread evenly through the corpus's in sorted order.
 _MOST_LENGTHS = 2000
@@ -205,7 +203,6 @@ class Accounting(NamedTuple):
     cutting: Cutting
     max_skipped: float
     max_lost: float
-    feature_shards: int
     jobs: int
 
 
@@ -226,9 +223,9 @@ def _account(
     account_file: Path,
     skips_file: Path,
 ) -> None:
-    cutting, max_skipped, max_lost, shards, jobs = options
+    cutting, max_skipped, max_lost, jobs = options
     catalog = Catalog(FILES.work)
-    features = merged_index(tables.features, shards)
+    features = catalog.features_index()
     chunks = load_chunks(chunk_lists.of_all(jobs))
     earlier = read_skips(FILES.skips)
     later = sorted(skip for path in skip_lists.of_all(jobs) for skip in read_skips(path))

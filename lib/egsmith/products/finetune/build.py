@@ -13,14 +13,14 @@ from egsmith.features.plan import Plan
 from egsmith.products.chain.options import ChainInputs
 from egsmith.products.chain.product import PRODUCT as CHAIN
 from egsmith.products.finetune import report, scoring, training, verdict
-from egsmith.products.finetune.options import FILES, Finetune
+from egsmith.products.finetune.options import FILES, Finetune, held_out_set
 from egsmith.products.finetune.recognition import Recognizer
 from egsmith.products.finetune.training_plan import plan_training
 from egsmith.products.prepare.build import TORCH_BYTES, missing_packages, recording_files
 from egsmith.products.prepare.checking import examine_audio
 from egsmith.products.prepare.options import PrepareInputs
 from egsmith.products.prepare.product import PRODUCT as PREPARE
-from egsmith.products.prepare.product import has_own_tree
+from egsmith.products.prepare.product import has_own_tree, prepared_files
 from egsmith.recipe.calls import call
 from egsmith.recipe.product import Build, Fit, Planner, Step
 from egsmith.recipe.workload import Cost, Workload
@@ -48,6 +48,10 @@ class FinetuneBuild(Build[Finetune, PrepareInputs]):
     def channel(self) -> int | None:
         return PREPARE.options_in(self.config).channel
 
+    @property
+    def held_out_weights(self) -> dict[str, float]:
+        return {held_out_set(each.corpus): each.weight for each in self.config.by_corpus}
+
     def steps(self) -> list[Step]:
         return [
             Step("plan", select.make_plan, _reading_cost, is_shared=True),
@@ -68,7 +72,8 @@ class FinetuneBuild(Build[Finetune, PrepareInputs]):
 
     def reporter(self) -> Callable[[], ProductReport]:
         tells_chunks = CHAIN.section in self.config.only_shards
-        return call(report.gather, inputs=self.inputs, tells_chunks=tells_chunks)
+        prepared = list(map(prepared_files, self.config.by_corpus))
+        return call(report.gather, inputs=self.inputs, prepared=prepared, tells_chunks=tells_chunks)
 
     def receipts(self) -> list[Path]:
         return [FILES.finish_receipt]

@@ -13,6 +13,10 @@ HELD_OUT = "held-out"
 """The name of the utterances that are kept from training, among the sets that are scored."""
 
 
+def held_out_set(corpus: str) -> str:
+    return f"{HELD_OUT} {corpus}".strip()
+
+
 @dataclass(frozen=True, kw_only=True)
 class Finetune(TrainingOptions):
     test_sets: Replacements | None = option(
@@ -23,8 +27,8 @@ class Finetune(TrainingOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if HELD_OUT in (self.test_sets or {}):
-            raise OptionError(f"test-sets: the name {HELD_OUT} is taken; choose another")
+        for name in (name for name in self.test_sets or {} if name.split(" ")[0] == HELD_OUT):
+            raise OptionError(f"test-sets: the name {name} is taken; choose another")
 
     def test_folders(self) -> dict[str, Path]:
         return {

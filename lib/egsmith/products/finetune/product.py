@@ -19,6 +19,7 @@ class FinetuneProduct(Product[Finetune, PrepareInputs]):
     files = FILES
     made_from = CHAIN
     needs_archives = False
+    corpus_keys = ()
 
     def inputs_in(self, config: RunOptions) -> PrepareInputs:
         """Vosk is given the recordings themselves."""

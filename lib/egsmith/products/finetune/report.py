@@ -12,8 +12,7 @@ from egsmith.products.finetune.options import FILES
 from egsmith.products.finetune.training_plan import Epoch, TrainingHistory
 from egsmith.products.finetune.verdict import Score, Verdict
 from egsmith.products.prepare.directories import PreparedFacts
-from egsmith.products.prepare.options import FILES as PREPARED
-from egsmith.products.prepare.options import PrepareInputs
+from egsmith.products.prepare.options import PreparedFiles, PrepareInputs
 from egsmith.products.prepare.planning import front_end
 from egsmith.report.canvas import BLUE, ORANGE, SHADE, Canvas, Label, Lines
 from egsmith.report.charts import chart_panel
@@ -25,7 +24,9 @@ from egsmith.shards.skips import read_skips
 from egsmith.shards.stored import load_document
 
 
-def gather(inputs: PrepareInputs, tells_chunks: bool) -> ProductReport:
+def gather(
+    inputs: PrepareInputs, prepared: list[PreparedFiles], tells_chunks: bool
+) -> ProductReport:
     """`tells_chunks` says that there is no `cegs/`, whose report would have the chunks' losses."""
     verdict = load_document(FILES.verdict, Verdict)
     history = load_document(FILES.history, TrainingHistory)
@@ -40,7 +41,8 @@ def gather(inputs: PrepareInputs, tells_chunks: bool) -> ProductReport:
     if tells_chunks:
         skips += read_skips(CHUNKS.skips) + read_skips(CHUNKS.trial_skips)
         lines.append(f"lost: {load_document(CHUNKS.trial_account, Account).frames.describe()}")
-    rate, lowest = front_end(inputs).rate, load_document(PREPARED.facts, PreparedFacts).rates[0][0]
+    rate = front_end(inputs).rate
+    lowest = min(load_document(each.facts, PreparedFacts).rates[0][0] for each in prepared)
     if lowest < rate and not verdict.allows_upsampling:
         lines.append(f"like the base, it takes no audio below {rate:g} Hz: resample yours first")
     return ProductReport(

@@ -12,7 +12,7 @@ from egsmith.audio.samples import read_samples
 from egsmith.errors import DataError, UnusableUtteranceError, located
 from egsmith.experiment.base_model import BaseModel
 from egsmith.products.chain.options import FILES as CHUNKS
-from egsmith.products.finetune.options import FILES, HELD_OUT
+from egsmith.products.finetune.options import FILES, held_out_set
 from egsmith.products.finetune.recognition import Recognizer
 from egsmith.products.prepare.features import utterances_of
 from egsmith.products.prepare.options import PrepareInputs
@@ -63,11 +63,20 @@ def named_sets(inputs: PrepareInputs, folders: Mapping[str, Path]) -> dict[str, 
     return sets
 
 
-def list_tests(inputs: PrepareInputs, base: BaseModel, folders: dict[str, Path], jobs: int) -> None:
+def list_tests(
+    corpora: dict[str, PrepareInputs],
+    inputs: PrepareInputs,
+    base: BaseModel,
+    folders: dict[str, Path],
+    jobs: int,
+) -> None:
     with Catalog(CHUNKS.work) as catalog:
         keys = set(map(catalog.key, Holdout.load(CHUNKS.holdout).validation.tolist()))
-    held_out = [each for each in utterances_of(inputs) if each.key in keys]
-    sets = {HELD_OUT: held_out, **named_sets(inputs, folders)}
+    sets = {}
+    for corpus in catalog.corpora:
+        utterances = utterances_of(corpora[corpus.name])
+        sets[held_out_set(corpus.name)] = [u for u in utterances if corpus.prefix + u.key in keys]
+    sets |= named_sets(inputs, folders)
     vocabulary = read_vocabulary(base, Path(inputs.root))
     by_set = {name: shares(utterances, jobs) for name, utterances in sets.items()}
     for job in range(jobs):

@@ -44,18 +44,16 @@ class Score:
 @dataclass(frozen=True)
 class Verdict:
     scores: list[Score]
-    """That of the held-out utterances comes first."""
+    """Those of the held-out utterances come first."""
     skips: list[Skip]
     allows_upsampling: bool
-
-    @property
-    def is_accepted(self) -> bool:
-        """Whether the tuned model is the result. Otherwise that is a copy of the base."""
-        return self.scores[0].after.errors <= self.scores[0].before.errors
+    is_accepted: bool
+    """Whether the tuned model is the result. Otherwise that is a copy of the base."""
 
 
-def run(root: Path, base: BaseModel, jobs: int) -> None:
-    verdict = _compare(jobs)
+def run(root: Path, base: BaseModel, weights: dict[str, float], jobs: int) -> None:
+    """`weights` has the name of each corpus's held-out set, with the weight of its errors."""
+    verdict = _compare(weights, jobs)
     files = base.packed(root)
     model = files.pop(base.model_name)
     if not verdict.is_accepted:
@@ -73,7 +71,7 @@ def run(root: Path, base: BaseModel, jobs: int) -> None:
     write_receipt(FILES.finish_receipt, written)
 
 
-def _compare(jobs: int) -> Verdict:
+def _compare(weights: Mapping[str, float], jobs: int) -> Verdict:
     references: dict[str, dict[str, list[str]]] = {}
     for tests in load_documents(FILES.tests, Tests, jobs):
         for name, part in tests.references.items():
@@ -84,10 +82,12 @@ def _compare(jobs: int) -> Verdict:
         for parts in hearings
     )
     scores = [_score(name, part, before, after) for name, part in references.items()]
-    if not scores[0].utterances:
+    held_out = [score for score in scores if score.name in weights]
+    if not any(score.utterances for score in held_out):
         raise DataError(f"none of the {HELD_OUT} utterances has a transcript to score it by")
     skips = sorted(skip for part in hearings[0] for skip in part.skips)
-    return Verdict(scores, skips, hearings[0][0].allows_upsampling)
+    saved = sum(weights[each.name] * (each.before.errors - each.after.errors) for each in held_out)
+    return Verdict(scores, skips, hearings[0][0].allows_upsampling, is_accepted=saved >= 0)
 
 
 def _score(

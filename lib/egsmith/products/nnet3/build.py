@@ -31,7 +31,11 @@ class Nnet3Build(ShuffledBuild[Nnet3, Nnet3Inputs]):
 
     def __init__(self, product: Product[Nnet3, Nnet3Inputs], config: RunOptions) -> None:
         super().__init__(product, config)
-        self._given, self._chunks = self.inputs, self.options.chunk_options()
+        if config.inputs.corpora:
+            # The model and the trainer's `--ali-dir` come from one with alignments, if any has.
+            self.inputs = max(self.corpora, key=lambda each: bool(each._given.alignments))._given
+        self._given: Nnet3Inputs = self.inputs
+        self._chunks = self.options.chunk_options()
         # Training rewrites `network`. What the examples take from it is in the section by now.
         self.inputs = dataclasses.replace(self.inputs, network=None, lang=None)
         self._has_model = self.inputs.needs_model(self.options)
@@ -55,7 +59,11 @@ class Nnet3Build(ShuffledBuild[Nnet3, Nnet3Inputs]):
             ivector_tolerance=self.options.length_tolerance,
         )
 
-    def planner(self) -> Planner:
+    def planners(self) -> dict[str, Planner]:
+        lead = self.inputs if self._has_model and len(self.corpora) > 1 else None
+        return {each.config.corpus: each.planner(lead) for each in self.corpora}
+
+    def planner(self, lead: Nnet3Inputs | None = None) -> Planner:
         options = self.options
         return call(
             make_plan,
@@ -63,6 +71,7 @@ class Nnet3Build(ShuffledBuild[Nnet3, Nnet3Inputs]):
             cmvn=options.cmvn_choice(self.product.section, self.inputs.root),
             context=(options.left_context, options.right_context),
             num_pdfs=options.num_pdfs,
+            lead=lead if self._has_model else None,
         )
 
     def shuffling(self) -> Shuffling:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from egsmith.errors import OptionError
+from egsmith.errors import DataError, OptionError
 from egsmith.experiment import tables, values
 from egsmith.experiment.files import Experiment, TablePart
 from egsmith.experiment.tables import Table
@@ -18,6 +18,7 @@ from egsmith.features.planning import (
     load_transitions,
     plan_features,
     plan_for_model,
+    tree_difference,
     with_ivectors,
 )
 from egsmith.io.compression import CompressedMatrix
@@ -55,9 +56,18 @@ def output_table(inputs: Nnet3Inputs) -> Table:
 
 
 def make_plan(
-    inputs: Nnet3Inputs, cmvn: CmvnChoice, context: tuple[int, int], num_pdfs: int | None = None
+    inputs: Nnet3Inputs,
+    cmvn: CmvnChoice,
+    context: tuple[int, int],
+    num_pdfs: int | None = None,
+    lead: Nnet3Inputs | None = None,
 ) -> tuple[Plan, list[str]]:
+    """Of several corpora, `lead` is the one whose tree all must have."""
     experiment = Experiment(inputs)
+    if lead:
+        ours, theirs = ((each.tree, each.model) for each in (experiment, Experiment(lead)))
+        if difference := tree_difference(experiment, ours, theirs):
+            raise DataError(f"corpora with different trees are not supported: {difference}")
     pipeline = cmvn_pipeline(experiment, cmvn)
     plan = with_ivectors(experiment, _plan_outputs(experiment, pipeline, num_pdfs))
     return msgspec.structs.replace(plan, left_context=context[0], right_context=context[1]), []

@@ -26,6 +26,11 @@ class Nnet3Product(Product[Nnet3, Nnet3Inputs]):
     options = Nnet3
     inputs = Nnet3Inputs
     files = FILES
+    corpus_keys = ("alignments", "posteriors", "targets")
+    refusals: ClassVar = dict.fromkeys(
+        ("xvector", "xvectors", "x-vector", "x-vectors"),
+        "x-vector examples are not supported; make them with Kaldi's sid/nnet3/xvector/get_egs.sh",
+    )
 
     def defaults(self, given: Mapping[str, Any], config: RunOptions) -> Defaults:
         if network.is_complete(given):
@@ -44,6 +49,11 @@ class Nnet3Product(Product[Nnet3, Nnet3Inputs]):
         if inputs.targets and inputs.posteriors and config.readers("posteriors") == [self.section]:
             raise OptionError(
                 "inputs: targets and posteriors could each be the outputs of nnet3; remove one"
+            )
+        if inputs.targets and config.weight != 1:
+            raise OptionError(
+                "weight must be 1 with dense targets, as an nnet3 example can carry one only by "
+                "scaling them; if they are probabilities, scale them in their table"
             )
         if inputs.lacks_model and not inputs.targets and options.num_pdfs is None:
             raise OptionError(_NEEDS_NUM_PDFS)

@@ -22,7 +22,7 @@ from egsmith.io.table_writer import TableWriter
 from egsmith.io.tables import read_archive
 from egsmith.lattice.codec import COMPACT_LATTICE
 from egsmith.products.prepare.features import start_writing
-from egsmith.products.prepare.options import FILES
+from egsmith.products.prepare.options import PreparedFiles
 from egsmith.products.prepare.transcripts import Transcripts
 from egsmith.progress import tracked
 from egsmith.recipe.receipts import FileRecord
@@ -41,15 +41,22 @@ class Aligned:
     archive: FileRecord
 
 
-def run(root: Path, base: BaseModel, options: AlignOptions, stands_in: bool, job: int) -> None:
+def run(
+    files: PreparedFiles,
+    root: Path,
+    base: BaseModel,
+    options: AlignOptions,
+    stands_in: bool,
+    job: int,
+) -> None:
     """`stands_in` says that the results are to be in the terms of a `StandIn` for the tree."""
     # Planning a run imports this module, and should not wait for PyTorch.
     from egsmith.torch.nnet3.acoustic_model import AcousticModel
 
-    plan, path = load_document(FILES.plan, Plan), FILES.lattice_archive(job)
-    transcripts = load_document(FILES.transcripts(job), Transcripts).by_key
+    plan, path = load_document(files.plan, Plan), files.lattice_archive(job)
+    transcripts = load_document(files.transcripts(job), Transcripts).by_key
     transitions = read_object(base.model, TRANSITION_MODEL, root=root)
-    aligner = Aligner(WordGraph.load(FILES.word_graph), transitions, options)
+    aligner = Aligner(WordGraph.load(files.word_graph), transitions, options)
     factor = base.frame_subsampling_factor
     model = AcousticModel(root / base.model, factor, plan.ivector_period or 1)
     stand_in = StandIn(transitions) if stands_in else None
@@ -57,10 +64,10 @@ def run(root: Path, base: BaseModel, options: AlignOptions, stands_in: bool, job
     start_writing(path)
     with (
         TableWriter(path, COMPACT_LATTICE) as lattices,
-        TableWriter(FILES.best_paths(job), INT_VECTOR) as best_paths,
-        TableWriter(FILES.evidence(job), MATRIX) as evidences,
+        TableWriter(files.best_paths(job), INT_VECTOR) as best_paths,
+        TableWriter(files.evidence(job), MATRIX) as evidences,
     ):
-        for key, features, ivectors in tracked(_inputs(plan, job), "utterances"):
+        for key, features, ivectors in tracked(_inputs(files, plan, job), "utterances"):
             if key not in transcripts:
                 continue
             try:
@@ -74,14 +81,16 @@ def run(root: Path, base: BaseModel, options: AlignOptions, stands_in: bool, job
             lattices.write(key, stand_in.lattice(lattice) if stand_in else lattice)
             best_paths.write(key, stand_in.alignment(best_path) if stand_in else best_path)
             evidences.write(key, evidence)
-    save_document(FILES.aligned(job), Aligned(skips, FileRecord.of(path)))
+    save_document(files.aligned(job), Aligned(skips, FileRecord.of(path)))
 
 
-def _inputs(plan: Plan, job: int) -> Iterator[tuple[str, Float32s, Float32s | None]]:
+def _inputs(
+    files: PreparedFiles, plan: Plan, job: int
+) -> Iterator[tuple[str, Float32s, Float32s | None]]:
     """What the network takes for each utterance of a job."""
     cmvn = online_cmvn_of(plan.pipeline, plan.stored_dim)
     no_history = np.zeros((2, plan.stored_dim + 1))
-    ivectors = read_archive(FILES.ivector_archive(job), MATRIX) if plan.ivector_dim else None
-    for key, features in read_archive(FILES.feature_archive(job), MATRIX):
+    ivectors = read_archive(files.ivector_archive(job), MATRIX) if plan.ivector_dim else None
+    for key, features in read_archive(files.feature_archive(job), MATRIX):
         normalized = cmvn.apply(features, no_history) if cmvn else features
         yield key, normalized, next(ivectors)[1] if ivectors else None

@@ -15,7 +15,7 @@ from egsmith.features.plan import Plan
 from egsmith.nnet3.context import INPUT
 from egsmith.products.prepare import align, directories, features, planning, report, transcripts
 from egsmith.products.prepare.checking import examine
-from egsmith.products.prepare.options import FILES, Prepare, PrepareInputs
+from egsmith.products.prepare.options import Prepare, PreparedFiles, PrepareInputs
 from egsmith.products.prepare.product import aligns, has_own_tree, small_files
 from egsmith.recipe.calls import call
 from egsmith.recipe.product import Build, Fit, Planner, Step
@@ -24,8 +24,8 @@ from egsmith.recipe.workload import Cost, Workload
 from egsmith.report.facts import ProductReport
 from egsmith.steps import select
 
-AUDIO, TEXT, FRONT_END, EXTRACTOR, GRAPH = "audio", "text", "front end", "extractor", "base graph"
-"""Its sources. The base model's network and tree are in its `system`."""
+FRONT_END, EXTRACTOR, GRAPH = "front end", "extractor", "base graph"
+"""Its sources beside `audio` and `text`. The base model's network and tree are in its `system`."""
 
 # A byte of audio is much more work than one of stored features, so it asks for jobs sooner.
 _WORK_OF_AUDIO = 4
@@ -34,10 +34,19 @@ TORCH_BYTES = 600e6
 
 class PrepareBuild(Build[Prepare, PrepareInputs]):
     tables = ()
+    files: PreparedFiles
 
     @functools.cached_property
     def base(self) -> BaseModel | None:
         return self.inputs.base()
+
+    @property
+    def audio(self) -> str:
+        return self.own("audio")
+
+    @property
+    def text(self) -> str:
+        return self.own("text")
 
     @property
     def recordings(self) -> Inputs:
@@ -64,8 +73,8 @@ class PrepareBuild(Build[Prepare, PrepareInputs]):
         return [
             Step("plan", select.make_plan, self._reading_cost, is_shared=True),
             Step("list_recordings", features.list_recordings, self._listing_cost),
-            Step("features", features.compute_features, _features_cost),
-            Step("ivectors", features.extract_ivectors, _features_cost),
+            Step("features", features.compute_features, self._features_cost),
+            Step("ivectors", features.extract_ivectors, self._features_cost),
             Step("transcripts", transcripts.run, self._transcripts_cost),
             Step("align", align.run, self._align_cost),
             Step("finish", directories.run, self._listing_cost, is_shared=True),
@@ -78,26 +87,35 @@ class PrepareBuild(Build[Prepare, PrepareInputs]):
         return [self.system, FRONT_END, EXTRACTOR]
 
     def reporter(self) -> Callable[[], ProductReport]:
-        return call(report.gather, inputs=self.inputs, is_aligned=self.aligning is not None)
+        return call(
+            report.gather,
+            files=self.files,
+            corpus=self.config.corpus,
+            inputs=self.inputs,
+            is_aligned=self.aligning is not None,
+        )
 
     def receipts(self) -> list[Path]:
-        return [FILES.finish_receipt]
+        return [self.files.finish_receipt]
 
     def results(self) -> list[str]:
         in_data = ("spk2utt", "utt2num_frames", "text", "cmvn.ark")
-        archives = (FILES.feature_archive.pattern, FILES.ivector_archive.pattern)
-        return [*self.promised(), *map(str, (*archives, *(FILES.data / name for name in in_data)))]
+        archives = (self.files.feature_archive.pattern, self.files.ivector_archive.pattern)
+        return [
+            *self.promised(),
+            *map(str, (*archives, *(self.files.data / name for name in in_data))),
+        ]
 
     def sources(self) -> Mapping[str, Iterable[Path | TablePart]]:
         base, (audio, texts) = self.base, self._recordings
         front_end = [self.feature_config.path]
         if base is None:
-            return {AUDIO: audio, FRONT_END: front_end, EXTRACTOR: [], self.system: []}
+            return {self.audio: audio, FRONT_END: front_end, EXTRACTOR: [], self.system: []}
         system = (base.model, base.cmvn_stats, base.tree, base.denominator, base.phones)
         graph = (base.graph, base.grammar, base.words, base.disambiguation)
         return {
-            AUDIO: audio,
-            TEXT: texts,
+            self.audio: audio,
+            self.text: texts,
             FRONT_END: front_end,
             EXTRACTOR: base.extractor.paths if base.extractor else [],
             GRAPH: list(filter(None, graph)),
@@ -130,7 +148,10 @@ class PrepareBuild(Build[Prepare, PrepareInputs]):
 
     def _listing_cost(self, job: Workload) -> Cost:
         """An utterance has at least 20 kB of audio, and its lists and statistics take 4 kB."""
-        return Cost(400e6 + 0.2e9 * job.gigabytes(AUDIO), 2 * job.gigabytes(AUDIO))
+        return Cost(400e6 + 0.2e9 * job.gigabytes(self.audio), 2 * job.gigabytes(self.audio))
+
+    def _features_cost(self, job: Workload) -> Cost:
+        return Cost(1000e6, 60 * job.gigabytes(self.audio))
 
     def _transcripts_cost(self, job: Workload) -> Cost:
         graph = job.gigabytes(GRAPH)
@@ -139,7 +160,7 @@ class PrepareBuild(Build[Prepare, PrepareInputs]):
     def _align_cost(self, job: Workload) -> Cost:
         """A gigabyte of MP3 is 70 hours, and a network of 15 MB aligns an hour in a minute."""
         whole = job.sources.watched
-        minutes = 20 * job.gigabytes(AUDIO) * max(10, whole(self.system).size / 1e6)
+        minutes = 20 * job.gigabytes(self.audio) * max(10, whole(self.system).size / 1e6)
         return Cost(TORCH_BYTES + 800e6 + 8 * whole(self.system).size, minutes)
 
 
@@ -161,7 +182,3 @@ def missing_packages(*names: str) -> list[str]:
         for name in names
         if importlib.util.find_spec(name) is None
     ]
-
-
-def _features_cost(job: Workload) -> Cost:
-    return Cost(1000e6, 60 * job.gigabytes(AUDIO))

@@ -31,7 +31,7 @@ from egsmith.io.text import encode_text, read_pairs
 from egsmith.products.chain import files as chain
 from egsmith.products.prepare.align import Aligned
 from egsmith.products.prepare.features import Computed, Features, start_writing
-from egsmith.products.prepare.options import FILES
+from egsmith.products.prepare.options import PreparedFiles
 from egsmith.products.prepare.transcripts import Coverage, Transcripts
 from egsmith.recipe.provenance.recording import remove_all_but
 from egsmith.recipe.receipts import FileRecord, publish, read_receipts, write_receipt
@@ -63,6 +63,7 @@ class PreparedFacts:
 
 
 def run(
+    files: PreparedFiles,
     root: Path,
     output_dir: str,
     base: BaseModel | None,
@@ -72,52 +73,52 @@ def run(
     jobs: int,
 ) -> None:
     """`known` has the small files that the other products were promised, with any known text."""
-    features = load_documents(FILES.features, Features, jobs)
+    features = load_documents(files.features, Features, jobs)
     utterances = {each.key: each for part in features for each in part.utterances}
     skips = [skip for part in features for skip in part.skips]
     written = [part.archive for part in features]
     texts: dict[str, str] = {}
     scores: dict[str, float] = {}
     if base and aligning:
-        aligned = load_documents(FILES.aligned, Aligned, jobs)
+        aligned = load_documents(files.aligned, Aligned, jobs)
         written += [part.archive for part in aligned]
-        skips += load_document(FILES.vocabulary, Coverage).skips
+        skips += load_document(files.vocabulary, Coverage).skips
         skips += [skip for part in aligned for skip in part.skips]
-        for part in load_documents(FILES.transcripts, Transcripts, jobs):
+        for part in load_documents(files.transcripts, Transcripts, jobs):
             texts |= {key: each.text for key, each in part.by_key.items()}
-        scores = _misfits(base, root, jobs)
+        scores = _misfits(files, base, root, jobs)
         skips += _misfit_skips(scores, texts, aligning)
     skipped = {skip.utterance: skip for skip in reversed(skips)}
     skips = sorted(skipped.values())
     kept = [utterances[key] for key in sorted(utterances.keys() - skipped, key=encode_text)]
-    with listing_skips(FILES.name, skips):
+    with listing_skips(files.name, skips):
         check_skips(skips, len(kept), max_skipped)
     for reason, count, example in by_reason(skips):
         _log.info("%d skipped (%s), such as %s", count, reason, example)
 
     keys = dict.fromkeys(each.key for each in kept)
     contents: dict[Path, bytes | str] = {Path(n): f"{text}\n" for n, text in known.items() if text}
-    contents |= _data_directory(kept, texts, output_dir, base, jobs)
+    contents |= _data_directory(files, kept, texts, output_dir, base, jobs)
     if base and base.extractor:
-        written += read_receipts(FILES.ivector_receipt.of_all(jobs))
-        script = _script(FILES.ivector_script, keys, output_dir, jobs)
-        contents[FILES.ivectors / "ivector_online.scp"] = script
-        contents[FILES.ivectors / "final.ie.id"] = f"{file_md5(root / base.extractor.extractor)}\n"
+        written += read_receipts(files.ivector_receipt.of_all(jobs))
+        script = _script(files.ivector_script, keys, output_dir, jobs)
+        contents[files.ivectors / "ivector_online.scp"] = script
+        contents[files.ivectors / "final.ie.id"] = f"{file_md5(root / base.extractor.extractor)}\n"
     if base and aligning:
-        has_tree = str(FILES.tree / chain.TREE) in known
-        contents |= _model_files(base, root, has_tree)
-        written += [_write_alignments(keys, jobs)] if has_tree else []
-    remove_all_but(FILES.name, {*(file.path for file in written), *map(str, contents)})
+        has_tree = str(files.tree / chain.TREE) in known
+        contents |= _model_files(files, base, root, has_tree)
+        written += [_write_alignments(files, keys, jobs)] if has_tree else []
+    remove_all_but(files.name, {*(file.path for file in written), *map(str, contents)})
     for path, content in contents.items():
         start_writing(path)
         written.append(publish(path, content))
-    write_skips(FILES.skips, {FILES.name: skips})
-    save_document(FILES.facts, _facts(kept, scores, texts))
-    write_receipt(FILES.finish_receipt, written)
+    write_skips(files.skips, {files.name: skips})
+    save_document(files.facts, _facts(kept, scores, texts))
+    write_receipt(files.finish_receipt, written)
 
 
-def _misfits(base: BaseModel, root: Path, jobs: int) -> dict[str, float]:
-    paths = FILES.evidence.of_all(jobs)
+def _misfits(files: PreparedFiles, base: BaseModel, root: Path, jobs: int) -> dict[str, float]:
+    paths = files.evidence.of_all(jobs)
     return misfits(
         lambda: (entry for path in paths for entry in read_archive(path, MATRIX)),
         read_object(base.model, TRANSITION_MODEL, root=root).num_pdfs,
@@ -139,6 +140,7 @@ def _misfit_skips(
 
 
 def _data_directory(
+    files: PreparedFiles,
     kept: list[Computed],
     texts: Mapping[str, str],
     output_dir: str,
@@ -153,9 +155,9 @@ def _data_directory(
     }
     for key, speaker in speakers.items():
         of_speakers[speaker].append(key)
-    statistics, script = _statistics(of_speakers, output_dir, jobs)
-    files: dict[str, bytes | str] = {
-        "feats.scp": _script(FILES.feature_script, speakers, output_dir, jobs),
+    statistics, script = _statistics(files, of_speakers, output_dir, jobs)
+    contents: dict[str, bytes | str] = {
+        "feats.scp": _script(files.feature_script, speakers, output_dir, jobs),
         "utt2spk": _table(speakers.items()),
         "spk2utt": _table((name, " ".join(keys)) for name, keys in of_speakers.items()),
         "utt2num_frames": _table((each.key, each.frames) for each in kept),
@@ -163,8 +165,8 @@ def _data_directory(
         "cmvn.scp": script,
     }
     if texts:
-        files["text"] = _table((key, texts[key]) for key in speakers)
-    return {FILES.data / name: content for name, content in files.items()}
+        contents["text"] = _table((key, texts[key]) for key in speakers)
+    return {files.data / name: content for name, content in contents.items()}
 
 
 def _table(pairs: Iterable[tuple[str, object]]) -> str:
@@ -178,54 +180,56 @@ def _script(scripts: PerJob, keys: Iterable[str], output_dir: str, jobs: int) ->
 
 
 def _statistics(
-    of_speakers: Mapping[str, list[str]], output_dir: str, jobs: int
+    files: PreparedFiles, of_speakers: Mapping[str, list[str]], output_dir: str, jobs: int
 ) -> tuple[bytes, str]:
     """`cmvn.ark` and `cmvn.scp`. The sums go in the order of the keys, whatever the jobs were."""
-    archives = (read_archive(path, DOUBLE_MATRIX) for path in FILES.statistics.of_all(jobs))
+    archives = (read_archive(path, DOUBLE_MATRIX) for path in files.statistics.of_all(jobs))
     sums: dict[str, Float64s] = dict(itertools.chain.from_iterable(archives))
     archive, places = bytearray(), []
     for speaker, keys in of_speakers.items():
         encoded = DOUBLE_MATRIX.encode(np.sum([sums[key] for key in keys], axis=0))
         archive += make_record(speaker, encoded)
         offset = len(archive) - len(encoded)
-        places.append((speaker, f"{output_dir}/{FILES.data}/cmvn.ark:{offset}"))
+        places.append((speaker, f"{output_dir}/{files.data}/cmvn.ark:{offset}"))
     return bytes(archive), _table(places)
 
 
-def _model_files(base: BaseModel, root: Path, has_tree: bool) -> dict[Path, bytes | str]:
+def _model_files(
+    files: PreparedFiles, base: BaseModel, root: Path, has_tree: bool
+) -> dict[Path, bytes | str]:
     """Those that give the lattices their meaning and, with `has_tree`, those of `tree/`."""
     transitions = read_object(base.model, TRANSITION_MODEL, root=root)
-    files: dict[str, bytes | str] = {chain.MODEL: TRANSITION_MODEL.encode(transitions)}
+    contents: dict[str, bytes | str] = {chain.MODEL: TRANSITION_MODEL.encode(transitions)}
     if has_tree and base.tree:
-        files[chain.TREE] = (root / base.tree).read_bytes()
+        contents[chain.TREE] = (root / base.tree).read_bytes()
         numbers = sorted(transitions.topology.entry_of_phone)
         unnamed = _table([("<eps>", 0), *((f"phone{number}", number) for number in numbers)])
-        files[chain.PHONES] = (root / base.phones).read_bytes() if base.phones else unnamed
+        contents[chain.PHONES] = (root / base.phones).read_bytes() if base.phones else unnamed
     elif has_tree:
         with located(str(base.model)):
             stand_in = StandIn(transitions)
-        files[chain.REAL_TRANSITIONS] = files[chain.MODEL]
-        files[chain.MODEL] = TRANSITION_MODEL.encode(stand_in.transitions)
-        files[chain.TREE] = TREE.encode(stand_in.tree)
-        files[chain.PHONES] = stand_in.phone_names()
+        contents[chain.REAL_TRANSITIONS] = contents[chain.MODEL]
+        contents[chain.MODEL] = TRANSITION_MODEL.encode(stand_in.transitions)
+        contents[chain.TREE] = TREE.encode(stand_in.tree)
+        contents[chain.PHONES] = stand_in.phone_names()
     if has_tree and base.denominator:
         denominator = read_object(base.denominator, FST, root=root)
-        files[chain.DENOMINATOR] = (root / base.denominator).read_bytes()
+        contents[chain.DENOMINATOR] = (root / base.denominator).read_bytes()
         with located(str(base.denominator)):
-            files[chain.NORMALIZATION] = FST.encode(make_normalization(denominator))
-    in_tree = {FILES.tree / name: content for name, content in files.items() if has_tree}
-    return {FILES.lattices / chain.MODEL: files[chain.MODEL], **in_tree}
+            contents[chain.NORMALIZATION] = FST.encode(make_normalization(denominator))
+    in_tree = {files.tree / name: content for name, content in contents.items() if has_tree}
+    return {files.lattices / chain.MODEL: contents[chain.MODEL], **in_tree}
 
 
-def _write_alignments(keys: Collection[str], jobs: int) -> FileRecord:
+def _write_alignments(files: PreparedFiles, keys: Collection[str], jobs: int) -> FileRecord:
     """What the phone model is estimated from: the best paths, and the walks through the graph."""
-    start_writing(path := FILES.tree / "ali.1.gz")
-    archives = (read_archive(each, INT_VECTOR) for each in FILES.best_paths.of_all(jobs))
+    start_writing(path := files.tree / "ali.1.gz")
+    archives = (read_archive(each, INT_VECTOR) for each in files.best_paths.of_all(jobs))
     best_paths = dict(itertools.chain.from_iterable(archives))
     with TableWriter(path, INT_VECTOR) as writer:
         for key in keys:
             writer.write(key, best_paths[key])
-        for key, walk in read_archive(FILES.walks, INT_VECTOR):
+        for key, walk in read_archive(files.walks, INT_VECTOR):
             writer.write(key, walk)
     return FileRecord.of(path)
 

@@ -25,7 +25,7 @@ from egsmith.io.matrices import DOUBLE_MATRIX, MATRIX
 from egsmith.io.specifiers import Specifier
 from egsmith.io.table_writer import TableWriter
 from egsmith.io.tables import read_archive
-from egsmith.products.prepare.options import FILES
+from egsmith.products.prepare.options import PreparedFiles
 from egsmith.products.prepare.planning import FeatureConfig
 from egsmith.progress import tracked
 from egsmith.randomness import derive_key
@@ -69,25 +69,30 @@ def utterances_of(inputs: Inputs) -> list[Utterance]:
     return list_utterances(Path(inputs.root), data, inputs.relocate)
 
 
-def share_of(job: int) -> list[Utterance]:
-    return load_document(FILES.recordings(job), Share).utterances
+def share_of(files: PreparedFiles, job: int) -> list[Utterance]:
+    return load_document(files.recordings(job), Share).utterances
 
 
-def list_recordings(inputs: Inputs, jobs: int) -> None:
+def list_recordings(files: PreparedFiles, inputs: Inputs, jobs: int) -> None:
     utterances = [dataclasses.replace(each, text=None) for each in utterances_of(inputs)]
     _log.info("%d utterances", len(utterances))
     for job, share in enumerate(shares(utterances, jobs), 1):
-        save_document(FILES.recordings(job), Share(share))
+        save_document(files.recordings(job), Share(share))
 
 
 def compute_features(
-    root: Path, config: FeatureConfig, channel: int | None, seed: int, job: int
+    files: PreparedFiles,
+    root: Path,
+    config: FeatureConfig,
+    channel: int | None,
+    seed: int,
+    job: int,
 ) -> None:
-    front, share = config.read(root), share_of(job)
+    front, share = config.read(root), share_of(files, job)
     computed, skips = [], []
     with (
-        _archive(FILES.feature_archive(job), FILES.feature_script(job), MATRIX) as archive,
-        TableWriter(FILES.statistics(job), DOUBLE_MATRIX) as statistics,
+        _archive(files.feature_archive(job), files.feature_script(job), MATRIX) as archive,
+        TableWriter(files.statistics(job), DOUBLE_MATRIX) as statistics,
     ):
         read = read_samples(root, share, channel)
         for utterance, samples in tracked(read, "utterances", len(share)):
@@ -100,8 +105,8 @@ def compute_features(
             archive.write(utterance.key, features)
             statistics.write(utterance.key, sums)
             computed.append(each)
-    record = FileRecord.of(FILES.feature_archive(job))
-    save_document(FILES.features(job), Features(computed, skips, record))
+    record = FileRecord.of(files.feature_archive(job))
+    save_document(files.features(job), Features(computed, skips, record))
 
 
 def features_of(
@@ -117,19 +122,19 @@ def features_of(
     )
 
 
-def extract_ivectors(root: Path, files: ExtractorFiles, job: int) -> None:
+def extract_ivectors(files: PreparedFiles, root: Path, model: ExtractorFiles, job: int) -> None:
     """Each utterance starts anew, as it does for a decoder that is given one file."""
-    extractor, path = IvectorExtractor.read(files, root), FILES.ivector_archive(job)
-    with _archive(path, FILES.ivector_script(job), MATRIX) as archive:
-        features = read_archive(FILES.feature_archive(job), MATRIX)
+    extractor, path = IvectorExtractor.read(model, root), files.ivector_archive(job)
+    with _archive(path, files.ivector_script(job), MATRIX) as archive:
+        features = read_archive(files.feature_archive(job), MATRIX)
         for key, matrix in tracked(features, "utterances"):
             archive.write(key, extractor.extract(matrix))
-    write_receipt(FILES.ivector_receipt(job), [FileRecord.of(path)])
+    write_receipt(files.ivector_receipt(job), [FileRecord.of(path)])
 
 
 def start_writing(path: Path) -> None:
     """Make room for a file of `prepared/`, and mark the run as unfinished."""
-    retract(FILES.name)
+    retract(path.parts[0])
     path.parent.mkdir(exist_ok=True)
 
 

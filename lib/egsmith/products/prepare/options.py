@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from egsmith.alignment.options import AlignOptions
 from egsmith.experiment.inputs import Inputs
 from egsmith.options import option
-from egsmith.shards.layout import PerJob, ProductFiles, job_file, work_file
+from egsmith.shards.layout import ProductFiles, job_file, job_result, result_file, work_file
 
 if TYPE_CHECKING:
     from egsmith.experiment.base_model import BaseModel
@@ -64,12 +64,13 @@ class PrepareInputs(Inputs):
 class PreparedFiles(ProductFiles):
     """Its directory holds four of Kaldi's. A job's archives go there, and its lists to `work/`."""
 
-    data, ivectors, lattices, tree = (
-        Path("prepared", name) for name in ("data", "ivectors", "lats", "tree")
-    )
-    feature_archive = PerJob(data / "feats.N.ark")
-    ivector_archive = PerJob(ivectors / "ivector_online.N.ark")
-    lattice_archive = PerJob(lattices / "lat.N.gz")
+    data = result_file("data")
+    ivectors = result_file("ivectors")
+    lattices = result_file("lats")
+    tree = result_file("tree")
+    feature_archive = job_result("data/feats.N.ark")
+    ivector_archive = job_result("ivectors/ivector_online.N.ark")
+    lattice_archive = job_result("lats/lat.N.gz")
 
     recordings = job_file("recordings.N.json")
     features = job_file("features.N.json")

@@ -10,7 +10,7 @@ from egsmith.experiment.files import RATE
 from egsmith.products.chain import files as chain
 from egsmith.products.chain.options import ChainInputs
 from egsmith.products.chain.product import PRODUCT as CHAIN
-from egsmith.products.prepare.options import FILES, Prepare, PrepareInputs
+from egsmith.products.prepare.options import FILES, Prepare, PreparedFiles, PrepareInputs
 from egsmith.recipe.options import RunOptions
 from egsmith.recipe.product import Build, Product, Provision, Starter
 
@@ -27,6 +27,7 @@ class PrepareProduct(Product[Prepare, PrepareInputs]):
     inputs = PrepareInputs
     files = FILES
     prepares = True
+    corpus_keys = ()
 
     def provision(self, config: RunOptions) -> Provision | None:
         inputs = self.inputs_in(config)
@@ -36,21 +37,22 @@ class PrepareProduct(Product[Prepare, PrepareInputs]):
         with contextlib.suppress(EgsmithError):  # The build says what is wrong with it.
             base = inputs.base()
         folder, given = Path(config.output_dir), config.inputs.narrowed(ChainInputs)
-        keys = {"data": folder / FILES.data}
+        own = prepared_files(config)
+        keys = {"data": folder / own.data}
         settings: dict[str, Any] = {}
         if base and base.extractor:
-            keys["online_ivectors"] = folder / FILES.ivectors
+            keys["online_ivectors"] = folder / own.ivectors
         if base and getattr(config, CHAIN.section):
             keys["network"] = Path(given.network or base.model)
             settings = {RATE: base.frame_subsampling_factor, "cmvn_opts": base.cmvn_opts}
             settings["online_cmvn"] = base.cmvn_stats is not None
             settings |= {"global_cmvn_stats": str(base.cmvn_stats)} if base.cmvn_stats else {}
         if base and aligns(config):
-            keys["numerator_lattices"] = folder / FILES.lattices
+            keys["numerator_lattices"] = folder / own.lattices
             settings |= _CHAIN_SETTINGS
             if not has_own_tree(config):
-                keys["chain_tree"] = folder / FILES.tree
-                keys |= {"chain_graphs": folder / FILES.tree} if base.denominator else {}
+                keys["chain_tree"] = folder / own.tree
+                keys |= {"chain_graphs": folder / own.tree} if base.denominator else {}
         files = {str(folder / path): text for path, text in small_files(config, base).items()}
         return Provision({k: str(v) for k, v in keys.items()}, files, {CHAIN.section: settings})
 
@@ -83,6 +85,11 @@ class PrepareProduct(Product[Prepare, PrepareInputs]):
         return PrepareStarter()
 
 
+def prepared_files(config: RunOptions) -> PreparedFiles:
+    """Those of the corpus that `config` is for."""
+    return PreparedFiles(PRODUCT.files_in(config).name)
+
+
 def aligns(config: RunOptions) -> bool:
     """Whether the base model is to make lattices: for chain examples, or for their own sake."""
     is_alone = set(config.readers("data")) <= {PrepareProduct.section}
@@ -98,22 +105,23 @@ def has_own_tree(config: RunOptions) -> bool:
 
 def small_files(config: RunOptions, base: "BaseModel | None") -> dict[Path, str]:
     """Those by which the other products know `prepared/`, with any text that is known ahead."""
-    files = {FILES.data / name: "" for name in ("feats.scp", "cmvn.scp", "utt2spk")}
+    own = prepared_files(config)
+    files = {own.data / name: "" for name in ("feats.scp", "cmvn.scp", "utt2spk")}
     if base and base.extractor:
-        files |= {FILES.ivectors / name: "" for name in ("ivector_online.scp", "final.ie.id")}
-        files[FILES.ivectors / "ivector_period"] = str(base.extractor.period)
+        files |= {own.ivectors / name: "" for name in ("ivector_online.scp", "final.ie.id")}
+        files[own.ivectors / "ivector_period"] = str(base.extractor.period)
     if not (base and aligns(config)):
         return files
     factor = str(base.frame_subsampling_factor)
-    files |= {FILES.lattice_archive.pattern: "", FILES.lattices / chain.MODEL: ""}
-    files |= {FILES.lattices / "num_jobs": str(config.jobs or 1), FILES.lattices / RATE: factor}
+    files |= {own.lattice_archive.pattern: "", own.lattices / chain.MODEL: ""}
+    files |= {own.lattices / "num_jobs": str(config.jobs or 1), own.lattices / RATE: factor}
     if has_own_tree(config):
         return files
     names = [chain.TREE, chain.MODEL, chain.PHONES, "ali.N.gz"]
     names += [chain.DENOMINATOR, chain.NORMALIZATION] if base.denominator else []
     names += [] if base.tree else [chain.REAL_TRANSITIONS]
-    files |= {FILES.tree / name: "" for name in names}
-    return files | {FILES.tree / "num_jobs": "1", FILES.tree / RATE: factor}
+    files |= {own.tree / name: "" for name in names}
+    return files | {own.tree / "num_jobs": "1", own.tree / RATE: factor}
 
 
 PRODUCT = PrepareProduct()

@@ -22,7 +22,7 @@ from egsmith.io.table_writer import TableWriter
 from egsmith.io.text import read_text
 from egsmith.options import shortened
 from egsmith.products.prepare.features import share_of, utterances_of
-from egsmith.products.prepare.options import FILES
+from egsmith.products.prepare.options import PreparedFiles
 from egsmith.progress import news
 from egsmith.randomness import derive_key
 from egsmith.report.wording import counted
@@ -126,6 +126,7 @@ def match(
 
 
 def run(
+    files: PreparedFiles,
     inputs: Inputs,
     base: BaseModel,
     walks: int | None,
@@ -138,14 +139,14 @@ def run(
     transcripts, part, coverage = match(utterances_of(inputs), graph)
     if coverage.unknown:
         news.info("%s", coverage.describe())
-    with listing_skips(FILES.name, coverage.skips):
+    with listing_skips(files.name, coverage.skips):
         check_skips(coverage.skips, len(transcripts), max_skipped)
     for job in range(1, jobs + 1):
-        keys = (each.key for each in share_of(job) if each.key in transcripts)
-        save_document(FILES.transcripts(job), Transcripts({key: transcripts[key] for key in keys}))
-    part.save(FILES.word_graph)
-    graph.write_walks(FILES.walks, walks, stands_in, seed)
-    save_document(FILES.vocabulary, coverage)
+        keys = (each.key for each in share_of(files, job) if each.key in transcripts)
+        save_document(files.transcripts(job), Transcripts({key: transcripts[key] for key in keys}))
+    part.save(files.word_graph)
+    graph.write_walks(files.walks, walks, stands_in, seed)
+    save_document(files.vocabulary, coverage)
 
 
 def _read_numbers(path: Path | None, root: Path) -> list[int]:

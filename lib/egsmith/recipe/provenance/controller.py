@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from egsmith.errors import DataError
+from egsmith.experiment.inputs import for_corpus
 from egsmith.recipe.numbering import MARKS
 from egsmith.recipe.provenance.inputs import InputVersions
 from egsmith.recipe.provenance.ledger import SETTLED, Ledger
@@ -100,10 +101,14 @@ class Controller:
         (self.root / RECORDS).mkdir(exist_ok=True)
         results = [path for path in self._ledger.paths if not layout.is_scratch(path)]
         results = [path for path in results if os.path.exists(self.root / path)]
-        groups = self.run.sources.groups.values()
+        sources = self.run.sources
         run_record = RunRecord(
             self._staleness.bases(running, os.environ[RUN_VARIABLE]),
-            {table.name: parts for group in groups for table, parts in group.items()},
+            {
+                for_corpus(table.name, sources.corpus_of[group]): parts
+                for group, tables in sources.groups.items()
+                for table, parts in tables.items()
+            },
             {path: stat.S_IMODE((self.root / path).stat().st_mode) for path in results},
         )
         save_document(self.root / RUN_RECORD, run_record)
@@ -127,7 +132,7 @@ class Controller:
         check_run_is_latest(self.root)
         ledger = Ledger(self.root)
         for path in ledger.paths:
-            if layout.is_scratch(path) and layout.job_number(path) > self.run.jobs:
+            if layout.is_scratch(path) and layout.job_number(path) > self.run.most_jobs:
                 self._remove(ledger, path)
         ran = [read_record(self.root, name) for name in self.running]
         written = {path for record in ran if record for path in record.files}

@@ -4,6 +4,7 @@ The ledger tells egsmith's files. Where that is lost or was never kept, they are
 """
 
 import contextlib
+import itertools
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -118,7 +119,7 @@ def _is_written(run: Run, path: str) -> bool:
     if not layout.is_scratch(path):
         return True
     is_sums_folder = path.endswith(".d") and (run.output_dir / path).is_dir()
-    return layout.job_number(path) <= run.jobs and not is_sums_folder
+    return layout.job_number(path) <= run.most_jobs and not is_sums_folder
 
 
 def _listing(paths: list[str]) -> str:
@@ -130,7 +131,7 @@ def _recognised(root: Path, run: Run) -> Iterator[Claim]:
     """Results by the checksums in receipts and the manifest, and the workings by their names."""
     if not any((root / name).exists() for name in (layout.WORK, layout.LOGS, layout.MANIFEST)):
         return
-    builds = [product.build(run.config) for product in run.config.known_products]
+    builds = run.config.builds(run.config.known_products)
     workings = working_names(builds)
     scratch = list(layout.existing(root, workings + migration.former_names(root, workings)))
     results = [name for build in run.builds.values() for name in build.results()]
@@ -172,9 +173,11 @@ def working_names(builds: Iterable[AnyBuild]) -> list[str]:
     logs = [layout.log("report"), layout.log("inputs.checksum")]
     files: list[str | Path] = [layout.INPUT_CHECKSUMS, layout.SUMMARY]
     for build in builds:
-        for table in (table for table in build.tables if table.group):
-            logs.append(layout.log(f"inputs.{table.group}.N"))
-            files += [kind(layout.SHARDS, table.name, "N") for kind in (data_path, index_path)]
+        ingested = [table for table in build.tables if table.group]
+        for each, table in itertools.product(build.corpora, ingested):
+            logs.append(layout.log(f"inputs.{each.own(str(table.group))}.N"))
+            folder = layout.shards_of(each.config.corpus)
+            files += [kind(folder, table.name, "N") for kind in (data_path, index_path)]
         logs += [build.log(step.function, "N") for step in build.steps()]
         for file in filter(layout.is_scratch, build.files.declared()):
             files += [file, *(file + more for end, more in _BESIDE.items() if file.endswith(end))]
