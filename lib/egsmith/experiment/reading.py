@@ -12,8 +12,9 @@ from egsmith.experiment.tables import Table
 from egsmith.experiment.values import Shape
 from egsmith.io.codec import Codec, as_stored
 from egsmith.io.random_access import RandomAccessTable
+from egsmith.io.reader import MAX_TOKEN_BYTES, too_long
 from egsmith.io.tables import read_archive, read_entries
-from egsmith.io.text import read_lines, read_pairs
+from egsmith.io.text import decode_text, read_lines, read_pairs
 
 T = TypeVar("T")
 Entry = tuple[str, bytes, Shape]
@@ -32,7 +33,8 @@ def read_part(
     If `on_fault` returns, reading goes on wherever it can.
     """
     codec = table.kind.codec
-    for key, (value, data) in _records(root, as_stored(codec), part, share, on_fault):
+    records = _lines if table.kind.is_text else _records
+    for key, (value, data) in records(root, as_stored(codec), part, share, on_fault):
         try:
             shape = table.kind.measure(value)
         except DataError as error:
@@ -85,6 +87,26 @@ class CheckedTable(contextlib.ExitStack[None]):
             raise DataError(f"{name}: the key {key} appears in {hits[1][0]} too")
         with located(f"{name}: {key}"):
             return Found(name, data, self._table.kind.measure(value))
+
+
+def _lines(
+    root: Path,
+    codec: Codec[T],
+    part: TablePart,
+    share: tuple[int, int],
+    on_fault: Callable[[DataError], None],
+) -> Iterator[tuple[str, T]]:
+    """Like an archive, the file is read whole by one job."""
+    try:
+        for number, line in read_lines(part.location, root):
+            key, *rest = line.split(None, 1)
+            with located(f"{part.name}: line {number}"):
+                if len(key) > MAX_TOKEN_BYTES:
+                    raise too_long("its key", MAX_TOKEN_BYTES)
+                value = codec.decode(b"".join([*rest, b"\n"]))
+            yield decode_text(key), value
+    except DataError as error:
+        on_fault(error)
 
 
 def _records(

@@ -47,6 +47,8 @@ class ValueKind(Generic[T]):
     """How much larger one value in memory may be than the mean value in its file."""
     minutes_per_gb: int = 20
     """A generous time for ingesting the files."""
+    is_text: bool = False
+    """Whether its files are text as people save it, with a key and any value on each line."""
 
     @property
     def is_labels(self) -> bool:
