@@ -52,7 +52,7 @@ class Vocabulary:
         if table is None:
             if words is None:
                 raise DataError(f"{source}: has no table of words, and there is no words.txt")
-            source, table = words, _read_table(words)
+            source, table = words, read_symbol_table(words)
         vocabulary = cls(_before_grammar(table, grammar) if grammar else table)
         if not vocabulary.labels:
             raise DataError(f"{source}: has no words")
@@ -154,7 +154,8 @@ class Vocabulary:
         return {label: word for word, label in self.labels.items()}
 
 
-def _read_table(path: Path) -> dict[str, int]:
+def read_symbol_table(path: Path) -> dict[str, int]:
+    """The number of each symbol of a file such as `words.txt`."""
     table: dict[str, int] = {}
     for number, line in read_lines(path):
         fields = line.split()
