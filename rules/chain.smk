@@ -1,5 +1,5 @@
 from egsmith.experiment.tables import FEATURES
-from egsmith.products.chain import account, chunk, graphs, verify
+from egsmith.products.chain import account, chunk, verify
 from egsmith.products.chain.options import FILES
 
 # The other rules of cegs are in product.smk and shuffled.smk.
@@ -10,20 +10,22 @@ ACCOUNTING = account.Accounting(
     max_lost=CEGS.options.max_lost,
     feature_shards=RUN.sources.ingest_jobs(FEATURES),
     jobs=RUN.jobs,
+    is_padded=CEGS.options.e2e,
 )
-GRAPH_SOURCES, GRAPH_INPUTS, PHONE_LM = CEGS.graph_origins()
+GRAPHS = CEGS.graphs_rule()
 
 
 use rule step as graphs with:
     """Build the denominator and normalization graphs, or take them as they are."""
     input:
-        RUN.awaited(*GRAPH_SOURCES),
+        RUN.awaited(*GRAPHS.sources),
+        GRAPHS.needed,
     output:
-        FILES.graphs,
+        GRAPHS.made,
     log:
-        CEGS.log(graphs.run),
+        CEGS.log(GRAPHS.step),
     params:
-        call=RUN.call(graphs.run, *GRAPH_SOURCES, inputs=GRAPH_INPUTS, phone_lm=PHONE_LM),
+        call=RUN.call(GRAPHS.step, *GRAPHS.sources, **GRAPHS.arguments),
 
 
 use rule step as account with:

@@ -42,8 +42,11 @@ PADDING_BYTES = 16
 SYMBOLS_MAGIC = b"\x74\xfb\xb2\x7e"
 
 
-def read_binary(reader: Reader) -> Acceptor:
-    """A `vector` or a `compact_acceptor`. Any symbol tables are passed over."""
+def read_binary(reader: Reader, *, input_side: bool = False) -> Acceptor:
+    """A `vector` or a `compact_acceptor`. Any symbol tables are passed over.
+
+    With `input_side` it may be a transducer, whose outputs are left out.
+    """
     fst_type, arc_type = read_types(reader, "a graph")
     _check_types(fst_type, arc_type)
     fields = read_fields(reader)
@@ -58,7 +61,9 @@ def read_binary(reader: Reader) -> Acceptor:
     for table in (INPUT_SYMBOLS, OUTPUT_SYMBOLS):
         if fields.flags & table:
             _skip_symbols(reader)
-    return _read_vector(reader, fields) if fst_type == _VECTOR else _read_compact(reader, fields)
+    if fst_type == _VECTOR:
+        return _read_vector(reader, fields, input_side)
+    return _read_compact(reader, fields)
 
 
 def encode_vector(graph: Acceptor) -> bytes:
@@ -99,7 +104,7 @@ def _skip_symbols(reader: Reader) -> None:
         reader.take(8)
 
 
-def _read_vector(reader: Reader, fields: Fields) -> Acceptor:
+def _read_vector(reader: Reader, fields: Fields, input_side: bool) -> Acceptor:
     while True:
         end, arcs = measure_vector(as_array(reader.buffer), reader.position, fields.states)
         if end < 0:
@@ -111,7 +116,7 @@ def _read_vector(reader: Reader, fields: Fields) -> Acceptor:
     data = as_array(reader.buffer)
     graph, outputs = unpack_vector(data, reader.position, fields.start, fields.states, arcs)
     reader.position = end
-    if len(unequal := np.flatnonzero(graph.labels != outputs)):
+    if not input_side and len(unequal := np.flatnonzero(graph.labels != outputs)):
         raise not_an_acceptor(graph.labels[unequal[0]], outputs[unequal[0]])
     return checked(graph)
 

@@ -9,17 +9,17 @@ from egsmith.io.reader import Reader
 from egsmith.io.writer import Writer
 
 
-def _read(reader: Reader) -> Acceptor:
+def _read(reader: Reader, input_side: bool = False) -> Acceptor:
     first = reader.peek()
     if not first:
         raise DataError("truncated: the data end where a graph should start")
     reader.binary = not (first.isspace() or first.isdigit())
     if reader.binary:
-        return read_binary(reader)
+        return read_binary(reader, input_side=input_side)
     # Kaldi starts with a line break, and fstprint does not.
     if first.isspace():
         skip_to_first_line(reader)
-    return read_text(reader)
+    return read_text(reader, input_side=input_side)
 
 
 def skip_to_first_line(reader: Reader) -> None:
@@ -36,3 +36,5 @@ def _write(writer: Writer, graph: Acceptor) -> None:
 
 FST: Codec[Acceptor] = Codec(_read, _write, marked=False)
 """Reads `vector`, `compact_acceptor` and text. Writes `vector`, with all its properties."""
+INPUT_SIDE: Codec[Acceptor] = Codec(lambda reader: _read(reader, True), _write, marked=False)
+"""Also reads a transducer, such as a training graph, as the acceptor of its inputs."""

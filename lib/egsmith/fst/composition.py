@@ -5,11 +5,21 @@ from typing import NamedTuple
 import numpy as np
 
 from egsmith.arrays import Int32s, Int64s
-from egsmith.fst.acceptor import Acceptor
+from egsmith.fst.acceptor import EPSILON, Acceptor
 from egsmith.fst.budget import STEPS_PER_STATE, spend
 from egsmith.fst.buffers import filled, label_of, new_buffer, packed, target_of, with_room
 from egsmith.jit import borrowing_kernel, inline_borrowing_kernel, kernel
-from egsmith.jit.growing import ABSENT, KEY, VALUE, grown, grown_table, new_table, slot_of
+from egsmith.jit.growing import (
+    ABSENT,
+    KEY,
+    VALUE,
+    grown,
+    grown_table,
+    new_index,
+    new_table,
+    number_row,
+    slot_of,
+)
 
 _SPARE_STATES = 256
 # The places of `_Pairs.counts`.
@@ -99,6 +109,42 @@ def _expand(
         result.bounds[done] = arcs
     counts[_FOUND], counts[_DONE] = found, done
     return 0
+
+
+@kernel
+def inputs_that_give(
+    transducer: Acceptor, inputs: Int32s, outputs: Int32s, room: int
+) -> tuple[Acceptor, bool]:
+    """The inputs of each path that gives (count,) `outputs`, and whether they fit `room` arcs.
+
+    The labels of `transducer` are its outputs, in order at each state, and `inputs` is (arcs,).
+    It has a start, and both sides may have epsilons. The result is not trimmed.
+    """
+    # A state is one of the transducer, and the number of outputs on the way there.
+    states, index = np.zeros((room + 2, 2), np.int32), new_index(room + 1)
+    result = new_buffer(room + 1, room)
+    states[0, 0] = transducer.start
+    found = number_row(index, states, 0) + 1
+    done = arcs = 0
+    while done < found:
+        state, given = states[done, 0], states[done, 1]
+        low, high = transducer.bounds[state], transducer.bounds[state + 1]
+        for step in range(2 if given < len(outputs) else 1):
+            label = outputs[given] if step else EPSILON
+            arc = _first_from(transducer.labels, label, low, high)
+            while arc < high and transducer.labels[arc] == label:
+                if arcs == room:
+                    return result, False
+                states[found, 0], states[found, 1] = transducer.targets[arc], given + step
+                result.targets[arcs] = number_row(index, states, found)
+                found += result.targets[arcs] == found
+                result.labels[arcs], result.costs[arcs] = inputs[arc], transducer.costs[arc]
+                arcs += 1
+                arc += 1
+        result.finals[done] = transducer.finals[state] if given == len(outputs) else np.inf
+        done += 1
+        result.bounds[done] = arcs
+    return filled(result, found), True
 
 
 @inline_borrowing_kernel

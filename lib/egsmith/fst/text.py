@@ -14,8 +14,8 @@ _MOST_UNUSED_STATES = 1 << 16
 _LARGEST_COST = float(np.finfo(np.float32).max)
 
 
-def read_text(reader: Reader) -> Acceptor:
-    """Read from the start of the first arc's line."""
+def read_text(reader: Reader, *, input_side: bool = False) -> Acceptor:
+    """Read from the start of the first arc's line. `input_side` leaves any outputs out."""
     arcs: list[Arc] = []
     finals: dict[int, float] = {}
     start = None
@@ -24,7 +24,7 @@ def read_text(reader: Reader) -> Acceptor:
         start = numbers[0] if start is None else start
         if len(numbers) == 1:
             finals[numbers[0]] = cost
-        elif numbers[2] != numbers[3]:
+        elif numbers[2] != numbers[3] and not input_side:
             raise not_an_acceptor(numbers[2], numbers[3])
         else:
             arcs.append((numbers[0], numbers[1], numbers[2], cost))

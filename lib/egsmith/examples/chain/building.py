@@ -64,12 +64,14 @@ def build_examples(
     deriv_weights: Floats | None = None,
     compress: bool = True,
     long_key: bool = False,
+    plain_key: bool = False,
 ) -> RecordBlock:
     """A record keyed `UTTERANCE-START` for each chunk of the plan that has a supervision.
 
     `features` is frames x dimension, and may go on past the plan's frames. `ivectors` has a row
     for every `ivector_period` frames. `deriv_weights` has a weight for each supervised frame; any
-    that it lacks get 0. Compressed features are sliced, and so lose nothing more.
+    that it lacks get 0. Compressed features are sliced, and so lose nothing more. With `plain_key`,
+    the plan has one chunk, whose key is the utterance's.
     """
     if not isinstance(supervisions, EncodedSupervisions):
         supervisions = encode_supervisions(plan, supervisions)
@@ -83,7 +85,9 @@ def build_examples(
     if not (inputs.values.flags.carray and inputs.ivectors.flags.carray):
         # The kernel would be compiled again for each other kind of array.
         inputs = inputs._replace(values=inputs.values.copy(), ivectors=inputs.ivectors.copy())
-    keys = _keys(utterance, plan, long_key)
+    keys = _joined(
+        [utterance] if plain_key and len(plan) == 1 else _keys(utterance, plan, long_key)
+    )
     weights = frame_weights(plan, deriv_weights)
     settings = InputSettings(int(ivector_period), bool(compress))
     outputs = _Outputs(supervisions, weights, plan.frame_subsampling_factor)
@@ -96,12 +100,15 @@ def build_examples(
     return RecordBlock(data, bounds[: count + 1])
 
 
-def _keys(utterance: str, plan: ChunkPlan, long_key: bool) -> bytes:
-    """Each with a space after it."""
-    keys = [
+def _keys(utterance: str, plan: ChunkPlan, long_key: bool) -> list[str]:
+    return [
         f"{utterance}-{start}-{left}-{size}-{right}-v1" if long_key else f"{utterance}-{start}"
         for start, size, left, right, _ in plan.chunks.tolist()
     ]
+
+
+def _joined(keys: list[str]) -> bytes:
+    """Each with a space after it."""
     # They differ only in digits, so the longest is sound only if all are.
     make_record(max(keys, key=len), b"")
     return encode_text(" ".join(keys) + " ")

@@ -1,5 +1,7 @@
 """Planning an utterance's chunks for chain training, from its length alone."""
 
+import dataclasses
+
 import numpy as np
 
 from egsmith.arrays import Float32s, Floats, Int64s
@@ -39,10 +41,10 @@ def plan_chain_chunks(
             f"has {num_frames} frames, but a chunk needs {least}", TOO_SHORT
         )
     if keep_short and num_frames < min(options.chunk_sizes):
-        plan = _own_length(num_frames, options)
+        plan = one_chunk(num_frames, num_frames + -num_frames % factor, options)
     else:
         plan = plan_chunks(num_frames, options, key)
-    _choose_ivectors(plan.chunks, num_frames, key)
+    choose_ivectors(plan.chunks, num_frames, key)
     return plan
 
 
@@ -61,7 +63,16 @@ def supervised_ranges(plan: ChunkPlan) -> Int64s:
 
 
 def frame_weights(plan: ChunkPlan, given: Floats | None) -> Float32s:
-    """The derivative weight of each supervised frame. Those that `given` lacks get 0."""
+    """The derivative weight of each supervised frame. Those that `given` lacks get 0.
+
+    Padding repeats the last frame, and so has the last of the weights.
+    """
+    end = int(plan.chunks[-1, START] + plan.chunks[-1, SIZE]) if len(plan) else 0
+    outputs = end // plan.frame_subsampling_factor
+    if outputs > plan.label_frames:
+        if given is not None and given.ndim == 1 and len(given):
+            given = given[: plan.label_frames].take(np.arange(outputs), mode="clip")
+        plan = dataclasses.replace(plan, num_frames=end)
     weights = shared_weights(plan)
     if given is None:
         return weights
@@ -72,9 +83,9 @@ def frame_weights(plan: ChunkPlan, given: Floats | None) -> Float32s:
     return weights
 
 
-def _own_length(num_frames: int, options: ChunkOptions) -> ChunkPlan:
+def one_chunk(num_frames: int, size: int, options: ChunkOptions) -> ChunkPlan:
+    """A chunk of `size` frames from the utterance's start. Its iVector is yet to be chosen."""
     factor = options.frame_subsampling_factor
-    size = num_frames + -num_frames % factor
     initial, final = options.left_context_initial, options.right_context_final
     left = initial if initial >= 0 else options.left_context
     right = final if final >= 0 else options.right_context
@@ -83,7 +94,8 @@ def _own_length(num_frames: int, options: ChunkOptions) -> ChunkPlan:
 
 
 @kernel
-def _choose_ivectors(chunks: Int64s, num_frames: int, key: int) -> None:
+def choose_ivectors(chunks: Int64s, num_frames: int, key: int) -> None:
+    """Give each of a plan's `chunks` a frame that is both its own and the utterance's."""
     for i in range(len(chunks)):
         frames = min(chunks[i, SIZE], num_frames - chunks[i, START])
         offset = int(random_fraction(key, _IVECTOR_COUNTERS + i) * frames)

@@ -83,14 +83,22 @@ def extract_chain_examples(
     )
 
 
+def read_normalizer(
+    name: str | Path | None, scale: float = 1.0, root: Path | None = None
+) -> Normalizer | None:
+    """That of a file such as `normalization.fst`, if one is named."""
+    if name is None:
+        return None
+    graph = read_object(name, FST, root=root)
+    with located(str(name)):
+        return Normalizer(graph, scale=scale)
+
+
 def _cutter(
     options: ChainExampleOptions, normalization: str | Path | None, root: Path | None
 ) -> ChunkCutter:
-    normalizer = transitions = None
-    if normalization is not None:
-        graph = read_object(normalization, FST, root=root)
-        with located(str(normalization)):
-            normalizer = Normalizer(graph, scale=options.normalization_fst_scale)
+    normalizer = read_normalizer(normalization, options.normalization_fst_scale, root)
+    transitions = None
     if options.transition_model:
         transitions = read_object(options.transition_model, TRANSITION_MODEL, root=root)
     return ChunkCutter(normalizer, transitions)

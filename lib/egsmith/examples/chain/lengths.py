@@ -100,6 +100,23 @@ def some_path_fits(graph: Acceptor, frames: int) -> bool:
 
 
 @kernel
+def fewest_labels(graph: Acceptor) -> int:
+    """Those of the shortest path of a graph that has a path, and no epsilons."""
+    depths = np.full(len(graph.finals), _UNREACHED, np.int32)
+    queue = np.empty(len(graph.finals), np.int32)
+    depths[graph.start], queue[0] = 0, graph.start
+    done, found = 0, 1
+    while done < found and graph.finals[queue[done]] == np.inf:
+        state = queue[done]
+        for arc in range(graph.bounds[state], graph.bounds[state + 1]):
+            if depths[graph.targets[arc]] == _UNREACHED:
+                depths[graph.targets[arc]], queue[found] = depths[state] + 1, graph.targets[arc]
+                found += 1
+        done += 1
+    return int(depths[queue[min(done, found - 1)]])
+
+
+@kernel
 def _fit(data: Bytes, ios: Int64s, outputs: Int64s) -> Bools:
     found = np.ones(len(outputs), np.bool_)
     for number, output in enumerate(outputs):

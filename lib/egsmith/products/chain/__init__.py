@@ -6,6 +6,7 @@ COMMANDS = {
     "lattice-align-phones": "Divide the arcs of lattices into phones.",
     "chain-get-supervision": "Make chain supervisions from phones.",
     "nnet3-chain-get-egs": "Make chain examples.",
+    "nnet3-chain-e2e-get-egs": "Make end-to-end chain examples.",
     "nnet3-chain-normalize-egs": "Add the normalization graph's costs to chain examples.",
 }
 TRAINING_COMMANDS = {

@@ -15,6 +15,7 @@ from egsmith.errors import DataError, OptionError, UnusableUtteranceError
 from egsmith.examples.chain.chunks import plan_chain_chunks
 from egsmith.examples.chain.example import LEAST_FRAMES
 from egsmith.examples.chain.normalization import NO_PATH, TOO_LARGE
+from egsmith.examples.chain.padding import Padding
 from egsmith.examples.nnet3.chunks import TOO_SHORT
 from egsmith.examples.nnet3.options import WHOLE_UTTERANCE
 from egsmith.experiment import tables
@@ -103,6 +104,8 @@ class Account:
     advice: list[WidthAdvice]
     settings: str
     """The fingerprint of the settings whose losses these are. A dataset trusts no others."""
+    padding: Padding | None = None
+    """Of end-to-end examples, held out or not."""
 
 
 def skipped_frames(skips: Iterable[Skip], features: TableIndex) -> Int32s:
@@ -139,6 +142,15 @@ def describe_advice(advice: WidthAdvice, frames: FrameAccount) -> str:
     return (
         f"frames-per-eg {advice.widths} would lose {short} as too short, and about "
         f"{percent(advice.gaps, frames.usable)} in gaps"
+    )
+
+
+def describe_padding(padding: Padding) -> str:
+    added, first, last = sum(padding.added), padding.lengths[0], padding.lengths[-1]
+    return (
+        f"{counted(added, 'frame')}, or {percent(added, padding.frames)} of the examples and at "
+        f"most {percent(padding.largest_share, 1)} of one, to reach "
+        + (f"{len(padding.lengths)} lengths from {first} to {last}" if first < last else f"{last}")
     )
 
 
@@ -207,6 +219,7 @@ class Accounting(NamedTuple):
     max_lost: float
     feature_shards: int
     jobs: int
+    is_padded: bool = False
 
 
 def run(options: Accounting) -> None:
@@ -226,7 +239,7 @@ def _account(
     account_file: Path,
     skips_file: Path,
 ) -> None:
-    cutting, max_skipped, max_lost, shards, jobs = options
+    cutting, max_skipped, max_lost, shards, jobs, is_padded = options
     catalog = Catalog(FILES.work)
     features = merged_index(tables.features, shards)
     chunks = load_chunks(chunk_lists.of_all(jobs))
@@ -258,6 +271,7 @@ def _account(
     _warn_of(dropped, "dropped", "chunk")
     _log.info("lost %s", frames.describe())
     write_skips(skips_file, {FILES.name: later})
+    made = chunks[chunks["outcome"] == MADE]
     account = Account(
         frames=frames,
         corpus_frames=_total(features.shapes[:, 0]),
@@ -266,6 +280,7 @@ def _account(
         unsupervised=count_reasons(unsupervised),
         advice=advice,
         settings=settings_fingerprint(FILES.settings),
+        padding=Padding.of(catalog.frames[made["utterance"]], made["size"]) if is_padded else None,
     )
     save_document(account_file, account)
 

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from egsmith.examples.chain.options import MOST_CELLS, PhoneLmOptions
 from egsmith.examples.lengths import LengthRule
@@ -26,21 +26,36 @@ from egsmith.steps.finish import Info
 from egsmith.steps.output_size import Size
 from egsmith.steps.scan import Trial
 
-_GRAPHS = "graphs"
+GRAPHS = "graphs"
 """The source that holds what the graphs are made from, beside the tree's alignments."""
 
 # The work budgets of an utterance's graphs bound this, however deep its lattice is.
 _MOST_GRAPH_BYTES = 1500e6
 _BYTES_PER_PACKED_LATTICE_BYTE = 2000
 # A large denominator graph, with the tables that make it quick to compose with.
-_GRAPH_BYTES = 200e6
+GRAPH_BYTES = 200e6
 _BYTES_PER_CHUNK = 300
 _MOST_STATES_OF_A_CHUNK = 200_000
 
 
+class GraphsRule(NamedTuple):
+    """The parts of the rule `graphs`."""
+
+    step: StepFunction
+    sources: list[str]
+    arguments: dict[str, Any]
+    made: Sequence[Path]
+    needed: Sequence[Path] = ()
+
+
 class ChainBuild(ShuffledBuild[Chain, ChainInputs]):
-    tables = (*SHARED, files.numerator_lattices, files.deriv_weights, files.tree_alignments)
-    sampled = (files.numerator_lattices,)
+    tables: ClassVar[Sequence[Table]] = (
+        *SHARED,
+        files.numerator_lattices,
+        files.deriv_weights,
+        files.tree_alignments,
+    )
+    sampled: ClassVar[Sequence[Table]] = (files.numerator_lattices,)
     step_names: ClassVar = {shuffle.make: "supervise"}
     made_beside = (FILES.chunks, FILES.job_skips)
 
@@ -48,14 +63,14 @@ class ChainBuild(ShuffledBuild[Chain, ChainInputs]):
         super().__init__(product, config)
         self._given = self.inputs
         # Training rewrites a network. What the examples take from it is in the section by now.
-        self.inputs = dataclasses.replace(self.inputs, network=None, model=None)
+        self.inputs = dataclasses.replace(self.inputs, network=None, model=None, lang=None)
         self.cutting = self.options.cutting(config.seed)
-        self.supervising = self.options.supervising()
+        self.supervising = None if self.options.e2e else self.options.supervising()
 
     def steps(self) -> list[Step]:
         return [
             *super().steps(),
-            Step("graphs", graphs.run, _graphs_cost),
+            Step("graphs", self.graphs_rule().step, self._graphs_cost),
             Step("try_chunks", chunk.try_chunks, self._trial_cost),
             Step("account_trial", account.of_trial, self._account_cost),
             Step("account", account.run, self._account_cost),
@@ -64,10 +79,11 @@ class ChainBuild(ShuffledBuild[Chain, ChainInputs]):
         ]
 
     def needs(self) -> Mapping[StepFunction, Sequence[Path]]:
+        made = self.graphs_rule().made
         return {
-            select.store_settings: FILES.graphs,
-            shuffle.make: FILES.graphs,
-            diagnostics.run: FILES.graphs,
+            select.store_settings: made,
+            shuffle.make: made,
+            diagnostics.run: made,
             shuffle.gather: [FILES.account],
             finish.run: [FILES.verification],
         }
@@ -80,15 +96,19 @@ class ChainBuild(ShuffledBuild[Chain, ChainInputs]):
         yield from self.options.cmvn_flags(self.product.section).files()
 
     def sources(self) -> Mapping[str, Iterable[Path | TablePart]]:
-        return {**super().sources(), _GRAPHS: files.graph_inputs(self.experiment)}
+        return {**super().sources(), GRAPHS: files.graph_inputs(self.experiment)}
 
-    def graph_origins(self) -> tuple[list[str], ChainInputs, PhoneLmOptions | None]:
-        """The sources, keys and options of the graphs, so that no other change builds them anew."""
+    def graphs_rule(self) -> GraphsRule:
+        """It has only what the graphs are made from, so that no other change builds them anew."""
         given = self.inputs
         if given.chain_graphs:
-            return [_GRAPHS], ChainInputs(root=given.root, chain_graphs=given.chain_graphs), None
+            inputs = ChainInputs(root=given.root, chain_graphs=given.chain_graphs)
+            arguments = {"inputs": inputs, "phone_lm": None}
+            return GraphsRule(graphs.run, [GRAPHS], arguments, FILES.graphs)
         inputs = ChainInputs(root=given.root, chain_tree=given.chain_tree, relocate=given.relocate)
-        return [_GRAPHS, files.tree_alignments.name], inputs, self.options.narrowed(PhoneLmOptions)
+        estimating = {"inputs": inputs, "phone_lm": self.options.narrowed(PhoneLmOptions)}
+        sources = [GRAPHS, files.tree_alignments.name]
+        return GraphsRule(graphs.run, sources, estimating, FILES.graphs)
 
     def rewritten(self) -> Iterable[Path]:
         """`train.py` may run in the directory that the graphs are taken from."""
@@ -103,8 +123,11 @@ class ChainBuild(ShuffledBuild[Chain, ChainInputs]):
         return self.options.length_rule()
 
     def planner(self) -> Planner:
+        return self._planner(planning.make_plan)
+
+    def _planner(self, make_plan: Callable[..., tuple[Plan, list[str]]]) -> Planner:
         return call(
-            planning.make_plan,
+            make_plan,
             inputs=self.inputs,
             cmvn=self.options.cmvn_choice(self.product.section, self.inputs.root),
             context=(self.options.left_context, self.options.right_context),
@@ -112,15 +135,18 @@ class ChainBuild(ShuffledBuild[Chain, ChainInputs]):
         )
 
     def shuffling(self) -> Shuffling:
-        cutting, compress = self.cutting, self.options.compress
+        cutting, supervising = self.cutting, self.options.supervising()
+        settings = call(chunk.collect, inputs=self.inputs, cutting=cutting, supervising=supervising)
+        return self._shuffling(call(chunk.count, cutting=cutting), settings)
+
+    def _shuffling(self, count: select.Counter, settings: Callable[[], object]) -> Shuffling:
+        compress = self.options.compress
         return Shuffling(
-            count=call(chunk.count, cutting=cutting),
-            size=call(chunk.example_size, chunking=cutting.chunks, compress=compress),
+            count=count,
+            size=call(chunk.example_size, chunking=self.cutting.chunks, compress=compress),
             make=call(chunk.make, compress=compress),
             make_diagnostic=call(chunk.make_diagnostic, compress=compress),
-            settings=call(
-                chunk.collect, inputs=self.inputs, cutting=cutting, supervising=self.supervising
-            ),
+            settings=settings,
             is_indexed=self.options.generate_egs_scp,
         )
 
@@ -169,7 +195,7 @@ class ChainBuild(ShuffledBuild[Chain, ChainInputs]):
 
     def _trial_cost(self, job: Workload) -> Cost:
         held = job.catalog() + self._supervising(job) + self._lists(job) / job.jobs
-        return Cost(400e6 + held, 600 * job.gigabytes(files.numerator_lattices.name))
+        return Cost(400e6 + held, self._supervising_minutes(job))
 
     def _account_cost(self, job: Workload) -> Cost:
         return Cost(400e6 + 500 * job.utterances + self._lists(job))
@@ -186,21 +212,24 @@ class ChainBuild(ShuffledBuild[Chain, ChainInputs]):
         # A frame permits more phones as the tolerances grow.
         frame = 500 * (1 + self.options.left_tolerance + self.options.right_tolerance)
         graphs = _BYTES_PER_PACKED_LATTICE_BYTE * packed + frame * job.sizes.longest
-        return _GRAPH_BYTES + min(graphs, _MOST_GRAPH_BYTES)
+        return GRAPH_BYTES + min(graphs, _MOST_GRAPH_BYTES)
+
+    def _supervising_minutes(self, job: Workload) -> float:
+        return 600 * job.gigabytes(files.numerator_lattices.name)
 
     def _comparing(self, job: Workload) -> float:
         """Outputs for every frame and pdf of the longest chunk, in three forms, and a path."""
-        options = self.options
-        width = max(options.frames_per_eg) if min(options.frames_per_eg) > 0 else job.sizes.longest
+        options, widths = self.options, self.cutting.chunks.num_frames
+        width = max(widths) if min(widths) > 0 else job.sizes.longest
         frames = min(width, job.sizes.longest) / options.frame_subsampling_factor
-        walking = 0 if options.constrained else min(frames * _MOST_STATES_OF_A_CHUNK, MOST_CELLS)
-        return _GRAPH_BYTES + walking + 3 * DOUBLE_BYTES * frames * job.plan.num_pdfs
+        is_timed = options.constrained and not options.e2e
+        walking = 0 if is_timed else min(frames * _MOST_STATES_OF_A_CHUNK, MOST_CELLS)
+        return GRAPH_BYTES + walking + 3 * DOUBLE_BYTES * frames * job.plan.num_pdfs
 
     def _lists(self, job: Workload) -> float:
         """Those of the whole corpus's chunks, and of the ones that are dropped."""
         chunks = job.sizes.frames / self.example(job).stride + job.sizes.utterances
         return _BYTES_PER_CHUNK * chunks
 
-
-def _graphs_cost(job: Workload) -> Cost:
-    return Cost(1000e6, 60 * job.gigabytes(files.tree_alignments.name))
+    def _graphs_cost(self, job: Workload) -> Cost:
+        return Cost(1000e6, 60 * job.gigabytes(files.tree_alignments.name))

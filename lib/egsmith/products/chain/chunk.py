@@ -20,7 +20,6 @@ from egsmith.experiment.files import Experiment
 from egsmith.features.plan import Plan
 from egsmith.fst.codec import FST
 from egsmith.hmm.transition_model import TRANSITION_MODEL
-from egsmith.hmm.tree import TREE
 from egsmith.io.blocks import RecordBlock
 from egsmith.io.codec import read_object
 from egsmith.io.matrices import VECTOR
@@ -28,10 +27,16 @@ from egsmith.io.streams import take
 from egsmith.process import keep_freed_memory
 from egsmith.products.chain import files
 from egsmith.products.chain.chunk_list import CHUNK, MADE, plan_utterance
-from egsmith.products.chain.graphs import ChainModel
+from egsmith.products.chain.e2e.supervising import EndToEndSettings
+from egsmith.products.chain.graphs import stored_model
 from egsmith.products.chain.options import FILES, ChainInputs, Cutting, Supervising, in_own_keys
 from egsmith.products.chain.planning import lattice_transitions
-from egsmith.products.chain.supervising import ChunkSupervisor, SupervisedBatch, supervise_batches
+from egsmith.products.chain.supervising import (
+    ChunkSupervisor,
+    SupervisedBatch,
+    Supervisor,
+    supervise_batches,
+)
 from egsmith.products.nnet3 import chunk as nnet3
 from egsmith.progress import tracked
 from egsmith.randomness import derive_key, permute
@@ -65,13 +70,14 @@ class ChainSettings:
 
     def supervisor(self, folder: Path) -> ChunkSupervisor:
         """With the tree and the graphs that the rule `graphs` has left in `folder`."""
-        model = ChainModel(
-            read_object(folder / files.TREE, TREE),
-            read_object(folder / files.TRANSITIONS, TRANSITION_MODEL),
-        )
         normalization = read_object(folder / files.NORMALIZATION, FST)
         lattice_model = TRANSITION_MODEL.decode(self.lattice_model)
-        return ChunkSupervisor(lattice_model, model, normalization, self.supervising)
+        return ChunkSupervisor(lattice_model, stored_model(folder), normalization, self.supervising)
+
+
+def stored_settings(path: Path) -> ChainSettings | EndToEndSettings:
+    is_e2e = "lengths" in load_settings(path, dict)
+    return load_settings(path, EndToEndSettings) if is_e2e else load_settings(path, ChainSettings)
 
 
 def collect(inputs: ChainInputs, cutting: Cutting, supervising: Supervising) -> ChainSettings:
@@ -102,6 +108,11 @@ def count(plan: Plan, selection: Selection, cutting: Cutting) -> tuple[Selection
             raise UnusableUtteranceError(f"{error}; {remedy}", error.reason) from None
 
     return dataclasses.replace(selection, tolerated=(TOO_SHORT,)).with_counts(chunks)
+
+
+def count_whole(plan: Plan, selection: Selection) -> tuple[Selection, Int64s]:
+    """Padding makes an example of any utterance, however short."""
+    return selection, np.ones(len(selection.utterances), np.int64)
 
 
 def make(job: SpillJob, compress: bool) -> None:
@@ -167,9 +178,9 @@ def _share(job: SpillJob, utterances: Int64s) -> list[int]:
 
 
 @functools.lru_cache(maxsize=1)
-def _prepared(catalog: Catalog) -> tuple[Cutting, ChunkSupervisor]:
+def _prepared(catalog: Catalog) -> tuple[Cutting, Supervisor]:
     """From the stored settings, as for a dataset. It is done once for each catalog, and so job."""
-    settings = load_settings(FILES.settings, ChainSettings)
+    settings = stored_settings(FILES.settings)
     return settings.cutting, settings.supervisor(FILES.work)
 
 

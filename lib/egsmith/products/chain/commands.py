@@ -21,6 +21,7 @@ from egsmith.examples.chain.options import PhoneLmOptions, SupervisionOptions
 from egsmith.examples.chain.phone_lm import phone_lm_from_counts
 from egsmith.examples.chain.renormalization import was_normalized
 from egsmith.examples.chain.supervision import SupervisionBuilder
+from egsmith.examples.chain.whole_extraction import WholeExampleOptions, extract_whole_examples
 from egsmith.flags import kaldi_command
 from egsmith.fst.acceptor import Acceptor
 from egsmith.fst.codec import FST
@@ -255,12 +256,49 @@ def nnet3_chain_get_egs(
         --num-frames=150,110,100 --frame-subsampling-factor=3 \\
         normalization.fst scp:feats.scp ark:supervisions.ark ark:cegs.ark
     """
-    if len(normalization_fst) > 1:
-        raise click.UsageError(f"Takes 3 or 4 arguments, but got {len(normalization_fst) + 3}.")
-    normalization = normalization_fst[0] if normalization_fst else None
+    normalization = _optional(normalization_fst, others=3)
     blocks = extract_chain_examples(features, supervisions, options, normalization=normalization)
     with TableWriter(examples_out, CHAIN_EXAMPLE) as writer:
         writer.write_blocks(blocks)
+
+
+@kaldi_command("nnet3-chain-e2e-get-egs", options=WholeExampleOptions)
+@click.argument("normalization_fst", nargs=-1, metavar="[NORMALIZATION_FST]")
+@click.argument("features")
+@click.argument("graphs")
+@click.argument("model")
+@click.argument("examples_out")
+def nnet3_chain_e2e_get_egs(
+    options: WholeExampleOptions,
+    normalization_fst: tuple[str, ...],
+    features: str,
+    graphs: str,
+    model: str,
+    examples_out: str,
+) -> None:
+    """Make an end-to-end chain example of each utterance and its training graph.
+
+    GRAPHS is from `compile-train-graphs`. As in Kaldi, an utterance within 4 frames of one of
+    `--num-frames` gets that length. Any other is padded to the next with its last frame, where
+    Kaldi fails. Without the normalization graph, the examples need nnet3-chain-normalize-egs.
+
+    \b
+    egsmith nnet3-chain-e2e-get-egs --left-context=15 --right-context=12 \\
+        --num-frames=150,210,300,420,600 --frame-subsampling-factor=3 \\
+        normalization.fst scp:feats.scp ark:fst.1.ark 0.trans_mdl ark:cegs.ark
+    """
+    normalization = _optional(normalization_fst, others=4)
+    blocks = extract_whole_examples(features, graphs, model, options, normalization=normalization)
+    with TableWriter(examples_out, CHAIN_EXAMPLE) as writer:
+        writer.write_blocks(blocks)
+
+
+def _optional(given: tuple[str, ...], others: int) -> str | None:
+    """An argument that may stand before so many `others`."""
+    if len(given) > 1:
+        count = len(given) + others
+        raise click.UsageError(f"Takes {others} or {others + 1} arguments, but got {count}.")
+    return given[0] if given else None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,7 +14,8 @@ from egsmith.examples.nnet3.chunks import ChunkPlan
 from egsmith.features.plan import Plan
 from egsmith.products.chain import chunk_list
 from egsmith.products.chain.account import Account
-from egsmith.products.chain.chunk import ChainSettings, given_weights
+from egsmith.products.chain.chunk import given_weights, stored_settings
+from egsmith.products.chain.e2e.supervising import EndToEndSettings
 from egsmith.products.chain.options import FILES
 from egsmith.products.nnet3.dataset import StoredChunks, TargetReader
 from egsmith.shards.catalog import Catalog
@@ -40,9 +41,12 @@ class ChainChunks(StoredChunks[ChainTarget]):
     def __init__(self, root: Path, files: ProductFiles, plan: Plan) -> None:
         super().__init__(root, files, plan)
         self._folder = root / files.work
-        self._settings = self.load_settings(ChainSettings)
+        settings_fingerprint(path := self.existing(files.settings))  # It refuses another catalog.
+        self._settings = stored_settings(path)
         self._cutting = self._settings.cutting
         self.cut_by(self._cutting.chunks)
+        if isinstance(self._settings, EndToEndSettings):
+            self.chunk_sizes = self._settings.lengths
 
     def check_ready(self) -> None:
         """The settings are stored first, so a run that then loses too much leaves them behind."""
@@ -58,12 +62,16 @@ class ChainChunks(StoredChunks[ChainTarget]):
         return self.root / FILES.denominator
 
     def lengths(self, catalog: Catalog) -> Int64s:
+        if isinstance(self._settings, EndToEndSettings):
+            return super().lengths(catalog)
         return chunk_list.usable_frames(catalog.frames, catalog.utterances["labels"], self._cutting)
 
     def key(self, utterance: str) -> int:
         return chunk_list.chunk_key(utterance, self._cutting)
 
     def cut(self, length: int, key: int) -> ChunkPlan:
+        if isinstance(self._settings, EndToEndSettings):
+            return self._settings.plan(length, key)
         return plan_chain_chunks(length, self.options, key, keep_short=self._cutting.keep_short)
 
     def reader(self, catalog: Catalog) -> TargetReader[ChainTarget]:

@@ -168,10 +168,8 @@ def _normalization(
     trial: Trial, experiment: ChainExperiment, model: graphs.ChainModel, options: PhoneLmOptions
 ) -> Acceptor | None:
     """None if there is no time for all alignments: a model of some would drop too many chunks."""
-    if experiment.inputs.chain_graphs:
-        return graphs.take_graphs(experiment, model).normalization
-    if written := graphs.written_graphs(experiment, model):
-        return written.normalization
+    if not files.estimates_phone_lm(experiment):
+        return graphs.given_graphs(experiment, model).normalization
     sequences: list[Int32s] = []
     deadline = None
     for phones in graphs.phone_sequences(experiment, model.transitions):

@@ -18,6 +18,7 @@ ChainExperiment: TypeAlias = Experiment[ChainInputs]
 GRAPH_FILES = [path.name for path in FILES.graphs]
 TREE, TRANSITIONS, DENOMINATOR, NORMALIZATION = GRAPH_FILES
 MODEL, PHONES, PHONE_LM = "final.mdl", "phones.txt", "phone_lm.fst"
+FLAT = "0.mdl"
 REAL_TRANSITIONS = "real.trans_mdl"
 """Beside a tree that only stands in for a model's own: that model's transitions."""
 
@@ -76,8 +77,15 @@ def tree_and_model(experiment: ChainExperiment) -> tuple[Path, Path]:
             return experiment.file("chain-graphs", TREE), model
         raise DataError(f"{directory}: has neither {TRANSITIONS} nor {MODEL}, but one is needed")
     if inputs.chain_tree:
-        return experiment.file("chain-tree", TREE), experiment.file("chain-tree", "final.mdl")
+        return of_chain_tree(experiment)
     raise OptionError("inputs: chain-tree or chain-graphs is needed, but neither is given")
+
+
+def of_chain_tree(experiment: ChainExperiment) -> tuple[Path, Path]:
+    """Its tree and its model. In one for a flat start, `final.mdl` is at most a link."""
+    tree = experiment.file("chain-tree", TREE)
+    is_flat = not experiment.has(tree.with_name(MODEL)) and experiment.has(tree.with_name(FLAT))
+    return tree, experiment.file("chain-tree", FLAT if is_flat else MODEL)
 
 
 def written_phone_lm(experiment: ChainExperiment) -> Path | None:
@@ -87,7 +95,7 @@ def written_phone_lm(experiment: ChainExperiment) -> Path | None:
 
 
 def estimates_phone_lm(experiment: ChainExperiment) -> bool:
-    """Whether the graphs are built from the tree's alignments."""
+    """Whether the graphs are built from the tree's alignments or, with `e2e`, the transcripts."""
     return not (experiment.inputs.chain_graphs or written_phone_lm(experiment))
 
 
@@ -128,5 +136,5 @@ def system_files(experiment: ChainExperiment) -> Iterator[Path]:
     yield experiment.directory("numerator-lattices") / RATE
     yield from rate_files(model_directories(experiment))
     if experiment.inputs.chain_tree:
-        yield from (experiment.file("chain-tree", name) for name in (TREE, "final.mdl"))
+        yield from of_chain_tree(experiment)
         yield from (Path(part.name) for part in tree_alignments.find(experiment))

@@ -49,6 +49,15 @@ class Graphs(NamedTuple):
 def run(inputs: ChainInputs, phone_lm: PhoneLmOptions | None) -> None:
     """Without `phone_lm`, the graphs are those of `chain-graphs`."""
     experiment = Experiment(inputs)
+    model = store_model(experiment)
+    if phone_lm is None or not files.estimates_phone_lm(experiment):
+        store_graphs(experiment, given_graphs(experiment, model))
+    else:
+        sequences = tracked(phone_sequences(experiment, model.transitions), "alignments")
+        store_graphs(experiment, build_graphs(model, sequences, phone_lm))
+
+
+def store_model(experiment: ChainExperiment) -> ChainModel:
     tree_file, model_file = files.tree_and_model(experiment)
     model = read_model(tree_file, model_file, experiment.root)
     write_file(FILES.tree, (experiment.root / tree_file).read_bytes())
@@ -56,19 +65,27 @@ def run(inputs: ChainInputs, phone_lm: PhoneLmOptions | None) -> None:
         write_file(FILES.transitions, (experiment.root / model_file).read_bytes())
     else:
         write_object(FILES.transitions, TRANSITION_MODEL, model.transitions)
-    if phone_lm is None:
-        graphs = take_graphs(experiment, model)
+    return model
+
+
+def stored_model(folder: Path) -> ChainModel:
+    """What `store_model` has left in `folder`."""
+    tree = read_object(folder / files.TREE, TREE)
+    return ChainModel(tree, read_object(folder / files.TRANSITIONS, TRANSITION_MODEL))
+
+
+def store_graphs(experiment: ChainExperiment, graphs: Graphs) -> None:
+    """Those of `chain-graphs` keep their bytes."""
+    if experiment.inputs.chain_graphs:
         for name in (files.DENOMINATOR, files.NORMALIZATION):
             source = experiment.root / experiment.file("chain-graphs", name)
             write_file(FILES.work / name, source.read_bytes())
     else:
-        sequences = tracked(phone_sequences(experiment, model.transitions), "alignments")
-        graphs = written_graphs(experiment, model) or build_graphs(model, sequences, phone_lm)
         write_object(FILES.denominator, FST, graphs.denominator)
         write_object(FILES.normalization, FST, graphs.normalization)
     _log.info(
-        "the denominator graph has %d states and %d arcs, over %d pdfs",
-        *(graphs.denominator.num_states, graphs.denominator.num_arcs, model.tree.num_pdfs),
+        "the denominator graph has %d states and %d arcs",
+        *(graphs.denominator.num_states, graphs.denominator.num_arcs),
     )
 
 
@@ -96,20 +113,21 @@ def phone_sequences(experiment: ChainExperiment, transitions: TransitionModel) -
 
 def build_graphs(model: ChainModel, sequences: Iterable[Int32s], options: PhoneLmOptions) -> Graphs:
     with located("inputs: chain-tree"):
-        return _graphs_of(model, estimate_phone_lm(sequences, options))
+        return graphs_of(model, estimate_phone_lm(sequences, options))
 
 
-def written_graphs(experiment: ChainExperiment, model: ChainModel) -> Graphs | None:
-    """Those of the `phone_lm.fst` in `chain-tree`, if there is one."""
-    if (path := files.written_phone_lm(experiment)) is None:
-        return None
+def given_graphs(experiment: ChainExperiment, model: ChainModel) -> Graphs:
+    """Those of `chain-graphs`, or else of the `phone_lm.fst` in `chain-tree`."""
+    if experiment.inputs.chain_graphs:
+        return take_graphs(experiment, model)
+    path = experiment.file("chain-tree", files.PHONE_LM)
     _log.info("the phone model is %s", path)
     phone_lm = read_object(path, FST, root=experiment.root)
     with located(str(path)):
-        return _graphs_of(model, phone_lm)
+        return graphs_of(model, phone_lm)
 
 
-def _graphs_of(model: ChainModel, phone_lm: Acceptor) -> Graphs:
+def graphs_of(model: ChainModel, phone_lm: Acceptor) -> Graphs:
     denominator = make_denominator(*model, phone_lm)
     return Graphs(denominator, make_normalization(denominator))
 

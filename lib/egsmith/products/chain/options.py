@@ -12,7 +12,7 @@ from egsmith.examples.nnet3.options import (
     RecipeChunkOptions,
     ToleranceOptions,
 )
-from egsmith.experiment.inputs import NetworkInputs
+from egsmith.experiment.inputs import LangInputs, NetworkInputs
 from egsmith.features.cmvn_keys import CmvnKeys
 from egsmith.options import Options, borrowed, option
 from egsmith.products.nnet3.options import Nnet3
@@ -47,6 +47,18 @@ class Supervising:
 
 @dataclass(frozen=True, kw_only=True)
 class _ChunkKeys(Options):
+    e2e: bool = option(
+        False,
+        "Make end-to-end examples: whole utterances, supervised by `text` and the lexicon of "
+        "`lang`, with no lattices or alignments.",
+    )
+    num_lengths: int = option(
+        30,
+        "With `e2e`, the most lengths that utterances are padded to. More need less padding, but "
+        "fill fewer minibatches.",
+        at_least=1,
+        at_most=1000,
+    )
     frames_per_eg: tuple[int, ...] = option(
         (150, 110, 100),
         "Input frames in a chunk, as in `train.py --egs.chunk-width`. The first is the usual "
@@ -73,7 +85,7 @@ class _ChunkKeys(Options):
         super().__post_init__()
         self.chunk_options()
         width, factor = min(self.frames_per_eg), self.frame_subsampling_factor
-        if self.frames_per_eg != WHOLE_UTTERANCE and width <= factor:
+        if not self.e2e and self.frames_per_eg != WHOLE_UTTERANCE and width <= factor:
             raise OptionError(
                 f"frames-per-eg has the width {width}, but each must be above "
                 f"frame-subsampling-factor, which is {factor}"
@@ -82,8 +94,8 @@ class _ChunkKeys(Options):
     def chunk_options(self) -> ChunkOptions:
         try:
             return RecipeChunkOptions(
-                frames_per_eg=self.frames_per_eg,
-                num_frames_overlap=self.frames_overlap_per_eg,
+                frames_per_eg=WHOLE_UTTERANCE if self.e2e else self.frames_per_eg,
+                num_frames_overlap=0 if self.e2e else self.frames_overlap_per_eg,
                 left_context=self.left_context,
                 right_context=self.right_context,
                 left_context_initial=self.left_context_initial,
@@ -95,7 +107,7 @@ class _ChunkKeys(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _SupervisionKeys(Options):
+class _SupervisionKeys(_ChunkKeys):
     alignment_subsampling_factor: int = option(
         3,
         "Frames of the numerator lattices for each supervised one. Unset, it follows their "
@@ -121,7 +133,8 @@ class _SupervisionKeys(Options):
         super().__post_init__()
         if self.lattice_lm_scale >= 1:
             raise OptionError(f"lattice-lm-scale must be below 1, not {self.lattice_lm_scale:g}")
-        self.supervising()
+        if not self.e2e:
+            self.supervising()
 
     def supervising(self) -> Supervising:
         options = SupervisionOptions(
@@ -135,7 +148,7 @@ class _SupervisionKeys(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Chain(CmvnKeys, PhoneLmOptions, _SupervisionKeys, _ChunkKeys, ShuffleKeys):
+class Chain(CmvnKeys, PhoneLmOptions, _SupervisionKeys, ShuffleKeys):
     num_extra_lm_states: int = borrowed(PhoneLmOptions, "num_extra_lm_states", 2000)
     frames_per_iter: int = option(400_000, "Input frames for each archive.", at_least=1)
     num_utts_subset: int = borrowed(Nnet3, "num_utts_subset")
@@ -147,8 +160,17 @@ class Chain(CmvnKeys, PhoneLmOptions, _SupervisionKeys, _ChunkKeys, ShuffleKeys)
         False, "Write an `.scp` index for each archive, and `cegs.scp`."
     )
 
+    def keys_for_lattices(self) -> list[str]:
+        """Those that are set, but mean nothing to end-to-end examples."""
+        given, usual = self.to_mapping(), Chain().to_mapping()
+        supervising = _SupervisionKeys().to_mapping().keys() - _ChunkKeys().to_mapping().keys()
+        keys = {"frames-per-eg", "frames-overlap-per-eg", "keep-short", *supervising}
+        return [key for key in given if key in keys and given[key] != usual[key]]
+
     def cutting(self, seed: int) -> Cutting:
         chunks = self.chunk_options()
+        if self.e2e:
+            return Cutting(chunks, self.frame_subsampling_factor, False, seed)
         return Cutting(chunks, self.alignment_subsampling_factor, self.keep_short, seed)
 
     def length_rule(self) -> LengthRule:
@@ -175,15 +197,15 @@ class Chain(CmvnKeys, PhoneLmOptions, _SupervisionKeys, _ChunkKeys, ShuffleKeys)
 
 
 @dataclass(frozen=True, kw_only=True)
-class ChainInputs(NetworkInputs):
+class ChainInputs(NetworkInputs, LangInputs):
     numerator_lattices: str | None = option(
         None, "Numerator lattice directory, with `lat.N.gz` and the `final.mdl` that made them."
     )
     chain_tree: str | None = option(
         None,
         "Directory with a chain model's `tree`, `final.mdl`, and `phone_lm.fst` or `ali.N.gz`, "
-        "from which the denominator graph is built. Beside `chain-graphs`, it is only checked "
-        "against that.",
+        "from which the denominator graph is built. With `e2e`, `tree` and `0.mdl` are enough. "
+        "Beside `chain-graphs`, it is only checked against that.",
     )
     chain_graphs: str | None = option(
         None,
@@ -195,12 +217,22 @@ class ChainInputs(NetworkInputs):
         "Table of vectors with a derivative weight for each frame of a chain model's output.",
     )
 
+    @property
+    def suit_only_e2e(self) -> bool:
+        """Whether they have a tree and a lexicon, but no lattices."""
+        has_tree = self.chain_tree or self.chain_graphs
+        return bool(has_tree and self.lang and not self.numerator_lattices)
+
 
 class ChainFiles(ProductFiles):
     tree = work_file("tree")
     transitions = work_file("0.trans_mdl")
     denominator = work_file("den.fst")
     normalization = work_file("normalization.fst")
+    # Only end-to-end examples have these three.
+    phone_lm = work_file("phone_lm.fst")
+    lexicon = work_file("lexicon.npz")
+    word_counts = work_file("words.json")
     chunks = job_file("chunks.N.npz")
     job_skips = job_file("dropped.N.tsv")
     account = work_file("account.json")

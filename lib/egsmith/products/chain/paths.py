@@ -7,7 +7,13 @@ from egsmith.errors import DataError
 from egsmith.examples.chain import wire
 from egsmith.examples.chain.example import Supervision
 from egsmith.examples.chain.frames import find_times, random_labels, timed
-from egsmith.examples.chain.layout import FRAMES, IS_CONSTRAINED, SUPERVISION_END, ChainLayout
+from egsmith.examples.chain.layout import (
+    FRAMES,
+    GRAPHS_END,
+    IS_CONSTRAINED,
+    SUPERVISION_END,
+    ChainLayout,
+)
 from egsmith.examples.chain.lengths import check_lengths, some_path_fits
 from egsmith.examples.nnet3.layout import END, VALUES
 from egsmith.fst.acceptor import EPSILON, Acceptor
@@ -36,8 +42,9 @@ def random_path(supervision: Supervision, key: int) -> Int32s:
 def count_paths(layout: ChainLayout, keys: list[int], counts: Int64s) -> tuple[Float64s, int]:
     """Add the pdfs of a path of each example to `counts`, after `checked_sizes` has passed them.
 
-    The path is the example's alignment, or else `random_path` with its entry in `keys`. Returns
-    each example's sum of derivative weights, and the arcs of all.
+    The path is the example's alignment, or else `random_path` with its entry in `keys`. An
+    end-to-end example has no times, and adds nothing. Returns each example's sum of derivative
+    weights, and the arcs of all.
     """
     outputs = layout.ios[layout.outputs()]
     weights = np.zeros(len(outputs))
@@ -71,7 +78,8 @@ def _count(
             if not is_sound:
                 return number, arcs
             end = output[SUPERVISION_END] - len(wire.SUPERVISION_END)
-            for at in range(end - 4 * frames, end, 4):
+            is_aligned = end - output[GRAPHS_END] > len(wire.UNCONSTRAINED_END)
+            for at in range(end - 4 * frames * is_aligned, end, 4):
                 counts[load_int32(data, at)] += 1
         for at in range(output[END] - 4 * frames, output[END], 4):
             weights[number] += load_float32(data, at)

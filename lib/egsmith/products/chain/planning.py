@@ -10,6 +10,7 @@ from egsmith.errors import DataError, located
 from egsmith.examples.lengths import LengthRule
 from egsmith.experiment.files import RATE, Experiment, rate_files
 from egsmith.experiment.reading import read_part
+from egsmith.experiment.tables import Table
 from egsmith.features.cmvn_keys import CmvnChoice
 from egsmith.features.plan import Plan
 from egsmith.features.planning import cmvn_pipeline, plan_features, tree_difference, with_ivectors
@@ -21,7 +22,7 @@ from egsmith.io.tables import read_entries
 from egsmith.io.text import read_pairs
 from egsmith.products.chain import files
 from egsmith.products.chain.files import ChainExperiment
-from egsmith.products.chain.graphs import read_model, take_graphs, tree_alignments
+from egsmith.products.chain.graphs import ChainModel, read_model, take_graphs, tree_alignments
 from egsmith.products.chain.options import ChainInputs
 from egsmith.shards.selection import NOT_ALIGNED
 
@@ -35,25 +36,41 @@ def make_plan(
     context: tuple[int, int],
     lengths: LengthRule,
 ) -> tuple[Plan, list[str]]:
-    experiment, labels = Experiment(inputs), files.label_tables(inputs)
+    experiment = Experiment(inputs)
+    model = checked_model(experiment)
+    _check_phones(experiment, model.transitions, files.tree_and_model(experiment)[1])
+    check_symbols(experiment, "numerator-lattices")
+    _check_lattice_rate(experiment, lengths)
+    plan = plan_for(experiment, model, cmvn, context, files.label_tables(inputs))
+    return plan, _check_model_rate(experiment, model.transitions, lengths)
+
+
+def checked_model(experiment: ChainExperiment) -> ChainModel:
+    """That of the examples. Any `chain-graphs` and `chain-tree` must be of it."""
+    inputs = experiment.inputs
     tree_file, model_file = files.tree_and_model(experiment)
     model = read_model(tree_file, model_file, experiment.root)
     if inputs.chain_graphs:
         take_graphs(experiment, model)
     if inputs.chain_graphs and inputs.chain_tree:
-        other = experiment.file("chain-tree", files.MODEL)
+        other = files.of_chain_tree(experiment)[1]
         if difference := tree_difference(experiment, (tree_file, model_file), (None, other)):
             raise DataError(f"{model_file}: is of another tree than {other}: {difference}")
-    _check_phones(experiment, model.transitions, model_file)
-    _check_symbols(experiment)
-    _check_lattice_rate(experiment, lengths)
+    return model
+
+
+def plan_for(
+    experiment: ChainExperiment,
+    model: ChainModel,
+    cmvn: CmvnChoice,
+    context: tuple[int, int],
+    labels: list[Table],
+) -> Plan:
     pipeline = cmvn_pipeline(experiment, cmvn)
     plan = with_ivectors(experiment, plan_features(experiment, pipeline, labels))
-    warnings = _check_model_rate(experiment, model.transitions, lengths)
-    plan = msgspec.structs.replace(
+    return msgspec.structs.replace(
         plan, left_context=context[0], right_context=context[1], num_pdfs=model.tree.num_pdfs
     )
-    return plan, warnings
 
 
 def lattice_transitions(experiment: ChainExperiment) -> TransitionModel:
@@ -73,9 +90,9 @@ def _check_phones(
         )
 
 
-def _check_symbols(experiment: ChainExperiment) -> None:
-    """Phone sets of one size may still be numbered differently."""
-    directories = [experiment.directory("numerator-lattices"), *files.model_directories(experiment)]
+def check_symbols(experiment: ChainExperiment, key: str) -> None:
+    """Phone sets of one size may still be numbered differently. `key` has the labels' phones."""
+    directories = [experiment.directory(key), *files.model_directories(experiment)]
     paths = [path for each in directories if experiment.has(path := each / files.PHONES)]
     for one, other in itertools.pairwise(paths):
         ours, theirs = _phone_names(experiment, one), _phone_names(experiment, other)
@@ -98,16 +115,22 @@ def _check_model_rate(
 ) -> list[str]:
     """Gives a warning if nothing tells the frame rate that the tree was built for."""
     factor = lengths.subsampling
-    stating = list(filter(experiment.has, rate_files(files.model_directories(experiment))))
-    for path in stating:
-        if (stated := experiment.number(path)) != factor:
-            raise DataError(f"{path}: is {stated}, but frame-subsampling-factor is {factor}")
-    if _check_tree_alignments(experiment, transitions, lengths) or stating:
+    is_stated = check_stated_rate(experiment, factor)
+    if _check_tree_alignments(experiment, transitions, lengths) or is_stated:
         return []
     return [
         f"chain: it is not checked that the tree was built for frame-subsampling-factor {factor}, "
         f"since it has no file {RATE} and no alignments of these utterances"
     ]
+
+
+def check_stated_rate(experiment: ChainExperiment, factor: int) -> bool:
+    """Whether the model's directories state a frame rate. Raises if that is another."""
+    stating = list(filter(experiment.has, rate_files(files.model_directories(experiment))))
+    for path in stating:
+        if (stated := experiment.number(path)) != factor:
+            raise DataError(f"{path}: is {stated}, but frame-subsampling-factor is {factor}")
+    return bool(stating)
 
 
 def _check_lattice_rate(experiment: ChainExperiment, lengths: LengthRule) -> None:

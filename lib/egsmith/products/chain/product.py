@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from egsmith.errors import OptionError
 from egsmith.examples.chain.options import PhoneLmOptions
 from egsmith.experiment.files import RATE, Experiment
 from egsmith.products.chain.files import ChainExperiment, chain_target, written_phone_lm
@@ -51,19 +52,23 @@ class ChainProduct(Product[Chain, ChainInputs]):
             if source and written and inputs.chain_tree != inputs.chain_graphs:
                 unused.append(str(written))
             warnings += [f"chain: {name} is not used, since {cause}" for name in unused]
-        if options.acwt != usual.acwt and options.lattice_prune_beam is None:
-            warnings.append("chain: acwt is not used without a lattice-prune-beam")
+        warnings += _review_e2e(options, inputs) if options.e2e else _review_chunks(options, config)
         if options.num_utts_subset == 0:
             warnings.append(
                 "chain: with num-utts-subset 0, valid_diagnostic.cegs is empty, "
-                "which stops train.py"
+                f"which stops {'train_e2e.py' if options.e2e else 'train.py'}"
             )
         return warnings
 
     def build(self, config: RunOptions) -> Build[Chain, ChainInputs]:
         from egsmith.products.chain.build import ChainBuild
+        from egsmith.products.chain.e2e.build import EndToEndBuild
 
-        return ChainBuild(self, config)
+        # `init` asks before there is a section.
+        is_e2e = self.options_in(config).e2e or (
+            not getattr(config, self.section) and self.inputs_in(config).suit_only_e2e
+        )
+        return (EndToEndBuild if is_e2e else ChainBuild)(self, config)
 
     def starter(self) -> Starter[ChainInputs]:
         from egsmith.products.chain.starter import ChainStarter
@@ -76,10 +81,41 @@ class ChainProduct(Product[Chain, ChainInputs]):
         return ChainChunks
 
 
+def _review_chunks(options: Chain, config: RunOptions) -> list[str]:
+    warnings = []
+    if options.acwt != Chain.acwt and options.lattice_prune_beam is None:
+        warnings.append("chain: acwt is not used without a lattice-prune-beam")
+    if options.num_lengths != Chain.num_lengths:
+        warnings.append("chain: num-lengths is not used without `e2e: true`")
+    if config.inputs.lang and config.readers("lang") == [ChainProduct.section]:
+        warnings.append("inputs: lang is not used by chain without `e2e: true`")
+    return warnings
+
+
+def _review_e2e(options: Chain, inputs: ChainInputs) -> list[str]:
+    if inputs.promised:
+        raise OptionError(
+            "chain: e2e needs a data directory with feats.scp and text, so it does not go with "
+            "base-model or feature-config"
+        )
+    if not inputs.lang:
+        raise OptionError("inputs: e2e needs lang, for its L.fst, but that is not given")
+    unused = [
+        *options.keys_for_lattices(),
+        *["numerator-lattices"] * bool(inputs.numerator_lattices),
+    ]
+    return [
+        f"chain: {key} is not used, since e2e makes whole utterances from transcripts"
+        for key in unused
+    ]
+
+
 def _lattice_defaults(
     given: Mapping[str, Any], experiment: ChainExperiment, factor: int
 ) -> Defaults:
     """A chain model's lattices are subsampled already, and tolerances count their frames."""
+    if given.get("e2e"):
+        return Defaults()
     path = Path(experiment.inputs.numerator_lattices or "", RATE)
     is_stated = bool(experiment.inputs.numerator_lattices) and experiment.has(path)
     # Factors that do not divide are refused by the plan.

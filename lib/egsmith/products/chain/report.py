@@ -9,8 +9,9 @@ from egsmith.examples.chain.codec import CHAIN_EXAMPLE
 from egsmith.fst.codec import FST
 from egsmith.io.codec import read_object
 from egsmith.io.tables import read_archive
-from egsmith.products.chain.account import Account, describe_advice
+from egsmith.products.chain.account import Account, describe_advice, describe_padding
 from egsmith.products.chain.drawing import supervision_tracks
+from egsmith.products.chain.e2e.graphs import WordCounts
 from egsmith.products.chain.options import FILES
 from egsmith.products.chain.verify import Verification
 from egsmith.report.canvas import Canvas
@@ -27,6 +28,9 @@ def gather(widths: str, is_constrained: bool, jobs: int) -> ProductReport:
     account = load_document(FILES.account, Account)
     check = load_document(FILES.verification, Verification)
     title = f"{'Chain' if is_constrained else 'Unconstrained chain'} (LF-MMI) examples"
+    padding = account.padding
+    title = "End-to-end chain (LF-MMI) examples" if padding else title
+    words = load_document(FILES.word_counts, WordCounts) if padding else None
     usual = shuffled_report(FILES, title, jobs)
     assert usual.facts is not None
     product = _completed(usual.facts, account, check)
@@ -36,15 +40,21 @@ def gather(widths: str, is_constrained: bool, jobs: int) -> ProductReport:
         account=account,
         check=check,
         widths=widths,
+        words=words,
         denominator=read_object(FILES.denominator, FST),
         drawing=_draw_first_chunk(Path(product.archives[0].name)),
     )
     kept = percent(frames.usable - frames.lost, frames.usable)
+    tiles = [Tile(kept, "of frames kept in chain examples")]
+    if padding:
+        tiles.append(
+            Tile(percent(sum(padding.added), padding.frames), "of their frames is padding")
+        )
     return dataclasses.replace(
         usual,
         facts=product,
         lines=_lines(account, check),
-        tiles=[Tile(kept, "of frames kept in chain examples")],
+        tiles=tiles,
         html=html,
         links={"chain": "Chain"},
         later_skips=read_skips(FILES.later_skips),
@@ -66,6 +76,8 @@ def _completed(product: ProductFacts, account: Account, check: Verification) -> 
 
 def _lines(account: Account, check: Verification) -> list[str]:
     lines = [f"lost: {account.frames.describe()}"]
+    if account.padding:
+        lines.append(f"padding: {describe_padding(account.padding)}")
     if dropped := account.dropped_chunks:
         reasons = ", ".join(f"{reason}: {count:,}" for reason, count in dropped.items())
         lines.append(

@@ -1,7 +1,8 @@
 """How `init` tells the directories of a chain system from those that they resemble.
 
 Numerator lattices look like denominator lattices, and a chain tree like any alignment directory.
-So each is taken for such only where the other is there too.
+So each is taken for such only where the other is there too. Without any labels, a tree and a
+lexicon are taken for those of end-to-end examples.
 """
 
 import os
@@ -14,9 +15,16 @@ from egsmith.products.chain import files
 from egsmith.products.chain.options import ChainInputs
 from egsmith.recipe.product import Defaults, Starter
 
+_LABELS = ("ali.[01]*", "lat.[01]*", "post.[01]*", "targets.scp")
+
 
 class ChainStarter(Starter[ChainInputs]):
     def start(self, inputs: ChainInputs) -> Defaults | None:
+        if inputs.narrowed(ChainInputs).suit_only_e2e:
+            reason = (
+                "with a tree and a lexicon but no lattices, the examples are end-to-end"
+            )
+            return Defaults({"e2e": True}, [reason])
         return Defaults() if files.chain_target(inputs, has_rival=True).for_init() else None
 
     def recognise(self, given: ChainInputs, paths: Sequence[str]) -> dict[str, str]:
@@ -43,7 +51,9 @@ class ChainStarter(Starter[ChainInputs]):
             raise OptionError(
                 "numerator lattices need a chain tree; give --chain-tree or --chain-graphs"
             )
-        if not (has_model and (given.numerator_lattices or lattices)):
+        if not (given.numerator_lattices or lattices):
+            candidates = _for_flat_start(given, paths)
+        elif not has_model:
             return {}
         for key, found in candidates.items():
             if len(found) > 1:
@@ -51,6 +61,26 @@ class ChainStarter(Starter[ChainInputs]):
                     f"{found[0]} and {found[1]} could both be {key}; name it with a flag"
                 )
         return {key: found[0] for key, found in candidates.items()}
+
+
+def _for_flat_start(given: ChainInputs, paths: Sequence[str]) -> dict[str, list[str]]:
+    """The trees and graphs among `paths`, if there is a lexicon and there are no other labels."""
+    root = Path(given.root)
+    has_labels = any(_has(root / path, each) for path in paths for each in _LABELS) or any(
+        getattr(given, key, None) for key in ("alignments", "posteriors", "targets", "lattices")
+    )
+    if has_labels or not (given.lang or any(_has(root / path, "L.fst") for path in paths)):
+        return {}
+    graphs = [path for path in paths if not _lacking_for_graphs(root / path)]
+    trees = [
+        path
+        for path in paths
+        if path not in graphs
+        and _has(root / path, files.TREE)
+        and any(_has_chain_topology(root / path / name) for name in (files.MODEL, files.FLAT))
+    ]
+    found = {"chain-graphs": graphs, "chain-tree": trees}
+    return {key: each for key, each in found.items() if each and not given.get(key)}
 
 
 def _has(directory: Path, *patterns: str) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -92,6 +92,11 @@ class ChunkSupervisor:
             data = cut_unconstrained(graph, ranges, tables, loops, keys, bounds)
         return EncodedSupervisions(data, bounds) if len(data) else None
 
+    def supervise_batch(
+        self, catalog: Catalog, utterances: list[int], cutting: Cutting
+    ) -> "SupervisedBatch":
+        return _supervised(self, catalog, utterances, cutting)
+
     def supervise_utterance(
         self, catalog: Catalog, utterance: int, plan: ChunkPlan, seed: int
     ) -> SupervisedChunks:
@@ -139,11 +144,23 @@ class SupervisedBatch(NamedTuple):
     skips: list[Skip]
 
 
+class Supervisor(Protocol):
+    """Makes graphs from a catalog's lattices, or from its transcripts."""
+
+    def supervise_batch(
+        self, catalog: Catalog, utterances: list[int], cutting: Cutting
+    ) -> SupervisedBatch: ...
+
+    def supervise_utterance(
+        self, catalog: Catalog, utterance: int, plan: ChunkPlan, seed: int
+    ) -> SupervisedChunks: ...
+
+
 def supervise_batches(
-    supervisor: ChunkSupervisor, catalog: Catalog, utterances: Iterable[int], cutting: Cutting
+    supervisor: Supervisor, catalog: Catalog, utterances: Iterable[int], cutting: Cutting
 ) -> Iterator[SupervisedBatch]:
     for batch in grouped(utterances, catalog.frames.item, _FRAMES):
-        yield _supervised(supervisor, catalog, batch, cutting)
+        yield supervisor.supervise_batch(catalog, batch, cutting)
 
 
 def _supervised(

@@ -27,6 +27,15 @@ def info(inputs: ChainInputs, chunks: ChunkOptions, is_online: bool) -> Info:
     }
 
 
+def shape_flags(inputs: ChainInputs, chunks: ChunkOptions, has_rival: bool) -> dict[str, object]:
+    """Those for the examples' contexts and frame rate, which `train_e2e.py` has too."""
+    factor = chunks.frame_subsampling_factor
+    needs = files.chain_target(inputs, has_rival).needs
+    rate = None if factor == Chain.frame_subsampling_factor else factor
+    contexts = context_flags(chunks, needs, shift=factor // 2)
+    return {**contexts, "chain.frame-subsampling-factor": rate}
+
+
 def training(
     directory: str,
     archives: int,
@@ -39,7 +48,6 @@ def training(
     if chunks.num_frames == WHOLE_UTTERANCE:
         return None
     factor = chunks.frame_subsampling_factor
-    needs = files.chain_target(inputs, has_rival).needs
     # From stage -6 on, it estimates the phone model and builds the graphs itself.
     experiment = Experiment(inputs)
     is_prepared = experiment.is_promised(inputs.numerator_lattices or "")
@@ -51,10 +59,7 @@ def training(
         "lat-dir": inputs.numerator_lattices,
         "trainer.input-model": inputs.network if is_prepared else None,
         "egs.chunk-width": chunks.num_frames,
-        **context_flags(chunks, needs, shift=factor // 2),
-        "chain.frame-subsampling-factor": (
-            None if factor == Chain.frame_subsampling_factor else factor
-        ),
+        **shape_flags(inputs, chunks, has_rival),
         "chain.lm-opts": as_flags(phone_lm, with_defaults=False) or None if builds_graphs else None,
         "trainer.num-chunk-per-minibatch": "1:128",
     }

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from egsmith.arrays import Bools, Int64s
+from egsmith.arrays import Bools, Float64s, Int64s
 from egsmith.errors import DataError, located
 from egsmith.examples.chain import wire
 from egsmith.examples.chain.codec import CHAIN_EXAMPLE, lay_out, read_records
@@ -45,6 +45,8 @@ from egsmith.process import keep_freed_memory
 from egsmith.products.chain import files
 from egsmith.products.chain.account import Account
 from egsmith.products.chain.chunk_list import CHUNK, MADE, covered_frames, load_chunks, positions
+from egsmith.products.chain.e2e.inputs import TRANSCRIPT, transcripts
+from egsmith.products.chain.e2e.supervising import EndToEndSettings, TranscriptSupervisor
 from egsmith.products.chain.options import FILES, Cutting, Supervising
 from egsmith.products.chain.paths import count_paths, random_path
 from egsmith.progress import tracked
@@ -54,7 +56,13 @@ from egsmith.recipe.provenance.recording import retract
 from egsmith.recipe.receipts import SpillCounts, read_receipts
 from egsmith.shards.catalog import Catalog
 from egsmith.shards.holdout import Holdout
-from egsmith.shards.stored import load_arrays, load_document, save_arrays, save_document
+from egsmith.shards.stored import (
+    load_arrays,
+    load_document,
+    load_settings,
+    save_arrays,
+    save_document,
+)
 from egsmith.steps import diagnostics
 
 LIMIT = 0.01
@@ -73,8 +81,11 @@ _log = logging.getLogger(__name__)
 _SAMPLE_OF_A_SET = 8
 
 
-def reread(cutting: Cutting, supervising: Supervising, job: int) -> None:
-    """Check each example of one job's archives by itself, and list what was found."""
+def reread(cutting: Cutting, supervising: Supervising | None, job: int) -> None:
+    """Check each example of one job's archives by itself, and list what was found.
+
+    `supervising` is None for end-to-end examples.
+    """
     retract(FILES.name)
     keep_freed_memory()
     reader = ExampleReader(Catalog(FILES.work), cutting, supervising)
@@ -95,7 +106,7 @@ def reread(cutting: Cutting, supervising: Supervising, job: int) -> None:
 class ExampleReader:
     """Its attributes add up over all the files that it reads."""
 
-    def __init__(self, catalog: Catalog, cutting: Cutting, supervising: Supervising) -> None:
+    def __init__(self, catalog: Catalog, cutting: Cutting, supervising: Supervising | None) -> None:
         self._catalog = catalog
         self._cutting = cutting
         self._supervising = supervising
@@ -118,10 +129,10 @@ class ExampleReader:
         return np.concatenate(found)
 
     def _check_block(self, block: RecordBlock) -> NDArray[Any]:
-        examples, is_constrained = lay_out(block), self._supervising.is_constrained
+        examples = lay_out(block)
         found = np.zeros(len(block), FOUND)
         found["size"] = checked_sizes(
-            examples, self._catalog.plan, self._cutting.chunks, is_constrained=is_constrained
+            examples, self._catalog.plan, self._cutting.chunks, self._supervising
         )
         found["checksum"] = checksums = block.checksums()
         found["weight"], arcs = count_paths(examples, checksums, self.pdf_counts)
@@ -150,7 +161,10 @@ class ExampleReader:
         gain = OUTPUT_LIMIT * len(pdfs)
         numerator = numerator_total(supervision, outputs) - gain
         bound = self._denominator.total(outputs) - gain
-        if scale := self._supervising.options.lm_scale:
+        if self._supervising is None:
+            # The lexicon's costs are in the numerator too, and may be negative.
+            bound += self._transcript_total(key, supervision, outputs) - gain
+        elif scale := self._supervising.options.lm_scale:
             # By Hölder's inequality, n paths' weights to the power 1 - s add up to at most n to
             # the power s, times their sum to the power 1 - s.
             log_paths = numerator_total(_weightless(supervision), outputs) - gain
@@ -161,6 +175,20 @@ class ExampleReader:
                 f"on the pdfs of one of its paths, its numerator has the log total "
                 f"{numerator:.3f}, but the denominator allows {bound:.3f}; is it normalized?"
             )
+
+    @functools.cached_property
+    def _transcripts(self) -> TranscriptSupervisor:
+        return load_settings(FILES.settings, EndToEndSettings).supervisor(FILES.work)
+
+    def _transcript_total(self, key: str, supervision: Supervision, outputs: Float64s) -> float:
+        """That of the utterance's graph before normalization, which is made anew."""
+        (utterance,), _ = self._locate([key])
+        words = TRANSCRIPT.decode(self._catalog.stored(transcripts.name, int(utterance)))
+        graphs = (self._transcripts.graph(words),)
+        total = numerator_total(dataclasses.replace(supervision, graphs=graphs), outputs)
+        if not total > OUTPUT_LIMIT * len(outputs) + _FAR_BELOW / 2:
+            raise DataError("its graph has a path that does not say its transcript")
+        return total
 
     def _highest_lattice_score(self, key: str) -> float:
         """The most that a stretch of the lattice adds, since graph costs may be negative."""
@@ -181,10 +209,11 @@ def _weightless(supervision: Supervision) -> Supervision:
 
 
 def checked_sizes(
-    layout: ChainLayout, plan: Plan, options: ChunkOptions, *, is_constrained: bool
+    layout: ChainLayout, plan: Plan, options: ChunkOptions, supervising: Supervising | None
 ) -> Int64s:
     """Each chunk's input frames, without context."""
     _check_names(layout, plan)
+    is_constrained = supervising is not None and supervising.is_constrained
     rows = layout.outputs()
     outputs = layout.ios[rows]
     frames = outputs[:, FRAMES]
@@ -196,7 +225,7 @@ def checked_sizes(
         ("pdfs", outputs[:, COLUMNS], plan.num_pdfs),
         ("weight", layout.weights(rows), 1),
         ("constrained", outputs[:, IS_CONSTRAINED] != 0, is_constrained),
-        ("alignment", has_alignment, not is_constrained),
+        ("alignment", has_alignment, supervising is not None and not is_constrained),
     ):
         for record in np.flatnonzero(found != expected)[:1]:
             wanted = np.broadcast_to(expected, found.shape)[record]
@@ -258,10 +287,12 @@ class Verification:
     """Of a sampled numerator's log total over its bound."""
     limit: float
     label_weights: list[float]
-    """For each pdf, its frames on one path of each chunk."""
+    """For each pdf, its frames on one path of each chunk. End-to-end examples have none."""
 
 
-def compare(cutting: Cutting, supervising: Supervising, quotas: SubsetQuotas, jobs: int) -> None:
+def compare(
+    cutting: Cutting, supervising: Supervising | None, quotas: SubsetQuotas, jobs: int
+) -> None:
     retract(FILES.name)
     catalog = Catalog(FILES.work)
     holdout = Holdout.load(FILES.holdout)
@@ -294,14 +325,15 @@ def compare(cutting: Cutting, supervising: Supervising, quotas: SubsetQuotas, jo
     figures = [load_arrays(path) for path in paths]
     excesses = np.concatenate([reader.excesses, *(each["excesses"] for each in figures)])
     pdf_counts = sum(each["pdf_counts"] for each in figures)
+    supervised = found["size"].sum(dtype=np.int64) // cutting.chunks.frame_subsampling_factor
     result = Verification(
         examples=len(found),
         subsets=subsets,
-        arcs_per_frame=float(sum(each["arcs"] for each in figures) / np.sum(pdf_counts)),
+        arcs_per_frame=float(sum(each["arcs"] for each in figures) / supervised),
         sampled=len(excesses),
         highest_excess=float(excesses.max()),
         limit=LIMIT,
-        label_weights=np.asarray(pdf_counts, np.float64).tolist(),
+        label_weights=np.asarray(pdf_counts, np.float64).tolist() if supervising else [],
     )
     _log.info("verified %d examples, and the totals of %d", result.examples, result.sampled)
     save_document(FILES.verification, result)
@@ -358,8 +390,9 @@ class _Checker:
     def _check_weights(self, found: NDArray[Any], factor: int) -> None:
         """A frame's weights add up to 1, unless a chunk that shares it was dropped."""
         whole = found[~np.isin(found["utterance"], self._planned["utterance"][~self._is_made])]
-        rounded = self._catalog.frames + -self._catalog.frames % factor
-        frames, weight = covered_frames(whole, rounded) // factor, whole["weight"].sum()
+        # Padding has weights too, so a chunk counts to its end.
+        unbounded = np.full(len(self._catalog), np.iinfo(np.int32).max, np.int32)
+        frames, weight = covered_frames(whole, unbounded) // factor, whole["weight"].sum()
         if not abs(weight - frames) <= 1e-6 * frames:
             raise DataError(
                 f"the derivative weights of {frames} supervised frames add up to {weight:.3f}"
