@@ -43,6 +43,8 @@ def prepare() -> None:
     write_lines("tmp/disambig_ids", [len(phones) + 1])
 
     _compile_lexicon(lexicon, "tmp/L.fst")
+    run(f"cp tmp/L.fst {LANG}/L.fst")
+    write_lines(f"{LANG}/phones/optional_silence.csl", [SILENCE_ID])
     _compile_lexicon({w: [*p, WORD_END] for w, p in lexicon.items()}, "tmp/L_disambig.fst")
     compile_grammar(list(lexicon))
     number_transcripts()
