@@ -1,4 +1,4 @@
-from egsmith.products.chain import account, chunk, graphs, verify
+from egsmith.products.chain import account, chunk, verify
 from egsmith.products.chain.options import FILES
 
 # The other rules of cegs are in product.smk and shuffled.smk.
@@ -8,20 +8,22 @@ ACCOUNTING = account.Accounting(
     max_skipped=CONFIG.max_skipped,
     max_lost=CEGS.options.max_lost,
     jobs=RUN.jobs,
+    is_padded=CEGS.options.e2e,
 )
-GRAPH_SOURCES, GRAPH_INPUTS, PHONE_LM = CEGS.graph_origins()
+GRAPHS = CEGS.graphs_rule()
 
 
 use rule step as graphs with:
     """Build the denominator and normalization graphs, or take them as they are."""
     input:
-        RUN.awaited(*GRAPH_SOURCES),
+        RUN.awaited(*GRAPHS.sources),
+        GRAPHS.needed,
     output:
-        FILES.graphs,
+        GRAPHS.made,
     log:
-        CEGS.log(graphs.run),
+        CEGS.log(GRAPHS.step),
     params:
-        call=RUN.call(graphs.run, *GRAPH_SOURCES, inputs=GRAPH_INPUTS, phone_lm=PHONE_LM),
+        call=RUN.call(GRAPHS.step, *GRAPHS.sources, **GRAPHS.arguments),
 
 
 use rule step as account with:

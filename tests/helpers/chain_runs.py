@@ -50,7 +50,7 @@ def make_archives(config_file):
         make_examples(config_file, "cegs")
         account.run(
             account.Accounting(
-                options.cutting(config.seed), config.max_skipped, options.max_lost, 1, 1
+                options.cutting(config.seed), config.max_skipped, options.max_lost, 1
             )
         )
     gather_archives(config_file, "cegs")
