@@ -43,6 +43,11 @@ class CorpusFacts:
     lost_frames: int
     """By any cause that the product counts."""
 
+    def share(self, corpora: Sequence["CorpusFacts"]) -> float:
+        """Its part in the gradient of all: that of the training frames, each with its weight."""
+        total = sum(each.weight * each.training_frames for each in corpora)
+        return self.weight * self.training_frames / (total or 1)
+
 
 @dataclass(frozen=True)
 class ProductFacts:
@@ -66,11 +71,6 @@ class ProductFacts:
     """Which frames those are, if not all."""
     corpora: list[CorpusFacts] = field(default_factory=list)
     """Empty for a run without `corpora`."""
-
-    def share_of(self, corpus: CorpusFacts) -> float:
-        """Its part in the gradient: that of the training frames, each with its weight."""
-        total = sum(each.weight * each.training_frames for each in self.corpora)
-        return corpus.weight * corpus.training_frames / (total or 1)
 
     @property
     def examples(self) -> int:

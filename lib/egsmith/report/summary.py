@@ -1,6 +1,7 @@
 """The few lines that end a run in the terminal."""
 
 import os
+from collections.abc import Sequence
 
 from egsmith.report.facts import CorpusFacts, ProductFacts, RunFacts
 from egsmith.report.wording import counted, file_size, percent, printable
@@ -26,13 +27,14 @@ def summary_lines(facts: RunFacts) -> list[str]:
     return list(map(printable, lines))
 
 
-def corpus_line(corpus: CorpusFacts, share: float) -> str:
-    return (
-        f"corpus {corpus.name}: {counted(corpus.utterances, 'utterance')} used "
-        f"({corpus.validation_utterances:,} held out), {sum(corpus.skipped.values()):,} skipped, "
-        f"{counted(corpus.lost_frames, 'frame')} lost; at weight {corpus.weight:g}, "
-        f"{percent(share, 1)} of the training"
-    )
+def corpus_lines(corpora: Sequence[CorpusFacts]) -> list[str]:
+    return [
+        f"corpus {each.name}: {counted(each.utterances, 'utterance')} used "
+        f"({each.validation_utterances:,} held out), {sum(each.skipped.values()):,} skipped, "
+        f"{counted(each.lost_frames, 'frame')} lost; at weight {each.weight:g}, it is "
+        f"{percent(each.share(corpora), 1)} of the training"
+        for each in corpora
+    ]
 
 
 def _product_lines(product: ProductFacts, output_dir: str) -> list[str]:
@@ -46,5 +48,5 @@ def _product_lines(product: ProductFacts, output_dir: str) -> list[str]:
         f"({file_size(product.total_size)} with the other files)",
         f"features: {product.features}; context {product.left_context} and {product.right_context}",
         f"utterances: {product.utterances:,} used ({product.frames:,} frames), {skipped}",
-        *(corpus_line(each, product.share_of(each)) for each in product.corpora),
+        *corpus_lines(product.corpora),
     ]

@@ -147,13 +147,12 @@ class Catalog(FeatureSource[int], Closable):
             raise self._damaged_list()
         return self._header.fingerprint
 
-    def corpus_number(self, utterance: int) -> int:
-        """Its place in `corpora`."""
-        return bisect.bisect(self._ends, utterance)
+    def corpus(self, utterance: int) -> StoredCorpus:
+        return self.corpora[bisect.bisect(self._ends, utterance)]
 
-    def weight(self, utterance: int) -> float:
-        """That of its corpus."""
-        return self.corpora[self.corpus_number(utterance)].weight
+    def rows_of(self, corpus: StoredCorpus) -> range:
+        """The numbers of its utterances."""
+        return range(len(self))[corpus.rows(self._keys)]
 
     def features_index(self) -> TableIndex:
         """Of every entry of `feats.scp`, used or not."""
@@ -217,7 +216,7 @@ class Catalog(FeatureSource[int], Closable):
                 posteriors.check_labels(self.plan.num_pdfs)
         else:
             posteriors = Posteriors.from_labels(self._pdfs[self.alignment(utterance)])
-        if (weight := self.weight(utterance)) == 1:
+        if (weight := self.corpus(utterance).weight) == 1:
             return posteriors
         return replace(posteriors, weights=posteriors.weights * np.float32(weight))
 

@@ -78,11 +78,10 @@ class Findings:
             self.report(problem)
 
     def add_corpora(self, found: Mapping[str, "Findings"]) -> None:
-        """A line names its corpus, unless several corpora all have it."""
+        """A line names its corpus, unless it is of a fault that several corpora all have."""
 
         def named(line: str, corpus: str) -> str:
-            is_common = all(line in (*each.notes, *each.problems) for each in found.values())
-            if is_common and len(found) > 1:
+            if len(found) > 1 and all(line in each.faults for each in found.values()):
                 return line
             return re.sub("^(warning: )?", rf"\1corpus {corpus}: ", line)
 
@@ -94,8 +93,12 @@ class Findings:
                     self.report(problem)
 
     @property
+    def faults(self) -> list[str]:
+        return self.problems + [note for note in self.notes if note.startswith("warning: ")]
+
+    @property
     def warnings(self) -> int:
-        return self.logged_warnings + sum(note.startswith("warning: ") for note in self.notes)
+        return self.logged_warnings + len(self.faults) - len(self.problems)
 
     def warn(self, warning: str) -> None:
         if f"warning: {warning}" not in self.notes:
@@ -187,7 +190,9 @@ def _check_corpora(
         findings.add_corpora(found)
         for build in builds if not findings.problems else ():
             with findings.catching():
-                plan_corpora(build.planners())
+                for warning in plan_corpora(build.planners())[1]:
+                    if not any(note.endswith(warning) for note in findings.notes):
+                        findings.warn(warning)
     return [Demand(b.files, sizes[b.name], b.numbering()) for b in builds if b.name in sizes]
 
 

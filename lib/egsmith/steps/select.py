@@ -177,7 +177,7 @@ def _check_and_count_labels(
             labels: Int32s | Posteriors | None = None
             if hmms and catalog.has("alignments", utterance):
                 labels = pdfs[_alignment(catalog, hmms, utterance)]
-            if labels is None or catalog.weight(utterance) != 1:
+            if labels is None or catalog.corpus(utterance).weight != 1:
                 labels = catalog.labels(utterance)
             if utterance not in held_out:
                 counts.add(labels, catalog.frames.item(utterance))

@@ -48,14 +48,14 @@ class SpillJob:
     spill: SpillWriter
     label_weights: Float64s
     lost_frames: int = 0
-    lost_by_corpus: Counter[int] = field(default_factory=Counter)
+    lost_by_corpus: Counter[str] = field(default_factory=Counter)
 
     def utterances(self) -> Iterator[tuple[int, int, int]]:
         """Each with the number of its first example, and of the one after its last."""
         for share in tracked(self.holdout.share(self.number, self.jobs), "utterances"):
             before = self.lost_frames
             yield share
-            self.lost_by_corpus[self.catalog.corpus_number(share[0])] += self.lost_frames - before
+            self.lost_by_corpus[self.catalog.corpus(share[0]).name] += self.lost_frames - before
 
     def count_labels(self, labels: Posteriors) -> None:
         np.add.at(self.label_weights, labels.labels, labels.weights.astype(float))
@@ -81,7 +81,7 @@ def make(
         weights = np.zeros(catalog.plan.num_pdfs)
         share = SpillJob(catalog, holdout, job, jobs, archives.records, spill, weights)
         fill(share)
-    lost = [share.lost_by_corpus[number] for number in range(len(catalog.corpora))]
+    lost = [share.lost_by_corpus[corpus.name] for corpus in catalog.corpora]
     counts = SpillCounts(
         archives.records, archives.count, weights.tolist(), share.lost_frames, lost
     )

@@ -3,14 +3,14 @@
 import dataclasses
 import logging
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from egsmith.arrays import Int32s, Int64s
+from egsmith.arrays import Bools, Int32s, Int64s
 from egsmith.errors import DataError, OptionError, UnusableUtteranceError
 from egsmith.examples.chain.chunks import plan_chain_chunks
 from egsmith.examples.chain.example import LEAST_FRAMES
@@ -18,8 +18,15 @@ from egsmith.examples.chain.normalization import NO_PATH, TOO_LARGE
 from egsmith.examples.chain.padding import Padding
 from egsmith.examples.nnet3.chunks import TOO_SHORT
 from egsmith.examples.nnet3.options import WHOLE_UTTERANCE
+from egsmith.experiment.inputs import in_corpus
 from egsmith.io.text import encode_text
-from egsmith.products.chain.chunk_list import MADE, UNSUPERVISED, covered_frames, load_chunks
+from egsmith.products.chain.chunk_list import (
+    MADE,
+    UNSUPERVISED,
+    covered_frames,
+    load_chunks,
+    of_utterances,
+)
 from egsmith.products.chain.options import FILES, Cutting
 from egsmith.report.wording import counted, percent
 from egsmith.shards import layout
@@ -74,6 +81,9 @@ class FrameAccount:
     def usable(self) -> int:
         return self.trained + self.held_out + self.lost
 
+    def is_within(self, max_lost: float) -> bool:
+        return self.trained > 0 and self.lost <= max_lost * self.usable
+
     def describe(self) -> str:
         parts = {
             "too short": self.too_short,
@@ -86,6 +96,17 @@ class FrameAccount:
         return f"{total}, or {percent(self.lost, self.usable)}" + (
             f" ({', '.join(shares)})" if shares else ""
         )
+
+
+@dataclass(frozen=True)
+class CorpusAccount:
+    """One corpus's part of an `Account`."""
+
+    frames: FrameAccount
+    examples: int
+    """Those for training."""
+    dropped_chunks: dict[str, int]
+    unsupervised: dict[str, int]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,6 +125,7 @@ class Account:
     """The fingerprint of the settings whose losses these are. A dataset trusts no others."""
     padding: Padding | None = None
     """Of end-to-end examples, held out or not."""
+    corpora: dict[str, CorpusAccount] = field(default_factory=dict)
 
 
 def skipped_frames(skips: Iterable[Skip], features: TableIndex) -> Int32s:
@@ -156,7 +178,7 @@ def check_losses(
     frames: FrameAccount, advice: list[WidthAdvice], dropped: Mapping[str, int], max_lost: float
 ) -> None:
     """`dropped` counts chunks by reason."""
-    if frames.trained and frames.lost <= max_lost * frames.usable:
+    if frames.is_within(max_lost):
         return
     if frames.dropped > frames.too_short + frames.gaps + frames.unsupervised:
         remedy = _remedy_for_dropped(dropped)
@@ -236,7 +258,7 @@ def _account(
     account_file: Path,
     skips_file: Path,
 ) -> None:
-    cutting, max_skipped, max_lost, jobs, is_padded = options
+    jobs, is_padded = options.jobs, options.is_padded
     catalog = Catalog(FILES.work)
     features = catalog.features_index()
     chunks = load_chunks(chunk_lists.of_all(jobs))
@@ -247,23 +269,19 @@ def _account(
     unsupervised = [skip for skip in later if skip.utterance in names]
     dropped = [skip for skip in later if skip.utterance not in names]
 
-    unusable = [skip for skip in earlier if skip.reason != TOO_SHORT]
-    too_short = too_short_frames(earlier, features)
-    others = skipped_frames(unusable, features)
-    frames = _count_frames(chunks, catalog.frames, too_short, others)
-    advice = advise_widths(catalog.frames, too_short, cutting)
-    supervised = int((chunks["outcome"] != UNSUPERVISED).sum())
-    skipped, rest = unsupervised + unusable, len(catalog) - len(unsupervised) + len(too_short)
+    by_corpus = {}
     try:
-        if unsupervised:
-            check_skips(skipped, rest, max_skipped)
-        check_losses(frames, advice, count_reasons(dropped), max_lost)
-        share = len(skipped) / (len(skipped) + rest)
-        check_dropped(count_reasons(dropped), supervised, share, max_skipped)
+        for corpus in catalog.corpora:
+            losses = _Losses(*map(corpus.own, (earlier, unsupervised, dropped)))
+            with in_corpus(corpus.name):
+                rows = catalog.rows_of(corpus)
+                by_corpus[corpus.name] = _checked(options, catalog, rows, chunks, losses, features)
     except DataError as error:
         write_skips(layout.SKIPPED, {FILES.name: earlier + later})
         raise DataError(f"{FILES.name}: {error}; see {layout.SKIPPED.absolute()}") from None
 
+    parts = [dataclasses.asdict(each.frames) for each in by_corpus.values()]
+    frames = FrameAccount(**{name: sum(each[name] for each in parts) for name in parts[0]})
     _warn_of(unsupervised, "skipped", "utterance")
     _warn_of(dropped, "dropped", "chunk")
     _log.info("lost %s", frames.describe())
@@ -272,22 +290,58 @@ def _account(
     account = Account(
         frames=frames,
         corpus_frames=_total(features.shapes[:, 0]),
-        chunks=supervised,
+        chunks=int((chunks["outcome"] != UNSUPERVISED).sum()),
         dropped_chunks=count_reasons(dropped),
         unsupervised=count_reasons(unsupervised),
-        advice=advice,
+        advice=advise_widths(catalog.frames, too_short_frames(earlier, features), options.cutting),
         settings=settings_fingerprint(FILES.settings),
         padding=Padding.of(catalog.frames[made["utterance"]], made["size"]) if is_padded else None,
+        corpora=by_corpus,
     )
     save_document(account_file, account)
 
 
+class _Losses(NamedTuple):
+    """Those of one corpus."""
+
+    unselected: list[Skip]
+    unsupervised: list[Skip]
+    dropped: list[Skip]
+
+
+def _checked(
+    options: Accounting,
+    catalog: Catalog,
+    rows: range,
+    chunks: NDArray[Any],
+    losses: _Losses,
+    features: TableIndex,
+) -> CorpusAccount:
+    """The limits hold for each corpus, or a small one could be lost beside a large one."""
+    chunks, validation = of_utterances(chunks, rows), Holdout.load(FILES.holdout).validation
+    is_held_out = np.isin(chunks["utterance"], validation)
+    unusable = [skip for skip in losses.unselected if skip.reason != TOO_SHORT]
+    too_short = too_short_frames(losses.unselected, features)
+    others = skipped_frames(unusable, features)
+    frames = _count_frames(chunks, is_held_out, catalog.frames, too_short, others)
+    skipped = losses.unsupervised + unusable
+    rest = len(rows) - len(losses.unsupervised) + len(too_short)
+    if losses.unsupervised:
+        check_skips(skipped, rest, options.max_skipped)
+    dropped, lengths = count_reasons(losses.dropped), catalog.frames[rows.start : rows.stop]
+    if not frames.is_within(options.max_lost):
+        advice = advise_widths(lengths, too_short, options.cutting)
+        check_losses(frames, advice, dropped, options.max_lost)
+    supervised = int((chunks["outcome"] != UNSUPERVISED).sum())
+    check_dropped(dropped, supervised, len(skipped) / (len(skipped) + rest), options.max_skipped)
+    examples = int((~is_held_out & (chunks["outcome"] == MADE)).sum())
+    return CorpusAccount(frames, examples, dropped, count_reasons(losses.unsupervised))
+
+
 def _count_frames(
-    chunks: NDArray[Any], lengths: Int32s, too_short: Int32s, skipped: Int32s
+    chunks: NDArray[Any], is_held_out: Bools, lengths: Int32s, too_short: Int32s, skipped: Int32s
 ) -> FrameAccount:
     """An utterance that no job has listed counts nowhere, and so fails the verification."""
-    validation = Holdout.load(FILES.holdout).validation
-    is_held_out = np.isin(chunks["utterance"], validation)
     is_made, is_supervised = chunks["outcome"] == MADE, chunks["outcome"] != UNSUPERVISED
     trained = covered_frames(chunks[is_made & ~is_held_out], lengths)
     held_out = covered_frames(chunks[is_made & is_held_out], lengths)

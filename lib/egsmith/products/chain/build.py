@@ -108,7 +108,20 @@ class ChainBuild(ShuffledBuild[Chain, ChainInputs]):
         inputs = ChainInputs(root=given.root, chain_tree=given.chain_tree, relocate=given.relocate)
         estimating = {"inputs": inputs, "phone_lm": self.options.narrowed(PhoneLmOptions)}
         sources = [GRAPHS, files.tree_alignments.name]
+        if self.config.inputs.corpora and files.estimates_phone_lm(self.experiment):
+            mixed = {"corpora": self._corpus_inputs(), "acoustic_scale": self._best_path_scale()}
+            step, sources = graphs.run_on_corpora, [*sources, self.system]
+            return GraphsRule(step, sources, estimating | mixed, FILES.graphs, FILES.catalog)
         return GraphsRule(graphs.run, sources, estimating, FILES.graphs)
+
+    def _corpus_inputs(self) -> dict[str, ChainInputs]:
+        return {each.config.corpus: each.inputs for each in self.corpora}
+
+    def _best_path_scale(self) -> float:
+        """Pruning must keep that path. Otherwise, a chain model's own lattices need no scaling."""
+        options = self.options
+        is_subsampled = options.alignment_subsampling_factor < options.frame_subsampling_factor
+        return 1.0 if is_subsampled and options.lattice_prune_beam is None else options.acwt
 
     def rewritten(self) -> Iterable[Path]:
         """`train.py` may run in the directory that the graphs are taken from."""
@@ -123,20 +136,30 @@ class ChainBuild(ShuffledBuild[Chain, ChainInputs]):
         return self.options.length_rule()
 
     def planner(self) -> Planner:
-        return self._planner(planning.make_plan)
+        return self._planner([] if self.config.corpus else [self.inputs])
 
-    def _planner(self, make_plan: Callable[..., tuple[Plan, list[str]]]) -> Planner:
+    def planners(self) -> dict[str, Planner]:
+        """The first also checks the tree's frame rate, for which any corpus may do."""
+        first = self.corpora[0]
+        everyone = [each.inputs for each in self.corpora]
+        return super().planners() | {first.config.corpus: first._planner(everyone)}
+
+    def _planner(self, corpora: list[ChainInputs]) -> Planner:
+        options = self.options
         return call(
-            make_plan,
+            planning.make_plan,
             inputs=self.inputs,
-            cmvn=self.options.cmvn_choice(self.product.section, self.inputs.root),
-            context=(self.options.left_context, self.options.right_context),
+            cmvn=options.cmvn_choice(self.product.section, self.inputs.root),
+            context=(options.left_context, options.right_context),
             lengths=self.lengths(),
+            corpora=corpora,
         )
 
     def shuffling(self) -> Shuffling:
         cutting, supervising = self.cutting, self.options.supervising()
-        settings = call(chunk.collect, inputs=self.inputs, cutting=cutting, supervising=supervising)
+        settings = call(
+            chunk.collect, corpora=self._corpus_inputs(), cutting=cutting, supervising=supervising
+        )
         return self._shuffling(call(chunk.count, cutting=cutting), settings)
 
     def _shuffling(self, count: select.Counter, settings: Callable[[], object]) -> Shuffling:
@@ -151,8 +174,7 @@ class ChainBuild(ShuffledBuild[Chain, ChainInputs]):
         )
 
     def estimate(self, trial: Trial) -> Size:
-        config = self.config
-        return estimate(trial, self.experiment, self.options, config.seed, config.max_skipped)
+        return estimate(trial, self.experiment, self.options, self.config)
 
     def fit(self, get_plan: Callable[[], Plan | None]) -> Fit:
         return compare(
@@ -176,7 +198,13 @@ class ChainBuild(ShuffledBuild[Chain, ChainInputs]):
             chunks=self.cutting.chunks,
             phone_lm=self.options.narrowed(PhoneLmOptions),
             has_rival=has_rival(self.config),
+            weights=self.corpus_weights,
         )
+
+    @property
+    def corpus_weights(self) -> list[float]:
+        """Empty without `corpora`."""
+        return [each.weight for each in self.config.by_corpus if each.corpus]
 
     def reporter(self) -> Callable[[], ProductReport]:
         widths, constrained = (
@@ -232,4 +260,6 @@ class ChainBuild(ShuffledBuild[Chain, ChainInputs]):
         return _BYTES_PER_CHUNK * chunks
 
     def _graphs_cost(self, job: Workload) -> Cost:
-        return Cost(1000e6, 60 * job.gigabytes(files.tree_alignments.name))
+        read = [files.tree_alignments.name]
+        read += [files.numerator_lattices.name] * bool(self.config.inputs.corpora)
+        return Cost(1000e6 + job.catalog(), 60 * job.gigabytes(*read))

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,11 +28,11 @@ from egsmith.process import keep_freed_memory
 from egsmith.products.chain import files
 from egsmith.products.chain.chunk_list import CHUNK, MADE, plan_utterance
 from egsmith.products.chain.e2e.supervising import EndToEndSettings
-from egsmith.products.chain.graphs import stored_model
+from egsmith.products.chain.graphs import lattice_transitions, stored_model
 from egsmith.products.chain.options import FILES, ChainInputs, Cutting, Supervising, in_own_keys
-from egsmith.products.chain.planning import lattice_transitions
 from egsmith.products.chain.supervising import (
     ChunkSupervisor,
+    CorpusSupervisor,
     SupervisedBatch,
     Supervisor,
     supervise_batches,
@@ -67,12 +67,18 @@ class ChainSettings:
     supervising: Supervising
     lattice_model: bytes
     """The transition model of the numerator lattices, in Kaldi's binary form."""
+    other_models: dict[str, bytes] = field(default_factory=dict)
+    """Those of the corpora whose lattices are of another model than the first one's."""
 
-    def supervisor(self, folder: Path) -> ChunkSupervisor:
+    def supervisor(self, folder: Path) -> Supervisor:
         """With the tree and the graphs that the rule `graphs` has left in `folder`."""
         normalization = read_object(folder / files.NORMALIZATION, FST)
         lattice_model = TRANSITION_MODEL.decode(self.lattice_model)
-        return ChunkSupervisor(lattice_model, stored_model(folder), normalization, self.supervising)
+        first = ChunkSupervisor(
+            lattice_model, stored_model(folder), normalization, self.supervising
+        )
+        others = {name: TRANSITION_MODEL.decode(each) for name, each in self.other_models.items()}
+        return CorpusSupervisor(first, others)
 
 
 def stored_settings(path: Path) -> ChainSettings | EndToEndSettings:
@@ -80,9 +86,16 @@ def stored_settings(path: Path) -> ChainSettings | EndToEndSettings:
     return load_settings(path, EndToEndSettings) if is_e2e else load_settings(path, ChainSettings)
 
 
-def collect(inputs: ChainInputs, cutting: Cutting, supervising: Supervising) -> ChainSettings:
-    model = TRANSITION_MODEL.encode(lattice_transitions(Experiment(inputs)))
-    return ChainSettings(cutting, supervising, model)
+def collect(
+    corpora: dict[str, ChainInputs], cutting: Cutting, supervising: Supervising
+) -> ChainSettings:
+    models = {
+        name: TRANSITION_MODEL.encode(lattice_transitions(Experiment(inputs)))
+        for name, inputs in corpora.items()
+    }
+    first = next(iter(models.values()))
+    others = {name: model for name, model in models.items() if model != first}
+    return ChainSettings(cutting, supervising, first, others)
 
 
 class _Examples(NamedTuple):
@@ -156,10 +169,14 @@ _remembered = functools.lru_cache(maxsize=600)(_of_utterance)
 
 
 def given_weights(catalog: Catalog, utterance: int) -> Floats | None:
-    """The utterance's entry in `deriv-weights`, if the run has that input."""
-    if files.deriv_weights.name not in catalog.plan.tables:
-        return None
-    return VECTOR.decode(catalog.stored(files.deriv_weights.name, utterance))
+    """The utterance's entry in any `deriv-weights`, times the weight of its corpus.
+
+    A supervision has a weight of its own, but Kaldi cannot merge examples that differ in that.
+    """
+    weight = np.float32(catalog.corpus(utterance).weight)
+    if catalog.has(files.deriv_weights.name, utterance):
+        return weight * VECTOR.decode(catalog.stored(files.deriv_weights.name, utterance))
+    return None if weight == 1 else np.full(catalog.frames.item(utterance), weight)
 
 
 def _remade_for_diagnostics(job: SpillJob, compress: bool) -> NDArray[Any]:

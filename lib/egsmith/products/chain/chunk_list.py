@@ -64,6 +64,11 @@ def load_chunks(paths: Iterable[Path], name: str = "chunks") -> NDArray[Any]:
     return chunks[np.argsort(positions(chunks), kind="stable")]
 
 
+def of_utterances(chunks: NDArray[Any], utterances: range) -> NDArray[Any]:
+    """Of chunks in the order of the corpus, those of some consecutive utterances."""
+    return chunks[slice(*np.searchsorted(chunks["utterance"], [utterances.start, utterances.stop]))]
+
+
 def positions(chunks: NDArray[Any]) -> NDArray[np.int64]:
     """A number for each chunk's key, which rises through the corpus."""
     numbers: NDArray[np.int64] = chunks["utterance"].astype(np.int64) << 32 | chunks["start"]

@@ -81,7 +81,8 @@ class ChainChunks(StoredChunks[ChainTarget]):
         def read(utterance: int, plan: ChunkPlan) -> tuple[list[ChainTarget | None], list[Skip]]:
             graphs, _, skips = supervisor.supervise_utterance(catalog, utterance, plan, seed)
             given = given_weights(catalog, utterance)
-            with catalog.blame("features" if given is None else "deriv_weights", utterance):
+            source = "deriv_weights" if catalog.has("deriv_weights", utterance) else "features"
+            with catalog.blame(source, utterance):
                 weights = frame_weights(plan, given)
             stem = f"{self._folder}: example {catalog.key(utterance)}"
             targets: list[ChainTarget | None] = []

@@ -21,8 +21,8 @@ from egsmith.products.chain.chunk import example_size
 from egsmith.products.chain.chunk_list import covered_frames, list_chunks, plan_utterance
 from egsmith.products.chain.files import ChainExperiment
 from egsmith.products.chain.options import FILES, Chain, Cutting
-from egsmith.products.chain.planning import lattice_transitions
 from egsmith.products.chain.supervising import ChunkSupervisor
+from egsmith.recipe.options import RunOptions
 from egsmith.report.wording import counted
 from egsmith.steps.output_size import Size
 from egsmith.steps.scan import Trial
@@ -45,22 +45,27 @@ class _Tried:
     unsupervised: Counter[str] = field(default_factory=Counter)
 
 
-def estimate(
-    trial: Trial, experiment: ChainExperiment, options: Chain, seed: int, max_skipped: float
-) -> Size:
-    cutting, rows = options.cutting(seed), trial.selection.utterances
+def estimate(trial: Trial, experiment: ChainExperiment, options: Chain, run: RunOptions) -> Size:
+    cutting, rows = options.cutting(run.seed), trial.selection.utterances
     plans = {
         decode_text(key): plan_utterance(decode_text(key), frames, labels, cutting)
         for key, frames, labels in rows[["key", "frames", "labels"]].tolist()
     }
-    tried = _try_sample(trial, experiment, options, plans)
+    model = graphs.read_model(*files.tree_and_model(experiment), experiment.root)
+    normalization = None
+    # A phone model of several corpora has a path through each of their lattices.
+    if not (run.corpus and files.estimates_phone_lm(experiment)):
+        normalization = _normalization(trial, experiment, model, options.narrowed(PhoneLmOptions))
+    lattice_model = graphs.lattice_transitions(experiment)
+    supervisor = ChunkSupervisor(lattice_model, model, normalization, options.supervising())
+    tried = _try_sample(trial, supervisor, options, plans)
     for what, reasons in (("chunk", tried.dropped), ("utterance", tried.unsupervised)):
         for reason, count in reasons.most_common():
             trial.note(
                 f"{FILES.name}: leaves out {counted(count, what)} ({reason}) of the "
                 f"{counted(tried.utterances, 'utterance')} that were tried"
             )
-    _report_losses(trial, options, cutting, plans, tried, max_skipped)
+    _report_losses(trial, options, cutting, plans, tried, run.max_skipped)
 
     assert trial.expected is not None
     mean_length = float(trial.sizes.lengths.mean())
@@ -123,14 +128,10 @@ def _covered(plan: ChunkPlan, frames: int) -> int:
 
 
 def _try_sample(
-    trial: Trial, experiment: ChainExperiment, options: Chain, plans: dict[str, ChunkPlan]
+    trial: Trial, supervisor: ChunkSupervisor, options: Chain, plans: dict[str, ChunkPlan]
 ) -> _Tried:
     """The first lattices, and then more for as long as the trial may take."""
     corpus = trial.sizes.plan
-    model = graphs.read_model(*files.tree_and_model(experiment), experiment.root)
-    normalization = _normalization(trial, experiment, model, options.narrowed(PhoneLmOptions))
-    lattice_model = lattice_transitions(experiment)
-    supervisor = ChunkSupervisor(lattice_model, model, normalization, options.supervising())
     ivectors = np.zeros((1, corpus.ivector_dim), np.float32) if corpus.ivector_dim else None
     lengths = dict(zip(plans, trial.sizes.lengths.tolist(), strict=True))
     tried, deadline = _Tried(), None

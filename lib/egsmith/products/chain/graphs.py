@@ -1,14 +1,16 @@
 """The chain model's tree and graphs: built from `chain-tree`, or taken from `chain-graphs`."""
 
+import contextlib
+import itertools
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from egsmith.arrays import Float64s, Int32s
-from egsmith.errors import DataError, located
+from egsmith.errors import DataError, UnusableUtteranceError, located
 from egsmith.examples.chain.denominator import make_denominator, make_normalization
 from egsmith.examples.chain.initial import check_denominator
 from egsmith.examples.chain.options import PhoneLmOptions
@@ -23,10 +25,14 @@ from egsmith.hmm.tree import TREE, Tree, check_tree
 from egsmith.io.codec import read_object, write_object
 from egsmith.io.matrices import INT_VECTOR
 from egsmith.io.sinks import write_file
+from egsmith.io.text import encode_text
+from egsmith.lattice.codec import COMPACT_LATTICE
+from egsmith.lattice.pruning import pruned
 from egsmith.products.chain import files
 from egsmith.products.chain.files import ChainExperiment
 from egsmith.products.chain.options import FILES, ChainInputs
 from egsmith.progress import tracked
+from egsmith.shards.catalog import Catalog
 
 _log = logging.getLogger(__name__)
 
@@ -55,6 +61,44 @@ def run(inputs: ChainInputs, phone_lm: PhoneLmOptions | None) -> None:
     else:
         sequences = tracked(phone_sequences(experiment, model.transitions), "alignments")
         store_graphs(experiment, build_graphs(model, sequences, phone_lm))
+
+
+def run_on_corpora(
+    inputs: ChainInputs,
+    phone_lm: PhoneLmOptions,
+    corpora: dict[str, ChainInputs],
+    acoustic_scale: float,
+) -> None:
+    """The phone model sees the best path of each lattice, and the tree's other utterances."""
+    experiment = Experiment(inputs)
+    model = store_model(experiment)
+    with Catalog(FILES.work) as catalog:
+        keys = catalog.utterances["key"]
+        own = [each.without_prefix(keys[each.rows(keys)]).tolist() for each in catalog.corpora]
+        sequences = itertools.chain(
+            phone_sequences(experiment, model.transitions, but=set().union(*own)),
+            _phones_of_best_paths(catalog, corpora, acoustic_scale),
+        )
+        store_graphs(experiment, build_graphs(model, tracked(sequences, "alignments"), phone_lm))
+
+
+def _phones_of_best_paths(
+    catalog: Catalog, corpora: Mapping[str, ChainInputs], acoustic_scale: float
+) -> Iterator[Int32s]:
+    table = files.numerator_lattices.name
+    for corpus in catalog.corpora:
+        transitions = lattice_transitions(Experiment(corpora[corpus.name]))
+        for utterance in catalog.rows_of(corpus):
+            lattice = COMPACT_LATTICE.decode(catalog.stored(table, utterance))
+            # A lattice without a path is counted when its utterance is supervised.
+            with contextlib.suppress(UnusableUtteranceError), catalog.blame(table, utterance):
+                best = pruned(lattice, beam=0, acoustic_scale=acoustic_scale)
+                yield phone_sequence(transitions, best.transition_ids)
+
+
+def lattice_transitions(experiment: ChainExperiment) -> TransitionModel:
+    path = experiment.file("numerator-lattices", "final.mdl")
+    return read_object(path, TRANSITION_MODEL, root=experiment.root)
 
 
 def store_model(experiment: ChainExperiment) -> ChainModel:
@@ -104,8 +148,13 @@ def tree_alignments(experiment: ChainExperiment) -> Iterator[tuple[str, str, Int
             yield part.name, key, INT_VECTOR.decode(data)
 
 
-def phone_sequences(experiment: ChainExperiment, transitions: TransitionModel) -> Iterator[Int32s]:
+def phone_sequences(
+    experiment: ChainExperiment, transitions: TransitionModel, but: Container[bytes] = ()
+) -> Iterator[Int32s]:
+    """Those of the tree's alignments, `but` for the utterances of these keys."""
     for source, key, alignment in tree_alignments(experiment):
+        if encode_text(key) in but:
+            continue
         with located(f"{source}: utterance {key}"):
             phones = phone_sequence(transitions, alignment)
         yield phones

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 from egsmith.errors import OptionError
 from egsmith.examples.chain.options import PhoneLmOptions, SupervisionOptions
@@ -19,6 +20,10 @@ from egsmith.products.nnet3.options import Nnet3
 from egsmith.recipe.options import Quota, ShuffleKeys, SubsetQuotas
 from egsmith.shards.layout import ProductFiles, job_file, work_file
 
+_NO_CHAIN2 = (
+    "the chain2 layout is not supported; the section `chain` writes that of "
+    "steps/nnet3/chain/train.py"
+)
 _LESS_TOLERANCE = "as long a time for lattices at a lower frame rate: 1 for a chain model's"
 
 
@@ -149,6 +154,8 @@ class _SupervisionKeys(_ChunkKeys):
 
 @dataclass(frozen=True, kw_only=True)
 class Chain(CmvnKeys, PhoneLmOptions, _SupervisionKeys, ShuffleKeys):
+    refusals: ClassVar = dict.fromkeys(("chain2", "layout"), _NO_CHAIN2)
+
     num_extra_lm_states: int = borrowed(PhoneLmOptions, "num_extra_lm_states", 2000)
     frames_per_iter: int = option(400_000, "Input frames for each archive.", at_least=1)
     num_utts_subset: int = borrowed(Nnet3, "num_utts_subset")

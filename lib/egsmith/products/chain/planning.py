@@ -15,14 +15,19 @@ from egsmith.features.cmvn_keys import CmvnChoice
 from egsmith.features.plan import Plan
 from egsmith.features.planning import cmvn_pipeline, plan_features, tree_difference, with_ivectors
 from egsmith.hmm.paths import HmmPaths
-from egsmith.hmm.transition_model import TRANSITION_MODEL, TransitionModel
-from egsmith.io.codec import read_object
+from egsmith.hmm.transition_model import TransitionModel
 from egsmith.io.matrices import STORED_MATRIX
 from egsmith.io.tables import read_entries
 from egsmith.io.text import read_pairs
 from egsmith.products.chain import files
 from egsmith.products.chain.files import ChainExperiment
-from egsmith.products.chain.graphs import ChainModel, read_model, take_graphs, tree_alignments
+from egsmith.products.chain.graphs import (
+    ChainModel,
+    lattice_transitions,
+    read_model,
+    take_graphs,
+    tree_alignments,
+)
 from egsmith.products.chain.options import ChainInputs
 from egsmith.shards.selection import NOT_ALIGNED
 
@@ -35,14 +40,16 @@ def make_plan(
     cmvn: CmvnChoice,
     context: tuple[int, int],
     lengths: LengthRule,
+    corpora: list[ChainInputs],
 ) -> tuple[Plan, list[str]]:
+    """The tree's frame rate is checked against the features of the `corpora`, if there are any."""
     experiment = Experiment(inputs)
     model = checked_model(experiment)
     _check_phones(experiment, model.transitions, files.tree_and_model(experiment)[1])
     check_symbols(experiment, "numerator-lattices")
     _check_lattice_rate(experiment, lengths)
     plan = plan_for(experiment, model, cmvn, context, files.label_tables(inputs))
-    return plan, _check_model_rate(experiment, model.transitions, lengths)
+    return plan, _check_model_rate(corpora, model.transitions, lengths) if corpora else []
 
 
 def checked_model(experiment: ChainExperiment) -> ChainModel:
@@ -71,11 +78,6 @@ def plan_for(
     return msgspec.structs.replace(
         plan, left_context=context[0], right_context=context[1], num_pdfs=model.tree.num_pdfs
     )
-
-
-def lattice_transitions(experiment: ChainExperiment) -> TransitionModel:
-    path = experiment.file("numerator-lattices", "final.mdl")
-    return read_object(path, TRANSITION_MODEL, root=experiment.root)
 
 
 def _check_phones(
@@ -111,12 +113,21 @@ def _phone_names(experiment: ChainExperiment, path: Path) -> dict[str, str]:
 
 
 def _check_model_rate(
-    experiment: ChainExperiment, transitions: TransitionModel, lengths: LengthRule
+    corpora: list[ChainInputs], transitions: TransitionModel, lengths: LengthRule
 ) -> list[str]:
     """Gives a warning if nothing tells the frame rate that the tree was built for."""
     factor = lengths.subsampling
-    is_stated = check_stated_rate(experiment, factor)
-    if _check_tree_alignments(experiment, transitions, lengths) or is_stated:
+    is_stated, faults = check_stated_rate(Experiment(corpora[0]), factor), []
+    for inputs in corpora:
+        try:
+            if _check_tree_alignments(Experiment(inputs), transitions, lengths):
+                return []
+        except DataError as error:
+            # Its keys may be those of another corpus's utterances, which the tree was built on.
+            faults.append(error)
+    if faults:
+        raise faults[0]
+    if is_stated:
         return []
     return [
         f"chain: it is not checked that the tree was built for frame-subsampling-factor {factor}, "

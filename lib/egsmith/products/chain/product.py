@@ -19,6 +19,8 @@ class ChainProduct(Product[Chain, ChainInputs]):
     options = Chain
     inputs = ChainInputs
     files = FILES
+    corpus_keys = ("numerator-lattices", "deriv-weights")
+    refusals = Chain.refusals
 
     def defaults(self, given: Mapping[str, Any], config: RunOptions) -> Defaults:
         inputs = self.inputs_in(config)
@@ -52,6 +54,8 @@ class ChainProduct(Product[Chain, ChainInputs]):
             if source and written and inputs.chain_tree != inputs.chain_graphs:
                 unused.append(str(written))
             warnings += [f"chain: {name} is not used, since {cause}" for name in unused]
+            if config.corpus and not inputs.promised:
+                warnings.append(f"chain: no phone model is estimated from the corpora, as {cause}")
         warnings += _review_e2e(options, inputs) if options.e2e else _review_chunks(options, config)
         if options.num_utts_subset == 0:
             warnings.append(

@@ -15,13 +15,13 @@ from egsmith.products.chain.e2e.graphs import WordCounts
 from egsmith.products.chain.options import FILES
 from egsmith.products.chain.verify import Verification
 from egsmith.report.canvas import Canvas
-from egsmith.report.facts import ProductFacts, ProductReport, Tile
+from egsmith.report.facts import CorpusFacts, ProductFacts, ProductReport, Tile
 from egsmith.report.page import render
 from egsmith.report.timeline import draw_tracks, heatmap
 from egsmith.report.wording import counted, percent, printable
 from egsmith.shards.skips import read_skips
 from egsmith.shards.stored import load_document
-from egsmith.steps.report import shuffled_report
+from egsmith.steps.report import corpus_facts, shuffled_report
 
 
 def gather(widths: str, is_constrained: bool, jobs: int) -> ProductReport:
@@ -71,7 +71,26 @@ def _completed(product: ProductFacts, account: Account, check: Verification) -> 
         lost_frames=account.frames.gaps,
         label_weights=check.label_weights,
         labels_note="one path of each chunk",
+        corpora=chunk_corpora(account),
     )
+
+
+def chunk_corpora(account: Account) -> list[CorpusFacts]:
+    """Those of any named corpora. They need no archives."""
+
+    def completed(facts: CorpusFacts) -> CorpusFacts:
+        own = account.corpora[facts.name]
+        return dataclasses.replace(
+            facts,
+            utterances=facts.utterances - sum(own.unsupervised.values()),
+            frames=facts.frames - own.frames.unsupervised,
+            skipped=facts.skipped | own.unsupervised,
+            examples=own.examples,
+            training_frames=own.frames.trained,
+            lost_frames=own.frames.lost,
+        )
+
+    return list(map(completed, corpus_facts(FILES, [0] * len(account.corpora))))
 
 
 def _lines(account: Account, check: Verification) -> list[str]:
@@ -84,6 +103,8 @@ def _lines(account: Account, check: Verification) -> list[str]:
             f"dropped: {sum(dropped.values()):,} of {counted(account.chunks, 'chunk')} ({reasons})"
         )
     lines += [describe_advice(advice, account.frames) for advice in account.advice[:1]]
+    if any(each.weight != 1 for each in chunk_corpora(account)):
+        lines.append("weights: a trainer ignores them with --chain.apply-deriv-weights false")
     lines.append(
         f"verified: every frame is accounted for, every graph fits its chunk, and none of "
         f"{counted(check.sampled, 'sampled numerator')} passes the denominator"

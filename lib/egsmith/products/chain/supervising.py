@@ -1,7 +1,8 @@
 """From an utterance's lattice to the normalized graph of each of its chunks."""
 
-from collections.abc import Iterable, Iterator
-from itertools import pairwise
+import copy
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import groupby, pairwise
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -63,6 +64,12 @@ class ChunkSupervisor:
             normalizer, None if settings.is_constrained else model.transitions
         )
 
+    def for_lattices_of(self, model: TransitionModel) -> "ChunkSupervisor":
+        """It shares the tables of the tree and the graphs, which may be large."""
+        other = copy.copy(self)
+        other._aligner = PhoneAligner(model)
+        return other
+
     def encode_usual(
         self, names: list[str], lattices: list[bytes], plans: list[ChunkPlan], seed: int
     ) -> list[EncodedSupervisions | None]:
@@ -91,11 +98,6 @@ class ChunkSupervisor:
             keys = np.array([path_key(key, first) for first, _ in ranges.tolist()], np.int64)
             data = cut_unconstrained(graph, ranges, tables, loops, keys, bounds)
         return EncodedSupervisions(data, bounds) if len(data) else None
-
-    def supervise_batch(
-        self, catalog: Catalog, utterances: list[int], cutting: Cutting
-    ) -> "SupervisedBatch":
-        return _supervised(self, catalog, utterances, cutting)
 
     def supervise_utterance(
         self, catalog: Catalog, utterance: int, plan: ChunkPlan, seed: int
@@ -156,11 +158,34 @@ class Supervisor(Protocol):
     ) -> SupervisedChunks: ...
 
 
+class CorpusSupervisor:
+    """The `Supervisor` of lattices. `models` has those of the corpora that are not `first`'s."""
+
+    def __init__(self, first: ChunkSupervisor, models: Mapping[str, TransitionModel]) -> None:
+        self._first = first
+        self._others = {name: first.for_lattices_of(model) for name, model in models.items()}
+
+    def supervise_batch(
+        self, catalog: Catalog, utterances: list[int], cutting: Cutting
+    ) -> SupervisedBatch:
+        return _supervised(self._of(catalog, utterances[0]), catalog, utterances, cutting)
+
+    def supervise_utterance(
+        self, catalog: Catalog, utterance: int, plan: ChunkPlan, seed: int
+    ) -> SupervisedChunks:
+        return self._of(catalog, utterance).supervise_utterance(catalog, utterance, plan, seed)
+
+    def _of(self, catalog: Catalog, utterance: int) -> ChunkSupervisor:
+        return self._others.get(catalog.corpus(utterance).name, self._first)
+
+
 def supervise_batches(
     supervisor: Supervisor, catalog: Catalog, utterances: Iterable[int], cutting: Cutting
 ) -> Iterator[SupervisedBatch]:
-    for batch in grouped(utterances, catalog.frames.item, _FRAMES):
-        yield supervisor.supervise_batch(catalog, batch, cutting)
+    """No batch has utterances of two corpora."""
+    for _, of_corpus in groupby(utterances, catalog.corpus):
+        for batch in grouped(of_corpus, catalog.frames.item, _FRAMES):
+            yield supervisor.supervise_batch(catalog, batch, cutting)
 
 
 def _supervised(

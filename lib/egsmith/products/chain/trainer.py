@@ -36,6 +36,11 @@ def shape_flags(inputs: ChainInputs, chunks: ChunkOptions, has_rival: bool) -> d
     return {**contexts, "chain.frame-subsampling-factor": rate}
 
 
+def weight_flags(weights: list[float]) -> dict[str, object]:
+    """It is the trainers' default, but most recipes switch it off, and with it the weights."""
+    return {"chain.apply-deriv-weights": True} if set(weights) - {1} else {}
+
+
 def training(
     directory: str,
     archives: int,
@@ -43,15 +48,17 @@ def training(
     chunks: ChunkOptions,
     phone_lm: PhoneLmOptions,
     has_rival: bool,
+    weights: list[float],
 ) -> Training | None:
-    """None for whole utterances, which `train.py` does not take."""
+    """None for whole utterances, which `train.py` does not take. `weights` are any corpora's."""
     if chunks.num_frames == WHOLE_UTTERANCE:
         return None
     factor = chunks.frame_subsampling_factor
     # From stage -6 on, it estimates the phone model and builds the graphs itself.
     experiment = Experiment(inputs)
     is_prepared = experiment.is_promised(inputs.numerator_lattices or "")
-    builds_graphs = files.estimates_phone_lm(experiment) and not files.real_transitions(experiment)
+    is_of_tree = files.estimates_phone_lm(experiment) and not weights
+    builds_graphs = is_of_tree and not files.real_transitions(experiment)
     flags = {
         "stage": -6 if builds_graphs else -4,
         **common_flags(directory, archives * factor, inputs),
@@ -60,6 +67,7 @@ def training(
         "trainer.input-model": inputs.network if is_prepared else None,
         "egs.chunk-width": chunks.num_frames,
         **shape_flags(inputs, chunks, has_rival),
+        **weight_flags(weights),
         "chain.lm-opts": as_flags(phone_lm, with_defaults=False) or None if builds_graphs else None,
         "trainer.num-chunk-per-minibatch": "1:128",
     }

@@ -32,6 +32,7 @@ from egsmith.examples.chain.layout import (
 from egsmith.examples.chain.objective import OUTPUT_LIMIT, Denominator, numerator_total
 from egsmith.examples.nnet3.layout import COLUMNS, FIRST_TIME, LAST_TIME
 from egsmith.examples.nnet3.options import WHOLE_UTTERANCE, ChunkOptions
+from egsmith.experiment.inputs import in_corpus
 from egsmith.experiment.speakers import find_sorted
 from egsmith.features.plan import Plan
 from egsmith.fst.codec import FST
@@ -44,7 +45,14 @@ from egsmith.lattice.pruning import pruned
 from egsmith.process import keep_freed_memory
 from egsmith.products.chain import files
 from egsmith.products.chain.account import Account
-from egsmith.products.chain.chunk_list import CHUNK, MADE, covered_frames, load_chunks, positions
+from egsmith.products.chain.chunk_list import (
+    CHUNK,
+    MADE,
+    covered_frames,
+    load_chunks,
+    of_utterances,
+    positions,
+)
 from egsmith.products.chain.e2e.inputs import TRANSCRIPT, transcripts
 from egsmith.products.chain.e2e.supervising import EndToEndSettings, TranscriptSupervisor
 from egsmith.products.chain.options import FILES, Cutting, Supervising
@@ -356,8 +364,11 @@ class _Checker:
                 f"{self._key(chunk)}"
             )
         self._check_frames(found)
-        if "deriv_weights" not in self._catalog.plan.tables:
-            self._check_weights(found, factor)
+        for corpus in self._catalog.corpora:
+            rows = self._catalog.rows_of(corpus)
+            if not self._catalog.has("deriv_weights", rows.start):
+                with in_corpus(corpus.name):
+                    self._check_weights(of_utterances(found, rows), factor, corpus.weight)
         self._check_bytes(found, expected)
 
     def check_subset(self, found: NDArray[Any], parts: list[tuple[Bools, int]]) -> None:
@@ -387,13 +398,13 @@ class _Checker:
                 f"archives, {frames.held_out} held out and {frames.lost + frames.skipped} lost"
             )
 
-    def _check_weights(self, found: NDArray[Any], factor: int) -> None:
-        """A frame's weights add up to 1, unless a chunk that shares it was dropped."""
+    def _check_weights(self, found: NDArray[Any], factor: int, each: float) -> None:
+        """A frame's weights add up to `each`, unless a chunk that shares it was dropped."""
         whole = found[~np.isin(found["utterance"], self._planned["utterance"][~self._is_made])]
         # Padding has weights too, so a chunk counts to its end.
         unbounded = np.full(len(self._catalog), np.iinfo(np.int32).max, np.int32)
         frames, weight = covered_frames(whole, unbounded) // factor, whole["weight"].sum()
-        if not abs(weight - frames) <= 1e-6 * frames:
+        if not abs(weight / each - frames) <= 1e-6 * frames:
             raise DataError(
                 f"the derivative weights of {frames} supervised frames add up to {weight:.3f}"
             )

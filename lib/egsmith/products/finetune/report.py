@@ -8,6 +8,7 @@ import numpy as np
 
 from egsmith.products.chain.account import Account
 from egsmith.products.chain.options import FILES as CHUNKS
+from egsmith.products.chain.report import chunk_corpora
 from egsmith.products.finetune.options import FILES
 from egsmith.products.finetune.training_plan import Epoch, TrainingHistory
 from egsmith.products.finetune.verdict import Score, Verdict
@@ -19,6 +20,7 @@ from egsmith.report.charts import chart_panel
 from egsmith.report.facts import ProductReport, Tile
 from egsmith.report.page import render
 from egsmith.report.panel import Scale
+from egsmith.report.summary import corpus_lines
 from egsmith.report.wording import counted
 from egsmith.shards.skips import read_skips
 from egsmith.shards.stored import load_document
@@ -37,10 +39,12 @@ def gather(
     lines = [result, *(_line(score, verdict.is_accepted) for score in verdict.scores)]
     if verdict.skips:
         lines.append(f"{counted(len(verdict.skips), 'test utterance')} not scored; see skipped.tsv")
-    skips = list(verdict.skips)
+    skips, corpora = list(verdict.skips), []
     if tells_chunks:
         skips += read_skips(CHUNKS.skips) + read_skips(CHUNKS.trial_skips)
-        lines.append(f"lost: {load_document(CHUNKS.trial_account, Account).frames.describe()}")
+        account = load_document(CHUNKS.trial_account, Account)
+        corpora = chunk_corpora(account)
+        lines += [f"lost: {account.frames.describe()}", *corpus_lines(corpora)]
     rate = front_end(inputs).rate
     lowest = min(load_document(each.facts, PreparedFacts).rates[0][0] for each in prepared)
     if lowest < rate and not verdict.allows_upsampling:
@@ -57,6 +61,7 @@ def gather(
             (resources.files(__package__) / "report.html").read_text("utf-8"),
             verdict=verdict,
             history=history,
+            corpora=corpora,
             curves=_curves(history.epochs, history.best),
         ),
         links={"finetune": "Fine-tuning"},

@@ -69,8 +69,15 @@ class EndToEndBuild(ChainBuild):
         directory = self.inputs.chain_graphs
         return [*super().rewritten(), *([Path(directory, files.PHONE_LM)] if directory else [])]
 
-    def planner(self) -> Planner:
-        return self._planner(planning.make_plan)
+    def _planner(self, corpora: list[ChainInputs]) -> Planner:
+        options = self.options
+        return call(
+            planning.make_plan,
+            inputs=self.inputs,
+            cmvn=options.cmvn_choice(self.product.section, self.inputs.root),
+            context=(options.left_context, options.right_context),
+            lengths=self.lengths(),
+        )
 
     def shuffling(self) -> Shuffling:
         count = self.options.num_lengths
@@ -87,7 +94,13 @@ class EndToEndBuild(ChainBuild):
 
     def trainer(self) -> Trainer:
         chunks, rival = self.cutting.chunks, has_rival(self.config)
-        return call(trainer.training, inputs=self._given, chunks=chunks, has_rival=rival)
+        return call(
+            trainer.training,
+            inputs=self._given,
+            chunks=chunks,
+            has_rival=rival,
+            weights=self.corpus_weights,
+        )
 
     def reporter(self) -> Callable[[], ProductReport]:
         return call(report.gather, widths="", is_constrained=False, jobs=self.jobs)
@@ -103,7 +116,8 @@ class EndToEndBuild(ChainBuild):
 
     def _supervising_minutes(self, job: Workload) -> float:
         """One job ingests the transcripts, but all share out their graphs."""
-        size = job.sources.measured(str(inputs.transcripts.group)).size
+        groups = job.sources.of_all_corpora(str(inputs.transcripts.group))
+        size = sum(job.sources.measured(group).size for group in groups)
         return _MINUTES_PER_TRANSCRIPT_GB * size / 1e9 / job.jobs
 
     def _comparing(self, job: Workload) -> float:

@@ -12,6 +12,7 @@ from egsmith.examples.chain.ngrams import NgramCounts
 from egsmith.examples.chain.options import PhoneLmOptions
 from egsmith.examples.chain.phone_lm import phone_lm_from_counts
 from egsmith.experiment.files import Experiment
+from egsmith.experiment.inputs import in_corpus
 from egsmith.fst.acceptor import Acceptor
 from egsmith.fst.codec import FST
 from egsmith.io.sinks import write_file
@@ -70,8 +71,11 @@ def run(inputs: ChainInputs, phone_lm: PhoneLmOptions, factor: int, seed: int) -
     lexicon = Lexicon.read(experiment, model.transitions)
     lexicon.save(FILES.lexicon)
     with Catalog(FILES.work) as catalog:
-        counts = count_words(lexicon, _transcribed(catalog))
-        counts.check()
+        everything = range(len(catalog))
+        counts = count_words(lexicon, _transcribed(catalog, everything))
+        for corpus in catalog.corpora if counts.unknown else ():
+            with in_corpus(corpus.name):
+                count_words(lexicon, _transcribed(catalog, catalog.rows_of(corpus))).check()
         if counts.unknown:
             _log.warning("%s", counts.describe())
         save_document(FILES.word_counts, counts)
@@ -79,7 +83,8 @@ def run(inputs: ChainInputs, phone_lm: PhoneLmOptions, factor: int, seed: int) -
             graphs.store_graphs(experiment, graphs.given_graphs(experiment, model))
             write_file(FILES.phone_lm, _given_phone_lm(experiment))
             return
-        estimated = estimate(sentences(lexicon, _transcribed(catalog), factor, seed), phone_lm)
+        said = sentences(lexicon, _transcribed(catalog, everything), factor, seed)
+        estimated = estimate(said, phone_lm)
     graphs.store_graphs(experiment, graphs.graphs_of(model, estimated))
     write_file(FILES.phone_lm, FST.encode(estimated))
 
@@ -114,8 +119,8 @@ def estimate(phones: Iterable[Int32s], options: PhoneLmOptions) -> Acceptor:
         return phone_lm_from_counts(counts, options)
 
 
-def _transcribed(catalog: Catalog) -> Iterator[Transcribed]:
-    for utterance in tracked(range(len(catalog)), "transcripts", len(catalog)):
+def _transcribed(catalog: Catalog, utterances: range) -> Iterator[Transcribed]:
+    for utterance in tracked(utterances, "transcripts", len(utterances)):
         words = TRANSCRIPT.decode(catalog.stored(transcripts.name, utterance))
         yield Transcribed(catalog.key(utterance), words, catalog.frames.item(utterance))
 

@@ -45,7 +45,12 @@ def _lengths(_: FinishedArchives) -> str:
 
 
 def training(
-    directory: str, archives: int, inputs: ChainInputs, chunks: ChunkOptions, has_rival: bool
+    directory: str,
+    archives: int,
+    inputs: ChainInputs,
+    chunks: ChunkOptions,
+    has_rival: bool,
+    weights: list[float],
 ) -> Training:
     # From stage -5 on, it builds the graphs from the phone model itself.
     flags = {
@@ -53,6 +58,7 @@ def training(
         **common_flags(directory, archives * chunks.frame_subsampling_factor, inputs),
         "tree-dir": os.path.join(directory, _TREE_DIR),
         **trainer.shape_flags(inputs, chunks, has_rival),
+        **trainer.weight_flags(weights),
         "trainer.num-chunk-per-minibatch": _MINIBATCH_SIZES,
     }
     first = f"copy {files.DENOMINATOR} from {directory} to its --dir" if inputs.chain_graphs else ""
