@@ -3,9 +3,8 @@
 import contextlib
 
 from egsmith.examples.chain.codec import CHAIN_EXAMPLE
-from egsmith.examples.chain.options import PhoneLmOptions
 from egsmith.io.tables import read_table
-from egsmith.products.chain import account, graphs, verify
+from egsmith.products.chain import account, verify
 from egsmith.products.chain.account import Account
 from egsmith.products.chain.options import FILES
 from egsmith.products.chain.verify import Verification
@@ -40,12 +39,12 @@ def built_from_tree(system):
 
 def make_archives(config_file):
     """All steps before the verification, as one job. Gives the output directory."""
-    config = Run(load_config([config_file])).config
+    run = Run(load_config([config_file]))
+    config, graphs = run.config, run.builds["cegs"].graphs_rule()
     options, output = config.chain, config_file.parent / "out"
     catalog_of(config_file, "cegs", holding_out=True)
     with contextlib.chdir(output):
-        phone_lm = None if config.inputs.chain_graphs else options.narrowed(PhoneLmOptions)
-        graphs.run(config.inputs, phone_lm)
+        graphs.step(**graphs.arguments)
         store_settings(config_file, "cegs")
         make_examples(config_file, "cegs")
         account.run(

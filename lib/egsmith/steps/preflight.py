@@ -188,11 +188,16 @@ def _check_corpora(
     builds = [each for each in config.builds(config.products) if isinstance(each, ArchiveBuild)]
     if config.inputs.corpora:
         findings.add_corpora(found)
-        for build in builds if not findings.problems else ():
-            with findings.catching():
-                for warning in plan_corpora(build.planners())[1]:
-                    if not any(note.endswith(warning) for note in findings.notes):
-                        findings.warn(warning)
+        for build in builds:
+            try:
+                warnings = plan_corpora(build.planners())[1]
+            except EgsmithError as error:
+                if not str(error).endswith(tuple(findings.problems)):
+                    findings.report(str(error))
+                continue
+            for warning in warnings:
+                if not any(note.endswith(warning) for note in findings.notes):
+                    findings.warn(warning)
     return [Demand(b.files, sizes[b.name], b.numbering()) for b in builds if b.name in sizes]
 
 

@@ -117,17 +117,9 @@ def _check_model_rate(
 ) -> list[str]:
     """Gives a warning if nothing tells the frame rate that the tree was built for."""
     factor = lengths.subsampling
-    is_stated, faults = check_stated_rate(Experiment(corpora[0]), factor), []
-    for inputs in corpora:
-        try:
-            if _check_tree_alignments(Experiment(inputs), transitions, lengths):
-                return []
-        except DataError as error:
-            # Its keys may be those of another corpus's utterances, which the tree was built on.
-            faults.append(error)
-    if faults:
-        raise faults[0]
-    if is_stated:
+    experiments = list(map(Experiment, corpora))
+    is_stated = check_stated_rate(experiments[0], factor)
+    if any(_check_tree_alignments(each, transitions, lengths) for each in experiments) or is_stated:
         return []
     return [
         f"chain: it is not checked that the tree was built for frame-subsampling-factor {factor}, "
@@ -180,10 +172,15 @@ def _check_tree_alignments(
     if 2 * len(misfits) > len(frames):
         key = misfits[0]
         _check_features_were_aligned(experiment, key, frames[key], found[key], lengths)
+        ratio = statistics.median(ratios.values())
+        if 2 * sum(_fits(count, found[each], ratio) for each, count in frames.items()) < len(
+            frames
+        ):
+            return False  # No rate fits, so these are other utterances under the same keys.
         raise DataError(
             f"{sources[key]}: utterance {key} has {found[key]} labels for {frames[key]} frames in "
             f"{script}, so the tree was built for a subsampling factor of "
-            f"{statistics.median(ratios.values()):.2g}, but frame-subsampling-factor is {factor}"
+            f"{ratio:.2g}, but frame-subsampling-factor is {factor}"
         )
     return bool(frames)
 
@@ -218,7 +215,7 @@ def _spread_entries(script: Path, root: Path) -> dict[str, str]:
     return dict(entries)
 
 
-def _fits(frames: int, labels: int, factor: int) -> bool:
+def _fits(frames: int, labels: int, factor: float) -> bool:
     """Loosely, since the tree may come from other features of the same recordings."""
     expected = -(-frames // factor)
     return abs(labels - expected) <= max(2, 0.1 * expected)
