@@ -2,6 +2,8 @@
 
 import contextlib
 
+import yaml
+
 from egsmith.examples.chain.codec import CHAIN_EXAMPLE
 from egsmith.examples.chain.options import PhoneLmOptions
 from egsmith.io.tables import read_table
@@ -13,6 +15,7 @@ from egsmith.recipe.run import Run
 from egsmith.shards.stored import load_document
 from experiments import (
     DEMO_CONFIG,
+    build_of,
     catalog_of,
     gather_archives,
     load_config,
@@ -21,6 +24,16 @@ from experiments import (
     store_settings,
     write_config,
 )
+
+END_TO_END = {
+    "e2e": True,
+    "num-lengths": 6,
+    "left-context": 4,
+    "right-context": 2,
+    "cmvn-opts": "--norm-means=false",
+    "compress": False,
+    "frames-per-iter": 15_000,
+}
 
 
 def chain_config(folder, system, inputs=(), chain=(), **keys):
@@ -55,6 +68,30 @@ def make_archives(config_file):
         )
     gather_archives(config_file, "cegs")
     make_diagnostics(config_file, "cegs")
+    return output
+
+
+def end_to_end_config(folder, root, chain=(), inputs=(), **keys):
+    given = {"root": str(root), "data": "data/train", "lang": "data/lang", "chain-tree": "tree"}
+    config = {"output-dir": str(folder / "out"), "jobs": 1, "inputs": given | dict(inputs)}
+    folder.mkdir(exist_ok=True)
+    (folder / "config.yaml").write_text(
+        yaml.safe_dump(config | keys | {"chain": END_TO_END | dict(chain)})
+    )
+    return folder / "config.yaml"
+
+
+def end_to_end_archives(config):
+    """`make_archives` for such a config, with no limit on what is skipped."""
+    build, output = build_of(config, "cegs"), config.parent / "out"
+    catalog_of(config, "cegs", holding_out=True)
+    with contextlib.chdir(output):
+        build.graphs_rule().step(**build.graphs_rule().arguments)
+        store_settings(config, "cegs")
+        make_examples(config, "cegs")
+        account.run(account.Accounting(build.cutting, 1, 1, 1, 1, is_padded=True))
+    gather_archives(config, "cegs")
+    make_diagnostics(config, "cegs")
     return output
 
 

@@ -21,9 +21,7 @@ _LABELS = ("ali.[01]*", "lat.[01]*", "post.[01]*", "targets.scp")
 class ChainStarter(Starter[ChainInputs]):
     def start(self, inputs: ChainInputs) -> Defaults | None:
         if inputs.narrowed(ChainInputs).suit_only_e2e:
-            reason = (
-                "with a tree and a lexicon but no lattices, the examples are end-to-end"
-            )
+            reason = "with a tree and a lexicon but no lattices, the examples are end-to-end"
             return Defaults({"e2e": True}, [reason])
         return Defaults() if files.chain_target(inputs, has_rival=True).for_init() else None
 

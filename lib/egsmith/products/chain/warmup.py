@@ -35,6 +35,14 @@ def warm_up(command: Callable[[str], None]) -> None:
     sections = "'chain={constrained: false, lattice-lm-scale: 0.5}'"
     command("check config/demo.yaml")
     command(f"run config/demo.yaml cegs --config output-dir=unconstrained {sections}")
+    _warm_up_end_to_end(command)
+
+
+def _warm_up_end_to_end(command: Callable[[str], None]) -> None:
+    command("run config/demo.yaml cegs --config output-dir=whole 'chain={e2e: true}'")
+    Path("graphs").write_text("ada-001 \n0 1 0 1\n1 2 2 0\n2 2 1 0\n2\n\n")
+    tables = "ark:demo/mfcc/raw_mfcc_train.1.ark ark:graphs"
+    command(f"nnet3-chain-e2e-get-egs {_RATE} {tables} {_CHAIN}/0.trans_mdl ark:whole.cegs")
 
 
 def _warm_up_examples(
