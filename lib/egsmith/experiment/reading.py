@@ -14,7 +14,7 @@ from egsmith.io.codec import Codec, as_stored
 from egsmith.io.random_access import RandomAccessTable
 from egsmith.io.reader import MAX_TOKEN_BYTES, too_long
 from egsmith.io.tables import read_archive, read_entries
-from egsmith.io.text import decode_text, read_lines, read_pairs
+from egsmith.io.text import decode_text, encode_text, read_lines, read_pairs
 
 T = TypeVar("T")
 Entry = tuple[str, bytes, Shape]
@@ -32,9 +32,12 @@ def read_part(
 
     If `on_fault` returns, reading goes on wherever it can.
     """
-    codec = table.kind.codec
-    records = _lines if table.kind.is_text else _records
-    for key, (value, data) in records(root, as_stored(codec), part, share, on_fault):
+    codec = as_stored(table.kind.codec)
+    if table.kind.is_text:
+        records = _lines(root, codec, part, on_fault)
+    else:
+        records = _records(root, codec, part, share, on_fault)
+    for key, (value, data) in records:
         try:
             shape = table.kind.measure(value)
         except DataError as error:
@@ -90,21 +93,19 @@ class CheckedTable(contextlib.ExitStack[None]):
 
 
 def _lines(
-    root: Path,
-    codec: Codec[T],
-    part: TablePart,
-    share: tuple[int, int],
-    on_fault: Callable[[DataError], None],
+    root: Path, codec: Codec[T], part: TablePart, on_fault: Callable[[DataError], None]
 ) -> Iterator[tuple[str, T]]:
     """Like an archive, the file is read whole by one job."""
     try:
         for number, line in read_lines(part.location, root):
-            key, *rest = line.split(None, 1)
+            # A no-break space ends the key too.
+            key, *rest = decode_text(line).split(None, 1) or [""]
             with located(f"{part.name}: line {number}"):
                 if len(key) > MAX_TOKEN_BYTES:
                     raise too_long("its key", MAX_TOKEN_BYTES)
-                value = codec.decode(b"".join([*rest, b"\n"]))
-            yield decode_text(key), value
+                value = codec.decode(encode_text("".join([*rest, "\n"])))
+            if key:
+                yield key, value
     except DataError as error:
         on_fault(error)
 

@@ -229,7 +229,7 @@ def test_verification_finds_the_graph_of_another_transcript(tmp_path):
     [
         b"\xef\xbb\xbfa caf\xc3\xa9 [x]\r\nb\r\n",
         b"a\tcaf\xc3\xa9  [x] \n\n  b",
-        b"a caf\xc3\xa9 [x]\rb \r",
+        b"a\xc2\xa0caf\xc3\xa9 [x]\rb \r\xc2\xa0",
     ],
 )
 def test_text_is_read_as_people_save_it(tmp_path, saved):
