@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from egsmith.arrays import Bytes, Float32s, Int32s, Int64s
-from egsmith.errors import DataError, located
+from egsmith.errors import located
 from egsmith.examples.chain import wire
 from egsmith.examples.chain.example import ChainExample, ChainOutput, Supervision
 from egsmith.examples.chain.layout import ChainLayout, example_end, scan_examples
-from egsmith.examples.nnet3.codec import lay_out_with, read_io, write_io
+from egsmith.examples.nnet3.codec import lay_out_with, read_byte_weights, read_parts, write_parts
 from egsmith.examples.nnet3.example import check_name
 from egsmith.examples.nnet3.indexes import read_indexes, write_indexes
 from egsmith.fst.acceptor import Acceptor
 from egsmith.fst.binary import read_binary
 from egsmith.fst.codec import skip_to_first_line
-from egsmith.fst.compact import HEADER_BYTES, encode_compact
+from egsmith.fst.compact import encode_compact
 from egsmith.fst.text import encode_text as encode_text_graph
 from egsmith.fst.text import read_text
 from egsmith.io.blocks import RecordBlock, read_blocks
@@ -31,8 +31,6 @@ from egsmith.io.text import decode_text, encode_text
 from egsmith.io.writer import Writer
 from egsmith.jit import kernel
 from egsmith.jit.buffers import as_array
-
-_WEIGHT_OF_A_BYTE = np.float32(1 / 255)
 
 
 def read_supervision(reader: Reader) -> Supervision:
@@ -119,24 +117,11 @@ def write_ending(writer: Writer, deriv_weights: Float32s) -> None:
 
 
 def read_example(reader: Reader) -> ChainExample:
-    reader.expect("<Nnet3ChainEg>", "<NumInputs>")
-    inputs = tuple(read_io(reader) for _ in range(reader.count("inputs", 32)))
-    reader.expect("<NumOutputs>")
-    outputs = tuple(read_output(reader) for _ in range(reader.count("outputs", HEADER_BYTES)))
-    reader.expect("</Nnet3ChainEg>")
-    return ChainExample(inputs, outputs)
+    return ChainExample(*read_parts(reader, "Nnet3ChainEg", read_output))
 
 
 def write_example(writer: Writer, example: ChainExample) -> None:
-    writer.token("<Nnet3ChainEg>").token("<NumInputs>").int32(len(example.inputs)).newline()
-    for io in example.inputs:
-        write_io(writer, io)
-        writer.newline()
-    writer.token("<NumOutputs>").int32(len(example.outputs)).newline()
-    for output in example.outputs:
-        write_output(writer, output)
-        writer.newline()
-    writer.token("</Nnet3ChainEg>")
+    write_parts(writer, "Nnet3ChainEg", example, write_output)
 
 
 def _write_text_supervision(writer: Writer, supervision: Supervision) -> None:
@@ -169,15 +154,7 @@ def _read_graphs(reader: Reader, count: int) -> list[Acceptor]:
 def _read_deriv_weights(reader: Reader) -> Float32s:
     if reader.accept("<DW2>"):
         return read_vector(reader)
-    if not reader.accept("<DW>"):
-        return np.empty(0, np.float32)
-    if not reader.binary:
-        return read_vector(reader)
-    if (size := reader.take(1)[0]) != 1:
-        raise DataError(f"corrupt: expected weights of 1 byte, but the size byte is {size}")
-    count = int.from_bytes(reader.take(4), "little", signed=True)
-    weights: Float32s = reader.array(np.uint8, count) * _WEIGHT_OF_A_BYTE
-    return weights
+    return read_byte_weights(reader) if reader.accept("<DW>") else np.empty(0, np.float32)
 
 
 def _scan(buffer: bytes, position: int) -> Int64s:

@@ -5,15 +5,18 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
-from egsmith.arrays import Bytes, Int64s
+import numpy as np
+
+from egsmith.arrays import Bytes, Float32s, Int64s
 from egsmith.errors import DataError, located
 from egsmith.examples.nnet3.example import GeneralMatrix, Nnet3Example, NnetIo, check_name
 from egsmith.examples.nnet3.indexes import read_indexes, write_indexes
 from egsmith.examples.nnet3.layout import Layout, example_end, scan_examples
+from egsmith.examples.nnet3.sequences import Output, SequenceExample
 from egsmith.io.blocks import RecordBlock, make_record, read_blocks
 from egsmith.io.codec import Codec
 from egsmith.io.contents import Content
-from egsmith.io.matrices import read_stored_matrix, write_matrix
+from egsmith.io.matrices import read_stored_matrix, read_vector, write_matrix, write_vector
 from egsmith.io.reader import Reader
 from egsmith.io.sparse import SparseMatrix, read_sparse, write_sparse
 from egsmith.io.text import decode_text, encode_text
@@ -21,6 +24,8 @@ from egsmith.io.writer import Writer
 from egsmith.jit.buffers import as_array
 
 L = TypeVar("L", bound=Layout)
+
+_WEIGHT_OF_A_BYTE = np.float32(1 / 255)
 
 
 def read_example(reader: Reader) -> Nnet3Example:
@@ -57,6 +62,54 @@ def write_io(writer: Writer, io: NnetIo) -> None:
     else:
         write_matrix(writer, io.matrix)
     writer.token("</NnetIo>")
+
+
+def read_parts(
+    reader: Reader, tag: str, read_output: Callable[[Reader], Output]
+) -> tuple[tuple[NnetIo, ...], tuple[Output, ...]]:
+    """The inputs and outputs of a `SequenceExample`, from `<tag>` to `</tag>`."""
+    reader.expect(f"<{tag}>", "<NumInputs>")
+    inputs = tuple(read_io(reader) for _ in range(reader.count("inputs", 32)))
+    reader.expect("<NumOutputs>")
+    outputs = tuple(read_output(reader) for _ in range(reader.count("outputs", 32)))
+    reader.expect(f"</{tag}>")
+    return inputs, outputs
+
+
+def write_parts(
+    writer: Writer,
+    tag: str,
+    example: SequenceExample[Output],
+    write_output: Callable[[Writer, Output], None],
+) -> None:
+    writer.token(f"<{tag}>").token("<NumInputs>").int32(len(example.inputs)).newline()
+    for io in example.inputs:
+        write_io(writer, io)
+        writer.newline()
+    writer.token("<NumOutputs>").int32(len(example.outputs)).newline()
+    for output in example.outputs:
+        write_output(writer, output)
+        writer.newline()
+    writer.token(f"</{tag}>")
+
+
+def read_byte_weights(reader: Reader) -> Float32s:
+    """The weights after `<DW>`, which run from 0 to 1. In binary each is one byte."""
+    if not reader.binary:
+        return read_vector(reader)
+    if (size := reader.take(1)[0]) != 1:
+        raise DataError(f"corrupt: expected weights of 1 byte, but the size byte is {size}")
+    count = int.from_bytes(reader.take(4), "little", signed=True)
+    weights: Float32s = reader.array(np.uint8, count) * _WEIGHT_OF_A_BYTE
+    return weights
+
+
+def write_byte_weights(writer: Writer, weights: Float32s) -> None:
+    if writer.binary:
+        rounded = (255 * weights.astype(np.float64) + 0.5).astype(np.uint8)
+        writer.raw(b"\1" + len(rounded).to_bytes(4, "little") + rounded.tobytes())
+    else:
+        write_vector(writer, weights)
 
 
 def _read_matrix(reader: Reader) -> GeneralMatrix:
