@@ -28,6 +28,7 @@ class Content(enum.StrEnum):
     NNET2_EXAMPLE = "an nnet2 example"
     NNET3_EXAMPLE = "an nnet3 example"
     DISCRIMINATIVE_EXAMPLE = "a discriminative example"
+    NNET3_DISCRIMINATIVE_EXAMPLE = "an nnet3 discriminative example"
     CHAIN_EXAMPLE = "a chain example"
     SUPERVISION = "a chain supervision"
     NUMBER = "a single number"
@@ -44,6 +45,7 @@ _BY_TOKEN = {
     b"<NnetExample>": Content.NNET2_EXAMPLE,
     b"<Nnet3Eg>": Content.NNET3_EXAMPLE,
     b"<DiscriminativeNnetExample>": Content.DISCRIMINATIVE_EXAMPLE,
+    b"<Nnet3DiscriminativeEg>": Content.NNET3_DISCRIMINATIVE_EXAMPLE,
     b"<Nnet3ChainEg>": Content.CHAIN_EXAMPLE,
     b"<Supervision>": Content.SUPERVISION,
 }
