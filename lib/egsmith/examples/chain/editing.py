@@ -7,24 +7,17 @@ import numpy as np
 
 from egsmith.arrays import Float32s, Int64s
 from egsmith.examples.chain.codec import lay_out
-from egsmith.examples.chain.layout import FRAMES, ChainLayout
+from egsmith.examples.chain.layout import ChainLayout
 from egsmith.examples.nnet3.editing import Editor
 from egsmith.examples.nnet3.layout import FIRST_TIME, LAST_TIME
 from egsmith.examples.nnet3.selection import ContextLimit, main_ios, refuse_ios, shifted
+from egsmith.examples.nnet3.sequence_layout import ShiftOptions
 from egsmith.io.blocks import RecordBlock
-from egsmith.io.options import CopyOptions
 from egsmith.options import option
 
 
 @dataclass(frozen=True, kw_only=True)
-class ChainEditOptions(CopyOptions):
-    frame_shift: int = option(
-        0,
-        "Add this to the times of all inputs but the iVector. Outputs move by the nearest "
-        "multiple of their subsampling factor.",
-        at_least=-(2**31),
-        at_most=2**31,
-    )
+class ChainEditOptions(ShiftOptions):
     left_context: int = option(
         -1, "Then trim the input to this many frames before the output.", at_least=-1, at_most=2**31
     )
@@ -50,7 +43,7 @@ def edited(
 
     def select(layout: ChainLayout) -> RecordBlock:
         times = layout.ios[:, FIRST_TIME : LAST_TIME + 1].copy()
-        shifts = _shifts(layout, options.frame_shift)
+        shifts = layout.shifts(options.frame_shift)
         if options.trims:
             inputs, outputs = main_ios(layout)
             # `times` are from before the shift, and context is counted after it.
@@ -60,16 +53,6 @@ def edited(
 
     editor = Editor(lay_out, _scaled, select if options.trims or options.frame_shift else None)
     return editor.edit(blocks, options.weights, options.outputs, name)
-
-
-def _shifts(layout: ChainLayout, shift: int) -> Int64s:
-    """The shift of each input and output. Halves are rounded up."""
-    shifts = np.where(layout.named(b"ivector"), 0, shift)
-    outputs = layout.outputs()
-    first, last, frames = (layout.ios[outputs, field] for field in (FIRST_TIME, LAST_TIME, FRAMES))
-    strides = (last - first) // (frames - 1)
-    shifts[outputs] = strides * ((2 * shift + strides) // (2 * strides))
-    return shifts
 
 
 def _scaled(layout: ChainLayout, outputs: Int64s, factors: Float32s) -> RecordBlock:

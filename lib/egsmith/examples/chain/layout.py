@@ -4,39 +4,42 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from egsmith.arrays import Bools, Bytes, Float32s, Int64s
+from egsmith.arrays import Bytes, Float32s, Int64s
 from egsmith.examples.chain import wire
 from egsmith.examples.chain.example import LEAST_FRAMES
-from egsmith.examples.nnet3.indexes import next_index
 from egsmith.examples.nnet3.layout import (
     COLUMNS,
     END,
-    FIRST_TIME,
     FORM,
     INDEXES,
-    IO_FIELDS,
     IS_MERGED,
-    LAST_TIME,
     LEAST_IO_BYTES,
     MATRIX,
     NAME,
     NAME_END,
     ROWS,
     VALUES,
-    Layout,
     scan_ios,
+)
+from egsmith.examples.nnet3.sequence_layout import FRAMES as FRAMES
+from egsmith.examples.nnet3.sequence_layout import SEQUENCES as SEQUENCES
+from egsmith.examples.nnet3.sequence_layout import (
+    SUPERVISION_FORM,
+    SequenceLayout,
+    after,
+    field,
+    scan_output_indexes,
 )
 from egsmith.examples.nnet3.wire import AFTER_KEY, AFTER_NAME
 from egsmith.fst.acceptor import Acceptor
 from egsmith.fst.compact import INVALID, graph_size, scan_graph, unpack_graph
 from egsmith.io.reader import MAX_TOKEN_BYTES
-from egsmith.jit import inline_kernel, kernel
+from egsmith.jit import kernel
 from egsmith.jit.buffers import as_array, matches, read_only, word_end
 from egsmith.jit.unaligned import load_float32, load_int32
 
 # The further columns of an output. GRAPHS_END and SUPERVISION_END are positions.
-SEQUENCES, FRAMES, IS_CONSTRAINED = range(IO_FIELDS, IO_FIELDS + 3)
-GRAPHS_END, SUPERVISION_END, NUM_DERIV_WEIGHTS = range(IO_FIELDS + 3, IO_FIELDS + 6)
+IS_CONSTRAINED, GRAPHS_END, SUPERVISION_END, NUM_DERIV_WEIGHTS = range(FRAMES + 1, FRAMES + 5)
 # The columns of `ChainLayout.graph_table`. OUTPUT is a row of `ios`.
 OUTPUT, POSITION, STATES, ARCS = range(4)
 
@@ -45,23 +48,12 @@ _UNUSED = np.empty((1, _FIELDS), np.int64)
 
 
 @dataclass(frozen=True)
-class ChainLayout(Layout):
-    """A `Layout` in which each record's outputs follow its inputs in `ios`.
+class ChainLayout(SequenceLayout):
+    """The layout of chain examples.
 
-    An output's FORM is SUPERVISION_FORM. Its MATRIX is the position of its supervision, VALUES
+    An output's MATRIX is the position of its supervision, VALUES
     that of its first graph, and END that after its derivative weights. COLUMNS is `label_dim`.
     """
-
-    def is_output(self) -> Bools:
-        found: Bools = self.ios[:, FORM] == wire.SUPERVISION_FORM
-        return found
-
-    def is_main_output(self) -> Bools:
-        return super().is_main_output() & self.is_output()
-
-    def outputs(self) -> Int64s:
-        """The rows of `ios` that are outputs. Most records have one."""
-        return np.flatnonzero(self.is_output())
 
     def weights(self, outputs: Int64s) -> Float32s:
         """The weight of each of these outputs' supervisions."""
@@ -104,34 +96,18 @@ def example_end(buffer: bytes, position: int) -> int:
     return _scan_example(as_array(buffer), position, _UNUSED, 0)[0]
 
 
-@inline_kernel
-def _after(data: Bytes, position: int, tokens: Bytes) -> int:
-    """The end of `tokens` at `position`. It is INVALID if they are absent, or `position` was."""
-    is_found = position >= 0 and matches(data, position, tokens, 0)
-    return position + len(tokens) if is_found else INVALID
-
-
-@inline_kernel
-def _field(data: Bytes, position: int, tokens: Bytes) -> tuple[int, int]:
-    """`_after` for `tokens` and a 32-bit integer, and that integer."""
-    if position < 0 or not matches(data, position, tokens, 4):
-        return INVALID, 0
-    position += len(tokens)
-    return position + 4, int(np.int64(load_int32(data, position)))
-
-
 @kernel
 def _scan_supervision(data: Bytes, position: int, row: Int64s) -> int:
-    position, _ = _field(data, position, wire.BEFORE_WEIGHT)
+    position, _ = field(data, position, wire.BEFORE_WEIGHT)
     if position < 0 or not abs(load_float32(data, position - 4)) < np.inf:
         return INVALID
-    position, sequences = _field(data, position, wire.BEFORE_SEQUENCES)
-    position, frames = _field(data, position, wire.BEFORE_FRAMES)
-    position, label_dim = _field(data, position, wire.BEFORE_LABEL_DIM)
+    position, sequences = field(data, position, wire.BEFORE_SEQUENCES)
+    position, frames = field(data, position, wire.BEFORE_FRAMES)
+    position, label_dim = field(data, position, wire.BEFORE_LABEL_DIM)
     if sequences < 1 or frames < 1 or label_dim < 1:
         return INVALID
     is_constrained = matches(data, position, wire.CONSTRAINED, 0)
-    position = _after(data, position, wire.CONSTRAINED if is_constrained else wire.UNCONSTRAINED)
+    position = after(data, position, wire.CONSTRAINED if is_constrained else wire.UNCONSTRAINED)
     row[VALUES] = position
     for _ in range(1 if is_constrained else sequences):
         if position < 0:
@@ -141,8 +117,8 @@ def _scan_supervision(data: Bytes, position: int, row: Int64s) -> int:
     row[SEQUENCES], row[FRAMES], row[COLUMNS] = sequences, frames, label_dim
     row[IS_CONSTRAINED] = is_constrained
     if not is_constrained:
-        position = _after(data, position, wire.UNCONSTRAINED_END)
-    pdfs, count = _field(data, position, wire.BEFORE_PDFS)
+        position = after(data, position, wire.UNCONSTRAINED_END)
+    pdfs, count = field(data, position, wire.BEFORE_PDFS)
     if pdfs >= 0:
         position = pdfs + 4 * count
         if count != sequences * frames or position > len(data):
@@ -150,42 +126,19 @@ def _scan_supervision(data: Bytes, position: int, row: Int64s) -> int:
         for at in range(pdfs, position, 4):
             if not 0 <= load_int32(data, at) < label_dim:
                 return INVALID
-    return _after(data, position, wire.SUPERVISION_END)
-
-
-@kernel
-def _scan_indexes(data: Bytes, position: int, row: Int64s) -> tuple[int, int]:
-    """Their end, and the sequences that they have at each of their evenly rising times."""
-    n = t = x = first = stride = sequences = 0
-    for number in range(row[ROWS]):
-        last_n, last_t = n, t
-        position, n, t, x = next_index(data, position, n, t, x)
-        if number == 0:
-            first = t
-            is_regular = n == 0
-        elif t == last_t:
-            is_regular = n == last_n + 1
-        else:
-            if sequences == 0:
-                sequences = number
-                stride = t - first
-            is_regular = n == 0 and last_n == sequences - 1 and t - last_t == stride > 0
-        if position < 0 or x != 0 or not is_regular:
-            return INVALID, 0
-    row[FIRST_TIME], row[LAST_TIME] = first, t
-    return (position, sequences) if n == sequences - 1 else (INVALID, 0)
+    return after(data, position, wire.SUPERVISION_END)
 
 
 @kernel
 def _scan_output(data: Bytes, position: int, row: Int64s) -> int:
-    name = _after(data, position, wire.OUTPUT_START)
+    name = after(data, position, wire.OUTPUT_START)
     if name < 0:
         return INVALID
     row[NAME], row[NAME_END] = name, word_end(data, name, MAX_TOKEN_BYTES)
-    row[INDEXES], row[ROWS] = _field(data, row[NAME_END], AFTER_NAME)
-    row[MATRIX], sequences = _scan_indexes(data, row[INDEXES], row)
+    row[INDEXES], row[ROWS] = field(data, row[NAME_END], AFTER_NAME)
+    row[MATRIX], sequences = scan_output_indexes(data, row[INDEXES], row)
     row[SUPERVISION_END] = _scan_supervision(data, row[MATRIX], row)
-    weights, count = _field(data, row[SUPERVISION_END], wire.BEFORE_DERIV_WEIGHTS)
+    weights, count = field(data, row[SUPERVISION_END], wire.BEFORE_DERIV_WEIGHTS)
     if weights < 0 or row[SEQUENCES] != sequences or row[FRAMES] < LEAST_FRAMES:
         return INVALID
     end = weights + 4 * count
@@ -196,19 +149,19 @@ def _scan_output(data: Bytes, position: int, row: Int64s) -> int:
             return INVALID
     row[END] = end
     row[NUM_DERIV_WEIGHTS] = count
-    row[FORM] = wire.SUPERVISION_FORM
+    row[FORM] = SUPERVISION_FORM
     row[IS_MERGED] = sequences > 1
-    return _after(data, end, wire.OUTPUT_END)
+    return after(data, end, wire.OUTPUT_END)
 
 
 @kernel
 def _scan_example(data: Bytes, position: int, ios: Int64s, filled: int) -> tuple[int, int]:
     """`scan_ios` for the inputs and outputs of one `<Nnet3ChainEg>`."""
-    position, count = _field(data, position, wire.EXAMPLE_START)
+    position, count = field(data, position, wire.EXAMPLE_START)
     if count < 1:
         return INVALID, filled
     position, filled = scan_ios(data, position, count, ios, filled)
-    position, count = _field(data, position, wire.BEFORE_OUTPUTS)
+    position, count = field(data, position, wire.BEFORE_OUTPUTS)
     if count < 1:
         return INVALID, filled
     for _ in range(count):
@@ -216,7 +169,7 @@ def _scan_example(data: Bytes, position: int, ios: Int64s, filled: int) -> tuple
         if position < 0:
             return INVALID, filled
         filled += 1
-    return _after(data, position, wire.EXAMPLE_END), filled
+    return after(data, position, wire.EXAMPLE_END), filled
 
 
 @kernel
@@ -226,7 +179,7 @@ def _scan_records(
     count = 0
     bounds[0], io_bounds[0] = position, 0
     while True:
-        value = _after(data, word_end(data, bounds[count], MAX_TOKEN_BYTES), AFTER_KEY)
+        value = after(data, word_end(data, bounds[count], MAX_TOKEN_BYTES), AFTER_KEY)
         end, filled = _scan_example(data, value, ios, io_bounds[count])
         if end < 0:
             return count

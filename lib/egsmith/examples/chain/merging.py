@@ -2,14 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from egsmith.arrays import Float32s, Int64s
 from egsmith.errors import DataError, located
-from egsmith.examples.chain.codec import CHAIN_EXAMPLE, binary_framing, lay_out, write_ending
+from egsmith.examples.chain.codec import binary_framing, lay_out, write_ending
 from egsmith.examples.chain.concatenation import concatenated
 from egsmith.examples.chain.example import output_indexes
 from egsmith.examples.chain.layout import (
@@ -23,21 +21,18 @@ from egsmith.examples.chain.layout import (
 )
 from egsmith.examples.nnet3.codec import write_io
 from egsmith.examples.nnet3.editing import renamed
-from egsmith.examples.nnet3.example import Nnet3Example, NnetIo, Structure, check_name
+from egsmith.examples.nnet3.example import Structure, check_name
 from egsmith.examples.nnet3.indexes import write_indexes
 from egsmith.examples.nnet3.layout import (
     COLUMNS,
     END,
     FIRST_TIME,
-    IS_MERGED,
     LAST_TIME,
     MATRIX,
     VALUES,
 )
 from egsmith.examples.nnet3.merging import batched
 from egsmith.examples.nnet3.options import MINIBATCH_SIZE_HELP, MergeOptions
-from egsmith.examples.nnet3.selection import refuse_ios
-from egsmith.examples.nnet3.stacking import merge_examples, merge_ios
 from egsmith.fst.compact import encode_compact
 from egsmith.io.blocks import RecordBlock, make_record
 from egsmith.io.streams import gather
@@ -98,12 +93,8 @@ def _output_name(key: str) -> bytes:
 
 
 def _merge(layout: ChainLayout, structure: Structure, *, compress: bool) -> bytes:
-    refuse_ios(layout, layout.ios[:, IS_MERGED] != 0, "is already merged")
-    is_output = layout.is_output().reshape(len(layout), -1)
-    unlike = (is_output != is_output[0]).ravel()
-    refuse_ios(layout, unlike, "has an input and others an output of one name")
-    outputs = layout.outputs().reshape(len(layout), -1)
-    inputs = merge_inputs(layout, structure[: -outputs.shape[1]])
+    outputs = layout.outputs_to_merge()
+    inputs = layout.merged_inputs(structure[: -outputs.shape[1]])
     writer = Writer().raw(b"\0B").token("<Nnet3ChainEg>").token("<NumInputs>").int32(len(inputs))
     for io in inputs:
         write_io(writer, io.compressed() if compress else io)
@@ -111,14 +102,6 @@ def _merge(layout: ChainLayout, structure: Structure, *, compress: bool) -> byte
     for namesakes in outputs.T:
         _write_output(writer, layout, namesakes)
     return bytes(writer.token("</Nnet3ChainEg>").data)
-
-
-def merge_inputs(layout: ChainLayout, structure: Structure) -> tuple[NnetIo, ...]:
-    """The inputs by sorted name, record after record. Each record's inputs have `structure`."""
-    if (merged := merge_ios(layout.data, layout.ios[~layout.is_output()], structure)) is not None:
-        return merged
-    records = RecordBlock(layout.data, layout.bounds).items()
-    return merge_examples([Nnet3Example(CHAIN_EXAMPLE.decode(eg).inputs) for _, eg in records]).io
 
 
 def _write_output(writer: Writer, layout: ChainLayout, outputs: Int64s) -> None:
@@ -138,9 +121,9 @@ def _write_output(writer: Writer, layout: ChainLayout, outputs: Int64s) -> None:
 def _write_supervision(writer: Writer, layout: ChainLayout, outputs: Int64s) -> None:
     ios = layout.ios[outputs]
     weights = layout.weights(outputs)
-    _check_alike(layout, outputs, weights, "has the weight {}")
+    layout.check_alike(outputs, weights, "has the weight {}")
     kinds = np.where(ios[:, IS_CONSTRAINED], "constrained", "unconstrained")
-    _check_alike(layout, outputs, kinds, "is {}")
+    layout.check_alike(outputs, kinds, "is {}")
     is_constrained = bool(ios[0, IS_CONSTRAINED])
     shape = len(outputs), int(ios[0, FRAMES]), int(ios[0, COLUMNS])
     if is_constrained:
@@ -149,15 +132,6 @@ def _write_supervision(writer: Writer, layout: ChainLayout, outputs: Int64s) -> 
         graphs = gather(layout.data, ios[:, VALUES], ios[:, GRAPHS_END]).data.data
     heading, closing = binary_framing(float(weights[0]), shape, is_constrained)
     writer.raw(heading).raw(graphs).raw(closing)
-
-
-def _check_alike(layout: ChainLayout, outputs: Int64s, values: NDArray[Any], fact: str) -> None:
-    """A minibatch has one value for all its examples. `fact` puts a value into words."""
-    if other := int((values != values[0]).argmax()):
-        raise DataError(
-            f"{layout.name(outputs[0])} {fact.format(str(values[0]))} in example {layout.key(0)}, "
-            f"but {fact.format(str(values[other]))} in example {layout.key(other)}"
-        )
 
 
 def _merge_deriv_weights(layout: ChainLayout, outputs: Int64s) -> Float32s:

@@ -34,9 +34,6 @@ SUPERVISION_END = as_array(b"</Supervision> ")
 BEFORE_DERIV_WEIGHTS = as_array(b"<DW2> FV \4")
 OUTPUT_END = as_array(b"</NnetChainSup> ")
 
-SUPERVISION_FORM = 5
-"""This continues the numbers of the forms of an input's matrix."""
-
 MOST_FRAMING_BYTES = 192
 """Covers a supervision's tokens and numbers: all but its graphs and its pdfs."""
 
