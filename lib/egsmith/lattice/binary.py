@@ -46,11 +46,11 @@ CORRUPT = -1
 _NO_PROPERTIES_KNOWN = EXPANDED | MUTABLE
 
 COMPACT_PREFIX = encode_types(b"vector", b"compactlattice44")
-_PLAIN_PREFIX = encode_types(b"vector", b"lattice4")
+PLAIN_PREFIX = encode_types(b"vector", b"lattice4")
 # Whether each type is compact, and the bytes of its costs.
 _TYPES = {
     COMPACT_PREFIX: (True, 4),
-    _PLAIN_PREFIX: (False, 4),
+    PLAIN_PREFIX: (False, 4),
     encode_types(b"vector", b"compactlattice84"): (True, 8),
     encode_types(b"vector", b"lattice8"): (False, 8),
 }
@@ -72,7 +72,7 @@ def read_binary(reader: Reader) -> Lattice:
     states = fields.states
     while True:
         data = np.frombuffer(reader.buffer, np.uint8)
-        end, arcs, costs, ids = _unpack(data, reader.position, states, compact, cost_bytes)
+        end, arcs, costs, ids = unpack_states(data, reader.position, states, compact, cost_bytes)
         if end == CORRUPT:
             raise DataError("corrupt: a lattice has an impossible count or target state")
         if end <= len(data):
@@ -86,7 +86,7 @@ def read_binary(reader: Reader) -> Lattice:
 
 
 def encode_binary(lattice: Lattice, *, compact: bool) -> bytes:
-    prefix = COMPACT_PREFIX if compact else _PLAIN_PREFIX
+    prefix = COMPACT_PREFIX if compact else PLAIN_PREFIX
     if not compact:
         lattice = to_noncompact(lattice)
     header = lattice.header
@@ -158,7 +158,7 @@ def _load_cost(data: Bytes, position: int, cost_bytes: int) -> np.float32:
 
 
 @kernel
-def _unpack(
+def unpack_states(
     data: Bytes, at: int, states: int, compact: bool, cost_bytes: int
 ) -> tuple[int, Int32s, Float32s, Int32s]:
     """The end that `measure_states` finds and, if it is within the data, a `Lattice`'s arrays."""
@@ -214,7 +214,7 @@ def unpack_compact(data: Bytes) -> tuple[int, int, Int32s, Float32s, Int32s]:
     if not 0 <= start < states <= MOST_STATES:
         states = 0
     is_compact, cost_bytes = np.bool_(True), np.int64(4)
-    end, arcs, costs, ids = _unpack(data, np.int64(_BODY), states, is_compact, cost_bytes)  # type: ignore[arg-type]
+    end, arcs, costs, ids = unpack_states(data, np.int64(_BODY), states, is_compact, cost_bytes)  # type: ignore[arg-type]
     return states if end == len(data) else 0, start, arcs, costs, ids
 
 
