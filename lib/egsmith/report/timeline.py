@@ -104,17 +104,17 @@ def curve(
     return Track(title, unit, height, extent, scale_for(amounts), draw)
 
 
-def alignment_track(labels: ArrayLike, unit: str) -> Track:
+def alignment_track(labels: ArrayLike, unit: str, start: int = 0, step: int = 1) -> Track:
     values = np.asarray(labels)
-    return marks("Alignment", unit, np.arange(len(values)), values)
+    return marks("Alignment", unit, start + step * np.arange(len(values)), values)
 
 
-def depth_track(depths: ArrayLike) -> Track:
-    return curve("Lattice depth", "arcs", depths, paint.GREEN)
+def depth_track(depths: ArrayLike, start: int = 0, step: int = 1) -> Track:
+    return curve("Lattice depth", "arcs", depths, paint.GREEN, start=start, step=step)
 
 
-def derivative_track(sizes: ArrayLike, criterion: str) -> Track:
-    return curve("Derivative", f"{criterion}, L1 norm", sizes, paint.ORANGE)
+def derivative_track(sizes: ArrayLike, criterion: str, start: int = 0, step: int = 1) -> Track:
+    return curve("Derivative", f"{criterion}, L1 norm", sizes, paint.ORANGE, start=start, step=step)
 
 
 def draw_tracks(

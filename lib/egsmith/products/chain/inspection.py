@@ -99,7 +99,7 @@ def _measure_block(stats: TableStatistics, block: RecordBlock) -> None:
         _add_sizes(stats, _Sizes(*row), weight)
 
 
-def _summarise(stats: TableStatistics) -> Summary:
+def summarise_sequences(stats: TableStatistics) -> Summary:
     listed = []
     for (inputs, outputs), count in stats.structures.most_common():
         parts = list(map(describe_part, inputs + outputs))
@@ -197,7 +197,7 @@ def _part_lines(parts: list[Summary]) -> Iterator[str]:
 
 
 VALUE_TYPE = ValueType(
-    FORMAT.name, FORMAT.plural, FORMAT.codec, _measure, _view, _measure_block, _summarise
+    FORMAT.name, FORMAT.plural, FORMAT.codec, _measure, _view, _measure_block, summarise_sequences
 )
 RELATED_TYPES = {
     b"<Supervision>": ValueType(

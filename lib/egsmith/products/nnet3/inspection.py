@@ -107,7 +107,8 @@ def part_lines(parts: list[Summary]) -> Iterator[str]:
 
 
 def part_heading(part: Summary) -> str:
-    text = "{name}: {rows} x {dimension}, t = {first_time} to {last_time}".format_map(part)
+    size = "{rows} x {dimension}" if part["dimension"] else "{rows} rows"
+    text = ("{name}: " + size + ", t = {first_time} to {last_time}").format_map(part)
     return text + (f", {part['sequences']} sequences" if part["sequences"] > 1 else "")
 
 
