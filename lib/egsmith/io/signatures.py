@@ -8,7 +8,6 @@ _TOKENS = {
     b"<TransitionModel>": "an acoustic model",
     b"ContextDependency": "a decision tree",
     b"<Topology>": "an HMM topology",
-    b"<Nnet3DiscriminativeEg>": "an nnet3 discriminative example",
     b"<RnnlmExample>": "an RNNLM example",
     b"<DiagGMM>": "a single diagonal GMM, such as a UBM",
     b"<FullGMM>": "a single full-covariance GMM, such as a UBM",

@@ -1,8 +1,8 @@
 """The products, each in a package. Shared code learns of them only from here.
 
-A package has its `PRODUCT` in `product.py`, and the `FORMAT` of any examples in `format.py`. Its
-`__init__.py` lists any `COMMANDS`, which are in `commands.py`, and any `TRAINING_COMMANDS`, which
-are apart in `training_commands.py` so that they start sooner.
+A package has its `PRODUCT` in `product.py`, and the `FORMAT` of any examples in `format.py`, or
+`FORMATS` if it has several. Its `__init__.py` lists any `COMMANDS`, which are in `commands.py`, and
+any `TRAINING_COMMANDS`, which are apart in `training_commands.py` so that they start sooner.
 """
 
 import importlib
@@ -34,6 +34,7 @@ def known_products() -> list["AnyProduct"]:
 
 
 def formats() -> list["Format"]:
-    """The format of each product that has one. They import NumPy, which `commands` does not."""
+    """Those of all products. They import NumPy, which `commands` does not."""
     names = filter(importlib.util.find_spec, (f"{package}.format" for package in _PACKAGES))
-    return [importlib.import_module(name).FORMAT for name in names]
+    modules = map(importlib.import_module, names)
+    return [each for module in modules for each in getattr(module, "FORMATS", [module.FORMAT])]

@@ -20,6 +20,7 @@ from egsmith.examples.discriminative.example import (
 from egsmith.examples.discriminative.hashing import GradientHash
 from egsmith.examples.discriminative.options import CombineOptions
 from egsmith.io.blocks import RecordBlock, make_record
+from egsmith.io.codec import Codec
 from egsmith.io.tables import read_table, table_name
 from egsmith.lattice.compact import GRAPH
 from egsmith.lattice.criteria import Criterion
@@ -56,9 +57,13 @@ def with_speaker_vectors(
         yield RecordBlock.join(records)
 
 
-def combine_table(specifier: str, options: CombineOptions) -> Iterator[DiscriminativeExample]:
+def combine_table(
+    specifier: str,
+    options: CombineOptions,
+    codec: Codec[DiscriminativeExample] = DISCRIMINATIVE_EXAMPLE,
+) -> Iterator[DiscriminativeExample]:
     """Yield a table's examples combined and compressed."""
-    for example in combine_examples(_alike_examples(specifier), options):
+    for example in combine_examples(_alike_examples(specifier, codec), options):
         with located(table_name(specifier)):
             written = example.compressed()
         yield written
@@ -95,11 +100,13 @@ def hash_table(
     return total
 
 
-def _alike_examples(specifier: str) -> Iterator[DiscriminativeExample]:
+def _alike_examples(
+    specifier: str, codec: Codec[DiscriminativeExample]
+) -> Iterator[DiscriminativeExample]:
     """Refuse any that could not be combined, so that success does not depend on the packing."""
     name = table_name(specifier)
     first: tuple[str, dict[str, float]] | None = None
-    with contextlib.closing(read_table(specifier, DISCRIMINATIVE_EXAMPLE)) as table:
+    with contextlib.closing(read_table(specifier, codec)) as table:
         for key, example in tracked(table, "examples"):
             facts = {
                 "weight": example.weight,

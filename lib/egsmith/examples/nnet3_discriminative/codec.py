@@ -1,7 +1,11 @@
-"""Reading and writing nnet3 discriminative examples."""
+"""Reading and writing nnet3 discriminative examples, one at a time or as blocks of records."""
 
+from collections.abc import Iterator
+
+from egsmith.arrays import Float32s, Int64s
 from egsmith.errors import located
 from egsmith.examples.nnet3.codec import (
+    lay_out_with,
     read_byte_weights,
     read_parts,
     write_byte_weights,
@@ -9,17 +13,22 @@ from egsmith.examples.nnet3.codec import (
 )
 from egsmith.examples.nnet3.example import check_name
 from egsmith.examples.nnet3.indexes import read_indexes, write_indexes
+from egsmith.examples.nnet3.layout import END, MATRIX
+from egsmith.examples.nnet3.sequence_layout import SequenceLayout
 from egsmith.examples.nnet3_discriminative.example import (
     DiscriminativeOutput,
     DiscriminativeSupervision,
     Nnet3DiscriminativeExample,
 )
+from egsmith.examples.nnet3_discriminative.layout import scan_examples
 from egsmith.fst.codec import skip_to_first_line
+from egsmith.io.blocks import RecordBlock
 from egsmith.io.codec import Codec
 from egsmith.io.contents import Content
 from egsmith.io.reader import Reader
 from egsmith.io.text import decode_text, encode_text
 from egsmith.io.writer import Writer
+from egsmith.jit.buffers import as_array
 from egsmith.lattice.binary import read_binary
 from egsmith.lattice.codec import write_lattice
 from egsmith.lattice.text import read_text
@@ -57,15 +66,19 @@ def write_supervision(writer: Writer, supervision: DiscriminativeSupervision) ->
     writer.token("</DiscriminativeSupervision>")
 
 
+def _read_with_deriv_weights(reader: Reader) -> tuple[DiscriminativeSupervision, Float32s]:
+    supervision = read_supervision(reader)
+    reader.expect("<DW>")
+    return supervision, read_byte_weights(reader)
+
+
 def read_output(reader: Reader) -> DiscriminativeOutput:
     reader.expect("<NnetDiscriminativeSup>")
     name = decode_text(reader.word())
     check_name(name)
     with located(name):
         indexes = read_indexes(reader)
-        supervision = read_supervision(reader)
-        reader.expect("<DW>")
-        weights = read_byte_weights(reader)
+        supervision, weights = _read_with_deriv_weights(reader)
         reader.expect("</NnetDiscriminativeSup>")
     return DiscriminativeOutput(name, indexes, supervision, weights)
 
@@ -87,6 +100,28 @@ def write_example(writer: Writer, example: Nnet3DiscriminativeExample) -> None:
     write_parts(writer, "Nnet3DiscriminativeEg", example, write_output)
 
 
+def _scan(buffer: bytes, position: int) -> Int64s:
+    return scan_examples(as_array(buffer), position).bounds
+
+
 NNET3_DISCRIMINATIVE_EXAMPLE = Codec(
-    read_example, write_example, item="example", content=Content.NNET3_DISCRIMINATIVE_EXAMPLE
+    read_example,
+    write_example,
+    scan=_scan,
+    item="example",
+    content=Content.NNET3_DISCRIMINATIVE_EXAMPLE,
 )
+
+
+def lay_out(block: RecordBlock) -> SequenceLayout:
+    """Find the pieces of all records. Any unusual form, such as doubles, is rewritten first."""
+    return lay_out_with(block, scan_examples, NNET3_DISCRIMINATIVE_EXAMPLE)
+
+
+def read_supervisions(
+    layout: SequenceLayout, outputs: Int64s | None = None
+) -> Iterator[tuple[DiscriminativeSupervision, Float32s]]:
+    """The supervision and the derivative weights of each output, or of these rows of `ios`."""
+    rows = layout.ios[layout.outputs() if outputs is None else outputs]
+    for start, end in rows[:, [MATRIX, END]].tolist():
+        yield _read_with_deriv_weights(Reader(layout.data[start:end].tobytes()))

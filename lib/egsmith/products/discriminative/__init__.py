@@ -1,4 +1,4 @@
-"""`degs/`: examples for nnet2's sequence training."""
+"""`degs/`: examples for the sequence training of nnet2, nnet3 and chain models."""
 
 COMMANDS = {
     "nnet-get-egs-discriminative": "Make discriminative examples.",
@@ -6,4 +6,10 @@ COMMANDS = {
     "nnet-shuffle-egs-discriminative": "Shuffle discriminative examples.",
     "nnet-copy-egs-discriminative": "Copy discriminative examples.",
     "nnet-compare-hash-discriminative": "Compare two tables' gradient hashes.",
+}
+TRAINING_COMMANDS = {
+    "nnet3-discriminative-copy-egs": "Copy nnet3 discriminative examples.",
+    "nnet3-discriminative-shuffle-egs": "Shuffle nnet3 discriminative examples.",
+    "nnet3-discriminative-subset-egs": "Take a random subset of nnet3 discriminative examples.",
+    "nnet3-discriminative-merge-egs": "Merge nnet3 discriminative examples into minibatches.",
 }

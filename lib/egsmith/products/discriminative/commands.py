@@ -25,7 +25,7 @@ from egsmith.hmm.transition_model import read_transition_model
 from egsmith.io.table_writer import TableWriter
 from egsmith.io.tables import table_name
 from egsmith.lattice.criteria import Criterion
-from egsmith.products.discriminative.format import FORMAT
+from egsmith.products.discriminative.format import FORMAT, advising
 
 _log = logging.getLogger(__name__)
 
@@ -67,7 +67,8 @@ def nnet_combine_egs_discriminative(
     \b
     egsmith nnet-combine-egs-discriminative --max-length=512 ark:1.degs ark:combined.degs
     """
-    _write_examples(combine_table(examples_in, options), examples_out, source=examples_in)
+    codec = advising(FORMAT, "nnet3-discriminative-merge-egs").codec
+    _write_examples(combine_table(examples_in, options, codec), examples_out, source=examples_in)
 
 
 def _edited(blocks: Blocks, options: SpeakerVectorOptions, name: str) -> Blocks:
@@ -75,14 +76,17 @@ def _edited(blocks: Blocks, options: SpeakerVectorOptions, name: str) -> Blocks:
     return with_speaker_vectors(blocks, dim, name) if dim else blocks
 
 
-_commands = CopyCommands(FORMAT, rekey=renumbered)
-nnet_copy_egs_discriminative = _commands.copy(
+def _commands(nnet3_command: str) -> CopyCommands:
+    return CopyCommands(advising(FORMAT, nnet3_command), rekey=renumbered)
+
+
+nnet_copy_egs_discriminative = _commands("nnet3-discriminative-copy-egs").copy(
     "nnet-copy-egs-discriminative",
     "ark:all.degs ark:1.degs ark:2.degs",
     edit=_edited,
     edit_options=SpeakerVectorOptions,
 )
-nnet_shuffle_egs_discriminative = _commands.shuffle(
+nnet_shuffle_egs_discriminative = _commands("nnet3-discriminative-shuffle-egs").shuffle(
     "nnet-shuffle-egs-discriminative", "--srand=1 ark:1.degs ark:shuffled.degs"
 )
 
