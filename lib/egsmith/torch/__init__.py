@@ -11,12 +11,20 @@ except ModuleNotFoundError as _error:
         name="torch",
     ) from None
 
-from egsmith.torch.archives import DiscriminativeExamples, FrameExamples, Nnet3Examples
-from egsmith.torch.batches import ChainBatch, FrameBatch, Labels, Nnet3Batch, SequenceBatch
+from egsmith.torch.archives import FrameExamples, Nnet3Examples
+from egsmith.torch.batches import (
+    ChainBatch,
+    FrameBatch,
+    Labels,
+    Nnet3Batch,
+    Nnet3SequenceBatch,
+    SequenceBatch,
+)
 from egsmith.torch.chain_archives import ChainExamples
 from egsmith.torch.chain_loss import ChainLoss
 from egsmith.torch.chunks import ShardChunks
 from egsmith.torch.decoding import write_log_likelihoods
+from egsmith.torch.discriminative_archives import DiscriminativeExamples
 from egsmith.torch.losses import SequenceLoss, cross_entropy
 from egsmith.torch.model import Nnet2Model
 from egsmith.torch.natural_gradient.optimizer import NaturalGradient
@@ -36,6 +44,7 @@ __all__ = [
     "Nnet3Batch",
     "Nnet3Examples",
     "Nnet3Model",
+    "Nnet3SequenceBatch",
     "SequenceBatch",
     "SequenceLoss",
     "ShardChunks",

@@ -1,16 +1,13 @@
-"""Datasets over archives of nnet2, nnet3 and discriminative examples."""
+"""Datasets over archives of nnet2 and nnet3 examples."""
 
-import functools
 from collections.abc import Iterable, Iterator
 from typing import Unpack
 
 import numpy as np
 import torch
-from torch.nn.utils.rnn import pad_sequence
 
-from egsmith.arrays import Float32s, Int64s
+from egsmith.arrays import Int64s
 from egsmith.errors import DataError, located
-from egsmith.examples.discriminative.example import DiscriminativeExample
 from egsmith.examples.frames.batches import FrameDecoder, regrouped
 from egsmith.examples.nnet3.codec import lay_out
 from egsmith.examples.nnet3.editing import edited
@@ -20,19 +17,16 @@ from egsmith.examples.nnet3.options import EditOptions
 from egsmith.examples.nnet3.stacking import merge_records
 from egsmith.io.blocks import RecordBlock
 from egsmith.io.sparse import SparseMatrix
-from egsmith.io.tables import table_name
-from egsmith.products.discriminative.format import FORMAT as DISCRIMINATIVE_FORMAT
 from egsmith.products.frames.format import FORMAT as FRAMES_FORMAT
 from egsmith.products.nnet3.format import FORMAT as NNET3_FORMAT
 from egsmith.torch.archive_dataset import ArchiveDataset
-from egsmith.torch.batches import FrameBatch, Nnet3Batch, SequenceBatch, padded_labels
+from egsmith.torch.batches import FrameBatch, Nnet3Batch, padded_labels
 from egsmith.torch.epochs import Share
 from egsmith.torch.kaldi_indexes import IndexTables
-from egsmith.torch.made_for import MadeFor, read_made_for
 from egsmith.torch.options import Context, Reading
 from egsmith.torch.packing import RecordClass
 from egsmith.torch.resuming import Identity
-from egsmith.torch.sources import Archives, file_of, is_command
+from egsmith.torch.sources import Archives
 
 
 class FrameExamples(ArchiveDataset[FrameBatch]):
@@ -105,51 +99,6 @@ class Nnet3Examples(ArchiveDataset[Nnet3Batch]):
         return edited(blocks, EditOptions(weights=tables.weights, outputs=tables.outputs), name)
 
 
-class DiscriminativeExamples(ArchiveDataset[SequenceBatch]):
-    """Minibatches for `SequenceLoss`. Context and speaker vectors are as in `FrameExamples`."""
-
-    _format = DISCRIMINATIVE_FORMAT
-
-    def __init__(
-        self,
-        archives: Archives,
-        *,
-        left_context: int | None = None,
-        right_context: int | None = None,
-        **reading: Unpack[Reading],
-    ) -> None:
-        super().__init__(archives, {"batch_size": 4, "buffer_size": 500, **reading})
-        self._context = Context(left_context=left_context, right_context=right_context)
-        read = functools.cache(read_made_for)
-        self._made_for = {
-            table_name(each): MadeFor() if is_command(each) else read(file_of(each).parent)
-            for each in self._specifiers
-        }
-
-    def _identity(self) -> Identity:
-        return super()._identity() | vars(self._context)
-
-    def _batches(self, share: Share) -> Iterator[SequenceBatch]:
-        left, right = self._context.left_context, self._context.right_context
-        dim = None
-        for name, blocks in self._tables(share):
-            for block in regrouped(blocks, self._options.batch_size):
-                # The first minibatch is always decoded, as it gives the default context.
-                if dim is not None and share.skip.takes():
-                    continue
-                names, examples, inputs = [], [], []
-                for key, encoded in block.items():
-                    names.append(f"{name}: example {key}")
-                    with located(names[-1]):
-                        example = self._format.codec.decode(encoded)
-                        left = example.left_context if left is None else left
-                        right = example.right_context if right is None else right
-                        inputs.append(_network_input(example, left, right, dim))
-                    dim = inputs[-1].shape[1]
-                    examples.append(example)
-                yield _sequence_batch(names, examples, inputs, self._made_for[name])
-
-
 def _nnet3_batch(merged: Nnet3Example, size: int) -> Nnet3Batch:
     batch = Nnet3Batch({}, {}, {})
     for io in merged.io:
@@ -166,38 +115,3 @@ def _nnet3_batch(merged: Nnet3Example, size: int) -> Nnet3Batch:
         if not np.isfinite(values).all():
             raise DataError(f"{io.name} has a value that is NaN or infinite")
     return batch
-
-
-def _network_input(
-    example: DiscriminativeExample, left: int, right: int, dim: int | None
-) -> Float32s:
-    if example.left_context < left or example.right_context < right:
-        raise DataError(
-            f"has a context of {example.left_context} and {example.right_context}, "
-            f"but {left} and {right} are needed"
-        )
-    first = example.left_context - left
-    inputs = example.inputs()[first : example.left_context + example.num_frames + right]
-    if dim is not None and inputs.shape[1] != dim:
-        raise DataError(f"has input of dimension {inputs.shape[1]}, but others have {dim}")
-    if not np.isfinite(inputs).all():
-        raise DataError("has input that is NaN or infinite")
-    return inputs
-
-
-def _sequence_batch(
-    names: list[str],
-    examples: list[DiscriminativeExample],
-    inputs: list[Float32s],
-    made_for: MadeFor,
-) -> SequenceBatch:
-    alignments = [torch.from_numpy(example.alignment.astype(np.int64)) for example in examples]
-    return SequenceBatch(
-        pad_sequence([torch.tensor(rows, device="cpu") for rows in inputs], batch_first=True),
-        torch.tensor([example.num_frames for example in examples], device="cpu"),
-        torch.tensor([example.weight for example in examples], dtype=torch.float32, device="cpu"),
-        pad_sequence(alignments, batch_first=True),
-        [example.lattice for example in examples],
-        names,
-        made_for,
-    )

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from egsmith.arrays import Float32s, Float64s, Int32s, Int64s
 from egsmith.examples.chain.example import Supervision
+from egsmith.examples.nnet3_discriminative.example import DiscriminativeSupervision
 from egsmith.lattice.compact import Lattice
 from egsmith.torch.made_for import MadeFor
 
@@ -54,7 +55,7 @@ class Nnet3Batch(NamedTuple):
 
 
 class SequenceBatch(NamedTuple):
-    """Discriminative examples, padded at the end with zeros to the longest of `lengths`.
+    """nnet2 discriminative examples, padded at the end with zeros to the longest of `lengths`.
 
     `inputs` is examples x (left context + frames + right context) x dimension, and `alignments`
     examples x frames of transition-ids. `lengths`, `weights`, `lattices` and `names` (archive and
@@ -96,6 +97,28 @@ class ChainBatch(NamedTuple):
             deriv_weights=_moved(self.deriv_weights, device, non_blocking),
             indexes=_moved(self.indexes, device, non_blocking),
         )
+
+
+class Nnet3SequenceBatch(NamedTuple):
+    """nnet3 discriminative examples of one shape, by the names of their inputs and outputs.
+
+    `features` has each input as examples x rows x dimension. `indexes` has the (n, t, x) of each
+    input's and each output's rows, as rows x 3, for all examples alike. An output has
+    `deriv_weights` of examples x frames, and `supervisions` whose sequences are the examples in
+    order: a record that was merged has several. `names` says where each example came from, and
+    `made_for` what its directory records for the loss.
+    """
+
+    features: dict[str, Tensor]
+    supervisions: dict[str, list[DiscriminativeSupervision]]
+    deriv_weights: dict[str, Tensor]
+    indexes: dict[str, Tensor]
+    names: list[str]
+    made_for: MadeFor
+
+    def to(self, device: Device, non_blocking: bool = False) -> "Nnet3SequenceBatch":
+        """Move `features`. The loss and an `Nnet3Model` use the rest on the CPU."""
+        return self._replace(features=_moved(self.features, device, non_blocking))
 
 
 def _moved(tensors: dict[str, Tensor], device: Device, non_blocking: bool) -> dict[str, Tensor]:

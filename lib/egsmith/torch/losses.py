@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,12 +11,14 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
+from egsmith.arrays import Float64s, Int32s
 from egsmith.errors import DataError, OptionError, located
+from egsmith.lattice.compact import Lattice
 from egsmith.lattice.criteria import Criterion
 from egsmith.lattice.options import PosteriorOptions
 from egsmith.nnet2.model import read_model
 from egsmith.nnet2.nonlinear import PROBABILITY_FLOOR
-from egsmith.torch.batches import Labels, SequenceBatch, to_host
+from egsmith.torch.batches import Labels, Nnet3SequenceBatch, SequenceBatch, to_host
 from egsmith.torch.layers import floored
 from egsmith.torch.made_for import MadeFor, transitions_checksum
 from egsmith.torch.model import ModelFile, Nnet2Model, file_name
@@ -24,7 +26,7 @@ from egsmith.torch.nnet3.model import Nnet3Model
 from egsmith.torch.options import Reduction, check_reduction
 from egsmith.torch.untraced import untraced
 
-_RECORDED = {"criterion", "drop_frames", "silence_phones"}
+_RECORDED = {"criterion", "drop_frames", "acoustic_scale", "silence_phones"}
 
 
 @untraced
@@ -59,9 +61,11 @@ class SequenceLoss(nn.Module):
     `model` gives the transition model and, unless `priors` does, (pdfs,) priors above 0. The other
     keywords are Kaldi's flags: `criterion`, `acoustic_scale`, `silence_phones`, `boost`,
     `one_silence_class` and `drop_frames`. "mean" divides by the weighted number of frames.
+    With `apply_deriv_weights`, the stored weights of nnet3 examples scale each frame's gradient.
 
-    `criterion`, `drop_frames` and `silence_phones` default to what a minibatch was made for.
-    Settings that need frames which its examples lack are refused, as is another tree's model.
+    `criterion`, `drop_frames`, `acoustic_scale` and `silence_phones` default to what a minibatch
+    was made for. Settings that need frames which its examples lack are refused, as are another
+    scale than that of the costs at their cuts, and another tree's model.
     """
 
     def __init__(
@@ -70,10 +74,16 @@ class SequenceLoss(nn.Module):
         *,
         priors: Tensor | ArrayLike | None = None,
         reduction: Reduction = "sum",
+        apply_deriv_weights: bool = True,
         **options: Any,
     ) -> None:
         super().__init__()
         check_reduction(reduction)
+        if not isinstance(apply_deriv_weights, bool):
+            raise OptionError(
+                f"apply-deriv-weights must be True or False, not {apply_deriv_weights!r}"
+            )
+        self._apply_deriv_weights = apply_deriv_weights
         self._reduction = reduction
         self._is_floored = isinstance(model, Nnet3Model)
         if isinstance(model, Nnet3Model):
@@ -94,29 +104,39 @@ class SequenceLoss(nn.Module):
         self._transitions = transitions
         self._options = PosteriorOptions.from_mapping(options)
         self._given = {key.replace("-", "_") for key, value in options.items() if value is not None}
-        self._criteria: dict[MadeFor, Criterion] = {}
+        self._criteria: dict[tuple[MadeFor, bool], Criterion] = {}
         # As a buffer, a parent's `half()` would round it, and some devices have no float64.
         self.log_priors = _checked_priors(priors, transitions.num_pdfs).log()
 
     @untraced
-    def forward(self, log_probs: Tensor, batch: SequenceBatch) -> Tensor:
-        """`log_probs` is examples x frames x pdfs. Rows past an example's length are ignored."""
-        shape = (*batch.alignments.shape, len(self.log_priors))
+    def forward(
+        self, log_probs: Tensor, batch: SequenceBatch | Nnet3SequenceBatch, *, name: str = "output"
+    ) -> Tensor:
+        """`log_probs` is examples x frames x pdfs. Rows past an example's length are ignored.
+
+        `name` chooses among the outputs of nnet3 examples.
+        """
+        is_nnet3 = isinstance(batch, Nnet3SequenceBatch)
+        with located(batch.names[0]):
+            records, frame_weights = _records_of(batch, name)
+        shape = (*frame_weights.shape, len(self.log_priors))
         if log_probs.shape != shape:
             raise DataError(
                 f"the network's output has the shape {tuple(log_probs.shape)}, but the examples, "
                 f"frames and pdfs make {shape}: is the dataset's context the network's?"
             )
         with located(batch.names[0]):
-            criterion = self._criterion(batch.made_for)
+            criterion = self._criterion(batch.made_for, is_nnet3)
         precision = torch.promote_types(log_probs.dtype, torch.float32)
-        if self._is_floored:
+        if self._is_floored or is_nnet3:
             log_probs = floored(log_probs, math.log(PROBABILITY_FLOOR))
         log_likelihoods = log_probs - self.log_priors.to(precision).to(log_probs.device)
-        objective: Tensor = _Objective.apply(log_likelihoods, batch, criterion)  # type: ignore[no-untyped-call]
+        if not self._apply_deriv_weights:
+            frame_weights = np.ones_like(frame_weights)
+        objective: Tensor = _Objective.apply(log_likelihoods, records, frame_weights, criterion)  # type: ignore[no-untyped-call]
         if self._reduction == "sum":
             return -objective
-        return -objective / float(to_host(batch.weights) @ to_host(batch.lengths))
+        return -objective / (sum(record.weight * len(record.alignment) for record in records) or 1)
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         destination[f"{prefix}log_priors"] = self.log_priors
@@ -129,8 +149,8 @@ class SequenceLoss(nn.Module):
             self.log_priors = torch.from_numpy(to_host(stored).copy())
         super()._load_from_state_dict(state_dict, prefix, *others)
 
-    def _criterion(self, made_for: MadeFor) -> Criterion:
-        if made_for not in self._criteria:
+    def _criterion(self, made_for: MadeFor, is_nnet3: bool) -> Criterion:
+        if (made_for, is_nnet3) not in self._criteria:
             if made_for.transitions not in (None, transitions_checksum(self._transitions)):
                 raise DataError(
                     "was made with the final.mdl in its directory, but the loss's model has other "
@@ -139,9 +159,41 @@ class SequenceLoss(nn.Module):
             unset = {key: getattr(made_for, key) for key in _RECORDED - self._given}
             recorded = {key: value for key, value in unset.items() if value is not None}
             options = dataclasses.replace(self._options, **recorded)
-            _check_made_for(options, made_for)
-            self._criteria[made_for] = Criterion(self._transitions, options)
-        return self._criteria[made_for]
+            (_check_scale if is_nnet3 else _check_frames)(options, made_for)
+            self._criteria[made_for, is_nnet3] = Criterion(self._transitions, options)
+        return self._criteria[made_for, is_nnet3]
+
+
+class _Record(NamedTuple):
+    """One lattice of a minibatch. Its frames start at `first`, counting example after example."""
+
+    name: str
+    first: int
+    lattice: Lattice
+    alignment: Int32s
+    weight: float
+
+
+def _records_of(
+    batch: SequenceBatch | Nnet3SequenceBatch, name: str
+) -> tuple[list[_Record], Float64s]:
+    """The records of an output, and its derivative weights as examples x frames."""
+    outputs = ["output"] if isinstance(batch, SequenceBatch) else list(batch.supervisions)
+    if name not in outputs:
+        raise OptionError(f"has no output named {name}, but only {', '.join(outputs)}")
+    records = []
+    if isinstance(batch, SequenceBatch):
+        alignments, weights = batch.alignments.cpu().numpy(), batch.weights.tolist()
+        for row, length in enumerate(batch.lengths.tolist()):
+            supervision = batch.lattices[row], alignments[row, :length], weights[row]
+            records.append(_Record(batch.names[row], row * alignments.shape[1], *supervision))
+        return records, np.ones(alignments.shape)
+    row = 0
+    for each in batch.supervisions[name]:
+        first = row * each.frames_per_sequence
+        records.append(_Record(batch.names[row], first, each.lattice, each.alignment, each.weight))
+        row += each.num_sequences
+    return records, to_host(batch.deriv_weights[name])
 
 
 class _Objective(torch.autograd.Function):
@@ -149,37 +201,51 @@ class _Objective(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        context: Any, log_likelihoods: Tensor, batch: SequenceBatch, criterion: Criterion
+        context: Any,
+        log_likelihoods: Tensor,
+        records: list[_Record],
+        frame_weights: Float64s,
+        criterion: Criterion,
     ) -> Tensor:
-        scores = log_likelihoods.detach().cpu().numpy()
-        alignments = batch.alignments.cpu().numpy()
-        _, longest, num_pdfs = scores.shape
+        num_pdfs = log_likelihoods.shape[-1]
+        scores = log_likelihoods.detach().cpu().numpy().reshape(-1, num_pdfs)
         objective = 0.0
         places, values = [], []
-        weights = batch.weights.tolist()
-        for row, length in enumerate(batch.lengths.tolist()):
-            with located(batch.names[row]):
-                found = criterion.derivative(
-                    batch.lattices[row], alignments[row, :length], scores[row, :length]
-                )
-            objective += weights[row] * found.objective
-            places.append((row * longest + found.frames.astype(np.int64)) * num_pdfs + found.pdfs)
-            values.append(weights[row] * criterion.options.acoustic_scale * found.values)
-        context.shape = scores.shape
+        for name, first, lattice, alignment, weight in records:
+            with located(name):
+                own_scores = scores[first : first + len(alignment)]
+                found = criterion.derivative(lattice, alignment, own_scores)
+            objective += weight * found.objective
+            frames = first + found.frames.astype(np.int64)
+            places.append(frames * num_pdfs + found.pdfs)
+            scale = weight * criterion.options.acoustic_scale
+            values.append(scale * found.values * frame_weights.ravel()[frames])
+        context.shape = log_likelihoods.shape
         context.places, context.values = np.concatenate(places), np.concatenate(values)
         return log_likelihoods.new_tensor(objective)
 
     @staticmethod
     @untraced
     @once_differentiable
-    def backward(context: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
+    def backward(context: Any, upstream: Tensor) -> tuple[Tensor, None, None, None]:
         gradient = upstream.new_zeros(context.shape)
         places = torch.from_numpy(context.places).to(upstream.device)
         gradient.view(-1)[places] = upstream * upstream.new_tensor(context.values)
-        return gradient, None, None
+        return gradient, None, None, None
 
 
-def _check_made_for(options: PosteriorOptions, made_for: MadeFor) -> None:
+def _check_scale(options: PosteriorOptions, made_for: MadeFor) -> None:
+    """nnet3 examples keep every frame, so they serve any criterion."""
+    scale = made_for.acoustic_scale
+    if scale is not None and not math.isclose(scale, options.acoustic_scale, rel_tol=1e-6):
+        raise OptionError(
+            f"was cut at `acoustic-scale: {scale:g}`, which the costs at the cuts assume, but the "
+            f"loss has {options.acoustic_scale:g}; leave that setting out of the loss, or make the "
+            "examples again with it"
+        )
+
+
+def _check_frames(options: PosteriorOptions, made_for: MadeFor) -> None:
     """Examples that kept the frames which `drop_frames` ignores serve with it too."""
     if made_for.criterion not in (None, options.criterion):
         made, given = f"criterion: {made_for.criterion}", f"criterion: {options.criterion}"

@@ -12,15 +12,21 @@ from egsmith.hmm.transition_model import TransitionModel, read_transition_model
 from egsmith.io.text import read_text
 from egsmith.options import Options, option
 
-_FILES = {"criterion": "criterion", "drop_frames": "drop_frames", "silence_phones": "silence.csl"}
+_FILES = {
+    "criterion": "criterion",
+    "drop_frames": "drop_frames",
+    "silence_phones": "silence.csl",
+    "acoustic_scale": "acoustic_scale",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class MadeFor(Options):
-    """Each is None if it is not recorded. Kaldi's directories lack the first two."""
+    """Each is None if it is not recorded. Kaldi's directories have only the last two."""
 
     criterion: Literal["smbr", "mmi", "mpfe"] | None = option(None, "It chose the frames kept.")
     drop_frames: bool | None = option(None, "For MMI, so did this.")
+    acoustic_scale: float | None = option(None, "That of the costs at nnet3's cuts.", at_least=0)
     silence_phones: tuple[int, ...] | None = option(None, "The corpus's own.", at_least=1)
     transitions: int | None = option(None, "The `transitions_checksum` of `final.mdl`.")
 

@@ -6,7 +6,13 @@ from typing import NoReturn
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 from egsmith.errors import OptionError
-from egsmith.torch.batches import ChainBatch, FrameBatch, Nnet3Batch, SequenceBatch
+from egsmith.torch.batches import (
+    ChainBatch,
+    FrameBatch,
+    Nnet3Batch,
+    Nnet3SequenceBatch,
+    SequenceBatch,
+)
 
 
 def refuse_rebatching(caller: FrameType | None) -> None:
@@ -28,5 +34,5 @@ def _refuse(*_: object, **__: object) -> NoReturn:
 
 # This serves where another dataset wraps ours. PyTorch's manual says to extend the table so.
 default_collate_fn_map.update(
-    dict.fromkeys((ChainBatch, FrameBatch, Nnet3Batch, SequenceBatch), _refuse)
+    dict.fromkeys((ChainBatch, FrameBatch, Nnet3Batch, Nnet3SequenceBatch, SequenceBatch), _refuse)
 )

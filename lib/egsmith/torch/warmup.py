@@ -11,6 +11,7 @@ from egsmith.torch import (
     FrameExamples,
     Nnet2Model,
     Nnet3Examples,
+    SequenceBatch,
     SequenceLoss,
     ShardChunks,
     ShardFrames,
@@ -23,6 +24,7 @@ def warm_up(command: Callable[[str], None]) -> None:
     next(iter(FrameExamples("results/egs")))
     next(iter(Nnet3Examples("results/nnet3_egs")))
     batch = next(iter(DiscriminativeExamples("results/degs")))
+    assert isinstance(batch, SequenceBatch)
     model = Nnet2Model.load("results/degs/final.mdl")
     for made_for in (MadeFor(criterion="smbr"), MadeFor(criterion="mmi")):
         SequenceLoss(model)(model(batch.inputs), batch._replace(made_for=made_for)).backward()
