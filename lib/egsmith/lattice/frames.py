@@ -8,7 +8,7 @@ from egsmith.arrays import Float32s, Float64s, Floats, Int32s
 from egsmith.errors import DataError
 from egsmith.hmm.transition_model import TransitionModel
 from egsmith.io.casts import as_integers
-from egsmith.jit import kernel
+from egsmith.jit import inline_kernel, kernel
 from egsmith.lattice.compact import ACOUSTIC, FINAL, GRAPH, LENGTH, SOURCE, TARGET, WORD, Lattice
 from egsmith.lattice.options import HASH_ACOUSTIC_SCALE
 
@@ -204,4 +204,44 @@ def compact_arrays(
     new_arcs[row, WORD] = new_arcs[row, LENGTH] = 0
     new_costs[row, GRAPH] = best[num_states - 1, GRAPH]
     new_costs[row, ACOUSTIC] = best[num_states - 1, ACOUSTIC]
+    return new_arcs, new_costs, ids
+
+
+@inline_kernel
+def plain_arrays(
+    lattice: FrameLattice, acoustic_factor: float, final_cost: float
+) -> tuple[Int32s, Float32s, Int32s]:
+    """The arrays of a `Lattice` with the same arcs, in order of time, that is an acceptor.
+
+    Acoustic costs are multiplied by `acoustic_factor`. The last arc is the last state's final
+    weight, whose graph cost is `final_cost`.
+    """
+    bounds, widths, arcs, costs, _ = lattice
+    count = len(arcs)
+    new_arcs, new_costs = np.empty((count + 1, 4), np.int32), np.empty((count + 1, 2), np.float32)
+    ids, cursors = np.empty(count, np.int32), np.empty(count + 1, np.int32)
+    here = 0
+    for frame in range(len(bounds) - 1):
+        first, end, there = bounds[frame], bounds[frame + 1], here + widths[frame]
+        # A counting sort by source.
+        cursors[0] = first
+        for state in range(widths[frame]):
+            cursors[state + 1] = 0
+        for arc in range(first, end):
+            cursors[arcs[arc, SOURCE] + 1] += 1
+        for state in range(widths[frame]):
+            cursors[state + 1] += cursors[state]
+        for arc in range(first, end):
+            row = cursors[arcs[arc, SOURCE]]
+            cursors[arcs[arc, SOURCE]] = row + 1
+            new_arcs[row, SOURCE] = here + arcs[arc, SOURCE]
+            new_arcs[row, TARGET] = there + arcs[arc, TARGET]
+            new_arcs[row, WORD] = ids[row] = arcs[arc, LABEL]
+            new_arcs[row, LENGTH] = 1
+            new_costs[row, GRAPH] = costs[arc, GRAPH]
+            new_costs[row, ACOUSTIC] = acoustic_factor * costs[arc, ACOUSTIC]
+        here = there
+    new_arcs[count, SOURCE], new_arcs[count, TARGET] = here, FINAL
+    new_arcs[count, WORD] = new_arcs[count, LENGTH] = 0
+    new_costs[count, GRAPH], new_costs[count, ACOUSTIC] = final_cost, 0.0
     return new_arcs, new_costs, ids

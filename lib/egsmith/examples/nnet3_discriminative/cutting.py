@@ -1,0 +1,145 @@
+"""Cutting an utterance's alignment and denominator lattice into the supervisions of its chunks."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from egsmith.arrays import Float32s, Int32s, Int64s
+from egsmith.errors import DataError, UnusableUtteranceError
+from egsmith.examples.chain.chunks import supervised_ranges
+from egsmith.examples.discriminative.example import check_lengths
+from egsmith.examples.nnet3.chunks import ChunkPlan
+from egsmith.examples.nnet3_discriminative.example import DiscriminativeSupervision
+from egsmith.examples.nnet3_discriminative.options import SplitterOptions
+from egsmith.hmm.transition_model import TransitionModel
+from egsmith.io.casts import as_integer_vector
+from egsmith.jit import kernel
+from egsmith.lattice.compact import FINAL, Lattice
+from egsmith.lattice.determinization import determinized
+from egsmith.lattice.expansion import KEEP_BEST, expanded
+from egsmith.lattice.frames import check_alignment_ids, collapse_arcs, plain_arrays
+from egsmith.lattice.state_times import TimedLattice, assign_times
+from egsmith.lattice.stretches import find_stretches, take_stretch
+
+TOO_DEEP = "lattice too deep"
+
+_DONE, _TOO_MANY_ARCS, _OVER_BUDGET, _OVERFLOW = range(4)
+
+
+class _Settings(NamedTuple):
+    acoustic_scale: float
+    num_pdfs: int
+    collapses: bool
+    determinizes: bool
+    minimizes: bool
+    budget: int
+
+
+class SupervisionCutter:
+    """Cuts the utterances of one model."""
+
+    def __init__(self, transitions: TransitionModel, options: SplitterOptions) -> None:
+        self.transitions = transitions
+        self.options = options
+        self._settings = _Settings(
+            float(options.acoustic_scale),
+            transitions.num_pdfs,
+            options.collapse_transition_ids,
+            options.determinize,
+            options.minimize,
+            min(options.determinize_budget, 2**62),
+        )
+
+    def cut(
+        self, alignment: Int32s, lattice: Lattice, plan: ChunkPlan
+    ) -> list[DiscriminativeSupervision]:
+        """The supervision of each chunk of `plan`.
+
+        `alignment` is (frames,) transition-ids, and each path of `lattice` has as many. Of a
+        chunk's paths that have the same labels, determinization keeps the best. As in Kaldi, every
+        chunk but the first is divided by the lattice's total weight, which shows only in the value
+        of the MMI objective.
+
+        An empty lattice or alignment, lengths that differ, and a lattice that is too deep for the
+        budget are UnusableUtteranceError.
+        """
+        timed, alignment, ranges = checked_utterance(alignment, lattice, plan, self.transitions)
+        status, chunks = _cut(timed, alignment, ranges, self.transitions.pdfs, self._settings)
+        if status != _DONE:
+            raise self._refusal(status, int(ranges[len(chunks), 0]))
+        return [
+            DiscriminativeSupervision(
+                frames_per_sequence=frames,
+                alignment=alignment[start : start + frames],
+                lattice=Lattice(arcs.item(-1, 0) + 1, 0, arcs, costs, ids),
+            )
+            for (start, frames), (arcs, costs, ids) in zip(ranges.tolist(), chunks, strict=True)
+        ]
+
+    def _refusal(self, status: int, frame: int) -> DataError:
+        chunk = f"the chunk at frame {frame} of the lattice"
+        if status == _OVERFLOW:
+            return DataError(f"{chunk} has costs too large for 32-bit floats")
+        if status == _TOO_MANY_ARCS:
+            return UnusableUtteranceError(f"{chunk} has too many arcs; prune it", TOO_DEEP)
+        return UnusableUtteranceError(
+            f"determinizing {chunk} takes over {self.options.determinize_budget} steps for each "
+            "arc; prune it, or raise determinize-budget",
+            TOO_DEEP,
+        )
+
+
+def checked_utterance(
+    alignment: Int32s, lattice: Lattice, plan: ChunkPlan, transitions: TransitionModel
+) -> tuple[TimedLattice, Int32s, Int64s]:
+    """The lattice, the alignment and the plan's `supervised_ranges`, as kernels may use them."""
+    timed = assign_times(lattice, transitions)
+    alignment = np.array(as_integer_vector(alignment, "the alignment"))
+    check_lengths(len(alignment), timed.num_frames, "lattice")
+    check_alignment_ids(alignment, transitions)
+    ranges = supervised_ranges(plan)
+    previous = 0
+    for start, frames in ranges.tolist():
+        if not previous <= start < start + frames <= len(alignment):
+            raise DataError(
+                f"a chunk of {frames} frames at frame {start} is out of order, or does not fit in "
+                f"the alignment's {len(alignment)}"
+            )
+        previous = start
+    return timed, alignment, ranges
+
+
+@kernel
+def _cut(
+    lattice: TimedLattice, alignment: Int32s, ranges: Int64s, pdfs: Int32s, settings: _Settings
+) -> tuple[int, list[tuple[Int32s, Float32s, Int32s]]]:
+    """How it ended, and the arrays of each chunk's `Lattice`, up to the first that failed."""
+    stretches = find_stretches(lattice, ranges, settings.acoustic_scale)
+    chunks = []
+    status = _DONE
+    for number in range(len(ranges)):
+        stretch, final_cost = take_stretch(stretches, number)
+        if stretch.num_frames != ranges[number, 1]:
+            status = _OVERFLOW
+            break
+        fits, chunk = expanded(stretch, np.float64(KEEP_BEST))
+        if not fits:
+            status = _TOO_MANY_ARCS
+            break
+        if settings.collapses:
+            aligned = alignment[ranges[number, 0] : ranges[number, 0] + ranges[number, 1]]
+            collapse_arcs(chunk.bounds, chunk.arcs, aligned, pdfs, settings.num_pdfs)
+        if settings.determinizes:
+            fits, chunk = determinized(chunk, settings.minimizes, settings.budget)
+        if not fits:
+            status = _OVER_BUDGET
+            break
+        if number > 0:
+            final_cost += stretches.forward[FINAL]
+        arcs, costs, ids = plain_arrays(chunk, 1 / settings.acoustic_scale, final_cost)
+        for cost in costs.reshape(costs.size):
+            status = status if abs(cost) < np.inf else _OVERFLOW
+        if status != _DONE:
+            break
+        chunks.append((arcs, costs, ids))
+    return status, chunks
