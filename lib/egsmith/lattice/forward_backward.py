@@ -17,14 +17,16 @@ def arc_scores(lattice: FrameLattice, acoustic_scale: float) -> Float64s:
 
 def state_scores(lattice: FrameLattice, scores: Float64s) -> tuple[Float64s, Float64s]:
     """The forward and backward log-probabilities of all states, in order of time."""
-    forward, _ = _forward(lattice.bounds, lattice.widths, lattice.arcs, scores)
+    forward, _ = forward_shares(lattice.bounds, lattice.widths, lattice.arcs, scores)
     # The reversed lattice numbers each time's states backwards too, so its scores are in reverse.
     frames, arcs, widths = lattice.arc_frames, lattice.arcs, lattice.widths
     mirrored = arcs.copy()
     mirrored[:, SOURCE] = widths[frames + 1] - 1 - arcs[:, TARGET]
     mirrored[:, TARGET] = widths[frames] - 1 - arcs[:, SOURCE]
     bounds = lattice.bounds[-1] - lattice.bounds[::-1]
-    backward, _ = _forward(bounds, widths[::-1].copy(), mirrored[::-1].copy(), scores[::-1].copy())
+    backward, _ = forward_shares(
+        bounds, widths[::-1].copy(), mirrored[::-1].copy(), scores[::-1].copy()
+    )
     return forward, backward[::-1]
 
 
@@ -37,7 +39,7 @@ def arc_posteriors(lattice: FrameLattice, scores: Float64s) -> tuple[Float64s, f
 
 
 @kernel
-def _forward(
+def forward_shares(
     bounds: Int32s, widths: Int32s, arcs: Int32s, scores: Float64s
 ) -> tuple[Float64s, Float64s]:
     """Each state's forward score, and each arc's share of its target's."""
@@ -82,7 +84,7 @@ def forward_backward(
 
     The backward pass hands each state's posterior to the arcs that enter it, by their shares.
     """
-    forward, shares = _forward(bounds, widths, arcs, scores)
+    forward, shares = forward_shares(bounds, widths, arcs, scores)
     num_states = len(forward)
     # A state's posterior, its expected reward so far, and its posterior times the reward to come.
     mass, past = np.empty(num_states, np.float64), np.empty(num_states, np.float64)
