@@ -35,7 +35,7 @@ from egsmith.jit.unaligned import store_float32
 
 _OUTPUT = as_array(b"<NnetChainSup> output <I1V> \4")
 # Covers a record's tokens and counts, beyond those of its inputs and its supervision.
-_FIXED_BYTES = 160
+_FIXED_BYTES = 200
 _TOO_FAR_APART = -1
 
 
@@ -46,7 +46,27 @@ class EncodedSupervisions(NamedTuple):
     bounds: Int64s
 
 
+class Framing(NamedTuple):
+    """The fixed bytes that tell one kind of record with a sequence output from another."""
+
+    example_start: Bytes
+    output_start: Bytes
+    before_deriv_weights: Bytes
+    end: Bytes
+    has_byte_weights: bool
+
+
+_CHAIN = Framing(
+    wire.EXAMPLE_START,
+    _OUTPUT,
+    wire.BEFORE_DERIV_WEIGHTS,
+    as_array(wire.OUTPUT_END.tobytes() + wire.EXAMPLE_END.tobytes()),
+    has_byte_weights=False,
+)
+
+
 class _Outputs(NamedTuple):
+    framing: Framing
     supervisions: EncodedSupervisions
     weights: Float32s
     """One for each of the utterance's supervised frames."""
@@ -59,6 +79,7 @@ def build_examples(
     features: StoredMatrix,
     supervisions: Sequence[Supervision | None] | EncodedSupervisions,
     *,
+    framing: Framing = _CHAIN,
     ivectors: Floats | None = None,
     ivector_period: int = 1,
     deriv_weights: Floats | None = None,
@@ -86,7 +107,7 @@ def build_examples(
     keys = _keys(utterance, plan, long_key)
     weights = frame_weights(plan, deriv_weights)
     settings = InputSettings(int(ivector_period), bool(compress))
-    outputs = _Outputs(supervisions, weights, plan.frame_subsampling_factor)
+    outputs = _Outputs(framing, supervisions, weights, plan.frame_subsampling_factor)
     bounds = np.empty(len(plan) + 1, np.int64)
     data, count = _put_records(as_array(keys), plan.chunks, inputs, settings, outputs, bounds)
     if count == _TOO_FAR_APART:
@@ -140,7 +161,7 @@ def _put_records(
 
     Without records, the number is _TOO_FAR_APART, or else the bytes that would be too many.
     """
-    supervisions, weights, factor = outputs
+    framing, supervisions, weights, factor = outputs
     dims = inputs.shape[1], inputs.ivectors.shape[1]
     room, scratch_size = input_sizes(chunks, dims[0], dims[1], settings.compress)
     if room > MAX_UTTERANCE_BYTES:
@@ -157,18 +178,21 @@ def _put_records(
             continue
         position = put_range(data, bounds[count], keys, key, key_end - key)
         position = put(data, position, wire.BINARY_MARK)
-        position = put_field(data, position, wire.EXAMPLE_START, count_inputs(inputs))
+        position = put_field(data, position, framing.example_start, count_inputs(inputs))
         position = put_inputs(data, position, inputs, chunks[number], settings, scratch)
         if position < 0:
             return data[:0], _TOO_FAR_APART
         first, frames = chunks[number, START] // factor, chunks[number, SIZE] // factor
         position = put_field(data, position, wire.BEFORE_OUTPUTS, 1)
-        position = put_times(data, position, _OUTPUT, (0, factor, frames))
+        position = put_times(data, position, framing.output_start, (0, factor, frames))
         position = put_range(data, position, supervisions.data, begin, end - begin)
-        position = put_field(data, position, wire.BEFORE_DERIV_WEIGHTS, frames)
-        for frame in range(frames):
-            store_float32(data, position + 4 * frame, weights[first + frame])
-        position = put(data, position + 4 * frames, wire.OUTPUT_END)
+        position = put_field(data, position, framing.before_deriv_weights, frames)
+        for weight in weights[first : first + frames]:
+            if framing.has_byte_weights:
+                data[position] = int(255.0 * weight + 0.5)
+            else:
+                store_float32(data, position, weight)
+            position += 1 if framing.has_byte_weights else 4
         count += 1
-        bounds[count] = put(data, position, wire.EXAMPLE_END)
+        bounds[count] = put(data, position, framing.end)
     return data[: bounds[count]], count
