@@ -95,7 +95,10 @@ def encode_binary(lattice: Lattice, *, compact: bool) -> bytes:
         header = (
             prefix + Fields(VERSION, 0, _NO_PROPERTIES_KNOWN, lattice.start, states, 0).encode()
         )
-    return header + _pack(states, lattice.arcs, lattice.costs, lattice.transition_ids, compact).data
+    return (
+        header
+        + pack_states(states, lattice.arcs, lattice.costs, lattice.transition_ids, compact).data
+    )
 
 
 def _read_prefix(reader: Reader) -> bytes:
@@ -219,7 +222,8 @@ def unpack_compact(data: Bytes) -> tuple[int, int, Int32s, Float32s, Int32s]:
 
 
 @kernel
-def _pack(states: int, arcs: Int32s, costs: Float32s, ids: Int32s, compact: bool) -> Bytes:
+def pack_states(states: int, arcs: Int32s, costs: Float32s, ids: Int32s, compact: bool) -> Bytes:
+    """All of a `Lattice` after its header. Unless `compact`, no arc may have several ids."""
     data = np.empty(20 * states + 24 * len(arcs) + 4 * len(ids), np.uint8)
     at = arc = read = 0
     for state in range(states):

@@ -54,7 +54,7 @@ class CriterionTables(NamedTuple):
     drop_frames: bool
 
 
-class _Scoring(NamedTuple):
+class Scoring(NamedTuple):
     """`classes` and `is_silence` are indexed by transition-id."""
 
     classes: Int32s
@@ -62,6 +62,22 @@ class _Scoring(NamedTuple):
     reward: int
     acoustic_scale: float
     boost: float
+
+
+class Differentiated(NamedTuple):
+    """A lattice, all that one forward-backward pass finds, and the entries of its `Derivative`.
+
+    `scores` are log-weights and, like `posteriors`, by arc. `forward` is by time and state.
+    """
+
+    lattice: FrameLattice
+    scores: Float64s
+    posteriors: Float64s
+    forward: Float64s
+    expected_reward: float
+    frames: Int32s
+    pdfs: Int32s
+    values: Float64s
 
 
 class Criterion:
@@ -77,7 +93,7 @@ class Criterion:
             transitions.pdfs, transitions.phones, transitions.num_pdfs, is_mmi, options.drop_frames
         )
         reward = _ACCURACY_ONE_SILENCE if options.one_silence_class else _ACCURACY
-        self._scoring = _Scoring(
+        self.scoring = Scoring(
             classes=transitions.pdfs if options.criterion == "smbr" else transitions.phones,
             is_silence=np.isin(transitions.phones, options.silence_phones),
             reward=_BOOSTED_ERROR if is_mmi else reward,
@@ -111,7 +127,7 @@ class Criterion:
         self, lattice: FrameLattice, alignment: Int32s, log_likelihoods: Floats | None = None
     ) -> Derivative:
         """For a `checked_alignment`, and a lattice already rescored by any `log_likelihoods`."""
-        frames, pdfs, sums, total = _derivative(lattice, alignment, self.tables, self._scoring)
+        frames, pdfs, sums, total = _derivative(lattice, alignment, self.tables, self.scoring)
         if self.tables.is_mmi:
             total = self._numerator(alignment, log_likelihoods) - total
         return Derivative(len(alignment), frames, pdfs, sums, total)
@@ -127,9 +143,19 @@ class Criterion:
 
 @kernel
 def _derivative(
-    lattice: FrameLattice, alignment: Int32s, tables: CriterionTables, scoring: _Scoring
+    lattice: FrameLattice, alignment: Int32s, tables: CriterionTables, scoring: Scoring
 ) -> tuple[Int32s, Int32s, Float64s, float]:
     """The entries, and the expected accuracy or for MMI the log of the lattice's total weight."""
+    found = differentiate(lattice, alignment, tables, scoring)
+    total = found.forward[-1] if tables.is_mmi else found.expected_reward
+    return found.frames, found.pdfs, found.values, total
+
+
+@kernel
+def differentiate(
+    lattice: FrameLattice, alignment: Int32s, tables: CriterionTables, scoring: Scoring
+) -> Differentiated:
+    """`Criterion.unchecked_derivative` for kernels, given the criterion's tables and scoring."""
     bounds, widths, arcs, costs, _ = lattice
     rewards = _rewards(bounds, arcs, alignment, scoring)
     scores = np.empty(len(arcs), np.float64)
@@ -137,16 +163,16 @@ def _derivative(
         scores[arc] = -scoring.acoustic_scale * costs[arc, ACOUSTIC] - costs[arc, GRAPH]
         if tables.is_mmi and scoring.boost:
             scores[arc] += scoring.boost * rewards[arc]
-    posteriors, derivatives, expected, log_total = forward_backward(
+    posteriors, derivatives, expected, forward = forward_backward(
         bounds, widths, arcs, scores, rewards
     )
     values = posteriors if tables.is_mmi else derivatives
     frames, pdfs, sums = _sum_by_pdf(bounds, arcs, values, alignment, tables)
-    return frames, pdfs, sums, log_total if tables.is_mmi else expected
+    return Differentiated(lattice, scores, posteriors, forward, expected, frames, pdfs, sums)
 
 
 @inline_kernel
-def _rewards(bounds: Int32s, arcs: Int32s, alignment: Int32s, scoring: _Scoring) -> Float64s:
+def _rewards(bounds: Int32s, arcs: Int32s, alignment: Int32s, scoring: Scoring) -> Float64s:
     classes, is_silence, kind, _, _ = scoring
     rewards = np.empty(len(arcs), np.float64)
     for frame in range(len(alignment)):

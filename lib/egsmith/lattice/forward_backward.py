@@ -17,16 +17,14 @@ def arc_scores(lattice: FrameLattice, acoustic_scale: float) -> Float64s:
 
 def state_scores(lattice: FrameLattice, scores: Float64s) -> tuple[Float64s, Float64s]:
     """The forward and backward log-probabilities of all states, in order of time."""
-    forward, _ = forward_shares(lattice.bounds, lattice.widths, lattice.arcs, scores)
+    forward, _ = _forward(lattice.bounds, lattice.widths, lattice.arcs, scores)
     # The reversed lattice numbers each time's states backwards too, so its scores are in reverse.
     frames, arcs, widths = lattice.arc_frames, lattice.arcs, lattice.widths
     mirrored = arcs.copy()
     mirrored[:, SOURCE] = widths[frames + 1] - 1 - arcs[:, TARGET]
     mirrored[:, TARGET] = widths[frames] - 1 - arcs[:, SOURCE]
     bounds = lattice.bounds[-1] - lattice.bounds[::-1]
-    backward, _ = forward_shares(
-        bounds, widths[::-1].copy(), mirrored[::-1].copy(), scores[::-1].copy()
-    )
+    backward, _ = _forward(bounds, widths[::-1].copy(), mirrored[::-1].copy(), scores[::-1].copy())
     return forward, backward[::-1]
 
 
@@ -34,12 +32,12 @@ def arc_posteriors(lattice: FrameLattice, scores: Float64s) -> tuple[Float64s, f
     """The posterior of each arc, and the log of the paths' total weight."""
     rewards = np.zeros(len(scores))
     found = forward_backward(lattice.bounds, lattice.widths, lattice.arcs, scores, rewards)
-    posteriors, _, _, log_total = found
-    return posteriors, log_total
+    posteriors, _, _, forward = found
+    return posteriors, forward.item(-1)
 
 
 @kernel
-def forward_shares(
+def _forward(
     bounds: Int32s, widths: Int32s, arcs: Int32s, scores: Float64s
 ) -> tuple[Float64s, Float64s]:
     """Each state's forward score, and each arc's share of its target's."""
@@ -78,13 +76,13 @@ def forward_shares(
 @kernel
 def forward_backward(
     bounds: Int32s, widths: Int32s, arcs: Int32s, scores: Float64s, rewards: Float64s
-) -> tuple[Float64s, Float64s, float, float]:
+) -> tuple[Float64s, Float64s, float, Float64s]:
     """For each arc its posterior and the derivative of a path's expected reward by its score; then
-    that expectation, and the log of the paths' total weight.
+    that expectation, and each state's forward score. The last is the log of the total weight.
 
     The backward pass hands each state's posterior to the arcs that enter it, by their shares.
     """
-    forward, shares = forward_shares(bounds, widths, arcs, scores)
+    forward, shares = _forward(bounds, widths, arcs, scores)
     num_states = len(forward)
     # A state's posterior, its expected reward so far, and its posterior times the reward to come.
     mass, past = np.empty(num_states, np.float64), np.empty(num_states, np.float64)
@@ -111,4 +109,4 @@ def forward_backward(
             future[source] += to_come
             posteriors[arc] = posterior
             derivatives[arc] = posterior * (past[source] - expected) + to_come
-    return posteriors, derivatives, expected, forward[num_states - 1]
+    return posteriors, derivatives, expected, forward

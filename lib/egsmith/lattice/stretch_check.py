@@ -14,8 +14,8 @@ import numpy as np
 from egsmith.arrays import Float64s, Int32s
 from egsmith.jit import inline_kernel, kernel
 from egsmith.lattice.compact import ACOUSTIC, GRAPH, SOURCE, TARGET
-from egsmith.lattice.forward_backward import forward_backward, forward_shares
-from egsmith.lattice.frames import LABEL, FrameLattice
+from egsmith.lattice.criteria import Differentiated
+from egsmith.lattice.frames import LABEL
 
 # A smaller posterior may have lost terms to underflow.
 _TINY = 1e-280
@@ -23,62 +23,49 @@ _TINY = 1e-280
 _LOWER, _UPPER, _BEST, _WHOLE_POSTERIOR, _POSTERIOR = range(5)
 
 
-class WholePaths(NamedTuple):
-    """A whole lattice, its arcs' log-weights and posteriors, and its states' forward scores.
+class Reference(NamedTuple):
+    """A whole lattice, ready for its stretches to be checked. Make one with `make_reference`."""
 
-    Where runs of epsilons were parallel, `scores` has their sum and `least_scores` the best.
-    """
-
-    lattice: FrameLattice
-    scores: Float64s
-    least_scores: Float64s
-    posteriors: Float64s
-    forward: Float64s
+    whole: Differentiated
+    best_costs: Float64s
     first_states: Int32s
-    """For each time, the place of its state 0 in `forward`."""
+    """For each time, the place of its state 0 in `whole.forward`."""
+    pdfs: Int32s
+    table: Float64s
 
 
-@kernel
-def whole_paths(lattice: FrameLattice, least_costs: Float64s) -> WholePaths:
-    """`least_costs` are those of the same expansion with `keep_best`. All costs are scaled."""
-    bounds, widths, arcs, costs, _ = lattice
-    scores = _scores(costs)
-    forward, _ = forward_shares(bounds, widths, arcs, scores)
-    posteriors, _, _, _ = forward_backward(bounds, widths, arcs, scores, np.zeros(len(arcs)))
+@inline_kernel
+def make_reference(
+    whole: Differentiated, best_costs: Float64s, pdfs: Int32s, num_pdfs: int
+) -> Reference:
+    """`best_costs` are those of the same expansion with `keep_best`, with acoustic costs scaled.
+
+    `pdfs` is indexed by transition-id.
+    """
+    widths = whole.lattice.widths
     first_states = np.zeros(len(widths), np.int32)
     for time in range(1, len(widths)):
         first_states[time] = first_states[time - 1] + widths[time - 1]
-    return WholePaths(lattice, scores, _scores(least_costs), posteriors, forward, first_states)
+    return Reference(whole, best_costs, first_states, pdfs, np.empty((num_pdfs, 5)))
 
 
-@kernel
-def stretch_error(
-    whole: WholePaths,
-    stretch: FrameLattice,
-    start: int,
-    log_total: float,
-    pdfs: Int32s,
-    table: Float64s,
-) -> float:
+@inline_kernel
+def stretch_error(reference: Reference, found: Differentiated, start: int, log_one: float) -> float:
     """The most nats by which a stretch, which must fit from frame `start` on, breaks either rule.
 
-    Its costs are scaled, and `log_total` is what stands for a probability of 1 in them. `pdfs` is
-    indexed by transition-id, and `table` is scratch of pdfs x 5.
+    `log_one` is the score that stands for a probability of 1 in the stretch. The error is
+    infinite if a frame has other pdfs than in the whole lattice.
     """
+    whole, _, _, pdfs, table = reference
+    stretch, posteriors = found.lattice, found.posteriors
     frames = len(stretch.bounds) - 1
     bounds = whole.lattice.bounds[start : start + frames + 1]
     widths = whole.lattice.widths[start : start + frames + 1]
     arcs = whole.lattice.arcs
-    lower, upper = _window_scores(whole, start, start + frames)
-    lower, upper = (
-        _best_through(bounds, widths, arcs, lower),
-        _best_through(bounds, widths, arcs, upper),
-    )
-    scores = _scores(stretch.costs)
-    posteriors, _, _, own_total = forward_backward(
-        stretch.bounds, stretch.widths, stretch.arcs, scores, np.zeros(len(scores))
-    )
-    best = _best_through(stretch.bounds, stretch.widths, stretch.arcs, scores)
+    lower, upper = _window_scores(reference, start, start + frames)
+    lower = _best_through(bounds, widths, arcs, lower)
+    upper = _best_through(bounds, widths, arcs, upper)
+    best = _best_through(stretch.bounds, stretch.widths, stretch.arcs, found.scores)
     error = ratio = 0.0
     for frame in range(frames):
         theirs = range(bounds[frame], bounds[frame + 1])
@@ -98,7 +85,7 @@ def stretch_error(
             pdf = pdfs[stretch.arcs[arc, LABEL]]
             if table[pdf, _UPPER] == -np.inf:
                 return np.inf
-            table[pdf, _BEST] = max(table[pdf, _BEST], best[arc] - log_total)
+            table[pdf, _BEST] = max(table[pdf, _BEST], best[arc] - log_one)
             table[pdf, _POSTERIOR] += posteriors[arc]
         for arc in theirs:
             pdf = pdfs[arcs[arc, LABEL]]
@@ -107,26 +94,23 @@ def stretch_error(
             error = max(error, table[pdf, _LOWER] - table[pdf, _BEST])
             error = max(error, table[pdf, _BEST] - table[pdf, _UPPER])
             ratio = max(ratio, table[pdf, _POSTERIOR] / table[pdf, _WHOLE_POSTERIOR])
-    return max(error, math.log(ratio) + own_total - log_total)
+    return max(error, math.log(ratio) + found.forward[-1] - log_one)
 
 
 @inline_kernel
-def _scores(costs: Float64s) -> Float64s:
-    scores = np.empty(len(costs))
-    for arc in range(len(costs)):
-        scores[arc] = -costs[arc, GRAPH] - costs[arc, ACOUSTIC]
-    return scores
-
-
-@inline_kernel
-def _window_scores(whole: WholePaths, start: int, end: int) -> tuple[Float64s, Float64s]:
+def _window_scores(reference: Reference, start: int, end: int) -> tuple[Float64s, Float64s]:
     """Scores of the arcs of some frames, whose sums are bounds on the paths' log-posteriors.
 
     The bounds differ only through epsilons, of which a stretch may keep the sum or the best.
     """
-    (bounds, _, arcs, _, _), scores, least_scores, posteriors, forward, first_states = whole
+    whole, best_costs, first_states, _, _ = reference
+    bounds, _, arcs, _, _ = whole.lattice
+    scores, posteriors, forward = whole.scores, whole.posteriors, whole.forward
     base = bounds[start]
-    lower, upper = least_scores[base : bounds[end]].copy(), scores[base : bounds[end]].copy()
+    lower, upper = np.empty(bounds[end] - base), np.empty(bounds[end] - base)
+    for arc in range(base, bounds[end]):
+        lower[arc - base] = -best_costs[arc, GRAPH] - best_costs[arc, ACOUSTIC]
+        upper[arc - base] = scores[arc]
     # An arc before epsilons was copied for each state after them, and the copies are neighbours.
     copies = 0.0
     for arc in range(bounds[end - 1], bounds[end]):
@@ -151,8 +135,10 @@ def _best_through(bounds: Int32s, widths: Int32s, arcs: Int32s, scores: Float64s
     for time in range(len(widths)):
         num_states += widths[time]
     before, after = np.full(num_states, -np.inf), np.full(num_states, -np.inf)
-    before[: widths[0]] = 0.0
-    after[num_states - widths[-1] :] = 0.0
+    for state in range(widths[0]):
+        before[state] = 0.0
+    for state in range(num_states - widths[-1], num_states):
+        after[state] = 0.0
     through = np.empty(len(scores))
     here, base = 0, bounds[0]
     for frame in range(len(bounds) - 1):

@@ -4,16 +4,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from egsmith.arrays import Float32s, Int32s, Int64s
+from egsmith.arrays import Bytes, Int32s, Int64s
 from egsmith.errors import DataError, UnusableUtteranceError
 from egsmith.examples.chain.chunks import supervised_ranges
 from egsmith.examples.discriminative.example import check_lengths
 from egsmith.examples.nnet3.chunks import ChunkPlan
-from egsmith.examples.nnet3_discriminative.example import DiscriminativeSupervision
+from egsmith.examples.nnet3_discriminative.building import ChunkSupervisions
 from egsmith.examples.nnet3_discriminative.options import SplitterOptions
+from egsmith.examples.nnet3_discriminative.wire import encode_supervision
 from egsmith.hmm.transition_model import TransitionModel
 from egsmith.io.casts import as_integer_vector
 from egsmith.jit import kernel
+from egsmith.jit.buffers import put
+from egsmith.jit.growing import grown
 from egsmith.lattice.compact import FINAL, Lattice
 from egsmith.lattice.determinization import determinized
 from egsmith.lattice.expansion import KEEP_BEST, expanded
@@ -50,9 +53,7 @@ class SupervisionCutter:
             min(options.determinize_budget, 2**62),
         )
 
-    def cut(
-        self, alignment: Int32s, lattice: Lattice, plan: ChunkPlan
-    ) -> list[DiscriminativeSupervision]:
+    def cut(self, alignment: Int32s, lattice: Lattice, plan: ChunkPlan) -> ChunkSupervisions:
         """The supervision of each chunk of `plan`.
 
         `alignment` is (frames,) transition-ids, and each path of `lattice` has as many. Of a
@@ -64,17 +65,10 @@ class SupervisionCutter:
         budget are UnusableUtteranceError.
         """
         timed, alignment, ranges = checked_utterance(alignment, lattice, plan, self.transitions)
-        status, chunks = _cut(timed, alignment, ranges, self.transitions.pdfs, self._settings)
+        status, data, bounds = _cut(timed, alignment, ranges, self.transitions.pdfs, self._settings)
         if status != _DONE:
-            raise self._refusal(status, int(ranges[len(chunks), 0]))
-        return [
-            DiscriminativeSupervision(
-                frames_per_sequence=frames,
-                alignment=alignment[start : start + frames],
-                lattice=Lattice(arcs.item(-1, 0) + 1, 0, arcs, costs, ids),
-            )
-            for (start, frames), (arcs, costs, ids) in zip(ranges.tolist(), chunks, strict=True)
-        ]
+            raise self._refusal(status, ranges.item(len(bounds) - 1, 0))
+        return ChunkSupervisions(data, bounds, ranges[:, 1].tolist())
 
     def _refusal(self, status: int, frame: int) -> DataError:
         chunk = f"the chunk at frame {frame} of the lattice"
@@ -112,11 +106,11 @@ def checked_utterance(
 @kernel
 def _cut(
     lattice: TimedLattice, alignment: Int32s, ranges: Int64s, pdfs: Int32s, settings: _Settings
-) -> tuple[int, list[tuple[Int32s, Float32s, Int32s]]]:
-    """How it ended, and the arrays of each chunk's `Lattice`, up to the first that failed."""
+) -> tuple[int, Bytes, Int64s]:
+    """How it ended, and the encoded supervisions with their bounds, up to the first that failed."""
     stretches = find_stretches(lattice, ranges, settings.acoustic_scale)
-    chunks = []
-    status = _DONE
+    data, bounds = np.empty(0, np.uint8), np.zeros(len(ranges) + 1, np.int64)
+    status, count = _DONE, 0
     for number in range(len(ranges)):
         stretch, final_cost = take_stretch(stretches, number)
         if stretch.num_frames != ranges[number, 1]:
@@ -126,8 +120,8 @@ def _cut(
         if not fits:
             status = _TOO_MANY_ARCS
             break
+        aligned = alignment[ranges[number, 0] : ranges[number, 0] + ranges[number, 1]]
         if settings.collapses:
-            aligned = alignment[ranges[number, 0] : ranges[number, 0] + ranges[number, 1]]
             collapse_arcs(chunk.bounds, chunk.arcs, aligned, pdfs, settings.num_pdfs)
         if settings.determinizes:
             fits, chunk = determinized(chunk, settings.minimizes, settings.budget)
@@ -141,5 +135,9 @@ def _cut(
             status = status if abs(cost) < np.inf else _OVERFLOW
         if status != _DONE:
             break
-        chunks.append((arcs, costs, ids))
-    return status, chunks
+        encoded = encode_supervision(aligned, arcs, costs, ids)
+        if bounds[count] + len(encoded) > len(data):
+            data = grown(data, bounds[count] + len(encoded))
+        count += 1
+        bounds[count] = put(data, bounds[count - 1], encoded)
+    return status, data[: bounds[count]], bounds[: count + 1]

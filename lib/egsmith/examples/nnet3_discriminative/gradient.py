@@ -20,32 +20,34 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from egsmith.arrays import Float32s, Float64s, Floats, Int32s
-from egsmith.errors import DataError, UnusableUtteranceError
+from egsmith.arrays import Floats, Int32s
+from egsmith.errors import DataError, OptionError, UnusableUtteranceError
 from egsmith.examples.nnet3.chunk_labels import shared_weights
 from egsmith.examples.nnet3.chunks import ChunkPlan
+from egsmith.examples.nnet3.codec import write_byte_weights
+from egsmith.examples.nnet3.layout import MATRIX
+from egsmith.examples.nnet3.sequence_layout import SEQUENCES
+from egsmith.examples.nnet3_discriminative import gradient_sums as sums
+from egsmith.examples.nnet3_discriminative.building import encoded_for
+from egsmith.examples.nnet3_discriminative.codec import lay_out, write_supervision
 from egsmith.examples.nnet3_discriminative.cutting import TOO_DEEP, checked_utterance
 from egsmith.examples.nnet3_discriminative.example import (
     DiscriminativeOutput,
     DiscriminativeSupervision,
 )
 from egsmith.hmm.transition_model import TransitionModel
-from egsmith.jit import kernel
-from egsmith.lattice.compact import ACOUSTIC, FINAL, LENGTH, TARGET, Lattice
-from egsmith.lattice.criteria import Criterion, Derivative
-from egsmith.lattice.expansion import KEEP_BEST, TOO_LARGE, expanded
-from egsmith.lattice.frames import LABEL, FrameLattice, check_alignment_ids, rescore
+from egsmith.io.blocks import RecordBlock
+from egsmith.io.casts import as_reals
+from egsmith.io.writer import Writer
+from egsmith.jit.buffers import as_array, read_only
+from egsmith.lattice.compact import Lattice
+from egsmith.lattice.criteria import Criterion
+from egsmith.lattice.expansion import TOO_LARGE
 from egsmith.lattice.options import PosteriorOptions
-from egsmith.lattice.state_times import TimedLattice, assign_times
-from egsmith.lattice.stretch_check import WholePaths, stretch_error, whole_paths
-from egsmith.randomness import random_fraction
 
-TOLERANCE = 0.01
-"""In nats. A chunk is also allowed for the rounding of its costs, and a little for each frame."""
-
-# Determinization takes costs within 1/1024 for equal, which few frames need.
-_TOLERANCE_PER_FRAME = 1e-4
-_FLOAT32_STEP = 2.0**-23
+_MERGED = "has merged examples, whose gradient cannot be hashed"
+_OTHER_MODEL = "has a transition-id that the model lacks"
+_NO_SCORES = np.empty((0, 0), np.float32)
 # The same sums differ by this share in another order, or with another CPU's `exp`.
 _HASH_TOLERANCE = 1e-11
 
@@ -90,7 +92,7 @@ class GradientSums:
     largest_error: float = 0.0
     """The nats by which the worst chunk was off in the check."""
     hash: ChunkHash = ChunkHash()
-    """What `GradientCheck.hash_output` must add up to over the chunks, once they are stored."""
+    """What `GradientCheck.hash_block` must add up to over the chunks, once they are stored."""
 
     def __add__(self, other: "GradientSums") -> "GradientSums":
         return GradientSums(
@@ -114,12 +116,14 @@ class GradientCheck:
     """For the chunks of one model. `options.acoustic_scale` must be that of the cuts."""
 
     def __init__(self, transitions: TransitionModel, options: PosteriorOptions) -> None:
+        if options.boost:
+            raise OptionError("chunks are checked without boosting, so boost must be 0")
         self.transitions = transitions
-        self._scale = float(options.acoustic_scale)
-        # Costs are scaled as they are expanded.
-        plain = dataclasses.replace(options.narrowed(PosteriorOptions), acoustic_scale=1.0)
-        self._criterion = Criterion(transitions, plain)
-        self._table = np.empty((transitions.num_pdfs, 5))
+        # Costs are scaled before they are expanded.
+        unscaled = dataclasses.replace(options.narrowed(PosteriorOptions), acoustic_scale=1.0)
+        criterion = Criterion(transitions, unscaled)
+        scale = float(options.acoustic_scale)
+        self._criterion = sums.ScaledCriterion(criterion.tables, criterion.scoring, scale)
 
     def compare(
         self,
@@ -135,149 +139,58 @@ class GradientCheck:
         the lattice's acoustic costs, or under the (frames, pdfs) `log_likelihoods` of a network.
         """
         timed, alignment, ranges = checked_utterance(alignment, lattice, plan, self.transitions)
-        if len(supervisions) != len(plan):
-            raise DataError(f"has {len(plan)} chunks, but {len(supervisions)} supervisions")
-        whole = self._whole_paths(timed)
-        scores = None if log_likelihoods is None else self._scale * log_likelihoods
-        weights = shared_weights(plan)
-        entire = self._derivative(whole.lattice, alignment, scores)
-        entries = [(entire.frames, entire.pdfs, -entire.values)]
-        largest_error, total = 0.0, ChunkHash()
-        for number, ((start, frames), given) in enumerate(
-            zip(ranges.tolist(), supervisions, strict=True)
-        ):
-            span = slice(start, start + frames)
-            if given.num_sequences != 1 or given.alignment.tobytes() != alignment[span].tobytes():
-                raise DataError(f"the chunk at frame {start} does not have the alignment there")
-            chunk = self._expand(assign_times(given.lattice, self.transitions), 1.0)
-            error = self._check(whole, chunk, start, is_first=number == 0)
-            largest_error = max(largest_error, error)
-            derivative = self._derivative(chunk, given.alignment, None)
-            values, hashed = _weighted(derivative, weights[span], given.weight)
-            total += hashed
-            if scores is not None:
-                derivative = self._derivative(chunk, given.alignment, scores[span])
-                values, _ = _weighted(derivative, weights[span], given.weight)
-            entries.append((derivative.frames + start, derivative.pdfs, values))
-        times, pdfs, values = map(np.concatenate, zip(*entries, strict=True))
-        squares = _frame_squares(times, pdfs, values, len(alignment), self.transitions.num_pdfs)
-        moved = float(squares[: len(weights)] @ (weights[: len(squares)] > 0))
-        is_lumped = scores is None and _is_lumped(
-            lattice.arcs, whole.lattice, self.transitions.pdfs, self._table
+        encoded = encoded_for(plan, supervisions)
+        chunks = (read_only(encoded.data), encoded.bounds, ranges, shared_weights(plan))
+        scores = self._checked_scores(log_likelihoods, len(alignment))
+        status, start, is_lumped, squares, error, hashed = sums.compare_chunks(
+            timed, alignment, chunks, scores, self._criterion
         )
-        return GradientSums(
-            frames=len(alignment),
-            lumped_frames=len(alignment) * is_lumped,
-            whole_squares=float(entire.values @ entire.values),
-            moved_squares=moved,
-            lost_squares=max(float(squares.sum()) - moved, 0.0),
-            largest_error=largest_error,
-            hash=total,
-        )
+        if status == sums.TOO_MANY_ARCS:
+            raise UnusableUtteranceError(TOO_LARGE, TOO_DEEP)
+        if status != sums.AGREES:
+            fault = "its alignment differs"
+            if status != sums.OTHER_ALIGNMENT:
+                fault = f"its posteriors are off by {error:.3g} nats"
+                fault = fault if error < math.inf else "its pdfs differ"
+            raise DataError(
+                f"the chunk at frame {start} of the lattice does not agree with the whole: {fault}"
+            )
+        frames = len(alignment)
+        return GradientSums(frames, frames * is_lumped, *squares, error, ChunkHash(*hashed))
+
+    def hash_block(self, block: RecordBlock) -> ChunkHash:
+        """The hash of records that are not merged, such as those that were read back from disk."""
+        layout = lay_out(block)
+        outputs = layout.outputs()
+        rows = layout.ios[outputs]
+        if (rows[:, SEQUENCES] != 1).any():
+            raise DataError(_MERGED)
+        count, hashed = sums.hash_chunks(layout.data, rows[:, MATRIX].copy(), self._criterion)
+        if count < len(rows):
+            key = layout.key(int(np.searchsorted(layout.io_bounds, outputs[count], "right")) - 1)
+            raise DataError(f"example {key}: {_OTHER_MODEL}")
+        return ChunkHash(*hashed)
 
     def hash_output(self, output: DiscriminativeOutput) -> ChunkHash:
-        """The hash of a chunk that is not merged, such as one that was read back from disk."""
-        given = output.supervision
-        if given.num_sequences != 1:
-            raise DataError(f"{output.name} has {given.num_sequences} sequences, not one chunk")
-        check_alignment_ids(given.alignment, self.transitions)
-        chunk = self._expand(assign_times(given.lattice, self.transitions), 1.0)
-        weights = output.deriv_weights
-        weights = weights if len(weights) else np.ones(given.num_frames, np.float32)
-        return _weighted(self._derivative(chunk, given.alignment, None), weights, given.weight)[1]
+        """`hash_block` for one example's output."""
+        if output.supervision.num_sequences != 1:
+            raise DataError(_MERGED)
+        writer = Writer()
+        write_supervision(writer, output.supervision)
+        write_byte_weights(writer.token("<DW>"), output.deriv_weights)
+        start = np.zeros(1, np.int64)
+        count, hashed = sums.hash_chunks(as_array(bytes(writer.data)), start, self._criterion)
+        if not count:
+            raise DataError(_OTHER_MODEL)
+        return ChunkHash(*hashed)
 
-    def _expand(self, lattice: TimedLattice, epsilon_scale: float) -> FrameLattice:
-        costs = lattice.costs * (1.0, self._scale)
-        fits, result = expanded(lattice._replace(costs=costs), epsilon_scale)
-        if not fits:
-            raise UnusableUtteranceError(TOO_LARGE, TOO_DEEP)
-        return result
-
-    def _whole_paths(self, lattice: TimedLattice) -> WholePaths:
-        summed = best = self._expand(lattice, 1.0)
-        if ((lattice.arcs[:, LENGTH] == 0) & (lattice.arcs[:, TARGET] != FINAL)).any():
-            best = self._expand(lattice, KEEP_BEST)
-        return whole_paths(summed, best.costs)
-
-    def _derivative(
-        self, lattice: FrameLattice, alignment: Int32s, scores: Floats | None
-    ) -> Derivative:
-        if scores is not None:
-            lattice = rescore(lattice, scores, self.transitions)
-        return self._criterion.unchecked_derivative(lattice, alignment)
-
-    def _check(
-        self, whole: WholePaths, chunk: FrameLattice, start: int, *, is_first: bool
-    ) -> float:
-        log_total = whole.forward.item(-1) if is_first else 0.0
-        error = stretch_error(whole, chunk, start, log_total, self.transitions.pdfs, self._table)
-        allowed = TOLERANCE + _TOLERANCE_PER_FRAME * chunk.num_frames
-        if not error <= allowed:
-            largest = np.maximum.reduceat(np.abs(chunk.costs).sum(1), chunk.bounds[:-1])
-            if not error <= allowed + _FLOAT32_STEP * largest.sum():
-                cause = f"posteriors are off by {error:.3g} nats"
-                raise DataError(
-                    f"the chunk at frame {start} does not agree with the whole lattice: its "
-                    f"{'pdfs are others' if error == math.inf else cause}"
-                )
-        return error
-
-
-def _weighted(
-    derivative: Derivative, frame_weights: Float32s, weight: float
-) -> tuple[Float64s, ChunkHash]:
-    """The values of a chunk's derivative under its weights as they are stored, and their hash."""
-    frames, pdfs, values = derivative.frames, derivative.pdfs, derivative.values
-    values, value, size = _weigh(frames, pdfs, values, frame_weights, float(weight))
-    return values, ChunkHash(value, size + 1)
-
-
-@kernel
-def _weigh(
-    frames: Int32s, pdfs: Int32s, values: Float64s, frame_weights: Float32s, weight: float
-) -> tuple[Float64s, float, float]:
-    weighted = np.empty(len(values))
-    value = size = 0.0
-    for entry in range(len(values)):
-        stored = math.floor(255.0 * frame_weights[frames[entry]] + 0.5) / 255
-        weighted[entry] = stored * values[entry]
-        factor = random_fraction(np.int64(frames[entry]), np.int64(pdfs[entry])) - 0.5  # type: ignore[arg-type]
-        term = np.float32(weight) * factor * weighted[entry]
-        value, size = value + term, size + abs(term)
-    return weighted, value, size
-
-
-@kernel
-def _frame_squares(
-    frames: Int32s, pdfs: Int32s, values: Float64s, num_frames: int, num_pdfs: int
-) -> Float64s:
-    """Each frame's sum of squares, once the entries with one frame and pdf are added up."""
-    first, following = np.full(num_frames, -1, np.int64), np.empty(len(values), np.int64)
-    for entry in range(len(values)):
-        following[entry], first[frames[entry]] = first[frames[entry]], entry
-    sums, squares = np.zeros(num_pdfs), np.zeros(num_frames)
-    for frame in range(num_frames):
-        for is_added in range(2):
-            entry = first[frame]
-            while entry >= 0:
-                if is_added:
-                    squares[frame] += sums[pdfs[entry]] ** 2
-                sums[pdfs[entry]] = 0.0 if is_added else sums[pdfs[entry]] + values[entry]
-                entry = following[entry]
-    return squares
-
-
-@kernel
-def _is_lumped(stored_arcs: Int32s, lattice: FrameLattice, pdfs: Int32s, table: Float64s) -> bool:
-    """Whether an arc has several frames, or arcs of one frame and pdf differ in acoustic cost."""
-    for arc in range(len(stored_arcs)):
-        if stored_arcs[arc, LENGTH] > 1:
-            return True
-    bounds, _, arcs, costs, _ = lattice
-    for frame in range(len(bounds) - 1):
-        for arc in range(bounds[frame], bounds[frame + 1]):
-            table[pdfs[arcs[arc, LABEL]], 0] = costs[arc, ACOUSTIC]
-        for arc in range(bounds[frame], bounds[frame + 1]):
-            if abs(table[pdfs[arcs[arc, LABEL]], 0] - costs[arc, ACOUSTIC]) > TOLERANCE:
-                return True
-    return False
+    def _checked_scores(self, log_likelihoods: Floats | None, frames: int) -> Floats:
+        if log_likelihoods is None:
+            return _NO_SCORES
+        scores = np.array(as_reals(log_likelihoods, "the log-likelihoods"), order="C")
+        if scores.shape != (frames, self.transitions.num_pdfs) or not np.isfinite(scores).all():
+            raise DataError(
+                f"needs {frames} x {self.transitions.num_pdfs} finite log-likelihoods, one for "
+                "each frame and pdf"
+            )
+        return scores

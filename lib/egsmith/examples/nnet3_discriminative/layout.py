@@ -1,15 +1,4 @@
-"""Checking binary examples and finding their pieces, without building an object for each.
-
-    KEY \\0B<Nnet3DiscriminativeEg> <NumInputs> COUNT INPUTS <NumOutputs> COUNT OUTPUTS
-    </Nnet3DiscriminativeEg>
-
-An input is an nnet3 `<NnetIo>`, and an output is
-
-    <NnetDiscriminativeSup> NAME <I1V> ROWS INDEXES
-    <DiscriminativeSupervision> <Weight> W <NumSequences> N <FramesPerSeq> F
-    <NumAli> COUNT IDS <DenLat> LATTICE </DiscriminativeSupervision>
-    <DW> COUNT BYTES </NnetDiscriminativeSup>
-"""
+"""Checking binary examples and finding their pieces, without building an object for each."""
 
 import numpy as np
 
@@ -39,29 +28,12 @@ from egsmith.examples.nnet3.sequence_layout import (
 )
 from egsmith.examples.nnet3.sequences import LEAST_FRAMES
 from egsmith.examples.nnet3.wire import AFTER_KEY, AFTER_NAME
+from egsmith.examples.nnet3_discriminative import wire
 from egsmith.fst.compact import INVALID
-from egsmith.fst.header import MOST_STATES, VERSION
 from egsmith.io.reader import MAX_TOKEN_BYTES
 from egsmith.jit import inline_kernel, kernel
-from egsmith.jit.buffers import as_array, matches, read_only, word_end
-from egsmith.jit.unaligned import load_float32, load_int32, load_int64
-from egsmith.lattice.binary import PLAIN_PREFIX, unpack_states
-from egsmith.lattice.state_times import as_float64, timed_arrays
-
-# Each of these that stands before a number ends with that number's size byte.
-_EXAMPLE_START = as_array(b"<Nnet3DiscriminativeEg> <NumInputs> \4")
-_BEFORE_OUTPUTS = as_array(b"<NumOutputs> \4")
-_OUTPUT_START = as_array(b"<NnetDiscriminativeSup> ")
-_BEFORE_WEIGHT = as_array(b"<DiscriminativeSupervision> <Weight> \4")
-_BEFORE_SEQUENCES = as_array(b"<NumSequences> \4")
-_BEFORE_FRAMES = as_array(b"<FramesPerSeq> \4")
-_BEFORE_ALIGNMENT = as_array(b"<NumAli> \4")
-_LATTICE_START = as_array(b"<DenLat> " + PLAIN_PREFIX + VERSION.to_bytes(4, "little") + bytes(4))
-_BEFORE_DERIV_WEIGHTS = as_array(b"</DiscriminativeSupervision> <DW> \1")
-_OUTPUT_END = as_array(b"</NnetDiscriminativeSup> ")
-_EXAMPLE_END = as_array(b"</Nnet3DiscriminativeEg> ")
-# The rest of a lattice's header has its property bits, its start, and its states and arcs.
-_, _START, _STATES, _, _BODY = range(0, 40, 8)
+from egsmith.jit.buffers import read_only, word_end
+from egsmith.jit.unaligned import load_float32, load_int32
 
 
 def scan_examples(data: Bytes, position: int = 0) -> SequenceLayout:
@@ -82,23 +54,13 @@ def scan_examples(data: Bytes, position: int = 0) -> SequenceLayout:
 
 @inline_kernel
 def _scan_lattice(data: Bytes, position: int, frames: int) -> int:
-    if position < 0 or not matches(data, position, _LATTICE_START, _BODY):
-        return INVALID
-    position += len(_LATTICE_START)
-    start, states = load_int64(data, position + _START), load_int64(data, position + _STATES)
-    if not 0 <= start < states <= MOST_STATES:
-        return INVALID
-    is_compact, cost_bytes = np.bool_(False), np.int64(4)
-    end, arcs, costs, ids = unpack_states(data, position + _BODY, states, is_compact, cost_bytes)  # type: ignore[arg-type]
-    if not 0 <= end <= len(data):
-        return INVALID
-    timed = timed_arrays(states, start, arcs, as_float64(costs), ids)
+    end, timed = wire.get_lattice(data, position, np.float64(1))
     return end if timed.num_frames == frames else INVALID
 
 
 @kernel
 def _scan_output(data: Bytes, position: int, row: Int64s) -> int:
-    name = after(data, position, _OUTPUT_START)
+    name = after(data, position, wire.OUTPUT_START)
     if name < 0:
         return INVALID
     row[NAME], row[NAME_END] = name, word_end(data, name, MAX_TOKEN_BYTES)
@@ -106,12 +68,12 @@ def _scan_output(data: Bytes, position: int, row: Int64s) -> int:
     if row[INDEXES] < 0:
         return INVALID
     row[MATRIX], indexed_sequences = scan_output_indexes(data, row[INDEXES], row)
-    position, _ = field(data, row[MATRIX], _BEFORE_WEIGHT)
+    position, _ = field(data, row[MATRIX], wire.BEFORE_WEIGHT)
     if position < 0 or not abs(load_float32(data, position - 4)) < np.inf:
         return INVALID
-    position, sequences = field(data, position, _BEFORE_SEQUENCES)
-    position, frames = field(data, position, _BEFORE_FRAMES)
-    alignment, rows = field(data, position, _BEFORE_ALIGNMENT)
+    position, sequences = field(data, position, wire.BEFORE_SEQUENCES)
+    position, frames = field(data, position, wire.BEFORE_FRAMES)
+    alignment, rows = field(data, position, wire.BEFORE_ALIGNMENT)
     if alignment < 0 or not 0 < sequences == indexed_sequences or frames < LEAST_FRAMES:
         return INVALID
     position = alignment + 4 * rows
@@ -120,12 +82,12 @@ def _scan_output(data: Bytes, position: int, row: Int64s) -> int:
     for at in range(alignment, position, 4):
         if load_int32(data, at) < 1:
             return INVALID
-    weights, count = field(data, _scan_lattice(data, position, rows), _BEFORE_DERIV_WEIGHTS)
+    weights, count = field(data, _scan_lattice(data, position, rows), wire.BEFORE_DERIV_WEIGHTS)
     if weights < 0 or (count and count != rows):
         return INVALID
     row[VALUES], row[END], row[FORM], row[COLUMNS] = alignment, weights + count, SUPERVISION_FORM, 0
     row[SEQUENCES], row[FRAMES], row[IS_MERGED] = sequences, frames, sequences > 1
-    return after(data, weights + count, _OUTPUT_END)
+    return after(data, weights + count, wire.OUTPUT_END)
 
 
 @kernel
@@ -136,17 +98,17 @@ def _scan_records(
     bounds[0], io_bounds[0] = position, 0
     while True:
         position = after(data, word_end(data, bounds[count], MAX_TOKEN_BYTES), AFTER_KEY)
-        position, inputs = field(data, position, _EXAMPLE_START)
+        position, inputs = field(data, position, wire.EXAMPLE_START)
         if inputs < 1:
             return count
         position, filled = scan_ios(data, position, inputs, ios, io_bounds[count])
-        position, outputs = field(data, position, _BEFORE_OUTPUTS)
+        position, outputs = field(data, position, wire.BEFORE_OUTPUTS)
         for _ in range(outputs):
             position = _scan_output(data, position, ios[min(filled, len(ios) - 1)])
             if position < 0:
                 return count
             filled += 1
-        position = after(data, position, _EXAMPLE_END)
+        position = after(data, position, wire.EXAMPLE_END)
         if outputs < 1 or position < 0:
             return count
         count += 1
