@@ -6,6 +6,7 @@ COMMANDS = {
     "nnet-shuffle-egs-discriminative": "Shuffle discriminative examples.",
     "nnet-copy-egs-discriminative": "Copy discriminative examples.",
     "nnet-compare-hash-discriminative": "Compare two tables' gradient hashes.",
+    "nnet3-discriminative-get-egs": "Make nnet3 discriminative examples.",
 }
 TRAINING_COMMANDS = {
     "nnet3-discriminative-copy-egs": "Copy nnet3 discriminative examples.",

@@ -1,4 +1,4 @@
-"""Commands for nnet2's discriminative examples."""
+"""Commands for nnet2's discriminative examples, and the one that makes nnet3's."""
 
 import contextlib
 import logging
@@ -26,6 +26,9 @@ from egsmith.io.table_writer import TableWriter
 from egsmith.io.tables import table_name
 from egsmith.lattice.criteria import Criterion
 from egsmith.products.discriminative.format import FORMAT, advising
+from egsmith.products.discriminative.nnet3_get_egs import (
+    nnet3_discriminative_get_egs as nnet3_discriminative_get_egs,
+)
 
 _log = logging.getLogger(__name__)
 
