@@ -55,14 +55,15 @@ def find_stretches(lattice: TimedLattice, ranges: Int64s, acoustic_scale: float)
 
 
 @inline_kernel
-def take_stretch(stretches: Stretches, number: int) -> tuple[TimedLattice, float]:
+def take_stretch(stretches: Stretches, number: int, ids: Int32s) -> tuple[TimedLattice, float]:
     """One stretch, with its acoustic costs scaled, and a cost that was left out of all its paths.
 
     Without that cost, those of the arcs stay small however long the lattice is. An arc's costs
     belong to its first frame, so those of an arc from before the stretch become a graph cost.
+    `ids` are the lattice's transition-ids, or others to take their places.
     """
     lattice, scale, forward, backward, ranges, bounds, members, numbers = stretches
-    arcs, costs, ids, _, states, links, frames, _ = lattice
+    arcs, costs, _, _, states, links, frames, _ = lattice
     chosen = members[bounds[number] : bounds[number + 1]]
     start = ranges[number, 0]
     end = start + ranges[number, 1]

@@ -20,8 +20,9 @@ from egsmith.jit.growing import grown
 from egsmith.lattice.compact import FINAL, Lattice
 from egsmith.lattice.determinization import determinized
 from egsmith.lattice.expansion import KEEP_BEST, expanded
-from egsmith.lattice.frames import check_alignment_ids, collapse_arcs, plain_arrays
+from egsmith.lattice.frames import check_alignment_ids, plain_arrays
 from egsmith.lattice.state_times import TimedLattice, assign_times
+from egsmith.lattice.stretch_labels import collapse_stretch, label_order
 from egsmith.lattice.stretches import find_stretches, take_stretch
 
 TOO_DEEP = "lattice too deep"
@@ -109,20 +110,21 @@ def _cut(
 ) -> tuple[int, Bytes, Int64s]:
     """How it ended, and the encoded supervisions with their bounds, up to the first that failed."""
     stretches = find_stretches(lattice, ranges, settings.acoustic_scale)
+    order, ids = label_order(lattice), lattice.ids.copy()
     data, bounds = np.empty(0, np.uint8), np.zeros(len(ranges) + 1, np.int64)
     status, count = _DONE, 0
     for number in range(len(ranges)):
-        stretch, final_cost = take_stretch(stretches, number)
-        if stretch.num_frames != ranges[number, 1]:
+        start, end = ranges[number, 0], ranges[number, 0] + ranges[number, 1]
+        if settings.collapses:
+            collapse_stretch(order, (start, end), lattice.ids, pdfs, settings.num_pdfs, ids)
+        stretch, final_cost = take_stretch(stretches, number, ids)
+        if stretch.num_frames != end - start:
             status = _OVERFLOW
             break
         fits, chunk = expanded(stretch, np.float64(KEEP_BEST))
         if not fits:
             status = _TOO_MANY_ARCS
             break
-        aligned = alignment[ranges[number, 0] : ranges[number, 0] + ranges[number, 1]]
-        if settings.collapses:
-            collapse_arcs(chunk.bounds, chunk.arcs, aligned, pdfs, settings.num_pdfs)
         if settings.determinizes:
             fits, chunk = determinized(chunk, settings.minimizes, settings.budget)
         if not fits:
@@ -130,12 +132,12 @@ def _cut(
             break
         if number > 0:
             final_cost += stretches.forward[FINAL]
-        arcs, costs, ids = plain_arrays(chunk, 1 / settings.acoustic_scale, final_cost)
+        arcs, costs, labels = plain_arrays(chunk, 1 / settings.acoustic_scale, final_cost)
         for cost in costs.reshape(costs.size):
             status = status if abs(cost) < np.inf else _OVERFLOW
         if status != _DONE:
             break
-        encoded = encode_supervision(aligned, arcs, costs, ids)
+        encoded = encode_supervision(alignment[start:end], arcs, costs, labels)
         if bounds[count] + len(encoded) > len(data):
             data = grown(data, bounds[count] + len(encoded))
         count += 1
