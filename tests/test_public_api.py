@@ -85,6 +85,9 @@ CALLS = {
     "extract_chain_examples": "features supervisions options * normalization= root=",
     "ChainExample": "inputs outputs",
     "ChainOutput.from_supervision": "name supervision deriv_weights= * frame_stride first_time=",
+    "Nnet3DiscriminativeExample": "inputs outputs",
+    "DiscriminativeOutput.from_supervision": "name supervision deriv_weights= * frame_stride first_time=",
+    "DiscriminativeSupervision": "* weight= num_sequences= frames_per_sequence alignment lattice",
     "Acceptor.to_arcs": "",
     "compute_prob": "model examples options=",
     "compute_gradient": "model examples options= * seed=",
@@ -101,7 +104,7 @@ READING = "batch_size= buffer_size= shuffle= seed= rank= world_size= equal_batch
 WINDOW = f"{READING} left_context= right_context="
 DATASETS = {
     "FrameExamples": f"archives * {WINDOW}",
-    "DiscriminativeExamples": f"archives * {WINDOW}",
+    "DiscriminativeExamples": f"archives * {WINDOW} frame_shifts=",
     "Nnet3Examples": f"archives * {READING}",
     "ChainExamples": f"archives * {WINDOW} frame_shifts=",
     "ShardFrames": f"output_dir part= * {WINDOW}",
@@ -126,6 +129,7 @@ FIELDS = {
     "FrameBatch": "inputs labels",
     "Nnet3Batch": "features labels indexes",
     "SequenceBatch": "inputs lengths weights alignments lattices names made_for",
+    "Nnet3SequenceBatch": "features supervisions deriv_weights indexes names made_for",
     "ChainBatch": "features supervisions deriv_weights indexes names",
 }
 
@@ -143,9 +147,9 @@ TORCH_CALLS = {
     **{f"{batch}.to": "device non_blocking=" for batch in FIELDS},
     "SequenceLoss": (
         "model * priors= reduction= criterion= acoustic_scale= silence_phones= one_silence_class= "
-        "boost= drop_frames="
+        "boost= drop_frames= apply_deriv_weights="
     ),
-    "SequenceLoss.forward": "log_probs batch",
+    "SequenceLoss.forward": "log_probs batch * name=",
     "cross_entropy": "log_probs labels * reduction=",
     "Nnet2Model.load": "name",
     "Nnet2Model.save": "name * binary=",
@@ -263,6 +267,9 @@ MEMBERS = {
     "Supervision": (
         "graphs frames_per_sequence num_sequences label_dim is_constrained weight alignment_pdfs"
     ),
+    "Nnet3DiscriminativeExample": "inputs outputs __getitem__ __contains__",
+    "DiscriminativeOutput": "name indexes supervision deriv_weights",
+    "DiscriminativeSupervision": "alignment lattice",
     "Acceptor": "start finals num_states num_arcs",
     "Score": "log_prob accuracy frames weight",
     "Update": "model log_prob_before plain preconditioned",
@@ -277,7 +284,7 @@ CODECS = (
     *("MATRIX", "DOUBLE_MATRIX", "STORED_MATRIX", "VECTOR", "DOUBLE_VECTOR", "INT_VECTOR"),
     *("POSTERIORS", "COMPACT_LATTICE", "LATTICE"),
     *("DISCRIMINATIVE_EXAMPLE", "FRAME_EXAMPLE", "NNET3_EXAMPLE"),
-    *("CHAIN_EXAMPLE", "SUPERVISION", "FST"),
+    *("CHAIN_EXAMPLE", "SUPERVISION", "FST", "NNET3_DISCRIMINATIVE_EXAMPLE"),
 )
 
 BASES = {

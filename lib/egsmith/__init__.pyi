@@ -39,6 +39,16 @@ from .examples.nnet3.options import DenseExampleOptions as DenseExampleOptions
 from .examples.nnet3.options import MergeOptions as MergeOptions
 from .examples.nnet3.options import Nnet3ExampleOptions as Nnet3ExampleOptions
 from .examples.nnet3.stacking import merge_examples as merge_examples
+from .examples.nnet3_discriminative.codec import (
+    NNET3_DISCRIMINATIVE_EXAMPLE as NNET3_DISCRIMINATIVE_EXAMPLE,
+)
+from .examples.nnet3_discriminative.example import DiscriminativeOutput as DiscriminativeOutput
+from .examples.nnet3_discriminative.example import (
+    DiscriminativeSupervision as DiscriminativeSupervision,
+)
+from .examples.nnet3_discriminative.example import (
+    Nnet3DiscriminativeExample as Nnet3DiscriminativeExample,
+)
 from .examples.scoring import compute_gradient as compute_gradient
 from .examples.scoring import compute_preconditioner as compute_preconditioner
 from .examples.scoring import compute_prob as compute_prob

@@ -26,6 +26,7 @@ from egsmith.torch import (
     ShardFrames,
     archives,
     chain_archives,
+    discriminative_archives,
     shards,
 )
 from egsmith.torch.epochs import EpochDataset
@@ -224,10 +225,10 @@ def test_a_fault_comes_after_the_minibatches_before_it(monkeypatch):
     [
         ("frames", shards, "load_features", 1),
         ("frames", shards, "_copy_windows", 1),
-        ("chain", chain_archives, "_chain_batch", 1),
+        ("chain", chain_archives, "stacked", 1),
         ("nnet3", archives, "merge_records", 1),
         ("nnet2", archives, "padded_labels", 2),
-        ("sequences", archives, "_sequence_batch", 2),
+        ("sequences", discriminative_archives, "SequenceBatch", 2),
     ],
 )
 def test_skipped_minibatches_are_not_built(make, monkeypatch, name, owner, builder, calls):

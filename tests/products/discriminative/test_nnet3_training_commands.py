@@ -49,7 +49,7 @@ def test_the_codec_writes_kaldis_bytes(kaldi, degs, tmp_path, size):
     assert [data for _, data in records(written)] == [data for _, data in records(source)]
     text = egsmith(COPY, f"ark:{source}", "ark,t:-").stdout
     assert text == kaldi(f"{COPY} ark:{source} ark,t:-").stdout
-    # Only Kaldi knows the property bits of a lattice from text, and it finds them in ours too.
+    # OpenFst gathers property bits as it parses text. We claim none.
     ours, theirs = (
         egsmith(COPY, "ark:-", "ark:-", input=text),
         kaldi(f"{COPY} ark:- ark:-", input=text),
