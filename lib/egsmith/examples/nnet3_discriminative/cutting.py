@@ -26,6 +26,11 @@ from egsmith.lattice.stretch_labels import collapse_stretch, label_order
 from egsmith.lattice.stretches import find_stretches, take_stretch
 
 TOO_DEEP = "lattice too deep"
+LUMPED = (
+    "the lattices have their acoustic costs on whole words, so the scores at the cuts count some "
+    "frames twice and others not at all; to keep a cost for each frame, decode with "
+    "--determinize-lattice=false, followed by lattice-determinize-non-compact"
+)
 
 _DONE, _TOO_MANY_ARCS, _OVER_BUDGET, _OVERFLOW = range(4)
 

@@ -9,13 +9,14 @@ from egsmith.examples.chain.chunks import check_widths, plan_chain_chunks
 from egsmith.examples.nnet3.joined_inputs import JoinedInputs, fail_if_unlabelled
 from egsmith.examples.nnet3.options import ExtractionOptions, ToleranceOptions
 from egsmith.examples.nnet3_discriminative.building import build_examples
-from egsmith.examples.nnet3_discriminative.cutting import SupervisionCutter
+from egsmith.examples.nnet3_discriminative.cutting import LUMPED, SupervisionCutter
 from egsmith.examples.nnet3_discriminative.options import SplitterOptions
 from egsmith.hmm.transition_model import read_transition_model
 from egsmith.io.blocks import RecordBlock
 from egsmith.io.join import TableJoin
 from egsmith.io.matrices import INT_VECTOR, STORED_MATRIX, StoredMatrix
 from egsmith.lattice.codec import COMPACT_LATTICE
+from egsmith.lattice.compact import LENGTH
 from egsmith.lattice.frames import check_alignment_ids
 from egsmith.options import borrowed, option
 from egsmith.randomness import derive_key
@@ -75,6 +76,7 @@ class _ExampleMaker:
             join, options, label_tolerance=0, ivector_tolerance=options.length_tolerance
         )
         self.examples = self.frames = self.lost_frames = 0
+        self._has_warned = False
 
     def make(self, utterance: str, features: StoredMatrix) -> RecordBlock:
         options = self._options
@@ -100,6 +102,9 @@ class _ExampleMaker:
                 ivector_period=options.online_ivector_period,
                 compress=options.compress,
             )
+        if not self._has_warned and lattice.arcs[:, LENGTH].max() > 1:
+            _log.warning("%s: %s", self._lattices.name, LUMPED)
+            self._has_warned = True
         self.examples += len(block)
         self.frames += plan.label_frames
         self.lost_frames += plan.lost_frames

@@ -17,7 +17,9 @@ class SplitterOptions(Options):
         at_most=1e6,
     )
     collapse_transition_ids: bool = option(
-        True, "On each frame, keep one transition-id for each pdf. Turn it off for MPFE."
+        True,
+        "Let neighbouring states share one transition-id for each pdf, as Kaldi does. That can "
+        "change a phone, so turn it off for MPFE.",
     )
     determinize: bool = borrowed(SplitOptions, "determinize")
     minimize: bool = borrowed(SplitOptions, "minimize")

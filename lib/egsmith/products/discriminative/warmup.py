@@ -3,11 +3,21 @@
 from collections.abc import Callable
 
 import egsmith
+from egsmith.examples.chain.chunks import plan_chain_chunks
+from egsmith.examples.nnet3.options import ChunkOptions
+from egsmith.examples.nnet3_discriminative.codec import NNET3_DISCRIMINATIVE_EXAMPLE
+from egsmith.examples.nnet3_discriminative.cutting import SupervisionCutter
+from egsmith.examples.nnet3_discriminative.gradient import GradientCheck
+from egsmith.examples.nnet3_discriminative.options import SplitterOptions
+from egsmith.hmm.transition_model import read_transition_model
+from egsmith.io.blocks import read_blocks
+from egsmith.lattice.options import PosteriorOptions
 
 _MODEL = "demo/exp/tri_ali/final.mdl"
 _CONTEXT = "--left-context=4 --right-context=4"
 _LATTICES = "ark:demo/exp/denlats/lat.1.gz"
-_TABLES = f"ark:demo/mfcc/raw_mfcc_train.1.ark ark:demo/exp/nnet2_ali/ali.1.gz {_LATTICES}"
+_FEATURES, _ALIGNMENTS = "ark:demo/mfcc/raw_mfcc_train.1.ark", "ark:demo/exp/nnet2_ali/ali.1.gz"
+_TABLES = f"{_FEATURES} {_ALIGNMENTS} {_LATTICES}"
 
 
 def warm_up(command: Callable[[str], None]) -> None:
@@ -30,3 +40,29 @@ def warm_up(command: Callable[[str], None]) -> None:
     for codec in (egsmith.LATTICE, egsmith.COMPACT_LATTICE):
         for binary in (True, False):
             codec.decode(codec.encode(lattice, binary=binary))
+    _warm_up_nnet3(command)
+
+
+def _warm_up_nnet3(command: Callable[[str], None]) -> None:
+    flags = f"{_CONTEXT} --num-frames=60 --num-frames-overlap=12 --max-skipped=1"
+    tables = f"{_FEATURES} {_LATTICES} {_ALIGNMENTS}"
+    command(f"nnet3-discriminative-get-egs {flags} {_MODEL} {tables} ark:chunks")
+    command("nnet3-discriminative-subset-egs --n=20 ark:chunks ark,t:text")
+    command("nnet3-discriminative-shuffle-egs --buffer-size=9 ark:text ark:shuffled")
+    command("nnet3-discriminative-shuffle-egs ark:chunks ark:shuffled")
+    command("nnet3-discriminative-copy-egs --frame-shift=1 ark:shuffled ark:shifted")
+    for flags in ("--compress=true", ""):
+        command(
+            f"nnet3-discriminative-merge-egs --minibatch-size=1:4 {flags} ark:shifted ark:merged"
+        )
+    command("inspect merged")
+    command("inspect chunks --plot chunk.png")
+
+    transitions = read_transition_model(_MODEL)
+    key, lattice = next(egsmith.read_table(_LATTICES, egsmith.COMPACT_LATTICE))
+    alignment = dict(egsmith.read_table(_ALIGNMENTS, egsmith.INT_VECTOR))[key]
+    plan = plan_chain_chunks(len(alignment), ChunkOptions(num_frames=(60,)), 0)
+    supervisions = SupervisionCutter(transitions, SplitterOptions()).cut(alignment, lattice, plan)
+    check = GradientCheck(transitions, PosteriorOptions())
+    check.compare(alignment, lattice, plan, supervisions)
+    check.hash_block(next(read_blocks("ark:chunks", NNET3_DISCRIMINATIVE_EXAMPLE)))
