@@ -184,7 +184,9 @@ def _allowance(chunk: FrameLattice) -> float:
 
 
 @inline_kernel
-def _hash(found: Differentiated, frame_weights: Float64s, weight: float) -> tuple[float, float]:
+def _hash(
+    found: Differentiated, frame_weights: Float64s, weight: np.float32
+) -> tuple[float, float]:
     value, size = 0.0, 1.0
     for entry in range(len(found.values)):
         frame = found.frames[entry]
