@@ -32,8 +32,8 @@ def arc_posteriors(lattice: FrameLattice, scores: Float64s) -> tuple[Float64s, f
     """The posterior of each arc, and the log of the paths' total weight."""
     rewards = np.zeros(len(scores))
     found = forward_backward(lattice.bounds, lattice.widths, lattice.arcs, scores, rewards)
-    posteriors, _, _, log_total = found
-    return posteriors, log_total
+    posteriors, _, _, forward = found
+    return posteriors, forward.item(-1)
 
 
 @kernel
@@ -76,9 +76,9 @@ def _forward(
 @kernel
 def forward_backward(
     bounds: Int32s, widths: Int32s, arcs: Int32s, scores: Float64s, rewards: Float64s
-) -> tuple[Float64s, Float64s, float, float]:
+) -> tuple[Float64s, Float64s, float, Float64s]:
     """For each arc its posterior and the derivative of a path's expected reward by its score; then
-    that expectation, and the log of the paths' total weight.
+    that expectation, and each state's forward score. The last is the log of the total weight.
 
     The backward pass hands each state's posterior to the arcs that enter it, by their shares.
     """
@@ -109,4 +109,4 @@ def forward_backward(
             future[source] += to_come
             posteriors[arc] = posterior
             derivatives[arc] = posterior * (past[source] - expected) + to_come
-    return posteriors, derivatives, expected, forward[num_states - 1]
+    return posteriors, derivatives, expected, forward
