@@ -38,6 +38,10 @@ class Quota(NamedTuple):
         return self.amount if self.counts_frames else math.ceil(self.amount * frames_each)
 
 
+NO_QUOTA = Quota("", 0, counts_frames=False)
+"""For both parts of the combination set, if a product's trainer takes none."""
+
+
 class SubsetQuotas(NamedTuple):
     """Those of each diagnostic set, and of the two parts of the combination set."""
 

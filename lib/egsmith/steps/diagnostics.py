@@ -12,7 +12,7 @@ from egsmith.io.blocks import RecordBlock
 from egsmith.io.options import ShuffleOptions
 from egsmith.io.streams import shuffled
 from egsmith.randomness import derive_key, permute
-from egsmith.recipe.options import Quota, SubsetQuotas
+from egsmith.recipe.options import NO_QUOTA, Quota, SubsetQuotas
 from egsmith.recipe.provenance.recording import retract
 from egsmith.recipe.receipts import publish, write_receipt
 from egsmith.shards.catalog import Catalog
@@ -86,7 +86,8 @@ def run(
         ],
     )
     records = []
-    for name, parts in zip(SETS, sets, strict=True):
+    names = SETS[:2] if quotas.train_combine == NO_QUOTA else SETS
+    for name, parts in zip(names, sets, strict=False):
         blocks = (block for part in parts for block in part)
         records += write_archive(Path(files.name, f"{name}.{files.stem}"), blocks, index_under)
     for name, utterances in zip(LISTS, (valid, train), strict=True):
