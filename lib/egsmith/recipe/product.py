@@ -43,9 +43,12 @@ class Defaults(NamedTuple):
     """By attribute."""
     reasons: Sequence[str] = ()
     """Where they are from, for `init` to say."""
+    unused: Sequence[str] = ()
+    """The keys that do not apply to this experiment, which `init` leaves out."""
 
     def __or__(self, other: "Defaults") -> "Defaults":
-        return Defaults({**self.settings, **other.settings}, [*self.reasons, *other.reasons])
+        reasons, unused = [*self.reasons, *other.reasons], [*self.unused, *other.unused]
+        return Defaults({**self.settings, **other.settings}, reasons, unused)
 
 
 class Provision(NamedTuple):

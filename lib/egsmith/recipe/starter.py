@@ -241,7 +241,7 @@ def commented_config(
         lines += [f"  # {shortened(reason, len(reason))}." for reason in section.reasons]
         with located(declaration.name):
             options = declaration.kind(**section.settings)
-        lines += _section(inputs if declaration.name == "inputs" else options)
+        lines += _section(inputs if declaration.name == "inputs" else options, section.unused)
     return "\n".join(lines) + "\n"
 
 
@@ -257,8 +257,8 @@ def as_yaml(value: object) -> str:
     return "~" if value is None else json.dumps(value, ensure_ascii=False)
 
 
-def _section(options: Options) -> Iterator[str]:
-    for declaration in declarations(type(options)):
+def _section(options: Options, unused: Sequence[str]) -> Iterator[str]:
+    for declaration in (each for each in declarations(type(options)) if each.name not in unused):
         value = getattr(options, declaration.attribute)
         yield from _comment(declaration, "  ")
         yield f"  {'#' if value == declaration.default else ''}{declaration.name}: {as_yaml(value)}"
