@@ -79,7 +79,8 @@ class RunFeatures:
     def priors(self) -> Float32s | None:
         """The (pdfs,) priors of the training labels. Chain has none.
 
-        For `discriminative` they are the nnet2 model's, if it has any, as in sequence training.
+        For `discriminative` they are the model's, if it has any, as in sequence training. They are
+        None for an nnet3 model without any.
         """
         if not self._plan.has_frame_labels:
             return None

@@ -261,7 +261,7 @@ class StoredProduct:
 
     target: ClassVar[str] = "shards"
     """That of `egsmith run` which makes what they need."""
-    appends_vectors: ClassVar[bool] = False
+    appends_vectors = False
     """Whether its networks take iVectors and speaker vectors as further columns of their input."""
     chunk_sizes: tuple[int, ...] = ()
     """The numbers of frames that one of its examples may have. Empty if it may have any."""
@@ -270,7 +270,7 @@ class StoredProduct:
     def __init__(self, root: Path, files: ProductFiles, plan: Plan) -> None:
         self.root, self.files, self.plan = root, files, plan
 
-    def priors(self) -> Float32s:
+    def priors(self) -> Float32s | None:
         """Those of its frame labels."""
         return read_object(self.existing(self.files.priors), VECTOR)
 
