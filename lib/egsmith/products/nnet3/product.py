@@ -85,6 +85,8 @@ class _Nnet3Starter(Starter[Nnet3Inputs]):
         has_lattices = inputs.to_mapping().get("numerator-lattices")
         if needs is None or (needs.is_lattice_free is None and inputs.network and has_lattices):
             return None
+        if needs.has_transitions and inputs.to_mapping().get("lattices"):
+            return None  # With denominator lattices, it is there to be sequence-trained.
         is_recurrent = any(needs.recurrence or ())
         return Defaults({"frames_per_eg": (_RECURRENT_CHUNK,)} if is_recurrent else {})
 
