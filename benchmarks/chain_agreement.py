@@ -22,7 +22,7 @@ _LEAST_SHARE_CUT_ALIKE = 0.4
 # Normalization rounds costs to 1/2048 or so, at each of a chunk's frames.
 _TOTAL_LIMIT = 2e-2
 # A last bit of the normalized features can move a compressed value by one step.
-_INPUT_LIMIT = 5e-3
+INPUT_LIMIT = 5e-3
 
 
 def same_chain_examples(ours: Path, theirs: Path) -> str:
@@ -34,7 +34,7 @@ def same_chain_examples(ours: Path, theirs: Path) -> str:
     lists = [path for side in (ours, theirs) for path in side.glob("valid_uttlist")]
     held_out = {key for path in lists for key in path.read_text().split()}
     found, expected = (_list_chunks(side, held_out) for side in (ours, theirs))
-    if odd := {_utterance(key) for key in found} ^ {_utterance(key) for key in expected}:
+    if odd := {utterance_of(key) for key in found} ^ {utterance_of(key) for key in expected}:
         raise BenchmarkError(f"only one of {ours} and {theirs} has {min(odd)}, of {len(odd)} such")
     alike = sorted(key for key in found if found[key] == expected.get(key))
     share = len(alike) / max(1, len(expected))
@@ -42,7 +42,7 @@ def same_chain_examples(ours: Path, theirs: Path) -> str:
         raise BenchmarkError(f"{ours} and {theirs} cut only {share:.0%} of their chunks alike")
     frames = sum(found.values()) / sum(expected.values()) - 1
     within(max(abs(frames), abs(len(found) / len(expected) - 1)), _COUNT_LIMIT)
-    chosen = _sample(alike)
+    chosen = sample_of(alike)
     our_sample, their_sample = (_pick(_archives(side), chosen) for side in (ours, theirs))
     totals = _compare_examples(our_sample, their_sample)
     return f"same utterances, frames {frames:+.1%}, {share:.0%} cut alike, totals within {totals}"
@@ -53,7 +53,7 @@ def same_normalized(ours: Path, theirs: Path) -> str:
     found, expected = ([key for key, _ in _records(f"ark:{path}")] for path in (ours, theirs))
     if not found or found != expected:
         raise BenchmarkError(f"{ours} and {theirs} have different keys")
-    chosen = _sample(found)
+    chosen = sample_of(found)
     totals = _compare_examples(_pick(f"ark:{ours}", chosen), _pick(f"ark:{theirs}", chosen))
     return f"same chunks kept, totals within {totals}"
 
@@ -74,11 +74,11 @@ def same_sequences(ours: Path, theirs: Path) -> str:
     return "same sequences"
 
 
-def _utterance(key: str) -> str:
+def utterance_of(key: str) -> str:
     return key.rpartition("-")[0]
 
 
-def _sample(keys: list[str]) -> set[str]:
+def sample_of(keys: list[str]) -> set[str]:
     return set(keys[:: math.ceil(len(keys) / _SAMPLE)])
 
 
@@ -98,7 +98,7 @@ def _list_chunks(folder: Path, held_out: Set[str]) -> dict[str, int]:
         for record, frames in enumerate(layout.ios[layout.outputs(), FRAMES].tolist()):
             if (key := layout.key(record)) in chunks:
                 raise BenchmarkError(f"{folder} has the chunk {key} twice")
-            if _utterance(key) not in held_out:
+            if utterance_of(key) not in held_out:
                 chunks[key] = frames
     return chunks
 
@@ -111,7 +111,7 @@ def _compare_examples(ours: dict[str, ChainExample], theirs: dict[str, ChainExam
     gaps = []
     for key, example in ours.items():
         inputs = zip(example.inputs, theirs[key].inputs, strict=True)
-        if not all(found.is_close(expected, _INPUT_LIMIT) for found, expected in inputs):
+        if not all(found.is_close(expected, INPUT_LIMIT) for found, expected in inputs):
             raise BenchmarkError(f"the two chunks {key} have different inputs")
         (found,), (expected,) = example.outputs, theirs[key].outputs
         if not np.array_equal(found.indexes, expected.indexes):

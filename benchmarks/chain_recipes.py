@@ -94,7 +94,7 @@ def kaldi_chain_recipe(bench: Bench, corpus: Corpus, setup: ChainSetup) -> Progr
 def constrained(bench: Bench) -> None:
     large, small = (bench.corpus("numerators", times) for times in (100, 10))
     ours = _race(bench, large, ChainSetup(), 5, bench.repeats)
-    _report_jobs(bench)
+    report_jobs(bench)
     (few,) = in_turn(bench.repeats, our_chain_recipe(bench, small.root, ChainSetup()))
     cpu, wall, most = ours.cpu / few.cpu, ours.wall / few.wall, large.frames / small.frames
     name = f"The chain recipe's CPU and wall time, x{large.times} over x{small.times}"
@@ -104,7 +104,7 @@ def constrained(bench: Bench) -> None:
 def unconstrained(bench: Bench) -> None:
     setup = ChainSetup(constrained=False)
     _race(bench, bench.corpus("numerators", 100), setup, 3, bench.repeats)
-    _report_jobs(bench)
+    report_jobs(bench)
 
 
 def medium(bench: Bench) -> None:
@@ -118,7 +118,7 @@ def usual_sizes(bench: Bench) -> None:
     write_features_like(corpus, setup.data, dim=40, ivector_dim=100)
     sizes = ", 40 + 100 dimensions, context 40/40"
     _race(bench, corpus, setup, None, 1, sizes)
-    _report_jobs(bench)
+    report_jobs(bench)
 
 
 def _race(
@@ -140,7 +140,7 @@ def _race(
     return ours
 
 
-def _report_jobs(bench: Bench) -> None:
+def report_jobs(bench: Bench) -> None:
     """Of our last run."""
     jobs = read_jobs(bench.ours)
     largest = max(jobs, key=lambda job: job.peak_mb)

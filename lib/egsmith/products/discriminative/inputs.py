@@ -6,13 +6,11 @@ from typing import TypeAlias
 from egsmith.errors import DataError
 from egsmith.experiment import tables, values
 from egsmith.experiment.files import Experiment, TablePart
-from egsmith.experiment.network_needs import network_token
 from egsmith.experiment.tables import Table
 from egsmith.features.nnet2 import check_fit, plan_nnet2, unused_input_warnings
 from egsmith.features.plan import Plan
 from egsmith.io.text import read_mapping
 from egsmith.lattice.options import CriterionOptions, PosteriorOptions
-from egsmith.nnet3.network import START_OF_NETWORK
 from egsmith.products.discriminative.options import DiscriminativeInputs, SilenceOptions
 
 DiscriminativeExperiment: TypeAlias = Experiment[DiscriminativeInputs]
@@ -33,11 +31,6 @@ def make_plan(
     inputs: DiscriminativeInputs, context: tuple[int | None, int | None], silence: SilenceOptions
 ) -> tuple[Plan, list[str]]:
     experiment = Experiment(inputs)
-    if network_token(experiment, experiment.model) == START_OF_NETWORK:
-        raise DataError(
-            f"{experiment.model}: is an nnet3 model, but `discriminative` makes only nnet2's "
-            "examples, which nnet3 cannot read; nnet3 discriminative examples are not made"
-        )
     silence_phones(experiment, silence)  # A fault in them should not wait for `split`.
     plan, model = plan_nnet2(experiment, [tables.alignments, lattices], context)
     if model is not None:

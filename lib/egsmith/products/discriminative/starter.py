@@ -1,0 +1,37 @@
+"""How `init` recognises an experiment whose nnet3 model is to be sequence-trained."""
+
+import contextlib
+import dataclasses
+from pathlib import Path
+from typing import ClassVar
+
+from egsmith.errors import DataError
+from egsmith.experiment.files import Experiment
+from egsmith.experiment.network_needs import read_needs
+from egsmith.products.discriminative.nnet3.network import has_nnet3_model
+from egsmith.products.discriminative.options import DiscriminativeInputs
+from egsmith.recipe.product import Defaults, Starter
+
+
+class DiscriminativeStarter(Starter[DiscriminativeInputs]):
+    signs: ClassVar = {"lattices": "lat.[01]*"}
+
+    def start(self, inputs: DiscriminativeInputs) -> Defaults | None:
+        return Defaults() if inputs.lattices and has_nnet3_model(_with_model(inputs)) else None
+
+    def adapt(
+        self, found: DiscriminativeInputs, given: DiscriminativeInputs
+    ) -> DiscriminativeInputs:
+        return _with_model(found)
+
+
+def _with_model(inputs: DiscriminativeInputs) -> DiscriminativeInputs:
+    """A trained network is the `model` here, unless it has lattices for chain training."""
+    others = inputs.to_mapping()
+    if not inputs.model and not others.get("numerator-lattices") and (path := others["network"]):
+        with contextlib.suppress(DataError):
+            needs = read_needs(Experiment(inputs), Path(path).expanduser())
+            if needs and needs.has_transitions:
+                moved = {"model": path, "network": None}
+                return dataclasses.replace(inputs, **moved)
+    return inputs
