@@ -9,7 +9,7 @@ from egsmith.features.nnet2 import nnet2_system_files
 from egsmith.lattice.options import CriterionOptions
 from egsmith.products.discriminative import combine, priors, report, split, trainer, verify
 from egsmith.products.discriminative.estimate import estimate
-from egsmith.products.discriminative.inputs import lattices, log_likelihoods, make_plan
+from egsmith.products.discriminative.inputs import label_files, lattices, log_likelihoods, make_plan
 from egsmith.products.discriminative.options import (
     FILES,
     Discriminative,
@@ -60,12 +60,8 @@ class DiscriminativeBuild(ArchiveBuild[Discriminative, DiscriminativeInputs]):
         return self.experiment.model
 
     def system_files(self) -> Iterable[Path]:
-        experiment = self.experiment
-        yield from nnet2_system_files(experiment)
-        yield from (experiment.directory("lattices") / name for name in ("final.mdl", "tree"))
-        if self.options.silence_phones is None:
-            yield experiment.file("lang", "phones/silence.csl")
-            yield experiment.directory("lang") / "phones.txt"
+        yield from nnet2_system_files(self.experiment)
+        yield from label_files(self.experiment, self.silence)
 
     def numbering(self) -> Numbering:
         return Numbering(self.options.num_jobs_nnet)

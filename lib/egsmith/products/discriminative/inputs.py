@@ -1,6 +1,8 @@
 """The inputs of `degs/`: its tables, its silence phones, and the plan that checks them."""
 
 import re
+from collections.abc import Iterator
+from pathlib import Path
 from typing import TypeAlias
 
 from egsmith.errors import DataError
@@ -25,6 +27,14 @@ def lattices(experiment: DiscriminativeExperiment) -> list[TablePart]:
 def log_likelihoods(experiment: DiscriminativeExperiment) -> list[TablePart]:
     """It is large, and seldom needed."""
     return experiment.named_table("log-likelihoods", "loglikes")
+
+
+def label_files(experiment: DiscriminativeExperiment, silence: SilenceOptions) -> Iterator[Path]:
+    """The small files that tell the lattices' tree and the silence phones."""
+    yield from (experiment.directory("lattices") / name for name in ("final.mdl", "tree"))
+    if silence.silence_phones is None:
+        yield experiment.file("lang", "phones/silence.csl")
+        yield experiment.directory("lang") / "phones.txt"
 
 
 def make_plan(
