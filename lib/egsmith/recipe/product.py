@@ -198,6 +198,10 @@ class Build(abc.ABC, Generic[OptionsT, InputsT]):
         """The paths that it writes outside `work/` and `logs/`, with N for any number."""
         return [path for path in self.files.declared() if not layout.is_scratch(path)]
 
+    def superseded(self) -> list[str]:
+        """Files of `work/` that only another build of its product has. They go when it finishes."""
+        return []
+
     def shard_files(self) -> list[Path]:
         """The last files that the target `shards` makes for it, if it has a dataset over shards."""
         return []

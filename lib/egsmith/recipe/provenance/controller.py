@@ -125,9 +125,12 @@ class Controller:
     def end(self) -> None:
         """After all jobs have ended well: refuse results whose inputs changed meanwhile."""
         check_run_is_latest(self.root)
-        ledger = Ledger(self.root)
+        ledger, builds = Ledger(self.root), self.run.builds.items()
         for path in ledger.paths:
             if layout.is_scratch(path) and layout.job_number(path) > self.run.jobs:
+                self._remove(ledger, path)
+        for build in (each for name, each in builds if f"{name}.finish" in self.running):
+            for path in list(layout.existing(self.root, build.superseded())):
                 self._remove(ledger, path)
         ran = [read_record(self.root, name) for name in self.running]
         written = {path for record in ran if record for path in record.files}
