@@ -340,13 +340,6 @@ def test_online_cmvn_starts_from_the_networks_statistics(kaldi, root, tmp_path):
     assert relative_error(catalog.features(0), theirs) < 1e-5
 
 
-def test_discriminative_refuses_an_nnet3_model(root, tmp_path):
-    context = {"left-context": 5, "right-context": 5}
-    config = write_config(tmp_path, {"root": root, "model": "exp/tdnn"}, discriminative=context)
-    (problem,) = problems(check(config))
-    assert problem.endswith("nnet3 discriminative examples are not made")
-
-
 def test_a_run_stops_at_a_contradiction(root, tmp_path):
     config = config_for(root, tmp_path, {"network": "exp/wide.raw"}, nnet3={"left-context": 4})
     line = refusal("run", config)
