@@ -121,7 +121,8 @@ def problems(text):
     ("paths", "section", "key", "context"),
     [
         ((*FRAME_INPUTS, "exp/tdnn/final.mdl"), "nnet3", "model", (5, 5)),
-        ((*FRAME_INPUTS, "exp/denlats", "exp/tdnn"), "nnet3", "model", (5, 5)),
+        ((*FRAME_INPUTS, "exp/tdnn"), "nnet3", "model", (5, 5)),
+        ((*FRAME_INPUTS, "exp/denlats", "exp/new"), "nnet3", "network", (5, 5)),
         ((*FRAME_INPUTS, "exp/trained"), "nnet3", "network", (5, 5)),
         ((*FRAME_INPUTS, "exp/new"), "nnet3", "network", (5, 5)),
         ((*FRAME_INPUTS, "exp/bare/configs/vars"), "nnet3", "network", (5, 5)),
