@@ -15,6 +15,7 @@ from egsmith.products.discriminative.options import (
     Discriminative,
     DiscriminativeInputs,
     SilenceOptions,
+    foreign_workings,
 )
 from egsmith.recipe.calls import call
 from egsmith.recipe.numbering import Numbering
@@ -62,6 +63,9 @@ class DiscriminativeBuild(ArchiveBuild[Discriminative, DiscriminativeInputs]):
     def system_files(self) -> Iterable[Path]:
         yield from nnet2_system_files(self.experiment)
         yield from label_files(self.experiment, self.silence)
+
+    def superseded(self) -> list[str]:
+        return foreign_workings(is_nnet3=False)
 
     def numbering(self) -> Numbering:
         return Numbering(self.options.num_jobs_nnet)

@@ -12,7 +12,7 @@ from egsmith.options import Options, borrowed, declarations, option
 from egsmith.products.chain.options import Chain
 from egsmith.products.frames.options import OlderLayoutOptions
 from egsmith.recipe.options import NO_QUOTA, Quota, ShuffleKeys, SubsetQuotas
-from egsmith.shards.layout import ProductFiles, job_file, result_file, work_file
+from egsmith.shards.layout import ProductFiles, is_scratch, job_file, result_file, work_file
 
 CRITERIA = {"smbr": "sMBR", "mmi": "MMI", "mpfe": "MPFE"}
 PRIORS_STEM = "priors_egs"
@@ -176,3 +176,12 @@ class Nnet3Files(ProductFiles):
 
 
 NNET3_FILES = Nnet3Files(FILES.name, FILES.stem)
+
+
+def foreign_workings(*, is_nnet3: bool) -> list[str]:
+    """The files of `work/` that only a run with a model of the other kind has, with any logs."""
+    own, other = (NNET3_FILES, FILES) if is_nnet3 else (FILES, NNET3_FILES)
+    names = {*filter(is_scratch, other.declared())} - {*own.declared()}
+    if not is_nnet3:
+        names.update(map(str, (own.holdout, own.settings, own.all_spilled, own.all_gathered)))
+    return [f"{name}*" for name in sorted(names)]

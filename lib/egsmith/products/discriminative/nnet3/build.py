@@ -23,6 +23,7 @@ from egsmith.products.discriminative.options import (
     DiscriminativeInputs,
     Nnet3Keys,
     SilenceOptions,
+    foreign_workings,
 )
 from egsmith.products.nnet3.network_fit import compare
 from egsmith.recipe.calls import call
@@ -86,6 +87,9 @@ class Nnet3DiscriminativeBuild(ShuffledBuild[Discriminative, DiscriminativeInput
         yield from self.options.cmvn_flags(self.product.section).files()
         yield from label_files(experiment, self.silence)
         yield from (experiment.directory(table.key) / RATE for table in self.labels())
+
+    def superseded(self) -> list[str]:
+        return foreign_workings(is_nnet3=True)
 
     def shard_files(self) -> list[Path]:
         """Its settings are there for `RunFeatures`. No dataset cuts these examples from shards."""
