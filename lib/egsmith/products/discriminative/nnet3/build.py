@@ -150,6 +150,7 @@ class Nnet3DiscriminativeBuild(ShuffledBuild[Discriminative, DiscriminativeInput
             silence=self.silence,
             chunks=self._chunks,
             is_online=self.options.online_cmvn,
+            scale=self.options.acoustic_scale,
         )
 
     def trainer(self) -> Trainer:

@@ -18,7 +18,11 @@ _USUAL_JOBS = 4
 
 
 def info(
-    inputs: DiscriminativeInputs, silence: SilenceOptions, chunks: ChunkOptions, is_online: bool
+    inputs: DiscriminativeInputs,
+    silence: SilenceOptions,
+    chunks: ChunkOptions,
+    is_online: bool,
+    scale: float,
 ) -> Info:
     experiment, factor = Experiment(inputs), chunks.frame_subsampling_factor
     return {
@@ -28,6 +32,8 @@ def info(
         RATE: None if factor == 1 else factor,
         # This trainer needs the file even at 1.
         f"info/{RATE}": factor,
+        # `SequenceLoss` takes it from here, since the costs at the cuts assume it.
+        "info/acoustic_scale": f"{scale:.7g}",
         "info/silence.csl": lambda _: ":".join(map(str, silence_phones(experiment, silence))),
     }
 
