@@ -44,9 +44,12 @@ class Defaults(NamedTuple):
     """By attribute."""
     reasons: Sequence[str] = ()
     """Where they are from, for `init` to say."""
+    unused: Sequence[str] = ()
+    """The keys that do not apply to this experiment, which `init` leaves out."""
 
     def __or__(self, other: "Defaults") -> "Defaults":
-        return Defaults({**self.settings, **other.settings}, [*self.reasons, *other.reasons])
+        reasons, unused = [*self.reasons, *other.reasons], [*self.unused, *other.unused]
+        return Defaults({**self.settings, **other.settings}, reasons, unused)
 
 
 class Provision(NamedTuple):
@@ -224,6 +227,10 @@ class Build(abc.ABC, Generic[OptionsT, InputsT]):
         """The paths that it writes outside `work/` and `logs/`, with N for any number."""
         return [path for path in self.files.declared() if not layout.is_scratch(path)]
 
+    def superseded(self) -> list[str]:
+        """Files of `work/` that only another build of its product has. They go when it finishes."""
+        return []
+
     def shard_files(self) -> list[Path]:
         """The last files that the target `shards` makes for it, if it has a dataset over shards."""
         return []
@@ -289,7 +296,7 @@ class StoredProduct:
 
     target: ClassVar[str] = "shards"
     """That of `egsmith run` which makes what they need."""
-    appends_vectors: ClassVar[bool] = False
+    appends_vectors = False
     """Whether its networks take iVectors and speaker vectors as further columns of their input."""
     chunk_sizes: tuple[int, ...] = ()
     """The numbers of frames that one of its examples may have. Empty if it may have any."""
@@ -298,7 +305,7 @@ class StoredProduct:
     def __init__(self, root: Path, files: ProductFiles, plan: Plan) -> None:
         self.root, self.files, self.plan = root, files, plan
 
-    def priors(self) -> Float32s:
+    def priors(self) -> Float32s | None:
         """Those of its frame labels."""
         return read_object(self.existing(self.files.priors), VECTOR)
 

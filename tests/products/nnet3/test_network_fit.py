@@ -121,7 +121,8 @@ def problems(text):
     ("paths", "section", "key", "context"),
     [
         ((*FRAME_INPUTS, "exp/tdnn/final.mdl"), "nnet3", "model", (5, 5)),
-        ((*FRAME_INPUTS, "exp/denlats", "exp/tdnn"), "nnet3", "model", (5, 5)),
+        ((*FRAME_INPUTS, "exp/tdnn"), "nnet3", "model", (5, 5)),
+        ((*FRAME_INPUTS, "exp/denlats", "exp/new"), "nnet3", "network", (5, 5)),
         ((*FRAME_INPUTS, "exp/trained"), "nnet3", "network", (5, 5)),
         ((*FRAME_INPUTS, "exp/new"), "nnet3", "network", (5, 5)),
         ((*FRAME_INPUTS, "exp/bare/configs/vars"), "nnet3", "network", (5, 5)),
@@ -338,13 +339,6 @@ def test_online_cmvn_starts_from_the_networks_statistics(kaldi, root, tmp_path):
     )
     ((_, theirs),) = read_table(features, MATRIX, root=root)
     assert relative_error(catalog.features(0), theirs) < 1e-5
-
-
-def test_discriminative_refuses_an_nnet3_model(root, tmp_path):
-    context = {"left-context": 5, "right-context": 5}
-    config = write_config(tmp_path, {"root": root, "model": "exp/tdnn"}, discriminative=context)
-    (problem,) = problems(check(config))
-    assert problem.endswith("nnet3 discriminative examples are not made")
 
 
 def test_a_run_stops_at_a_contradiction(root, tmp_path):
