@@ -1,4 +1,3 @@
-from egsmith.experiment.tables import FEATURES
 from egsmith.products.discriminative.nnet3 import account, verify
 from egsmith.products.discriminative.options import NNET3_FILES as FILES
 
@@ -19,7 +18,6 @@ use rule step as account_degs with:
             account.run,
             max_skipped=CONFIG.max_skipped,
             max_lost=DEGS.options.max_lost,
-            feature_shards=RUN.sources.ingest_jobs(FEATURES),
             jobs=RUN.jobs,
         ),
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from egsmith.errors import DataError, located
 from egsmith.examples.nnet3.chunks import TOO_SHORT
-from egsmith.experiment import tables
 from egsmith.products.chain.account import FrameAccount, check_losses, skipped_frames
 from egsmith.products.chain.chunk_list import MADE, covered_frames, load_chunks
 from egsmith.products.discriminative.options import NNET3_FILES as FILES
@@ -16,7 +15,6 @@ from egsmith.shards.catalog import Catalog
 from egsmith.shards.holdout import Holdout
 from egsmith.shards.skips import by_reason, check_skips, listing_skips, read_skips, write_skips
 from egsmith.shards.stored import save_document
-from egsmith.steps.select import merged_index
 
 _log = logging.getLogger(__name__)
 
@@ -28,10 +26,10 @@ class Account:
     """Of every entry of `feats.scp`."""
 
 
-def run(max_skipped: float, max_lost: float, feature_shards: int, jobs: int) -> None:
+def run(max_skipped: float, max_lost: float, jobs: int) -> None:
     """An utterance that no job has listed counts nowhere, and so fails the verification."""
-    lengths = Catalog(FILES.work).frames
-    features = merged_index(tables.features, feature_shards)
+    catalog = Catalog(FILES.work)
+    lengths, features = catalog.frames, catalog.features_index()
     chunks = load_chunks(FILES.chunks.of_all(jobs))
     earlier = read_skips(FILES.skips)
     uncut = sorted(skip for path in FILES.job_skips.of_all(jobs) for skip in read_skips(path))
