@@ -86,7 +86,9 @@ CALLS = {
     "ChainExample": "inputs outputs",
     "ChainOutput.from_supervision": "name supervision deriv_weights= * frame_stride first_time=",
     "Nnet3DiscriminativeExample": "inputs outputs",
-    "DiscriminativeOutput.from_supervision": "name supervision deriv_weights= * frame_stride first_time=",
+    "DiscriminativeOutput.from_supervision": (
+        "name supervision deriv_weights= * frame_stride first_time="
+    ),
     "DiscriminativeSupervision": "* weight= num_sequences= frames_per_sequence alignment lattice",
     "Acceptor.to_arcs": "",
     "compute_prob": "model examples options=",
