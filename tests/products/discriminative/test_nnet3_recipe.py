@@ -97,7 +97,7 @@ def make_archives(config):
     make_examples(config, "degs")
     build = build_of(config, "degs")
     with contextlib.chdir(build.config.output_dir):
-        account.run(build.config.max_skipped, build.options.max_lost, 1, 1)
+        account.run(build.config.max_skipped, build.options.max_lost, 1)
     gather_archives(config, "degs")
     make_diagnostics(config, "degs")
     return config.parent / "out"

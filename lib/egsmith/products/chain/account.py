@@ -323,7 +323,7 @@ def _checked(
     unusable = [skip for skip in losses.unselected if skip.reason != TOO_SHORT]
     too_short = too_short_frames(losses.unselected, features)
     others = skipped_frames(unusable, features)
-    frames = _count_frames(chunks, is_held_out, catalog.frames, too_short, others)
+    frames = count_frames(chunks, is_held_out, catalog.frames, too_short, others)
     skipped = losses.unsupervised + unusable
     rest = len(rows) - len(losses.unsupervised) + len(too_short)
     if losses.unsupervised:
@@ -338,7 +338,7 @@ def _checked(
     return CorpusAccount(frames, examples, dropped, count_reasons(losses.unsupervised))
 
 
-def _count_frames(
+def count_frames(
     chunks: NDArray[Any], is_held_out: Bools, lengths: Int32s, too_short: Int32s, skipped: Int32s
 ) -> FrameAccount:
     """An utterance that no job has listed counts nowhere, and so fails the verification."""

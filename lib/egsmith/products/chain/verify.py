@@ -33,18 +33,17 @@ from egsmith.examples.chain.objective import OUTPUT_LIMIT, Denominator, numerato
 from egsmith.examples.nnet3.layout import COLUMNS, FIRST_TIME, LAST_TIME
 from egsmith.examples.nnet3.options import WHOLE_UTTERANCE, ChunkOptions
 from egsmith.experiment.inputs import in_corpus
-from egsmith.experiment.speakers import find_sorted
 from egsmith.features.plan import Plan
 from egsmith.fst.codec import FST
 from egsmith.io.blocks import RecordBlock, joined
 from egsmith.io.codec import read_object
-from egsmith.io.text import encode_text
 from egsmith.lattice.codec import COMPACT_LATTICE
 from egsmith.lattice.compact import GRAPH
 from egsmith.lattice.pruning import pruned
 from egsmith.process import keep_freed_memory
 from egsmith.products.chain import files
 from egsmith.products.chain.account import Account
+from egsmith.products.chain.chunk_check import ChunkChecker, locate
 from egsmith.products.chain.chunk_list import (
     CHUNK,
     MADE,
@@ -145,17 +144,8 @@ class ExampleReader:
         found["checksum"] = checksums = block.checksums()
         found["weight"], arcs = count_paths(examples, checksums, self.pdf_counts)
         self.arcs += arcs
-        found["utterance"], found["start"] = self._locate(block.keys())
+        found["utterance"], found["start"] = locate(self._keys, block.keys())
         return found
-
-    def _locate(self, keys: list[str]) -> tuple[NDArray[np.int64], list[int]]:
-        """The utterance and the first frame of each."""
-        parts = [encode_text(key).rpartition(b"-") for key in keys]
-        utterances = find_sorted(self._keys, np.array([part[0] for part in parts], np.bytes_))
-        starts = [int(part[2][:9]) if part[2].isdigit() else -1 for part in parts]
-        for odd in np.flatnonzero((utterances < 0) | (np.array(starts) < 0))[:1]:
-            raise DataError(f"example {keys[odd]}: is of no utterance that was selected")
-        return utterances, starts
 
     @functools.cached_property
     def _denominator(self) -> Denominator:
@@ -190,7 +180,7 @@ class ExampleReader:
 
     def _transcript_total(self, key: str, supervision: Supervision, outputs: Float64s) -> float:
         """That of the utterance's graph before normalization, which is made anew."""
-        (utterance,), _ = self._locate([key])
+        (utterance,), _ = locate(self._keys, [key])
         words = TRANSCRIPT.decode(self._catalog.stored(transcripts.name, int(utterance)))
         graphs = (self._transcripts.graph(words),)
         total = numerator_total(dataclasses.replace(supervision, graphs=graphs), outputs)
@@ -200,7 +190,7 @@ class ExampleReader:
 
     def _highest_lattice_score(self, key: str) -> float:
         """The most that a stretch of the lattice adds, since graph costs may be negative."""
-        (utterance,), _ = self._locate([key])
+        (utterance,), _ = locate(self._keys, [key])
         lattice = COMPACT_LATTICE.decode(
             self._catalog.stored(files.numerator_lattices.name, int(utterance))
         )
@@ -307,14 +297,18 @@ def compare(
     planned = load_chunks(FILES.chunks.of_all(jobs))
     paths = FILES.found.of_all(jobs)
     found = load_chunks(paths)
-    checker = _Checker(catalog, planned)
+    checker = ChunkChecker(catalog, planned)
     is_held_out = np.isin(planned["utterance"], holdout.validation)
     with located(FAILURE):
-        checker.check_archives(found, ~is_held_out, cutting.chunks.frame_subsampling_factor)
+        account = load_document(FILES.account, Account)
+        checker.check_archives(found, ~is_held_out)
+        checker.check_frames(found, account.frames, account.corpus_frames)
+        _check_weights(catalog, planned, found, cutting.chunks.frame_subsampling_factor)
+        checker.check_bytes(found)
 
     remade = load_chunks((FILES.chunks.of_all(jobs)), "remade")
     planned[np.searchsorted(positions(planned), positions(remade))] = remade
-    checker = _Checker(catalog, planned)
+    checker = ChunkChecker(catalog, planned)
     reader = ExampleReader(catalog, cutting, supervising)
     in_subset = np.isin(planned["utterance"], holdout.train_subset)
     subsets = {}
@@ -328,6 +322,7 @@ def compare(
         examples = reader.read(path, _SAMPLE_OF_A_SET)
         with located(f"{FAILURE}: {path}"):
             checker.check_subset(examples, parts)
+            checker.check_bytes(examples)
         subsets[path.name] = len(examples)
 
     figures = [load_arrays(path) for path in paths]
@@ -347,71 +342,19 @@ def compare(
     save_document(FILES.verification, result)
 
 
-class _Checker:
-    """Compares chunks that were found with those that were planned, which are in order."""
-
-    def __init__(self, catalog: Catalog, planned: NDArray[Any]) -> None:
-        self._catalog = catalog
-        self._planned = planned
-        self._is_made = planned["outcome"] == MADE
-
-    def check_archives(self, found: NDArray[Any], is_training: Bools, factor: int) -> None:
-        expected = self._planned[is_training & self._is_made]
-        self._check_keys(found, expected)
-        for chunk in expected[~np.isin(positions(expected), positions(found))][:1]:
-            raise DataError(
-                f"the archives have {len(found)} of {len(expected)} chunks, and lack "
-                f"{self._key(chunk)}"
-            )
-        self._check_frames(found)
-        for corpus in self._catalog.corpora:
-            rows = self._catalog.rows_of(corpus)
-            if not self._catalog.has("deriv_weights", rows.start):
-                with in_corpus(corpus.name):
-                    self._check_weights(of_utterances(found, rows), factor, corpus.weight)
-        self._check_bytes(found, expected)
-
-    def check_subset(self, found: NDArray[Any], parts: list[tuple[Bools, int]]) -> None:
-        """Each part is the chunks that it is drawn from, and how many are wanted."""
-        found = found[np.argsort(positions(found), kind="stable")]
-        expected = self._planned[np.any([among for among, _ in parts], axis=0) & self._is_made]
-        self._check_keys(found, expected)
-        size = sum(min(wanted, int((among & self._is_made).sum())) for among, wanted in parts)
-        if len(found) != size:
-            raise DataError(f"has {len(found)} examples, not {size}")
-        if not size and any(wanted and among.any() for among, wanted in parts):
-            raise DataError("is empty, since each of its chunks was dropped; raise num-utts-subset")
-        self._check_bytes(found, expected[np.isin(positions(expected), positions(found))])
-
-    def _check_keys(self, found: NDArray[Any], expected: NDArray[Any]) -> None:
-        for chunk in found[1:][np.diff(positions(found)) == 0][:1]:
-            raise DataError(f"the chunk {self._key(chunk)} appears twice")
-        for chunk in found[~np.isin(positions(found), positions(expected))][:1]:
-            raise DataError(f"the chunk {self._key(chunk)} does not belong there")
-
-    def _check_frames(self, found: NDArray[Any]) -> None:
-        account = load_document(FILES.account, Account)
-        frames, covered = account.frames, covered_frames(found, self._catalog.frames)
-        if covered + frames.held_out + frames.lost + frames.skipped != account.corpus_frames:
-            raise DataError(
-                f"the corpus has {account.corpus_frames} frames, but {covered} are in the "
-                f"archives, {frames.held_out} held out and {frames.lost + frames.skipped} lost"
-            )
-
-    def _check_weights(self, found: NDArray[Any], factor: int, each: float) -> None:
-        """A frame's weights add up to `each`, unless a chunk that shares it was dropped."""
-        whole = found[~np.isin(found["utterance"], self._planned["utterance"][~self._is_made])]
-        # Padding has weights too, so a chunk counts to its end.
-        unbounded = np.full(len(self._catalog), np.iinfo(np.int32).max, np.int32)
-        frames, weight = covered_frames(whole, unbounded) // factor, whole["weight"].sum()
-        if not abs(weight / each - frames) <= 1e-6 * frames:
-            raise DataError(
-                f"the derivative weights of {frames} supervised frames add up to {weight:.3f}"
-            )
-
-    def _check_bytes(self, found: NDArray[Any], expected: NDArray[Any]) -> None:
-        for chunk in found[found["checksum"] != expected["checksum"]][:1]:
-            raise DataError(f"the chunk {self._key(chunk)} is not as it was made")
-
-    def _key(self, chunk: np.void) -> str:
-        return f"{self._catalog.key(chunk['utterance'])}-{chunk['start']}"
+def _check_weights(
+    catalog: Catalog, planned: NDArray[Any], found: NDArray[Any], factor: int
+) -> None:
+    """A frame's weights add up to its corpus's, unless a chunk that shares it was dropped."""
+    whole = found[~np.isin(found["utterance"], planned["utterance"][planned["outcome"] != MADE])]
+    # Padding has weights too, so a chunk counts to its end.
+    unbounded = np.full(len(catalog), np.iinfo(np.int32).max, np.int32)
+    for corpus in catalog.corpora:
+        own = of_utterances(whole, rows := catalog.rows_of(corpus))
+        frames, weight = covered_frames(own, unbounded) // factor, own["weight"].sum()
+        is_right = abs(weight / corpus.weight - frames) <= 1e-6 * frames
+        if not (is_right or catalog.has(files.deriv_weights.name, rows.start)):
+            with in_corpus(corpus.name):
+                raise DataError(
+                    f"the derivative weights of {frames} supervised frames add up to {weight:.3f}"
+                )

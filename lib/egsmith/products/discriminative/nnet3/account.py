@@ -7,8 +7,8 @@ import numpy as np
 
 from egsmith.errors import DataError, located
 from egsmith.examples.nnet3.chunks import TOO_SHORT
-from egsmith.products.chain.account import FrameAccount, check_losses, skipped_frames
-from egsmith.products.chain.chunk_list import MADE, covered_frames, load_chunks
+from egsmith.products.chain.account import FrameAccount, check_losses, count_frames, skipped_frames
+from egsmith.products.chain.chunk_list import load_chunks
 from egsmith.products.discriminative.options import NNET3_FILES as FILES
 from egsmith.report.wording import counted
 from egsmith.shards.catalog import Catalog
@@ -36,21 +36,9 @@ def run(max_skipped: float, max_lost: float, jobs: int) -> None:
     short = [skip for skip in earlier if skip.reason == TOO_SHORT]
     unusable = [skip for skip in earlier if skip.reason != TOO_SHORT]
 
-    made = chunks[chunks["outcome"] == MADE]
-    is_held_out = np.isin(made["utterance"], Holdout.load(FILES.holdout).validation)
-    trained, held_out = (covered_frames(made[m], lengths) for m in (~is_held_out, is_held_out))
-    too_short, unsupervised, skipped = (
-        int(skipped_frames(skips, features).sum(dtype=np.int64))
-        for skips in (short, uncut, unusable)
-    )
-    frames = FrameAccount(
-        trained=trained,
-        held_out=held_out,
-        too_short=too_short,
-        gaps=int(lengths[np.unique(made["utterance"])].sum(dtype=np.int64)) - trained - held_out,
-        unsupervised=unsupervised,
-        skipped=skipped,
-    )
+    is_held_out = np.isin(chunks["utterance"], Holdout.load(FILES.holdout).validation)
+    left_out = (skipped_frames(skips, features) for skips in (short, unusable))
+    frames = count_frames(chunks, is_held_out, lengths, *left_out)
     with listing_skips(FILES.name, earlier + uncut), located(FILES.name):
         if uncut:
             check_skips(uncut + unusable, len(lengths) - len(uncut) + len(short), max_skipped)

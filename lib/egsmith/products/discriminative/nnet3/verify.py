@@ -14,16 +14,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from egsmith.arrays import Int64s
-from egsmith.errors import DataError, located
+from egsmith.errors import located
 from egsmith.examples.nnet3_discriminative.codec import NNET3_DISCRIMINATIVE_EXAMPLE
 from egsmith.experiment.files import Experiment
-from egsmith.experiment.speakers import find_sorted
 from egsmith.io.blocks import RecordBlock, joined, read_blocks
 from egsmith.io.streams import take
 from egsmith.io.text import encode_text
 from egsmith.lattice.options import CriterionOptions
 from egsmith.process import keep_freed_memory
-from egsmith.products.chain.chunk_list import CHUNK, MADE, covered_frames, load_chunks, positions
+from egsmith.products.chain.chunk_check import ChunkChecker, locate
+from egsmith.products.chain.chunk_list import CHUNK, MADE, load_chunks
 from egsmith.products.discriminative.inputs import posterior_options
 from egsmith.products.discriminative.nnet3.account import Account
 from egsmith.products.discriminative.nnet3.chunk import Making
@@ -89,12 +89,9 @@ def _read(path: Path, catalog: Catalog) -> Iterator[tuple[RecordBlock, NDArray[A
     """Blocks of records, with a CHUNK for each that has its place and its checksum."""
     names = np.ascontiguousarray(catalog.utterances["key"])
     for block in joined(read_blocks(f"ark:{path}", NNET3_DISCRIMINATIVE_EXAMPLE), _BLOCK_BYTES):
-        keys, chunks = block.keys(), np.zeros(len(block), CHUNK)
-        parts = [encode_text(key).rpartition(b"-") for key in keys]
-        chunks["utterance"] = find_sorted(names, np.array([part[0] for part in parts], np.bytes_))
-        chunks["start"] = [int(part[2][:9]) if part[2].isdigit() else -1 for part in parts]
-        for odd in np.flatnonzero((chunks["utterance"] < 0) | (chunks["start"] < 0))[:1]:
-            raise DataError(f"{path}: example {keys[odd]}: is of no utterance that was selected")
+        chunks = np.zeros(len(block), CHUNK)
+        with located(str(path)):
+            chunks["utterance"], chunks["start"] = locate(names, block.keys())
         chunks["checksum"] = block.checksums()
         yield block, chunks
 
@@ -109,21 +106,18 @@ def compare(
 ) -> None:
     retract(FILES.name)
     catalog, holdout = Catalog(FILES.work), Holdout.load(FILES.holdout)
-    made = load_chunks(FILES.chunks.of_all(jobs))
-    made = made[made["outcome"] == MADE]
+    planned = load_chunks(FILES.chunks.of_all(jobs))
+    checker, account = ChunkChecker(catalog, planned), load_document(FILES.account, Account)
     paths = FILES.found.of_all(jobs)
     found = load_chunks(paths)
     options = posterior_options(Experiment(inputs), criterion, silence)
     with located(FAILURE):
-        expected = made[~np.isin(made["utterance"], holdout.validation)]
-        _check_chunks(catalog, found, expected)
-        for chunk in expected[~np.isin(positions(expected), positions(found))][:1]:
-            raise DataError(
-                f"the archives have {len(found)} of {len(expected)} chunks, and lack "
-                f"{_key(catalog, chunk)}"
-            )
-        _check_frames(covered_frames(expected, catalog.frames))
-        subsets = _check_subsets(catalog, holdout, made, subset_size)
+        is_training = ~np.isin(planned["utterance"], holdout.validation)
+        checker.check_archives(found, is_training)
+        checker.check_bytes(found)
+        in_archives = planned[is_training & (planned["outcome"] == MADE)]
+        checker.check_frames(in_archives, account.frames, account.corpus_frames)
+        subsets = _check_subsets(catalog, holdout, planned, subset_size)
         blocks = (RecordBlock(each["data"], each["bounds"]) for each in map(load_arrays, paths))
         records = {key: data for block in blocks for key, data in block.items()}
         sampled = _sampled(catalog, making.placing.seed)
@@ -133,50 +127,19 @@ def compare(
     save_document(FILES.verification, result)
 
 
-def _check_chunks(
-    catalog: Catalog, found: NDArray[Any], expected: NDArray[Any], *, with_bytes: bool = True
-) -> None:
-    """Each chunk that was found must be one of those expected, once. Both are in order."""
-    places, known = positions(found), positions(expected)
-    for chunk in found[1:][np.diff(places) == 0][:1]:
-        raise DataError(f"the chunk {_key(catalog, chunk)} appears twice")
-    for chunk in found[~np.isin(places, known)][:1]:
-        raise DataError(f"the chunk {_key(catalog, chunk)} does not belong there")
-    is_changed = found["checksum"] != expected["checksum"][np.searchsorted(known, places)]
-    for chunk in found[is_changed & with_bytes][:1]:
-        raise DataError(f"the chunk {_key(catalog, chunk)} is not as it was made")
-
-
-def _check_frames(covered: int) -> None:
-    account = load_document(FILES.account, Account)
-    frames = account.frames
-    if covered + frames.held_out + frames.lost + frames.skipped != account.corpus_frames:
-        raise DataError(
-            f"the corpus has {account.corpus_frames} frames, but {covered} are in the archives, "
-            f"{frames.held_out} held out and {frames.lost + frames.skipped} lost"
-        )
-
-
 def _check_subsets(
-    catalog: Catalog, holdout: Holdout, made: NDArray[Any], wanted: int
+    catalog: Catalog, holdout: Holdout, planned: NDArray[Any], wanted: int
 ) -> dict[str, int]:
     """Gives the number of examples in each diagnostic set."""
-    sizes = {}
+    sizes, checker = {}, ChunkChecker(catalog, planned)
     sets = (holdout.validation, holdout.train_subset)
     for name, utterances in zip(diagnostics.SETS, sets, strict=False):
         path = Path(FILES.name, f"{name}.{FILES.stem}")
-        found = np.concatenate([made[:0], *(chunks for _, chunks in _read(path, catalog))])
-        expected = made[np.isin(made["utterance"], utterances)]
-        # With online CMVN, the training subset has other features there than in the archives.
-        is_remade = catalog.plan.pipeline.needs_histories and utterances is holdout.train_subset
+        found = np.concatenate([planned[:0], *(chunks for _, chunks in _read(path, catalog))])
         with located(str(path)):
-            in_order = found[np.argsort(positions(found))]
-            _check_chunks(catalog, in_order, expected, with_bytes=not is_remade)
-            if len(found) != (size := min(wanted, len(expected))):
-                raise DataError(f"has {len(found)} examples, not {size}")
-        sizes[path.name] = size
+            checker.check_subset(found, [(np.isin(planned["utterance"], utterances), wanted)])
+            # With online CMVN, the training subset has other features there than in the archives.
+            if not (catalog.plan.pipeline.needs_histories and utterances is holdout.train_subset):
+                checker.check_bytes(found)
+        sizes[path.name] = len(found)
     return sizes
-
-
-def _key(catalog: Catalog, chunk: np.void) -> str:
-    return f"{catalog.key(chunk['utterance'])}-{chunk['start']}"
