@@ -12,6 +12,7 @@ import torch
 from egsmith.torch import (
     DiscriminativeExamples,
     Nnet2Model,
+    SequenceBatch,
     SequenceLoss,
     ShardFrames,
     cross_entropy,
@@ -43,6 +44,7 @@ def train_sequences(model: Nnet2Model, results: Path, device: str, epochs: int =
         examples.set_epoch(epoch)
         objective = frames = 0.0
         for batch in examples:
+            assert isinstance(batch, SequenceBatch), "the demo's examples are nnet2's"
             optimizer.zero_grad()
             loss = smbr(model(batch.inputs.to(device)), batch)
             loss.backward()

@@ -415,6 +415,14 @@ def test_a_config_is_told_what_cannot_be_mixed_or_made(text, cause, tmp_path):
         load_config([tmp_path / "config.yaml"])
 
 
+def test_data_beside_the_corpora_is_not_left_out_silently(two, tmp_path):
+    root, corpora = two
+    config = write(tmp_path, root, {"data": "data/train", "corpora": corpora})
+    assert load_config([config]).warnings() == [
+        "inputs: data is not used, since each of the corpora has its own"
+    ]
+
+
 def test_init_gives_each_corpus_its_keys(two, tmp_path):
     root, corpora = two
     entries = {name: only(each, "numerator-lattices") for name, each in corpora.items()}

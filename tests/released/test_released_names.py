@@ -40,6 +40,8 @@ def key_lines(section=CONFIG, prefix=""):
         if key.is_section:
             yield f"{prefix}{key.name}: {'off' if key.default is None else 'on'}"
             yield from key_lines(key.kind, f"{prefix}{key.name}.")
+        elif key.entry_kind:
+            yield from key_lines(key.entry_kind, f"{prefix}{key.name}.NAME.")
         else:
             yield f"{prefix}{key.name}: {key.default!r}"
             yield from (f"{prefix}{key.name} may be {choice}" for choice in key.choices)

@@ -126,7 +126,7 @@ class Corpus(Options):
     data: str | None = borrowed(Inputs, "data")
     online_ivectors: str | None = borrowed(Inputs, "online_ivectors")
 
-    def keys(self) -> dict[str, Any]:
+    def given_inputs(self) -> dict[str, Any]:
         """Those of `inputs` that it gives, by attribute."""
         given = {key: value for key, value in vars(self).items() if value is not None}
         return {key: value for key, value in given.items() if key not in ("weight", "jobs")}
@@ -158,7 +158,7 @@ class SharedInputs(Nnet2Inputs, NetworkInputs, FrameLabelInputs, LangInputs):
 
     def of_corpus(self, name: str) -> Self:
         """As if that corpus were the only data. Its `relocate` adds to the one beside it."""
-        keys = (self.corpora or {})[name].keys()
+        keys = (self.corpora or {})[name].given_inputs()
         relocate = {**(self.relocate or {}), **keys.pop("relocate", {})}
         return dataclasses.replace(self, corpora=None, relocate=relocate or None, **keys)
 

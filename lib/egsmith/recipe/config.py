@@ -70,8 +70,15 @@ class Config(RunOptions):
 
     def warnings(self) -> list[str]:
         """A line for each key of `inputs` that no product uses, and what the products add."""
-        if self.inputs.corpora:
-            return list(dict.fromkeys(line for each in self.by_corpus for line in each.warnings()))
+        if corpora := self.inputs.corpora:
+            of_all = set.intersection(*(set(each.given_inputs()) for each in corpora.values()))
+            replaced = [
+                f"inputs: {key_name(key)} is not used, since each of the corpora has its own"
+                for key in sorted(of_all - {"relocate"})
+                if getattr(self.inputs, key)
+            ]
+            own = (line for one in self.by_corpus for line in one.warnings())
+            return [*replaced, *dict.fromkeys(own)]
         lines = []
         for key, value in self.inputs.to_mapping().items():
             if value is None or self.readers(key):

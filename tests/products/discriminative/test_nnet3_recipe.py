@@ -79,7 +79,9 @@ def write_rivals(aligned, folder):
 
 
 def config_for(root, folder, inputs=FRAME_LEVEL, keys=(), **others):
-    return write_config(folder, {"root": root, **inputs}, discriminative=KEYS | dict(keys), **others)
+    return write_config(
+        folder, {"root": root, **inputs}, discriminative=KEYS | dict(keys), **others
+    )
 
 
 @pytest.fixture(scope="module")
@@ -201,7 +203,9 @@ def test_one_job_gives_the_same_bytes_and_check_foresees_their_size(root, output
     assert "degs: loses 0 of" in text
     assert text.endswith("no problems found\n")
     assert digests(make_archives(config), ["degs"]).items() <= digests(output, ["degs"]).items()
-    assert verify_archives(config) == load_document(output / FILES.verification, verify.Verification)
+    assert verify_archives(config) == load_document(
+        output / FILES.verification, verify.Verification
+    )
 
 
 def test_switching_the_models_kind_leaves_nothing_of_the_other(root, output, tmp_path):

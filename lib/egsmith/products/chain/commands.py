@@ -13,7 +13,7 @@ from egsmith.errors import DataError, UnusableUtteranceError, located
 from egsmith.examples.chain.codec import CHAIN_EXAMPLE, SUPERVISION
 from egsmith.examples.chain.denominator import make_denominator, make_normalization, unused_pdfs
 from egsmith.examples.chain.drops import check_drops
-from egsmith.examples.chain.example import ChainExample, Supervision
+from egsmith.examples.chain.example import ChainExample, ChainOutput, Supervision
 from egsmith.examples.chain.extraction import ChainExampleOptions, extract_chain_examples
 from egsmith.examples.chain.ngrams import NgramCounts
 from egsmith.examples.chain.normalization import Normalizer
@@ -358,5 +358,6 @@ def _normalized(example: ChainExample, normalizer: Normalizer) -> ChainExample:
             "is normalized already, as are all in a finished egs directory; a second time would "
             "count the graph's costs twice"
         )
-    output = replace(output, supervision=normalizer.normalized(output.supervision))
+    normalized = normalizer.normalized(output.supervision)
+    output = ChainOutput(output.name, output.indexes, normalized, output.deriv_weights)
     return ChainExample(example.inputs, (output,))
