@@ -22,6 +22,7 @@ from benchmarks import (
     recipes,
     scaling,
     scripts,
+    wrong_transcripts,
 )
 from benchmarks.bench import Bench
 from benchmarks.measuring import BenchmarkError, shell
@@ -55,6 +56,7 @@ _BENCHMARKS = {
     "chain-loss": chain_loss.chain_loss,
     "nnet3-networks": nnet3_networks.nnet3_networks,
     "from-audio": from_audio.from_audio,
+    "wrong-transcripts": wrong_transcripts.wrong_transcripts,
     "start-up": overheads.start_up,
     "compilation": overheads.compilation,
     "planning": overheads.planning,
@@ -62,7 +64,7 @@ _BENCHMARKS = {
 }
 _OTHER_DATA = {
     **dict.fromkeys(("memory", "lengths", "planning", "packing"), "made-up data"),
-    "from-audio": "spoken digits and a model in Vosk's layout",
+    **dict.fromkeys(("from-audio", "wrong-transcripts"), "spoken digits and a Vosk model"),
 }
 
 
