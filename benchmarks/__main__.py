@@ -39,6 +39,7 @@ _BENCHMARKS = {
     "recipe": recipes.recipe,
     "recipe-cores": recipes.two_cores,
     "nnet3-discriminative": nnet3_discriminative.recipe,
+    "nnet3-discriminative-command": nnet3_discriminative.command,
     "chain": chain_recipes.constrained,
     "chain-unconstrained": chain_recipes.unconstrained,
     "chain-x20": chain_recipes.medium,

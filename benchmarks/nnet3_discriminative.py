@@ -1,6 +1,7 @@
-"""The recipe of nnet3 discriminative examples, beside Kaldi's stages after decoding."""
+"""Making nnet3 discriminative examples, beside Kaldi's stages after decoding."""
 
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,14 @@ from egsmith.io.tables import read_table
 
 _MODEL = "tdnn/final.mdl"
 _LEFT, _RIGHT = 15, 12
+_FEATURES = (
+    f"apply-cmvn {CMVN_FLAGS} --utt2spk=ark:data/utt2spk.@ scp:data/cmvn.@.scp "
+    "scp:data/feats.@.scp ark:-"
+)
+_GET_EGS = (
+    "nnet3-discriminative-get-egs --acoustic-scale=0.1 --num-frames=150 --num-frames-overlap=30 "
+    f"--left-context={_LEFT} --right-context={_RIGHT} {_MODEL}"
+)
 _FRAMES_PER_ITER = 1_000_000
 _LEAST_SHARE_CUT_ALIKE = 0.4
 _OBJECTIVE_LIMIT = 1e-3
@@ -35,12 +44,29 @@ def recipe(bench: Bench) -> None:
     ours = Program(f"egsmith run {config} --cores 2", corpus.root, bench.ours, cores=2)
     usages = in_turn(bench.repeats, ours, _kaldi_stages(corpus, bench.theirs))
     held_out = set((bench.ours / "degs/valid_uttlist").read_text().split())
-    folders = (bench.ours / "degs", bench.theirs)
-    found, expected = (_list_chunks(folder, held_out) for folder in folders)
-    outputs = _compare(corpus.root, folders, found, expected, bench.scratch)
+    sides = [f"ark:cat {folder}/degs.*.ark|" for folder in (bench.ours / "degs", bench.theirs)]
+    outputs = _compare(corpus.root, sides, held_out, bench.scratch)
     work = f"The nnet3 discriminative recipe, x{corpus.times} ({corpus.hours:.1f} h)"
     bench.compare(work, (usages[0], usages[1]), 4, outputs)
     report_jobs(bench)
+
+
+def command(bench: Bench) -> None:
+    """The stage that takes most of Kaldi's time, from one plain file of each table."""
+    corpus, tables = bench.corpus("wide", 20), bench.scratch / "nnet3-discriminative"
+    _write_model(corpus.root)
+    shell(
+        f"mkdir {tables}; for n in $(seq {corpus.parts}); do "
+        f"{_FEATURES.replace('@', '$n')} >>{tables}/feats;"
+        f"gunzip -c ali/ali.$n.gz >>{tables}/ali; gunzip -c lats/lat.$n.gz >>{tables}/lat; done",
+        corpus.root,
+    )
+    inputs = " ".join(f"ark,s,cs:{tables}/{name}" for name in ("feats", "lat", "ali"))
+    usages = bench.race(corpus.root, f"{_GET_EGS} {inputs} ark:OUT")
+    sides = [f"ark:{folder}/out" for folder in (bench.ours, bench.theirs)]
+    outputs = _compare(corpus.root, sides, set(), bench.scratch)
+    bench.compare(f"`nnet3-discriminative-get-egs`, wide x{corpus.times}", usages, 4, outputs)
+    shutil.rmtree(tables)
 
 
 def _write_model(root: Path) -> None:
@@ -64,14 +90,8 @@ def _write_model(root: Path) -> None:
 def _kaldi_stages(corpus: Corpus, output: Path) -> Program:
     """As `get_degs.sh` arranges them, but without the decoder and the diagnostic sets."""
     archives = corpus.frames // _FRAMES_PER_ITER + 1
-    features = (
-        f"apply-cmvn {CMVN_FLAGS} --utt2spk=ark:data/utt2spk.@ scp:data/cmvn.@.scp "
-        "scp:data/feats.@.scp ark:-"
-    )
     get = (
-        "nnet3-discriminative-get-egs --acoustic-scale=0.1 --num-frames=150 "
-        f"--num-frames-overlap=30 --left-context={_LEFT} --right-context={_RIGHT} {_MODEL} "
-        f"'ark,s,cs:{features}|' 'ark,s,cs:gunzip -c lats/lat.@.gz|' "
+        f"{_GET_EGS} 'ark,s,cs:{_FEATURES}|' 'ark,s,cs:gunzip -c lats/lat.@.gz|' "
         f"'ark,s,cs:gunzip -c ali/ali.@.gz|' ark,scp:{output}/temp.@.ark,{output}/temp.@.scp"
     )
     deal = f"cat {output}/temp.*.scp | shuf | split -n r/{archives} -a 2 --numeric-suffixes=1 - "
@@ -83,13 +103,9 @@ def _kaldi_stages(corpus: Corpus, output: Path) -> Program:
     return in_stages(corpus, output, 2, (corpus.parts, get), (1, deal), (archives, copy))
 
 
-def _archives(folder: Path) -> str:
-    return f"ark:cat {folder}/degs.*.ark|"
-
-
-def _list_chunks(folder: Path, held_out: set[str]) -> dict[str, int]:
+def _list_chunks(specifier: str, held_out: set[str]) -> dict[str, int]:
     """The supervised frames of each chunk, by its key."""
-    examples = read_table(_archives(folder), NNET3_DISCRIMINATIVE_EXAMPLE)
+    examples = read_table(specifier, NNET3_DISCRIMINATIVE_EXAMPLE)
     return {
         key: example.outputs[0].supervision.num_frames
         for key, example in examples
@@ -97,31 +113,26 @@ def _list_chunks(folder: Path, held_out: set[str]) -> dict[str, int]:
     }
 
 
-def _compare(
-    root: Path,
-    folders: tuple[Path, Path],
-    found: dict[str, int],
-    expected: dict[str, int],
-    scratch: Path,
-) -> str:
+def _compare(root: Path, sides: list[str], held_out: set[str], scratch: Path) -> str:
     """Of the chunks that both cut alike, a sample must have the same inputs and objectives."""
+    found, expected = (_list_chunks(side, held_out) for side in sides)
     if lacking := set(map(utterance_of, expected)) - set(map(utterance_of, found)):
-        raise BenchmarkError(f"{folders[0]} lacks {min(lacking)}, of {len(lacking)} such")
+        raise BenchmarkError(f"{sides[0]} lacks {min(lacking)}, of {len(lacking)} such")
     alike = sorted(key for key in found if found[key] == expected.get(key))
     if (share := len(alike) / max(1, len(expected))) < _LEAST_SHARE_CUT_ALIKE:
-        raise BenchmarkError(f"{folders[0]} has only {share:.0%} of Kaldi's chunks")
-    ours, theirs = (_pick(folder, sample_of(alike)) for folder in folders)
+        raise BenchmarkError(f"{sides[0]} has only {share:.0%} of Kaldi's chunks")
+    ours, theirs = (_pick(side, sample_of(alike)) for side in sides)
     for key, example in ours.items():
         if not example.inputs[0].is_close(theirs[key].inputs[0], INPUT_LIMIT):
             raise BenchmarkError(f"the two chunks {key} have different inputs")
     objectives = [_objectives(root, side, scratch / "sample.degs") for side in (ours, theirs)]
-    gap = within(float(np.abs(np.subtract(*objectives)).max()), _OBJECTIVE_LIMIT)
+    gap = within(float(np.abs(np.diff(objectives, axis=0)).max()), _OBJECTIVE_LIMIT)
     more = sum(found.values()) / sum(expected.values()) - 1
     return f"chunks' frames {more:+.1%}, {share:.0%} of Kaldi's cut alike, objectives within {gap}"
 
 
-def _pick(folder: Path, keys: set[str]) -> dict[str, Nnet3DiscriminativeExample]:
-    examples = read_table(_archives(folder), NNET3_DISCRIMINATIVE_EXAMPLE)
+def _pick(specifier: str, keys: set[str]) -> dict[str, Nnet3DiscriminativeExample]:
+    examples = read_table(specifier, NNET3_DISCRIMINATIVE_EXAMPLE)
     return {key: example for key, example in examples if key in keys}
 
 

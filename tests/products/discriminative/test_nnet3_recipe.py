@@ -79,7 +79,9 @@ def write_rivals(aligned, folder):
 
 
 def config_for(root, folder, inputs=FRAME_LEVEL, keys=(), **others):
-    return write_config(folder, {"root": root, **inputs}, discriminative=KEYS | dict(keys), **others)
+    return write_config(
+        folder, {"root": root, **inputs}, discriminative=KEYS | dict(keys), **others
+    )
 
 
 @pytest.fixture(scope="module")
@@ -200,7 +202,9 @@ def test_one_job_gives_the_same_bytes_and_check_foresees_their_size(root, output
     assert "degs: loses 0 of" in text
     assert text.endswith("no problems found\n")
     assert digests(make_archives(config), ["degs"]).items() <= digests(output, ["degs"]).items()
-    assert verify_archives(config) == load_document(output / FILES.verification, verify.Verification)
+    assert verify_archives(config) == load_document(
+        output / FILES.verification, verify.Verification
+    )
 
 
 def test_switching_the_models_kind_leaves_nothing_of_the_other(root, output, tmp_path):
@@ -270,7 +274,7 @@ def test_the_rest_is_verified_when_some_cannot_be_cut(root, tmp_path, monkeypatc
 
 @pytest.mark.parametrize(
     "keys",
-    [{"criterion": "mmi", "determinize": False, "online-cmvn": False}, {"frames-per-eg": -1}],
+    [{"criterion": "mmi"}, {"frames-per-eg": -1}],
 )
 def test_cuts_keep_the_mmi_gradient_and_whole_utterances_keep_any(root, tmp_path, keys):
     config = config_for(root, tmp_path, keys=keys | {"determinize": False})
@@ -317,6 +321,18 @@ def test_the_verification_finds_cuts_at_another_acoustic_scale(root, tmp_path):
     make_archives(config_for(root, tmp_path, keys={"acoustic-scale": 0.2}))
     with pytest.raises(DataError, match=r"failed: utterance \S+ .* not agree with the whole"):
         verify_archives(config_for(root, tmp_path))
+
+
+def test_with_test_each_utterance_is_checked_as_it_is_cut(root, tmp_path, monkeypatch):
+    def cutter_at_another_scale(making):
+        options = dataclasses.replace(making.splitter, acoustic_scale=0.2)
+        return usual(dataclasses.replace(making, splitter=options))
+
+    usual, config = chunk.Making.cutter, config_for(root, tmp_path, keys={"test": True})
+    make_archives(config)
+    monkeypatch.setattr(chunk.Making, "cutter", cutter_at_another_scale)
+    with pytest.raises(DataError, match=r"lat.\d.gz: utterance \S+ .* not agree with the whole"):
+        make_archives(config)
 
 
 @pytest.mark.parametrize(

@@ -56,6 +56,7 @@ class Nnet3Keys(CmvnKeys, SilenceOptions, ContextOptions, CriterionOptions, Shuf
     determinize: bool = borrowed(SplitOptions, "determinize")
     minimize: bool = borrowed(SplitOptions, "minimize")
     determinize_budget: int = borrowed(SplitOptions, "determinize_budget")
+    test: bool = borrowed(SplitOptions, "test")
     num_utts_subset: int = borrowed(PriorsOptions, "num_utts_subset")
     frames_per_eg: tuple[int, ...] = option(
         (150,),
@@ -113,6 +114,15 @@ class _SharedKeys(Options):
 
     acoustic_scale: float = borrowed(
         CriterionOptions, "acoustic_scale", unset="1 for a chain model"
+    )
+    collapse_transition_ids: bool = option(
+        True, "Let arcs of one pdf and frame share a transition-id. Never done for MPFE."
+    )
+    determinize_budget: int = option(
+        SplitOptions.determinize_budget,
+        "Steps for each arc, past which nnet2 leaves a lattice undeterminized, and nnet3 skips "
+        "its utterance.",
+        at_least=0,
     )
     left_context: int | None = option(
         None, "Frames of left context. Default: the model's.", at_least=0, at_most=MAX_CONTEXT

@@ -62,7 +62,7 @@ class Nnet3DiscriminativeBuild(ShuffledBuild[Discriminative, DiscriminativeInput
             # Its accuracy tells apart the phones that share a pdf.
             splitter = dataclasses.replace(splitter, collapse_transition_ids=False)
         model = str(self.experiment.root / self.model())
-        self.making = chunk.Making(placing, splitter, model, options.compress)
+        self.making = chunk.Making(placing, splitter, model, options.compress, options.test)
 
     def steps(self) -> list[Step]:
         return [
