@@ -275,7 +275,7 @@ def test_the_rest_is_verified_when_some_cannot_be_cut(root, tmp_path, monkeypatc
 
 @pytest.mark.parametrize(
     "keys",
-    [{"criterion": "mmi", "determinize": False, "online-cmvn": False}, {"frames-per-eg": -1}],
+    [{"criterion": "mmi"}, {"frames-per-eg": -1}],
 )
 def test_cuts_keep_the_mmi_gradient_and_whole_utterances_keep_any(root, tmp_path, keys):
     config = config_for(root, tmp_path, keys=keys | {"determinize": False})
@@ -322,6 +322,18 @@ def test_the_verification_finds_cuts_at_another_acoustic_scale(root, tmp_path):
     make_archives(config_for(root, tmp_path, keys={"acoustic-scale": 0.2}))
     with pytest.raises(DataError, match=r"failed: utterance \S+ .* not agree with the whole"):
         verify_archives(config_for(root, tmp_path))
+
+
+def test_with_test_each_utterance_is_checked_as_it_is_cut(root, tmp_path, monkeypatch):
+    def cutter_at_another_scale(making):
+        options = dataclasses.replace(making.splitter, acoustic_scale=0.2)
+        return usual(dataclasses.replace(making, splitter=options))
+
+    usual, config = chunk.Making.cutter, config_for(root, tmp_path, keys={"test": True})
+    make_archives(config)
+    monkeypatch.setattr(chunk.Making, "cutter", cutter_at_another_scale)
+    with pytest.raises(DataError, match=r"lat.\d.gz: utterance \S+ .* not agree with the whole"):
+        make_archives(config)
 
 
 @pytest.mark.parametrize(
