@@ -165,6 +165,7 @@ def test_the_directory_gives_the_scale_and_refuses_what_does_not_fit(folder, tmp
     degs = shutil.copytree(folder, tmp_path / "degs")
     (degs / "info/acoustic_scale").write_text("1.0\n")
     (degs / "info/criterion").write_text("smbr\n")
+    (degs / "info/collapsed").write_text("true\n")
     shutil.copy(MODEL, degs / "final.mdl")
     recorded, bare = (
         next(iter(DiscriminativeExamples(each, shuffle=False))) for each in (degs, folder)
@@ -177,6 +178,8 @@ def test_the_directory_gives_the_scale_and_refuses_what_does_not_fit(folder, tmp
     assert loss(recorded) == loss(bare, acoustic_scale=1) != loss(bare)
     with pytest.raises(OptionError, match=r"example eg0: was cut at `acoustic-scale: 1`"):
         loss(recorded, acoustic_scale=0.1)
+    with pytest.raises(OptionError, match="has collapsed transition-ids"):
+        SequenceLoss(MODEL, priors=EVEN, criterion="mpfe")(values, recorded)
     with pytest.raises(OptionError, match="no output named other, but only output"):
         SequenceLoss(MODEL)(values, bare, name="other")
     with pytest.raises(DataError, match=r"has the shape \(4, 3, 160\)"):

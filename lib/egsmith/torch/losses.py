@@ -159,7 +159,7 @@ class SequenceLoss(nn.Module):
             unset = {key: getattr(made_for, key) for key in _RECORDED - self._given}
             recorded = {key: value for key, value in unset.items() if value is not None}
             options = dataclasses.replace(self._options, **recorded)
-            (_check_scale if is_nnet3 else _check_frames)(options, made_for)
+            (_check_cuts if is_nnet3 else _check_frames)(options, made_for)
             self._criteria[made_for, is_nnet3] = Criterion(self._transitions, options)
         return self._criteria[made_for, is_nnet3]
 
@@ -234,8 +234,13 @@ class _Objective(torch.autograd.Function):
         return gradient, None, None, None
 
 
-def _check_scale(options: PosteriorOptions, made_for: MadeFor) -> None:
-    """nnet3 examples keep every frame, so they serve any criterion."""
+def _check_cuts(options: PosteriorOptions, made_for: MadeFor) -> None:
+    """nnet3 examples keep every frame, so those for one criterion serve the others too."""
+    if options.criterion == "mpfe" and made_for.collapsed:
+        raise OptionError(
+            "has collapsed transition-ids, but MPFE tells apart the phones that share a pdf; make "
+            "the examples again with `criterion: mpfe`"
+        )
     scale = made_for.acoustic_scale
     if scale is not None and not math.isclose(scale, options.acoustic_scale, rel_tol=1e-6):
         raise OptionError(

@@ -17,6 +17,7 @@ _FILES = {
     "drop_frames": "drop_frames",
     "silence_phones": "silence.csl",
     "acoustic_scale": "acoustic_scale",
+    "collapsed": "collapsed",
 }
 
 
@@ -27,6 +28,7 @@ class MadeFor(Options):
     criterion: Literal["smbr", "mmi", "mpfe"] | None = option(None, "It chose the frames kept.")
     drop_frames: bool | None = option(None, "For MMI, so did this.")
     acoustic_scale: float | None = option(None, "That of the costs at nnet3's cuts.", at_least=0)
+    collapsed: bool | None = option(None, "Whether nnet3's lattices have one id for each pdf.")
     silence_phones: tuple[int, ...] | None = option(None, "The corpus's own.", at_least=1)
     transitions: int | None = option(None, "The `transitions_checksum` of `final.mdl`.")
 

@@ -133,7 +133,10 @@ def test_kaldi_trains_a_step_on_the_directory(kaldi, output, tmp_path):
     archives = int((degs / "info/num_archives").read_text())
     assert archives == len(list(degs.glob("degs.*.ark"))) == 3
     assert (degs / "info/frame_subsampling_factor").read_text() == "3\n"
-    assert (degs / "info/acoustic_scale").read_text() == "1\n"
+    recorded = [
+        (degs / "info" / n).read_text() for n in ("acoustic_scale", "criterion", "collapsed")
+    ]
+    assert recorded == ["1\n", "smbr\n", "true\n"]
     flags = "--acoustic-scale=1 --silence-phones=$(cat info/silence.csl) --one-silence-class=true"
     merge = "nnet3-discriminative-merge-egs --minibatch-size=1:64 ark:- ark:-"
 

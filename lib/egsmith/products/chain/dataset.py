@@ -46,7 +46,8 @@ class ChainChunks(StoredChunks[ChainTarget]):
         self._cutting = self._settings.cutting
         self.cut_by(self._cutting.chunks)
         if isinstance(self._settings, EndToEndSettings):
-            self.chunk_sizes = self._settings.lengths
+            # Decoding takes the first, and a network of whole utterances wants the longest.
+            self.chunk_sizes = self._settings.lengths[::-1]
 
     def check_ready(self) -> None:
         """The settings are stored first, so a run that then loses too much leaves them behind."""

@@ -150,7 +150,8 @@ class Nnet3DiscriminativeBuild(ShuffledBuild[Discriminative, DiscriminativeInput
             silence=self.silence,
             chunks=self._chunks,
             is_online=self.options.online_cmvn,
-            scale=self.options.acoustic_scale,
+            criterion=self.criterion,
+            is_collapsed=self.making.splitter.collapse_transition_ids,
         )
 
     def trainer(self) -> Trainer:

@@ -3,6 +3,7 @@
 from egsmith.examples.nnet3.options import ChunkOptions
 from egsmith.experiment.files import RATE, Experiment
 from egsmith.features.plan import MARKER_FILE, STATS_FILE
+from egsmith.lattice.options import CriterionOptions
 from egsmith.products.discriminative.inputs import silence_phones
 from egsmith.products.discriminative.options import (
     MODEL,
@@ -22,7 +23,8 @@ def info(
     silence: SilenceOptions,
     chunks: ChunkOptions,
     is_online: bool,
-    scale: float,
+    criterion: CriterionOptions,
+    is_collapsed: bool,
 ) -> Info:
     experiment, factor = Experiment(inputs), chunks.frame_subsampling_factor
     return {
@@ -32,8 +34,11 @@ def info(
         RATE: None if factor == 1 else factor,
         # This trainer needs the file even at 1.
         f"info/{RATE}": factor,
-        # `SequenceLoss` takes it from here, since the costs at the cuts assume it.
-        "info/acoustic_scale": f"{scale:.7g}",
+        # These four are for `SequenceLoss`.
+        "info/acoustic_scale": f"{criterion.acoustic_scale:.7g}",
+        "info/criterion": criterion.criterion,
+        "info/drop_frames": str(criterion.drop_frames).lower(),
+        "info/collapsed": str(is_collapsed).lower(),
         "info/silence.csl": lambda _: ":".join(map(str, silence_phones(experiment, silence))),
     }
 
