@@ -3,10 +3,8 @@ from egsmith.products.finetune import scoring, training, verdict
 from egsmith.products.finetune.build import NETWORK, TEST_SETS, WHOLE_BASE
 from egsmith.products.finetune.options import FILES
 from egsmith.products.finetune.training_plan import TrainingOptions
-from egsmith.products.prepare import features
 
 FINETUNE = RUN.builds[FILES.name]
-PREPARING = RUN.builds_with(features.compute_features)
 AUDIO, TEXT = [each.audio for each in PREPARING], [each.text for each in PREPARING]
 TRAINING = FINETUNE.options.narrowed(TrainingOptions)
 RECOGNIZING = {

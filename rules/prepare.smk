@@ -1,8 +1,18 @@
 from egsmith.products.prepare import align, directories, features, transcripts
 from egsmith.products.prepare.build import EXTRACTOR, FRONT_END, GRAPH
 
+PREPARING = RUN.builds_with(features.compute_features)
+
+if CONFIG.inputs.corpora:
+
+    rule prepared:
+        """What the section prepare builds, for every corpus."""
+        input:
+            [path for build in PREPARING for path in build.receipts()],
+
+
 # With `corpora`, each has these rules to itself, and their names end in its own.
-for build in RUN.builds_with(features.compute_features):
+for build in PREPARING:
     files, jobs, base = build.files, build.jobs, build.base
     has_ivectors = bool(base and base.extractor)
 

@@ -25,6 +25,7 @@ from egsmith.recipe.run import Run
 from egsmith.shards.holdout import Holdout
 from egsmith.shards.skips import read_skips
 from experiments import catalog_of, copy_demo, digests, load_config, planned_rules, run_recipe
+from nnet3_networks import TDNN, network, write_network
 from support import DEMO, egsmith, folder_of_all_workers, refusal
 
 WEIGHT = 0.25
@@ -423,6 +424,22 @@ def test_data_beside_the_corpora_is_not_left_out_silently(two, tmp_path):
     ]
 
 
+@pytest.mark.parametrize("name", ["a", "z"])
+def test_unset_keys_follow_any_corpus_and_may_not_differ(name, two, kaldi, tmp_path):
+    root, corpora = two
+    other = shutil.copytree(root / "exp/new_lat", tmp_path / "other")
+    write_network(kaldi, other / "final.mdl", network(TDNN), root / "exp/tri_ali/final.mdl")
+    entries = {"m": corpora["old"], name: corpora["New"] | {"alignments": str(other)}}
+    assert (
+        load_config([write(tmp_path, root, {"corpora": entries}, {"nnet3": {}})]).nnet3.left_context
+        == 5
+    )
+    (other / "frame_subsampling_factor").write_text("3\n")
+    entries[name] = corpora["New"] | {"numerator-lattices": str(other)}
+    with pytest.raises(DataError, match=r"calls for alignment-subsampling-factor \d, but . for \d"):
+        load_config([write(tmp_path, root, {"corpora": entries}, {"chain": {}})])
+
+
 def test_init_gives_each_corpus_its_keys(two, tmp_path):
     root, corpora = two
     entries = {name: only(each, "numerator-lattices") for name, each in corpora.items()}
@@ -467,3 +484,4 @@ def test_fine_tuning_scores_each_corpus_and_prepares_none_again_for_another(tmp_
     rules = planned_rules(config)
     assert {"features_0", "align_0", "ingest_features_0", "train"} <= rules
     assert not [rule for rule in rules if rule.endswith(("_a", "_b"))]
+    assert planned_rules(config, "--", "prepared") & {"align_0", "train"} == {"align_0"}

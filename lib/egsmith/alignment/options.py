@@ -22,7 +22,7 @@ class AlignOptions(Options):
     )
     max_misfit: float = option(
         4.0,
-        "Skip an utterance whose transcript fits its audio worse than those of like recordings, by "
-        "this many standard deviations. 0 skips none.",
+        "Skip an utterance whose transcript fits its audio worse than those of similar "
+        "recordings, by this many standard deviations. 0 skips none.",
         at_least=0,
     )

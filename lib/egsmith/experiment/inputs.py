@@ -75,7 +75,9 @@ class FrameLabelInputs(ModelInputs):
 class LangInputs(Inputs):
     """Those of a product that needs the language directory, or whose trainer does."""
 
-    lang: str | None = option(None, "Language directory, with `phones/silence.csl`.")
+    lang: str | None = option(
+        None, "Language directory, with `phones/silence.csl`. With `e2e`, `L.fst` and `words.txt`."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,11 +116,12 @@ class Corpus(Options):
     """An entry of `corpora`. That of a config also has the `corpus_keys` of each product."""
 
     weight: float = option(
-        1.0, "Factor for the gradient of each of its examples.", at_least=1e-6, at_most=1e6
+        1.0, "Multiplies the gradient of this corpus's examples.", at_least=1e-6, at_most=1e6
     )
     jobs: int | None = option(
         None,
-        "Jobs that read it. Default: the run's `jobs` if that is set, or else by its own size.",
+        "Jobs that read and prepare this corpus. Default: the run's `jobs` if that is set, or else "
+        "by the corpus's own size.",
         at_least=1,
         at_most=MAX_JOBS,
     )

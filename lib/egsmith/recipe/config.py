@@ -15,7 +15,7 @@ from egsmith.experiment.inputs import Corpus, SharedInputs, in_corpus
 from egsmith.experiment.tables import Table
 from egsmith.options import borrowed, declarations, key_name, option
 from egsmith.recipe.options import RunOptions
-from egsmith.recipe.product import AnyBuild, AnyProduct, Provision
+from egsmith.recipe.product import AnyBuild, AnyProduct, Defaults, Provision
 from egsmith.recipe.yaml_files import read_yaml
 
 KeysT = TypeVar("KeysT", SharedInputs, Corpus)
@@ -58,6 +58,23 @@ class Config(RunOptions):
             for product in products
             for config in (self.by_corpus if product.prepares else [self])
         ]
+
+    def defaults_of(self, product: AnyProduct, given: Mapping[str, Any]) -> Defaults:
+        """For the keys that its section lacks. Corpora that call for one must agree on it."""
+        joint, origins = Defaults(), dict[str, str]()
+        for each in self.by_corpus:
+            with in_corpus(each.corpus):
+                own = product.defaults(given, each)
+            for key, value in own.settings.items():
+                if key not in given and joint.settings.get(key, value) != value:
+                    raise DataError(
+                        f"{product.section}: the corpus {origins[key]} calls for {key_name(key)} "
+                        f"{joint.settings[key]!r}, but {each.corpus} for {value!r}; the corpora "
+                        "must share one"
+                    )
+            origins = dict.fromkeys(own.settings, each.corpus) | origins
+            joint |= own._replace(reasons=[r for r in own.reasons if r not in joint.reasons])
+        return joint
 
     def to_mapping(self) -> dict[str, Any]:
         """Written out, a section of `only_shards` would ask for its archives."""
@@ -105,7 +122,8 @@ def config_class(products: Sequence[AnyProduct]) -> type[Config]:
     )
     fields: list[Any] = [("inputs", inputs, borrowed(RunOptions, "inputs", inputs()))]
     for product in products:
-        more = f", and `{product.made_from.name}/` for it" if product.made_from else ""
+        source = product.made_from if product.needs_archives else None
+        more = f", and `{source.name}/` for it" if source else ""
         field = option(None, f"Builds `{product.name}/`{more}.")
         fields.append((product.section, product.options | None, field))
     refusals = {key: why for product in products for key, why in product.refusals.items()}
@@ -158,10 +176,10 @@ def load_config(
         config = dataclasses.replace(config, **{product.section: product.options()})
     for product in config.products:
         values = given.get(product.section, {})
-        for provision in config.provisions.values():
+        for provision in (each for one in config.by_corpus for each in one.provisions.values()):
             values = {**provision.settings.get(product.section, {}), **values}
         try:
-            values = {**product.defaults(values, config.by_corpus[0]).settings, **values}
+            values = {**config.defaults_of(product, values).settings, **values}
         except DataError as error:
             on_fault(error)
         with located(place), located(product.section):

@@ -162,7 +162,7 @@ class Chain(CmvnKeys, PhoneLmOptions, _SupervisionKeys, ShuffleKeys):
     num_egs_diagnostic: int = option(400, "Examples in each `*_diagnostic.cegs`.", at_least=1)
     num_train_egs_combine: int = option(1000, "Training examples in `combine.cegs`.", at_least=0)
     num_valid_egs_combine: int = option(0, "Validation examples in `combine.cegs`.", at_least=0)
-    compress: bool = borrowed(Nnet3, "compress")
+    compress: bool = option(True, "Compress the features and iVectors.")
     generate_egs_scp: bool = option(
         False, "Write an `.scp` index for each archive, and `cegs.scp`."
     )

@@ -42,7 +42,7 @@ class PrepareInputs(Inputs):
     )
     feature_config: str | None = option(
         None,
-        "Flags of `compute-mfcc-feats` or `compute-fbank-feats` in a file, for the audio in "
+        "A file with the flags of `compute-mfcc-feats` or `compute-fbank-feats`, for the audio in "
         "`data`. Default: that of `base-model`.",
     )
 
@@ -79,7 +79,7 @@ class PreparedFiles(ProductFiles):
     ivector_receipt = job_file("ivectors.N.receipt")
     ivector_script = job_file("ivectors.N.scp")
     transcripts = job_file("transcripts.N.json")
-    word_graph = work_file("word_graph.npz")
+    word_graph = work_file("word_graph.bin")
     walks = work_file("walks.data")
     vocabulary = work_file("vocabulary.json")
     aligned = job_file("aligned.N.json")
