@@ -25,7 +25,7 @@ from egsmith.recipe.run import Run
 from egsmith.shards.holdout import Holdout
 from egsmith.shards.skips import read_skips
 from experiments import catalog_of, copy_demo, digests, load_config, planned_rules, run_recipe
-from nnet3_networks import TDNN, network, write_network
+from nnet3_networks import network, spliced, write_network
 from support import DEMO, egsmith, folder_of_all_workers, refusal
 
 WEIGHT = 0.25
@@ -428,7 +428,12 @@ def test_data_beside_the_corpora_is_not_left_out_silently(two, tmp_path):
 def test_unset_keys_follow_any_corpus_and_may_not_differ(name, two, kaldi, tmp_path):
     root, corpora = two
     other = shutil.copytree(root / "exp/new_lat", tmp_path / "other")
-    write_network(kaldi, other / "final.mdl", network(TDNN), root / "exp/tri_ali/final.mdl")
+    write_network(
+        kaldi,
+        other / "final.mdl",
+        network(spliced("last", "first", -5, 0, 4)),
+        root / "exp/tri_ali/final.mdl",
+    )
     entries = {"m": corpora["old"], name: corpora["New"] | {"alignments": str(other)}}
     assert (
         load_config([write(tmp_path, root, {"corpora": entries}, {"nnet3": {}})]).nnet3.left_context
