@@ -3,6 +3,7 @@
 A package has its `PRODUCT` in `product.py`, and the `FORMAT` of any examples in `format.py`, or
 `FORMATS` if it has several. Its `__init__.py` lists any `COMMANDS`, which are in `commands.py`, and
 any `TRAINING_COMMANDS`, which are apart in `training_commands.py` so that they start sooner.
+Its `EXAMPLE_MAKERS` name the commands that make examples and that no training loop calls.
 """
 
 import importlib
@@ -27,6 +28,11 @@ def commands() -> dict[str, tuple[str, str]]:
         for table in ("COMMANDS", "TRAINING_COMMANDS")
         for name, summary in getattr(importlib.import_module(package), table, {}).items()
     }
+
+
+def example_makers() -> list[str]:
+    modules = map(importlib.import_module, _PACKAGES)
+    return [name for module in modules for name in getattr(module, "EXAMPLE_MAKERS", ())]
 
 
 def known_products() -> list["AnyProduct"]:

@@ -15,3 +15,10 @@ TRAINING_COMMANDS = {
     "nnet3-chain-subset-egs": "Take a random subset of chain examples.",
     "nnet3-chain-merge-egs": "Merge chain examples into minibatches.",
 }
+EXAMPLE_MAKERS = (
+    "lattice-align-phones",
+    "chain-get-supervision",
+    "nnet3-chain-get-egs",
+    "nnet3-chain-e2e-get-egs",
+    "nnet3-chain-normalize-egs",
+)

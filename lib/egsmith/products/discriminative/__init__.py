@@ -14,3 +14,4 @@ TRAINING_COMMANDS = {
     "nnet3-discriminative-subset-egs": "Take a random subset of nnet3 discriminative examples.",
     "nnet3-discriminative-merge-egs": "Merge nnet3 discriminative examples into minibatches.",
 }
+EXAMPLE_MAKERS = ("nnet-get-egs-discriminative", "nnet3-discriminative-get-egs")

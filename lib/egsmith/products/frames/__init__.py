@@ -7,3 +7,4 @@ COMMANDS = {
     "nnet-shuffle-egs": "Shuffle nnet2 examples.",
     "nnet-subset-egs": "Take a random subset of nnet2 examples.",
 }
+EXAMPLE_MAKERS = ("nnet-randomize-frames", "nnet-get-egs")

@@ -8,3 +8,4 @@ COMMANDS = {
     "nnet3-subset-egs": "Take a random subset of nnet3 examples.",
     "nnet3-merge-egs": "Merge nnet3 examples into minibatches.",
 }
+EXAMPLE_MAKERS = ("nnet3-get-egs", "nnet3-get-egs-dense-targets")
