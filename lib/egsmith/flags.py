@@ -38,6 +38,8 @@ class KaldiCommand(click.Command):
         if not argument.startswith("--"):
             return argument
         name, equals, value = argument.partition("=")
+        if len(name.split()) > 1:
+            return argument  # It is a flag's value, and holds the flags of another program.
         name = name.lower().replace("_", "-")
         if name not in self.switches or value:
             return name + equals + value
