@@ -36,6 +36,17 @@ def test_each_name_is_a_program_and_a_rerun_writes_nothing(tmp_path):
     assert state(folder) == before
 
 
+def test_only_egs_leaves_the_training_loop_to_kaldi(tmp_path):
+    makers = {name for name in NAMES if "get-egs" in name}
+    makers |= {"lattice-align-phones", "chain-get-supervision", "nnet3-chain-normalize-egs"}
+    makers |= {"nnet-randomize-frames"}
+    egsmith("link", tmp_path)
+    (tmp_path / "nnet3-merge-egs").write_text("Kaldi's")
+    said = egsmith("link", "--only-egs", tmp_path).stderr
+    assert f"0 new, 0 updated, {len(NAMES - makers) - 1} removed" in said
+    assert set(os.listdir(tmp_path)) == makers | {"nnet3-merge-egs"}
+
+
 def test_a_rerun_restores_a_link_that_is_gone_or_cannot_be_run(tmp_path):
     egsmith("link", tmp_path)
     (tmp_path / "ali-to-pdf").unlink()

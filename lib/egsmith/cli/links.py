@@ -9,6 +9,7 @@ from pathlib import Path
 
 import click
 
+from egsmith import products
 from egsmith.cli.main import KALDI_COMMANDS
 from egsmith.errors import DataError, OptionError
 from egsmith.io.sinks import write_file
@@ -42,17 +43,24 @@ _LARGEST_LINK_BYTES = 1 << 18
 
 @click.command()
 @click.argument("directory", metavar="DIR")
-def link(directory: str) -> None:
+@click.option(
+    "--only-egs",
+    is_flag=True,
+    help="Link only the programs that make examples, and remove any other links from DIR. "
+    "The training loop then keeps Kaldi's programs, which start sooner.",
+)
+def link(directory: str, only_egs: bool) -> None:
     """Make a program in DIR for each of Kaldi's names, for the front of a PATH.
 
     Prints the line that puts DIR there, which belongs at the end of a recipe's path.sh. If another
     file has one of the names, nothing is written. Run it again after moving or upgrading egsmith.
 
     \b
-    egsmith link ~/egsmith-bin
+    egsmith link --only-egs ~/egsmith-bin
     """
     folder = _path_entry(directory)
-    scripts = {folder / name: _script(name) for name in KALDI_COMMANDS}
+    names = products.example_makers() if only_egs else list(KALDI_COMMANDS)
+    scripts = {folder / name: _script(name) for name in names}
     existing = {path: _read_link(path) for path in scripts if os.path.lexists(path)}
     if foreign := [path for path, script in existing.items() if script is None]:
         others = f", like {len(foreign) - 1} more there" if foreign[1:] else ""
@@ -66,10 +74,15 @@ def link(directory: str) -> None:
         write_file(path, scripts[path])
     for path in scripts:
         _make_executable(path)
+    left_out = (folder / name for name in KALDI_COMMANDS if name not in names)
+    removed = list(filter(_read_link, left_out))
+    for path in removed:
+        path.unlink()
     updated = len(existing.keys() & changed)
     _log.info(
-        "%s has %d programs: %d new, %d updated",
+        "%s has %d programs: %d new, %d updated%s",
         *(folder, len(scripts), len(changed) - updated, updated),
+        f", {len(removed)} removed" if removed else "",
     )
     # The path.sh that this is appended to may lack its last newline.
     click.echo(os.fsencode(f'\nexport PATH={shlex.quote(str(folder))}:"$PATH"'))
