@@ -28,6 +28,7 @@ from egsmith.shards import layout
 from egsmith.shards.layout import ProductFiles
 
 if TYPE_CHECKING:
+    from egsmith.recipe.train_args import TrainerScript
     from egsmith.recipe.workload import Cost, Workload
     from egsmith.report.facts import ProductReport, Trainer
 
@@ -289,6 +290,14 @@ class Starter(Generic[InputsT]):
     def adapt(self, found: InputsT, given: InputsT) -> InputsT:
         """Changes what `init` has found, given its flags, when it switches this product on."""
         return found
+
+    def main_keys(self, options: Any) -> Sequence[str]:
+        """The keys that `init` shows of this section even at their defaults. By default, all."""
+        return list(options.to_mapping())
+
+    def trainers(self) -> "Sequence[TrainerScript]":
+        """Those that train on its examples, and whose flags `init --train-args` takes."""
+        return []
 
 
 class StoredProduct:

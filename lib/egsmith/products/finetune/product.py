@@ -1,6 +1,7 @@
 """The product `finetune/`. Its own rules are in `rules/finetune.smk`."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from egsmith.errors import OptionError
@@ -51,6 +52,9 @@ class _FinetuneStarter(Starter[PrepareInputs]):
     def start(self, inputs: PrepareInputs) -> Defaults | None:
         is_for_nnet3 = any(map(inputs.get, ("alignments", "posteriors", "targets")))
         return Defaults() if inputs.data and inputs.base_model and not is_for_nnet3 else None
+
+    def main_keys(self, options: Finetune) -> Sequence[str]:
+        return ["num-epochs", "initial-effective-lrate", "freeze", "device", "test-sets"]
 
 
 PRODUCT = FinetuneProduct()

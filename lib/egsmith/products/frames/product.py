@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections.abc import Sequence
 
 from egsmith.errors import DataError
 from egsmith.experiment import tables
@@ -32,6 +33,9 @@ class FramesProduct(Product[Frames, FramesInputs]):
 
 
 class _FramesStarter(Starter[FramesInputs]):
+    def main_keys(self, options: Frames) -> Sequence[str]:
+        return ["left-context", "right-context", "frames-per-eg", "samples-per-iter"]
+
     def adapt(self, found: FramesInputs, given: FramesInputs) -> FramesInputs:
         """Kaldi's nnet2 trainers add no deltas, so transforms that need them go unless flagged."""
         from egsmith.features.nnet2 import feature_type
