@@ -7,8 +7,8 @@ import shutil
 
 import pytest
 
-from egsmith.products.discriminative.options import Discriminative
-from egsmith.products.nnet3.options import Nnet3
+from egsmith.cli.recipe import CONFIG
+from egsmith.recipe.yaml_files import parse_yaml
 from experiments import SECTIONS, copy_demo, load_config, write_config
 from support import DEMO, PROJECT, egsmith, refusal
 
@@ -26,13 +26,44 @@ def test_init_recognises_directories(tmp_path):
     assert [product.name for product in config.products] == ["degs"]
     assert "exists already" in refusal("init", *DIRECTORIES.split(), "-o", path, cwd=DEMO)
 
-    # These two sections need a base model.
-    text = re.sub(r"^#(prepare|finetune):\n(  .*\n)*", "", path.read_text(), flags=re.MULTILINE)
-    path.write_text(re.sub(r"#(?=[a-z])", "", text))
-    uncommented = load_config([path])
-    assert (uncommented.discriminative, uncommented.nnet3) == (Discriminative(), Nnet3())
-    others = dict.fromkeys(["frames", "nnet3", "chain", "precondition"])
-    assert dataclasses.replace(uncommented, **others) == config
+    path.write_text(re.sub(r"#(?=[a-z])", "", path.read_text()))
+    assert load_config([path]) == config
+
+
+@pytest.mark.parametrize(
+    ("paths", "section", "shown", "hidden"),
+    [
+        (DIRECTORIES, "discriminative", "max-length", "frames-per-eg"),
+        ("data/train exp/nnet2_ali", "frames", "left-context", "frequency-power"),
+        ("data/train exp/tri_lats exp/chain_tree", "chain", "frames-per-eg", "num-lengths"),
+        ("exp/chain_tree --corpus=a=data/train,exp/tri_lats", "chain", "constrained", "acwt"),
+        ("data/train data/lang --chain-tree=exp/chain_tree", "chain", "num-lengths", "constrained"),
+        ("recordings/train model", "finetune", "test-sets", "frames-per-eg"),
+    ],
+)
+def test_init_writes_only_the_main_keys_of_a_section_that_is_on(paths, section, shown, hidden):
+    text = egsmith("init", *paths.split(), "-o", "-", cwd=DEMO).stdout.decode()
+    assert re.findall(r"^#?([a-z\d]+):$", text, re.MULTILINE) == ["inputs", section]
+    assert (f"#{shown}:" in text, f"{hidden}:" in text) == (True, False)
+    assert len(text.splitlines()) <= 30
+    assert "`egsmith init --reference`" in text
+
+
+def test_main_keys_are_keys():
+    for product in CONFIG.known_products:
+        options = product.options()
+        assert set(product.starter().main_keys(options)) <= options.to_mapping().keys()
+
+
+def test_the_reference_has_every_key_at_its_default(tmp_path):
+    text = egsmith("init", "--reference", cwd=tmp_path).stdout.decode()
+    assert not list(tmp_path.iterdir())
+    keys = parse_yaml(re.sub(r"#(?=[a-z])", "", text), "reference")
+    sections = {product.section: product.options() for product in CONFIG.known_products}
+    assert CONFIG.from_mapping(keys) == CONFIG(**sections)
+    assert keys.keys() == CONFIG().to_mapping().keys()
+    for name, options in (sections | {"inputs": CONFIG().inputs}).items():
+        assert keys[name].keys() == options.to_mapping().keys()
 
 
 def test_init_says_what_it_cannot_place():

@@ -1,5 +1,7 @@
 """Commands for the recipe: run, demo, init, check and verify."""
 
+import logging
+import sys
 from pathlib import Path
 
 import click
@@ -8,9 +10,13 @@ from egsmith.errors import DataError, OptionError
 from egsmith.experiment.inputs import SharedInputs
 from egsmith.flags import kaldi_command
 from egsmith.io.sinks import write_file
+from egsmith.io.text import decode_text
 from egsmith.products import known_products
 from egsmith.recipe.config import config_class, load_config
+from egsmith.recipe.product import Defaults
 from egsmith.report.wording import counted
+
+_log = logging.getLogger(__name__)
 
 CONFIG = config_class(known_products())
 
@@ -50,6 +56,14 @@ def demo(output_dir: str, snakemake_options: tuple[str, ...]) -> None:
     launch(CONFIG, WORKFLOW / "config" / "demo.yaml", snakemake_options, overrides)
 
 
+def _print_reference(context: click.Context, _: click.Parameter, is_asked: bool) -> None:
+    if is_asked:
+        from egsmith.recipe.starter import reference
+
+        write_file("-", reference(CONFIG))
+        context.exit()
+
+
 @kaldi_command("init", given=type(CONFIG().inputs))
 @click.argument("paths", nargs=-1)
 @click.option("-o", "--output", default="config.yaml", help="The file to write, or - to print it.")
@@ -59,26 +73,51 @@ def demo(output_dir: str, snakemake_options: tuple[str, ...]) -> None:
     metavar="NAME=PATH,PATH",
     help="The data and labels of one of several corpora to mix. Give it once for each.",
 )
-def init(given: SharedInputs, paths: tuple[str, ...], output: str, corpus: tuple[str, ...]) -> None:
-    """Write a commented config for the Kaldi directories and model in PATHS.
+@click.option(
+    "--train-args",
+    metavar="FLAGS",
+    help="The flags of Kaldi's train.py or another nnet3 trainer, as a recipe has them, or - to "
+    "read them from standard input. The config gives the examples that the trainer would get.",
+)
+@click.option(
+    "--reference",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_print_reference,
+    help="Print every section and key with its meaning and default, and write no config.",
+)
+def init(
+    given: SharedInputs,
+    paths: tuple[str, ...],
+    output: str,
+    corpus: tuple[str, ...],
+    train_args: str | None,
+) -> None:
+    """Write a short config for the Kaldi directories and model in PATHS, or for a trainer's flags.
 
-    Each is recognised by its files. A flag settles what a path is for.
+    Each path is recognised by its files. A flag settles what a path is for.
     """
-    from egsmith.recipe import starter
+    from egsmith.recipe import porting, starter
     from egsmith.recipe.run import check_inputs_are_utf8
 
     if output != "-" and Path(output).exists():
         raise OptionError(f"{output}: exists already; remove it, or give another name with -o")
-    if corpus:
-        inputs = starter.recognise_corpora(CONFIG, given, paths, corpus)
+    if train_args is None:
+        inputs, call = starter.find_inputs(CONFIG, given, paths, corpus), None
+        starts = starter.choose_products(CONFIG, inputs)
+        for product in starts:
+            inputs = product.starter().adapt(inputs, given)
+        check_inputs_are_utf8(inputs)
+        sections = starter.with_defaults(CONFIG, inputs, starts)
     else:
-        inputs = starter.with_moved_files(CONFIG, starter.recognise(CONFIG, given, paths))
-    starts = starter.choose_products(CONFIG, inputs)
-    for product in starts:
-        inputs = product.starter().adapt(inputs, given)
-    check_inputs_are_utf8(inputs)
-    sections = starter.with_defaults(CONFIG, inputs, starts)
-    write_file(output, starter.commented_config(CONFIG, inputs, sections))
+        text = decode_text(sys.stdin.buffer.read()) if train_args == "-" else train_args
+        inputs, product, call = porting.port(CONFIG, text, given, paths, corpus)
+        check_inputs_are_utf8(inputs)
+        sections = {product: Defaults(call.settings, call.notes)}
+        for warning in call.warnings:
+            _log.warning("%s", warning)
+    write_file(output, starter.commented_config(CONFIG, inputs, sections, call))
     for product, section in sections.items():
         for reason in section.reasons:
             click.echo(f"{product.section}: {reason}", err=True)

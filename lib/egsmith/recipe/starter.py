@@ -1,4 +1,4 @@
-"""A first config for an experiment, with every option explained."""
+"""A first config for an experiment: which inputs and sections it has, and its text."""
 
 import contextlib
 import dataclasses
@@ -7,7 +7,7 @@ import logging
 import os
 import re
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from egsmith.experiment.tables import Table
 from egsmith.options import Declaration, Options, declarations, shortened
 from egsmith.recipe.config import Config, with_homes_expanded
 from egsmith.recipe.product import AnyBuild, AnyProduct, Defaults
+from egsmith.recipe.train_args import TrainerCall
 
 _log = logging.getLogger(__name__)
 
@@ -42,6 +43,14 @@ _NEAR_MISSES = (
     ("tree", "final.mdl"),
 )
 _PLAIN_TEXT = re.compile(r"(?!null$)[\w./][\w./+-]*", re.IGNORECASE)
+
+
+def find_inputs(
+    kind: type[Config], given: SharedInputs, paths: Sequence[str], corpora: Sequence[str]
+) -> SharedInputs:
+    if corpora:
+        return recognise_corpora(kind, given, paths, corpora)
+    return with_moved_files(kind, recognise(kind, given, paths))
 
 
 def recognise(kind: type[Config], given: SharedInputs, paths: Sequence[str]) -> SharedInputs:
@@ -255,23 +264,41 @@ def with_defaults(
 
 
 def commented_config(
-    kind: type[Config], inputs: SharedInputs, sections: Mapping[AnyProduct, Defaults]
+    kind: type[Config],
+    inputs: SharedInputs,
+    sections: Mapping[AnyProduct, Defaults],
+    call: TrainerCall | None = None,
 ) -> str:
-    """With these products' sections switched on."""
-    filled = {product.section: section for product, section in sections.items()}
+    """These products' sections with their main keys, and with all that a trainer's `call` sets."""
+    lines = [
+        "# `#key: value` shows a default. `egsmith init --reference` prints every section and key.",
+        f"output-dir: {as_yaml(kind.output_dir)}",
+        f"seed: {call.seed if call else kind.seed}",
+        "",
+        "inputs:",
+        *_keys(inputs, main=(), with_help=False),
+    ]
+    for product, section in sections.items():
+        with located(product.section):
+            options = product.options(**section.settings)
+        main = set(product.starter().main_keys(options)) - set(section.unused)
+        remarks = [*section.reasons, *(f"warning: {w}" for w in (call.warnings if call else ()))]
+        lines += ["", f"{product.section}:"]
+        lines += [line for remark in remarks for line in _comment(f"{remark}.", "  ")]
+        lines += _keys(options, main, origins=call.origins if call else {})
+    return "\n".join(lines) + "\n"
+
+
+def reference(kind: type[Config]) -> str:
+    """Every section and key, each commented out, with its meaning and its default."""
     lines = ["# A section that is present, even empty, gets built. `#key: value` shows a default."]
-    for declaration in declarations(kind):
-        lines += ["", *_comment(declaration, "")]
-        if not declaration.is_section:
-            lines.append(f"{declaration.name}: {as_yaml(declaration.default)}")
-            continue
-        is_on = declaration.name in ("inputs", *filled)
-        lines.append(f"{'' if is_on else '#'}{declaration.name}:")
-        section = filled.get(declaration.name, Defaults())
-        lines += [f"  # {shortened(reason, len(reason))}." for reason in section.reasons]
-        with located(declaration.name):
-            options = declaration.kind(**section.settings)
-        lines += _section(inputs if declaration.name == "inputs" else options, section.unused)
+    for declared in declarations(kind):
+        lines += ["", *_help(declared, "")]
+        if declared.is_section:
+            options = declared.kind()
+            lines += [f"#{declared.name}:", *_keys(options, main=options.to_mapping())]
+        else:
+            lines.append(f"#{declared.name}: {as_yaml(declared.default)}")
     return "\n".join(lines) + "\n"
 
 
@@ -287,22 +314,43 @@ def as_yaml(value: object) -> str:
     return "~" if value is None else json.dumps(value, ensure_ascii=False)
 
 
-def _section(options: Options, unused: Sequence[str]) -> Iterator[str]:
-    for declaration in (each for each in declarations(type(options)) if each.name not in unused):
-        value = getattr(options, declaration.attribute)
-        yield from _comment(declaration, "  ")
-        if declaration.entry_kind and value:
-            yield f"  {declaration.name}:"
-            for name, entry in value.items():
+def _keys(
+    options: Options,
+    main: Container[str],
+    *,
+    with_help: bool = True,
+    origins: Mapping[str, str] = {},
+) -> Iterator[str]:
+    """The lines of the `main` keys, and of those that are not at their defaults.
+
+    One with an origin is set even to its default, since unset it might follow the experiment.
+    """
+    for declared in declarations(type(options)):
+        name, value = declared.name, getattr(options, declared.attribute)
+        if name in origins:
+            yield f"  {name}: {as_yaml(value)}  # {shortened(origins[name])}"
+        elif declared.entry_kind and value:
+            yield f"  {name}:"
+            for entry_name, entry in value.items():
                 keys = {key: each for key, each in entry.to_mapping().items() if each is not None}
-                yield f"    {as_yaml(name)}: {as_yaml(keys)}"
-            continue
-        yield f"  {'#' if value == declaration.default else ''}{declaration.name}: {as_yaml(value)}"
+                yield f"    {as_yaml(entry_name)}: {as_yaml(keys)}"
+        elif name in main or value != declared.default:
+            yield from _help(declared, "  ") if with_help else ()
+            yield f"  {'#' if value == declared.default else ''}{name}: {as_yaml(value)}"
 
 
-def _comment(declaration: Declaration, indent: str) -> list[str]:
-    choices = f" One of {', '.join(declaration.choices)}." if declaration.choices else ""
+def _help(declared: Declaration, indent: str) -> list[str]:
+    choices = f" One of {', '.join(declared.choices)}." if declared.choices else ""
+    return _comment(declared.help + choices, indent)
+
+
+def _comment(text: str, indent: str) -> list[str]:
     prefix = f"{indent}# "
     return textwrap.wrap(
-        declaration.help + choices, 100, initial_indent=prefix, subsequent_indent=prefix
+        shortened(text, len(text)),
+        100,
+        initial_indent=prefix,
+        subsequent_indent=prefix,
+        break_long_words=False,
+        break_on_hyphens=False,
     )

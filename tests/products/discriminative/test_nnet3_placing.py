@@ -37,7 +37,7 @@ def test_every_frame_is_in_a_chunk(widths, overlap, factor):
         assert not (chunks[:, [START, SIZE]] % factor).any() or not usual.lost_frames
         assert chunks[:, LEFT].tolist() == [2] + [5] * (len(plan) - 1)
         assert chunks[:, RIGHT].tolist() == [6] * (len(plan) - 1) + [3]
-        assert (0 <= (offsets := chunks[:, IVECTOR_FRAME] - chunks[:, START])).all()
+        assert ((offsets := chunks[:, IVECTOR_FRAME] - chunks[:, START]) >= 0).all()
         assert (offsets < chunks[:, SIZE]).all()
         assert len(plan) == 1 or set(chunks[:, SIZE]) <= set(options.chunk_sizes)
         assert usual.lost_frames or np.array_equal(chunks, usual.chunks)

@@ -365,5 +365,5 @@ def test_init_writes_the_keys_that_apply(root, paths, model, context, scale):
     assert (config["inputs"]["model"], config["inputs"].get("network")) == (model, None)
     section = config["discriminative"]
     assert (section["left-context"], section.get("acoustic-scale")) == (context, scale)
-    assert b"#close-gaps:" in text
+    assert b"#frames-per-eg:" in text
     assert b"#max-length:" not in text

@@ -11,9 +11,10 @@ from pathlib import Path
 
 from egsmith.errors import DataError, OptionError
 from egsmith.hmm.transition_model import read_transition_model
-from egsmith.products.chain import files
-from egsmith.products.chain.options import ChainInputs
+from egsmith.products.chain import files, train_args
+from egsmith.products.chain.options import Chain, ChainInputs
 from egsmith.recipe.product import Defaults, Starter
+from egsmith.recipe.train_args import TrainerScript
 
 _LABELS = ("ali.[01]*", "lat.[01]*", "post.[01]*", "targets.scp")
 
@@ -24,6 +25,13 @@ class ChainStarter(Starter[ChainInputs]):
             reason = "with a tree and a lexicon but no lattices, the examples are end-to-end"
             return Defaults({"e2e": True}, [reason])
         return Defaults() if files.chain_target(inputs, has_rival=True).for_init() else None
+
+    def main_keys(self, options: Chain) -> Sequence[str]:
+        shape = ["num-lengths"] if options.e2e else ["frames-per-eg", "constrained"]
+        return [*shape, "left-context", "right-context", "cmvn-opts", "frames-per-iter"]
+
+    def trainers(self) -> Sequence[TrainerScript]:
+        return train_args.SCRIPTS
 
     def recognise(self, given: ChainInputs, paths: Sequence[str]) -> dict[str, str]:
         root = Path(given.root)

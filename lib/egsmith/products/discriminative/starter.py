@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar
 
@@ -9,7 +10,7 @@ from egsmith.errors import DataError
 from egsmith.experiment.files import Experiment
 from egsmith.experiment.network_needs import read_needs
 from egsmith.products.discriminative.nnet3.network import has_nnet3_model
-from egsmith.products.discriminative.options import DiscriminativeInputs
+from egsmith.products.discriminative.options import Discriminative, DiscriminativeInputs
 from egsmith.recipe.product import Defaults, Starter
 
 
@@ -18,6 +19,14 @@ class DiscriminativeStarter(Starter[DiscriminativeInputs]):
 
     def start(self, inputs: DiscriminativeInputs) -> Defaults | None:
         return Defaults() if inputs.lattices and has_nnet3_model(_with_model(inputs)) else None
+
+    def main_keys(self, options: Discriminative) -> Sequence[str]:
+        """Those for a model of the other kind are `unused`, and so not shown."""
+        of_nnet2, of_nnet3 = (
+            ["max-length", "samples-per-iter"],
+            ["frames-per-eg", "frames-per-iter"],
+        )
+        return ["criterion", "drop-frames", "acoustic-scale", *of_nnet2, *of_nnet3]
 
     def adapt(
         self, found: DiscriminativeInputs, given: DiscriminativeInputs

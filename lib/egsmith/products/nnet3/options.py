@@ -9,6 +9,7 @@ from egsmith.options import borrowed, option
 from egsmith.recipe.options import ArchiveOptions, DiagnosticOptions
 from egsmith.shards.layout import ProductFiles
 
+NEEDS_NUM_PDFS = "nnet3: posteriors need `num-pdfs` here, or else a `model` under inputs"
 _OF_NETWORK = "the network's"
 
 

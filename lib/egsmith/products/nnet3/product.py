@@ -1,24 +1,14 @@
 """The product `nnet3_egs/`, which needs no rules of its own."""
 
-import logging
-import re
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from egsmith.errors import OptionError
 from egsmith.experiment.files import Experiment
 from egsmith.products.nnet3 import network
-from egsmith.products.nnet3.options import FILES, Nnet3, Nnet3Inputs
+from egsmith.products.nnet3.options import FILES, NEEDS_NUM_PDFS, Nnet3, Nnet3Inputs
 from egsmith.recipe.options import RunOptions
 from egsmith.recipe.product import Build, Defaults, Product, Starter, StoredProduct
-
-_log = logging.getLogger(__name__)
-
-_RECURRENT_CHUNK = 20
-"""The width that `train_rnn.py` expects by default."""
-_TABLE_NAME = re.compile(r"target.*\.(scp|ark|txt|gz)$", re.IGNORECASE)
-_NEEDS_NUM_PDFS = "nnet3: posteriors need `num-pdfs` here, or else a `model` under inputs"
 
 
 class Nnet3Product(Product[Nnet3, Nnet3Inputs]):
@@ -56,7 +46,7 @@ class Nnet3Product(Product[Nnet3, Nnet3Inputs]):
                 "scaling them; if they are probabilities, scale them in their table"
             )
         if inputs.lacks_model and not inputs.targets and options.num_pdfs is None:
-            raise OptionError(_NEEDS_NUM_PDFS)
+            raise OptionError(NEEDS_NUM_PDFS)
         is_alone = config.readers("alignments") == [self.section]
         if inputs.alignments and is_alone and not inputs.needs_model(options):
             source = "targets" if inputs.targets else "posteriors and num-pdfs"
@@ -69,42 +59,14 @@ class Nnet3Product(Product[Nnet3, Nnet3Inputs]):
         return Nnet3Build(self, config)
 
     def starter(self) -> Starter[Nnet3Inputs]:
-        return _Nnet3Starter()
+        from egsmith.products.nnet3.starter import Nnet3Starter
+
+        return Nnet3Starter()
 
     def stored(self) -> type[StoredProduct]:
         from egsmith.products.nnet3.dataset import Nnet3Chunks
 
         return Nnet3Chunks
-
-
-class _Nnet3Starter(Starter[Nnet3Inputs]):
-    signs: ClassVar = {"targets": "targets.*"}
-
-    def recognise(self, given: Nnet3Inputs, paths: Sequence[str]) -> dict[str, str]:
-        """Matrices of targets look like features, so their file is told by its name."""
-        named = (path for path in paths if _TABLE_NAME.search(Path(path).name))
-        found = [path for path in named if Path(given.root, path).is_file()]
-        if len(found) + bool(given.targets) > 1:
-            first, second, *_ = [*found, given.targets]
-            raise OptionError(f"{first} and {second} could both be the targets; give one")
-        return {"targets": found[0]} if found else {}
-
-    def start(self, inputs: Nnet3Inputs) -> Defaults | None:
-        """A network that does not tell its kind is for chain examples if those have lattices."""
-        needs = network.frame_level_target(inputs, has_rival=True).for_init()
-        has_lattices = inputs.to_mapping().get("numerator-lattices")
-        if needs is None or (needs.is_lattice_free is None and inputs.network and has_lattices):
-            return None
-        if needs.has_transitions and inputs.to_mapping().get("lattices"):
-            return None  # With denominator lattices, it is there to be sequence-trained.
-        is_recurrent = any(needs.recurrence or ())
-        return Defaults({"frames_per_eg": (_RECURRENT_CHUNK,)} if is_recurrent else {})
-
-    def adapt(self, found: Nnet3Inputs, given: Nnet3Inputs) -> Nnet3Inputs:
-        """The posteriors do not tell `num-pdfs`, since no frame need have the last pdf."""
-        if found.lacks_model and not found.targets:
-            _log.warning("%s", _NEEDS_NUM_PDFS)
-        return found
 
 
 PRODUCT = Nnet3Product()
