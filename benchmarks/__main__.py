@@ -15,10 +15,12 @@ from benchmarks import (
     commands,
     datasets,
     from_audio,
+    linked,
     nnet3_discriminative,
     nnet3_networks,
     originals,
     overheads,
+    ported,
     recipes,
     scaling,
     scripts,
@@ -47,6 +49,8 @@ _BENCHMARKS = {
     "chain-pass": chain_commands.constrained_pass,
     "chain-pass-unconstrained": chain_commands.unconstrained_pass,
     "scripts": scripts.scripts,
+    "link": linked.linked,
+    "train-args": ported.ported,
     "preconditioning": recipes.preconditioning,
     "memory": scaling.memory,
     "lengths": scaling.lengths,
@@ -62,6 +66,7 @@ _BENCHMARKS = {
 }
 _OTHER_DATA = {
     **dict.fromkeys(("memory", "lengths", "planning", "packing"), "made-up data"),
+    "train-args": "Kaldi's recipes",
     "from-audio": "spoken digits and a model in Vosk's layout",
 }
 
@@ -84,7 +89,7 @@ def main(names: tuple[str, ...], repeats: int, shrink: int, corpora: Path | None
     """Time egsmith against Kaldi. It needs Linux, two idle cores, and 20 GB in TMPDIR.
 
     The corpus is AN4, from EGSMITH_REFERENCE_DATA or ../shared, or else the demo's.
-    `scripts` needs a checkout of Kaldi, named by KALDI_ROOT.
+    `scripts`, `link` and `train-args` need a checkout of Kaldi, named by KALDI_ROOT.
     """
     kaldi = os.environ.get("KALDI_BIN", originals.PROJECT / ".kaldi/bin")
     os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}:{kaldi}"

@@ -31,8 +31,8 @@ def scripts(bench: Bench) -> None:
     folder = Path(checkout).resolve() / _SCRIPTS
     if not (folder / "steps").is_dir():
         raise BenchmarkError(f"KALDI_ROOT is set, but {folder}/steps is not a directory")
-    _discriminative(bench, _experiment(bench, folder, "wide"))
-    _chain(bench, _experiment(bench, folder, "numerators"))
+    _discriminative(bench, kaldi_folder(bench, folder, "wide"))
+    _chain(bench, kaldi_folder(bench, folder, "numerators"))
 
 
 def _discriminative(bench: Bench, root: Path) -> None:
@@ -71,9 +71,10 @@ def _race(bench: Bench, ours: Program, script: str, check: Callable[[], str]) ->
     bench.compare(work, (usage, hurried), None, "", by_wall_time=True)
 
 
-def _experiment(bench: Bench, scripts_folder: Path, lattices: str) -> Path:
+def kaldi_folder(bench: Bench, scripts_folder: Path, lattices: str) -> Path:
     """A folder to run Kaldi in. The scripts write into `data`, so that is a copy."""
     original, root = bench.original, bench.scratch / f"scripts-{lattices}"
+    shutil.rmtree(root, ignore_errors=True)
     data, aligned, decoded = original.lattice_sets[lattices]
     for name, source in {"data": data, "lang": "data/lang"}.items():
         shutil.copytree(original.root / source, root / name, copy_function=shutil.copyfile)
