@@ -24,6 +24,7 @@ from benchmarks import (
     recipes,
     scaling,
     scripts,
+    wrong_transcripts,
 )
 from benchmarks.bench import Bench
 from benchmarks.measuring import BenchmarkError, shell
@@ -59,6 +60,7 @@ _BENCHMARKS = {
     "chain-loss": chain_loss.chain_loss,
     "nnet3-networks": nnet3_networks.nnet3_networks,
     "from-audio": from_audio.from_audio,
+    "wrong-transcripts": wrong_transcripts.wrong_transcripts,
     "start-up": overheads.start_up,
     "compilation": overheads.compilation,
     "planning": overheads.planning,
@@ -67,7 +69,7 @@ _BENCHMARKS = {
 _OTHER_DATA = {
     **dict.fromkeys(("memory", "lengths", "planning", "packing"), "made-up data"),
     "train-args": "Kaldi's recipes",
-    "from-audio": "spoken digits and a model in Vosk's layout",
+    **dict.fromkeys(("from-audio", "wrong-transcripts"), "spoken digits and a Vosk model"),
 }
 
 
