@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from egsmith.errors import DataError
 from egsmith.experiment.files import Experiment
@@ -41,6 +41,6 @@ def _with_model(inputs: DiscriminativeInputs) -> DiscriminativeInputs:
         with contextlib.suppress(DataError):
             needs = read_needs(Experiment(inputs), Path(path).expanduser())
             if needs and needs.has_transitions:
-                moved = {"model": path, "network": None}
+                moved: dict[str, Any] = {"model": path, "network": None}
                 return dataclasses.replace(inputs, **moved)
     return inputs
