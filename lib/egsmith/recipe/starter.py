@@ -253,11 +253,11 @@ def with_defaults(
 ) -> dict[AnyProduct, Defaults]:
     """Each product's section, with the values that a run would take from the experiment."""
     empty: dict[str, Any] = {product.section: product.options() for product in starts}
-    config = kind(inputs=with_homes_expanded(inputs), **empty).by_corpus[0]
+    config = kind(inputs=with_homes_expanded(inputs), **empty)
     sections = dict(starts)
     for product, start in starts.items():
         try:
-            sections[product] = start | product.defaults(start.settings, config)
+            sections[product] = start | config.defaults_of(product, start.settings)
         except DataError as error:
             _log.warning("%s: %s", product.section, error)
     return sections
