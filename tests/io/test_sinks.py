@@ -1,13 +1,17 @@
 """A file appears whole, once it is on disk."""
 
+import errno
 import os
+import random
 import signal
 import subprocess
 import sys
 import time
+from unittest import mock
 
 import pytest
 
+from egsmith.io import sinks
 from egsmith.io.sinks import Sink, write_file
 
 
@@ -47,6 +51,28 @@ def test_bytes_are_synced_before_the_name_and_the_name_before_the_end(name, tmp_
         False,
     )
     assert (folder.st_ino, is_named) == (tmp_path.stat().st_ino, True)
+
+
+@pytest.mark.parametrize("is_observed", [False, True])
+@pytest.mark.parametrize("refusal", [None, OSError(errno.EINVAL, "no advice is taken")])
+def test_a_large_file_gives_back_its_cache_unless_it_is_read_back(
+    is_observed, refusal, tmp_path, monkeypatch
+):
+    mib = 1 << 20
+    advise = mock.Mock(side_effect=refusal)
+    monkeypatch.setattr(os, "posix_fadvise", advise)
+    monkeypatch.setattr(sinks, "_CACHED_BYTES", 2 * mib)
+    monkeypatch.setattr(sinks, "_RELEASE_BYTES", mib)
+    monkeypatch.setattr(Sink, "observer", mock.MagicMock() if is_observed else None)
+    sizes = [1, mib, 5, 200_000, 200_000, 0, 4 * mib + 7, 3]
+    pieces = [random.Random(seed).randbytes(size) for seed, size in enumerate(sizes)]
+    with Sink(tmp_path / "f") as sink:
+        for piece in pieces:
+            sink.write(piece)
+    assert (tmp_path / "f").read_bytes() == b"".join(pieces)
+    assert sink.position == sum(sizes)
+    released = [(call.args[1] / mib, call.args[2] / mib) for call in advise.call_args_list]
+    assert released == ([] if is_observed else [(2, 1), (2, 2), (3, 2)])
 
 
 @pytest.mark.slow

@@ -8,15 +8,21 @@ import stat
 import subprocess
 import sys
 from pathlib import Path
-from typing import IO, ClassVar, Protocol
+from typing import IO, TYPE_CHECKING, ClassVar, Protocol
 
 from egsmith.errors import DataError
 from egsmith.io.closing import Closable
 from egsmith.io.sources import describe, describe_status, start_shell
 from egsmith.process import unfinished_files
 
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
 PARTIAL_SUFFIX = ".partial"
 _BUFFER_BYTES = 1 << 18
+# This much of a file stays in memory for the program that reads it next.
+_CACHED_BYTES = 1 << 27
+_RELEASE_BYTES = 1 << 24
 # With what is added to it, this much of a name fits every file system.
 _NAME_BYTES_KEPT = 100
 
@@ -28,6 +34,32 @@ class Observer(Protocol):
 
     def landing(self, path: Path, partial: Path) -> contextlib.AbstractContextManager[None]:
         """A context for the rename."""
+
+
+class _NewFile(io.FileIO):
+    """A file that is written from start to end, with little new memory for the system's cache.
+
+    Memory that has lain unused is slow to fill, in a virtual machine several times slower than
+    the rest of a write. Linux takes such memory for a write of megabytes, and for a file that
+    outgrows what was lately freed. So writes are short, and a large file's cache is handed back
+    as it goes to disk, unless the file `is_read_back`.
+    """
+
+    def __init__(self, path: Path, *, is_read_back: bool) -> None:
+        super().__init__(path, "x")
+        self._size = 0
+        self._releases_cache = not is_read_back and hasattr(os, "posix_fadvise")
+
+    def write(self, data: "ReadableBuffer", /) -> int:
+        """Write up to the next multiple of the buffer's size. `BufferedWriter` offers the rest."""
+        count = super().write(memoryview(data)[: _BUFFER_BYTES - self._size % _BUFFER_BYTES])
+        self._size += count
+        if self._releases_cache and self._size > _CACHED_BYTES and not self._size % _RELEASE_BYTES:
+            # This starts writing the newest bytes, and frees those that have reached the disk.
+            start = max(_CACHED_BYTES, self._size - _CACHED_BYTES)
+            with contextlib.suppress(OSError):
+                os.posix_fadvise(self.fileno(), start, self._size - start, os.POSIX_FADV_DONTNEED)
+        return count
 
 
 class Sink(Closable):
@@ -74,7 +106,9 @@ class Sink(Closable):
         if self.observer is not None:
             self.observer.opening(path, partial)
         unfinished_files.add(partial)
-        self._file = open(partial, "xb", _BUFFER_BYTES)  # noqa: SIM115
+        # An observer reads the file for its checksum, and the next step soon reads it too.
+        file = _NewFile(partial, is_read_back=self.observer is not None)
+        self._file = io.BufferedWriter(file, _BUFFER_BYTES)
         self._rename = (partial, final)
         _copy_permissions(final, self._file.fileno())
 
