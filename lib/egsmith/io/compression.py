@@ -10,7 +10,7 @@ import enum
 import inspect
 import struct
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -28,6 +28,7 @@ from egsmith.io.quantization import (
     matrix_bytes,
 )
 from egsmith.io.reader import Reader, quoted
+from egsmith.jit.simd import WIDTH
 
 # An inline kernel cannot be called from Python, but the function that it was made from can.
 _stored_size: Callable[[int, int, int], int] = inspect.unwrap(matrix_bytes)
@@ -65,14 +66,12 @@ class CompressedMatrix:
 
     form: int
     data: bytes
+    shape: tuple[int, int] = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if len(self.data) < HEADER_BYTES or len(self.data) != _checked_size(self.form, self.data):
             raise DataError(f"{len(self.data)} bytes are not a whole compressed matrix")
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return _HEADER.unpack_from(self.data)[2:]
+        object.__setattr__(self, "shape", _HEADER.unpack_from(self.data)[2:])
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -99,7 +98,8 @@ def compress(matrix: Floats, method: Compression = Compression.AUTOMATIC) -> Com
         method = Compression.SPEECH_FEATURE if len(values) > 8 else Compression.TWO_BYTE
     form, fixed_range = _METHODS[method]
     data = np.empty(_stored_size(form, *values.shape), np.uint8)
-    if not compress_into(values, form, fixed_range, data, 0, np.empty_like(values)):
+    scratch = np.empty((len(values), values.shape[1] + WIDTH), np.float32)
+    if not compress_into(values, form, fixed_range, data, 0, scratch):
         raise DataError("a matrix with NaN or infinite values cannot be compressed")
     return CompressedMatrix(form, data.tobytes())
 

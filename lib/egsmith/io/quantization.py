@@ -7,7 +7,7 @@ Where float32 and float64 mix below, that is the format. `compression` describes
 import numpy as np
 
 from egsmith.arrays import Bytes, Float32s
-from egsmith.jit import inline_kernel, kernel
+from egsmith.jit import borrowing_kernel, inline_kernel, kernel
 from egsmith.jit.simd import (
     WIDTH,
     SimdVector,
@@ -169,8 +169,6 @@ def _encode_columns(
 ) -> None:
     rows, columns = matrix.shape
     width = (columns + WIDTH - 1) & -WIDTH
-    if ordered.size < rows * width:
-        ordered = np.empty((rows, width), np.float32)
     for column in range(0, columns, WIDTH):
         for row in range(rows):
             values = load(matrix, row * columns + column, columns - column)
@@ -195,7 +193,7 @@ def _encode_columns(
             scatter_uint8(output, coded + row, rows, count, codes)
 
 
-@kernel
+@borrowing_kernel
 def compress_into(
     matrix: Float32s,
     form: int,
@@ -207,8 +205,8 @@ def compress_into(
     """Write `matrix_bytes` bytes at `output[start:]`. False if a value is not finite.
 
     `matrix` is not empty. `fixed_range` is a minimum and a span, or MEASURED_RANGE for those of the
-    data. `scratch` is any matrix: with as many rows and `WIDTH` more columns, it saves an
-    allocation. Both matrices are in C order.
+    data. For the form with quantiles, `scratch` has at least as many rows and `WIDTH` more
+    columns; the other forms leave it alone. Both matrices are in C order.
     """
     minimum, span = fixed_range
     rows, columns = matrix.shape

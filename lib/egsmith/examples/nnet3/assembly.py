@@ -19,7 +19,7 @@ from egsmith.examples.nnet3.inputs import (
 from egsmith.examples.nnet3.windows import SortedLabels, put_labels, put_times
 from egsmith.io import sparse
 from egsmith.io.blocks import RecordBlock
-from egsmith.jit import inline_kernel, kernel
+from egsmith.jit import borrowing_kernel, inline_kernel
 from egsmith.jit.buffers import as_array, put, put_decimal, put_field
 
 # The columns of the table of utterances. The first six say how much of each array is theirs.
@@ -84,7 +84,7 @@ def put_opening(data: Bytes, position: int, key: Bytes, start: int, num_ios: int
     return put_field(data, position, wire.EXAMPLE_START, num_ios)
 
 
-@kernel
+@borrowing_kernel
 def _assemble(
     group: Group,
     posteriors: SortedLabels,

@@ -10,7 +10,7 @@ from egsmith.arrays import Int64s
 from egsmith.errors import UnusableUtteranceError
 from egsmith.examples.nnet3.chunk_sizes import SplitTable
 from egsmith.examples.nnet3.options import WHOLE_UTTERANCE, ChunkOptions
-from egsmith.jit import inline_kernel, kernel
+from egsmith.jit import borrowing_kernel, inline_kernel
 from egsmith.randomness import random_fraction
 
 TOO_SHORT = "too short for a chunk"
@@ -145,7 +145,7 @@ def _plan(
     return ChunkPlan(length, factor, chunks[:kept], lost, shortest)
 
 
-@kernel
+@borrowing_kernel
 def _fill_chunks(
     split: Int64s,
     order: tuple[int, bool, bool],

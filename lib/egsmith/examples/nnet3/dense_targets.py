@@ -1,5 +1,7 @@
 """Building examples whose output is a dense matrix, such as soft labels or clean features."""
 
+import inspect
+
 import numpy as np
 
 from egsmith.arrays import Bytes, Float32s, Floats, Int64s
@@ -17,10 +19,10 @@ from egsmith.examples.nnet3.inputs import (
     input_sizes,
     put_inputs,
 )
-from egsmith.examples.nnet3.windows import Window, put_rows, put_times
+from egsmith.examples.nnet3.windows import Window, put_rows, put_times, scratch_size
 from egsmith.io.blocks import RecordBlock, make_record
 from egsmith.io.matrices import StoredMatrix, dense
-from egsmith.jit import kernel
+from egsmith.jit import borrowing_kernel
 from egsmith.jit.buffers import as_array, put
 
 _COLUMN_HEADER_BYTES = 8
@@ -57,13 +59,15 @@ def build_dense_examples(
     chunks, factor, dim = plan.chunks, plan.frame_subsampling_factor, targets.shape[1]
     rows = chunks[:, SIZE] // factor
     dims = (inputs.shape[1], inputs.ivectors.shape[1])
-    room, scratch_size = input_sizes(chunks, *dims, bool(compress))
+    room, for_inputs = input_sizes(chunks, *dims, bool(compress))
     room += len(chunks) * (len(key) + FIXED_BYTES + _COLUMN_HEADER_BYTES * dim)
     room += int(rows.sum()) * (LONG_INDEX_BYTES + dim * (2 if compress else 4))
     if room > MAX_UTTERANCE_BYTES:
         raise DataError(f"its examples may need {room} bytes, past the limit of 8 GiB")
     data, bounds = np.empty(room, np.uint8), np.zeros(len(chunks) + 1, np.int64)
-    scratch = np.empty(max(scratch_size, 2 * int(rows.max()) * dim), np.float32)
+    # An inline kernel cannot be called from Python, but the function that it was made from can.
+    for_targets = inspect.unwrap(scratch_size)(int(rows.max()), dim)
+    scratch = np.empty(max(for_inputs, for_targets), np.float32)
     settings = InputSettings(int(ivector_period), bool(compress))
     outputs = (_usual(targets), factor)
     if not _assemble(key, chunks, inputs, outputs, settings, scratch, data, bounds):
@@ -75,7 +79,7 @@ def _usual(matrix: Float32s) -> Float32s:
     return np.require(matrix, np.float32, ["C", "W"])
 
 
-@kernel
+@borrowing_kernel
 def _assemble(
     key: Bytes,
     chunks: Int64s,

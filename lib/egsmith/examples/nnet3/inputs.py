@@ -10,11 +10,17 @@ from egsmith.arrays import Bytes, Float32s, Floats, Int64s
 from egsmith.errors import DataError
 from egsmith.examples.nnet3 import wire
 from egsmith.examples.nnet3.chunks import IVECTOR_FRAME, LEFT, RIGHT, SIZE, START, ChunkPlan
-from egsmith.examples.nnet3.windows import Window, put_compressed_rows, put_rows, put_times
+from egsmith.examples.nnet3.windows import (
+    Window,
+    put_compressed_rows,
+    put_rows,
+    put_times,
+    scratch_size,
+)
 from egsmith.io.compression import CompressedMatrix
 from egsmith.io.matrices import StoredMatrix, dense
 from egsmith.io.quantization import QUANTILE_FORM
-from egsmith.jit import inline_kernel, kernel
+from egsmith.jit import borrowing_kernel, inline_kernel
 from egsmith.jit.buffers import as_array, put
 
 NO_MATRIX = np.empty((0, 0), np.float32)
@@ -68,7 +74,7 @@ def checked_inputs(
     return InputMatrices(shape, form, stored, values, vectors)
 
 
-@kernel
+@borrowing_kernel
 def input_sizes(chunks: Int64s, columns: int, ivector_dim: int, compress: bool) -> tuple[int, int]:
     """The most bytes that `put_inputs` writes for all these chunks, and the size of `scratch`."""
     total = most = 0
@@ -78,7 +84,7 @@ def input_sizes(chunks: Int64s, columns: int, ivector_dim: int, compress: bool) 
         most = max(most, rows)
     room = len(chunks) * (_FIXED_BYTES + 8 * columns + 4 * ivector_dim)
     room += total * (1 + columns * (2 if compress else 4))
-    return room, 2 * max(most * columns, ivector_dim)
+    return room, max(scratch_size(most, columns), scratch_size(1, ivector_dim))
 
 
 @inline_kernel

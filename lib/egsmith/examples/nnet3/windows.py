@@ -19,6 +19,7 @@ from egsmith.io.quantization import (
 from egsmith.io.sparse import put_row_header
 from egsmith.jit import inline_kernel
 from egsmith.jit.buffers import put_field, put_sized_pair
+from egsmith.jit.simd import WIDTH
 from egsmith.jit.unaligned import copy_bytes, store_float32, store_int32
 
 
@@ -52,6 +53,16 @@ def put_times(data: Bytes, position: int, opening: Bytes, times: tuple[int, int,
 
 
 @inline_kernel
+def _copy_run(data: Bytes, position: int, stored: Bytes, start: int, count: int) -> None:
+    """A copy of a fixed size is a few instructions, and any other is a call. Two may overlap."""
+    if 32 <= count <= 64:
+        copy_bytes(data, position, stored, start, 32)
+        copy_bytes(data, position + count - 32, stored, start + count - 32, 32)
+    else:
+        copy_bytes(data, position, stored, start, count)
+
+
+@inline_kernel
 def put_compressed_rows(
     data: Bytes, position: int, stored: Bytes, form: int, shape: tuple[int, int], window: Window
 ) -> int:
@@ -82,10 +93,19 @@ def put_compressed_rows(
 
 
 @inline_kernel
+def scratch_size(rows: int, columns: int) -> int:
+    """The floats that `put_rows` needs: its rows, and the room for compressing them."""
+    return rows * (2 * columns + WIDTH)
+
+
+@inline_kernel
 def put_rows(
     data: Bytes, position: int, matrix: Float32s, window: Window, compress: bool, scratch: Float32s
 ) -> int:
-    """Rows of a plain matrix, or -1 if they cannot be compressed. `scratch` holds them twice."""
+    """Rows of a plain matrix, or -1 if they cannot be compressed.
+
+    `scratch` has at least `scratch_size(window.rows, columns)` floats.
+    """
     first, rows = window
     length, columns = matrix.shape
     size: int = rows * columns
@@ -101,7 +121,7 @@ def put_rows(
     form = QUANTILE_FORM if rows > 8 else TWO_BYTE_FORM
     position = wire.put_compressed_token(data, position, form)
     values = scratch[:size].reshape(rows, columns)
-    spare = scratch[size : 2 * size].reshape(rows, columns)
+    spare = scratch[size : scratch_size(rows, columns)].reshape(rows, columns + WIDTH)
     if not compress_into(values, form, MEASURED_RANGE, data, position, spare):
         return -1
     return position + matrix_bytes(form, rows, columns)
