@@ -61,7 +61,7 @@ def nnet3(bench: Bench) -> None:
     shell("copy-feats --compress=true ark:feats.ark ark:compressed.ark", root)
     usages = bench.race(root, f"{GET_NNET3_EGS} ark:OUT".replace("feats.ark", "compressed.ark"))
     work += ", from compressed features"
-    bench.compare(work, usages, 3, bench.outputs(agreement.same_chunks))
+    bench.compare(work, usages, 2, bench.outputs(agreement.same_chunks))
 
 
 def randomizer(bench: Bench) -> None:

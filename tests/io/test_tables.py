@@ -207,6 +207,17 @@ def test_truncation_and_the_permissive_option(tmp_path):
         assert [key for key, _ in read_table(form.format(",p"), MATRIX)] == ["a", "b", "c"]
 
 
+def test_every_byte_in_a_later_key(tmp_path):
+    for byte in set(range(256)) - set(b" \t\n\v\f\r"):
+        (tmp_path / "x.ark").write_bytes(b"a 1\nb%cc 2\n" % byte)
+        records = read_table(f"ark:{tmp_path}/x.ark", INT_VECTOR)
+        if byte < 32 or byte == 127:
+            with pytest.raises(DataError, match="after utterance a: corrupt: expected a key"):
+                list(records)
+        else:
+            assert list(map(os.fsencode, dict(records))) == [b"a", b"b%cc" % byte]
+
+
 def test_a_token_cut_short_is_called_truncated():
     with pytest.raises(DataError, match="truncated: the data end inside <LeftContext>"):
         Reader(b"<Le").expect("<LeftContext>")

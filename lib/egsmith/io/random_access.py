@@ -107,6 +107,9 @@ class _ScriptLookup(Closable, Generic[T]):
 class _ArchiveLookup(Closable, Generic[T]):
     def __init__(self, specifier: Specifier, codec: Codec[T], root: Path | None) -> None:
         def with_bytes(reader: Reader) -> tuple[T, bytes]:
+            # When the table and its requests are both sorted, no value is asked for again.
+            if specifier.sorted and specifier.called_sorted:
+                return codec.read_from(reader), b""
             return reader.capture(codec.read_from)
 
         self._specifier = specifier

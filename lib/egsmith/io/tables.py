@@ -1,6 +1,7 @@
 """Reading tables in order."""
 
 import logging
+import re
 from collections.abc import Generator, Iterable, Mapping
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -10,13 +11,14 @@ from egsmith.io.closing import Closable
 from egsmith.io.codec import Codec, open_reader
 from egsmith.io.contents import name_binary
 from egsmith.io.locations import LocationReader
-from egsmith.io.reader import is_word
+from egsmith.io.reader import MAX_TOKEN_BYTES, is_word
 from egsmith.io.specifiers import parse_specifier
 from egsmith.io.text import decode_text, read_pairs
 
 T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
+_KEY_AND_SPACE = re.compile(rb"([^\0- \x7f]{1,%d}) " % MAX_TOKEN_BYTES)
 _OPENINGS = (b"\0B", b"[", b"<TransitionModel>", b"<Nnet", b"<DiscriminativeNnetExample>")
 
 
@@ -106,6 +108,10 @@ class ArchiveCursor(Closable, Generic[T]):
 
     def _read_key(self) -> str | None:
         reader = self.reader
+        # Most keys need one match. The first word needs more, as it may open a keyless object.
+        if self._last_key and (usual := _KEY_AND_SPACE.match(reader.buffer, reader.position)):
+            reader.position = usual.end()
+            return decode_text(usual[1])
         key = reader.word("a key")
         if not key:
             return None

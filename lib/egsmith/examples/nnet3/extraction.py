@@ -66,9 +66,10 @@ class _UtterancePlanner:
 
     def plan(self, key: str, features: StoredMatrix, num_labels: int, noun: str) -> Utterance:
         """All that an utterance's examples are built from, but for their outputs."""
-        ivectors = self.inputs.ivectors(key, len(features))
-        self.inputs.check_labels(len(features), num_labels, noun)
-        plan = self._plan_chunks(key, len(features))
+        length = features.shape[0]
+        ivectors = self.inputs.ivectors(key, length)
+        self.inputs.check_labels(length, num_labels, noun)
+        plan = self._plan_chunks(key, length)
         self.inputs.check_dimensions(key, features, ivectors)
         self._examples += len(plan)
         self._label_frames += plan.label_frames

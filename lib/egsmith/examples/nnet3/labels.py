@@ -41,10 +41,12 @@ def _read(reader: Reader) -> PackedLabels:
             start = reader.position + _COUNT_BYTES
             reader.position = end
             return PackedLabels(frames, reader.buffer[start:end])
-    posteriors = read_posteriors(reader)
-    writer = Writer()
-    write_posteriors(writer, posteriors)
-    return PackedLabels(len(posteriors), bytes(writer.data[_COUNT_BYTES:]))
+    posteriors, data = reader.capture(read_posteriors)
+    if not reader.binary:
+        writer = Writer()
+        write_posteriors(writer, posteriors)
+        data = bytes(writer.data)
+    return PackedLabels(len(posteriors), data[_COUNT_BYTES:])
 
 
 def _write(writer: Writer, labels: PackedLabels) -> None:

@@ -38,6 +38,7 @@ def nnet3_get_egs(
     egsmith nnet3-get-egs --num-pdfs=648 --left-context=16 --right-context=12 \\
         --num-frames=8 scp:feats.scp ark:post.ark ark:egs.ark
     """
+    keep_freed_memory()
     blocks = extract_nnet3_examples(features, pdf_posteriors, options)
     with TableWriter(examples_out, NNET3_EXAMPLE) as writer:
         writer.write_blocks(blocks)
@@ -56,6 +57,7 @@ def nnet3_get_egs_dense_targets(
     egsmith nnet3-get-egs-dense-targets --num-targets=26 --left-context=12 --right-context=9 \\
         --num-frames=8 scp:feats.scp scp:targets.scp ark:egs.ark
     """
+    keep_freed_memory()
     blocks = extract_dense_examples(features, targets, options)
     with TableWriter(examples_out, NNET3_EXAMPLE) as writer:
         writer.write_blocks(blocks)
