@@ -7,6 +7,7 @@ spread piecewise between the quantiles.
 """
 
 import enum
+import functools
 import inspect
 import struct
 from collections.abc import Callable
@@ -33,6 +34,7 @@ from egsmith.jit.simd import WIDTH
 # An inline kernel cannot be called from Python, but the function that it was made from can.
 _stored_size: Callable[[int, int, int], int] = inspect.unwrap(matrix_bytes)
 _HEADER = struct.Struct("<ffii")
+_SHAPE = struct.Struct("<8xii")
 _TOKENS = {QUANTILE_FORM: b"CM ", TWO_BYTE_FORM: b"CM2 ", ONE_BYTE_FORM: b"CM3 "}
 _FORMS = {token.decode().strip(): form for form, token in _TOKENS.items()}
 
@@ -69,9 +71,11 @@ class CompressedMatrix:
     shape: tuple[int, int] = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        if len(self.data) < HEADER_BYTES or len(self.data) != _checked_size(self.form, self.data):
-            raise DataError(f"{len(self.data)} bytes are not a whole compressed matrix")
-        object.__setattr__(self, "shape", _HEADER.unpack_from(self.data)[2:])
+        size = len(self.data)
+        shape = _SHAPE.unpack_from(self.data) if size >= HEADER_BYTES else None
+        if shape is None or size != _checked_size(self.form, shape):
+            raise DataError(f"{size} bytes are not a whole compressed matrix")
+        object.__setattr__(self, "shape", shape)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -123,15 +127,17 @@ def read_compressed(reader: Reader) -> CompressedMatrix:
     if token not in _FORMS:
         raise DataError(f"expected a compressed matrix, but found {quoted(token)}")
     reader.require(HEADER_BYTES)
-    data = reader.take(_checked_size(_FORMS[token], reader.peek(HEADER_BYTES)))
+    shape = _SHAPE.unpack_from(reader.buffer, reader.position)
+    data = reader.take(_checked_size(_FORMS[token], shape))
     # Kaldi writes four stray zeros after an empty matrix, and cannot read them itself.
     if len(data) == HEADER_BYTES and reader.peek(4) == bytes(4):
         reader.position += 4
     return CompressedMatrix(_FORMS[token], data)
 
 
-def _checked_size(form: int, header: bytes) -> int:
-    _, _, rows, columns = _HEADER.unpack_from(header)
+@functools.lru_cache(maxsize=4096)
+def _checked_size(form: int, shape: tuple[int, int]) -> int:
+    rows, columns = shape
     if form not in _TOKENS or rows < 0 or columns < 0 or (rows == 0) != (columns == 0):
         raise DataError(f"corrupt: a compressed matrix has {rows} rows and {columns} columns")
     return _stored_size(form, rows, columns)

@@ -136,7 +136,8 @@ class Reader:
         return self.buffer[self.position : self.position + count]
 
     def take(self, count: int) -> bytes:
-        self.require(count)
+        if not 0 <= count <= len(self.buffer) - self.position:
+            self.require(count)
         self.position += count
         return self.buffer[self.position - count : self.position]
 
@@ -146,6 +147,11 @@ class Reader:
 
     def detect_binary(self) -> None:
         """Consume the mark that starts a binary object, and set `binary`."""
+        if self.buffer[self.position : self.position + 2] == b"\0B":
+            self.binary = True
+            self.position += 2
+            return
+        # The mark may be only partly at hand, and a pipe must not be asked for more than is due.
         self.binary = self.peek() == b"\0"
         if self.binary and self.take(2) != b"\0B":
             raise DataError("corrupt: a zero byte stands where an object should start")

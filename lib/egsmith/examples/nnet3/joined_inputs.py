@@ -73,9 +73,9 @@ class JoinedInputs:
     def check_dimensions(
         self, utterance: str, features: StoredMatrix, ivectors: Float32s | None
     ) -> None:
-        for what, matrix in (("features", features), ("iVectors", ivectors)):
-            if matrix is not None:
-                self.check_dimension(utterance, what, matrix.shape[1])
+        self.check_dimension(utterance, "features", features.shape[1])
+        if ivectors is not None:
+            self.check_dimension(utterance, "iVectors", ivectors.shape[1])
 
     def check_dimension(self, utterance: str, what: str, dim: int) -> None:
         first, expected = self._first_dims.setdefault(what, (utterance, dim))
