@@ -5,6 +5,7 @@
 #
 #   prepared      list_recordings, features, ivectors, transcripts and align, before ingest
 #   degs          convert (its select), split, shuffle, combine, rehash, verify, and priors
+#                 for nnet3: cut (its make), account, gather, diagnostics, reread, and verify
 #   egs           count_classes, randomize (its make), gather, and diagnostics
 #   nnet3_egs     chunk (its make), gather, and diagnostics
 #   cegs          graphs, supervise (its make), account, gather, diagnostics, reread, and verify

@@ -27,8 +27,8 @@ class SilenceOptions(Options):
     )
     one_silence_class: bool = option(
         False,
-        "In the verification, count any silence phone as correct where silence is aligned. Unset, "
-        "true for nnet3, as in its trainer.",
+        "Count any silence phone as correct where silence is aligned, in the verification and in "
+        "nnet3's training. Unset, true for nnet3.",
     )
 
 
