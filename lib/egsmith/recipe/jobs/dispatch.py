@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 from egsmith.errors import DataError
 from egsmith.process import run_as_program
-from egsmith.progress import news
+from egsmith.progress import ERASE, can_redraw, news
 
 
 def main(log: Path, call: str, server: int | None = None) -> NoReturn:
@@ -53,8 +53,8 @@ class _Console(logging.Handler):
         self._console = console
 
     def emit(self, record: logging.LogRecord) -> None:
-        # On a terminal, the line takes the place of the progress bar, which is then drawn below.
-        start = "\r\x1b[K" if os.isatty(self._console) else ""
+        # On a terminal, the line takes the place of the progress bars, which are then drawn below.
+        start = ERASE if can_redraw(self._console) else ""
         with contextlib.suppress(OSError):
             os.write(self._console, f"{start}egsmith: {record.getMessage()}\n".encode())
 
