@@ -72,7 +72,7 @@ def run_recipe(config, *arguments, **settings):
 
 def planned_rules(config, *arguments, **settings):
     """The rules that a run would start."""
-    done = egsmith("run", config, "--dry-run", *arguments, **settings)
+    done = egsmith("run", config, "--dry-run", "--printshellcmds", *arguments, **settings)
     rules = re.findall(r"^(?:local)?rule (\w+):", done.stdout.decode() + done.stderr, re.MULTILINE)
     return set(rules) - {"all", "join"}
 

@@ -112,6 +112,7 @@ def test_ctrl_c_is_no_fault(small):
     assert errors == ["egsmith run: error: interrupted by Ctrl-C"]
     assert "Traceback" not in (small.output / "logs/egs.randomize.1.log").read_text()
     assert "Traceback" not in process.said
+    assert "a job of the rule" not in process.said
     assert members(process) == []
     assert not list(small.output.rglob("*.partial"))
 

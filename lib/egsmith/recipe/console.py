@@ -7,11 +7,11 @@ brief. Snakemake's own log file has everything in any case.
 import logging
 import shutil
 import sys
+import time
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from snakemake.logging import ColorizingTextHandler
 from snakemake_interface_logger_plugins.base import LogHandlerBase
 from snakemake_interface_logger_plugins.common import LogEvent
 
@@ -21,45 +21,73 @@ from egsmith.recipe.job_logs import ERROR_MARK, logged_errors, logged_warnings
 from egsmith.recipe.provenance.controller import Controller
 from egsmith.recipe.provenance.locks import check_run_is_latest
 from egsmith.recipe.run import Run
+from egsmith.recipe.stages import StageDisplay, plan_lines, stage_names
+from egsmith.report.wording import counted, printable
 from egsmith.shards import layout
 
 _WARNINGS_SHOWN = 10
 _FULL_DISK_BYTES = 1 << 20
+_SECONDS_FOR_A_SIGNAL = 0.2
 
 
 class LogHandler(LogHandlerBase):  # type: ignore[misc]
-    """Shows all of Snakemake's planning, and after that only progress, warnings and errors."""
+    """Shows the progress of the stages, and of Snakemake's own words only warnings and errors."""
 
     writes_to_stream = True
     writes_to_file = has_filter = has_formatter = needs_rulegraph = False
 
     def __post_init__(self) -> None:
         self.has_announced_failure = False
-        self._in_full = ColorizingTextHandler(self.common_settings.nocolor)
-        self._is_planning = True
-        self._has_seen_error = False
-        self._rules: dict[int, str] = {}
-        self._last_rule = ""
-        self._bar: Any = None
+        self._has_seen_error = self._has_seen_failure = False
+        self._jobs: dict[int, tuple[str, str]] = {}
+        """The name and the rule of each job of a step that was started, or would be."""
+        self._said: set[str] = set()
+        self._display: StageDisplay | None = None
+
+    def begin(self, controller: Controller, place: str) -> None:
+        """Start to show the progress of the jobs. `place` says where they run."""
+        display = StageDisplay(stage_names(controller.run), controller.running)
+        if display.num_jobs:
+            self._say(f"egsmith: running {counted(display.num_jobs, 'job')} {place}")
+            self._display = display
+            display.keep_ticking()
 
     def emit(self, record: logging.LogRecord) -> None:
         fields = vars(record)
         event = fields.get("event")
         if event == LogEvent.JOB_INFO:
-            self._rules[fields["jobid"]] = fields["rule_name"]
+            self._start(fields["jobid"], fields["rule_name"], fields["log"])
         elif event == LogEvent.JOB_FINISHED:
-            self._last_rule = self._rules.get(fields["job_id"], "")
-        elif event == LogEvent.PROGRESS:
-            self._show_progress(fields["done"], fields["total"])
+            self._end(fields["job_id"], has_failed=False)
         elif event == LogEvent.JOB_ERROR:
-            cluster_note = (fields["rule_msg"] or "").partition("\n")[0]
-            self._say(f"a job of the rule {fields['rule_name']} failed. {cluster_note}".strip())
-        elif self._is_planning or (record.levelno >= logging.WARNING and not self._is_echo(record)):
-            self._in_full.setFormatter(self.formatter)
-            self._in_full.emit(record)
-        # The table of jobs is the last that Snakemake says before it starts them.
-        self._is_planning &= event != LogEvent.RUN_INFO
+            self._fail(fields["jobid"], fields["rule_name"], fields["rule_msg"] or "")
+        elif record.levelno >= logging.WARNING:
+            if not self._is_echo(record):
+                self._say_once(self.format(record))
+        elif record.module == "conda":
+            # Making an environment takes minutes.
+            self._say(self.format(record))
         self._has_seen_error |= event in (LogEvent.ERROR, LogEvent.JOB_ERROR)
+
+    def _start(self, number: int, rule: str, logs: list[str]) -> None:
+        for log in (log for log in map(Path, logs) if log.parent == layout.LOGS):
+            self._jobs[number] = log.stem, rule
+            if self._display:
+                self._display.start(log.stem)
+
+    def _end(self, number: int, *, has_failed: bool) -> None:
+        if self._display and number in self._jobs:
+            self._display.end(self._jobs[number][0], has_failed=has_failed)
+
+    def _fail(self, number: int, rule: str, message: str) -> None:
+        if not self._has_seen_failure:
+            self._has_seen_failure = True
+            # Ctrl-C ends the jobs too, and the main thread may hear of it only after them.
+            time.sleep(_SECONDS_FOR_A_SIGNAL)
+        if not was_stopped():
+            self._end(number, has_failed=True)
+            cluster_note = message.partition("\n")[0]
+            self._say_once(f"a job of the rule {rule} failed. {cluster_note}".strip())
 
     def _is_echo(self, record: logging.LogRecord) -> bool:
         """Whether Snakemake only says again that a job failed, which that job's log explains."""
@@ -73,24 +101,32 @@ class LogHandler(LogHandlerBase):  # type: ignore[misc]
         return is_verdict and self._has_seen_error
 
     def flush(self) -> None:
-        """Take the progress bar off the terminal."""
-        if self._bar is not None:
-            self._bar.close()
+        """End the display, so that other lines can follow it."""
+        if self._display:
+            self._display.close()
 
-    def _show_progress(self, done: int, total: int) -> None:
-        if not sys.stderr.isatty():
-            self._say(f"{done} of {total} jobs done ({self._last_rule})")
-            return
-        if self._bar is None:
-            from tqdm import tqdm
+    def announce_plan(self, run: Run) -> None:
+        """After a dry run. It goes to the standard output, as Snakemake's own list does."""
+        jobs = list(self._jobs.values())
+        heading = f"egsmith: {counted(len(jobs), 'job')} would run; --verbose lists their files"
+        lines = [heading, *plan_lines(stage_names(run), jobs)]
+        print("\n".join(lines) if jobs else _nothing_to_do(run.output_dir))
 
-            layout = "{percentage:3.0f}%|{bar}| {n}/{total} jobs [{elapsed}{postfix}]"
-            self._bar = tqdm(total=total, bar_format=layout, leave=False)
-        self._bar.n, self._bar.total = done, total
-        self._bar.set_postfix_str(self._last_rule)
+    def announce_if_idle(self, root: Path) -> None:
+        if not self._display:
+            self._say(_nothing_to_do(root))
 
-    def _say(self, line: str) -> None:
-        (print if self._bar is None else self._bar.write)(line, file=sys.stderr)
+    def _say_once(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self._say(text)
+
+    def _say(self, text: str) -> None:
+        (self._display.say if self._display else _say)(text)
+
+
+def _nothing_to_do(root: Path) -> str:
+    return f"egsmith: nothing to do: what was asked for in {printable(str(root))} is up to date"
 
 
 class Failure(NamedTuple):

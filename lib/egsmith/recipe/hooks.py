@@ -31,6 +31,7 @@ from egsmith.recipe.provenance.controller import Controller
 from egsmith.recipe.provenance.locks import RUN_VARIABLE, lock_for_job, unlock
 from egsmith.recipe.provenance.records import Job
 from egsmith.recipe.run import Run
+from egsmith.report.wording import counted
 from egsmith.shards import layout
 
 launched: list[Controller] = []
@@ -103,7 +104,10 @@ class TrackedWorkflow(Workflow):  # type: ignore[misc]
             self._catch_up_console()
             console.announce_warnings(controller.run, is_dry=kind.dryrun_exec)
             if kind.dryrun_exec:
-                return super().execute(executor_plugin, *arguments, **settings)
+                result = super().execute(executor_plugin, *arguments, **settings)
+                if brief := self._catch_up_console():
+                    brief.announce_plan(controller.run)
+                return result
             self.register_envvars(RUN_VARIABLE)
             if executor_plugin.name == "slurm":
                 executor_plugin = dataclasses.replace(executor_plugin, executor=SqueueExecutor)
@@ -111,7 +115,7 @@ class TrackedWorkflow(Workflow):  # type: ignore[misc]
             logging.raiseExceptions = False
             # The only hooks are egsmith's, and one guards the user's files.
             self.execution_settings.no_hooks = False
-            self.onstart(lambda _: self._guard_outputs())
+            self.onstart(lambda _: self._begin())
             self.onerror(lambda _: self._announce_failure())
             try:
                 result = super().execute(executor_plugin, *arguments, **settings)
@@ -120,14 +124,25 @@ class TrackedWorkflow(Workflow):  # type: ignore[misc]
                 for thread in threading.enumerate():
                     if isinstance(thread, threading.Timer):
                         thread.cancel()
+                brief = self._catch_up_console()
             if not self.remote_execution_settings.immediate_submit:
                 controller.end()
-                self._catch_up_console()
+                if brief:
+                    brief.announce_if_idle(controller.root)
                 console.announce_success(controller)
             return result
 
     def has_finished(self, job: Any) -> bool:
         return self.controller.has_finished(_name(job))
+
+    def _begin(self) -> None:
+        self._guard_outputs()
+        if brief := self._catch_up_console():
+            place = f"on {counted(self.cores, 'core')}" if self.local_exec else "on the cluster"
+            for executor in set(map(self.scheduler.get_executor, self.dag.needrun_jobs())):
+                if isinstance(executor, SqueueExecutor):
+                    place = f"through SLURM, under the job name {executor.run_uuid}"
+            brief.begin(self.controller, place)
 
     def _guard_outputs(self) -> None:
         """Check each job's outputs just before Snakemake removes them and starts it."""
@@ -140,14 +155,18 @@ class TrackedWorkflow(Workflow):  # type: ignore[misc]
 
         self.scheduler.run = check_and_start
 
-    def _catch_up_console(self, *, has_failed: bool = False) -> None:
-        """Logger plugins write from a thread, so their lines could come after the next of ours."""
+    def _catch_up_console(self) -> console.LogHandler | None:
+        """Logger plugins write from a thread, so their lines could come after the next of ours.
+
+        Gives the brief console, if the run has that.
+        """
         for handler in self.logger_manager.get_log_handlers():
             if isinstance(handler, console.LogHandler):
                 self.logger_manager.queue_listener.stop()
                 handler.flush()
-                handler.has_announced_failure = has_failed
                 self.logger_manager.queue_listener.start()
+                return handler
+        return None
 
     def _announce_failure(self) -> None:
         failures = []
@@ -155,7 +174,8 @@ class TrackedWorkflow(Workflow):  # type: ignore[misc]
             executor, memory_mb = self.scheduler.get_executor(job), job.resources.get("mem_mb")
             cause = executor.causes.get(job, "") if isinstance(executor, SqueueExecutor) else ""
             failures.append(console.Failure(_name(job), job.rule.name, memory_mb, cause))
-        self._catch_up_console(has_failed=True)
+        if brief := self._catch_up_console():
+            brief.has_announced_failure = True
         console.announce_failure(self.controller, failures)
 
     def delete_output(self, only_temp: bool = False, dryrun: bool = False) -> None:

@@ -4,9 +4,11 @@ import argparse
 import contextlib
 import gc
 import importlib
+import io
 import json
 import logging
 import os
+import re
 import sys
 import tempfile
 import types
@@ -38,7 +40,7 @@ _LOOKING = """lint list_rules list_target_rules print_compilation dag rulegraph 
     list_conda_envs conda_create_envs_only conda_cleanup_envs unlock cleanup_metadata
     delete_all_output delete_temp_output""".split()  # noqa: SIM905
 # Those with which the console is Snakemake's own, or another plugin's.
-_IN_FULL = ("dryrun", "verbose", "printshellcmds", "logger")
+_IN_FULL = ("verbose", "debug_dag", "show_failed_logs", "printshellcmds", "logger")
 
 
 def launch(
@@ -54,7 +56,7 @@ def launch(
 
     ours, others = _split_off_config(arguments)
     snakefile = ["--snakefile", str(WORKFLOW / "Snakefile")]
-    parser, given = cli.parse_args([*snakefile, *_with_profiles_found(others)])
+    parser, given = _parse([*snakefile, *_with_profiles_found(others)])
     if given.directory:
         raise OptionError("--directory is not needed: set output-dir in the config")
     settings = _settings([*ours.config, *(given.config or [])], overrides)
@@ -67,7 +69,7 @@ def launch(
         # A first run surely has work, so the server can load while Snakemake plans.
         if is_local and not given.dryrun and not (controller.root / RECORDS).exists():
             start_server(controller.root)
-        if given.quiet is None and not any(getattr(given, name) for name in _IN_FULL):
+        if _is_brief(given):
             LoggerPluginRegistry().register_plugin("egsmith", console)
             given.logger = ["egsmith"]
     # Snakemake would take a relative name as one in the output directory.
@@ -80,6 +82,25 @@ def launch(
         given.directory = None if given.dryrun else controller.root
         given.configfile = [_freeze(controller.run.config, state)]
         sys.exit(0 if cli.args_to_api(given, parser) else 1)
+
+
+def _parse(arguments: Sequence[str]) -> tuple[Any, argparse.Namespace]:
+    """As Snakemake does, but a brief console is spared its line about the profiles."""
+    from snakemake import cli
+
+    said = io.StringIO()
+    try:
+        with contextlib.redirect_stderr(said):
+            parser, given = cli.parse_args(arguments)
+        if _is_brief(given):
+            said = io.StringIO(re.sub(r"(?m)^Using .*profile.*\n", "", said.getvalue()))
+        return parser, given
+    finally:
+        sys.stderr.write(said.getvalue())
+
+
+def _is_brief(given: argparse.Namespace) -> bool:
+    return given.quiet is None and not any(getattr(given, name) for name in _IN_FULL)
 
 
 @contextlib.contextmanager
