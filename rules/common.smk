@@ -3,7 +3,7 @@ from egsmith.recipe import hooks
 from egsmith.shards import layout
 from egsmith.steps import diagnostics, finish, ingest, report, select, shuffle
 from egsmith.recipe.config import config_class
-from egsmith.recipe.run import SPEAKERS
+from egsmith.recipe.run import CAPTIONS, SPEAKERS
 
 RUN = hooks.prepare(workflow, config_class(products.known_products()))
 CONFIG = RUN.config

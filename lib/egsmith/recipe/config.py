@@ -175,7 +175,7 @@ def load_config(
     for product in config.provisions:
         config = dataclasses.replace(config, **{product.section: product.options()})
     for product in config.products:
-        values = given.get(product.section, {})
+        values = own = given.get(product.section, {})
         for provision in (each for one in config.by_corpus for each in one.provisions.values()):
             values = {**provision.settings.get(product.section, {}), **values}
         try:
@@ -184,6 +184,8 @@ def load_config(
             on_fault(error)
         with located(place), located(product.section):
             config = dataclasses.replace(config, **{product.section: product.options(**values)})
+        inferred = ((product.section, key_name(key)) for key in values if key not in own)
+        config = dataclasses.replace(config, inferred=(*config.inferred, *inferred))
     with located(place):
         _check_takes_corpora(config)
         for each, product in itertools.product(config.by_corpus, config.products):

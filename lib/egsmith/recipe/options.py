@@ -115,6 +115,8 @@ class RunOptions(Options):
     )
     only_shards: tuple[str, ...] = ()
     """Sections that the user did not write, and of which another product needs only the shards."""
+    inferred: tuple[tuple[str, str], ...] = dataclasses.field(default=(), compare=False)
+    """Each section and key whose value follows from the inputs, as the config gives it none."""
     corpus: str = ""
     """In an entry of `by_corpus`, the name of its corpus."""
     weight: float = 1.0

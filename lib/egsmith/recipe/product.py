@@ -204,6 +204,14 @@ class Build(abc.ABC, Generic[OptionsT, InputsT]):
     def trainer(self) -> "Trainer | None":
         return None
 
+    def idle_keys(self) -> Sequence[str]:
+        """Those of its section that have no effect in this config. The report leaves them out."""
+        return ()
+
+    def captions(self) -> Iterable[Path]:
+        """The files that only its report reads, such as transcripts. They need not exist."""
+        return []
+
     def labels(self) -> list[Table]:
         """The tables in which an utterance needs an entry, beside those of its features."""
         return []

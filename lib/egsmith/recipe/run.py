@@ -27,6 +27,8 @@ from egsmith.shards.layout import PerJob
 
 SPEAKERS = "speakers"
 """The source that says who spoke each utterance, and which are copies of one recording."""
+CAPTIONS = "captions"
+"""The source that only the report reads."""
 
 # Python with Numba, a compilation, and the Snakemake that starts a job on a cluster.
 _BASE_MB = 600
@@ -108,6 +110,8 @@ class Run:
         sources.add_files(SPEAKERS, speakers)
         for build in self.builds.values():
             self._add_sources(build)
+        captioned = (each for whole in self.wanted for each in whole.corpora)
+        sources.add_files(CAPTIONS, [path for each in captioned for path in each.captions()])
         self._joined: dict[Path, list[Path]] = {}
 
     def _add_sources(self, build: AnyBuild) -> None:

@@ -167,11 +167,15 @@ class Chain(CmvnKeys, PhoneLmOptions, _SupervisionKeys, ShuffleKeys):
         False, "Write an `.scp` index for each archive, and `cegs.scp`."
     )
 
+    @staticmethod
+    def lattice_keys() -> list[str]:
+        """Those that mean nothing to end-to-end examples."""
+        supervising = _SupervisionKeys().to_mapping().keys() - _ChunkKeys().to_mapping().keys()
+        return ["frames-per-eg", "frames-overlap-per-eg", "keep-short", *supervising]
+
     def keys_for_lattices(self) -> list[str]:
         """Those that are set, but mean nothing to end-to-end examples."""
-        given, usual = self.to_mapping(), Chain().to_mapping()
-        supervising = _SupervisionKeys().to_mapping().keys() - _ChunkKeys().to_mapping().keys()
-        keys = {"frames-per-eg", "frames-overlap-per-eg", "keep-short", *supervising}
+        given, usual, keys = self.to_mapping(), Chain().to_mapping(), self.lattice_keys()
         return [key for key in given if key in keys and given[key] != usual[key]]
 
     def cutting(self, seed: int) -> Cutting:

@@ -2,7 +2,7 @@
 
 import functools
 import importlib.util
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from egsmith.alignment.options import AlignOptions
@@ -94,6 +94,10 @@ class PrepareBuild(Build[Prepare, PrepareInputs]):
             inputs=self.inputs,
             is_aligned=self.aligning is not None,
         )
+
+    def idle_keys(self) -> Sequence[str]:
+        aligning = [*AlignOptions().to_mapping(), "num-walks"]
+        return [] if self.aligning else aligning
 
     def receipts(self) -> list[Path]:
         return [self.files.finish_receipt]

@@ -23,6 +23,7 @@ from egsmith.products.discriminative.options import (
     DiscriminativeInputs,
     Nnet3Keys,
     SilenceOptions,
+    foreign_keys,
     foreign_workings,
 )
 from egsmith.products.nnet3.network_fit import compare
@@ -159,6 +160,9 @@ class Nnet3DiscriminativeBuild(ShuffledBuild[Discriminative, DiscriminativeInput
 
     def reporter(self) -> Callable[[], ProductReport]:
         return call(report.gather, criterion=self.criterion, jobs=self.jobs)
+
+    def idle_keys(self) -> Sequence[str]:
+        return foreign_keys(is_nnet3=True)
 
     def make_cost(self, job: Workload) -> Cost:
         usual = super().make_cost(job)
