@@ -25,7 +25,9 @@ use rule step as report with:
     params:
         call=RUN.call(
             report.run,
+            CAPTIONS,
             config=CONFIG.to_mapping(),
+            settings=report.setting_groups(CONFIG, RUN.builds.values()),
             reports=[(build.reporter(), build.trainer()) for build in RUN.wanted],
             receipts=RUN.receipts(),
         ),

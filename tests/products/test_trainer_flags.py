@@ -28,7 +28,7 @@ def printed(demo_output):
 
 def test_the_summary_and_the_report_have_each_products_call(printed, demo_output):
     assert list(printed) == ["degs", "egs", "nnet3_egs", "cegs"]
-    page = html.unescape((demo_output / "report.html").read_text())
+    page = html.unescape(re.sub("</?span[^>]*>", "", (demo_output / "report.html").read_text()))
     assert all(line in page and f"{demo_output / name}" in line for name, line in printed.items())
     for product, flag in (("cegs", "egs.chunk-width"), ("nnet3_egs", "egs.frames-per-eg")):
         widths = (demo_output / product / "info/frames_per_eg").read_text().strip()

@@ -12,6 +12,7 @@ from egsmith.examples.frames.example import FRAME_EXAMPLE
 from egsmith.examples.nnet3.codec import NNET3_EXAMPLE
 from egsmith.io.tables import read_archive
 from egsmith.report.wording import file_size
+from experiments import DEMO_CONFIG, SECTIONS
 from report_support import rows_of, summary_of
 from support import DEMO
 
@@ -62,10 +63,14 @@ def test_it_is_whole_without_any_other_file(page, demo_output):
     assert not page.seen("Log.entryAdded")
     assert not page.each("script", "1")
     assert " ".join(page.each("section", "e.id")) == (
-        "products training utterance splitting verification chain preconditioning utterances "
-        "archives labels usage"
+        "products training utterance splitting verification chain preconditioning settings "
+        "utterances archives labels usage"
     )
-    assert page.each("svg", "e.getBoundingClientRect().height > 100") == [True] * 11
+    drawn = page.each("svg", "e.getBoundingClientRect().height > 100 && e.closest('section').id")
+    assert [each for each in drawn if each != "archives"] == [
+        *("utterance", "splitting", "chain"),
+        *["labels"] * 4,
+    ]
     decoded = "{const i = new Image(); i.src = e.href.baseVal; await i.decode(); return i.height}"
     assert page.each("#utterance image", decoded) == [20]
 
@@ -138,6 +143,65 @@ def test_chain(page, demo_output, counts):
     valid = read_archive(demo_output / "cegs/valid_diagnostic.cegs", CHAIN_EXAMPLE)
     assert number(rows["In valid_diagnostic.cegs"][0]) == len(list(valid))
     assert len(page.each("#chain image", "1")) == 2
+
+
+def drawn_phones(page, section):
+    """The drawing's key, and each phone in it with its frames from the start of the features."""
+    shapes = f"#{section} rect[fill='#dbe7f5']"
+    boxes = page.each(
+        shapes, "[e.nextSibling.textContent, e.x.baseVal.value, e.width.baseVal.value]"
+    )
+    picture = """{const i = new Image(); i.src = e.href.baseVal; await i.decode();
+        return [e.x.baseVal.value, e.width.baseVal.value / i.width]}"""
+    left, frame = page.each(f"#{section} image", picture)[0]
+    spans = [(name, *(round((at - left) / frame) for at in (x, x + w))) for name, x, w in boxes]
+    return page.each(f"#{section} text", "e.textContent")[0], spans
+
+
+def kaldis_phones(done, key):
+    """From the output of `ali-to-phones --write-lengths`: each name, first frame and end."""
+    names = dict(line.split()[::-1] for line in (DEMO / "data/lang/phones.txt").open())
+    line = re.search(f"^{key} (.*)", done.stdout.decode(), re.MULTILINE)[1]
+    phones, lengths = zip(*map(str.split, line.split(";")), strict=True)
+    ends = np.cumsum(list(map(int, lengths))).tolist()
+    return list(zip(map(names.get, phones), [0, *ends], ends, strict=False))
+
+
+def test_the_utterance_has_kaldis_phones_and_its_transcript(page, kaldi):
+    key, spans = drawn_phones(page, "utterance")
+    done = kaldi(
+        f"ali-to-phones --write-lengths exp/nnet2/final.mdl {ALIGNMENTS} ark,t:-", cwd=DEMO
+    )
+    assert spans == kaldis_phones(done, key)
+    (said,) = page.each("#utterance q", "e.innerText")
+    assert f"{key} {said}\n" in (DEMO / "data/train/text").read_text()
+
+
+def test_the_chunk_has_the_phones_of_kaldis_best_path(page, kaldi):
+    key, spans = drawn_phones(page, "chain")
+    utterance, _, start = key.rpartition("-")
+    done = kaldi(
+        "lattice-best-path --acoustic-scale=0.1 'ark:gunzip -c exp/tri_lats/lat.?.gz |' "
+        "ark:/dev/null ark:- | ali-to-phones --write-lengths exp/tri_lats/final.mdl ark:- ark,t:-",
+        cwd=DEMO,
+    )
+    first, length = int(start) - DEMO_CONFIG["chain"]["left-context"], spans[-1][2]
+    expected = [
+        (name, max(begin - first, 0), min(end - first, length))
+        for name, begin, end in kaldis_phones(done, utterance)
+        if end > first and begin < first + length
+    ]
+    assert len(spans) > 3
+    assert spans == expected
+
+
+def test_each_section_has_its_settings(page):
+    groups = dict(page.each("#settings h3", "[e.innerText, e.parentNode.innerText]"))
+    assert [*groups] == [*SECTIONS, "inputs and seed"]
+    assert "frames-per-iter: 15000\tdefault 400000" in groups["chain"]
+    assert "left-tolerance: 5" in groups["chain"].partition("As by default")[2]
+    assert "chain-tree: exp/chain_tree" in groups["inputs and seed"]
+    assert not page.each("#settings .tag", "1")
 
 
 def test_labels_are_those_of_the_training_alignments(page, kaldi, demo_output):

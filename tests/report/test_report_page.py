@@ -9,8 +9,11 @@ from egsmith.examples.discriminative.statistics import SplitStatistics
 from egsmith.products.precondition.update import PreconditionFacts
 from egsmith.report import wording
 from egsmith.report.canvas import RED, SHADE
+from egsmith.report.facts import ArchiveFacts
 from egsmith.report.page import render_page
+from egsmith.report.settings import Setting, SettingGroup
 from egsmith.report.summary import summary_lines
+from egsmith.report.timeline import named_spans
 from egsmith.report.usage import Usage
 from report_support import discriminative, drawing, product, run_facts
 
@@ -34,7 +37,12 @@ def facts_naming(text):
         output_dir=text,
         version=text,
         products=[product("degs", features=text, skipped={text: 1})],
-        discriminative=discriminative(drawing=drawing(text[:64])),
+        discriminative=discriminative(
+            drawing=drawing(text[:64]),
+            transcript=[text],
+            said=[named_spans("Words", [(text, 0, 100)], (0, 100))],
+        ),
+        settings=[SettingGroup(text, [Setting(text, text, "", True), Setting("k", text, text)])],
         warnings=[text],
         usage=[Usage(text, 1.0, 1.0, 1.0)],
     )
@@ -53,7 +61,7 @@ def test_keys_and_paths_stay_text(browser, show):
     assert browser.evaluate(TAGS) == harmless
     assert browser.evaluate("window.ran") is None
     assert len(browser.requests()) == 1
-    assert text.count(HOSTILE) == 6
+    assert text.count(HOSTILE) == 12
     assert browser.evaluate("document.title") == f"egsmith report: {HOSTILE}"
     assert browser.each("#utterance text", "e.textContent")[0] == HOSTILE[:64]
 
@@ -102,6 +110,21 @@ def test_only_what_was_made_has_a_section(browser, show):
     sections = browser.each("section", "e.id")
     assert sections == ["products", "utterances", "archives", "labels", "usage"]
     assert browser.each("nav a", "e.hash.slice(1)") == sections[1:]
+
+
+def test_charts_that_say_nothing_are_left_out(browser, show):
+    def charts(archives, **changes):
+        listed = [ArchiveFacts(f"degs.{n}.ark", size, 9) for n, size in enumerate(archives)]
+        degs = dataclasses.replace(product("degs", **changes), archives=listed)
+        lengths = discriminative(piece_lengths=list(map(int, degs.label_weights)), drawing=None)
+        show(run_facts(products=[degs], discriminative=lengths))
+        return browser.each("svg", "e.closest('section').id")
+
+    assert charts([900, 500], label_weights=[0, 5, 9]) == ["splitting", "archives", "labels"]
+    assert charts([900, 890], label_weights=[0, 0, 9]) == []
+    assert browser.each("#archives .note", "1")
+    assert charts([900], label_weights=[9]) == []
+    assert not browser.each("#archives, [href='#archives']", "1")
 
 
 def test_a_run_that_kept_nothing(browser, show):

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from egsmith.report.settings import SettingGroup
 from egsmith.report.usage import Usage
 from egsmith.shards.skips import Skip
 
@@ -75,6 +76,10 @@ class ProductFacts:
     @property
     def examples(self) -> int:
         return sum(archive.examples for archive in self.archives)
+
+    @property
+    def has_one_archive(self) -> bool:
+        return len(self.archives) == 1
 
     @property
     def archive_bytes(self) -> int:
@@ -155,6 +160,7 @@ class RunFacts:
     """The first few in the logs."""
     warning_count: int
     usage: list[Usage]
+    settings: list[SettingGroup] = field(default_factory=list)
 
     @property
     def products(self) -> list[ProductFacts]:

@@ -33,7 +33,7 @@ def render(template: str, **values: object) -> str:
         percent=wording.percent,
         size=wording.file_size,
         small=wording.small,
-        svg=lambda canvas: Markup(to_svg(canvas)),
+        svg=lambda canvas: Markup(to_svg(canvas)) if canvas else "",
     )
     environment.globals.update(charts=charts)
     return environment.from_string(template).render(values)

@@ -12,10 +12,15 @@ from egsmith.arrays import Bytes
 from egsmith.report import canvas as paint
 from egsmith.report.canvas import Box, Canvas, Label, Raster
 from egsmith.report.panel import Panel, Scale, scale_for
+from egsmith.report.wording import printable
 
 _WIDTH, _LEFT, _RIGHT = 1100, 150, 18
 _HEADING, _GAP, _FOOT = 30, 12, 26
 _MOST_CELLS = (2000, 400)
+_SPAN_COLOUR = "#dbe7f5"
+_SMALLEST_NAME, _LARGEST_NAME = 7, 12
+_LETTER_WIDTH = 0.66
+"""As a share of the font's size."""
 _RAMP = np.array([(23, 62, 115), (96, 150, 200), (246, 246, 243), (232, 158, 84), (150, 58, 20)])
 _PALETTE = np.column_stack(
     [np.interp(np.linspace(0, 4, 64), range(5), channel) for channel in _RAMP.T]
@@ -102,6 +107,26 @@ def curve(
 
     extent = start, start + step * len(amounts)
     return Track(title, unit, height, extent, scale_for(amounts), draw)
+
+
+def named_spans(
+    title: str, spans: Sequence[tuple[str, int, int]], extent: Span, *, is_bold: bool = False
+) -> Track:
+    """A box for each name, first frame and end that lies within `extent`, with the name inside."""
+    first, last = extent
+
+    def draw(panel: Panel) -> None:
+        for name, start, end in (span for span in spans if span[1] < last and span[2] > first):
+            left, right = panel.x([max(start, first), min(end, last)]).tolist()
+            room = max(right - left - 1, 0.5)
+            panel.canvas.add(Box(left + 0.5, panel.top, room, panel.height, _SPAN_COLOUR))
+            # A name may reach a little over its box. One that would reach further is left out.
+            size = min(_LARGEST_NAME, int((room + 2) / (_LETTER_WIDTH * len(printable(name)))))
+            if size >= _SMALLEST_NAME:
+                x, y = (left + right) / 2, panel.top + panel.height / 2 + size / 3
+                panel.canvas.add(Label(x, y, name, "middle", paint.INK, size, is_bold))
+
+    return Track(title, "", 20, extent, Scale(0, 1), draw)
 
 
 def alignment_track(labels: ArrayLike, unit: str, start: int = 0, step: int = 1) -> Track:

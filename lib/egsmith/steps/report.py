@@ -14,6 +14,8 @@ from egsmith.features.plan import Plan
 from egsmith.io.sinks import write_file
 from egsmith.recipe.job_logs import logged_warnings
 from egsmith.recipe.manifest import Manifest, versions
+from egsmith.recipe.options import RunOptions
+from egsmith.recipe.product import AnyBuild
 from egsmith.recipe.provenance.inputs import input_files
 from egsmith.recipe.provenance.records import read_run_record
 from egsmith.recipe.receipts import SpillCounts, read_receipts
@@ -26,6 +28,7 @@ from egsmith.report.facts import (
     Trainer,
 )
 from egsmith.report.page import render_page
+from egsmith.report.settings import Setting, SettingGroup, settings_of
 from egsmith.report.summary import summary_lines
 from egsmith.report.usage import Usage
 from egsmith.shards import layout
@@ -47,6 +50,7 @@ _WARNINGS_SHOWN = 10
 
 def run(
     config: dict[str, Any],
+    settings: list[SettingGroup],
     reports: list[tuple[Callable[[], ProductReport], Trainer | None]],
     receipts: list[Path],
 ) -> None:
@@ -64,6 +68,7 @@ def run(
         warnings=warnings[:_WARNINGS_SHOWN],
         warning_count=len(warnings),
         usage=_usage(logs),
+        settings=settings,
     )
     skips = {
         report.name: (read_skips(ProductFiles(report.name).skips) if report.facts else [])
@@ -76,6 +81,21 @@ def run(
     inputs = [f for f in read_receipts([layout.INPUT_CHECKSUMS]) if Path(f.path) not in unsteady]
     outputs = read_receipts(receipts)
     save_document(layout.MANIFEST, Manifest(config, versions(), inputs, outputs))
+
+
+def setting_groups(config: RunOptions, builds: Iterable[AnyBuild]) -> list[SettingGroup]:
+    """The section of each product, and then what they share."""
+    groups = []
+    # A product that prepares inputs has a build for each corpus, and one section for all.
+    for section, build in {each.product.section: each for each in builds}.items():
+        inferred = [key for owner, key in config.inferred if owner == section]
+        settings = settings_of(build.options, without=build.idle_keys(), inferred=inferred)
+        groups.append(SettingGroup(section, settings))
+    # No result depends on a number of jobs.
+    jobs = [f"corpora: {each.corpus}: jobs" for each in config.by_corpus]
+    seed = Setting("seed", str(config.seed), str(RunOptions.seed))
+    shared = SettingGroup("inputs and seed", [*settings_of(config.inputs, without=jobs), seed])
+    return [*(group for group in groups if group.settings), shared]
 
 
 def _with_training(

@@ -13,13 +13,16 @@ from egsmith.features.plan import Plan
 from egsmith.products.chain import account, chunk, files, graphs, planning, report, trainer, verify
 from egsmith.products.chain.estimate import estimate
 from egsmith.products.chain.options import FILES, Chain, ChainInputs
+from egsmith.products.chain.sample import draw_sample
 from egsmith.products.nnet3.network import has_rival
 from egsmith.products.nnet3.network_fit import compare
+from egsmith.products.prepare.options import PrepareInputs
 from egsmith.recipe.calls import call
 from egsmith.recipe.options import RunOptions
 from egsmith.recipe.product import Fit, Planner, Product, Step, StepFunction
 from egsmith.recipe.workload import DOUBLE_BYTES, Cost, Workload
 from egsmith.report.facts import ProductReport, Trainer
+from egsmith.report.speech import SpeechFiles
 from egsmith.steps import diagnostics, finish, select, shuffle
 from egsmith.steps.build import ShuffledBuild, Shuffling
 from egsmith.steps.finish import Info
@@ -207,11 +210,40 @@ class ChainBuild(ShuffledBuild[Chain, ChainInputs]):
         return [each.weight for each in self.config.by_corpus if each.corpus]
 
     def reporter(self) -> Callable[[], ProductReport]:
-        widths, constrained = (
-            ",".join(map(str, self.options.frames_per_eg)),
-            self.options.constrained,
+        real_model = files.real_transitions(self.experiment)
+        drawing = call(
+            draw_sample,
+            speech={each.config.corpus: each._speech_files() for each in self.corpora},
+            acoustic_scale=self._best_path_scale(),
+            real_model=real_model and self.experiment.root / real_model,
         )
-        return call(report.gather, widths=widths, is_constrained=constrained, jobs=self.jobs)
+        return call(
+            report.gather,
+            widths=",".join(map(str, self.options.frames_per_eg)),
+            is_constrained=self.options.constrained,
+            draw_sample=drawing,
+            jobs=self.jobs,
+        )
+
+    def idle_keys(self) -> Sequence[str]:
+        return report.idle_keys(
+            self.options,
+            estimates_phone_lm=files.estimates_phone_lm(self.experiment),
+            has_archives=self.product.section not in self.config.only_shards,
+        )
+
+    def captions(self) -> Iterable[Path]:
+        return self._speech_files().paths()
+
+    def _speech_files(self) -> SpeechFiles:
+        given = self._given
+        folders = (given.numerator_lattices, given.chain_graphs, given.chain_tree, given.lang)
+        phones = [Path(folder, files.PHONES) for folder in folders if folder]
+        if files.real_transitions(self.experiment):
+            # Beside a stand-in for a tree, `phones.txt` names HMM states.
+            base = self.config.inputs.narrowed(PrepareInputs).base()
+            phones = [base.phones] if base and base.phones else []
+        return SpeechFiles(Path(given.root), Path(given.data or "", "text"), phones)
 
     def make_cost(self, job: Workload) -> Cost:
         usual, trial = super().make_cost(job), self._trial_cost(job)

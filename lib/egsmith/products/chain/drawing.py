@@ -2,10 +2,11 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
-from egsmith.arrays import Bytes, Int32s, Int64s
+from egsmith.arrays import Bytes, Int64s
 from egsmith.errors import UnusableUtteranceError
 from egsmith.examples.chain.example import Supervision
 from egsmith.examples.chain.label_shares import label_shares
@@ -27,11 +28,14 @@ _PALETTE = np.vstack(
 ).astype(np.uint8)
 
 
-def supervision_tracks(supervision: Supervision, start: int = 0, step: int = 1) -> list[Track]:
+def supervision_tracks(
+    supervision: Supervision, start: int = 0, step: int = 1, names: Mapping[int, str] = {}
+) -> list[Track]:
     """Draw the first sequence of a supervision whose labels are pdfs plus one.
 
     Its frame i covers `step` frames of the timeline, from `start + i * step`. A graph that is too
     large gets a note, and one with no path of the supervision's length is a DataError.
+    A pdf that is in `names` has that name before its number.
     """
     try:
         shares = pdf_shares(supervision)
@@ -43,7 +47,7 @@ def supervision_tracks(supervision: Supervision, start: int = 0, step: int = 1) 
             panel.canvas.add(Label(panel.left + 6, panel.top + 19, note))
 
         return [Track("Supervision", "", 30, extent, Scale(0, 1), draw)]
-    return share_tracks(shares, "pdf", start, step)
+    return share_tracks(shares, "pdf", start, step, names)
 
 
 def pdf_shares(supervision: Supervision) -> Posteriors:
@@ -51,7 +55,9 @@ def pdf_shares(supervision: Supervision) -> Posteriors:
     return dataclasses.replace(shares, labels=shares.labels - 1)
 
 
-def share_tracks(shares: Posteriors, unit: str, start: int = 0, step: int = 1) -> list[Track]:
+def share_tracks(
+    shares: Posteriors, unit: str, start: int = 0, step: int = 1, names: Mapping[int, str] = {}
+) -> list[Track]:
     """A row for each label, and then how many labels each frame has.
 
     Rows are in the order in which their labels first appear, so speech runs down the diagonal.
@@ -74,7 +80,8 @@ def share_tracks(shares: Posteriors, unit: str, start: int = 0, step: int = 1) -
         cells = _cells(rows, frames, shares)
         panel.canvas.add(Raster(left, panel.top, right - left, panel.height, cells, _PALETTE))
         if len(labels) <= _MOST_NAMED_ROWS:
-            _name_rows(panel, labels[order], start + step * frames[firsts[order]])
+            texts = [f"{names.get(each, '')} {each}".lstrip() for each in labels[order].tolist()]
+            _name_rows(panel, texts, start + step * frames[firsts[order]])
 
     caption = f"{unit}; dark: more paths"
     return [
@@ -95,13 +102,12 @@ def _cells(rows: Int64s, frames: Int64s, shares: Posteriors) -> Bytes:
     return cells
 
 
-def _name_rows(panel: Panel, labels: Int32s, first_frames: Int64s) -> None:
+def _name_rows(panel: Panel, labels: list[str], first_frames: Int64s) -> None:
     """Write each label just before its row begins, where the picture is blank, if there is room."""
     spacing = panel.height / len(labels)
     last_x = last_y = -math.inf
-    for row, (label, x) in enumerate(zip(labels.tolist(), panel.x(first_frames), strict=True)):
+    for row, (text, x) in enumerate(zip(labels, panel.x(first_frames), strict=True)):
         y = panel.top + (row + 0.5) * spacing + _FONT_SIZE / 3
-        text = str(label)
         if y - last_y >= _FONT_SIZE or x - last_x >= _DIGIT_WIDTH * (len(text) + 1):
             panel.canvas.add(Label(float(x) - 3, y, text, "end", size=_FONT_SIZE))
             last_x, last_y = x, y

@@ -1,30 +1,32 @@
 """What the report says of the losses, the graphs and the verification."""
 
-import contextlib
 import dataclasses
+from collections.abc import Callable
 from importlib import resources
 from pathlib import Path
 
-from egsmith.examples.chain.codec import CHAIN_EXAMPLE
+from egsmith.examples.chain.options import PhoneLmOptions
 from egsmith.fst.codec import FST
 from egsmith.io.codec import read_object
-from egsmith.io.tables import read_archive
 from egsmith.products.chain.account import Account, describe_advice, describe_padding
-from egsmith.products.chain.drawing import supervision_tracks
 from egsmith.products.chain.e2e.graphs import WordCounts
-from egsmith.products.chain.options import FILES
+from egsmith.products.chain.options import FILES, Chain
+from egsmith.products.chain.sample import Sample
 from egsmith.products.chain.verify import Verification
-from egsmith.report.canvas import Canvas
 from egsmith.report.facts import CorpusFacts, ProductFacts, ProductReport, Tile
 from egsmith.report.page import render
-from egsmith.report.timeline import draw_tracks, heatmap
-from egsmith.report.wording import counted, percent, printable
+from egsmith.report.wording import counted, percent
 from egsmith.shards.skips import read_skips
 from egsmith.shards.stored import load_document
 from egsmith.steps.report import corpus_facts, shuffled_report
 
 
-def gather(widths: str, is_constrained: bool, jobs: int) -> ProductReport:
+def gather(
+    widths: str,
+    is_constrained: bool,
+    draw_sample: Callable[[Path], Sample],
+    jobs: int,
+) -> ProductReport:
     account = load_document(FILES.account, Account)
     check = load_document(FILES.verification, Verification)
     title = f"{'Chain' if is_constrained else 'Unconstrained chain'} (LF-MMI) examples"
@@ -42,7 +44,7 @@ def gather(widths: str, is_constrained: bool, jobs: int) -> ProductReport:
         widths=widths,
         words=words,
         denominator=read_object(FILES.denominator, FST),
-        drawing=_draw_first_chunk(Path(product.archives[0].name)),
+        sample=draw_sample(Path(product.archives[0].name)),
     )
     kept = percent(frames.usable - frames.lost, frames.usable)
     tiles = [Tile(kept, "of frames kept in chain examples")]
@@ -59,6 +61,20 @@ def gather(widths: str, is_constrained: bool, jobs: int) -> ProductReport:
         links={"chain": "Chain"},
         later_skips=read_skips(FILES.later_skips),
     )
+
+
+def idle_keys(options: Chain, *, estimates_phone_lm: bool, has_archives: bool) -> list[str]:
+    keys = Chain.lattice_keys() if options.e2e else ["num-lengths"]
+    if options.lattice_prune_beam is None:
+        keys.append("acwt")
+    if not options.online_cmvn:
+        keys.append("global-cmvn-stats")
+    if not estimates_phone_lm:
+        keys += PhoneLmOptions().to_mapping()
+    if not has_archives:
+        keys += [options.archive_quota().key, *(quota.key for quota in options.subset_quotas())]
+        keys += ["compress", "generate-egs-scp"]
+    return keys
 
 
 def _completed(product: ProductFacts, account: Account, check: Verification) -> ProductFacts:
@@ -110,15 +126,3 @@ def _lines(account: Account, check: Verification) -> list[str]:
         f"{counted(check.sampled, 'sampled numerator')} passes the denominator"
     )
     return lines
-
-
-def _draw_first_chunk(archive: Path) -> Canvas:
-    with contextlib.closing(read_archive(archive, CHAIN_EXAMPLE)) as examples:
-        key, example = next(examples)
-    features, output = example.inputs[0], example.outputs[0]
-    step = int(output.indexes[1, 1] - output.indexes[0, 1])
-    tracks = [
-        heatmap("Features", features.to_dense(), int(features.indexes[0, 1])),
-        *supervision_tracks(output.supervision, 0, step),
-    ]
-    return draw_tracks(printable(key), tracks)

@@ -15,6 +15,7 @@ from egsmith.products.discriminative.options import (
     Discriminative,
     DiscriminativeInputs,
     SilenceOptions,
+    foreign_keys,
     foreign_workings,
 )
 from egsmith.recipe.calls import call
@@ -23,6 +24,7 @@ from egsmith.recipe.product import Planner, Step, StepFunction
 from egsmith.recipe.run import SPEAKERS
 from egsmith.recipe.workload import DOUBLE_BYTES, FLOAT_BYTES, Cost, Workload
 from egsmith.report.facts import ProductReport, Trainer
+from egsmith.report.speech import SpeechFiles
 from egsmith.steps import finish, select
 from egsmith.steps.build import ArchiveBuild
 from egsmith.steps.finish import Info
@@ -96,7 +98,25 @@ class DiscriminativeBuild(ArchiveBuild[Discriminative, DiscriminativeInputs]):
     def reporter(self) -> Callable[[], ProductReport]:
         criterion, packing = self.options.criterion, self.options.combine
         length = packing.max_length if packing else None
-        return call(report.gather, criterion=criterion, combine_max_length=length, jobs=self.jobs)
+        return call(
+            report.gather,
+            criterion=criterion,
+            combine_max_length=length,
+            speech=self._speech_files(),
+            model=self.experiment.model,
+            jobs=self.jobs,
+        )
+
+    def idle_keys(self) -> Sequence[str]:
+        return foreign_keys(is_nnet3=False)
+
+    def captions(self) -> Iterable[Path]:
+        return self._speech_files().paths()
+
+    def _speech_files(self) -> SpeechFiles:
+        given = self.inputs
+        phones = [Path(each, "phones.txt") for each in (given.alignments, given.lang) if each]
+        return SpeechFiles(Path(given.root), Path(given.data or "", "text"), phones)
 
     def _split_cost(self, job: Workload) -> Cost:
         # A forced cut takes log-likelihoods for every frame and pdf. Reading a table copies them.

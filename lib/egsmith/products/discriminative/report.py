@@ -2,14 +2,19 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import resources
 from itertools import zip_longest
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from egsmith.examples.discriminative.statistics import SplitStatistics
+from egsmith.hmm.transition_model import TRANSITION_MODEL
+from egsmith.io.codec import read_object
+from egsmith.io.text import encode_text
 from egsmith.lattice.options import HASH_ACOUSTIC_SCALE
 from egsmith.products.discriminative.facts import UtteranceDrawing, Verification, split_counts
 from egsmith.products.discriminative.options import CRITERIA, FILES
@@ -18,8 +23,10 @@ from egsmith.report import timeline
 from egsmith.report.facts import ProductFacts, ProductReport, Tile
 from egsmith.report.page import render
 from egsmith.report.panel import Panel, Scale
+from egsmith.report.speech import SpeechFiles, aligned_phones, speech_tracks
 from egsmith.report.timeline import Span, Track, draw_tracks
 from egsmith.report.wording import counted, percent, small
+from egsmith.shards.catalog import Catalog
 from egsmith.shards.stored import load_document
 from egsmith.steps.report import product_facts
 
@@ -35,13 +42,18 @@ class DiscriminativeFacts:
     combine_max_length: int | None
     verification: Verification
     drawing: UtteranceDrawing | None
+    transcript: Sequence[str] = ()
+    said: Sequence[Track] = ()
+    """These two are of the utterance in `drawing`."""
 
     @property
     def is_verified(self) -> bool:
         return self.verification.unexplained <= self.verification.limit
 
 
-def gather(criterion: str, combine_max_length: int | None, jobs: int) -> ProductReport:
+def gather(
+    criterion: str, combine_max_length: int | None, speech: SpeechFiles, model: Path, jobs: int
+) -> ProductReport:
     counts = split_counts(jobs)
     product = product_facts(FILES, [each.label_weights for each in counts])
     statistics = sum((each.statistics for each in counts), SplitStatistics())
@@ -56,7 +68,24 @@ def gather(criterion: str, combine_max_length: int | None, jobs: int) -> Product
         verification=load_document(FILES.verification, Verification),
         drawing=next((each.drawing for each in counts if each.drawing), None),
     )
+    if degs.drawing:
+        transcript = speech.transcript(degs.drawing.key)
+        said = _speech_tracks(degs.drawing.key, transcript, speech, model)
+        degs = dataclasses.replace(degs, transcript=transcript, said=said)
     return describe(product, degs)
+
+
+def _speech_tracks(
+    key: str, transcript: list[str], speech: SpeechFiles, model: Path
+) -> list[Track]:
+    with Catalog(FILES.work) as catalog:
+        # A drawing has the key as text, so it spells out any bytes that are no UTF-8.
+        found = np.flatnonzero(catalog.utterances["key"] == encode_text(key))
+        if not (len(found) and (names := speech.phone_names())):
+            return []
+        alignment = catalog.alignment(int(found[0]))
+    phones = aligned_phones(read_object(model, TRANSITION_MODEL, root=speech.root), alignment)
+    return speech_tracks(phones, names, transcript, (0, len(alignment)))
 
 
 def describe(product: ProductFacts, degs: DiscriminativeFacts) -> ProductReport:
@@ -105,11 +134,14 @@ def _lines(facts: DiscriminativeFacts) -> list[str]:
     ]
 
 
-def draw_utterance(drawing: UtteranceDrawing, criterion: str) -> paint.Canvas:
-    """An utterance with its cuts and excised frames."""
+def draw_utterance(
+    drawing: UtteranceDrawing, criterion: str, said: Sequence[Track] = ()
+) -> paint.Canvas:
+    """An utterance with its cuts and excised frames, and with any tracks of what is `said`."""
     draw_segments = functools.partial(_draw_segments, drawing)
     tracks = [
         timeline.heatmap("Features", np.array(drawing.features, ndmin=2)),
+        *said,
         timeline.alignment_track(drawing.pdfs, "pdf"),
         timeline.depth_track(drawing.depths),
         timeline.derivative_track(drawing.derivative, criterion),

@@ -86,7 +86,9 @@ def _tile(score: Score) -> Tile:
     )
 
 
-def _curves(epochs: Sequence[Epoch], best: Epoch) -> Canvas:
+def _curves(epochs: Sequence[Epoch], best: Epoch) -> Canvas | None:
+    if epochs[-1].number < 2:
+        return None  # The training would be a single point.
     curves = {
         ("training", BLUE): [(e.number, e.train) for e in epochs if e.train is not None],
         ("held-out", ORANGE): [(e.number, e.held_out) for e in epochs if e.held_out is not None],

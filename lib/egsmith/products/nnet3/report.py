@@ -9,7 +9,7 @@ import numpy as np
 from egsmith.arrays import Float64s
 from egsmith.products.nnet3.options import FILES
 from egsmith.report.canvas import GREEN, Canvas
-from egsmith.report.charts import chart_panel
+from egsmith.report.charts import chart_panel, differ
 from egsmith.report.facts import ProductReport
 from egsmith.report.page import render
 from egsmith.report.panel import Scale, scale_for
@@ -37,7 +37,9 @@ def with_targets(usual: Callable[[], ProductReport], factor: int) -> ProductRepo
     )
 
 
-def _chart(means: Float64s) -> Canvas:
+def _chart(means: Float64s) -> Canvas | None:
+    if not differ(means):
+        return None
     across = Scale(-0.5, len(means) - 0.5, whole=True)
     panel = chart_panel("Mean", "column", across, scale_for(means), width=530)
     panel.bars(means, GREEN, start=-0.5)

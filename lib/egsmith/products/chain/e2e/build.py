@@ -7,7 +7,7 @@ from pathlib import Path
 from egsmith.examples.chain.options import PhoneLmOptions
 from egsmith.experiment.files import TablePart
 from egsmith.experiment.tables import SHARED, Table
-from egsmith.products.chain import chunk, files, report
+from egsmith.products.chain import chunk, files
 from egsmith.products.chain.build import GRAPH_BYTES, GRAPHS, ChainBuild, GraphsRule
 from egsmith.products.chain.e2e import graphs, inputs, planning, supervising, trainer
 from egsmith.products.chain.e2e.estimate import estimate
@@ -17,7 +17,7 @@ from egsmith.recipe.calls import call
 from egsmith.recipe.options import RunOptions
 from egsmith.recipe.product import Planner, Product
 from egsmith.recipe.workload import Cost, Workload
-from egsmith.report.facts import ProductReport, Trainer
+from egsmith.report.facts import Trainer
 from egsmith.steps.build import Shuffling
 from egsmith.steps.finish import Info
 from egsmith.steps.output_size import Size
@@ -101,9 +101,6 @@ class EndToEndBuild(ChainBuild):
             has_rival=rival,
             weights=self.corpus_weights,
         )
-
-    def reporter(self) -> Callable[[], ProductReport]:
-        return call(report.gather, widths="", is_constrained=False, jobs=self.jobs)
 
     def _graphs_cost(self, job: Workload) -> Cost:
         held = 800e6 + job.catalog() + self._supervising(job)
