@@ -1,6 +1,7 @@
 """Planning an utterance's chunks for chain training, from its length alone."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -81,6 +82,34 @@ def frame_weights(plan: ChunkPlan, given: Floats | None) -> Float32s:
     weights[: len(given)] *= given[: len(weights)]
     weights[len(given) :] = 0
     return weights
+
+
+def joined_frame_weights(
+    plans: Sequence[ChunkPlan], given: Sequence[Floats | None]
+) -> tuple[Float32s, Int64s]:
+    """The `frame_weights` of several utterances in a row, and how many of them each has."""
+    if any(weights is not None for weights in given):
+        parts = list(map(frame_weights, plans, given))
+        return np.concatenate(parts), np.array([len(part) for part in parts])
+    # The weights are those of one long utterance, in which no two of these share a frame.
+    chunks, factor = (
+        np.concatenate([plan.chunks for plan in plans]),
+        plans[0].frame_subsampling_factor,
+    )
+    counts = [len(plan.chunks) for plan in plans]
+    ends = np.maximum.reduceat(chunks[:, START] + chunks[:, SIZE], running_totals(counts)[:-1])
+    lengths = -(-ends // factor)
+    firsts = factor * running_totals(lengths)
+    chunks[:, START] += np.repeat(firsts[:-1], counts)
+    joined = dataclasses.replace(plans[0], num_frames=int(firsts[-1]), chunks=chunks)
+    return shared_weights(joined), lengths
+
+
+def running_totals(counts: Sequence[int] | Int64s) -> Int64s:
+    """(len(counts) + 1,): where each of things of these sizes begins, and where the last ends."""
+    totals = np.zeros(len(counts) + 1, np.int64)
+    np.add.accumulate(counts, out=totals[1:], dtype=np.int64)
+    return totals
 
 
 def one_chunk(num_frames: int, size: int, options: ChunkOptions) -> ChunkPlan:

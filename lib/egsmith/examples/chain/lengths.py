@@ -9,7 +9,7 @@ from egsmith.examples.chain.layout import FRAMES, GRAPHS_END, IS_CONSTRAINED, Ch
 from egsmith.examples.nnet3.layout import ROWS, VALUES
 from egsmith.fst.acceptor import EPSILON, Acceptor
 from egsmith.fst.compact import graph_size, unpack_graph
-from egsmith.jit import kernel
+from egsmith.jit import inline_kernel, kernel
 
 _UNREACHED = -1
 
@@ -72,6 +72,8 @@ def all_paths_fit(graph: Acceptor, frames: int) -> bool:
 def some_path_fits(graph: Acceptor, frames: int) -> bool:
     """Whether a path has that many labels. The graph may have cycles."""
     start, bounds, labels, targets, costs, finals = graph
+    if _has_path_to_pad(graph, frames):
+        return True
     # Row `time % 2` lists the states of that time, and has the time at which each was last listed.
     active = np.empty((2, len(finals)), np.int32)
     listed = np.full((2, len(finals)), _UNREACHED, np.int64)
@@ -96,6 +98,34 @@ def some_path_fits(graph: Acceptor, frames: int) -> bool:
         if done == 0:
             break
         counts[time & 1] = 0
+    return False
+
+
+@inline_kernel
+def _has_path_to_pad(graph: Acceptor, frames: int) -> bool:
+    """Whether a search by levels finds a path of at most `frames` labels that has a self-loop.
+
+    Such a path has any greater length too. It is the usual case, and takes one visit to a state.
+    """
+    start, bounds, labels, targets, costs, finals = graph
+    lengths, queue = np.full(len(finals), _UNREACHED, np.int32), np.empty(len(finals), np.int32)
+    has_loop = np.zeros(len(finals), np.bool_)
+    lengths[start], queue[0] = 0, start
+    done, found = 0, 1
+    while done < found:
+        state = queue[done]
+        done += 1
+        first_new = found
+        for arc in range(bounds[state], bounds[state + 1]):
+            if costs[arc] < np.inf and labels[arc] != EPSILON:
+                has_loop[state] |= targets[arc] == state
+                if lengths[targets[arc]] == _UNREACHED:
+                    lengths[targets[arc]], queue[found] = lengths[state] + 1, targets[arc]
+                    found += 1
+        for place in range(first_new, found):
+            has_loop[queue[place]] = has_loop[state]
+        if has_loop[state] and finals[state] < np.inf:
+            return bool(lengths[state] <= frames)
     return False
 
 

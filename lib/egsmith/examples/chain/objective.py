@@ -86,11 +86,16 @@ class Denominator:
         return totals
 
     def check_pdfs(self, num_pdfs: int) -> None:
-        if num_pdfs < self._least_pdfs:
-            raise DataError(
-                f"the denominator graph has the pdf {self._least_pdfs - 1}, but the outputs have "
-                f"only {num_pdfs} columns"
-            )
+        check_pdfs(self._least_pdfs, num_pdfs)
+
+
+def check_pdfs(least_pdfs: int, num_pdfs: int) -> None:
+    """Refuse outputs of `num_pdfs` columns for a denominator graph that needs `least_pdfs`."""
+    if num_pdfs < least_pdfs:
+        raise DataError(
+            f"the denominator graph has the pdf {least_pdfs - 1}, but the outputs have only "
+            f"{num_pdfs} columns"
+        )
 
 
 def _checked_outputs(outputs: Floats) -> Float64s:

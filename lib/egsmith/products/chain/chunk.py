@@ -1,9 +1,11 @@
 """Counting, sizing and making chain examples."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +14,13 @@ from numpy.typing import NDArray
 
 from egsmith.arrays import Floats, Int64s
 from egsmith.errors import EgsmithError, UnusableUtteranceError
-from egsmith.examples.chain.building import build_examples
+from egsmith.examples.chain.building import (
+    EncodedSupervisions,
+    PlannedUtterance,
+    build_batch,
+    build_examples,
+)
+from egsmith.examples.chain.chunks import running_totals
 from egsmith.examples.chain.example import LEAST_FRAMES
 from egsmith.examples.nnet3.chunks import TOO_SHORT
 from egsmith.examples.nnet3.options import ChunkOptions
@@ -23,7 +31,6 @@ from egsmith.hmm.transition_model import TRANSITION_MODEL
 from egsmith.io.blocks import RecordBlock
 from egsmith.io.codec import read_object
 from egsmith.io.matrices import VECTOR
-from egsmith.io.streams import take
 from egsmith.process import keep_freed_memory
 from egsmith.products.chain import files
 from egsmith.products.chain.chunk_list import CHUNK, MADE, plan_utterance
@@ -33,9 +40,9 @@ from egsmith.products.chain.options import FILES, ChainInputs, Cutting, Supervis
 from egsmith.products.chain.supervising import (
     ChunkSupervisor,
     CorpusSupervisor,
-    SupervisedBatch,
+    PlannedBatch,
     Supervisor,
-    supervise_batches,
+    planned_batches,
 )
 from egsmith.products.nnet3 import chunk as nnet3
 from egsmith.progress import tracked
@@ -47,7 +54,8 @@ from egsmith.shards.stored import load_settings, save_arrays
 from egsmith.steps.output_size import ExampleSize
 from egsmith.steps.shuffle import SpillJob
 
-_MOST_FRAMES_REMEMBERED = 1000
+_MOST_FRAMES_JOINED = 1 << 16
+"""Joining the features of utterances copies them, which only short ones repay."""
 
 _USUAL_GRAPH_BYTES = 45
 """For each supervised frame, from the lattice of a transcript. `check` measures the real figure."""
@@ -140,7 +148,8 @@ def make(job: SpillJob, compress: bool) -> None:
         numbers = firsts[examples.chunks["utterance"][0]] + np.arange(len(examples.chunks))
         places, is_made = permute(key, job.places, numbers), examples.chunks["outcome"] == MADE
         job.spill.add(examples.block, places[is_made])
-        job.spill.drop(places[~is_made])
+        if not is_made.all():
+            job.spill.drop(places[~is_made])
     # Held-out utterances are made too, so that their losses are listed.
     for examples in _examples(job.catalog, _share(job, job.holdout.validation), compress):
         chunks += examples.chunks.tobytes()
@@ -153,19 +162,18 @@ def make(job: SpillJob, compress: bool) -> None:
 def make_diagnostic(
     catalog: Catalog, utterance: int, numbers: Int64s, compress: bool
 ) -> RecordBlock:
-    is_short = catalog.frames[utterance] <= _MOST_FRAMES_REMEMBERED
-    examples = (_remembered if is_short else _of_utterance)(catalog, utterance, compress)
-    made = np.flatnonzero(examples.chunks["outcome"] == MADE)
-    return take(examples.block, np.flatnonzero(np.isin(made, numbers)))
-
-
-def _of_utterance(catalog: Catalog, utterance: int, compress: bool) -> _Examples:
-    (examples,) = _examples(catalog, [utterance], compress)
-    return examples
-
-
-# The diagnostic sets and the combine set draw on the same few hundred utterances.
-_remembered = functools.lru_cache(maxsize=600)(_of_utterance)
+    """Only these chunks are cut. One that is dropped has a record of no bytes."""
+    cutting, supervisor = _prepared(catalog)
+    (planned,) = planned_batches(supervisor, catalog, [utterance], cutting)
+    (plan,) = planned.plans
+    chosen = planned._replace(plans=[dataclasses.replace(plan, chunks=plan.chunks[numbers])])
+    data, bounds = supervisor.supervise_batch(catalog, chosen, cutting.seed).supervisions
+    # A frame's weight depends on all chunks that share it, so the records need the whole plan.
+    sizes = np.zeros(len(plan), np.int64)
+    sizes[numbers] = bounds[1:] - bounds[:-1]
+    supervisions = EncodedSupervisions.of_sizes(data, sizes)
+    block = _records_of_one(catalog, planned, 0, supervisions, compress)
+    return RecordBlock(block.data, block.bounds[running_totals(sizes[numbers] > 0)])
 
 
 def given_weights(catalog: Catalog, utterance: int) -> Floats | None:
@@ -203,36 +211,66 @@ def _prepared(catalog: Catalog) -> tuple[Cutting, Supervisor]:
 
 def _examples(catalog: Catalog, utterances: Iterable[int], compress: bool) -> Iterator[_Examples]:
     cutting, supervisor = _prepared(catalog)
-    for batch in supervise_batches(supervisor, catalog, utterances, cutting):
-        block = _records(catalog, batch, compress=compress)
-        batch.chunks["checksum"][batch.chunks["outcome"] == MADE] = block.checksums()
-        yield _Examples(block, batch.chunks, batch.skips)
+    for planned in planned_batches(supervisor, catalog, utterances, cutting):
+        supervisions, chunks, skips = supervisor.supervise_batch(catalog, planned, cutting.seed)
+        block = _records(catalog, planned, supervisions, compress)
+        chunks["checksum"][chunks["outcome"] == MADE] = block.checksums()
+        yield _Examples(block, chunks, skips)
 
 
-def _records(catalog: Catalog, batch: SupervisedBatch, *, compress: bool) -> RecordBlock:
-    kept = [number for number, each in enumerate(batch.supervisions) if len(each.data)]
-    utterances = [batch.utterances[number] for number in kept]
-    inputs = [(catalog.features(each), catalog.ivectors(each)) for each in utterances]
-    blocks = []
-    for number, utterance, (features, ivectors) in zip(kept, utterances, inputs, strict=True):
-        weights = given_weights(catalog, utterance)
-        try:
-            block = build_examples(
-                batch.names[number],
-                batch.plans[number],
-                features,
-                batch.supervisions[number],
-                ivectors=ivectors,
-                ivector_period=catalog.plan.ivector_period or 1,
-                deriv_weights=weights,
-                compress=compress,
-            )
-        except EgsmithError:
-            # Naming the file is too slow to do for every utterance.
-            with catalog.blame("features", utterance):
-                raise
-        blocks.append(block)
+def _records(
+    catalog: Catalog, planned: PlannedBatch, supervisions: EncodedSupervisions, compress: bool
+) -> RecordBlock:
+    """One at a time, utterances have their faults named, and are read only if they have chunks."""
+    utterances, names, plans = planned
+    owned = running_totals([len(plan.chunks) for plan in plans])
+    is_small = catalog.frames[utterances].sum() <= _MOST_FRAMES_JOINED
+    if is_small and np.diff(supervisions.bounds[owned]).all():
+        features = [catalog.features(utterance) for utterance in utterances]
+        ivectors = [catalog.ivectors(utterance) for utterance in utterances]
+        # The utterances of a corpus all have weights, or none has.
+        weights = [given_weights(catalog, utterances[0])] * len(utterances)
+        if weights[0] is not None:
+            weights = [given_weights(catalog, utterance) for utterance in utterances]
+        inputs = list(map(PlannedUtterance, names, plans, features, ivectors, weights))
+        period = catalog.plan.ivector_period or 1
+        with contextlib.suppress(EgsmithError):
+            return build_batch(inputs, supervisions, ivector_period=period, compress=compress)
+    blocks = [
+        _records_of_one(catalog, planned, number, supervisions.part(first, end), compress)
+        for number, (first, end) in enumerate(pairwise(owned.tolist()))
+    ]
     return RecordBlock.concatenate(blocks)
+
+
+def _records_of_one(
+    catalog: Catalog,
+    planned: PlannedBatch,
+    number: int,
+    supervisions: EncodedSupervisions,
+    compress: bool,
+) -> RecordBlock:
+    """Of one of a batch's utterances, whose `supervisions` these are."""
+    if not len(supervisions.data):
+        return RecordBlock.join([])
+    utterance = planned.utterances[number]
+    features, ivectors = catalog.features(utterance), catalog.ivectors(utterance)
+    weights = given_weights(catalog, utterance)
+    try:
+        return build_examples(
+            planned.names[number],
+            planned.plans[number],
+            features,
+            supervisions,
+            ivectors=ivectors,
+            ivector_period=catalog.plan.ivector_period or 1,
+            deriv_weights=weights,
+            compress=compress,
+        )
+    except EgsmithError:
+        # Naming the file is too slow to do for every utterance.
+        with catalog.blame("features", utterance):
+            raise
 
 
 def example_size(plan: Plan, frames: float, chunking: ChunkOptions, compress: bool) -> ExampleSize:
@@ -248,7 +286,8 @@ def try_chunks(jobs: int, job: int) -> None:
     with Catalog(FILES.work) as catalog:
         cutting, supervisor = _prepared(catalog)
         utterances = tracked(catalog.share(job, jobs), "utterances")
-        for made in supervise_batches(supervisor, catalog, utterances, cutting):
+        for planned in planned_batches(supervisor, catalog, utterances, cutting):
+            made = supervisor.supervise_batch(catalog, planned, cutting.seed)
             chunks += made.chunks.tobytes()
             skips += made.skips
     save_arrays(FILES.trial_chunks(job), chunks=np.frombuffer(chunks, CHUNK))

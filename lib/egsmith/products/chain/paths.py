@@ -1,4 +1,6 @@
-"""Random paths through chunks' graphs."""
+"""Random paths through chunks' graphs, and their weight in the denominator graph."""
+
+import math
 
 import numpy as np
 
@@ -7,6 +9,7 @@ from egsmith.errors import DataError
 from egsmith.examples.chain import wire
 from egsmith.examples.chain.example import Supervision
 from egsmith.examples.chain.frames import find_times, random_labels, timed
+from egsmith.examples.chain.initial import check_denominator, initial_probabilities
 from egsmith.examples.chain.layout import (
     FRAMES,
     GRAPHS_END,
@@ -37,6 +40,23 @@ def random_path(supervision: Supervision, key: int) -> Int32s:
     if not _walk_cyclic(graph, key, pdfs):
         raise DataError(f"its graph has no path of {frames} frames")
     return pdfs
+
+
+class PathScorer:
+    """Sums a denominator graph's paths that have given pdfs. They may start and end in any state.
+
+    That is the denominator's total on outputs that permit only those pdfs. Few states are on such
+    paths, so only the first frame takes longer in a larger graph.
+    """
+
+    def __init__(self, denominator: Acceptor) -> None:
+        self._graph = check_denominator(denominator)
+        self._initial = initial_probabilities(self._graph)
+        self.least_pdfs = int(self._graph.labels.max())
+
+    def log_total(self, pdfs: Int32s) -> float:
+        """Of (frames,) pdfs. It is -inf if no path has them."""
+        return _log_total(self._graph, self._initial, pdfs + np.int32(1))
 
 
 def count_paths(layout: ChainLayout, keys: list[int], counts: Int64s) -> tuple[Float64s, int]:
@@ -85,6 +105,37 @@ def _count(
             weights[number] += load_float32(data, at)
         arcs += len(graph.labels)
     return len(outputs), arcs
+
+
+@kernel
+def _log_total(graph: Acceptor, initial: Float64s, labels: Int32s) -> float:
+    states = len(initial)
+    shares, arrived = initial.copy(), np.zeros(states, np.float64)
+    # The states that have a share of the mass, and those that are reached from them.
+    active, reached = np.empty(states, np.int32), np.empty(states, np.int32)
+    for state in range(states):
+        active[state] = state
+    count, total = states, 0.0
+    for label in labels:
+        found, mass = 0, 0.0
+        for state in active[:count]:
+            for arc in range(graph.bounds[state], graph.bounds[state + 1]):
+                if graph.labels[arc] != label:
+                    continue
+                target = graph.targets[arc]
+                flow = shares[state] * math.exp(-np.float64(graph.costs[arc]))
+                if flow > 0 and arrived[target] == 0:
+                    reached[found] = target
+                    found += 1
+                arrived[target] += flow
+                mass += flow
+        if not mass > 0:
+            return -np.inf
+        total += math.log(mass)
+        for state in reached[:found]:
+            shares[state], arrived[state] = arrived[state] / mass, 0.0
+        active, reached, count = reached, active, found
+    return total
 
 
 @kernel

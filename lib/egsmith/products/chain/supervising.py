@@ -1,7 +1,8 @@
 """From an utterance's lattice to the normalized graph of each of its chunks."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import groupby, pairwise
 from typing import Any, NamedTuple, Protocol
 
@@ -10,18 +11,17 @@ from numpy.typing import NDArray
 
 from egsmith.errors import UnusableUtteranceError
 from egsmith.examples.chain.building import EncodedSupervisions, encode_supervisions
-from egsmith.examples.chain.chunks import supervised_ranges
-from egsmith.examples.chain.cutting import ChunkCutter, CuttingTables, path_key
+from egsmith.examples.chain.chunks import running_totals, supervised_ranges
+from egsmith.examples.chain.cutting import ChunkCutter, path_key
 from egsmith.examples.chain.example import Supervision
 from egsmith.examples.chain.fused_cutting import cut_constrained, cut_unconstrained
-from egsmith.examples.chain.fused_supervision import MOST_BYTES, fused_supervision
+from egsmith.examples.chain.fused_supervision import MOST_BYTES, fused_supervisions
 from egsmith.examples.chain.normalization import Normalizer
 from egsmith.examples.chain.supervision import SupervisionBuilder
 from egsmith.examples.nnet3.chunks import SIZE, START, ChunkPlan
 from egsmith.fst.acceptor import Acceptor
 from egsmith.hmm.transition_model import TransitionModel
-from egsmith.io.blocks import grouped
-from egsmith.jit.buffers import as_array
+from egsmith.io.blocks import RecordBlock, grouped
 from egsmith.lattice.codec import COMPACT_LATTICE
 from egsmith.lattice.phone_alignment import PhoneAligner
 from egsmith.lattice.pruning import pruned
@@ -72,32 +72,30 @@ class ChunkSupervisor:
 
     def encode_usual(
         self, names: list[str], lattices: list[bytes], plans: list[ChunkPlan], seed: int
-    ) -> list[EncodedSupervisions | None]:
-        """What `supervise` gives, much sooner, where a lattice is usual and no chunk is dropped."""
-        cutting = self._cutter.tables(self._builder.label_dim)
-        if cutting is None or self._settings.prune_beam is not None:
-            return [None] * len(lattices)
-        tables = self._aligner.tables, self._builder.tables()
-        graphs = [
-            fused_supervision(as_array(stored), *tables) if len(stored) <= MOST_BYTES else None
-            for stored in lattices
-        ]
-        return [
-            None if graph is None else self._cut(graph, plan, cutting, seed, name)
-            for name, graph, plan in zip(names, graphs, plans, strict=True)
-        ]
+    ) -> EncodedSupervisions:
+        """What `supervise` gives for the chunks of all, much sooner.
 
-    def _cut(
-        self, graph: Acceptor, plan: ChunkPlan, tables: CuttingTables, seed: int, name: str
-    ) -> EncodedSupervisions | None:
-        ranges, bounds = supervised_ranges(plan), np.empty(len(plan) + 1, np.int64)
+        If a lattice is unusual or a chunk of it is dropped, at least one of its chunks gets no
+        bytes, and the utterance is left to `supervise`.
+        """
+        counts = [len(plan.chunks) for plan in plans]
+        owned, sizes = running_totals(counts), np.zeros(sum(counts), np.int64)
+        tables = self._cutter.tables(self._builder.label_dim)
+        small = RecordBlock.join([each if len(each) <= MOST_BYTES else b"" for each in lattices])
+        if tables is None or self._settings.prune_beam is not None or not len(small.data):
+            return EncodedSupervisions.of_sizes(np.empty(0, np.uint8), sizes)
+        graphs = fused_supervisions(
+            small.data, small.bounds, self._aligner.tables, self._builder.tables()
+        )
+        chunks = np.concatenate([plan.chunks for plan in plans])
+        ranges = supervised_ranges(dataclasses.replace(plans[0], chunks=chunks))
         if (loops := self._cutter.loops) is None:
-            data = cut_constrained(graph, ranges, tables, bounds)
+            data = cut_constrained(graphs, owned, ranges, tables, sizes)
         else:
-            key = derive_key(seed, name)
-            keys = np.array([path_key(key, first) for first, _ in ranges.tolist()], np.int64)
-            data = cut_unconstrained(graph, ranges, tables, loops, keys, bounds)
-        return EncodedSupervisions(data, bounds) if len(data) else None
+            keys = np.repeat([derive_key(seed, name) for name in names], counts).tolist()
+            path_keys = np.array(list(map(path_key, keys, ranges[:, 0].tolist())), np.int64)
+            data = cut_unconstrained(graphs, owned, ranges, tables, loops, path_keys, sizes)
+        return EncodedSupervisions.of_sizes(data, sizes)
 
     def supervise_utterance(
         self, catalog: Catalog, utterance: int, plan: ChunkPlan, seed: int
@@ -134,13 +132,17 @@ class ChunkSupervisor:
         return self._cutter.cut(supervision, supervised_ranges(plan), key)
 
 
-class SupervisedBatch(NamedTuple):
-    """The first four have an entry for each utterance."""
+class PlannedBatch(NamedTuple):
+    """A few utterances of one corpus: their numbers in the catalog, their keys and their chunks."""
 
     utterances: list[int]
     names: list[str]
     plans: list[ChunkPlan]
-    supervisions: list[EncodedSupervisions]
+
+
+class SupervisedBatch(NamedTuple):
+    supervisions: EncodedSupervisions
+    """Those of all chunks of a `PlannedBatch`."""
     chunks: NDArray[Any]
     """A CHUNK for each that was planned, without its checksum."""
     skips: list[Skip]
@@ -149,8 +151,10 @@ class SupervisedBatch(NamedTuple):
 class Supervisor(Protocol):
     """Makes graphs from a catalog's lattices, or from its transcripts."""
 
+    def plan(self, name: str, frames: int, labels: int, cutting: Cutting) -> ChunkPlan: ...
+
     def supervise_batch(
-        self, catalog: Catalog, utterances: list[int], cutting: Cutting
+        self, catalog: Catalog, planned: PlannedBatch, seed: int
     ) -> SupervisedBatch: ...
 
     def supervise_utterance(
@@ -165,10 +169,17 @@ class CorpusSupervisor:
         self._first = first
         self._others = {name: first.for_lattices_of(model) for name, model in models.items()}
 
+    def plan(self, name: str, frames: int, labels: int, cutting: Cutting) -> ChunkPlan:
+        return plan_utterance(name, frames, labels, cutting)
+
     def supervise_batch(
-        self, catalog: Catalog, utterances: list[int], cutting: Cutting
+        self, catalog: Catalog, planned: PlannedBatch, seed: int
     ) -> SupervisedBatch:
-        return _supervised(self._of(catalog, utterances[0]), catalog, utterances, cutting)
+        supervisor = self._of(catalog, planned.utterances[0])
+        table = files.numerator_lattices.name
+        lattices = [catalog.stored(table, utterance) for utterance in planned.utterances]
+        usual = supervisor.encode_usual(planned.names, lattices, planned.plans, seed)
+        return complete_batch(supervisor.supervise_utterance, catalog, planned, usual, seed)
 
     def supervise_utterance(
         self, catalog: Catalog, utterance: int, plan: ChunkPlan, seed: int
@@ -179,37 +190,41 @@ class CorpusSupervisor:
         return self._others.get(catalog.corpus(utterance).name, self._first)
 
 
-def supervise_batches(
+def planned_batches(
     supervisor: Supervisor, catalog: Catalog, utterances: Iterable[int], cutting: Cutting
-) -> Iterator[SupervisedBatch]:
-    """No batch has utterances of two corpora."""
+) -> Iterator[PlannedBatch]:
+    lengths = catalog.utterances[["frames", "labels"]]
     for _, of_corpus in groupby(utterances, catalog.corpus):
         for batch in grouped(of_corpus, catalog.frames.item, _FRAMES):
-            yield supervisor.supervise_batch(catalog, batch, cutting)
+            names = [catalog.key(utterance) for utterance in batch]
+            plans = [
+                supervisor.plan(name, frames, labels, cutting)
+                for name, (frames, labels) in zip(names, lengths[batch].tolist(), strict=True)
+            ]
+            yield PlannedBatch(batch, names, plans)
 
 
-def _supervised(
-    supervisor: ChunkSupervisor, catalog: Catalog, utterances: list[int], cutting: Cutting
+def complete_batch(
+    supervise_utterance: Callable[[Catalog, int, ChunkPlan, int], SupervisedChunks],
+    catalog: Catalog,
+    planned: PlannedBatch,
+    usual: EncodedSupervisions | None,
+    seed: int,
 ) -> SupervisedBatch:
-    names = [catalog.key(utterance) for utterance in utterances]
-    lengths = catalog.utterances[["frames", "labels"]][utterances].tolist()
-    plans = [
-        plan_utterance(name, frames, labels, cutting)
-        for name, (frames, labels) in zip(names, lengths, strict=True)
-    ]
-    chunks = list_chunks(plans, utterances)
-    lattices = [
-        catalog.stored(files.numerator_lattices.name, utterance) for utterance in utterances
-    ]
-    usual = supervisor.encode_usual(names, lattices, plans, cutting.seed)
-    bounds = pairwise(np.cumsum([0, *map(len, plans)]).tolist())
-    supervisions, skips = [], []
-    for utterance, plan, encoded, (first, end) in zip(
-        utterances, plans, usual, bounds, strict=True
+    """Supervise each utterance by itself, unless `usual` has all of its chunks."""
+    chunks = list_chunks(planned.plans, planned.utterances)
+    if usual is not None and (usual.bounds[1:] > usual.bounds[:-1]).all():
+        return SupervisedBatch(usual, chunks, [])
+    bounds = pairwise(running_totals([len(plan) for plan in planned.plans]).tolist())
+    parts, skips = [], []
+    for utterance, plan, (first, end) in zip(
+        planned.utterances, planned.plans, bounds, strict=True
     ):
-        if encoded is None:
-            made = supervisor.supervise_utterance(catalog, utterance, plan, cutting.seed)
+        part = None if usual is None else usual.part(first, end)
+        if part is None or not np.diff(part.bounds).all():
+            made = supervise_utterance(catalog, utterance, plan, seed)
             chunks[first:end] = made.chunks
             skips += made.skips
-        supervisions.append(encoded or encode_supervisions(plan, made.graphs))
-    return SupervisedBatch(utterances, names, plans, supervisions, chunks, skips)
+            part = encode_supervisions(plan, made.graphs)
+        parts.append(part)
+    return SupervisedBatch(EncodedSupervisions.concatenate(parts), chunks, skips)

@@ -29,7 +29,7 @@ from egsmith.examples.chain.layout import (
     SUPERVISION_END,
     ChainLayout,
 )
-from egsmith.examples.chain.objective import OUTPUT_LIMIT, Denominator, numerator_total
+from egsmith.examples.chain.objective import OUTPUT_LIMIT, check_pdfs, numerator_total
 from egsmith.examples.nnet3.layout import COLUMNS, FIRST_TIME, LAST_TIME
 from egsmith.examples.nnet3.options import WHOLE_UTTERANCE, ChunkOptions
 from egsmith.experiment.inputs import in_corpus
@@ -55,7 +55,7 @@ from egsmith.products.chain.chunk_list import (
 from egsmith.products.chain.e2e.inputs import TRANSCRIPT, transcripts
 from egsmith.products.chain.e2e.supervising import EndToEndSettings, TranscriptSupervisor
 from egsmith.products.chain.options import FILES, Cutting, Supervising
-from egsmith.products.chain.paths import count_paths, random_path
+from egsmith.products.chain.paths import PathScorer, count_paths, random_path
 from egsmith.progress import tracked
 from egsmith.randomness import derive_key
 from egsmith.recipe.options import SubsetQuotas
@@ -148,8 +148,8 @@ class ExampleReader:
         return found
 
     @functools.cached_property
-    def _denominator(self) -> Denominator:
-        return Denominator(read_object(FILES.denominator, FST))
+    def _denominator(self) -> PathScorer:
+        return PathScorer(read_object(FILES.denominator, FST))
 
     def _compare_totals(self, key: str, supervision: Supervision) -> None:
         """The outputs leave only one path's pdfs. On random ones, any numerator is far below."""
@@ -158,7 +158,8 @@ class ExampleReader:
         outputs[np.arange(len(pdfs)), pdfs] = OUTPUT_LIMIT
         gain = OUTPUT_LIMIT * len(pdfs)
         numerator = numerator_total(supervision, outputs) - gain
-        bound = self._denominator.total(outputs) - gain
+        check_pdfs(self._denominator.least_pdfs, supervision.label_dim)
+        bound = self._denominator.log_total(pdfs)
         if self._supervising is None:
             # The lexicon's costs are in the numerator too, and may be negative.
             bound += self._transcript_total(key, supervision, outputs) - gain

@@ -3,10 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from egsmith.errors import UnusableUtteranceError
-from egsmith.examples.chain.building import encode_supervisions
 from egsmith.examples.chain.example import Supervision
 from egsmith.examples.chain.normalization import Normalizer
 from egsmith.examples.chain.padding import choose_lengths, next_length, plan_padded
@@ -23,7 +20,12 @@ from egsmith.products.chain.e2e.inputs import TRANSCRIPT, transcripts
 from egsmith.products.chain.e2e.lexicon import Lexicon
 from egsmith.products.chain.graphs import ChainModel, stored_model
 from egsmith.products.chain.options import FILES, Cutting
-from egsmith.products.chain.supervising import SupervisedBatch, SupervisedChunks
+from egsmith.products.chain.supervising import (
+    PlannedBatch,
+    SupervisedBatch,
+    SupervisedChunks,
+    complete_batch,
+)
 from egsmith.shards.catalog import Catalog
 from egsmith.shards.skips import Skip
 
@@ -101,17 +103,10 @@ class TranscriptSupervisor:
             skip = Skip(catalog.key(utterance), error.reason, str(error))
             return SupervisedChunks([None], chunks, [skip])
 
+    def plan(self, name: str, frames: int, labels: int, cutting: Cutting) -> ChunkPlan:
+        return self._settings.plan(frames, chunk_key(name, cutting))
+
     def supervise_batch(
-        self, catalog: Catalog, utterances: list[int], cutting: Cutting
+        self, catalog: Catalog, planned: PlannedBatch, seed: int
     ) -> SupervisedBatch:
-        names = [catalog.key(utterance) for utterance in utterances]
-        plans, supervisions, chunks, skips = [], [], [], []
-        for utterance, name in zip(utterances, names, strict=True):
-            plan = self._settings.plan(catalog.frames.item(utterance), chunk_key(name, cutting))
-            made = self.supervise_utterance(catalog, utterance, plan, cutting.seed)
-            plans.append(plan)
-            supervisions.append(encode_supervisions(plan, made.graphs))
-            chunks.append(made.chunks)
-            skips += made.skips
-        listed = np.concatenate(chunks)
-        return SupervisedBatch(utterances, names, plans, supervisions, listed, skips)
+        return complete_batch(self.supervise_utterance, catalog, planned, None, seed)
