@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks.bench import Bench
 from benchmarks.chain_agreement import same_chain_examples
 from benchmarks.corpus import Corpus
-from benchmarks.jobs import read_jobs
+from benchmarks.jobs import Job, read_jobs
 from benchmarks.made_up import IVECTOR_PERIOD, write_features_like
 from benchmarks.measuring import Program, Usage, in_turn
 from benchmarks.recipes import in_stages, write_config
@@ -29,6 +29,8 @@ class ChainSetup:
     right_context: int = 12
     data: str = "data"
     ivectors: str | None = None
+    graphs: Path | None = None
+    """Ours only: a `chain-graphs` in place of the original's."""
 
     @property
     def kind(self) -> str:
@@ -52,7 +54,7 @@ def our_chain_recipe(bench: Bench, root: Path, setup: ChainSetup, **keys: object
         "root": str(root),
         "data": setup.data,
         "numerator-lattices": "lats",
-        "chain-graphs": str(bench.original.graphs),
+        "chain-graphs": str(setup.graphs or bench.original.graphs),
         **({"online-ivectors": setup.ivectors} if setup.ivectors else {}),
     }
     chain = {
@@ -93,7 +95,7 @@ def kaldi_chain_recipe(bench: Bench, corpus: Corpus, setup: ChainSetup) -> Progr
 
 def constrained(bench: Bench) -> None:
     large, small = (bench.corpus("numerators", times) for times in (100, 10))
-    ours = _race(bench, large, ChainSetup(), 5, bench.repeats)
+    ours = _race(bench, large, ChainSetup(), 5.5, bench.repeats)
     report_jobs(bench)
     (few,) = in_turn(bench.repeats, our_chain_recipe(bench, small.root, ChainSetup()))
     cpu, wall, most = ours.cpu / few.cpu, ours.wall / few.wall, large.frames / small.frames
@@ -103,7 +105,7 @@ def constrained(bench: Bench) -> None:
 
 def unconstrained(bench: Bench) -> None:
     setup = ChainSetup(constrained=False)
-    _race(bench, bench.corpus("numerators", 100), setup, 3, bench.repeats)
+    _race(bench, bench.corpus("numerators", 100), setup, 4.5, bench.repeats)
     report_jobs(bench)
 
 
@@ -112,12 +114,12 @@ def medium(bench: Bench) -> None:
 
 
 def usual_sizes(bench: Bench) -> None:
-    """One run, with made-up features and iVectors of today's dimensions under the real lattices."""
+    """With made-up features and iVectors of today's dimensions under the real lattices."""
     corpus = bench.corpus("numerators", 20)
     setup = ChainSetup(left_context=40, right_context=40, data="hires", ivectors="hires")
     write_features_like(corpus, setup.data, dim=40, ivector_dim=100)
     sizes = ", 40 + 100 dimensions, context 40/40"
-    _race(bench, corpus, setup, None, 1, sizes)
+    _race(bench, corpus, setup, 3.5, bench.repeats, sizes)
     report_jobs(bench)
 
 
@@ -125,7 +127,7 @@ def _race(
     bench: Bench,
     corpus: Corpus,
     setup: ChainSetup,
-    target: float | None,
+    target: float,
     repeats: int,
     remark: str = "",
 ) -> Usage:
@@ -140,6 +142,13 @@ def _race(
     return ours
 
 
+def seconds_by_rule(jobs: list[Job]) -> dict[str, float]:
+    seconds: dict[str, float] = defaultdict(float)
+    for job in jobs:
+        seconds[job.rule] += job.cpu_seconds
+    return dict(seconds)
+
+
 def report_jobs(bench: Bench) -> None:
     """Of our last run."""
     jobs = read_jobs(bench.ours)
@@ -150,9 +159,7 @@ def report_jobs(bench: Bench) -> None:
     share = f"{fullest.fullness:.0%} of {fullest.request_mb} MB, `{fullest.rule}`"
     name = f"The fullest memory request of its {len(jobs)} jobs"
     bench.figure(name, share, "100%", fullest.fullness <= 1)
-    seconds: dict[str, float] = defaultdict(float)
-    for job in jobs:
-        seconds[job.rule] += job.cpu_seconds
+    seconds = seconds_by_rule(jobs)
     total = sum(seconds.values())
     profile = ", ".join(
         f"`{rule}` {seconds[rule]:.1f}"

@@ -13,11 +13,17 @@ from egsmith.arrays import Float32s, Float64s, Floats, Int32s, Int64s
 from egsmith.errors import DataError
 from egsmith.features.online_cmvn import VARIANCE_FLOOR, online_cmvn_of
 from egsmith.features.plan import CmvnOptions, DeltaOptions, PipelineSpec, Plan
+from egsmith.io.compression import CompressedMatrix
 from egsmith.io.matrices import DOUBLE_MATRIX, MATRIX, VECTOR
+from egsmith.io.quantization import HEADER_BYTES, QUANTILE_FORM
 from egsmith.jit import kernel
 from egsmith.jit.simd import WIDTH, load, singles, store
 
 Utterance = TypeVar("Utterance")
+
+_COMPRESSED = b"\0BCM "
+# Kaldi writes four stray zeros after an empty matrix.
+_MOST_BYTES_IF_EMPTY = len(_COMPRESSED) + HEADER_BYTES + 4
 
 
 class FeaturePipeline:
@@ -76,6 +82,13 @@ class FeaturePipeline:
         if transform is not None and spec.transforms == "transforms":
             features = _mapped(features, np.arange(len(rows)), 0, transform, self.output_dim)
         return features
+
+
+def _decoded(stored: bytes) -> Float32s:
+    """`MATRIX.decode`. For a short utterance, a reader would take longer than the values do."""
+    if stored.startswith(_COMPRESSED) and len(stored) > _MOST_BYTES_IF_EMPTY:
+        return CompressedMatrix(QUANTILE_FORM, stored[len(_COMPRESSED) :]).decompress()
+    return MATRIX.decode(stored)
 
 
 def _by_input(matrix: Float32s, input_dim: int) -> Float32s:
@@ -215,7 +228,7 @@ class FeatureSource(abc.ABC, Generic[Utterance]):
         """The pipeline's output for the frames `rows`, or for all. Online CMVN computes all."""
         pipeline = self.plan.pipeline
         if rows is None or self._online is not None:
-            stored = MATRIX.decode(self.stored("features", utterance))
+            stored = _decoded(self.stored("features", utterance))
         else:
             stored, rows = self._around("features", utterance, rows, self._pipeline.context)
         cmvn = None
@@ -248,7 +261,7 @@ class FeatureSource(abc.ABC, Generic[Utterance]):
         return np.hstack([features, np.broadcast_to(vector, (len(features), len(vector)))])
 
     def ivectors(self, utterance: Utterance) -> Float32s | None:
-        return MATRIX.decode(self.stored("ivectors", utterance)) if self.plan.ivector_dim else None
+        return _decoded(self.stored("ivectors", utterance)) if self.plan.ivector_dim else None
 
     def speaker_vector(self, utterance: Utterance) -> Float32s | None:
         if not self.plan.speaker_dim:

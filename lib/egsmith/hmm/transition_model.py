@@ -10,7 +10,7 @@ from egsmith.hmm.topology import Topology, read_topology, write_topology
 from egsmith.io.casts import as_integers
 from egsmith.io.codec import Codec, read_object
 from egsmith.io.matrices import read_vector, write_vector
-from egsmith.io.reader import Reader, quoted
+from egsmith.io.reader import Reader, parse_ints, quoted
 from egsmith.io.writer import Writer
 
 MAX_PDFS = 1 << 24
@@ -87,6 +87,14 @@ def _read_integers(reader: Reader, count: int) -> Int32s:
         if (sized["size"] == 4).all():
             reader.position += len(data)
             return sized["value"].astype(np.int32)
+    if not reader.binary:
+        # Parsing is quick only for many at once, but a word that is no number must stop it.
+        words = []
+        for _ in range(count):
+            words.append(reader.token().encode())
+            if not words[-1].isdigit():
+                parse_ints(words[-1:])
+        return parse_ints(words)
     return np.array([reader.int32() for _ in range(count)], np.int32)
 
 

@@ -33,7 +33,7 @@ from egsmith.io.codec import read_object
 from egsmith.io.matrices import VECTOR
 from egsmith.process import keep_freed_memory
 from egsmith.products.chain import files
-from egsmith.products.chain.chunk_list import CHUNK, MADE, plan_utterance
+from egsmith.products.chain.chunk_list import CHUNK, MADE, chunk_counter
 from egsmith.products.chain.e2e.supervising import EndToEndSettings
 from egsmith.products.chain.graphs import lattice_transitions, stored_model
 from egsmith.products.chain.options import FILES, ChainInputs, Cutting, Supervising, in_own_keys
@@ -118,10 +118,11 @@ class _Examples(NamedTuple):
 def count(plan: Plan, selection: Selection, cutting: Cutting) -> tuple[Selection, Int64s]:
     """Skip the utterances that are too short for a chunk, and count the chunks of the rest."""
     least = LEAST_FRAMES * cutting.chunks.frame_subsampling_factor
+    counted = chunk_counter(cutting)
 
     def chunks(name: str, frames: int, labels: int) -> int:
         try:
-            return len(plan_utterance(name, frames, labels, cutting))
+            return counted(name, frames, labels)
         except UnusableUtteranceError as error:
             if frames < least or cutting.keep_short:
                 raise

@@ -36,7 +36,7 @@ class ChunkChecker:
         """They must have each training chunk once. `found` is in order."""
         expected = self._planned[is_training & self._is_made]
         self._check_keys(found, expected)
-        for chunk in expected[~np.isin(positions(expected), positions(found))][:1]:
+        for chunk in expected[find_sorted(positions(found), positions(expected)) < 0][:1]:
             raise DataError(
                 f"the archives have {len(found)} of {len(expected)} chunks, and lack "
                 f"{self._key(chunk)}"
@@ -70,7 +70,7 @@ class ChunkChecker:
     def _check_keys(self, found: NDArray[Any], expected: NDArray[Any]) -> None:
         for chunk in found[1:][np.diff(positions(found)) == 0][:1]:
             raise DataError(f"the chunk {self._key(chunk)} appears twice")
-        for chunk in found[~np.isin(positions(found), positions(expected))][:1]:
+        for chunk in found[find_sorted(positions(expected), positions(found)) < 0][:1]:
             raise DataError(f"the chunk {self._key(chunk)} does not belong there")
 
     def _key(self, chunk: np.void) -> str:

@@ -1,6 +1,7 @@
 """Lists of chunks: where each lies, and what became of it."""
 
-from collections.abc import Iterable, Sequence
+import functools
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from egsmith.arrays import Int32s, Int64s
 from egsmith.examples.chain.chunks import plan_chain_chunks
-from egsmith.examples.nnet3.chunks import SIZE, START, ChunkPlan
+from egsmith.examples.nnet3.chunks import SIZE, START, ChunkPlan, count_choices
 from egsmith.products.chain.options import Cutting
 from egsmith.randomness import derive_key
 from egsmith.shards.stored import load_arrays
@@ -33,6 +34,21 @@ def plan_utterance(name: str, frames: int, lattice_frames: int, cutting: Cutting
     usable = min(frames, _supervised_frames(lattice_frames, cutting))
     key = chunk_key(name, cutting)
     return plan_chain_chunks(usable, cutting.chunks, key, keep_short=cutting.keep_short)
+
+
+def chunk_counter(cutting: Cutting) -> Callable[[str, int, int], int]:
+    """The length of what `plan_utterance` gives. Each length is planned once for each choice."""
+    choices = functools.cache(functools.partial(count_choices, options=cutting.chunks))
+
+    @functools.cache
+    def chunks(frames: int, choice: int) -> int:
+        return len(plan_chain_chunks(frames, cutting.chunks, choice, keep_short=cutting.keep_short))
+
+    def count(name: str, frames: int, lattice_frames: int) -> int:
+        usable = min(frames, _supervised_frames(lattice_frames, cutting))
+        return chunks(usable, chunk_key(name, cutting) % choices(usable))
+
+    return count
 
 
 def chunk_key(name: str, cutting: Cutting) -> int:

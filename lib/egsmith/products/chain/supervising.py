@@ -33,7 +33,7 @@ from egsmith.randomness import derive_key
 from egsmith.shards.catalog import Catalog
 from egsmith.shards.skips import Skip
 
-_FRAMES = 1 << 14
+_FRAMES = 1 << 15
 
 
 class SupervisedChunks(NamedTuple):
