@@ -1,6 +1,7 @@
 """Chain runs on extreme inputs, where no other step may cost as much as making the examples."""
 
 import contextlib
+import dataclasses
 import itertools
 import shutil
 from pathlib import Path
@@ -26,8 +27,8 @@ from egsmith.lattice.compact import Lattice, concatenate
 from egsmith.lattice.pruning import pruned
 from egsmith.products.chain.graphs import build_graphs, read_model
 
-_RANDOM_SENTENCES, _PHONES_IN_EACH = 3300, 50
-"""With AN4's own sentences, these give a denominator graph of about 800,000 arcs."""
+# Nearly all 4-grams of 30 phones make a denominator graph of about 800,000 arcs.
+_PHONES, _SENTENCES, _PHONES_IN_EACH = 30, 4000, 500
 
 
 def large_denominator(bench: Bench) -> None:
@@ -41,7 +42,11 @@ def large_denominator(bench: Bench) -> None:
 def long_utterance(bench: Bench) -> None:
     root = bench.scratch / "one-hour"
     write_long_utterance(bench.corpus("numerators", 1), root)
-    program = our_chain_recipe(bench, root, ChainSetup(), **{"num-utts-subset": 0})
+    # The phone model has not seen what is said across the joins, so a third of the chunks are
+    # dropped. Drawing others in their places is the most work for the diagnostic sets.
+    keys = {"num-utts-subset": 0, "max-lost": 0.5}
+    program = our_chain_recipe(bench, root, ChainSetup(), **keys)
+    program = dataclasses.replace(program, command=f"{program.command} --config max-skipped=0.5")
     name = "With one utterance of an hour: CPU s of the diagnostic sets"
     _compare_with_making(bench, program, name, ("diagnostics_cegs",))
 
@@ -65,10 +70,10 @@ def write_large_graphs(bench: Bench, corpus: Corpus, folder: Path) -> int:
     transitions = read_transition_model(corpus.root / "lats/final.mdl")
     best_paths = (pruned(each, beam=0, acoustic_scale=0.1) for _, each in _lattices(corpus))
     spoken = [phone_sequence(transitions, path.transition_ids) for path in best_paths]
-    phones = np.unique(np.concatenate(spoken))
-    made_up = np.random.default_rng(0).choice(phones, (_RANDOM_SENTENCES, _PHONES_IN_EACH))
+    phones = np.unique(np.concatenate(spoken))[:_PHONES]
+    made_up = np.random.default_rng(0).choice(phones, (_SENTENCES, _PHONES_IN_EACH))
     model = read_model(folder / "tree", folder / "0.trans_mdl")
-    graphs = build_graphs(model, [*spoken, *made_up], PhoneLmOptions())
+    graphs = build_graphs(model, [*spoken, *made_up], PhoneLmOptions(no_prune_ngram_order=4))
     write_object(folder / "den.fst", FST, graphs.denominator)
     write_object(folder / "normalization.fst", FST, graphs.normalization)
     return graphs.denominator.num_arcs

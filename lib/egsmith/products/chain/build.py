@@ -10,7 +10,17 @@ from egsmith.examples.lengths import LengthRule
 from egsmith.experiment.files import RATE, TablePart
 from egsmith.experiment.tables import FEATURES, SHARED, Table
 from egsmith.features.plan import Plan
-from egsmith.products.chain import account, chunk, files, graphs, planning, report, trainer, verify
+from egsmith.products.chain import (
+    account,
+    chunk,
+    files,
+    graphs,
+    planning,
+    report,
+    subset_examples,
+    trainer,
+    verify,
+)
 from egsmith.products.chain.estimate import estimate
 from egsmith.products.chain.options import FILES, Chain, ChainInputs
 from egsmith.products.nnet3.network import has_rival
@@ -57,7 +67,7 @@ class ChainBuild(ShuffledBuild[Chain, ChainInputs]):
     )
     sampled: ClassVar[Sequence[Table]] = (files.numerator_lattices,)
     step_names: ClassVar = {shuffle.make: "supervise"}
-    made_beside = (FILES.chunks, FILES.job_skips)
+    made_beside = (FILES.chunks, FILES.subset_examples, FILES.job_skips)
 
     def __init__(self, product: Product[Chain, ChainInputs], config: RunOptions) -> None:
         super().__init__(product, config)
@@ -83,7 +93,10 @@ class ChainBuild(ShuffledBuild[Chain, ChainInputs]):
         return {
             select.store_settings: made,
             shuffle.make: made,
-            diagnostics.run: made,
+            diagnostics.run: [
+                *FILES.chunks.of_all(self.jobs),
+                *FILES.subset_examples.of_all(self.jobs),
+            ],
             shuffle.gather: [FILES.account],
             finish.run: [FILES.verification],
         }
@@ -168,7 +181,7 @@ class ChainBuild(ShuffledBuild[Chain, ChainInputs]):
             count=count,
             size=call(chunk.example_size, chunking=self.cutting.chunks, compress=compress),
             make=call(chunk.make, compress=compress),
-            make_diagnostic=call(chunk.make_diagnostic, compress=compress),
+            make_diagnostic=call(subset_examples.fetch, jobs=self.jobs),
             settings=settings,
             is_indexed=self.options.generate_egs_scp,
         )
@@ -219,7 +232,7 @@ class ChainBuild(ShuffledBuild[Chain, ChainInputs]):
         return Cost(held, usual.minutes + trial.minutes)
 
     def diagnostics_cost(self, job: Workload) -> Cost:
-        return Cost(super().diagnostics_cost(job).bytes + self._supervising(job), 10)
+        return Cost(super().diagnostics_cost(job).bytes + self._lists(job), 10)
 
     def _trial_cost(self, job: Workload) -> Cost:
         held = job.catalog() + self._supervising(job) + self._lists(job) / job.jobs

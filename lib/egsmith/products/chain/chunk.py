@@ -31,12 +31,14 @@ from egsmith.hmm.transition_model import TRANSITION_MODEL
 from egsmith.io.blocks import RecordBlock
 from egsmith.io.codec import read_object
 from egsmith.io.matrices import VECTOR
+from egsmith.io.sinks import Sink
 from egsmith.process import keep_freed_memory
 from egsmith.products.chain import files
 from egsmith.products.chain.chunk_list import CHUNK, MADE, chunk_counter
 from egsmith.products.chain.e2e.supervising import EndToEndSettings
 from egsmith.products.chain.graphs import lattice_transitions, stored_model
 from egsmith.products.chain.options import FILES, ChainInputs, Cutting, Supervising, in_own_keys
+from egsmith.products.chain.subset_examples import SubsetWriter
 from egsmith.products.chain.supervising import (
     ChunkSupervisor,
     CorpusSupervisor,
@@ -142,39 +144,44 @@ def make(job: SpillJob, compress: bool) -> None:
     key = derive_key(_prepared(job.catalog)[0].seed, "chunk order")
     counts = job.holdout.training_examples()
     firsts = np.cumsum(counts) - counts
+    holdout, needs_histories = job.holdout, job.catalog.plan.pipeline.needs_histories
+    # With online CMVN, the training subset has other bytes in the diagnostic sets than in training.
+    subset = set() if needs_histories else set(holdout.train_subset.tolist())
     chunks, skips = bytearray(), []
-    for examples in _examples(job.catalog, (share[0] for share in job.utterances()), compress):
-        chunks += examples.chunks.tobytes()
-        skips += examples.skips
-        numbers = firsts[examples.chunks["utterance"][0]] + np.arange(len(examples.chunks))
-        places, is_made = permute(key, job.places, numbers), examples.chunks["outcome"] == MADE
-        job.spill.add(examples.block, places[is_made])
-        if not is_made.all():
-            job.spill.drop(places[~is_made])
-    # Held-out utterances are made too, so that their losses are listed.
-    for examples in _examples(job.catalog, _share(job, job.holdout.validation), compress):
-        chunks += examples.chunks.tobytes()
-        skips += examples.skips
-    planned, remade = np.frombuffer(chunks, CHUNK), _remade_for_diagnostics(job, compress)
-    save_arrays(FILES.chunks(job.number), chunks=planned, remade=remade)
+    with Sink(FILES.subset_examples(job.number)) as sink:
+        kept = SubsetWriter(sink, job.number)
+        for examples in _examples(job.catalog, (share[0] for share in job.utterances()), compress):
+            chunks += examples.chunks.tobytes()
+            skips += examples.skips
+            numbers = firsts[examples.chunks["utterance"][0]] + np.arange(len(examples.chunks))
+            places, is_made = permute(key, job.places, numbers), examples.chunks["outcome"] == MADE
+            job.spill.add(examples.block, places[is_made])
+            if not is_made.all():
+                job.spill.drop(places[~is_made])
+            kept.keep(examples.block, examples.chunks, subset)
+        for examples in _kept_share(job, job.catalog, holdout.validation, kept, compress):
+            chunks += examples.chunks.tobytes()
+            skips += examples.skips
+        remade = [np.zeros(0, CHUNK)]
+        if needs_histories:
+            with Catalog(FILES.work, for_diagnostics=True) as catalog:
+                again = _kept_share(job, catalog, holdout.train_subset, kept, compress)
+                remade += [examples.chunks for examples in again]
+    planned = np.frombuffer(chunks, CHUNK)
+    save_arrays(
+        FILES.chunks(job.number), chunks=planned, remade=np.concatenate(remade), kept=kept.listed()
+    )
     write_skips(FILES.job_skips(job.number), {FILES.name: skips})
 
 
-def make_diagnostic(
-    catalog: Catalog, utterance: int, numbers: Int64s, compress: bool
-) -> RecordBlock:
-    """Only these chunks are cut. One that is dropped has a record of no bytes."""
-    cutting, supervisor = _prepared(catalog)
-    (planned,) = planned_batches(supervisor, catalog, [utterance], cutting)
-    (plan,) = planned.plans
-    chosen = planned._replace(plans=[dataclasses.replace(plan, chunks=plan.chunks[numbers])])
-    data, bounds = supervisor.supervise_batch(catalog, chosen, cutting.seed).supervisions
-    # A frame's weight depends on all chunks that share it, so the records need the whole plan.
-    sizes = np.zeros(len(plan), np.int64)
-    sizes[numbers] = bounds[1:] - bounds[:-1]
-    supervisions = EncodedSupervisions.of_sizes(data, sizes)
-    block = _records_of_one(catalog, planned, 0, supervisions, compress)
-    return RecordBlock(block.data, block.bounds[running_totals(sizes[numbers] > 0)])
+def _kept_share(
+    job: SpillJob, catalog: Catalog, utterances: Int64s, kept: SubsetWriter, compress: bool
+) -> Iterator[_Examples]:
+    """Make this job's share of some utterances, for the diagnostic sets alone."""
+    share = utterances[job.number - 1 :: job.jobs].tolist()
+    for examples in _examples(catalog, share, compress):
+        kept.keep(examples.block, examples.chunks, set(share))
+        yield examples
 
 
 def given_weights(catalog: Catalog, utterance: int) -> Floats | None:
@@ -186,21 +193,6 @@ def given_weights(catalog: Catalog, utterance: int) -> Floats | None:
     if catalog.has(files.deriv_weights.name, utterance):
         return weight * VECTOR.decode(catalog.stored(files.deriv_weights.name, utterance))
     return None if weight == 1 else np.full(catalog.frames.item(utterance), weight)
-
-
-def _remade_for_diagnostics(job: SpillJob, compress: bool) -> NDArray[Any]:
-    """With online CMVN, the training subset's chunks have other bytes there than in training."""
-    chunks = [np.zeros(0, CHUNK)]
-    if job.catalog.plan.pipeline.needs_histories:
-        with Catalog(FILES.work, for_diagnostics=True) as catalog:
-            subset = _share(job, job.holdout.train_subset)
-            chunks += [examples.chunks for examples in _examples(catalog, subset, compress)]
-    return np.concatenate(chunks)
-
-
-def _share(job: SpillJob, utterances: Int64s) -> list[int]:
-    share: list[int] = utterances[job.number - 1 :: job.jobs].tolist()
-    return share
 
 
 @functools.lru_cache(maxsize=1)

@@ -241,6 +241,7 @@ class ChainFiles(ProductFiles):
     lexicon = work_file("lexicon.npz")
     word_counts = work_file("words.json")
     chunks = job_file("chunks.N.npz")
+    subset_examples = job_file("subset_examples.N.data")
     job_skips = job_file("dropped.N.tsv")
     account = work_file("account.json")
     later_skips = work_file("dropped.tsv")
