@@ -10,6 +10,7 @@ import click
 
 from benchmarks import (
     chain_commands,
+    chain_extremes,
     chain_loss,
     chain_recipes,
     commands,
@@ -47,6 +48,8 @@ _BENCHMARKS = {
     "chain-unconstrained": chain_recipes.unconstrained,
     "chain-x20": chain_recipes.medium,
     "chain-usual-sizes": chain_recipes.usual_sizes,
+    "chain-large-denominator": chain_extremes.large_denominator,
+    "chain-long-utterance": chain_extremes.long_utterance,
     "chain-deep": chain_commands.deep_numerators,
     "chain-pass": chain_commands.constrained_pass,
     "chain-pass-unconstrained": chain_commands.unconstrained_pass,
