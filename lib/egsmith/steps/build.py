@@ -167,10 +167,11 @@ class ShuffledBuild(ArchiveBuild[ShuffleKeysT, InputsT]):
         return Cost(self.archive_bytes(job), 60 * job.gigabytes(FEATURES))
 
     def diagnostics_cost(self, job: Workload) -> Cost:
-        """The largest of the sets is held as made and as shuffled."""
+        """All sets are held as they were made, and then each as it is shuffled."""
         stride = self.example(job).stride
-        largest = max(quota.frames(stride) for quota in self.options.subset_quotas())
-        frames = min(largest, job.sizes.frames)
+        quotas = self.options.subset_quotas()
+        wanted = sum(quota.frames(stride) for quota in (quotas.diagnostic, *quotas))
+        frames = min(wanted, job.sizes.frames)
         if self.shuffling().single_frames:
             held = 4 * frames * self.example(job, 1).bytes
         else:
