@@ -51,6 +51,8 @@ def _mean_occupancy(graph: Acceptor) -> Float64s:
             leaving[state] = arrived[state] / (mass * totals[state])
             arrived[state] = 0.0
         for state in range(states):
-            for arc in range(graph.bounds[state], graph.bounds[state + 1]):
-                arrived[graph.targets[arc]] += leaving[state] * of_arcs[arc]
+            share, first, end = leaving[state], graph.bounds[state], graph.bounds[state + 1]
+            # With unsigned indexes, Numba does not look for negative ones.
+            for arc in range(np.uint64(first), np.uint64(end)):
+                arrived[np.uint32(graph.targets[arc])] += share * of_arcs[arc]
     return mean

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from egsmith.arrays import Float64s, Int32s
+from egsmith.arrays import Float32s, Float64s, Int32s
 from egsmith.errors import DataError, UnusableUtteranceError, located
 from egsmith.examples.chain.denominator import make_denominator, make_normalization
 from egsmith.examples.chain.initial import check_denominator
@@ -214,7 +214,7 @@ def _check_costs(graph: Acceptor, expected: Acceptor) -> None:
             f"{expected.num_states} and {expected.num_arcs} follow from that"
         )
     for what, view in (
-        ("an arc's cost", lambda g: g.costs[np.lexsort((g.costs, g.labels))]),
+        ("an arc's cost", _costs_by_label),
         ("a final cost", lambda g: np.sort(g.finals)),
         ("a state's mean cost", _mean_costs),
     ):
@@ -225,6 +225,17 @@ def _check_costs(graph: Acceptor, expected: Acceptor) -> None:
             odd = np.setdiff1d(found[is_wrong].round(2), right[is_wrong].round(2))
             shown = odd[-1] if len(odd) else found[is_wrong][-1]
             raise DataError(f"{what} is {shown:.3g}, which does not follow from that graph")
+
+
+def _costs_by_label(graph: Acceptor) -> Float32s:
+    """In order of label and then of cost. Sorting one number is ten times as quick as two."""
+
+    def ranked(bits: Int32s) -> Int32s:
+        """A float's bits as an integer that sorts as the float does. It is its own inverse."""
+        return bits ^ (bits >> 31 & 0x7FFFFFFF)
+
+    keys = (graph.labels.astype(np.int64) << 32) + ranked(graph.costs.view(np.int32))
+    return ranked(np.sort(keys).astype(np.int32)).view(np.float32)
 
 
 def _mean_costs(graph: Acceptor) -> Float64s:

@@ -49,14 +49,17 @@ class PathScorer:
     paths, so only the first frame takes longer in a larger graph.
     """
 
-    def __init__(self, denominator: Acceptor) -> None:
+    def __init__(self, denominator: Acceptor, initial: Float64s | None = None) -> None:
+        """`initial` is that of another scorer of this graph. It takes long to compute."""
         self._graph = check_denominator(denominator)
-        self._initial = initial_probabilities(self._graph)
+        if initial is None or initial.shape != self._graph.finals.shape:
+            initial = initial_probabilities(self._graph)
+        self.initial = initial
         self.least_pdfs = int(self._graph.labels.max())
 
     def log_total(self, pdfs: Int32s) -> float:
         """Of (frames,) pdfs. It is -inf if no path has them."""
-        return _log_total(self._graph, self._initial, pdfs + np.int32(1))
+        return _log_total(self._graph, self.initial, pdfs + np.int32(1))
 
 
 def count_paths(layout: ChainLayout, keys: list[int], counts: Int64s) -> tuple[Float64s, int]:
@@ -119,7 +122,8 @@ def _log_total(graph: Acceptor, initial: Float64s, labels: Int32s) -> float:
     for label in labels:
         found, mass = 0, 0.0
         for state in active[:count]:
-            for arc in range(graph.bounds[state], graph.bounds[state + 1]):
+            # With unsigned indexes, Numba does not look for negative ones.
+            for arc in range(np.uint64(graph.bounds[state]), np.uint64(graph.bounds[state + 1])):
                 if graph.labels[arc] != label:
                     continue
                 target = graph.targets[arc]

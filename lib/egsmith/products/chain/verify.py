@@ -107,6 +107,7 @@ def reread(cutting: Cutting, supervising: Supervising | None, job: int) -> None:
         excesses=np.array(reader.excesses),
         pdf_counts=reader.pdf_counts,
         arcs=reader.arcs,
+        initial=reader.initial,
     )
 
 
@@ -121,6 +122,8 @@ class ExampleReader:
         self.excesses: list[float] = []
         self.pdf_counts = np.zeros(catalog.plan.num_pdfs, np.int64)
         self.arcs = 0
+        self.initial: Float64s = np.zeros(0)
+        """The denominator's initial probabilities, once this or an earlier reader has them."""
 
     def read(self, path: Path, sampled: int) -> NDArray[Any]:
         """A FOUND for each example. The first few are compared with the denominator."""
@@ -149,7 +152,9 @@ class ExampleReader:
 
     @functools.cached_property
     def _denominator(self) -> PathScorer:
-        return PathScorer(read_object(FILES.denominator, FST))
+        scorer = PathScorer(read_object(FILES.denominator, FST), self.initial)
+        self.initial = scorer.initial
+        return scorer
 
     def _compare_totals(self, key: str, supervision: Supervision) -> None:
         """The outputs leave only one path's pdfs. On random ones, any numerator is far below."""
@@ -310,7 +315,9 @@ def compare(
     remade = load_chunks((FILES.chunks.of_all(jobs)), "remade")
     planned[np.searchsorted(positions(planned), positions(remade))] = remade
     checker = ChunkChecker(catalog, planned)
+    figures = [load_arrays(path) for path in paths]
     reader = ExampleReader(catalog, cutting, supervising)
+    reader.initial = max((each["initial"] for each in figures), key=len)
     in_subset = np.isin(planned["utterance"], holdout.train_subset)
     subsets = {}
     drawn_from = (
@@ -326,7 +333,6 @@ def compare(
             checker.check_bytes(examples)
         subsets[path.name] = len(examples)
 
-    figures = [load_arrays(path) for path in paths]
     excesses = np.concatenate([reader.excesses, *(each["excesses"] for each in figures)])
     pdf_counts = sum(each["pdf_counts"] for each in figures)
     supervised = found["size"].sum(dtype=np.int64) // cutting.chunks.frame_subsampling_factor
