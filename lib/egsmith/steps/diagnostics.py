@@ -60,13 +60,8 @@ class _Draws:
         places = np.arange(first, min(end, self.available))
         chosen = np.sort(permute(self.key, self.available, places))
         groups = np.split(chosen, np.searchsorted(chosen, self._ends))
-        return {
-            utterance: group - first
-            for utterance, group, first in zip(
-                self._utterances.tolist(), groups, self._firsts, strict=False
-            )
-            if len(group)
-        }
+        rows = zip(self._utterances.tolist(), groups, self._firsts, strict=False)
+        return {utterance: group - start for utterance, group, start in rows if len(group)}
 
 
 class _SharedMaker:
@@ -123,11 +118,10 @@ def run(
     sets = [
         [draws("valid_diagnostic", valid, quotas.diagnostic)],
         [draws("train_diagnostic", train, quotas.diagnostic)],
-        [
-            draws("valid_combine", valid, quotas.valid_combine),
-            draws("train_combine", train, quotas.train_combine),
-        ],
-    ][: 2 if quotas.train_combine == NO_QUOTA else 3]
+    ]
+    if quotas.train_combine != NO_QUOTA:
+        of_valid = draws("valid_combine", valid, quotas.valid_combine)
+        sets.append([of_valid, draws("train_combine", train, quotas.train_combine)])
     maker = _SharedMaker(partial(make, catalog), [part for parts in sets for part in parts])
     records = []
     for name, parts in zip(SETS, sets, strict=False):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from egsmith.errors import OptionError, UnusableUtteranceError
-from egsmith.examples.chain.chunks import plan_chain_chunks
+from egsmith.examples.chain.chunks import frame_weights, joined_frame_weights, plan_chain_chunks
 from egsmith.examples.nnet3.chunk_labels import shared_weights
 from egsmith.examples.nnet3.chunks import IVECTOR_FRAME, SIZE, START, TOO_SHORT
 from egsmith.examples.nnet3.options import ChunkOptions
@@ -59,3 +59,14 @@ def test_no_chunk_has_fewer_frames_than_kaldi_reads():
         assert raised.value.reason == TOO_SHORT
     with pytest.raises(OptionError, match="width 3 has one frame"):
         plan_chain_chunks(500, chunking(150, 3), 0)
+
+
+@pytest.mark.parametrize("overlap", [0, 120])
+def test_joined_weights_are_those_of_each_utterance(overlap):
+    options = chunking(150, 140, num_frames_overlap=overlap)
+    plans = [plan_chain_chunks(n, options, n, keep_short=True) for n in range(10, 900, 7)]
+    weights, lengths = joined_frame_weights(plans, [None] * len(plans))
+    for plan, own in zip(plans, np.split(weights, np.cumsum(lengths)), strict=False):
+        expected = frame_weights(plan, None)
+        assert own.tolist() == expected[: len(own)].tolist()
+        assert not expected[len(own) :].any()

@@ -158,10 +158,8 @@ def build_batch(
     `supervisions` has the chunks of all. An error does not tell which utterance is at fault.
     """
     names, plans, features, ivectors, given_weights = zip(*utterances, strict=True)
-    chunks, factor = (
-        np.concatenate([plan.chunks for plan in plans]),
-        plans[0].frame_subsampling_factor,
-    )
+    chunks = np.concatenate([plan.chunks for plan in plans])
+    factor = plans[0].frame_subsampling_factor
     firsts = np.zeros((len(utterances) + 1, 4), np.int64)
     firsts[1:, _CHUNK] = [len(plan.chunks) for plan in plans]
     firsts[1:, _FRAME] = [len(matrix) for matrix in features]

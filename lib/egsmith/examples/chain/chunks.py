@@ -92,10 +92,8 @@ def joined_frame_weights(
         parts = list(map(frame_weights, plans, given))
         return np.concatenate(parts), np.array([len(part) for part in parts])
     # The weights are those of one long utterance, in which no two of these share a frame.
-    chunks, factor = (
-        np.concatenate([plan.chunks for plan in plans]),
-        plans[0].frame_subsampling_factor,
-    )
+    chunks = np.concatenate([plan.chunks for plan in plans])
+    factor = plans[0].frame_subsampling_factor
     counts = [len(plan.chunks) for plan in plans]
     ends = np.maximum.reduceat(chunks[:, START] + chunks[:, SIZE], running_totals(counts)[:-1])
     lengths = -(-ends // factor)

@@ -50,19 +50,19 @@ def fused_supervisions(
 ) -> UtteranceGraphs:
     """The graph of each utterance's supervision, as `SupervisionBuilder.from_lattice` makes it.
 
-    Utterance u's binary compact lattice, with words as its labels, is `stored[bounds[u]:bounds[u +
-    1]]`. `lattice_model` is from the `PhoneAligner` of the model that made the lattices, and
-    `tables` from the `SupervisionBuilder` of the chain model. A graph has no states if this gives
-    up, and the caller must then take its lattice through the separate stages.
+    `stored` has binary compact lattices with words as their labels, and `bounds` is
+    (utterances + 1,): where each begins, and where the last ends. `lattice_model` is from the
+    `PhoneAligner` of the model that made them, and `tables` from the `SupervisionBuilder` of the
+    chain model. A graph has no states if this gives up, and the caller must then take its lattice
+    through the separate stages.
     """
     joined = new_buffer(len(stored) // _BYTES_PER_STATE, len(stored) // _BYTES_PER_ARC)
     firsts = np.zeros(len(bounds), np.int64)
     hmm, budget = tables.expansion, tables.budget
     for number in range(len(bounds) - 1):
         firsts[number + 1] = firsts[number]
-        states, start, arcs, costs, ids = unpack_compact(
-            stored[bounds[number] : bounds[number + 1]]
-        )
+        own = stored[bounds[number] : bounds[number + 1]]
+        states, start, arcs, costs, ids = unpack_compact(own)
         if states == 0:
             continue  # The lattice is empty, damaged, or stored in an unusual form.
         if len(ids) <= len(arcs):
@@ -80,9 +80,8 @@ def fused_supervisions(
         if division.outcome >= PHONE_CHANGES:
             continue  # A phone changes before it has ended, or the division needs more room.
         first = np.int64(0)
-        lattice = timed_arrays(
-            division.num_states, first, division.arcs, division.costs, division.ids
-        )  # type: ignore[arg-type]
+        _, states, divided, wide_costs, ids = division
+        lattice = timed_arrays(states, first, divided, wide_costs, ids)  # type: ignore[arg-type]
         if lattice.num_frames <= 0:
             continue  # Dividing it into phones has left no sound path.
         states, arcs, costs, ids = remove_word_epsilons(lattice, room, id_room)

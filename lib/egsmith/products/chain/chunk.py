@@ -177,7 +177,7 @@ def make(job: SpillJob, compress: bool) -> None:
 def _kept_share(
     job: SpillJob, catalog: Catalog, utterances: Int64s, kept: SubsetWriter, compress: bool
 ) -> Iterator[_Examples]:
-    """Make this job's share of some utterances, for the diagnostic sets alone."""
+    """Make this job's share of some utterances, for the diagnostic sets and the list of losses."""
     share = utterances[job.number - 1 :: job.jobs].tolist()
     for examples in _examples(catalog, share, compress):
         kept.keep(examples.block, examples.chunks, set(share))
@@ -214,7 +214,11 @@ def _examples(catalog: Catalog, utterances: Iterable[int], compress: bool) -> It
 def _records(
     catalog: Catalog, planned: PlannedBatch, supervisions: EncodedSupervisions, compress: bool
 ) -> RecordBlock:
-    """One at a time, utterances have their faults named, and are read only if they have chunks."""
+    """A batch is built at once if it can be.
+
+    Otherwise its utterances are built one by one. That names the one that has a fault, and does
+    not read the features of one that has no chunk left.
+    """
     utterances, names, plans = planned
     owned = running_totals([len(plan.chunks) for plan in plans])
     is_small = catalog.frames[utterances].sum() <= _MOST_FRAMES_JOINED
