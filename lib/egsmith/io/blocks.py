@@ -97,18 +97,21 @@ def read_blocks(
         return
     with ArchiveCursor(parsed.archive, verbatim, root, permissive=parsed.permissive) as cursor:
         reader = cursor.reader
-        # The record that the last scan stopped at: partly at hand, text, or faulty.
+        # The first record, and then each that a scan stops at: long, text, or faulty.
         while (record := cursor.next()) is not None:
             yield RecordBlock.join([make_record(record[0], record[1][1])])
-            with located(cursor.source.name):
-                # A pipe gives a few records at a time, and each block has a cost of its own.
-                # A permissive table must not lose the records before a failure, so it cannot wait.
-                if not parsed.permissive:
-                    reader.fill(_BLOCK_BYTES // 2)
-                bounds = codec.scan(reader.buffer, reader.position)
-            if len(bounds) > 1:
-                start = reader.position
-                reader.position = int(bounds[-1])
+            while True:
+                with located(cursor.source.name):
+                    # A pipe gives a few records at a time, and each block has a cost of its own.
+                    # A permissive table must not lose the records before a failure, so cannot wait.
+                    if not parsed.permissive:
+                        reader.fill(_BLOCK_BYTES // 2)
+                    bounds = codec.scan(reader.buffer, reader.position)
+                if len(bounds) == 1:
+                    break
+                start, reader.position = reader.position, int(bounds[-1])
+                last = _KEY.match(reader.buffer, int(bounds[-2]))[0]  # type: ignore[index]
+                cursor.last_key = decode_text(last)
                 data = np.frombuffer(reader.buffer, np.uint8)[start : reader.position]
                 yield RecordBlock(data, bounds - start)
 

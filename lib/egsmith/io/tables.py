@@ -83,7 +83,7 @@ class ArchiveCursor(Closable, Generic[T]):
         self.reader, self.source = open_reader(name, root)
         self._codec = codec
         self._permissive = permissive
-        self._last_key: str | None = None
+        self.last_key: str | None = None
         self._abandoned = False
 
     def next(self) -> tuple[str, T] | None:
@@ -92,13 +92,13 @@ class ArchiveCursor(Closable, Generic[T]):
             return None
         key = None
         try:
-            key = self._last_key = self._read_key()
+            key = self.last_key = self._read_key()
             return None if key is None else (key, self._codec.read_from(self.reader))
         except EgsmithError as error:
             if key is not None:
                 error.locate(f"{self._codec.item} {key}")
-            elif self._last_key is not None:
-                error.locate(f"after {self._codec.item} {self._last_key}")
+            elif self.last_key is not None:
+                error.locate(f"after {self._codec.item} {self.last_key}")
             error.locate(self.source.name)
             if not self._permissive:
                 raise
@@ -109,18 +109,18 @@ class ArchiveCursor(Closable, Generic[T]):
     def _read_key(self) -> str | None:
         reader = self.reader
         # Most keys need one match. The first word needs more, as it may open a keyless object.
-        if self._last_key and (usual := _KEY_AND_SPACE.match(reader.buffer, reader.position)):
+        if self.last_key and (usual := _KEY_AND_SPACE.match(reader.buffer, reader.position)):
             reader.position = usual.end()
             return decode_text(usual[1])
         key = reader.word("a key")
         if not key:
             return None
-        is_keyless = self._last_key is None and key.startswith(_OPENINGS)
+        is_keyless = self.last_key is None and key.startswith(_OPENINGS)
         if is_keyless or not is_word(key):
             reader.position -= len(key)
             if is_keyless:
                 raise DataError("holds a single object without a key, but a table is expected")
-            fault = "" if self._last_key is None else "corrupt: "
+            fault = "" if self.last_key is None else "corrupt: "
             raise DataError(f"{fault}expected a key, but found {name_binary(reader.peek)}")
         following = reader.peek()
         if not following:
