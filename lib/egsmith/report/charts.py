@@ -53,7 +53,7 @@ def label_chart(product: ProductFacts) -> Canvas | None:
 
 
 def differ(heights: Float64s) -> bool:
-    """Whether there are several of these (bars,) heights, and a chart would show them to differ."""
+    """Whether a chart of these heights would have several bars, and show them to differ."""
     return len(heights) > 1 and bool(np.ptp(heights) > _LEAST_SPREAD * np.abs(heights).max())
 
 

@@ -125,8 +125,8 @@ class _SupervisionKeys(_ChunkKeys):
     constrained: bool = option(True, "Keep the phones' times inside a chunk, not only at its ends.")
     lattice_lm_scale: float = option(
         0.0,
-        "Scale of the lattices' graph costs, below 1. The normalization graph's costs get 1 less "
-        "this.",
+        "Scale of the lattices' graph costs, below 1. The normalization graph's costs are scaled "
+        "by 1 minus this.",
         at_least=0,
     )
     lattice_prune_beam: float | None = option(
