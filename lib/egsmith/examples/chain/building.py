@@ -150,6 +150,7 @@ def build_batch(
     utterances: Sequence[PlannedUtterance],
     supervisions: EncodedSupervisions,
     *,
+    framing: Framing = _CHAIN,
     ivector_period: int = 1,
     compress: bool = True,
 ) -> RecordBlock:
@@ -181,7 +182,7 @@ def build_batch(
     ]
     inputs = checked_inputs(values, vectors, dataclasses.replace(plans[0], num_frames=len(values)))
     settings = _settings(ivector_period, compress)
-    outputs = _Outputs(_CHAIN, supervisions, weights, factor)
+    outputs = _Outputs(framing, supervisions, weights, factor)
     return _records(keys, chunks, firsts.cumsum(axis=0), inputs, settings, outputs)
 
 
