@@ -261,13 +261,13 @@ def test_an_utterance_that_cannot_be_cut_is_skipped_and_counted(root, tmp_path):
 
 
 def test_the_rest_is_verified_when_some_cannot_be_cut(root, tmp_path, monkeypatch):
-    lengths, cut = lengths_in(root), chunk.SupervisionCutter.cut
+    lengths, cut = lengths_in(root), chunk.SupervisionCutter.cut_batch
 
-    def cut_but_the_longest(cutter, alignment, lattice, plan):
-        is_longest = len(alignment) == max(lengths.values())
-        return cut(cutter, alignment[: len(alignment) - is_longest], lattice, plan)
+    def cut_but_the_longest(cutter, alignments, lattices, plans):
+        longest = max(lengths.values())
+        return cut(cutter, [ids[: longest - 1] for ids in alignments], lattices, plans)
 
-    monkeypatch.setattr(chunk.SupervisionCutter, "cut", cut_but_the_longest)
+    monkeypatch.setattr(chunk.SupervisionCutter, "cut_batch", cut_but_the_longest)
     config = config_for(root, tmp_path, keys={"num-utts-subset": 0})
     made = make_archives(config)
     (skip,) = read_skips(made / FILES.later_skips)

@@ -21,7 +21,7 @@ from egsmith.io.reader import Reader
 from egsmith.io.writer import Writer
 from egsmith.jit.buffers import as_array
 
-_FRAMING = chain.Framing(
+FRAMING = chain.Framing(
     wire.EXAMPLE_START,
     as_array(wire.OUTPUT_START.tobytes() + b"output <I1V> \4"),
     wire.BEFORE_DERIV_WEIGHTS[len(wire.SUPERVISION_END) :],
@@ -105,7 +105,7 @@ def build_examples(
         plan,
         features,
         chain.EncodedSupervisions(encoded.data, encoded.bounds),
-        framing=_FRAMING,
+        framing=FRAMING,
         ivectors=ivectors,
         ivector_period=ivector_period,
         compress=compress,

@@ -1,5 +1,6 @@
 """Counting, sizing and making nnet3 discriminative examples."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Iterable, Iterator
@@ -12,16 +13,19 @@ from numpy.typing import NDArray
 
 from egsmith.arrays import Int32s, Int64s
 from egsmith.errors import EgsmithError, UnusableUtteranceError
-from egsmith.examples.nnet3.chunks import TOO_SHORT
+from egsmith.examples.chain.building import PlannedUtterance, build_batch
+from egsmith.examples.nnet3.chunks import TOO_SHORT, ChunkPlan
 from egsmith.examples.nnet3.options import ChunkOptions
-from egsmith.examples.nnet3_discriminative.building import build_examples
-from egsmith.examples.nnet3_discriminative.cutting import SupervisionCutter
+from egsmith.examples.nnet3_discriminative.building import FRAMING, build_examples
+from egsmith.examples.nnet3_discriminative.cutting import LatticeFields, SupervisionCutter
 from egsmith.examples.nnet3_discriminative.gradient import GradientCheck
 from egsmith.examples.nnet3_discriminative.options import SplitterOptions
 from egsmith.features.plan import Plan
 from egsmith.hmm.transition_model import read_transition_model
 from egsmith.io.blocks import RecordBlock, grouped
 from egsmith.io.streams import take
+from egsmith.jit.buffers import as_array
+from egsmith.lattice.binary import unpack_compact
 from egsmith.lattice.codec import COMPACT_LATTICE
 from egsmith.lattice.options import PosteriorOptions
 from egsmith.process import keep_freed_memory
@@ -39,7 +43,7 @@ from egsmith.shards.stored import save_arrays
 from egsmith.steps.output_size import ExampleSize
 from egsmith.steps.shuffle import SpillJob
 
-_BATCH_FRAMES = 1 << 13
+_BATCH_FRAMES = 1 << 14
 _USUAL_LATTICE_BYTES = 80
 """For each supervised frame, beyond an nnet3 example's label. `check` measures the real figure."""
 
@@ -72,7 +76,8 @@ class _Examples(NamedTuple):
 def count(plan: Plan, selection: Selection, placing: Placing) -> tuple[Selection, Int64s]:
     """Skip the utterances that are too short for a chunk, and count the chunks of the rest."""
     tolerant = dataclasses.replace(selection, tolerated=(TOO_SHORT,))
-    return tolerant.with_counts(lambda name, frames, _: len(placing.plan(name, frames)))
+    counted = placing.counter()
+    return tolerant.with_counts(lambda name, frames, _: counted(name, frames))
 
 
 def make(job: SpillJob, making: Making) -> None:
@@ -92,7 +97,8 @@ def make(job: SpillJob, making: Making) -> None:
         numbers = firsts[planned["utterance"][0]] + np.arange(len(planned))
         places, is_made = permute(key, job.places, numbers), planned["outcome"] == MADE
         job.spill.add(block, places[is_made])
-        job.spill.drop(places[~is_made])
+        if not is_made.all():
+            job.spill.drop(places[~is_made])
         if alignments:
             labels = pdfs[np.concatenate(alignments)]
             job.label_weights += np.bincount(labels, minlength=len(job.label_weights))
@@ -119,45 +125,82 @@ def _prepared(catalog: Catalog, making: Making) -> tuple[SupervisionCutter, Grad
 
 
 def _examples(catalog: Catalog, utterances: list[int], making: Making) -> _Examples:
-    """Each stage takes all the utterances before the next starts, which is quicker."""
+    """Each stage takes all the utterances before the next starts, which is quicker.
+
+    If one has a fault, they are made one by one, which names it or skips it.
+    """
+    names = [catalog.key(each) for each in utterances]
+    plans = list(map(making.placing.plan, names, catalog.frames[utterances].tolist()))
+    alignments = [catalog.alignment(each) for each in utterances]
+    chunks, block, skips = list_chunks(plans, utterances), None, {}
+    # Joining a long utterance to others would only copy it.
+    if not making.test and catalog.frames[utterances].sum() <= 2 * _BATCH_FRAMES:
+        with contextlib.suppress(EgsmithError):
+            block = _records(catalog, utterances, names, plans, alignments, making)
+    if block is None:
+        blocks = []
+        for each, name, plan, alignment in zip(utterances, names, plans, alignments, strict=True):
+            try:
+                blocks.append(_records_of_one(catalog, each, plan, alignment, making))
+            except UnusableUtteranceError as error:
+                skips[each] = Skip(name, error.reason, str(error))
+                chunks["outcome"][chunks["utterance"] == each] = UNSUPERVISED
+        block = RecordBlock.concatenate(blocks)
+    chunks["checksum"][chunks["outcome"] == MADE] = block.checksums()
+    kept = [ids for each, ids in zip(utterances, alignments, strict=True) if each not in skips]
+    return _Examples(block, chunks, kept, list(skips.values()))
+
+
+def _records(
+    catalog: Catalog,
+    utterances: list[int],
+    names: list[str],
+    plans: list[ChunkPlan],
+    alignments: list[Int32s],
+    making: Making,
+) -> RecordBlock:
+    stored = [catalog.stored(lattices.name, each) for each in utterances]
+    cutter, _ = _prepared(catalog, making)
+    supervisions = cutter.cut_batch(alignments, list(map(_lattice_fields, stored)), plans)
+    features = [catalog.features(each) for each in utterances]
+    ivectors = [catalog.ivectors(each) for each in utterances]
+    return build_batch(
+        list(map(PlannedUtterance, names, plans, features, ivectors, [None] * len(names))),
+        supervisions,
+        framing=FRAMING,
+        ivector_period=catalog.plan.ivector_period or 1,
+        compress=making.compress,
+    )
+
+
+def _lattice_fields(stored: bytes) -> LatticeFields:
+    """The usual type of lattice needs no reader."""
+    if (fields := unpack_compact(as_array(stored)))[0]:
+        return fields
+    lattice = COMPACT_LATTICE.decode(stored)
+    return lattice.num_states, lattice.start, lattice.arcs, lattice.costs, lattice.transition_ids
+
+
+def _records_of_one(
+    catalog: Catalog, utterance: int, plan: ChunkPlan, alignment: Int32s, making: Making
+) -> RecordBlock:
     cutter, check = _prepared(catalog, making)
-    names = {each: catalog.key(each) for each in utterances}
-    plans = {each: making.placing.plan(names[each], catalog.frames.item(each)) for each in names}
-    alignments = {each: catalog.alignment(each) for each in utterances}
-    wholes = [COMPACT_LATTICE.decode(catalog.stored(lattices.name, each)) for each in utterances]
-    supervisions, skips = {}, []
-    for each, lattice in zip(utterances, wholes, strict=True):
-        try:
-            with catalog.blame(lattices.name, each):
-                made = cutter.cut(alignments[each], lattice, plans[each])
-                if making.test:
-                    check.compare(alignments[each], lattice, plans[each], made)
-            supervisions[each] = made
-        except UnusableUtteranceError as error:
-            skips.append(Skip(names[each], error.reason, str(error)))
-    inputs = {each: (catalog.features(each), catalog.ivectors(each)) for each in supervisions}
-    blocks, period = [], catalog.plan.ivector_period or 1
-    for each, (features, ivectors) in inputs.items():
-        try:
-            block = build_examples(
-                names[each],
-                plans[each],
-                features,
-                supervisions[each],
-                ivectors=ivectors,
-                ivector_period=period,
-                compress=making.compress,
-            )
-        except EgsmithError:
-            # Naming the file is too slow to do for every utterance.
-            with catalog.blame("features", each):
-                raise
-        blocks.append(block)
-    block, chunks = RecordBlock.concatenate(blocks), list_chunks(list(plans.values()), utterances)
-    is_made = np.isin(chunks["utterance"], list(supervisions))
-    chunks["outcome"][~is_made] = UNSUPERVISED
-    chunks["checksum"][is_made] = block.checksums()
-    return _Examples(block, chunks, [alignments[each] for each in supervisions], skips)
+    lattice = COMPACT_LATTICE.decode(catalog.stored(lattices.name, utterance))
+    with catalog.blame(lattices.name, utterance):
+        supervisions = cutter.cut(alignment, lattice, plan)
+        if making.test:
+            check.compare(alignment, lattice, plan, supervisions)
+    features, ivectors = catalog.features(utterance), catalog.ivectors(utterance)
+    with catalog.blame("features", utterance):
+        return build_examples(
+            catalog.key(utterance),
+            plan,
+            features,
+            supervisions,
+            ivectors=ivectors,
+            ivector_period=catalog.plan.ivector_period or 1,
+            compress=making.compress,
+        )
 
 
 def example_size(plan: Plan, frames: float, chunking: ChunkOptions, compress: bool) -> ExampleSize:

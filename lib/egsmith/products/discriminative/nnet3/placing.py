@@ -1,11 +1,21 @@
 """Where an utterance's chunks lie. Unlike Kaldi's, they can cover every frame."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from egsmith.examples.chain.chunks import plan_chain_chunks
-from egsmith.examples.nnet3.chunks import IVECTOR_FRAME, LEFT, RIGHT, SIZE, START, ChunkPlan
+from egsmith.examples.nnet3.chunks import (
+    IVECTOR_FRAME,
+    LEFT,
+    RIGHT,
+    SIZE,
+    START,
+    ChunkPlan,
+    count_choices,
+)
 from egsmith.examples.nnet3.options import WHOLE_UTTERANCE, ChunkOptions
 from egsmith.randomness import derive_key
 
@@ -21,7 +31,18 @@ class Placing:
 
     def plan(self, name: str, frames: int) -> ChunkPlan:
         """Raises UnusableUtteranceError if the utterance is too short for a chunk."""
-        key = derive_key(self.seed, "discriminative chunks", name)
+        return self._plan(frames, self._key(name))
+
+    def counter(self) -> Callable[[str, int], int]:
+        """The length of what `plan` gives. Each length is planned once for each choice."""
+        choices = functools.cache(functools.partial(count_choices, options=self.chunks))
+        chunks = functools.cache(lambda frames, choice: len(self._plan(frames, choice)))
+        return lambda name, frames: chunks(frames, self._key(name) % choices(frames))
+
+    def _key(self, name: str) -> int:
+        return derive_key(self.seed, "discriminative chunks", name)
+
+    def _plan(self, frames: int, key: int) -> ChunkPlan:
         plan = plan_chain_chunks(frames, self.chunks, key, keep_short=self.keep_short)
         return _without_gaps(plan, self.chunks) if self.close_gaps and plan.lost_frames else plan
 
