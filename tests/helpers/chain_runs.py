@@ -88,7 +88,7 @@ def end_to_end_archives(config):
         build.graphs_rule().step(**build.graphs_rule().arguments)
         store_settings(config, "cegs")
         make_examples(config, "cegs")
-        account.run(account.Accounting(build.cutting, 1, 1, 1, 1, is_padded=True))
+        account.run(account.Accounting(build.cutting, 1, 1, 1, is_padded=True))
     gather_archives(config, "cegs")
     make_diagnostics(config, "cegs")
     return output
