@@ -32,11 +32,13 @@ _PHONES, _SENTENCES, _PHONES_IN_EACH = 30, 4000, 500
 
 
 def large_denominator(bench: Bench) -> None:
-    corpus, graphs = bench.corpus("numerators", 1), bench.scratch / "large-graphs"
-    arcs = write_large_graphs(bench, corpus, graphs)
-    program = our_chain_recipe(bench, corpus.root, ChainSetup(graphs=graphs))
-    name = f"With a denominator of {arcs:,} arcs, x{corpus.times}: CPU s of verifying"
-    _compare_with_making(bench, program, name, ("reread", "verify_cegs"))
+    """On x1, both sides are mostly the cost of starting their jobs, and verifying has two."""
+    graphs = bench.scratch / "large-graphs"
+    arcs = write_large_graphs(bench, bench.corpus("numerators", 1), graphs)
+    for corpus in (bench.corpus("numerators", times) for times in (1, 10)):
+        program = our_chain_recipe(bench, corpus.root, ChainSetup(graphs=graphs))
+        name = f"With a denominator of {arcs:,} arcs, x{corpus.times}: CPU s of verifying"
+        _compare_with_making(bench, program, name, ("reread", "verify_cegs"))
 
 
 def long_utterance(bench: Bench) -> None:
