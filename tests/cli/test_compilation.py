@@ -48,7 +48,7 @@ def with_callees(kernels):
 @pytest.mark.slow
 def test_every_kernel_is_reached(tmp_path_factory):
     need(importlib.util.find_spec("torch"), "needs PyTorch: run `make torch`")
-    reached = with_callees(kernel for kernel, _ in compiled_ahead(tmp_path_factory))
+    reached = with_callees(used.partition("(")[0] for used in compiled_ahead(tmp_path_factory))
     declared = set(declared_kernels())
     assert declared
     assert declared - reached == set()

@@ -8,12 +8,8 @@ from support import egsmith_process, folder_of_all_workers
 
 
 def traced(listing):
-    """Each kernel as `module:name`, with the digest of each of its signatures."""
-    return {(kernel, _signature(file)) for kernel, file in read_trace(listing)}
-
-
-def _signature(file):
-    return Path(file).stem.rpartition("-")[2]
+    """Each signature, as `module:name(types)`."""
+    return {signature for signature, _ in read_trace(listing)}
 
 
 def compiled_ahead(tmp_path_factory):

@@ -18,7 +18,8 @@ import importlib, pathlib, sys, egsmith
 library = pathlib.Path(egsmith.__file__).parent
 for path in library.rglob("*.py"):
     parts = path.relative_to(library.parent).with_suffix("").parts
-    if "torch" not in parts and "__main__" not in parts:
+    # The compiler is imported by the first call of a kernel, and no other module may import it.
+    if "torch" not in parts and "__main__" not in parts and parts[1:] != ("jit", "compiler"):
         importlib.import_module(".".join(parts).removesuffix(".__init__"))
 print(*sys.modules)
 """

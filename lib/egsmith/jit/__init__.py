@@ -112,15 +112,26 @@ def typing_context() -> Any:
 def _cached(function: Any, **options: bool) -> Any:
     from egsmith.jit.cache import KernelCache
 
-    dispatcher = numba.njit(error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+    dispatcher = _dispatcher(function, **options)
     if not numba.config.DISABLE_JIT:
         dispatcher._cache = KernelCache(function)
     return dispatcher
 
 
 def _inlined(function: Any, **options: bool) -> Any:
-    options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
-    return numba.njit(error_model="numpy", **options)(function)
+    from egsmith.jit.compiler import ignore_constants
+
+    dispatcher = _dispatcher(function, no_cpython_wrapper=True, forceinline=True, **options)
+    if not numba.config.DISABLE_JIT:
+        ignore_constants(dispatcher)
+    return dispatcher
+
+
+def _dispatcher(function: Any, **options: bool) -> Any:
+    from egsmith.jit.compiler import KernelCompiler
+
+    options["no_cfunc_wrapper"] = True
+    return numba.njit(error_model="numpy", pipeline_class=KernelCompiler, **options)(function)
 
 
 def _intrinsic(definition: Any) -> Any:

@@ -15,6 +15,7 @@ import json
 import logging
 import os
 import pickle
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from types import FunctionType
@@ -23,6 +24,7 @@ from typing import Any
 from egsmith.digests import short_digest
 from egsmith.jit import numba
 from egsmith.jit.fingerprint import fingerprint, toolchain
+from egsmith.jit.signatures import describe
 from egsmith.user_cache import first_writable, user_caches
 
 TRACE_VARIABLE = "EGSMITH_KERNEL_TRACE"
@@ -70,7 +72,7 @@ class _Entry:
     """Its name tells apart what may be cached side by side, and its seal changes with edits."""
 
     def __init__(self, function: FunctionType, signature: Any, context: Any) -> None:
-        self._context = context
+        self._context, self._signature = context, signature
         self._source = Path(function.__code__.co_filename).absolute()
         self._kernel = f"{function.__module__}:{function.__name__}"
         cpu = context.codegen().magic_tuple()
@@ -113,7 +115,8 @@ class _Entry:
         """Tell `egsmith compile` that this entry is in use, and which file keeps it, if any."""
         if listing := os.environ.get(TRACE_VARIABLE):
             with open(listing, "a") as stream:
-                stream.write(json.dumps([self._kernel, file and str(file)]) + "\n")
+                signature = describe(self._kernel, self._signature)
+                stream.write(json.dumps([signature, file and str(file)]) + "\n")
 
     def locked(self, folder: Path) -> contextlib.AbstractContextManager[object]:
         """Of several jobs that miss an entry, one compiles and the rest wait here."""
@@ -134,8 +137,9 @@ class _Entry:
 def cache_folders(package: Path) -> Iterator[Path]:
     """Where a package's entries may lie, best first. Those that are read-only can still be read."""
     of_install = f"{package.name}-{short_digest(str(package))}"
-    if numba.config.CACHE_DIR:
-        yield Path(numba.config.CACHE_DIR, of_install)
+    # A run's controller looks here too, and has no other use for Numba.
+    if named := numba.config.CACHE_DIR if "numba" in sys.modules else os.getenv("NUMBA_CACHE_DIR"):
+        yield Path(named, of_install)
     else:
         yield package / "__pycache__"
     for cache in user_caches():
@@ -143,8 +147,8 @@ def cache_folders(package: Path) -> Iterator[Path]:
 
 
 def read_trace(listing: Path) -> set[tuple[str, str | None]]:
-    """Each kernel that processes have used, as `module:name`, with the file of each signature."""
-    return {(kernel, file) for kernel, file in map(json.loads, listing.read_text().splitlines())}
+    """Each signature that processes have used, as `describe` gives it, with its file."""
+    return {(used, file) for used, file in map(json.loads, listing.read_text().splitlines())}
 
 
 @functools.cache
