@@ -6,7 +6,7 @@ Each `put` function writes at `position`, and returns the end of what it wrote.
 import numpy as np
 
 from egsmith.arrays import Bytes
-from egsmith.jit import inline_kernel
+from egsmith.jit import inline_borrowing_kernel, inline_kernel
 from egsmith.jit.unaligned import copy_bytes, load_int64, store_float32, store_int32
 
 _SPACE, _DELETE = 32, 127
@@ -23,7 +23,7 @@ def read_only(data: Bytes) -> Bytes:
     return view
 
 
-@inline_kernel
+@inline_borrowing_kernel
 def matches(data: Bytes, position: int, expected: Bytes, following: int) -> bool:
     """Whether `expected` stands at `position`, with at least `following` bytes after it."""
     if position + len(expected) + following > len(data):
