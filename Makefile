@@ -6,7 +6,7 @@ READY := .venv/.ready
 WORKFLOW := Snakefile rules
 PYTEST := $(BIN)/pytest --numprocesses=$(WORKERS) --maxprocesses=8 --dist=loadfile --no-loadscope-reorder $(ARGS)
 
-.PHONY: demo setup test test-fast test-bounds lint format bench kaldi conda torch lock docs
+.PHONY: demo setup test test-fast test-bounds lint format bench kaldi conda torch lock docs kernels
 
 demo: $(READY)  ## Build every product from the demo corpus, in results/.
 	$(BIN)/egsmith demo
@@ -47,6 +47,9 @@ bench: $(READY) kaldi torch  ## Time egsmith against Kaldi. ARGS may name some o
 
 docs: $(READY)  ## Write the option tables of the manual from the options' declarations.
 	$(BIN)/python docs/write_reference.py
+
+kernels: $(READY) torch  ## Record which kernels each product calls. ARGS may name some sections.
+	$(BIN)/python tests/helpers/kernel_lists.py $(ARGS)
 
 kaldi: .kaldi/bin/nnet-get-egs  ## Install the reference programs in .kaldi/.
 

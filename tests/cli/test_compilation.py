@@ -3,7 +3,6 @@
 `tests/test_docs.py` checks the same of every example in the manual.
 """
 
-import importlib
 import importlib.util
 import json
 import os
@@ -13,12 +12,12 @@ from pathlib import Path
 
 import pytest
 
-from egsmith import jit, products
+from egsmith import products
 from egsmith.cli import compilation
 from egsmith.jit.cache import TRACE_VARIABLE, read_trace
 from egsmith.recipe.code_fingerprint import LIBRARY
 from experiments import AN4_INPUTS, SECTIONS, run_recipe, small_demo, write_config
-from kernels import assert_compiled_ahead, compiled_ahead
+from kernels import assert_compiled_ahead, compiled_ahead, with_callees
 from support import egsmith_process, need, run
 
 
@@ -31,27 +30,13 @@ def declared_kernels():
             yield f"{'.'.join(parts).removesuffix('.__init__')}:{name}"
 
 
-def with_callees(kernels):
-    """A kernel's machine code holds those that it calls."""
-    homes = (kernel.split(":") for kernel in kernels)
-    pending = [getattr(importlib.import_module(module), name) for module, name in homes]
-    found = set()
-    while pending:
-        function = pending.pop().__wrapped__
-        if (name := f"{function.__module__}:{function.__name__}") not in found:
-            found.add(name)
-            used = map(function.__globals__.get, function.__code__.co_names)
-            pending += [value for value in used if isinstance(value, type(jit._size))]
-    return found
-
-
 @pytest.mark.slow
 def test_every_kernel_is_reached(tmp_path_factory):
     need(importlib.util.find_spec("torch"), "needs PyTorch: run `make torch`")
     reached = with_callees(used.partition("(")[0] for used in compiled_ahead(tmp_path_factory))
     declared = set(declared_kernels())
     assert declared
-    assert declared - reached == set()
+    assert declared - reached.keys() == set()
 
 
 def test_every_command_of_a_product_is_warmed_up():

@@ -1,8 +1,9 @@
 """`egsmith compile`: fills the cache of kernels by doing usual work on the demo corpus.
 
-The recipe runs first. Then each `warmup.py` in the library has its `warm_up` called, in a directory
-of its own with `demo/`, `config/` and the demo's `results/`. That function is given another, which
-runs a command of egsmith. So no list of kernels or signatures is kept.
+The kernels that the products list come first, since they can be shared out among the cores, and the
+recipe runs next. Then each `warmup.py` in the library has its `warm_up` called, in a directory of
+its own with `demo/`, `config/` and the demo's `results/`. That function is given another, which
+runs a command of egsmith.
 """
 
 import contextlib
@@ -29,6 +30,7 @@ from egsmith.io.sinks import write_file
 from egsmith.jit.cache import TRACE_VARIABLE, cache_folders, read_trace
 from egsmith.process import run_as_program
 from egsmith.recipe.code_fingerprint import LIBRARY
+from egsmith.recipe.compiling import all_parts, available_cores, compile_ahead
 from egsmith.recipe.launch import WORKFLOW
 from egsmith.user_cache import ensure_user_cache, first_writable
 
@@ -61,7 +63,8 @@ def compile(cores: int | None, force: bool) -> None:
         files = [] if force else next(filter(None, map(_vouched_for, records)), [])
         if not files:
             click.echo("compiling kernels, which takes a minute or two", err=True)
-            _warm_up_all(modules, Path(scratch), cores or _available_cores())
+            compile_ahead(all_parts(), cores)
+            _warm_up_all(modules, Path(scratch), cores or available_cores())
             files = _kept_files(read_trace(listing))
             if folder := first_writable(cache_folders(LIBRARY)):
                 write_file(folder / name, json.dumps([files, _state(files)]))
@@ -104,10 +107,6 @@ def _places(files: list[str]) -> str:
     folders = (Path(file).parent for file in files)
     places = {LIBRARY if folder.name == "__pycache__" else folder.parent for folder in folders}
     return " and ".join(sorted(map(str, places)))
-
-
-def _available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def _warm_up_all(modules: list[str], scratch: Path, cores: int) -> None:

@@ -138,6 +138,11 @@ def _intrinsic(definition: Any) -> Any:
     return numba.extending.intrinsic(definition)
 
 
+def compile_kernel(function: Any, types: tuple[Any, ...]) -> None:
+    """Compile a kernel for arguments of these Numba types, or load it, without calling it."""
+    function._target().compile(types)
+
+
 def preload() -> None:
     """Do once, before forking, what each process would do: import Numba, and start it and LLVM.
 
