@@ -23,6 +23,7 @@ from snakemake.io import is_flagged
 from egsmith.errors import EgsmithError, OptionError
 from egsmith.process import one_line
 from egsmith.recipe import console
+from egsmith.recipe.compiling import compile_for_jobs
 from egsmith.recipe.config import Config, load_config
 from egsmith.recipe.job_logs import ERROR_MARK
 from egsmith.recipe.jobs.server import can_fork, forking_command, fresh_command, start_server
@@ -226,6 +227,8 @@ class TrackedWorkflow(Workflow):  # type: ignore[misc]
             running = [name for name, job in jobs.items() if dag.needrun(job)]
             if running and self.local_exec and can_fork(self.deployment_settings.deployment_method):
                 start_server(controller.root)
+                outputs = (path for name in running for path in jobs[name].output)
+                compile_for_jobs(controller.run, outputs, self.cores)
             controller.begin(running)
 
 

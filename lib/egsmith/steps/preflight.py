@@ -28,6 +28,7 @@ from egsmith.features.planning import load_transitions
 from egsmith.hmm.paths import HmmPaths
 from egsmith.hmm.transition_model import read_transition_model
 from egsmith.io.text import decode_text, encode_text
+from egsmith.recipe.compiling import compile_for
 from egsmith.recipe.config import Config
 from egsmith.recipe.product import Fit
 from egsmith.recipe.provenance.obstacles import find_obstacles, open_ledger
@@ -134,6 +135,7 @@ def _examine(config: Config, seconds: float, findings: Findings) -> Findings:
     run = None
     try:
         run = Run(config)
+        compile_for(run.wanted, "check", "run")
     except EgsmithError as error:
         findings.report(str(error))
         has_labels = config.prepared_inputs.alignments or config.provisions
