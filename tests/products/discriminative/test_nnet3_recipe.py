@@ -133,7 +133,10 @@ def test_kaldi_trains_a_step_on_the_directory(kaldi, output, tmp_path):
     archives = int((degs / "info/num_archives").read_text())
     assert archives == len(list(degs.glob("degs.*.ark"))) == 3
     assert (degs / "info/frame_subsampling_factor").read_text() == "3\n"
-    assert (degs / "info/acoustic_scale").read_text() == "1\n"
+    recorded = [
+        (degs / "info" / n).read_text() for n in ("acoustic_scale", "criterion", "collapsed")
+    ]
+    assert recorded == ["1\n", "smbr\n", "true\n"]
     flags = "--acoustic-scale=1 --silence-phones=$(cat info/silence.csl) --one-silence-class=true"
     merge = "nnet3-discriminative-merge-egs --minibatch-size=1:64 ark:- ark:-"
 
@@ -275,7 +278,7 @@ def test_the_rest_is_verified_when_some_cannot_be_cut(root, tmp_path, monkeypatc
 
 @pytest.mark.parametrize(
     "keys",
-    [{"criterion": "mmi", "determinize": False, "online-cmvn": False}, {"frames-per-eg": -1}],
+    [{"criterion": "mmi"}, {"frames-per-eg": -1}],
 )
 def test_cuts_keep_the_mmi_gradient_and_whole_utterances_keep_any(root, tmp_path, keys):
     config = config_for(root, tmp_path, keys=keys | {"determinize": False})
@@ -324,6 +327,18 @@ def test_the_verification_finds_cuts_at_another_acoustic_scale(root, tmp_path):
         verify_archives(config_for(root, tmp_path))
 
 
+def test_with_test_each_utterance_is_checked_as_it_is_cut(root, tmp_path, monkeypatch):
+    def cutter_at_another_scale(making):
+        options = dataclasses.replace(making.splitter, acoustic_scale=0.2)
+        return usual(dataclasses.replace(making, splitter=options))
+
+    usual, config = chunk.Making.cutter, config_for(root, tmp_path, keys={"test": True})
+    make_archives(config)
+    monkeypatch.setattr(chunk.Making, "cutter", cutter_at_another_scale)
+    with pytest.raises(DataError, match=r"lat.\d.gz: utterance \S+ .* not agree with the whole"):
+        make_archives(config)
+
+
 @pytest.mark.parametrize(
     ("inputs", "keys", "message"),
     [
@@ -365,5 +380,5 @@ def test_init_writes_the_keys_that_apply(root, paths, model, context, scale):
     assert (config["inputs"]["model"], config["inputs"].get("network")) == (model, None)
     section = config["discriminative"]
     assert (section["left-context"], section.get("acoustic-scale")) == (context, scale)
-    assert b"#close-gaps:" in text
+    assert b"#frames-per-eg:" in text
     assert b"#max-length:" not in text

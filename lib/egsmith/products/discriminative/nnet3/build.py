@@ -62,7 +62,7 @@ class Nnet3DiscriminativeBuild(ShuffledBuild[Discriminative, DiscriminativeInput
             # Its accuracy tells apart the phones that share a pdf.
             splitter = dataclasses.replace(splitter, collapse_transition_ids=False)
         model = str(self.experiment.root / self.model())
-        self.making = chunk.Making(placing, splitter, model, options.compress)
+        self.making = chunk.Making(placing, splitter, model, options.compress, options.test)
 
     def steps(self) -> list[Step]:
         return [
@@ -150,7 +150,8 @@ class Nnet3DiscriminativeBuild(ShuffledBuild[Discriminative, DiscriminativeInput
             silence=self.silence,
             chunks=self._chunks,
             is_online=self.options.online_cmvn,
-            scale=self.options.acoustic_scale,
+            criterion=self.criterion,
+            is_collapsed=self.making.splitter.collapse_transition_ids,
         )
 
     def trainer(self) -> Trainer:
