@@ -64,6 +64,7 @@ _BENCHMARKS = {
     "wrong-transcripts": wrong_transcripts.wrong_transcripts,
     "start-up": overheads.start_up,
     "compilation": overheads.compilation,
+    "first-run": overheads.first_run,
     "planning": overheads.planning,
     "packing": overheads.packing,
 }

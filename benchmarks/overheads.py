@@ -55,6 +55,26 @@ def compilation(bench: Bench) -> None:
     bench.figure("`egsmith compile`, 2 cores: wall / CPU", f"{usage.wall:.0f} / {usage.cpu:.0f} s")
 
 
+def first_run(bench: Bench) -> None:
+    """The README's chain config with an empty cache: `check` and then `run`, and `run` alone."""
+    root, cache = bench.original.root, bench.scratch / "kernels"
+    inputs = {
+        "root": str(root),
+        "data": "data/train",
+        "numerator-lattices": bench.original.lattice_sets["numerators"].lattices,
+        "chain-tree": "exp/chain_tree",
+    }
+    chain = {"left-context": 15, "right-context": 12, "frames-per-eg": "140,100,160"}
+    config = write_config(root, bench.ours, inputs=inputs, chain=chain)
+    cold = f"NUMBA_CACHE_DIR={cache} egsmith"
+    run = f"rm -rf {bench.ours} && {cold} run {config}"
+    commands = {"`check` and `run`": f"{cold} check {config} && {run}", "`run` alone": run}
+    programs = (Program(command, root, cache, cores=2) for command in commands.values())
+    for name, usage in zip(commands, in_turn(bench.repeats, *programs), strict=True):
+        measured = f"{usage.wall:.0f} / {usage.cpu:.0f} s"
+        bench.figure(f"First chain {name}, 2 cores: wall / CPU", measured)
+
+
 def planning(bench: Bench) -> None:
     """A dry run reads the lists and the sizes of files, so the archives can be holes."""
     root = shutil.copytree(bench.corpus("wide", 1).root, bench.scratch / "planned")
