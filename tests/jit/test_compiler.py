@@ -47,5 +47,6 @@ def test_a_signature_is_read_as_it_was_written():
     matrix = np.zeros((3, 4), np.float32)
     values = (1, True, np.uint64(1), None, matrix, matrix.T, matrix[:, ::2], as_array(b"a"))
     values += ((), (1, 2), (1, 2.0), Pair(np.zeros(1, bool), 1), Pair(1, 1))
+    values += tuple(np.zeros(1, np.dtype("u1, i8, 2f4", align=each)) for each in (True, False))
     kinds = (*map(numba.typeof, values), numba.types.Omitted(0.5))
     assert signatures.parse(signatures.describe(f"{__name__}:total", kinds)) == (total, kinds)

@@ -1,5 +1,6 @@
 """A config's kernels are compiled ahead by workers, from lists that are true."""
 
+import inspect
 import os
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import sys
 import numba
 import pytest
 
+from egsmith.jit import signatures
 from egsmith.jit.cache import TRACE_VARIABLE
 from egsmith.products import known_products
 from egsmith.recipe import compiling
@@ -53,6 +55,13 @@ def test_each_case_of_each_product_finds_its_own_list(root, tmp_path):
         _, build = config_of(case, root, tmp_path)
         assert compiling.KernelList.read(compiling.list_path(build)).case_for(build) == case.name
         assert listed_for(build, "run"), ADVICE
+
+
+def test_every_listed_signature_can_be_read_by_a_worker():
+    for signature in {signature for part in compiling.all_parts() for signature in part}:
+        kernel, types = signatures.parse(signature)
+        assert signatures.describe(signature.partition("(")[0], types) == signature
+        assert len(inspect.signature(kernel).parameters) == len(types), ADVICE
 
 
 @pytest.mark.slow
