@@ -62,8 +62,8 @@ def compile(cores: int | None, force: bool) -> None:
         records = (folder / name for folder in cache_folders(LIBRARY))
         files = [] if force else next(filter(None, map(_vouched_for, records)), [])
         if not files:
-            click.echo("compiling kernels, which takes a minute or two", err=True)
             compile_ahead(all_parts(), cores)
+            click.echo("running the demo and the commands, to compile their kernels", err=True)
             _warm_up_all(modules, Path(scratch), cores or available_cores())
             files = _kept_files(read_trace(listing))
             if folder := first_writable(cache_folders(LIBRARY)):
