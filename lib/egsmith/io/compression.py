@@ -7,10 +7,11 @@ spread piecewise between the quantiles.
 """
 
 import enum
+import functools
 import inspect
 import struct
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -28,10 +29,12 @@ from egsmith.io.quantization import (
     matrix_bytes,
 )
 from egsmith.io.reader import Reader, quoted
+from egsmith.jit.simd import WIDTH
 
 # An inline kernel cannot be called from Python, but the function that it was made from can.
 _stored_size: Callable[[int, int, int], int] = inspect.unwrap(matrix_bytes)
 _HEADER = struct.Struct("<ffii")
+_SHAPE = struct.Struct("<8xii")
 _TOKENS = {QUANTILE_FORM: b"CM ", TWO_BYTE_FORM: b"CM2 ", ONE_BYTE_FORM: b"CM3 "}
 _FORMS = {token.decode().strip(): form for form, token in _TOKENS.items()}
 
@@ -65,14 +68,14 @@ class CompressedMatrix:
 
     form: int
     data: bytes
+    shape: tuple[int, int] = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        if len(self.data) < HEADER_BYTES or len(self.data) != _checked_size(self.form, self.data):
-            raise DataError(f"{len(self.data)} bytes are not a whole compressed matrix")
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return _HEADER.unpack_from(self.data)[2:]
+        size = len(self.data)
+        shape = _SHAPE.unpack_from(self.data) if size >= HEADER_BYTES else None
+        if shape is None or size != _checked_size(self.form, shape):
+            raise DataError(f"{size} bytes are not a whole compressed matrix")
+        object.__setattr__(self, "shape", shape)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -99,7 +102,8 @@ def compress(matrix: Floats, method: Compression = Compression.AUTOMATIC) -> Com
         method = Compression.SPEECH_FEATURE if len(values) > 8 else Compression.TWO_BYTE
     form, fixed_range = _METHODS[method]
     data = np.empty(_stored_size(form, *values.shape), np.uint8)
-    if not compress_into(values, form, fixed_range, data, 0, np.empty_like(values)):
+    scratch = np.empty((len(values), values.shape[1] + WIDTH), np.float32)
+    if not compress_into(values, form, fixed_range, data, 0, scratch):
         raise DataError("a matrix with NaN or infinite values cannot be compressed")
     return CompressedMatrix(form, data.tobytes())
 
@@ -123,15 +127,17 @@ def read_compressed(reader: Reader) -> CompressedMatrix:
     if token not in _FORMS:
         raise DataError(f"expected a compressed matrix, but found {quoted(token)}")
     reader.require(HEADER_BYTES)
-    data = reader.take(_checked_size(_FORMS[token], reader.peek(HEADER_BYTES)))
+    shape = _SHAPE.unpack_from(reader.buffer, reader.position)
+    data = reader.take(_checked_size(_FORMS[token], shape))
     # Kaldi writes four stray zeros after an empty matrix, and cannot read them itself.
     if len(data) == HEADER_BYTES and reader.peek(4) == bytes(4):
         reader.position += 4
     return CompressedMatrix(_FORMS[token], data)
 
 
-def _checked_size(form: int, header: bytes) -> int:
-    _, _, rows, columns = _HEADER.unpack_from(header)
+@functools.lru_cache(maxsize=4096)
+def _checked_size(form: int, shape: tuple[int, int]) -> int:
+    rows, columns = shape
     if form not in _TOKENS or rows < 0 or columns < 0 or (rows == 0) != (columns == 0):
         raise DataError(f"corrupt: a compressed matrix has {rows} rows and {columns} columns")
     return _stored_size(form, rows, columns)

@@ -1,6 +1,7 @@
 """Reading tables in order."""
 
 import logging
+import re
 from collections.abc import Generator, Iterable, Mapping
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -10,13 +11,14 @@ from egsmith.io.closing import Closable
 from egsmith.io.codec import Codec, open_reader
 from egsmith.io.contents import name_binary
 from egsmith.io.locations import LocationReader
-from egsmith.io.reader import is_word
+from egsmith.io.reader import MAX_TOKEN_BYTES, is_word
 from egsmith.io.specifiers import parse_specifier
 from egsmith.io.text import decode_text, read_pairs
 
 T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
+_KEY_AND_SPACE = re.compile(rb"([^\0- \x7f]{1,%d}) " % MAX_TOKEN_BYTES)
 _OPENINGS = (b"\0B", b"[", b"<TransitionModel>", b"<Nnet", b"<DiscriminativeNnetExample>")
 
 
@@ -81,7 +83,7 @@ class ArchiveCursor(Closable, Generic[T]):
         self.reader, self.source = open_reader(name, root)
         self._codec = codec
         self._permissive = permissive
-        self._last_key: str | None = None
+        self.last_key: str | None = None
         self._abandoned = False
 
     def next(self) -> tuple[str, T] | None:
@@ -90,13 +92,13 @@ class ArchiveCursor(Closable, Generic[T]):
             return None
         key = None
         try:
-            key = self._last_key = self._read_key()
+            key = self.last_key = self._read_key()
             return None if key is None else (key, self._codec.read_from(self.reader))
         except EgsmithError as error:
             if key is not None:
                 error.locate(f"{self._codec.item} {key}")
-            elif self._last_key is not None:
-                error.locate(f"after {self._codec.item} {self._last_key}")
+            elif self.last_key is not None:
+                error.locate(f"after {self._codec.item} {self.last_key}")
             error.locate(self.source.name)
             if not self._permissive:
                 raise
@@ -106,15 +108,19 @@ class ArchiveCursor(Closable, Generic[T]):
 
     def _read_key(self) -> str | None:
         reader = self.reader
+        # Most keys need one match. The first word needs more, as it may open a keyless object.
+        if self.last_key and (usual := _KEY_AND_SPACE.match(reader.buffer, reader.position)):
+            reader.position = usual.end()
+            return decode_text(usual[1])
         key = reader.word("a key")
         if not key:
             return None
-        is_keyless = self._last_key is None and key.startswith(_OPENINGS)
+        is_keyless = self.last_key is None and key.startswith(_OPENINGS)
         if is_keyless or not is_word(key):
             reader.position -= len(key)
             if is_keyless:
                 raise DataError("holds a single object without a key, but a table is expected")
-            fault = "" if self._last_key is None else "corrupt: "
+            fault = "" if self.last_key is None else "corrupt: "
             raise DataError(f"{fault}expected a key, but found {name_binary(reader.peek)}")
         following = reader.peek()
         if not following:

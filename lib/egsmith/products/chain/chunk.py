@@ -1,9 +1,11 @@
 """Counting, sizing and making chain examples."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +14,13 @@ from numpy.typing import NDArray
 
 from egsmith.arrays import Floats, Int64s
 from egsmith.errors import EgsmithError, UnusableUtteranceError
-from egsmith.examples.chain.building import build_examples
+from egsmith.examples.chain.building import (
+    EncodedSupervisions,
+    PlannedUtterance,
+    build_batch,
+    build_examples,
+)
+from egsmith.examples.chain.chunks import running_totals
 from egsmith.examples.chain.example import LEAST_FRAMES
 from egsmith.examples.nnet3.chunks import TOO_SHORT
 from egsmith.examples.nnet3.options import ChunkOptions
@@ -23,19 +31,20 @@ from egsmith.hmm.transition_model import TRANSITION_MODEL
 from egsmith.io.blocks import RecordBlock
 from egsmith.io.codec import read_object
 from egsmith.io.matrices import VECTOR
-from egsmith.io.streams import take
+from egsmith.io.sinks import Sink
 from egsmith.process import keep_freed_memory
 from egsmith.products.chain import files
-from egsmith.products.chain.chunk_list import CHUNK, MADE, plan_utterance
+from egsmith.products.chain.chunk_list import CHUNK, MADE, chunk_counter
 from egsmith.products.chain.e2e.supervising import EndToEndSettings
 from egsmith.products.chain.graphs import lattice_transitions, stored_model
 from egsmith.products.chain.options import FILES, ChainInputs, Cutting, Supervising, in_own_keys
+from egsmith.products.chain.subset_examples import SubsetWriter
 from egsmith.products.chain.supervising import (
     ChunkSupervisor,
     CorpusSupervisor,
-    SupervisedBatch,
+    PlannedBatch,
     Supervisor,
-    supervise_batches,
+    planned_batches,
 )
 from egsmith.products.nnet3 import chunk as nnet3
 from egsmith.progress import tracked
@@ -47,7 +56,8 @@ from egsmith.shards.stored import load_settings, save_arrays
 from egsmith.steps.output_size import ExampleSize
 from egsmith.steps.shuffle import SpillJob
 
-_MOST_FRAMES_REMEMBERED = 1000
+_MOST_FRAMES_JOINED = 1 << 16
+"""Joining the features of utterances copies them, which only short ones repay."""
 
 _USUAL_GRAPH_BYTES = 45
 """For each supervised frame, from the lattice of a transcript. `check` measures the real figure."""
@@ -110,10 +120,11 @@ class _Examples(NamedTuple):
 def count(plan: Plan, selection: Selection, cutting: Cutting) -> tuple[Selection, Int64s]:
     """Skip the utterances that are too short for a chunk, and count the chunks of the rest."""
     least = LEAST_FRAMES * cutting.chunks.frame_subsampling_factor
+    counted = chunk_counter(cutting)
 
     def chunks(name: str, frames: int, labels: int) -> int:
         try:
-            return len(plan_utterance(name, frames, labels, cutting))
+            return counted(name, frames, labels)
         except UnusableUtteranceError as error:
             if frames < least or cutting.keep_short:
                 raise
@@ -133,39 +144,44 @@ def make(job: SpillJob, compress: bool) -> None:
     key = derive_key(_prepared(job.catalog)[0].seed, "chunk order")
     counts = job.holdout.training_examples()
     firsts = np.cumsum(counts) - counts
+    holdout, needs_histories = job.holdout, job.catalog.plan.pipeline.needs_histories
+    # With online CMVN, the training subset has other bytes in the diagnostic sets than in training.
+    subset = set() if needs_histories else set(holdout.train_subset.tolist())
     chunks, skips = bytearray(), []
-    for examples in _examples(job.catalog, (share[0] for share in job.utterances()), compress):
-        chunks += examples.chunks.tobytes()
-        skips += examples.skips
-        numbers = firsts[examples.chunks["utterance"][0]] + np.arange(len(examples.chunks))
-        places, is_made = permute(key, job.places, numbers), examples.chunks["outcome"] == MADE
-        job.spill.add(examples.block, places[is_made])
-        job.spill.drop(places[~is_made])
-    # Held-out utterances are made too, so that their losses are listed.
-    for examples in _examples(job.catalog, _share(job, job.holdout.validation), compress):
-        chunks += examples.chunks.tobytes()
-        skips += examples.skips
-    planned, remade = np.frombuffer(chunks, CHUNK), _remade_for_diagnostics(job, compress)
-    save_arrays(FILES.chunks(job.number), chunks=planned, remade=remade)
+    with Sink(FILES.subset_examples(job.number)) as sink:
+        kept = SubsetWriter(sink, job.number)
+        for examples in _examples(job.catalog, (share[0] for share in job.utterances()), compress):
+            chunks += examples.chunks.tobytes()
+            skips += examples.skips
+            numbers = firsts[examples.chunks["utterance"][0]] + np.arange(len(examples.chunks))
+            places, is_made = permute(key, job.places, numbers), examples.chunks["outcome"] == MADE
+            job.spill.add(examples.block, places[is_made])
+            if not is_made.all():
+                job.spill.drop(places[~is_made])
+            kept.keep(examples.block, examples.chunks, subset)
+        for examples in _kept_share(job, job.catalog, holdout.validation, kept, compress):
+            chunks += examples.chunks.tobytes()
+            skips += examples.skips
+        remade = [np.zeros(0, CHUNK)]
+        if needs_histories:
+            with Catalog(FILES.work, for_diagnostics=True) as catalog:
+                again = _kept_share(job, catalog, holdout.train_subset, kept, compress)
+                remade += [examples.chunks for examples in again]
+    planned = np.frombuffer(chunks, CHUNK)
+    save_arrays(
+        FILES.chunks(job.number), chunks=planned, remade=np.concatenate(remade), kept=kept.listed()
+    )
     write_skips(FILES.job_skips(job.number), {FILES.name: skips})
 
 
-def make_diagnostic(
-    catalog: Catalog, utterance: int, numbers: Int64s, compress: bool
-) -> RecordBlock:
-    is_short = catalog.frames[utterance] <= _MOST_FRAMES_REMEMBERED
-    examples = (_remembered if is_short else _of_utterance)(catalog, utterance, compress)
-    made = np.flatnonzero(examples.chunks["outcome"] == MADE)
-    return take(examples.block, np.flatnonzero(np.isin(made, numbers)))
-
-
-def _of_utterance(catalog: Catalog, utterance: int, compress: bool) -> _Examples:
-    (examples,) = _examples(catalog, [utterance], compress)
-    return examples
-
-
-# The diagnostic sets and the combine set draw on the same few hundred utterances.
-_remembered = functools.lru_cache(maxsize=600)(_of_utterance)
+def _kept_share(
+    job: SpillJob, catalog: Catalog, utterances: Int64s, kept: SubsetWriter, compress: bool
+) -> Iterator[_Examples]:
+    """Make this job's share of some utterances, for the diagnostic sets and the list of losses."""
+    share = utterances[job.number - 1 :: job.jobs].tolist()
+    for examples in _examples(catalog, share, compress):
+        kept.keep(examples.block, examples.chunks, set(share))
+        yield examples
 
 
 def given_weights(catalog: Catalog, utterance: int) -> Floats | None:
@@ -179,21 +195,6 @@ def given_weights(catalog: Catalog, utterance: int) -> Floats | None:
     return None if weight == 1 else np.full(catalog.frames.item(utterance), weight)
 
 
-def _remade_for_diagnostics(job: SpillJob, compress: bool) -> NDArray[Any]:
-    """With online CMVN, the training subset's chunks have other bytes there than in training."""
-    chunks = [np.zeros(0, CHUNK)]
-    if job.catalog.plan.pipeline.needs_histories:
-        with Catalog(FILES.work, for_diagnostics=True) as catalog:
-            subset = _share(job, job.holdout.train_subset)
-            chunks += [examples.chunks for examples in _examples(catalog, subset, compress)]
-    return np.concatenate(chunks)
-
-
-def _share(job: SpillJob, utterances: Int64s) -> list[int]:
-    share: list[int] = utterances[job.number - 1 :: job.jobs].tolist()
-    return share
-
-
 @functools.lru_cache(maxsize=1)
 def _prepared(catalog: Catalog) -> tuple[Cutting, Supervisor]:
     """From the stored settings, as for a dataset. It is done once for each catalog, and so job."""
@@ -203,36 +204,70 @@ def _prepared(catalog: Catalog) -> tuple[Cutting, Supervisor]:
 
 def _examples(catalog: Catalog, utterances: Iterable[int], compress: bool) -> Iterator[_Examples]:
     cutting, supervisor = _prepared(catalog)
-    for batch in supervise_batches(supervisor, catalog, utterances, cutting):
-        block = _records(catalog, batch, compress=compress)
-        batch.chunks["checksum"][batch.chunks["outcome"] == MADE] = block.checksums()
-        yield _Examples(block, batch.chunks, batch.skips)
+    for planned in planned_batches(supervisor, catalog, utterances, cutting):
+        supervisions, chunks, skips = supervisor.supervise_batch(catalog, planned, cutting.seed)
+        block = _records(catalog, planned, supervisions, compress)
+        chunks["checksum"][chunks["outcome"] == MADE] = block.checksums()
+        yield _Examples(block, chunks, skips)
 
 
-def _records(catalog: Catalog, batch: SupervisedBatch, *, compress: bool) -> RecordBlock:
-    kept = [number for number, each in enumerate(batch.supervisions) if len(each.data)]
-    utterances = [batch.utterances[number] for number in kept]
-    inputs = [(catalog.features(each), catalog.ivectors(each)) for each in utterances]
-    blocks = []
-    for number, utterance, (features, ivectors) in zip(kept, utterances, inputs, strict=True):
-        weights = given_weights(catalog, utterance)
-        try:
-            block = build_examples(
-                batch.names[number],
-                batch.plans[number],
-                features,
-                batch.supervisions[number],
-                ivectors=ivectors,
-                ivector_period=catalog.plan.ivector_period or 1,
-                deriv_weights=weights,
-                compress=compress,
-            )
-        except EgsmithError:
-            # Naming the file is too slow to do for every utterance.
-            with catalog.blame("features", utterance):
-                raise
-        blocks.append(block)
+def _records(
+    catalog: Catalog, planned: PlannedBatch, supervisions: EncodedSupervisions, compress: bool
+) -> RecordBlock:
+    """A batch is built at once if it can be.
+
+    Otherwise its utterances are built one by one. That names the one that has a fault, and does
+    not read the features of one that has no chunk left.
+    """
+    utterances, names, plans = planned
+    owned = running_totals([len(plan.chunks) for plan in plans])
+    is_small = catalog.frames[utterances].sum() <= _MOST_FRAMES_JOINED
+    if is_small and np.diff(supervisions.bounds[owned]).all():
+        features = [catalog.features(utterance) for utterance in utterances]
+        ivectors = [catalog.ivectors(utterance) for utterance in utterances]
+        # The utterances of a corpus all have weights, or none has.
+        weights = [given_weights(catalog, utterances[0])] * len(utterances)
+        if weights[0] is not None:
+            weights = [given_weights(catalog, utterance) for utterance in utterances]
+        inputs = list(map(PlannedUtterance, names, plans, features, ivectors, weights))
+        period = catalog.plan.ivector_period or 1
+        with contextlib.suppress(EgsmithError):
+            return build_batch(inputs, supervisions, ivector_period=period, compress=compress)
+    blocks = [
+        _records_of_one(catalog, planned, number, supervisions.part(first, end), compress)
+        for number, (first, end) in enumerate(pairwise(owned.tolist()))
+    ]
     return RecordBlock.concatenate(blocks)
+
+
+def _records_of_one(
+    catalog: Catalog,
+    planned: PlannedBatch,
+    number: int,
+    supervisions: EncodedSupervisions,
+    compress: bool,
+) -> RecordBlock:
+    """Of one of a batch's utterances, whose `supervisions` these are."""
+    if not len(supervisions.data):
+        return RecordBlock.join([])
+    utterance = planned.utterances[number]
+    features, ivectors = catalog.features(utterance), catalog.ivectors(utterance)
+    weights = given_weights(catalog, utterance)
+    try:
+        return build_examples(
+            planned.names[number],
+            planned.plans[number],
+            features,
+            supervisions,
+            ivectors=ivectors,
+            ivector_period=catalog.plan.ivector_period or 1,
+            deriv_weights=weights,
+            compress=compress,
+        )
+    except EgsmithError:
+        # Naming the file is too slow to do for every utterance.
+        with catalog.blame("features", utterance):
+            raise
 
 
 def example_size(plan: Plan, frames: float, chunking: ChunkOptions, compress: bool) -> ExampleSize:
@@ -248,7 +283,8 @@ def try_chunks(jobs: int, job: int) -> None:
     with Catalog(FILES.work) as catalog:
         cutting, supervisor = _prepared(catalog)
         utterances = tracked(catalog.share(job, jobs), "utterances")
-        for made in supervise_batches(supervisor, catalog, utterances, cutting):
+        for planned in planned_batches(supervisor, catalog, utterances, cutting):
+            made = supervisor.supervise_batch(catalog, planned, cutting.seed)
             chunks += made.chunks.tobytes()
             skips += made.skips
     save_arrays(FILES.trial_chunks(job), chunks=np.frombuffer(chunks, CHUNK))

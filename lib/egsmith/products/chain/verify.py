@@ -29,7 +29,7 @@ from egsmith.examples.chain.layout import (
     SUPERVISION_END,
     ChainLayout,
 )
-from egsmith.examples.chain.objective import OUTPUT_LIMIT, Denominator, numerator_total
+from egsmith.examples.chain.objective import OUTPUT_LIMIT, check_pdfs, numerator_total
 from egsmith.examples.nnet3.layout import COLUMNS, FIRST_TIME, LAST_TIME
 from egsmith.examples.nnet3.options import WHOLE_UTTERANCE, ChunkOptions
 from egsmith.experiment.inputs import in_corpus
@@ -55,7 +55,7 @@ from egsmith.products.chain.chunk_list import (
 from egsmith.products.chain.e2e.inputs import TRANSCRIPT, transcripts
 from egsmith.products.chain.e2e.supervising import EndToEndSettings, TranscriptSupervisor
 from egsmith.products.chain.options import FILES, Cutting, Supervising
-from egsmith.products.chain.paths import count_paths, random_path
+from egsmith.products.chain.paths import PathScorer, count_paths, random_path
 from egsmith.progress import tracked
 from egsmith.randomness import derive_key
 from egsmith.recipe.options import SubsetQuotas
@@ -107,6 +107,7 @@ def reread(cutting: Cutting, supervising: Supervising | None, job: int) -> None:
         excesses=np.array(reader.excesses),
         pdf_counts=reader.pdf_counts,
         arcs=reader.arcs,
+        initial=reader.initial,
     )
 
 
@@ -121,6 +122,8 @@ class ExampleReader:
         self.excesses: list[float] = []
         self.pdf_counts = np.zeros(catalog.plan.num_pdfs, np.int64)
         self.arcs = 0
+        self.initial: Float64s = np.zeros(0)
+        """The denominator's initial probabilities, once this or an earlier reader has them."""
 
     def read(self, path: Path, sampled: int) -> NDArray[Any]:
         """A FOUND for each example. The first few are compared with the denominator."""
@@ -148,8 +151,10 @@ class ExampleReader:
         return found
 
     @functools.cached_property
-    def _denominator(self) -> Denominator:
-        return Denominator(read_object(FILES.denominator, FST))
+    def _denominator(self) -> PathScorer:
+        scorer = PathScorer(read_object(FILES.denominator, FST), self.initial)
+        self.initial = scorer.initial
+        return scorer
 
     def _compare_totals(self, key: str, supervision: Supervision) -> None:
         """The outputs leave only one path's pdfs. On random ones, any numerator is far below."""
@@ -158,7 +163,8 @@ class ExampleReader:
         outputs[np.arange(len(pdfs)), pdfs] = OUTPUT_LIMIT
         gain = OUTPUT_LIMIT * len(pdfs)
         numerator = numerator_total(supervision, outputs) - gain
-        bound = self._denominator.total(outputs) - gain
+        check_pdfs(self._denominator.least_pdfs, supervision.label_dim)
+        bound = self._denominator.log_total(pdfs)
         if self._supervising is None:
             # The lexicon's costs are in the numerator too, and may be negative.
             bound += self._transcript_total(key, supervision, outputs) - gain
@@ -309,7 +315,9 @@ def compare(
     remade = load_chunks((FILES.chunks.of_all(jobs)), "remade")
     planned[np.searchsorted(positions(planned), positions(remade))] = remade
     checker = ChunkChecker(catalog, planned)
+    figures = [load_arrays(path) for path in paths]
     reader = ExampleReader(catalog, cutting, supervising)
+    reader.initial = max((each["initial"] for each in figures), key=len)
     in_subset = np.isin(planned["utterance"], holdout.train_subset)
     subsets = {}
     drawn_from = (
@@ -325,7 +333,6 @@ def compare(
             checker.check_bytes(examples)
         subsets[path.name] = len(examples)
 
-    figures = [load_arrays(path) for path in paths]
     excesses = np.concatenate([reader.excesses, *(each["excesses"] for each in figures)])
     pdf_counts = sum(each["pdf_counts"] for each in figures)
     supervised = found["size"].sum(dtype=np.int64) // cutting.chunks.frame_subsampling_factor
