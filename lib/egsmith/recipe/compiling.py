@@ -23,7 +23,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from egsmith import jit
+from egsmith import jit, progress
 from egsmith.digests import short_digest
 from egsmith.jit import signatures
 from egsmith.jit.cache import TRACE_VARIABLE, cache_folders
@@ -231,8 +231,8 @@ class _Display:
         if self._lines:
             return
         self._lines = 1
-        print(f"egsmith: {self._title}; later runs reuse them", file=sys.stderr)
-        if sys.stderr.isatty():
+        progress.write(f"egsmith: {self._title}; later runs reuse them\n")
+        if progress.can_redraw() and not progress.is_in_background():
             from tqdm import tqdm
 
             layout = "{percentage:3.0f}% |{bar}| {elapsed}"
@@ -246,7 +246,7 @@ class _Display:
         elif self._lines and self._done * _LINES_IN_A_LOG >= self._lines * self._total:
             self._lines = self._done * _LINES_IN_A_LOG // self._total + 1
             share, seconds = self._done / self._total, time.monotonic() - self._started
-            print(f"egsmith: compiled {share:.0%} in {seconds:.0f} s", file=sys.stderr)
+            progress.write(f"egsmith: compiled {share:.0%} in {seconds:.0f} s\n")
 
     def close(self) -> None:
         if self._bar is not None:
