@@ -8,15 +8,12 @@ import stat
 import subprocess
 import sys
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, ClassVar, Protocol
+from typing import IO, Any, ClassVar, Protocol
 
 from egsmith.errors import DataError
 from egsmith.io.closing import Closable
 from egsmith.io.sources import describe, describe_status, start_shell
 from egsmith.process import unfinished_files
-
-if TYPE_CHECKING:
-    from _typeshed import ReadableBuffer
 
 PARTIAL_SUFFIX = ".partial"
 _BUFFER_BYTES = 1 << 18
@@ -50,7 +47,7 @@ class _NewFile(io.FileIO):
         self._size = 0
         self._releases_cache = not is_read_back and hasattr(os, "posix_fadvise")
 
-    def write(self, data: "ReadableBuffer", /) -> int:
+    def write(self, data: Any, /) -> int:
         """Write up to the next multiple of the buffer's size. `BufferedWriter` offers the rest."""
         count = super().write(memoryview(data)[: _BUFFER_BYTES - self._size % _BUFFER_BYTES])
         self._size += count
