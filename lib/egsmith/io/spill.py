@@ -6,7 +6,9 @@ places (int64), their sizes (int64) and their bytes. A record of size 0 was drop
 the CRC-32 of each range.
 """
 
+import contextlib
 import io
+import os
 import zlib
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
@@ -134,6 +136,7 @@ def read_spilled(spills: Sequence[Path], archives: Archives, archive: int) -> It
                 whole &= file.readinto(header.data) == header.nbytes
                 whole &= file.readinto(records.data) == size
                 whole &= zlib.crc32(records.data, zlib.crc32(header.data)) == checksum
+                _release_cache(file.fileno(), offset, header.nbytes + size)
                 headers.append(header)
                 filled += size
         if not whole:
@@ -146,6 +149,13 @@ def read_spilled(spills: Sequence[Path], archives: Archives, archive: int) -> It
     ends = np.cumsum(sizes)
     order = order[sizes[order] > 0]
     return gather_in_blocks(data, (ends - sizes)[order], ends[order])
+
+
+def _release_cache(descriptor: int, offset: int, size: int) -> None:
+    """A range is read once. The archive can then have its memory, which fills faster than new."""
+    if hasattr(os, "posix_fadvise"):
+        with contextlib.suppress(OSError):
+            os.posix_fadvise(descriptor, offset, size, os.POSIX_FADV_DONTNEED)
 
 
 def _ranges(spill: Path, archive: int) -> list[tuple[int, ...]]:
