@@ -15,6 +15,7 @@ import contextlib
 import ctypes
 import functools
 import gc
+import importlib
 import json
 import logging
 import marshal
@@ -93,6 +94,9 @@ def serve(descriptor: int, library: Path) -> NoReturn:
         from egsmith.jit import preload
 
         preload()
+        # Loading any kernel that makes an array would import these in each job.
+        for module in ("numba.np.arrayobj", "numba.cpython.numbers"):
+            importlib.import_module(module)
     server.run()
     os._exit(0)
 
