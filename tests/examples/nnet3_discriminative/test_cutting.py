@@ -1,5 +1,6 @@
 """Cutting, against enumerating the paths of small random lattices."""
 
+import dataclasses
 import math
 from collections import defaultdict
 
@@ -115,6 +116,20 @@ def test_a_lattice_that_determinization_would_blow_up_is_skipped():
         cut(alignment, lattice, plan)
     assert raised.value.reason == TOO_DEEP
     assert len(cut(alignment, lattice, plan, determinize=False)) == 2
+
+
+def test_a_batch_has_the_bytes_of_its_utterances_and_the_fault_of_any():
+    rng, cutter = np.random.default_rng(3), SupervisionCutter(tied_model(), SplitterOptions())
+    made = [random_lattice(rng, tied_model(), frames) for frames in (9, 30, 4, 17)]
+    lattices, alignments = zip(*made, strict=True)
+    plans = [random_plan(rng, len(alignment)) for alignment in alignments]
+    fields = [dataclasses.astuple(lattice)[:5] for lattice in lattices]
+    data, bounds = cutter.cut_batch(alignments, fields, plans)
+    alone = list(map(cutter.cut, alignments, lattices, plans))
+    assert data.tobytes() == b"".join(each.data.tobytes() for each in alone)
+    assert np.diff(bounds).tolist() == [size for each in alone for size in np.diff(each.bounds)]
+    with pytest.raises(DataError, match="has 16 frames, but"):
+        cutter.cut_batch([*alignments[:3], alignments[3][1:]], fields, plans)
 
 
 def line(ids, cost=0.0):

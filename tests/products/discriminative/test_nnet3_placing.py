@@ -25,7 +25,7 @@ def test_every_frame_is_in_a_chunk(widths, overlap, factor):
         right_context_final=3,
     )
     closing, leaving = (Placing(options, True, closes, 0) for closes in (True, False))
-    had_gaps = 0
+    had_gaps, counted = 0, closing.counter()
     for frames in range(2 * factor, 500):
         plan, usual = closing.plan("a", frames), leaving.plan("a", frames)
         chunks, covered = plan.chunks, np.zeros(frames + -frames % factor, bool)
@@ -33,6 +33,7 @@ def test_every_frame_is_in_a_chunk(widths, overlap, factor):
             assert 0 <= start <= len(covered) - size
             covered[start : start + size] = True
         assert covered.all()
+        assert counted("a", frames) == len(plan)
         assert (np.diff(chunks[:, START]) > 0).all()
         assert not (chunks[:, [START, SIZE]] % factor).any() or not usual.lost_frames
         assert chunks[:, LEFT].tolist() == [2] + [5] * (len(plan) - 1)

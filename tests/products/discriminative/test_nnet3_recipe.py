@@ -333,7 +333,9 @@ def test_with_test_each_utterance_is_checked_as_it_is_cut(root, tmp_path, monkey
         return usual(dataclasses.replace(making, splitter=options))
 
     usual, config = chunk.Making.cutter, config_for(root, tmp_path, keys={"test": True})
-    make_archives(config)
+    one_by_one = examples_in(make_archives(config))
+    (tmp_path / "batched").mkdir()
+    assert examples_in(make_archives(config_for(root, tmp_path / "batched"))) == one_by_one
     monkeypatch.setattr(chunk.Making, "cutter", cutter_at_another_scale)
     with pytest.raises(DataError, match=r"lat.\d.gz: utterance \S+ .* not agree with the whole"):
         make_archives(config)
