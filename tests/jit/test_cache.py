@@ -77,6 +77,7 @@ CALL = "import toy.loops; print(toy.loops.total(toy.derived.Pair(1, 2)))"
 PRIVATE_INTERFACES = {
     "caching:NullCache.load_overload": "self sig target_context",
     "caching:NullCache.save_overload": "self sig cres",
+    "codegen:CPUCodeLibrary._get_module_for_linking": "self",
     "codegen:CPUCodeLibrary.has_dynamic_globals.fget": "self",
     "codegen:CPUCodeLibrary._ensure_finalized": "self",
     "codegen:CPUCodeLibrary._finalize_final_module": "self",
@@ -180,6 +181,14 @@ def test_an_edit_that_reaches_a_kernel_is_noticed(toy, module, old, new, result)
     toy.edit(module, old, new)
     assert toy.call() == (result, True)
     assert toy.call() == (result, False)
+
+
+def test_a_new_kernel_can_call_one_from_the_cache(toy):
+    toy.call()
+    loaded = toy.load()
+    assert toy.call(loaded) == (FIRST, False)
+    total = loaded.loops.total
+    assert numba.njit(lambda pair: total(pair) + 1)(loaded.derived.Pair(1, 2)) == FIRST + 1
 
 
 def test_other_edits_compile_nothing(toy):

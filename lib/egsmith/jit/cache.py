@@ -94,12 +94,11 @@ class _Entry:
         if stored[:_SEAL_BYTES] != self._seal(data):
             return None
         self.trace(path)
-        numba.core.runtime.rtsys.initialize(self._context)
-        return numba.core.compiler.CompileResult._rebuild(self._context, *pickle.loads(data))
+        return _unpacked(data, self._context)
 
     def save(self, folder: Path, compiled: Any) -> None:
         path = folder / f"{self._name}.nbi"
-        data = numba.core.serialize.dumps(compiled._reduce())
+        data = _packed(compiled)
         try:
             # In a shared folder, the old file may be another user's.
             path.unlink(missing_ok=True)
@@ -132,6 +131,30 @@ class _Entry:
 
     def _seal(self, data: bytes) -> bytes:
         return hashlib.sha256(self._fingerprint.encode() + data).digest()
+
+
+def _packed(compiled: Any) -> bytes:
+    """Numba's own form, but with LLVM's form of the code set apart, and its symbols listed."""
+    from llvmlite.binding import parse_assembly
+
+    (name, kind, (machine_code, bitcode)), *rest = compiled._reduce()
+    module = compiled.library._get_module_for_linking()
+    named = (*module.functions, *module.global_variables)
+    symbols = [each.name for each in named if not each.is_declaration]
+    library = name, kind, (machine_code, parse_assembly("").as_bitcode())
+    return bytes(numba.core.serialize.dumps((symbols, bitcode, library, *rest)))
+
+
+def _unpacked(data: bytes, context: Any) -> Any:
+    """Parsing LLVM's form is half the work of loading, and only compiling a caller needs it."""
+    from llvmlite.binding import parse_bitcode
+
+    symbols, bitcode, *reduced = pickle.loads(data)
+    numba.core.runtime.rtsys.initialize(context)
+    context.codegen()._engine._defined_symbols.update(symbols)
+    compiled = numba.core.compiler.CompileResult._rebuild(context, *reduced)
+    compiled.library._get_module_for_linking = functools.cache(lambda: parse_bitcode(bitcode))
+    return compiled
 
 
 def cache_folders(package: Path) -> Iterator[Path]:
