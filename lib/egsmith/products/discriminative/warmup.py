@@ -11,6 +11,8 @@ from egsmith.examples.nnet3_discriminative.gradient import GradientCheck
 from egsmith.examples.nnet3_discriminative.options import SplitterOptions
 from egsmith.hmm.transition_model import read_transition_model
 from egsmith.io.blocks import read_blocks
+from egsmith.jit.buffers import as_array
+from egsmith.lattice.binary import unpack_compact
 from egsmith.lattice.options import PosteriorOptions
 
 _MODEL = "demo/exp/tri_ali/final.mdl"
@@ -60,6 +62,7 @@ def _warm_up_nnet3(command: Callable[[str], None]) -> None:
 
     transitions = read_transition_model(_MODEL)
     key, lattice = next(egsmith.read_table(_LATTICES, egsmith.COMPACT_LATTICE))
+    unpack_compact(as_array(egsmith.COMPACT_LATTICE.encode(lattice)))
     alignment = dict(egsmith.read_table(_ALIGNMENTS, egsmith.INT_VECTOR))[key]
     plan = plan_chain_chunks(len(alignment), ChunkOptions(num_frames=(60,)), 0)
     supervisions = SupervisionCutter(transitions, SplitterOptions()).cut(alignment, lattice, plan)
