@@ -1,6 +1,9 @@
 """SIMD vectors of eight numbers, for use inside kernels.
 
 The compiler does not vectorise loops as short as a row of features, so these say it outright.
+They pay on windows of a few frames. On long matrices and in plain copies they gain almost nothing,
+so code that only handles those stays an ordinary loop.
+
 Each element is rounded as a lone number would be, so results are the same on every CPU. Where
 there is a `count`, of 1 or more, only that many elements touch memory. NUMBA_BOUNDSCHECK=1 checks
 them.

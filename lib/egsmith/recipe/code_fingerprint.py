@@ -224,6 +224,8 @@ def _data_files(folder: Path) -> Iterator[Path]:
     for entry in os.scandir(folder):
         if entry.name.startswith(".") or entry.name.endswith((".py", "__pycache__")):
             continue
+        if entry.name == "kernels.json":
+            continue  # It only says what to compile ahead, so no result depends on it.
         if entry.is_file():
             yield Path(entry)
         elif entry.is_dir() and not Path(entry, "__init__.py").exists():

@@ -8,6 +8,7 @@ import numpy as np
 from egsmith.arrays import Bytes, Float32s, Float64s, Int32s, Int64s
 from egsmith.examples.nnet3.sequence_layout import field
 from egsmith.examples.nnet3_discriminative import wire
+from egsmith.examples.nnet3_discriminative.wire import get_lattice
 from egsmith.fst.compact import INVALID
 from egsmith.jit import inline_kernel, kernel
 from egsmith.jit.unaligned import load_float32, load_int32
@@ -149,7 +150,7 @@ def _read_chunk(
     position += _FRAMES + 4
     for frame in range(len(alignment)):
         alignment[frame] = load_int32(data, position + 4 * frame)
-    end, timed = wire.get_lattice(data, position + 4 * len(alignment), criterion.acoustic_scale)
+    end, timed = get_lattice(data, position + 4 * len(alignment), criterion.acoustic_scale)
     num_ids = len(criterion.tables.pdfs) - 1
     fits = all_between(alignment, np.int64(1), num_ids) and timed.max_id <= num_ids  # type: ignore[arg-type]
     if not fits or timed.num_frames != len(alignment):

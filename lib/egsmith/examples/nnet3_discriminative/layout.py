@@ -29,6 +29,7 @@ from egsmith.examples.nnet3.sequence_layout import (
 from egsmith.examples.nnet3.sequences import LEAST_FRAMES
 from egsmith.examples.nnet3.wire import AFTER_KEY, AFTER_NAME
 from egsmith.examples.nnet3_discriminative import wire
+from egsmith.examples.nnet3_discriminative.wire import get_lattice
 from egsmith.fst.compact import INVALID
 from egsmith.io.reader import MAX_TOKEN_BYTES
 from egsmith.jit import inline_kernel, kernel
@@ -54,7 +55,7 @@ def scan_examples(data: Bytes, position: int = 0) -> SequenceLayout:
 
 @inline_kernel
 def _scan_lattice(data: Bytes, position: int, frames: int) -> int:
-    end, timed = wire.get_lattice(data, position, np.float64(1))
+    end, timed = get_lattice(data, position, np.float64(1))
     return end if timed.num_frames == frames else INVALID
 
 
