@@ -8,7 +8,7 @@ PYTEST := $(BIN)/pytest --numprocesses=$(WORKERS) --maxprocesses=8 --dist=loadfi
 
 .PHONY: demo setup test test-fast test-bounds lint format bench kaldi conda torch lock docs kernels
 
-demo: $(READY)  ## Build every product from the demo corpus, in results/.
+demo: $(READY)  ## Build chain, discriminative and frame examples from the demo corpus, in results/.
 	$(BIN)/egsmith demo
 
 setup: $(READY)  ## Install egsmith and its locked dependencies in .venv/, and compile its kernels.

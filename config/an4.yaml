@@ -1,4 +1,4 @@
-# Every product, from the AN4 experiment that the tests and benchmarks use.
+# The demo's products, from the AN4 experiment that the tests and benchmarks use.
 # If EGSMITH_REFERENCE_DATA names another folder, change `root` to match.
 output-dir: results
 seed: 0

@@ -1,4 +1,5 @@
-# Every product, from the demo corpus. Run it from the top of a checkout, or with `egsmith demo`.
+# Chain, discriminative and frame examples from the demo corpus, and a preconditioned step.
+# Run it from the top of a checkout, or with `egsmith demo`.
 output-dir: results
 jobs: 2
 inputs:

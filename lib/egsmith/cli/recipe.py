@@ -49,7 +49,7 @@ def run(config: str, snakemake_options: tuple[str, ...]) -> None:
 @click.option("--output-dir", default="results", show_default=True, help="Where the products go.")
 @click.argument("snakemake_options", nargs=-1, type=click.UNPROCESSED)
 def demo(output_dir: str, snakemake_options: tuple[str, ...]) -> None:
-    """Build every product from the bundled demo corpus."""
+    """Build chain, discriminative and frame examples from the bundled demo corpus."""
     from egsmith.recipe.launch import WORKFLOW, launch
 
     overrides = {"output-dir": output_dir, "inputs": {"root": str(WORKFLOW / "demo")}}
