@@ -24,4 +24,5 @@ dependencies:
       - soundfile==0.14.0
       - threadpoolctl==3.8.0
       - tqdm==4.70.2
+      - zlib-ng==1.1.0
       - zstandard==0.26.0

@@ -26,4 +26,5 @@ dependencies:
       - torch==2.13.0
       - tqdm==4.70.2
       - vosk==0.3.45
+      - zlib-ng==1.1.0
       - zstandard==0.26.0

@@ -36,7 +36,7 @@ def test_the_scheduler_has_the_methods_that_are_wrapped_or_named():
     assert {"run", "schedule"} <= set(dir(JobScheduler))
 
 
-def test_a_dry_run_imports_no_pandas_but_the_slurm_plugin_can_use_it(small):
+def test_a_run_imports_no_pandas_but_the_slurm_plugin_can_use_it(small):
     check = """import runpy, sys
 try:
     runpy.run_module("egsmith")
@@ -44,4 +44,4 @@ finally:
     assert "pandas" not in sys.modules
     assert sys.modules["snakemake_executor_plugin_slurm.efficiency_report"].pd.isna(None)
 """
-    run([sys.executable, "-c", check, "run", small.config(), "-n"])
+    run([sys.executable, "-c", check, "run", small.config(), "--forcerun", "finish_egs"])

@@ -1,7 +1,6 @@
 """Many binary archive records in one array, for steps that move records without decoding them."""
 
 import re
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+from zlib_ng.zlib_ng import crc32
 
 from egsmith.arrays import Bytes, Int64s
 from egsmith.errors import DataError, located
@@ -58,7 +58,7 @@ class RecordBlock:
     def checksums(self) -> list[int]:
         """The CRC-32 of each record."""
         data = self.data.data
-        return [zlib.crc32(data[start:end]) for start, end in pairwise(self.bounds.tolist())]
+        return [crc32(data[start:end]) for start, end in pairwise(self.bounds.tolist())]
 
     def __len__(self) -> int:
         return len(self.bounds) - 1

@@ -1,15 +1,15 @@
 """Opening Kaldi's extended file names for reading: files, `file:offset`, `-` and `command |`."""
 
 import contextlib
-import gzip
 import os
 import stat
 import subprocess
 import sys
 import tempfile
-import zlib
 from pathlib import Path
 from typing import IO, Any
+
+from zlib_ng import gzip_ng, zlib_ng
 
 from egsmith.errors import DataError
 from egsmith.io.specifiers import split_offset
@@ -32,7 +32,7 @@ class Source:
         """The length of a plain file, which alone can be read in any order cheaply."""
         self.start = 0
         self._process: subprocess.Popen[bytes] | None = None
-        self._stream: IO[bytes] | gzip.GzipFile
+        self._stream: IO[bytes] | gzip_ng.GzipNGFile
         if isinstance(name, Path):
             self._open_file(name, root)
         elif name in ("", "-"):
@@ -60,7 +60,7 @@ class Source:
             return
         if os.pread(self._stream.fileno(), len(_GZIP_MAGIC), 0) == _GZIP_MAGIC:
             self._stream.close()
-            self._stream = gzip.GzipFile(path)
+            self._stream = gzip_ng.GzipNGFile(path)
         elif path.suffix == ".gz":
             self._stream.close()
             raise DataError("is named .gz but is not in gzip format")
@@ -71,7 +71,7 @@ class Source:
         """Up to `most` bytes, and none only at a sound end: a failed command raises here."""
         try:
             data = self._stream.read(most)
-        except (OSError, EOFError, zlib.error) as error:
+        except (OSError, EOFError, zlib_ng.error) as error:
             raise self._failure(error) from None
         if not data and self._process is not None and (status := self._process.wait()):
             raise DataError(f"the command {describe_status(status)}")
@@ -94,7 +94,7 @@ class Source:
             )
         try:
             self._stream.seek(offset)
-        except (OSError, EOFError, OverflowError, zlib.error) as error:
+        except (OSError, EOFError, OverflowError, zlib_ng.error) as error:
             raise self._failure(error) from None
 
     def close(self) -> None:
@@ -106,7 +106,7 @@ class Source:
             self._process.wait()
 
     def _failure(self, error: Exception) -> DataError:
-        if isinstance(self._stream, gzip.GzipFile):
+        if isinstance(self._stream, gzip_ng.GzipNGFile):
             # After its last whole member, gzip's own message would quote the bytes.
             is_junk = str(error).startswith("Not a gzipped file")
             cause = "other data follow the compressed data" if is_junk else error

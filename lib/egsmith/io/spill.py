@@ -9,7 +9,6 @@ the CRC-32 of each range.
 import contextlib
 import io
 import os
-import zlib
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+from zlib_ng.zlib_ng import crc32
 
 from egsmith.arrays import Int64s
 from egsmith.errors import DataError
@@ -100,10 +100,10 @@ class SpillWriter(Closable):
             offset = self._sink.position
             header = places[first:end].tobytes() + sizes.tobytes()
             self._sink.write(header)
-            checksum = zlib.crc32(header)
+            checksum = crc32(header)
             for block in gather_in_blocks(data, starts[first:end], ends[first:end]):
                 self._sink.write(block.data.data)
-                checksum = zlib.crc32(block.data.data, checksum)
+                checksum = crc32(block.data.data, checksum)
             ranges.append((archive, offset, end - first, sizes.sum(), checksum))
         self._index.append(np.array(ranges, _RANGE))
         self._filled, self._ends, self._places = 0, [], []
@@ -135,7 +135,7 @@ def read_spilled(spills: Sequence[Path], archives: Archives, archive: int) -> It
                 file.seek(offset)
                 whole &= file.readinto(header.data) == header.nbytes
                 whole &= file.readinto(records.data) == size
-                whole &= zlib.crc32(records.data, zlib.crc32(header.data)) == checksum
+                whole &= crc32(records.data, crc32(header.data)) == checksum
                 _release_cache(file.fileno(), offset, header.nbytes + size)
                 headers.append(header)
                 filled += size

@@ -132,6 +132,36 @@ def _determinize(
             count += 1
             new_bounds[step + 1], new_widths[step + 1] = count, 1
             continue
+        there = end = half - here
+        if stop - first == widths[frame] == widths[frame + 1] and count + subsets <= capacity:
+            # Inside words, each state has one free arc to a state of its own. Unless their labels
+            # part its members, each subset then moves on as it is.
+            is_inside = True
+            for arc in range(first, stop):
+                first_arc[arcs[arc, leave]] = arc
+                is_inside &= (costs[arc, GRAPH] == 0) & (costs[arc, ACOUSTIC] == 0)
+            for subset in range(subsets * is_inside):
+                begins[there + subset] = end
+                begin, member = begins[here + subset], begins[here + subset + 1]
+                label = arcs[first_arc[members[begin]], LABEL]
+                while member > begin:
+                    member -= 1
+                    arc = first_arc[members[member]]
+                    is_inside &= arcs[arc, LABEL] == label
+                    members[end] = arcs[arc, enter]
+                    residual[end, GRAPH] = residual[member, GRAPH]
+                    residual[end, ACOUSTIC] = residual[member, ACOUSTIC]
+                    end += 1
+                new_arcs[count + subset, SOURCE] = new_arcs[count + subset, TARGET] = subset
+                new_arcs[count + subset, LABEL] = label
+                new_costs[count + subset, GRAPH] = new_costs[count + subset, ACOUSTIC] = 0.0
+            if is_inside and steps >= end - there:
+                steps -= end - there
+                count += subsets
+                begins[there + subsets] = end
+                new_bounds[step + 1], new_widths[step + 1] = count, subsets
+                here = there
+                continue
         for state in range(widths[frame + 1] if reverse else widths[frame]):
             first_arc[state], degrees[state] = -1, 0
         for arc in range(first, stop):
@@ -150,8 +180,7 @@ def _determinize(
             mask = 2 * mask + 1
         for slot in range(mask + 1):
             table[slot] = -1
-        there = end = half - here
-        made = 0
+        end, made = there, 0
         begins[there] = there
         for subset in range(subsets):
             num_labels = num_moves = 0

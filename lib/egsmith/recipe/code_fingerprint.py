@@ -66,6 +66,7 @@ class Package:
         self._stamps: dict[str, tuple[int, int, int]] = {}
         self._is_saved = True
         self._file_of = functools.cache(self._find)
+        self._imported_by = functools.cache(self._resolve_imports)
 
     def fingerprint(self, modules: Iterable[str]) -> str:
         return short_digest(sorted(self.closure(modules).items()))
@@ -74,18 +75,14 @@ class Package:
         """The digest of each module and data file that counts, by its name."""
         found: dict[str, str] = {}
         pending = set(modules)
-        packages = {self._name, *(module.partition(".")[0] for module in pending)}
+        packages = frozenset([self._name, *(module.partition(".")[0] for module in pending)])
         while pending:
             module = pending.pop()
             if (file := self._file_of(module)) is None or not (summary := self._read(module, file)):
                 found[module] = "missing"
                 continue
             found[module] = summary.meaning
-            imported = {
-                f"{home}.{name}" if name and self._file_of(f"{home}.{name}") else home
-                for home, name in summary.imports
-                if home.partition(".")[0] in packages
-            }
+            imported = set(self._imported_by(module, summary.source, packages))
             if summary.imports_by_name and self._holds(module):
                 imported.update(self.modules_under(Path(file).parent))
             if summary.reads_files and self._holds(module):
@@ -100,6 +97,14 @@ class Package:
         for path in sorted(folder.rglob("*.py")):
             parts = path.relative_to(self._folder.parent).with_suffix("").parts
             yield ".".join(parts).removesuffix(".__init__")
+
+    def _resolve_imports(self, module: str, _source: str, packages: frozenset[str]) -> set[str]:
+        """The modules of `packages` that it imports. `_source` keeps its edits apart in a cache."""
+        return {
+            f"{home}.{name}" if name and self._file_of(f"{home}.{name}") else home
+            for home, name in self._summaries[module].imports
+            if home.partition(".")[0] in packages
+        }
 
     def _holds(self, module: str) -> bool:
         return module.partition(".")[0] == self._name

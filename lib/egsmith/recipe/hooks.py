@@ -225,6 +225,8 @@ class TrackedWorkflow(Workflow):  # type: ignore[misc]
         if not (self.dryrun or self.output_settings.dryrun):
             self.workdir(controller.root)
             super()._prepare_dag(**settings)
+            # Snakemake would import pandas, to see whether a job's call is a table.
+            self.persistence._serialize_param_pandas = self.persistence._serialize_param_builtin
             return
         # Snakemake writes its state where it is prepared, even for a dry run.
         elsewhere = tempfile.mkdtemp(dir=self.snakemake_tmp_dir)

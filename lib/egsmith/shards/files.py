@@ -8,7 +8,6 @@ not packed is followed by a CRC-32 for each of its pages, which starts from the 
 
 import os
 import struct
-import zlib
 from array import array
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
@@ -19,6 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import zstandard
 from numpy.typing import NDArray
+from zlib_ng.zlib_ng import crc32
 
 from egsmith.errors import DataError
 from egsmith.experiment.speakers import find_sorted
@@ -70,7 +70,7 @@ class ShardWriter:
 
     def write(self, value: bytes, source: int = 0) -> Place:
         data = self._packer.compress(value) if self._is_packed else value
-        place = Place(self._job, len(data), self._sink.position, source, zlib.crc32(data))
+        place = Place(self._job, len(data), self._sink.position, source, crc32(data))
         self._sink.write(data)
         if not self._is_packed and place.size > _MOST_UNPAGED_BYTES:
             self._sink.write(_page_checksums(data, 0, place))
@@ -167,7 +167,7 @@ def _fetch(descriptor: int, place: Place, start: int, end: int) -> bytes | None:
     """A value's stored bytes from `start` up to `end`, or None if a checksum does not match."""
     if place.size <= _MOST_UNPAGED_BYTES or end - start == place.size:
         data = os.pread(descriptor, place.size, place.offset)
-        return data[start:end] if zlib.crc32(data) == place.checksum else None
+        return data[start:end] if crc32(data) == place.checksum else None
     first_page = start // _PAGE_BYTES
     first_byte = first_page * _PAGE_BYTES
     size = min(end + -end % _PAGE_BYTES, place.size) - first_byte
@@ -183,7 +183,7 @@ def _page_checksums(pages: bytes, first_page: int, place: Place) -> bytes:
     """Each depends on the page's value and number, so no page can pass for another."""
     view = memoryview(pages)
     checksums = [
-        zlib.crc32(view[start : start + _PAGE_BYTES], place.checksum ^ number)
+        crc32(view[start : start + _PAGE_BYTES], place.checksum ^ number)
         for number, start in enumerate(range(0, len(pages), _PAGE_BYTES), first_page)
     ]
     return struct.pack(f"<{len(checksums)}I", *checksums)

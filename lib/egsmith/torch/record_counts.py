@@ -1,13 +1,13 @@
 """Counting the records of archives, so that an epoch can be divided into equal minibatches."""
 
 import itertools
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from zlib_ng.zlib_ng import crc32
 
 from egsmith.arrays import Bools, Int32s, Int64s
 from egsmith.errors import DataError, located
@@ -98,7 +98,7 @@ class RecordCounts:
             remaining -= len(block)
             if remaining < 0:
                 break
-            checksum = zlib.crc32(block.data.data, checksum)
+            checksum = crc32(block.data.data, checksum)
             yield block
         if remaining or checksum != archive.checksum:
             raise _changed(archive)
@@ -107,7 +107,7 @@ class RecordCounts:
         file_size, checksum = _file_size(specifier), 0
         pieces = [np.empty(0, np.uint8)]
         for block in read(specifier):
-            checksum = zlib.crc32(block.data.data, checksum)
+            checksum = crc32(block.data.data, checksum)
             codes = np.empty(len(block), np.int64)
             with located(table_name(specifier)):
                 for record_class, records in classify(block):

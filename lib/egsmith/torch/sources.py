@@ -2,12 +2,12 @@
 
 import contextlib
 import os
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
+from zlib_ng.zlib_ng import crc32
 
 from egsmith.arrays import Bools
 from egsmith.digests import short_digest
@@ -112,7 +112,7 @@ def records_at(
     passed = 0
     for block in blocks:
         if by_value:
-            steps = np.array([zlib.crc32(value) for _, value in block.items()], np.uint64)
+            steps = np.array([crc32(value) for _, value in block.items()], np.uint64)
         else:
             steps = np.arange(passed, passed := passed + len(block), dtype=np.uint64)
         found = (key % _PLACES + _GOLDEN_STEP * steps) % _PLACES
