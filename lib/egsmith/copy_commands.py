@@ -1,4 +1,4 @@
-"""The copy, shuffle and subset commands of any format of example."""
+"""The copy, shuffle, subset and merge commands of any format of example."""
 
 import contextlib
 import logging
@@ -97,10 +97,38 @@ class CopyCommands:
         summary = f"Take a random subset of {self.format.plural}, holding no others in memory."
         return _with_help(command, summary, examples)
 
-    def _read(self, specifier: str) -> Blocks:
+    def merge(
+        self,
+        name: str,
+        *examples: str,
+        minibatches: Callable[[Blocks, Any, str], Iterable[RecordBlock | tuple[str, object]]],
+        options: type[Options],
+    ) -> click.Command:
+        """`minibatches` takes what `edit` does, and gives records, or keys with their values."""
+
+        @kaldi_command(name, options=options)
+        @click.argument("examples_in")
+        @click.argument("examples_out")
+        def command(options: Any, examples_in: str, examples_out: str) -> None:
+            keep_freed_memory()
+            source, blocks = table_name(examples_in), self._read(examples_in, "blocks of examples")
+            with TableWriter(examples_out, self.format.codec) as writer:
+                for minibatch in minibatches(blocks, options, source):
+                    if isinstance(minibatch, RecordBlock):
+                        writer.write_block(minibatch)
+                    else:
+                        writer.write(*minibatch)
+                if not writer.count:
+                    size = options.minibatch_size
+                    raise DataError(f"{source}: too few examples for minibatch-size {size}")
+
+        summary = f"Merge {self.format.plural} of one structure into minibatches."
+        return _with_help(command, summary, examples)
+
+    def _read(self, specifier: str, unit: str = "blocks") -> Blocks:
         if self.read is not None:
             return self.read(specifier)
-        return tracked(self.format.read_blocks(specifier), "blocks")
+        return tracked(self.format.read_blocks(specifier), unit)
 
     def _write(
         self, blocks: Blocks, targets: Sequence[str], options: CopyOptions, refusal: str | None

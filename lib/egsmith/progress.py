@@ -40,6 +40,19 @@ def tracked(items: Iterable[T], unit: str, total: int | None = None) -> Iterator
                 due = time.monotonic() + _SECONDS_BETWEEN_LINES
 
 
+def within(seconds: float, items: Iterable[T], at_least: int = 1) -> Iterator[T]:
+    """Yield the first `at_least` items, and then more until the work on them has taken so long.
+
+    The clock starts after the first, which may wait for an import or a compilation.
+    """
+    deadline = None
+    for done, item in enumerate(items, 1):
+        yield item
+        deadline = deadline or time.monotonic() + seconds
+        if done >= at_least and time.monotonic() > deadline:
+            return
+
+
 def can_redraw(descriptor: int = _STDERR) -> bool:
     """Whether this is a terminal that can move its cursor."""
     return os.isatty(descriptor) and os.environ.get("TERM", "dumb") not in ("dumb", "unknown", "")

@@ -50,7 +50,7 @@ def test_typing_does_not_matter(text, expected):
     parsed = vocabulary.parse(text)
     assert (parsed.spellings, parsed.unknown) == (expected.split(), [])
     assert parsed.words == [ENTRIES.split().index(word) for word in expected.split()]
-    assert [vocabulary.spelling(word) for word in parsed.words] == parsed.spellings
+    assert [vocabulary.labels[spelling] for spelling in parsed.spellings] == parsed.words
 
 
 @pytest.mark.parametrize("word", UNKNOWN.split())

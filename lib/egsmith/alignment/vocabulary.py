@@ -61,10 +61,6 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def spelling(self, label: int) -> str:
-        """The word that has this label."""
-        return self._spellings[label]
-
     def parse(self, text: str) -> Parsed:
         """The words of a transcript. An entry that is exactly as typed always wins.
 
@@ -148,10 +144,6 @@ class Vocabulary:
         """How many entries are in lower case, in upper case, and capitalized."""
         tests = (str.islower, str.isupper, lambda word: word.istitle() and not word.isupper())
         return [sum(map(test, self.labels)) for test in tests]
-
-    @functools.cached_property
-    def _spellings(self) -> dict[int, str]:
-        return {label: word for word, label in self.labels.items()}
 
 
 def read_symbol_table(path: Path) -> dict[str, int]:

@@ -27,9 +27,9 @@ from egsmith.io.matrices import MATRIX, VECTOR
 from egsmith.io.table_writer import TableWriter
 from egsmith.io.tables import read_table
 from egsmith.products.chain import verify
-from egsmith.products.chain.e2e.inputs import transcripts
 from egsmith.products.chain.e2e.lexicon import Lexicon
 from egsmith.products.chain.e2e.sentences import sentence
+from egsmith.products.chain.files import transcripts
 from egsmith.products.chain.options import FILES, ChainInputs
 from egsmith.shards import layout
 from egsmith.shards.skips import read_skips

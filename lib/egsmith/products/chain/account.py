@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from egsmith.arrays import Bools, Int32s, Int64s
-from egsmith.errors import DataError, OptionError, UnusableUtteranceError
+from egsmith.arrays import Int32s, Int64s
+from egsmith.errors import DataError, OptionError, UnusableUtteranceError, located
 from egsmith.examples.chain.chunks import plan_chain_chunks
 from egsmith.examples.chain.example import LEAST_FRAMES
 from egsmith.examples.chain.normalization import NO_PATH, TOO_LARGE
@@ -29,8 +29,8 @@ from egsmith.products.chain.chunk_list import (
 )
 from egsmith.products.chain.options import FILES, Cutting
 from egsmith.report.wording import counted, percent
-from egsmith.shards import layout
 from egsmith.shards.catalog import Catalog
+from egsmith.shards.corpora import StoredCorpus
 from egsmith.shards.files import TableIndex
 from egsmith.shards.holdout import Holdout
 from egsmith.shards.layout import PerJob
@@ -39,6 +39,7 @@ from egsmith.shards.skips import (
     by_reason,
     check_skips,
     count_reasons,
+    listing_skips,
     read_skips,
     write_skips,
 )
@@ -128,7 +129,7 @@ class Account:
     corpora: dict[str, CorpusAccount] = field(default_factory=dict)
 
 
-def skipped_frames(skips: Iterable[Skip], features: TableIndex) -> Int32s:
+def _skipped_frames(skips: Iterable[Skip], features: TableIndex) -> Int32s:
     """The length of each of these utterances that has features."""
     entries = features.find(np.array([encode_text(skip.utterance) for skip in skips], np.bytes_))
     lengths: Int32s = features.shapes[entries[entries >= 0], 0]
@@ -136,7 +137,7 @@ def skipped_frames(skips: Iterable[Skip], features: TableIndex) -> Int32s:
 
 
 def too_short_frames(skips: Iterable[Skip], features: TableIndex) -> Int32s:
-    return skipped_frames((skip for skip in skips if skip.reason == TOO_SHORT), features)
+    return _skipped_frames((skip for skip in skips if skip.reason == TOO_SHORT), features)
 
 
 def advise_widths(used: Int32s, too_short: Int32s, cutting: Cutting) -> list[WidthAdvice]:
@@ -172,6 +173,17 @@ def describe_padding(padding: Padding) -> str:
         f"most {percent(padding.largest_share, 1)} of one, to reach "
         + (f"{len(padding.lengths)} lengths from {first} to {last}" if first < last else f"{last}")
     )
+
+
+def check_skipped(
+    unselected: Sequence[Skip], unsupervised: list[Skip], selected: int, max_skipped: float
+) -> float:
+    """Gives the share of the utterances that are skipped. Those too short count as lost frames."""
+    skipped = unsupervised + [skip for skip in unselected if skip.reason != TOO_SHORT]
+    total = selected + len(unselected)
+    if unsupervised:
+        check_skips(skipped, total - len(skipped), max_skipped)
+    return len(skipped) / total
 
 
 def check_losses(
@@ -258,9 +270,9 @@ def _account(
     account_file: Path,
     skips_file: Path,
 ) -> None:
-    jobs, is_padded = options.jobs, options.is_padded
+    cutting, max_skipped, max_lost, jobs, is_padded = options
     catalog = Catalog(FILES.work)
-    features = catalog.features_index()
+    features, validation = catalog.features_index(), Holdout.load(FILES.holdout).validation
     chunks = load_chunks(chunk_lists.of_all(jobs))
     earlier = read_skips(FILES.skips)
     later = sorted(skip for path in skip_lists.of_all(jobs) for skip in read_skips(path))
@@ -269,31 +281,40 @@ def _account(
     unsupervised = [skip for skip in later if skip.utterance in names]
     dropped = [skip for skip in later if skip.utterance not in names]
 
+    def checked(corpus: StoredCorpus) -> CorpusAccount:
+        """The limits hold for each corpus, or a small one could be lost beside a large one."""
+        rows, unselected = catalog.rows_of(corpus), corpus.own(earlier)
+        own, reasons = of_utterances(chunks, rows), count_reasons(corpus.own(dropped))
+        frames = count_frames(own, validation, catalog.frames, unselected, features)
+        skipped = check_skipped(unselected, corpus.own(unsupervised), len(rows), max_skipped)
+        if not frames.is_within(max_lost):
+            too_short = too_short_frames(unselected, features)
+            advice = advise_widths(catalog.frames[rows.start : rows.stop], too_short, cutting)
+            check_losses(frames, advice, reasons, max_lost)
+        check_dropped(reasons, int((own["outcome"] != UNSUPERVISED).sum()), skipped, max_skipped)
+        examples = int((~np.isin(own["utterance"], validation) & (own["outcome"] == MADE)).sum())
+        return CorpusAccount(frames, examples, reasons, count_reasons(corpus.own(unsupervised)))
+
     by_corpus = {}
-    try:
+    with listing_skips(FILES.name, earlier + later), located(FILES.name):
         for corpus in catalog.corpora:
-            losses = _Losses(*map(corpus.own, (earlier, unsupervised, dropped)))
             with in_corpus(corpus.name):
-                rows = catalog.rows_of(corpus)
-                by_corpus[corpus.name] = _checked(options, catalog, rows, chunks, losses, features)
-    except DataError as error:
-        write_skips(layout.SKIPPED, {FILES.name: earlier + later})
-        raise DataError(f"{FILES.name}: {error}; see {layout.SKIPPED.absolute()}") from None
+                by_corpus[corpus.name] = checked(corpus)
 
     parts = [dataclasses.asdict(each.frames) for each in by_corpus.values()]
     frames = FrameAccount(**{name: sum(each[name] for each in parts) for name in parts[0]})
-    _warn_of(unsupervised, "skipped", "utterance")
-    _warn_of(dropped, "dropped", "chunk")
+    warn_of(unsupervised, "skipped", "utterance")
+    warn_of(dropped, "dropped", "chunk")
     _log.info("lost %s", frames.describe())
     write_skips(skips_file, {FILES.name: later})
     made = chunks[chunks["outcome"] == MADE]
     account = Account(
         frames=frames,
-        corpus_frames=_total(features.shapes[:, 0]),
+        corpus_frames=total_frames(features.shapes[:, 0]),
         chunks=int((chunks["outcome"] != UNSUPERVISED).sum()),
         dropped_chunks=count_reasons(dropped),
         unsupervised=count_reasons(unsupervised),
-        advice=advise_widths(catalog.frames, too_short_frames(earlier, features), options.cutting),
+        advice=advise_widths(catalog.frames, too_short_frames(earlier, features), cutting),
         settings=settings_fingerprint(FILES.settings),
         padding=Padding.of(catalog.frames[made["utterance"]], made["size"]) if is_padded else None,
         corpora=by_corpus,
@@ -301,66 +322,35 @@ def _account(
     save_document(account_file, account)
 
 
-class _Losses(NamedTuple):
-    """Those of one corpus."""
-
-    unselected: list[Skip]
-    unsupervised: list[Skip]
-    dropped: list[Skip]
-
-
-def _checked(
-    options: Accounting,
-    catalog: Catalog,
-    rows: range,
-    chunks: NDArray[Any],
-    losses: _Losses,
-    features: TableIndex,
-) -> CorpusAccount:
-    """The limits hold for each corpus, or a small one could be lost beside a large one."""
-    chunks, validation = of_utterances(chunks, rows), Holdout.load(FILES.holdout).validation
-    is_held_out = np.isin(chunks["utterance"], validation)
-    unusable = [skip for skip in losses.unselected if skip.reason != TOO_SHORT]
-    too_short = too_short_frames(losses.unselected, features)
-    others = skipped_frames(unusable, features)
-    frames = count_frames(chunks, is_held_out, catalog.frames, too_short, others)
-    skipped = losses.unsupervised + unusable
-    rest = len(rows) - len(losses.unsupervised) + len(too_short)
-    if losses.unsupervised:
-        check_skips(skipped, rest, options.max_skipped)
-    dropped, lengths = count_reasons(losses.dropped), catalog.frames[rows.start : rows.stop]
-    if not frames.is_within(options.max_lost):
-        advice = advise_widths(lengths, too_short, options.cutting)
-        check_losses(frames, advice, dropped, options.max_lost)
-    supervised = int((chunks["outcome"] != UNSUPERVISED).sum())
-    check_dropped(dropped, supervised, len(skipped) / (len(skipped) + rest), options.max_skipped)
-    examples = int((~is_held_out & (chunks["outcome"] == MADE)).sum())
-    return CorpusAccount(frames, examples, dropped, count_reasons(losses.unsupervised))
-
-
 def count_frames(
-    chunks: NDArray[Any], is_held_out: Bools, lengths: Int32s, too_short: Int32s, skipped: Int32s
+    chunks: NDArray[Any],
+    validation: Int64s,
+    lengths: Int32s,
+    unselected: list[Skip],
+    features: TableIndex,
 ) -> FrameAccount:
     """An utterance that no job has listed counts nowhere, and so fails the verification."""
     is_made, is_supervised = chunks["outcome"] == MADE, chunks["outcome"] != UNSUPERVISED
+    is_held_out = np.isin(chunks["utterance"], validation)
     trained = covered_frames(chunks[is_made & ~is_held_out], lengths)
     held_out = covered_frames(chunks[is_made & is_held_out], lengths)
     planned = covered_frames(chunks[is_supervised], lengths)
+    too_short = total_frames(too_short_frames(unselected, features))
     return FrameAccount(
         trained=trained,
         held_out=held_out,
-        too_short=_total(too_short),
-        gaps=_total(lengths[np.unique(chunks["utterance"][is_supervised])]) - planned,
+        too_short=too_short,
+        gaps=total_frames(lengths[np.unique(chunks["utterance"][is_supervised])]) - planned,
         dropped=planned - trained - held_out,
-        unsupervised=_total(lengths[np.unique(chunks["utterance"][~is_supervised])]),
-        skipped=_total(skipped),
+        unsupervised=total_frames(lengths[np.unique(chunks["utterance"][~is_supervised])]),
+        skipped=total_frames(_skipped_frames(unselected, features)) - too_short,
     )
 
 
-def _total(lengths: Int32s) -> int:
+def total_frames(lengths: Int32s) -> int:
     return int(lengths.sum(dtype=np.int64))
 
 
-def _warn_of(skips: list[Skip], verb: str, noun: str) -> None:
+def warn_of(skips: list[Skip], verb: str, noun: str) -> None:
     for reason, count, example in by_reason(skips):
         _log.warning("%s %s (%s), such as %s", counted(count, noun), verb, reason, example)

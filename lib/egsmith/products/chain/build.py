@@ -13,17 +13,17 @@ from egsmith.features.plan import Plan
 from egsmith.products.chain import (
     account,
     chunk,
+    estimate,
     files,
     graphs,
     planning,
     report,
-    subset_examples,
     trainer,
     verify,
 )
-from egsmith.products.chain.estimate import estimate
+from egsmith.products.chain.e2e import graphs as from_words
 from egsmith.products.chain.options import FILES, Chain, ChainInputs
-from egsmith.products.chain.sample import draw_sample
+from egsmith.products.chain.supervising import chain_settings, end_to_end_settings
 from egsmith.products.nnet3.network import has_rival
 from egsmith.products.nnet3.network_fit import compare
 from egsmith.products.prepare.options import PrepareInputs
@@ -46,9 +46,14 @@ GRAPHS = "graphs"
 _MOST_GRAPH_BYTES = 1500e6
 _BYTES_PER_PACKED_LATTICE_BYTE = 2000
 # A large denominator graph, with the tables that make it quick to compose with.
-GRAPH_BYTES = 200e6
+_GRAPH_BYTES = 200e6
 _BYTES_PER_CHUNK = 300
 _MOST_STATES_OF_A_CHUNK = 200_000
+# The limits on a transcript's graphs bound this, however long it is.
+_MOST_TRANSCRIPT_GRAPH_BYTES = 1000e6
+_BYTES_PER_TRANSCRIPT_BYTE = 20_000
+_BYTES_PER_LEXICON_BYTE = 12
+_MINUTES_PER_TRANSCRIPT_GB = 1000
 
 
 class GraphsRule(NamedTuple):
@@ -62,6 +67,7 @@ class GraphsRule(NamedTuple):
 
 
 class ChainBuild(ShuffledBuild[Chain, ChainInputs]):
+    is_e2e: ClassVar[bool] = False
     tables: ClassVar[Sequence[Table]] = (
         *SHARED,
         files.numerator_lattices,
@@ -78,7 +84,7 @@ class ChainBuild(ShuffledBuild[Chain, ChainInputs]):
         # Training rewrites a network. What the examples take from it is in the section by now.
         self.inputs = dataclasses.replace(self.inputs, network=None, model=None, lang=None)
         self.cutting = self.options.cutting(config.seed)
-        self.supervising = None if self.options.e2e else self.options.supervising()
+        self.supervising = None if self.is_e2e else self.options.supervising()
 
     def steps(self) -> list[Step]:
         return [
@@ -105,14 +111,14 @@ class ChainBuild(ShuffledBuild[Chain, ChainInputs]):
         }
 
     def labels(self) -> list[Table]:
-        return files.label_tables(self.inputs)
+        return files.label_tables(self.inputs, self.is_e2e)
 
     def system_files(self) -> Iterable[Path]:
-        yield from files.system_files(self.experiment)
+        yield from files.system_files(self.experiment, self.is_e2e)
         yield from self.options.cmvn_flags(self.product.section).files()
 
     def sources(self) -> Mapping[str, Iterable[Path | TablePart]]:
-        return {**super().sources(), GRAPHS: files.graph_inputs(self.experiment)}
+        return {**super().sources(), GRAPHS: files.graph_inputs(self.experiment, self.is_e2e)}
 
     def graphs_rule(self) -> GraphsRule:
         """It has only what the graphs are made from, so that no other change builds them anew."""
@@ -169,12 +175,13 @@ class ChainBuild(ShuffledBuild[Chain, ChainInputs]):
             context=(options.left_context, options.right_context),
             lengths=self.lengths(),
             corpora=corpora,
+            is_e2e=self.is_e2e,
         )
 
     def shuffling(self) -> Shuffling:
         cutting, supervising = self.cutting, self.options.supervising()
         settings = call(
-            chunk.collect, corpora=self._corpus_inputs(), cutting=cutting, supervising=supervising
+            chain_settings, corpora=self._corpus_inputs(), cutting=cutting, supervising=supervising
         )
         return self._shuffling(call(chunk.count, cutting=cutting), settings)
 
@@ -184,13 +191,13 @@ class ChainBuild(ShuffledBuild[Chain, ChainInputs]):
             count=count,
             size=call(chunk.example_size, chunking=self.cutting.chunks, compress=compress),
             make=call(chunk.make, compress=compress),
-            make_diagnostic=call(subset_examples.fetch, jobs=self.jobs),
+            make_diagnostic=call(chunk.make_diagnostic, jobs=self.jobs),
             settings=settings,
             is_indexed=self.options.generate_egs_scp,
         )
 
     def estimate(self, trial: Trial) -> Size:
-        return estimate(trial, self.experiment, self.options, self.config)
+        return estimate.of_lattices(trial, self.experiment, self.options, self.config)
 
     def fit(self, get_plan: Callable[[], Plan | None]) -> Fit:
         return compare(
@@ -205,7 +212,9 @@ class ChainBuild(ShuffledBuild[Chain, ChainInputs]):
 
     def info(self) -> Callable[[], Info]:
         chunks, is_online = self.cutting.chunks, self.options.online_cmvn
-        return call(trainer.info, inputs=self.inputs, chunks=chunks, is_online=is_online)
+        return call(
+            trainer.info, inputs=self.inputs, chunks=chunks, is_online=is_online, is_e2e=self.is_e2e
+        )
 
     def trainer(self) -> Trainer:
         return call(
@@ -214,36 +223,35 @@ class ChainBuild(ShuffledBuild[Chain, ChainInputs]):
             chunks=self.cutting.chunks,
             phone_lm=self.options.narrowed(PhoneLmOptions),
             has_rival=has_rival(self.config),
-            weights=self.corpus_weights,
+            weights=[each.weight for each in self.config.by_corpus if each.corpus],
+            is_e2e=self.is_e2e,
         )
-
-    @property
-    def corpus_weights(self) -> list[float]:
-        """Empty without `corpora`."""
-        return [each.weight for each in self.config.by_corpus if each.corpus]
 
     def reporter(self) -> Callable[[], ProductReport]:
         real_model = files.real_transitions(self.experiment)
-        drawing = call(
-            draw_sample,
-            speech={each.config.corpus: each._speech_files() for each in self.corpora},
-            acoustic_scale=self._best_path_scale(),
-            real_model=real_model and self.experiment.root / real_model,
-        )
         return call(
             report.gather,
             widths=",".join(map(str, self.options.frames_per_eg)),
             is_constrained=self.options.constrained,
-            draw_sample=drawing,
+            speech={each.config.corpus: each._speech_files() for each in self.corpora},
+            acoustic_scale=self._best_path_scale(),
+            real_model=real_model and self.experiment.root / real_model,
             jobs=self.jobs,
         )
 
     def idle_keys(self) -> Sequence[str]:
-        return report.idle_keys(
-            self.options,
-            estimates_phone_lm=files.estimates_phone_lm(self.experiment),
-            has_archives=self.product.section not in self.config.only_shards,
-        )
+        options = self.options
+        keys = Chain.lattice_keys() if self.is_e2e else ["num-lengths"]
+        if options.lattice_prune_beam is None:
+            keys.append("acwt")
+        if not options.online_cmvn:
+            keys.append("global-cmvn-stats")
+        if not files.estimates_phone_lm(self.experiment):
+            keys += PhoneLmOptions().to_mapping()
+        if self.product.section in self.config.only_shards:
+            keys += [options.archive_quota().key, *(quota.key for quota in options.subset_quotas())]
+            keys += ["compress", "generate-egs-scp"]
+        return keys
 
     def captions(self) -> Iterable[Path]:
         return self._speech_files().paths()
@@ -285,7 +293,7 @@ class ChainBuild(ShuffledBuild[Chain, ChainInputs]):
         # A frame permits more phones as the tolerances grow.
         frame = 500 * (1 + self.options.left_tolerance + self.options.right_tolerance)
         graphs = _BYTES_PER_PACKED_LATTICE_BYTE * packed + frame * job.sizes.longest
-        return GRAPH_BYTES + min(graphs, _MOST_GRAPH_BYTES)
+        return _GRAPH_BYTES + min(graphs, _MOST_GRAPH_BYTES)
 
     def _supervising_minutes(self, job: Workload) -> float:
         return 600 * job.gigabytes(files.numerator_lattices.name)
@@ -297,7 +305,7 @@ class ChainBuild(ShuffledBuild[Chain, ChainInputs]):
         frames = min(width, job.sizes.longest) / options.frame_subsampling_factor
         is_timed = options.constrained and not options.e2e
         walking = 0 if is_timed else min(frames * _MOST_STATES_OF_A_CHUNK, MOST_CELLS)
-        return GRAPH_BYTES + walking + 3 * DOUBLE_BYTES * frames * job.plan.num_pdfs
+        return _GRAPH_BYTES + walking + 3 * DOUBLE_BYTES * frames * job.plan.num_pdfs
 
     def _lists(self, job: Workload) -> float:
         """Those of the whole corpus's chunks, and of the ones that are dropped."""
@@ -308,3 +316,63 @@ class ChainBuild(ShuffledBuild[Chain, ChainInputs]):
         read = [files.tree_alignments.name]
         read += [files.numerator_lattices.name] * bool(self.config.inputs.corpora)
         return Cost(1000e6 + job.catalog(), 60 * job.gigabytes(*read))
+
+
+class EndToEndBuild(ChainBuild):
+    """With `e2e: true`, transcripts take the place of lattices."""
+
+    is_e2e = True
+    tables = (*SHARED, files.transcripts, files.deriv_weights)
+    sampled = (files.transcripts,)
+
+    def __init__(self, product: Product[Chain, ChainInputs], config: RunOptions) -> None:
+        super().__init__(product, config)
+        lang = self._given.lang
+        self.inputs = dataclasses.replace(self.inputs, lang=lang, numerator_lattices=None)
+
+    def graphs_rule(self) -> GraphsRule:
+        given, options = self.inputs, self.options
+        arguments = {
+            "inputs": ChainInputs(
+                root=given.root,
+                lang=given.lang,
+                chain_tree=given.chain_tree,
+                chain_graphs=given.chain_graphs,
+            ),
+            "phone_lm": options.narrowed(PhoneLmOptions),
+            "factor": options.frame_subsampling_factor,
+            "seed": self.config.seed,
+        }
+        made = [*FILES.graphs, FILES.phone_lm, FILES.lexicon, FILES.word_counts]
+        return GraphsRule(from_words.run, [GRAPHS], arguments, made, needed=FILES.catalog)
+
+    def rewritten(self) -> Iterable[Path]:
+        directory = self.inputs.chain_graphs
+        return [*super().rewritten(), *([Path(directory, files.PHONE_LM)] if directory else [])]
+
+    def shuffling(self) -> Shuffling:
+        count = self.options.num_lengths
+        settings = call(end_to_end_settings, cutting=self.cutting, num_lengths=count)
+        return self._shuffling(call(chunk.count_whole), settings)
+
+    def estimate(self, trial: Trial) -> Size:
+        return estimate.of_transcripts(trial, self.experiment, self.options, self.config)
+
+    def _graphs_cost(self, job: Workload) -> Cost:
+        held = 800e6 + job.catalog() + self._supervising(job)
+        return Cost(held, self._supervising_minutes(job))
+
+    def _supervising(self, job: Workload) -> float:
+        longest = job.sizes.largest.get(files.transcripts.name, 0)
+        lexicon = _BYTES_PER_LEXICON_BYTE * job.sources.measured(GRAPHS).size
+        graphs = min(_BYTES_PER_TRANSCRIPT_BYTE * longest, _MOST_TRANSCRIPT_GRAPH_BYTES)
+        return _GRAPH_BYTES + lexicon + graphs
+
+    def _supervising_minutes(self, job: Workload) -> float:
+        """One job ingests the transcripts, but all share out their graphs."""
+        groups = job.sources.of_all_corpora(str(files.transcripts.group))
+        size = sum(job.sources.measured(group).size for group in groups)
+        return _MINUTES_PER_TRANSCRIPT_GB * size / 1e9 / job.jobs
+
+    def _comparing(self, job: Workload) -> float:
+        return super()._comparing(job) + self._supervising(job)

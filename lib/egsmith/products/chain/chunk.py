@@ -1,58 +1,44 @@
-"""Counting, sizing and making chain examples."""
+"""Counting, sizing and making chain examples.
+
+Each job of `supervise` also stores its examples of the held-out utterances and the training subset
+as a shard, from which the diagnostic sets are drawn. So no utterance is supervised again, however
+long it is and however many sets draw on it.
+"""
 
 import contextlib
 import dataclasses
 import functools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from itertools import pairwise
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from egsmith.arrays import Floats, Int64s
 from egsmith.errors import EgsmithError, UnusableUtteranceError
-from egsmith.examples.chain.building import (
-    EncodedSupervisions,
-    PlannedUtterance,
-    build_batch,
-    build_examples,
-)
+from egsmith.examples.chain.building import PlannedUtterance, build_batch, build_examples
 from egsmith.examples.chain.chunks import running_totals
 from egsmith.examples.chain.example import LEAST_FRAMES
-from egsmith.examples.nnet3.chunks import TOO_SHORT
+from egsmith.examples.nnet3.chunks import TOO_SHORT, ChunkPlan
 from egsmith.examples.nnet3.options import ChunkOptions
-from egsmith.experiment.files import Experiment
 from egsmith.features.plan import Plan
-from egsmith.fst.codec import FST
-from egsmith.hmm.transition_model import TRANSITION_MODEL
 from egsmith.io.blocks import RecordBlock
-from egsmith.io.codec import read_object
 from egsmith.io.matrices import VECTOR
 from egsmith.io.sinks import Sink
 from egsmith.process import keep_freed_memory
 from egsmith.products.chain import files
 from egsmith.products.chain.chunk_list import CHUNK, MADE, chunk_counter
-from egsmith.products.chain.e2e.supervising import EndToEndSettings
-from egsmith.products.chain.graphs import lattice_transitions, stored_model
-from egsmith.products.chain.options import FILES, ChainInputs, Cutting, Supervising, in_own_keys
-from egsmith.products.chain.subset_examples import SubsetWriter
-from egsmith.products.chain.supervising import (
-    ChunkSupervisor,
-    CorpusSupervisor,
-    PlannedBatch,
-    Supervisor,
-    planned_batches,
-)
+from egsmith.products.chain.options import FILES, Cutting, in_own_keys
+from egsmith.products.chain.supervising import SupervisedBatch, Supervisor, stored_settings
 from egsmith.products.nnet3 import chunk as nnet3
 from egsmith.progress import tracked
 from egsmith.randomness import derive_key, permute
 from egsmith.shards.catalog import Catalog
+from egsmith.shards.files import PLACE, Place, ShardReader, ShardWriter
 from egsmith.shards.selection import Selection
-from egsmith.shards.skips import Skip, write_skips
-from egsmith.shards.stored import load_settings, save_arrays
+from egsmith.shards.skips import write_skips
+from egsmith.shards.stored import load_arrays, save_arrays
 from egsmith.steps.output_size import ExampleSize
 from egsmith.steps.shuffle import SpillJob
 
@@ -65,56 +51,10 @@ _USUAL_GRAPH_BYTES = 45
 _LABEL_BYTES, _WEIGHT_BYTES = 24, 5
 _GRAPH_HEADER_BYTES = 120
 
-
-@dataclass(frozen=True)
-class ChainSettings:
-    """All that chain examples are made from, beside the catalog and the graphs.
-
-    Runs store it, so its fields and theirs are part of the format.
-    """
-
-    cutting: Cutting
-    supervising: Supervising
-    lattice_model: bytes
-    """The transition model of the numerator lattices, in Kaldi's binary form."""
-    other_models: dict[str, bytes] = field(default_factory=dict)
-    """Those of the corpora whose lattices are of another model than the first one's."""
-
-    def supervisor(self, folder: Path) -> Supervisor:
-        """With the tree and the graphs that the rule `graphs` has left in `folder`."""
-        normalization = read_object(folder / files.NORMALIZATION, FST)
-        lattice_model = TRANSITION_MODEL.decode(self.lattice_model)
-        first = ChunkSupervisor(
-            lattice_model, stored_model(folder), normalization, self.supervising
-        )
-        others = {name: TRANSITION_MODEL.decode(each) for name, each in self.other_models.items()}
-        return CorpusSupervisor(first, others)
-
-
-def stored_settings(path: Path) -> ChainSettings | EndToEndSettings:
-    is_e2e = "lengths" in load_settings(path, dict)
-    return load_settings(path, EndToEndSettings) if is_e2e else load_settings(path, ChainSettings)
-
-
-def collect(
-    corpora: dict[str, ChainInputs], cutting: Cutting, supervising: Supervising
-) -> ChainSettings:
-    models = {
-        name: TRANSITION_MODEL.encode(lattice_transitions(Experiment(inputs)))
-        for name, inputs in corpora.items()
-    }
-    first = next(iter(models.values()))
-    others = {name: model for name, model in models.items() if model != first}
-    return ChainSettings(cutting, supervising, first, others)
-
-
-class _Examples(NamedTuple):
-    """Those of a few utterances."""
-
-    block: RecordBlock
-    chunks: NDArray[Any]
-    """A CHUNK for each that was planned."""
-    skips: list[Skip]
+_KEPT = np.dtype([("utterance", "<i4"), ("place", PLACE)])
+"""A planned chunk of the subsets, and where its record lies."""
+_DROPPED = Place(0, 0, 0, 0, 0)
+_SUBSET_TABLE = FILES.subset_examples.pattern.name.partition(".")[0]
 
 
 def count(plan: Plan, selection: Selection, cutting: Cutting) -> tuple[Selection, Int64s]:
@@ -147,41 +87,70 @@ def make(job: SpillJob, compress: bool) -> None:
     holdout, needs_histories = job.holdout, job.catalog.plan.pipeline.needs_histories
     # With online CMVN, the training subset has other bytes in the diagnostic sets than in training.
     subset = set() if needs_histories else set(holdout.train_subset.tolist())
-    chunks, skips = bytearray(), []
+    share = slice(job.number - 1, None, job.jobs)
+    planned, remade, skips, kept = bytearray(), bytearray(), [], []
     with Sink(FILES.subset_examples(job.number)) as sink:
-        kept = SubsetWriter(sink, job.number)
-        for examples in _examples(job.catalog, (share[0] for share in job.utterances()), compress):
-            chunks += examples.chunks.tobytes()
-            skips += examples.skips
-            numbers = firsts[examples.chunks["utterance"][0]] + np.arange(len(examples.chunks))
-            places, is_made = permute(key, job.places, numbers), examples.chunks["outcome"] == MADE
-            job.spill.add(examples.block, places[is_made])
+        shard = ShardWriter(sink, job.number)
+        training = (utterance for utterance, _, _ in job.utterances())
+        for block, batch in _examples(job.catalog, training, compress):
+            planned += batch.chunks.tobytes()
+            skips += batch.skips
+            numbers = firsts[batch.utterances[0]] + np.arange(len(batch.chunks))
+            places, is_made = permute(key, job.places, numbers), batch.chunks["outcome"] == MADE
+            job.spill.add(block, places[is_made])
             if not is_made.all():
                 job.spill.drop(places[~is_made])
-            kept.keep(examples.block, examples.chunks, subset)
-        for examples in _kept_share(job, job.catalog, holdout.validation, kept, compress):
-            chunks += examples.chunks.tobytes()
-            skips += examples.skips
-        remade = [np.zeros(0, CHUNK)]
+            kept += _keep(shard, block, batch.chunks, subset)
+        for block, batch in _examples(job.catalog, holdout.validation[share].tolist(), compress):
+            planned += batch.chunks.tobytes()
+            skips += batch.skips
+            kept += _keep(shard, block, batch.chunks, set(batch.utterances))
         if needs_histories:
             with Catalog(FILES.work, for_diagnostics=True) as catalog:
-                again = _kept_share(job, catalog, holdout.train_subset, kept, compress)
-                remade += [examples.chunks for examples in again]
-    planned = np.frombuffer(chunks, CHUNK)
+                again = holdout.train_subset[share].tolist()
+                for block, batch in _examples(catalog, again, compress):
+                    remade += batch.chunks.tobytes()
+                    kept += _keep(shard, block, batch.chunks, set(batch.utterances))
     save_arrays(
-        FILES.chunks(job.number), chunks=planned, remade=np.concatenate(remade), kept=kept.listed()
+        FILES.chunks(job.number),
+        chunks=np.frombuffer(planned, CHUNK),
+        remade=np.frombuffer(remade, CHUNK),
+        kept=np.array(kept, _KEPT),
     )
     write_skips(FILES.job_skips(job.number), {FILES.name: skips})
 
 
-def _kept_share(
-    job: SpillJob, catalog: Catalog, utterances: Int64s, kept: SubsetWriter, compress: bool
-) -> Iterator[_Examples]:
-    """Make this job's share of some utterances, for the diagnostic sets and the list of losses."""
-    share = utterances[job.number - 1 :: job.jobs].tolist()
-    for examples in _examples(catalog, share, compress):
-        kept.keep(examples.block, examples.chunks, set(share))
-        yield examples
+def _keep(
+    shard: ShardWriter, block: RecordBlock, chunks: NDArray[Any], utterances: set[int]
+) -> list[tuple[int, Place]]:
+    """Store the chunks of these `utterances`. `block` has a record for each that was made."""
+    owners = chunks["utterance"].tolist()
+    if utterances.isdisjoint(owners):
+        return []
+    is_made, rows = chunks["outcome"] == MADE, []
+    ends = np.cumsum(is_made).tolist()
+    for owner, end, has_record in zip(owners, ends, is_made.tolist(), strict=True):
+        if owner in utterances and has_record:
+            record = block.data[block.bounds[end - 1] : block.bounds[end]]
+            rows.append((owner, shard.write(record.tobytes())))
+        elif owner in utterances:
+            rows.append((owner, _DROPPED))
+    return rows
+
+
+def make_diagnostic(catalog: Catalog, utterance: int, numbers: Int64s, jobs: int) -> RecordBlock:
+    """The stored records of these chunks of the utterance. One that was dropped has no bytes."""
+    owners, places, shards = _kept(catalog, jobs)
+    chosen = map(Place._make, places[owners.searchsorted(utterance) + numbers].tolist())
+    return RecordBlock.join([shards.read(_SUBSET_TABLE, at) if at.size else b"" for at in chosen])
+
+
+@functools.lru_cache(maxsize=1)
+def _kept(catalog: Catalog, jobs: int) -> tuple[Int64s, NDArray[Any], ShardReader]:
+    """It is done once for each catalog, and so job."""
+    kept = np.concatenate([load_arrays(path)["kept"] for path in FILES.chunks.of_all(jobs)])
+    kept = kept[np.argsort(kept["utterance"], kind="stable")]
+    return kept["utterance"].astype(np.int64), kept["place"], ShardReader(FILES.work)
 
 
 def given_weights(catalog: Catalog, utterance: int) -> Floats | None:
@@ -202,25 +171,26 @@ def _prepared(catalog: Catalog) -> tuple[Cutting, Supervisor]:
     return settings.cutting, settings.supervisor(FILES.work)
 
 
-def _examples(catalog: Catalog, utterances: Iterable[int], compress: bool) -> Iterator[_Examples]:
+def _examples(
+    catalog: Catalog, utterances: Iterable[int], compress: bool
+) -> Iterator[tuple[RecordBlock, SupervisedBatch]]:
+    """The records of a few utterances at a time. The batch's chunks have their checksums."""
     cutting, supervisor = _prepared(catalog)
-    for planned in planned_batches(supervisor, catalog, utterances, cutting):
-        supervisions, chunks, skips = supervisor.supervise_batch(catalog, planned, cutting.seed)
-        block = _records(catalog, planned, supervisions, compress)
-        chunks["checksum"][chunks["outcome"] == MADE] = block.checksums()
-        yield _Examples(block, chunks, skips)
+    for batch in supervisor.batches(catalog, utterances, cutting):
+        block = _records(catalog, batch, compress)
+        batch.chunks["checksum"][batch.chunks["outcome"] == MADE] = block.checksums()
+        yield block, batch
 
 
-def _records(
-    catalog: Catalog, planned: PlannedBatch, supervisions: EncodedSupervisions, compress: bool
-) -> RecordBlock:
+def _records(catalog: Catalog, batch: SupervisedBatch, compress: bool) -> RecordBlock:
     """A batch is built at once if it can be.
 
     Otherwise its utterances are built one by one. That names the one that has a fault, and does
     not read the features of one that has no chunk left.
     """
-    utterances, names, plans = planned
+    utterances, names, plans, supervisions, *_ = batch
     owned = running_totals([len(plan.chunks) for plan in plans])
+    period = catalog.plan.ivector_period or 1
     is_small = catalog.frames[utterances].sum() <= _MOST_FRAMES_JOINED
     if is_small and np.diff(supervisions.bounds[owned]).all():
         features = [catalog.features(utterance) for utterance in utterances]
@@ -230,44 +200,32 @@ def _records(
         if weights[0] is not None:
             weights = [given_weights(catalog, utterance) for utterance in utterances]
         inputs = list(map(PlannedUtterance, names, plans, features, ivectors, weights))
-        period = catalog.plan.ivector_period or 1
         with contextlib.suppress(EgsmithError):
             return build_batch(inputs, supervisions, ivector_period=period, compress=compress)
-    blocks = [
-        _records_of_one(catalog, planned, number, supervisions.part(first, end), compress)
-        for number, (first, end) in enumerate(pairwise(owned.tolist()))
-    ]
-    return RecordBlock.concatenate(blocks)
 
+    def records_of(utterance: int, name: str, plan: ChunkPlan, own: tuple[int, int]) -> RecordBlock:
+        if not len((graphs := supervisions.part(*own)).data):
+            return RecordBlock.join([])
+        features, ivectors = catalog.features(utterance), catalog.ivectors(utterance)
+        weights = given_weights(catalog, utterance)
+        try:
+            return build_examples(
+                name,
+                plan,
+                features,
+                graphs,
+                ivectors=ivectors,
+                ivector_period=period,
+                deriv_weights=weights,
+                compress=compress,
+            )
+        except EgsmithError:
+            # Naming the file is too slow to do for every utterance.
+            with catalog.blame("features", utterance):
+                raise
 
-def _records_of_one(
-    catalog: Catalog,
-    planned: PlannedBatch,
-    number: int,
-    supervisions: EncodedSupervisions,
-    compress: bool,
-) -> RecordBlock:
-    """Of one of a batch's utterances, whose `supervisions` these are."""
-    if not len(supervisions.data):
-        return RecordBlock.join([])
-    utterance = planned.utterances[number]
-    features, ivectors = catalog.features(utterance), catalog.ivectors(utterance)
-    weights = given_weights(catalog, utterance)
-    try:
-        return build_examples(
-            planned.names[number],
-            planned.plans[number],
-            features,
-            supervisions,
-            ivectors=ivectors,
-            ivector_period=catalog.plan.ivector_period or 1,
-            deriv_weights=weights,
-            compress=compress,
-        )
-    except EgsmithError:
-        # Naming the file is too slow to do for every utterance.
-        with catalog.blame("features", utterance):
-            raise
+    blocks = map(records_of, utterances, names, plans, pairwise(owned.tolist()))
+    return RecordBlock.concatenate(list(blocks))
 
 
 def example_size(plan: Plan, frames: float, chunking: ChunkOptions, compress: bool) -> ExampleSize:
@@ -283,9 +241,8 @@ def try_chunks(jobs: int, job: int) -> None:
     with Catalog(FILES.work) as catalog:
         cutting, supervisor = _prepared(catalog)
         utterances = tracked(catalog.share(job, jobs), "utterances")
-        for planned in planned_batches(supervisor, catalog, utterances, cutting):
-            made = supervisor.supervise_batch(catalog, planned, cutting.seed)
-            chunks += made.chunks.tobytes()
-            skips += made.skips
+        for batch in supervisor.batches(catalog, utterances, cutting):
+            chunks += batch.chunks.tobytes()
+            skips += batch.skips
     save_arrays(FILES.trial_chunks(job), chunks=np.frombuffer(chunks, CHUNK))
     write_skips(FILES.trial_job_skips(job), {FILES.name: skips})

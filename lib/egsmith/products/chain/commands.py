@@ -3,8 +3,10 @@
 import contextlib
 import logging
 from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import click
 
@@ -41,6 +43,9 @@ from egsmith.lattice.phone_alignment import PhoneAligner
 from egsmith.options import Options, option
 from egsmith.process import keep_freed_memory
 from egsmith.progress import tracked
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 _log = logging.getLogger(__name__)
 
@@ -145,29 +150,42 @@ def lattice_align_phones(
         ark:lat.1.gz ark:phones.lats
     """
     aligner = PhoneAligner(read_transition_model(model), options)
-    name = table_name(lattices_in)
     counts = UtteranceCounts()
+    name, keeps_all = table_name(lattices_in), options.output_error_lats
+    lattices = _usable(lattices_in, COMPACT_LATTICE, "lattices", aligner.align, counts.skipped)
     with TableWriter(lattices_out, COMPACT_LATTICE) as writer:
-        for key, lattice in tracked(read_table(lattices_in, COMPACT_LATTICE), "lattices"):
-            place = f"{name}: utterance {key}"
-            try:
-                with located(place):
-                    aligned, ends_inside_phone = aligner.align(lattice)
-            except UnusableUtteranceError as error:
-                _log.warning("%s; skipping it", error)
-                counts.skipped[error.reason] += 1
-                continue
+        for key, (aligned, ends_inside_phone) in lattices:
             if ends_inside_phone:
-                action = "writing it all the same" if options.output_error_lats else "skipping it"
-                _log.warning("%s: the lattice ends inside a phone; %s", place, action)
+                action = "writing it all the same" if keeps_all else "skipping it"
+                _log.warning(
+                    "%s: utterance %s: the lattice ends inside a phone; %s", name, key, action
+                )
                 counts.skipped["ends inside a phone"] += 1
             else:
                 counts.used += 1
-            if options.output_error_lats or not ends_inside_phone:
+            if keeps_all or not ends_inside_phone:
                 writer.write(key, aligned)
-        if not counts.total:
-            raise DataError(f"{name}: holds no lattices")
     _need_most(name, counts, f"aligned {counts.used} of {counts.total} lattices")
+
+
+def _usable(
+    table: str, codec: Codec[T], unit: str, work: Callable[[T], R], skipped: Counter[str]
+) -> Iterator[tuple[str, R]]:
+    """What `work` makes of each of a table's `unit`. Any that it cannot use are `skipped`."""
+    name, is_empty = table_name(table), True
+    noun, action = ("example", "dropping") if unit == "examples" else ("utterance", "skipping")
+    for key, value in tracked(read_table(table, codec), unit):
+        is_empty = False
+        try:
+            with located(f"{name}: {noun} {key}"):
+                result = work(value)
+        except UnusableUtteranceError as error:
+            _log.warning("%s; %s it", error, action)
+            skipped[error.reason] += 1
+        else:
+            yield key, result
+    if is_empty:
+        raise DataError(f"{name}: holds no {unit}")
 
 
 def _need_most(name: str, counts: UtteranceCounts, outcome: str) -> None:
@@ -211,22 +229,13 @@ def chain_get_supervision(
     with located(f"{tree} and {model}"):
         builder = SupervisionBuilder(*system, options)
     codec: Codec[Any] = COMPACT_LATTICE if options.lattice_input else PHONE_LENGTHS
-    name = table_name(phones_in)
-    counts = UtteranceCounts()
+    counts, supervise = UtteranceCounts(), partial(_supervise, builder)
     with TableWriter(supervisions_out, SUPERVISION) as writer:
-        for key, phones in tracked(read_table(phones_in, codec), "utterances"):
-            try:
-                with located(f"{name}: utterance {key}"):
-                    supervision = _supervise(builder, phones)
-            except UnusableUtteranceError as error:
-                _log.warning("%s; skipping it", error)
-                counts.skipped[error.reason] += 1
-                continue
+        for key, supervision in _usable(phones_in, codec, "utterances", supervise, counts.skipped):
             writer.write(key, replace(supervision, weight=options.weight))
             counts.used += 1
-        if not counts.total:
-            raise DataError(f"{name}: holds no utterances")
-    _need_most(name, counts, f"made supervisions for {counts.used} of {counts.total} utterances")
+    outcome = f"made supervisions for {counts.used} of {counts.total} utterances"
+    _need_most(table_name(phones_in), counts, outcome)
 
 
 def _supervise(builder: SupervisionBuilder, phones: Lattice | Int32s) -> Supervision:
@@ -330,21 +339,12 @@ def nnet3_chain_normalize_egs(
     graph = read_object(normalization_fst, FST)
     with located(normalization_fst):
         normalizer = Normalizer(graph, scale=options.normalization_fst_scale)
-    name = table_name(examples_in)
     dropped: Counter[str] = Counter()
+    normalize = partial(_normalized, normalizer=normalizer)
     with TableWriter(examples_out, CHAIN_EXAMPLE) as writer:
-        for key, example in tracked(read_table(examples_in, CHAIN_EXAMPLE), "examples"):
-            try:
-                with located(f"{name}: example {key}"):
-                    normalized = _normalized(example, normalizer)
-            except UnusableUtteranceError as error:
-                _log.warning("%s; dropping it", error)
-                dropped[error.reason] += 1
-            else:
-                writer.write(key, normalized)
-        with located(name):
-            if not (writer.count or dropped):
-                raise DataError("holds no examples")
+        for key, example in _usable(examples_in, CHAIN_EXAMPLE, "examples", normalize, dropped):
+            writer.write(key, example)
+        with located(table_name(examples_in)):
             check_drops(writer.count, dropped, options.max_skipped)
     _log.info("normalized %d examples", writer.count)
 

@@ -14,9 +14,9 @@ from egsmith.examples.nnet3.chunks import ChunkPlan
 from egsmith.features.plan import Plan
 from egsmith.products.chain import chunk_list
 from egsmith.products.chain.account import Account
-from egsmith.products.chain.chunk import given_weights, stored_settings
-from egsmith.products.chain.e2e.supervising import EndToEndSettings
+from egsmith.products.chain.chunk import given_weights
 from egsmith.products.chain.options import FILES
+from egsmith.products.chain.supervising import EndToEndSettings, stored_settings
 from egsmith.products.nnet3.dataset import StoredChunks, TargetReader
 from egsmith.shards.catalog import Catalog
 from egsmith.shards.layout import ProductFiles

@@ -1,17 +1,19 @@
-"""For `check`: the frames that would be lost, and the size of some real examples."""
+"""For `check`: what would be lost or padded, and the size of some real examples."""
 
+import contextlib
 import dataclasses
-import time
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from egsmith.arrays import Int32s
+from egsmith.arrays import Float32s
 from egsmith.errors import DataError, UnusableUtteranceError, located
 from egsmith.examples.chain.building import build_examples
 from egsmith.examples.chain.example import Supervision
 from egsmith.examples.chain.options import PhoneLmOptions
+from egsmith.examples.chain.padding import Padding, choose_lengths
 from egsmith.examples.nnet3.chunks import ChunkPlan
 from egsmith.fst.acceptor import Acceptor
 from egsmith.io.text import decode_text
@@ -19,15 +21,23 @@ from egsmith.products.chain import account, files, graphs
 from egsmith.products.chain.account import FrameAccount
 from egsmith.products.chain.chunk import example_size
 from egsmith.products.chain.chunk_list import covered_frames, list_chunks, plan_utterance
-from egsmith.products.chain.files import ChainExperiment
+from egsmith.products.chain.e2e import graphs as from_words
+from egsmith.products.chain.e2e.graphs import Transcribed
+from egsmith.products.chain.e2e.lexicon import Lexicon
+from egsmith.products.chain.files import TRANSCRIPT, ChainExperiment
 from egsmith.products.chain.options import FILES, Chain, Cutting
-from egsmith.products.chain.supervising import ChunkSupervisor
+from egsmith.products.chain.supervising import (
+    ChunkSupervisor,
+    EndToEndSettings,
+    TranscriptSupervisor,
+)
+from egsmith.progress import within
 from egsmith.recipe.options import RunOptions
-from egsmith.report.wording import counted
+from egsmith.report.wording import counted, percent
 from egsmith.steps.output_size import Size
 from egsmith.steps.scan import Trial
 
-_LEAST_LATTICES = 30
+LEAST_TRIED = 30
 
 
 @dataclass
@@ -45,7 +55,7 @@ class _Tried:
     unsupervised: Counter[str] = field(default_factory=Counter)
 
 
-def estimate(trial: Trial, experiment: ChainExperiment, options: Chain, run: RunOptions) -> Size:
+def of_lattices(trial: Trial, experiment: ChainExperiment, options: Chain, run: RunOptions) -> Size:
     cutting, rows = options.cutting(run.seed), trial.selection.utterances
     plans = {
         decode_text(key): plan_utterance(decode_text(key), frames, labels, cutting)
@@ -82,10 +92,9 @@ def _report_losses(
     tried: _Tried,
     max_skipped: float,
 ) -> None:
-    """What was not tried is taken to be like what was. Then a limit only gives a warning."""
     lengths, selection = trial.sizes.lengths, trial.selection
     too_short = account.too_short_frames(selection.skips, trial.features)
-    total = int(lengths.sum(dtype=np.int64))
+    total = account.total_frames(lengths)
     planned = sum(map(_covered, plans.values(), lengths.tolist()))
     scale = total / max(tried.frames, 1)
     dropped, unsupervised = (
@@ -93,34 +102,53 @@ def _report_losses(
     )
     frames = FrameAccount(
         trained=max(planned - dropped - unsupervised, 0),
-        too_short=int(too_short.sum(dtype=np.int64)),
+        too_short=account.total_frames(too_short),
         gaps=total - planned,
         dropped=dropped,
         unsupervised=unsupervised,
     )
-    is_exact = tried.utterances == trial.utterances
-    trial.note(f"{FILES.name}: loses {'' if is_exact else 'about '}{frames.describe()}")
     advice = account.advise_widths(lengths, too_short, cutting)
-    for each in advice:
-        trial.note(f"{FILES.name}: {account.describe_advice(each, frames)}")
     lacking = tried.unsupervised.total() * len(lengths) / max(tried.utterances, 1)
     skipped = lacking + (len(selection.counted_skips()) if trial.utterances else 0)
     share = skipped / (len(lengths) + len(selection.skips))
+    with judging(trial, FILES.name, frames, tried.utterances, options.max_lost):
+        for each in advice:
+            trial.note(f"{FILES.name}: {account.describe_advice(each, frames)}")
+        if tried.unsupervised and share > max_skipped:
+            raise DataError(
+                f"{tried.unsupervised.total()} of {tried.utterances} utterances get no "
+                f"supervision, so more are skipped than max-skipped ({100 * max_skipped:g}%) allows"
+            )
+        account.check_losses(frames, advice, tried.dropped, options.max_lost)
+        account.check_dropped(tried.dropped, tried.supervised_chunks, share, max_skipped)
+
+
+@contextlib.contextmanager
+def judging(
+    trial: Trial, name: str, frames: FrameAccount, tried: int, max_lost: float
+) -> Iterator[None]:
+    """Notes a product's losses, for the checks in this context.
+
+    The utterances that were not `tried` are taken to be like those that were. Then a failed check
+    only gives a warning.
+    """
+    is_exact = tried == trial.utterances
+    trial.note(f"{name}: loses {'' if is_exact else 'about '}{frames.describe()}")
     try:
-        with located(FILES.name):
-            if tried.unsupervised and share > max_skipped:
-                raise DataError(
-                    f"{tried.unsupervised.total()} of {tried.utterances} utterances get no "
-                    f"supervision, so more are skipped than max-skipped "
-                    f"({100 * max_skipped:g}%) allows"
-                )
-            account.check_losses(frames, advice, tried.dropped, options.max_lost)
-            account.check_dropped(tried.dropped, tried.supervised_chunks, share, max_skipped)
+        with located(name):
+            yield
     except DataError as error:
-        is_certain = frames.too_short + frames.gaps > options.max_lost * frames.usable
+        is_certain = frames.too_short + frames.gaps > max_lost * frames.usable
         if is_exact or (is_certain and trial.utterances):
             raise
         trial.warn(f"going by the utterances that were read: {error}")
+
+
+def blank_inputs(trial: Trial, frames: int) -> tuple[Float32s, Float32s | None]:
+    """Features and any iVectors for an utterance. Any values take the same room in an example."""
+    corpus = trial.sizes.plan
+    ivectors = np.zeros((1, corpus.ivector_dim), np.float32) if corpus.ivector_dim else None
+    return np.zeros((frames, corpus.feature_dim), np.float32), ivectors
 
 
 def _covered(plan: ChunkPlan, frames: int) -> int:
@@ -131,11 +159,9 @@ def _try_sample(
     trial: Trial, supervisor: ChunkSupervisor, options: Chain, plans: dict[str, ChunkPlan]
 ) -> _Tried:
     """The first lattices, and then more for as long as the trial may take."""
-    corpus = trial.sizes.plan
-    ivectors = np.zeros((1, corpus.ivector_dim), np.float32) if corpus.ivector_dim else None
     lengths = dict(zip(plans, trial.sizes.lengths.tolist(), strict=True))
-    tried, deadline = _Tried(), None
-    for key, source, (lattice,) in trial.sample:
+    tried = _Tried()
+    for key, source, (lattice,) in within(trial.seconds, trial.sample, LEAST_TRIED):
         plan, frames = plans[key], lengths[key]
         tried.utterances += 1
         tried.frames += frames
@@ -152,16 +178,11 @@ def _try_sample(
             tried.dropped.update(e.reason for e in outcomes if not isinstance(e, Supervision))
             kept = dataclasses.replace(plan, chunks=plan.chunks[[e is not None for e in made]])
             tried.dropped_frames += _covered(plan, frames) - _covered(kept, frames)
-            # Any values take the same room.
-            features = np.zeros((frames, corpus.feature_dim), np.float32)
+            features, ivectors = blank_inputs(trial, frames)
             block = build_examples(
                 key, plan, features, made, ivectors=ivectors, compress=options.compress
             )
             tried.example_bytes += len(block.data)
-        # The clock starts after the first, which may wait for a compilation.
-        deadline = deadline or time.monotonic() + trial.seconds
-        if tried.utterances >= _LEAST_LATTICES and time.monotonic() > deadline:
-            break
     return tried
 
 
@@ -171,15 +192,95 @@ def _normalization(
     """None if there is no time for all alignments: a model of some would drop too many chunks."""
     if not files.estimates_phone_lm(experiment):
         return graphs.given_graphs(experiment, model).normalization
-    sequences: list[Int32s] = []
-    deadline = None
-    for phones in graphs.phone_sequences(experiment, model.transitions):
-        deadline = deadline or time.monotonic() + trial.seconds
-        if time.monotonic() > deadline:
-            trial.note(
-                f"{FILES.name}: only the first {len(sequences)} alignments of the tree were read, "
-                "so it is not known which chunks the phone model drops"
+    unread = graphs.phone_sequences(experiment, model.transitions)
+    sequences = list(within(trial.seconds, unread))
+    if next(unread, None) is None:
+        return graphs.build_graphs(model, sequences, options).normalization
+    trial.note(
+        f"{FILES.name}: only the first {len(sequences)} alignments of the tree were read, "
+        "so it is not known which chunks the phone model drops"
+    )
+    return None
+
+
+def of_transcripts(
+    trial: Trial, experiment: ChainExperiment, options: Chain, run: RunOptions
+) -> Size:
+    cutting, lengths = options.cutting(run.seed), trial.sizes.lengths
+    chosen = choose_lengths(lengths, options.num_lengths, options.frame_subsampling_factor)
+    padding = Padding.of(lengths, np.array(chosen)[np.searchsorted(chosen, lengths)])
+    trial.note(f"{FILES.name}: pads with {account.describe_padding(padding)}")
+
+    keys = map(decode_text, trial.selection.utterances["key"].tolist())
+    frames = dict(zip(keys, lengths.tolist(), strict=True))
+    texts = {key: text for key, _, (text,) in trial.sample}
+    sample = [Transcribed(key, TRANSCRIPT.decode(texts[key]), frames[key]) for key in texts]
+    model = graphs.read_model(*files.tree_and_model(experiment), experiment.root)
+    lexicon, normalization = Lexicon.read(experiment, model.transitions), None
+    with located(FILES.name):
+        words = from_words.count_words(lexicon, sample)
+        words.check()
+        if words.unknown:
+            trial.warn(f"{FILES.name}: {words.describe()}")
+        if files.estimates_phone_lm(experiment):
+            unread = from_words.sentences(
+                lexicon, sample, options.frame_subsampling_factor, run.seed
             )
-            return None
-        sequences.append(phones)
-    return graphs.build_graphs(model, sequences, options).normalization
+            sentences = list(within(trial.seconds, unread))
+            # Without time for all, none is checked. A model of them all allows each anyway.
+            if next(unread, None) is None:
+                phone_lm = from_words.estimate(sentences, options.narrowed(PhoneLmOptions))
+                normalization = graphs.graphs_of(model, phone_lm).normalization
+        else:
+            normalization = graphs.given_graphs(experiment, model).normalization
+
+    settings = EndToEndSettings(cutting, chosen)
+    supervisor = TranscriptSupervisor(settings, lexicon, model, normalization)
+    tried = _Tried()
+    for name, _, count in within(trial.seconds, sample, LEAST_TRIED):
+        plan = settings.plan(count, 0)
+        tried.utterances += 1
+        tried.frames += count
+        try:
+            made = supervisor.supervise(texts[name], plan, 0)
+        except UnusableUtteranceError as error:
+            if not tried.unsupervised[error.reason]:
+                trial.note(f"{FILES.name}: skips utterance {name} ({error.reason}): {error}")
+            tried.unsupervised[error.reason] += 1
+            tried.unsupervised_frames += count
+        else:
+            features, ivectors = blank_inputs(trial, count)
+            block = build_examples(
+                name, plan, features, made, ivectors=ivectors, compress=options.compress
+            )
+            tried.example_bytes += len(block.data)
+    if tried.unsupervised:
+        _report_skips(trial, tried, run.max_skipped, options.max_lost)
+
+    assert trial.expected is not None
+    mean_length, size = tried.frames / max(tried.utterances, 1), tried.example_bytes
+    usual = example_size(trial.sizes.plan, mean_length, cutting.chunks, options.compress)
+    return trial.expected.scaled(size / (tried.utterances * usual.bytes) if size else 1)
+
+
+def _report_skips(trial: Trial, tried: _Tried, max_skipped: float, max_lost: float) -> None:
+    """What was not tried is taken to be like what was. Then a limit only gives a warning."""
+    skipped, lost = tried.unsupervised, tried.unsupervised_frames / tried.frames
+    reasons = ", ".join(f"{reason}: {count}" for reason, count in skipped.most_common())
+    summary = (
+        f"{FILES.name}: skips {skipped.total()} of the {counted(tried.utterances, 'utterance')} "
+        f"that were tried ({reasons}), with {percent(lost, 1)} of their frames"
+    )
+    selected, earlier = len(trial.sizes.lengths), len(trial.selection.skips)
+    count = skipped.total() * selected / tried.utterances + (earlier if trial.utterances else 0)
+    limits = {
+        "max-skipped": (count / (selected + earlier), max_skipped),
+        "max-lost": (lost, max_lost),
+    }
+    for key, (share, limit) in limits.items():
+        if share > limit:
+            fault = f"{summary}, so more is lost than {key} ({100 * limit:g}%) allows"
+            if tried.utterances == trial.utterances:
+                raise DataError(fault)
+            return trial.warn(fault)
+    return trial.note(summary)

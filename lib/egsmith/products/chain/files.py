@@ -1,4 +1,4 @@
-"""The inputs of `cegs/`: its tables, and the small files of its tree and graphs."""
+"""The inputs of `cegs/`: its tables, and the small files of its tree, graphs and lexicon."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +9,11 @@ from egsmith.errors import DataError, OptionError
 from egsmith.experiment import values
 from egsmith.experiment.files import RATE, Experiment, TablePart, rate_files
 from egsmith.experiment.tables import Table
+from egsmith.io.codec import Codec
 from egsmith.io.matrices import VECTOR
+from egsmith.io.reader import Reader
+from egsmith.io.text import decode_text, encode_text
+from egsmith.io.writer import Writer
 from egsmith.products.chain.options import FILES, ChainInputs
 from egsmith.products.nnet3.network import Target, find_target
 
@@ -21,6 +25,11 @@ MODEL, PHONES, PHONE_LM = "final.mdl", "phones.txt", "phone_lm.fst"
 FLAT = "0.mdl"
 REAL_TRANSITIONS = "real.trans_mdl"
 """Beside a tree that only stands in for a model's own: that model's transitions."""
+SCALES = "scale_opts"
+"""Beside a tree from `prepare_e2e.sh`: the flags with which Kaldi compiled its graphs."""
+LEXICON, WORDS, DISAMBIGUATION = "L.fst", "words.txt", "phones/disambig.int"
+OOV_WORD, OOV_LABEL = "oov.txt", "oov.int"
+SILENCES = ("phones/optional_silence.int", "phones/optional_silence.csl")
 
 
 @Table(
@@ -32,6 +41,24 @@ REAL_TRANSITIONS = "real.trans_mdl"
 )
 def numerator_lattices(experiment: ChainExperiment) -> list[TablePart]:
     return experiment.parts("numerator-lattices", "lat")
+
+
+def _read_words(reader: Reader) -> list[str]:
+    reader.binary = False
+    return [decode_text(word) for word in reader.line("a transcript").split()]
+
+
+def _write_words(writer: Writer, words: list[str]) -> None:
+    writer.raw(encode_text(" ".join(words) + "\n"))
+
+
+TRANSCRIPT: Codec[list[str]] = Codec(_read_words, _write_words, marked=False)
+_TRANSCRIPTS = values.ValueKind(TRANSCRIPT, lambda words: (len(words), 0), is_text=True)
+
+
+@Table("data", "transcript", _TRANSCRIPTS, group="transcripts")
+def transcripts(experiment: ChainExperiment) -> list[TablePart]:
+    return [TablePart(str(experiment.file("data", "text")), is_script=False)]
 
 
 def _measure_weights(weights: Floats) -> values.Shape:
@@ -58,8 +85,9 @@ def tree_alignments(experiment: ChainExperiment) -> list[TablePart]:
     return experiment.numbered(directory, "ali", needed=estimates_phone_lm(experiment))
 
 
-def label_tables(inputs: ChainInputs) -> list[Table]:
-    return [numerator_lattices, *([deriv_weights] if inputs.deriv_weights else [])]
+def label_tables(inputs: ChainInputs, is_e2e: bool) -> list[Table]:
+    spoken = transcripts if is_e2e else numerator_lattices
+    return [spoken, *([deriv_weights] if inputs.deriv_weights else [])]
 
 
 def chain_target(inputs: ChainInputs, has_rival: bool) -> Target:
@@ -118,23 +146,32 @@ def _beside_model(experiment: ChainExperiment, name: str) -> Path | None:
     return next(filter(experiment.has, paths), None)
 
 
-def graph_inputs(experiment: ChainExperiment) -> Iterator[Path]:
-    """What the graphs are made from, beside the tree's alignments."""
+def graph_inputs(experiment: ChainExperiment, is_e2e: bool) -> Iterator[Path]:
+    """What the graphs and any lexicon are made from, beside the alignments or transcripts."""
     yield from tree_and_model(experiment)
     if experiment.inputs.chain_graphs:
         yield from (experiment.file("chain-graphs", name) for name in (DENOMINATOR, NORMALIZATION))
     else:
         yield experiment.directory("chain-tree") / PHONE_LM
+    if is_e2e:
+        yield from (experiment.file("lang", name) for name in (LEXICON, WORDS))
+        optional = (DISAMBIGUATION, OOV_WORD, OOV_LABEL, *SILENCES)
+        yield from (experiment.directory("lang") / name for name in optional)
+        yield from (each / PHONE_LM for each in model_directories(experiment))
 
 
-def system_files(experiment: ChainExperiment) -> Iterator[Path]:
+def system_files(experiment: ChainExperiment, is_e2e: bool) -> Iterator[Path]:
     """All that the plan may compare. Most need not exist."""
-    yield from graph_inputs(experiment)
-    yield experiment.file("numerator-lattices", "final.mdl")
-    for directory in (experiment.directory("numerator-lattices"), *model_directories(experiment)):
-        yield directory / PHONES
-    yield experiment.directory("numerator-lattices") / RATE
-    yield from rate_files(model_directories(experiment))
+    yield from graph_inputs(experiment, is_e2e)
+    directories = model_directories(experiment)
+    yield from (each / PHONES for each in directories)
+    yield from rate_files(directories)
     if experiment.inputs.chain_tree:
         yield from of_chain_tree(experiment)
+    if is_e2e:
+        yield experiment.directory("lang") / PHONES
+        yield from (each / SCALES for each in directories)
+    else:
+        yield experiment.file("numerator-lattices", MODEL)
+        yield from (experiment.directory("numerator-lattices") / name for name in (PHONES, RATE))
         yield from (Path(part.name) for part in tree_alignments.find(experiment))

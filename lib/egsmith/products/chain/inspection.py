@@ -1,7 +1,6 @@
 """How `inspect` measures and draws chain examples, and supervisions on their own."""
 
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -10,9 +9,10 @@ from egsmith.examples.chain import layout
 from egsmith.examples.chain.codec import SUPERVISION, lay_out
 from egsmith.examples.chain.example import ChainExample, ChainOutput, Supervision
 from egsmith.examples.chain.label_shares import label_shares
-from egsmith.examples.nnet3.example import IoStructure
+from egsmith.examples.nnet3.example import IoStructure, NnetIo
 from egsmith.examples.nnet3.layout import COLUMNS
 from egsmith.examples.nnet3.merging import group_by_structure
+from egsmith.examples.nnet3_discriminative.example import DiscriminativeOutput
 from egsmith.fst.acceptor import Acceptor
 from egsmith.inspection.printing import Listing, value_lines
 from egsmith.inspection.statistics import Summary, TableStatistics
@@ -35,42 +35,31 @@ from egsmith.report.timeline import curve
 from egsmith.report.wording import counted
 
 _MOST_GRAPHS_PRINTED = 4
+_PRINTED = ("graphs", "pdf_shares", "alignment_pdfs", "deriv_weights", "note", "unusable")
 
 
-class _Sizes(NamedTuple):
-    """Of one supervision. `length` is of each sequence, and the graphs are counted together."""
-
-    sequences: int
-    length: int
-    label_dim: int
-    is_constrained: bool
-    states: int
-    arcs: int
-
-
-def _add_sizes(stats: TableStatistics, sizes: _Sizes, weight: float) -> None:
-    frames = sizes.sequences * sizes.length
+def _add_sizes(
+    stats: TableStatistics, sizes: Sequence[int], is_constrained: bool, weight: float
+) -> None:
+    """Of one supervision. The length is of each sequence, and the graphs are counted together."""
+    sequences, length, label_dim, states, arcs = sizes
+    frames = sequences * length
     stats.add("frames", frames)
-    stats.spread("length", sizes.length, sizes.sequences)
-    stats.spread("sequences", sizes.sequences)
-    stats.classify("form", "constrained" if sizes.is_constrained else "unconstrained")
+    stats.spread("length", length, sequences)
+    stats.spread("sequences", sequences)
+    stats.classify("form", "constrained" if is_constrained else "unconstrained")
     stats.spread("weight", weight)
-    stats.add("states", sizes.states)
-    stats.add("arcs", sizes.arcs)
-    stats.spread("arcs_per_frame", sizes.arcs / frames, frames)
-    stats.spread("output_dimension", sizes.label_dim)
+    stats.add("states", states)
+    stats.add("arcs", arcs)
+    stats.spread("arcs_per_frame", arcs / frames, frames)
+    stats.spread("output_dimension", label_dim)
 
 
 def _measure_supervision(stats: TableStatistics, value: Supervision) -> None:
-    sizes = _Sizes(
-        value.num_sequences,
-        value.frames_per_sequence,
-        value.label_dim,
-        value.is_constrained,
-        states=sum(graph.num_states for graph in value.graphs),
-        arcs=sum(graph.num_arcs for graph in value.graphs),
-    )
-    _add_sizes(stats, sizes, value.weight)
+    states = sum(graph.num_states for graph in value.graphs)
+    arcs = sum(graph.num_arcs for graph in value.graphs)
+    sizes = (value.num_sequences, value.frames_per_sequence, value.label_dim, states, arcs)
+    _add_sizes(stats, sizes, value.is_constrained, value.weight)
 
 
 def _measure(stats: TableStatistics, example: ChainExample) -> None:
@@ -92,11 +81,11 @@ def _measure_block(stats: TableStatistics, block: RecordBlock) -> None:
             stats.structures[structure[:count], structure[count:]] += int(times)
     outputs, graphs = laid.outputs(), laid.graph_table()
     firsts = np.searchsorted(graphs[:, layout.OUTPUT], outputs)
-    columns = [layout.SEQUENCES, layout.FRAMES, COLUMNS, layout.IS_CONSTRAINED]
+    columns = [layout.IS_CONSTRAINED, layout.SEQUENCES, layout.FRAMES, COLUMNS]
     totals = np.add.reduceat(graphs[:, [layout.STATES, layout.ARCS]], firsts)
     rows = np.hstack([laid.ios[outputs][:, columns], totals])
     for row, weight in zip(rows.tolist(), laid.weights(outputs).tolist(), strict=True):
-        _add_sizes(stats, _Sizes(*row), weight)
+        _add_sizes(stats, row[1:], row[0], weight)
 
 
 def summarise_sequences(stats: TableStatistics) -> Summary:
@@ -121,18 +110,38 @@ def _add_frame_rate_and_context(
         stats.spread("right_context", given["last_time"] - output["last_time"] - stride + 1, count)
 
 
-def _view(example: ChainExample, _: Scoring) -> View:
-    parts = list(map(part_content, example.inputs))
-    tracks = list(map(part_track, example.inputs))
-    for output in example.outputs:
+def view_sequences(
+    inputs: Sequence[NnetIo],
+    outputs: Iterable[tuple[ChainOutput | DiscriminativeOutput, IoStructure, View]],
+    printed: Sequence[str],
+) -> View:
+    """Each output comes with the view of its supervision, of whose content these are `printed`."""
+    parts, tracks = list(map(part_content, inputs)), list(map(part_track, inputs))
+    for output, structure, view in outputs:
         start, step, weights = output.first_time, output.frame_stride, output.deriv_weights
-        view = _view_graphs(output.supervision, "pdf", start, step)
-        parts.append(describe_part(_structure(output)) | view.content | {"deriv_weights": weights})
+        parts.append(describe_part(structure) | view.content | {"deriv_weights": weights})
         tracks += view.tracks
         if len(weights):
             first = weights[:: output.supervision.num_sequences]
             tracks.append(curve("Derivative", "weight", first, ORANGE, start=start, step=step))
-    return View({"parts": Listing(parts, _part_lines)}, tracks[:MOST_PARTS_DRAWN])
+
+    def lines(parts: list[Summary]) -> Iterator[str]:
+        yield from part_lines(parts[: len(inputs)])
+        for part in parts[len(inputs) :]:
+            yield part_heading(part)
+            for name in (name for name in printed if name in part):
+                yield f"  {name.replace('_', ' ')}:"
+                yield from _indented(_indented(value_lines(part[name])))
+
+    return View({"parts": Listing(parts, lines)}, tracks[:MOST_PARTS_DRAWN])
+
+
+def _view(example: ChainExample, _: Scoring) -> View:
+    outputs = []
+    for output in example.outputs:
+        view = _view_graphs(output.supervision, "pdf", output.first_time, output.frame_stride)
+        outputs.append((output, _structure(output), view))
+    return view_sequences(example.inputs, outputs, _PRINTED)
 
 
 def _view_supervision(value: Supervision, _: Scoring) -> View:
@@ -182,18 +191,6 @@ def _graph_lines(graphs: list[Summary]) -> Iterator[str]:
         yield f"{counted(graph['states'], 'state')} and {counted(len(graph['arcs']), 'arc')}"
     if len(graphs) > _MOST_GRAPHS_PRINTED:
         yield f"and {len(graphs) - _MOST_GRAPHS_PRINTED:,} more, which --json lists"
-
-
-def _part_lines(parts: list[Summary]) -> Iterator[str]:
-    for part in parts:
-        if "values" in part:
-            yield from part_lines([part])
-            continue
-        yield part_heading(part)
-        for name in ("graphs", "pdf_shares", "alignment_pdfs", "deriv_weights", "note", "unusable"):
-            if name in part:
-                yield f"  {name.replace('_', ' ')}:"
-                yield from _indented(_indented(value_lines(part[name])))
 
 
 VALUE_TYPE = ValueType(

@@ -1,6 +1,7 @@
-"""The plan of `cegs/`, which checks that lattices, tree, graphs and frame rates belong together."""
+"""The plan of `cegs/`, which checks that labels, tree, graphs and frame rates belong together."""
 
 import itertools
+import re
 import statistics
 from pathlib import Path
 
@@ -10,7 +11,6 @@ from egsmith.errors import DataError, located
 from egsmith.examples.lengths import LengthRule
 from egsmith.experiment.files import RATE, Experiment, rate_files
 from egsmith.experiment.reading import read_part
-from egsmith.experiment.tables import Table
 from egsmith.features.cmvn_keys import CmvnChoice
 from egsmith.features.plan import Plan
 from egsmith.features.planning import cmvn_pipeline, plan_features, tree_difference, with_ivectors
@@ -20,6 +20,7 @@ from egsmith.io.matrices import STORED_MATRIX
 from egsmith.io.tables import read_entries
 from egsmith.io.text import read_pairs
 from egsmith.products.chain import files
+from egsmith.products.chain.e2e.lexicon import Lexicon
 from egsmith.products.chain.files import ChainExperiment
 from egsmith.products.chain.graphs import (
     ChainModel,
@@ -41,18 +42,31 @@ def make_plan(
     context: tuple[int, int],
     lengths: LengthRule,
     corpora: list[ChainInputs],
+    is_e2e: bool,
 ) -> tuple[Plan, list[str]]:
     """The tree's frame rate is checked against the features of the `corpora`, if there are any."""
     experiment = Experiment(inputs)
-    model = checked_model(experiment)
-    _check_phones(experiment, model.transitions, files.tree_and_model(experiment)[1])
-    check_symbols(experiment, "numerator-lattices")
-    _check_lattice_rate(experiment, lengths)
-    plan = plan_for(experiment, model, cmvn, context, files.label_tables(inputs))
+    model = _checked_model(experiment)
+    if is_e2e:
+        _check_symbols(experiment, "lang")
+        Lexicon.read(experiment, model.transitions)
+        # A tree for a flat start has seen no frames, so it need not state a frame rate.
+        _check_stated_rate(experiment, lengths.subsampling)
+    else:
+        _check_phones(experiment, model.transitions, files.tree_and_model(experiment)[1])
+        _check_symbols(experiment, "numerator-lattices")
+        _check_lattice_rate(experiment, lengths)
+    pipeline, labels = cmvn_pipeline(experiment, cmvn), files.label_tables(inputs, is_e2e)
+    plan = with_ivectors(experiment, plan_features(experiment, pipeline, labels))
+    plan = msgspec.structs.replace(
+        plan, left_context=context[0], right_context=context[1], num_pdfs=model.tree.num_pdfs
+    )
+    if is_e2e:
+        return plan, _unused_scales(experiment)
     return plan, _check_model_rate(corpora, model.transitions, lengths) if corpora else []
 
 
-def checked_model(experiment: ChainExperiment) -> ChainModel:
+def _checked_model(experiment: ChainExperiment) -> ChainModel:
     """That of the examples. Any `chain-graphs` and `chain-tree` must be of it."""
     inputs = experiment.inputs
     tree_file, model_file = files.tree_and_model(experiment)
@@ -66,18 +80,13 @@ def checked_model(experiment: ChainExperiment) -> ChainModel:
     return model
 
 
-def plan_for(
-    experiment: ChainExperiment,
-    model: ChainModel,
-    cmvn: CmvnChoice,
-    context: tuple[int, int],
-    labels: list[Table],
-) -> Plan:
-    pipeline = cmvn_pipeline(experiment, cmvn)
-    plan = with_ivectors(experiment, plan_features(experiment, pipeline, labels))
-    return msgspec.structs.replace(
-        plan, left_context=context[0], right_context=context[1], num_pdfs=model.tree.num_pdfs
-    )
+def _unused_scales(experiment: ChainExperiment) -> list[str]:
+    paths = (directory / files.SCALES for directory in files.model_directories(experiment))
+    return [
+        f"chain: {path} is not used, since the transitions of a numerator always cost nothing"
+        for path in paths
+        if re.search("[1-9]", experiment.text(path))
+    ]
 
 
 def _check_phones(
@@ -92,7 +101,7 @@ def _check_phones(
         )
 
 
-def check_symbols(experiment: ChainExperiment, key: str) -> None:
+def _check_symbols(experiment: ChainExperiment, key: str) -> None:
     """Phone sets of one size may still be numbered differently. `key` has the labels' phones."""
     directories = [experiment.directory(key), *files.model_directories(experiment)]
     paths = [path for each in directories if experiment.has(path := each / files.PHONES)]
@@ -118,7 +127,7 @@ def _check_model_rate(
     """Gives a warning if nothing tells the frame rate that the tree was built for."""
     factor = lengths.subsampling
     experiments = list(map(Experiment, corpora))
-    is_stated = check_stated_rate(experiments[0], factor)
+    is_stated = _check_stated_rate(experiments[0], factor)
     if any(_check_tree_alignments(each, transitions, lengths) for each in experiments) or is_stated:
         return []
     return [
@@ -127,7 +136,7 @@ def _check_model_rate(
     ]
 
 
-def check_stated_rate(experiment: ChainExperiment, factor: int) -> bool:
+def _check_stated_rate(experiment: ChainExperiment, factor: int) -> bool:
     """Whether the model's directories state a frame rate. Raises if that is another."""
     stating = list(filter(experiment.has, rate_files(files.model_directories(experiment))))
     for path in stating:

@@ -65,8 +65,7 @@ class ChainProduct(Product[Chain, ChainInputs]):
         return warnings
 
     def build(self, config: RunOptions) -> Build[Chain, ChainInputs]:
-        from egsmith.products.chain.build import ChainBuild
-        from egsmith.products.chain.e2e.build import EndToEndBuild
+        from egsmith.products.chain.build import ChainBuild, EndToEndBuild
 
         # `init` asks before there is a section.
         is_e2e = self.options_in(config).e2e or (

@@ -1,32 +1,67 @@
-"""What the report says of the losses, the graphs and the verification."""
+"""What the report says of the losses, the graphs and the verification, and the chunk it draws."""
 
+import contextlib
 import dataclasses
-from collections.abc import Callable
+from collections import defaultdict
 from importlib import resources
 from pathlib import Path
+from typing import NamedTuple
 
-from egsmith.examples.chain.options import PhoneLmOptions
+import numpy as np
+
+from egsmith.examples.chain.codec import CHAIN_EXAMPLE
 from egsmith.fst.codec import FST
+from egsmith.hmm.transition_model import TRANSITION_MODEL
 from egsmith.io.codec import read_object
+from egsmith.io.tables import read_archive
+from egsmith.io.text import encode_text
+from egsmith.lattice.codec import COMPACT_LATTICE
+from egsmith.lattice.pruning import pruned
+from egsmith.products.chain import files
 from egsmith.products.chain.account import Account, describe_advice, describe_padding
+from egsmith.products.chain.drawing import supervision_tracks
 from egsmith.products.chain.e2e.graphs import WordCounts
-from egsmith.products.chain.options import FILES, Chain
-from egsmith.products.chain.sample import Sample
+from egsmith.products.chain.options import FILES
+from egsmith.products.chain.supervising import ChainSettings, stored_settings
 from egsmith.products.chain.verify import Verification
+from egsmith.report.canvas import Canvas
 from egsmith.report.facts import CorpusFacts, ProductFacts, ProductReport, Tile
 from egsmith.report.page import render
-from egsmith.report.wording import counted, percent
+from egsmith.report.speech import (
+    Phones,
+    SpeechFiles,
+    aligned_phones,
+    speech_tracks,
+    without_position,
+)
+from egsmith.report.timeline import Track, draw_tracks, heatmap
+from egsmith.report.wording import counted, percent, printable
+from egsmith.shards.catalog import Catalog
 from egsmith.shards.skips import read_skips
 from egsmith.shards.stored import load_document
 from egsmith.steps.report import corpus_facts, shuffled_report
 
 
+class Sample(NamedTuple):
+    drawing: Canvas
+    transcript: str
+    """Of its whole utterance. Empty if that is not known."""
+    is_aligned: bool
+    """Whether the drawing has the phones of a lattice."""
+
+
 def gather(
     widths: str,
     is_constrained: bool,
-    draw_sample: Callable[[Path], Sample],
+    speech: dict[str, SpeechFiles],
+    acoustic_scale: float,
+    real_model: Path | None,
     jobs: int,
 ) -> ProductReport:
+    """`speech` has the files of each corpus, and the scale decides which path of a lattice is best.
+
+    If the tree only stands in for a model's own, `real_model` has that model's transitions.
+    """
     account = load_document(FILES.account, Account)
     check = load_document(FILES.verification, Verification)
     title = f"{'Chain' if is_constrained else 'Unconstrained chain'} (LF-MMI) examples"
@@ -44,7 +79,7 @@ def gather(
         widths=widths,
         words=words,
         denominator=read_object(FILES.denominator, FST),
-        sample=draw_sample(Path(product.archives[0].name)),
+        sample=_draw_sample(Path(product.archives[0].name), speech, acoustic_scale, real_model),
     )
     kept = percent(frames.usable - frames.lost, frames.usable)
     tiles = [Tile(kept, "of frames kept in chain examples")]
@@ -61,20 +96,6 @@ def gather(
         links={"chain": "Chain"},
         later_skips=read_skips(FILES.later_skips),
     )
-
-
-def idle_keys(options: Chain, *, estimates_phone_lm: bool, has_archives: bool) -> list[str]:
-    keys = Chain.lattice_keys() if options.e2e else ["num-lengths"]
-    if options.lattice_prune_beam is None:
-        keys.append("acwt")
-    if not options.online_cmvn:
-        keys.append("global-cmvn-stats")
-    if not estimates_phone_lm:
-        keys += PhoneLmOptions().to_mapping()
-    if not has_archives:
-        keys += [options.archive_quota().key, *(quota.key for quota in options.subset_quotas())]
-        keys += ["compress", "generate-egs-scp"]
-    return keys
 
 
 def _completed(product: ProductFacts, account: Account, check: Verification) -> ProductFacts:
@@ -126,3 +147,58 @@ def _lines(account: Account, check: Verification) -> list[str]:
         f"{counted(check.sampled, 'sampled numerator')} passes the denominator"
     )
     return lines
+
+
+def _draw_sample(
+    archive: Path, speech: dict[str, SpeechFiles], acoustic_scale: float, real_model: Path | None
+) -> Sample:
+    """The first chunk of an archive, with what is said in it."""
+    with contextlib.closing(read_archive(archive, CHAIN_EXAMPLE)) as examples:
+        key, example = next(examples)
+    given, output = example.inputs[0], example.outputs[0]
+    features = heatmap("Features", given.to_dense(), int(given.indexes[0, 1]))
+    step = int(output.indexes[1, 1] - output.indexes[0, 1])
+    name, _, start = key.rpartition("-")
+    settings = stored_settings(FILES.settings)
+    said: list[Track] = []
+    phone_of_pdf: dict[int, str] = {}
+    with Catalog(FILES.work) as catalog:
+        utterance = int(np.searchsorted(catalog.utterances["key"], encode_text(name)))
+        corpus = catalog.corpus(utterance)
+        transcript = speech[corpus.name].transcript(name.removeprefix(corpus.prefix))
+        if names := speech[corpus.name].phone_names():
+            if isinstance(settings, ChainSettings):
+                phones = _best_phones(catalog, utterance, settings, acoustic_scale)
+                numbers, bounds = _real_phones(phones, real_model) if real_model else phones
+                frames = bounds * step // settings.cutting.lattice_subsampling - int(start)
+                said = speech_tracks(Phones(numbers, frames), names, transcript, features.extent)
+            elif not real_model:
+                phone_of_pdf = _phones_of_pdfs(names)
+    tracks = [features, *said, *supervision_tracks(output.supervision, 0, step, phone_of_pdf)]
+    return Sample(draw_tracks(printable(key), tracks), " ".join(transcript), bool(said))
+
+
+def _best_phones(
+    catalog: Catalog, utterance: int, settings: ChainSettings, acoustic_scale: float
+) -> Phones:
+    """In frames of the lattice."""
+    model = settings.other_models.get(catalog.corpus(utterance).name, settings.lattice_model)
+    lattice = COMPACT_LATTICE.decode(catalog.stored(files.numerator_lattices.name, utterance))
+    best = pruned(lattice, beam=0, acoustic_scale=acoustic_scale)
+    return aligned_phones(TRANSITION_MODEL.decode(model), best.transition_ids)
+
+
+def _real_phones(phones: Phones, real_model: Path) -> Phones:
+    """The phones of a stand-in for a tree are the HMM states of the real model."""
+    real, states = read_object(real_model, TRANSITION_MODEL).tuples[phones.numbers - 1, :2].T
+    begins = (states == 0) | (np.diff(real, prepend=-1) != 0)
+    return Phones(real[begins], phones.bounds[np.append(begins, True)])
+
+
+def _phones_of_pdfs(names: dict[int, str]) -> dict[int, str]:
+    """Of those pdfs that belong to one phone, wherever that stands in a word."""
+    transitions, found = read_object(FILES.transitions, TRANSITION_MODEL), defaultdict(set)
+    for phone, _, *pdfs in transitions.tuples.tolist():
+        for pdf in pdfs:
+            found[pdf].add(without_position(names.get(phone, "")))
+    return {pdf: phones.pop() for pdf, phones in found.items() if len(phones) == 1}

@@ -27,6 +27,7 @@ _OTHERS = [
         "left-deriv-truncate",
     ),
 ]
+_EGS_DEFAULTS = {"online-cmvn": "false"}
 _EGS_KEYS = same_names(
     "compress num-utts-subset num-valid-egs-combine num-train-egs-combine num-egs-diagnostic "
     "online-cmvn"
@@ -88,13 +89,11 @@ class _Train(_ChainScript):
         "--chain.left-tolerance": "left-tolerance",
         "--chain.right-tolerance": "right-tolerance",
     }
+    egs_defaults = _EGS_DEFAULTS
     egs_keys = _EGS_KEYS | same_names(
         "frames-overlap-per-eg constrained lattice-lm-scale lattice-prune-beam acwt "
         "generate-egs-scp"
     )
-
-    def __init__(self) -> None:
-        self.egs_defaults = {"online-cmvn": "false"}
 
     def translate(self, call: TrainerCall, inputs: ChainInputs) -> None:
         super().translate(call, inputs)
@@ -129,14 +128,8 @@ class _TrainEndToEnd(_ChainScript):
     # It accepts these three, and never reads their values.
     others = (*_OTHERS, _LM_OPTS, "--egs.chunk-width", "--chain.alignment-subsampling-factor")
     keys = _KEYS
+    egs_defaults = _EGS_DEFAULTS | {"num-utts-subset": "1400", "num-egs-diagnostic": "700"}
     egs_keys = _EGS_KEYS
-
-    def __init__(self) -> None:
-        self.egs_defaults = {
-            "online-cmvn": "false",
-            "num-utts-subset": "1400",
-            "num-egs-diagnostic": "700",
-        }
 
     def translate(self, call: TrainerCall, inputs: ChainInputs) -> None:
         call.put("e2e", True, self.name)

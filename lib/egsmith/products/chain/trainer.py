@@ -1,4 +1,6 @@
-"""What Kaldi's `train.py` needs for `cegs/`: the small files in it, and its own flags."""
+"""What `train.py` and `train_e2e.py` need for `cegs/`: the small files in it, and their flags."""
+
+import os
 
 from egsmith.examples.chain.options import PhoneLmOptions
 from egsmith.examples.nnet3.options import WHOLE_UTTERANCE, ChunkOptions
@@ -6,12 +8,20 @@ from egsmith.experiment.files import RATE, Experiment
 from egsmith.features.flags import as_flags
 from egsmith.products.chain import files
 from egsmith.products.chain.options import FILES, Chain, ChainInputs
+from egsmith.products.chain.supervising import EndToEndSettings
 from egsmith.products.nnet3.trainer import common_flags, common_info, context_flags
 from egsmith.report.facts import Training
-from egsmith.steps.finish import Info
+from egsmith.shards.stored import load_settings
+from egsmith.steps.finish import FinishedArchives, Info
+
+_TREE_DIR = "tree_dir"
+"""A folder of `cegs/` with all that `train_e2e.py` asks of its `--tree-dir`."""
+
+# Kaldi's recipes halve a minibatch as the length doubles. The ranges discard no example.
+_E2E_MINIBATCH_SIZES = "150=1:128/300=1:64/600=1:32/1200=1:16"
 
 
-def info(inputs: ChainInputs, chunks: ChunkOptions, is_online: bool) -> Info:
+def info(inputs: ChainInputs, chunks: ChunkOptions, is_online: bool, is_e2e: bool) -> Info:
     experiment = Experiment(inputs)
     symbols = files.phone_symbols(experiment)
     real = files.real_transitions(experiment)
@@ -24,21 +34,31 @@ def info(inputs: ChainInputs, chunks: ChunkOptions, is_online: bool) -> Info:
         **common_info(experiment, chunks, is_online),
         # Even at 1, so that a run which takes these graphs can check it.
         f"info/{RATE}": chunks.frame_subsampling_factor,
+        **(_e2e_info(experiment) if is_e2e else {}),
     }
 
 
-def shape_flags(inputs: ChainInputs, chunks: ChunkOptions, has_rival: bool) -> dict[str, object]:
-    """Those for the examples' contexts and frame rate, which `train_e2e.py` has too."""
-    factor = chunks.frame_subsampling_factor
-    needs = files.chain_target(inputs, has_rival).needs
-    rate = None if factor == Chain.frame_subsampling_factor else factor
-    contexts = context_flags(chunks, needs, shift=factor // 2)
-    return {**contexts, "chain.frame-subsampling-factor": rate}
+def _e2e_info(experiment: files.ChainExperiment) -> Info:
+    symbols = files.phone_symbols(experiment) or experiment.file("lang", files.PHONES)
+    tree_dir: Info = {
+        files.TREE: FILES.tree,
+        files.TRANSITIONS: FILES.transitions,
+        files.MODEL: FILES.transitions,
+        files.PHONE_LM: FILES.phone_lm,
+        files.PHONES: experiment.root / symbols,
+        "num_jobs": 1,
+        # The trainer asks for it, but reads it only to make examples.
+        "fst.1.scp": b"",
+    }
+    return {
+        files.PHONES: experiment.root / symbols,
+        "info/frames_per_eg": _lengths,
+        **{f"{_TREE_DIR}/{name}": content for name, content in tree_dir.items()},
+    }
 
 
-def weight_flags(weights: list[float]) -> dict[str, object]:
-    """It is the trainers' default, but most recipes switch it off, and with it the weights."""
-    return {"chain.apply-deriv-weights": True} if set(weights) - {1} else {}
+def _lengths(_: FinishedArchives) -> str:
+    return ",".join(map(str, load_settings(FILES.settings, EndToEndSettings).lengths))
 
 
 def training(
@@ -49,11 +69,32 @@ def training(
     phone_lm: PhoneLmOptions,
     has_rival: bool,
     weights: list[float],
+    is_e2e: bool,
 ) -> Training | None:
     """None for whole utterances, which `train.py` does not take. `weights` are any corpora's."""
-    if chunks.num_frames == WHOLE_UTTERANCE:
+    if chunks.num_frames == WHOLE_UTTERANCE and not is_e2e:
         return None
     factor = chunks.frame_subsampling_factor
+    common = common_flags(directory, archives * factor, inputs)
+    rate = None if factor == Chain.frame_subsampling_factor else factor
+    of_examples = {
+        **context_flags(chunks, files.chain_target(inputs, has_rival).needs, shift=factor // 2),
+        "chain.frame-subsampling-factor": rate,
+        # It is the trainers' default, but most recipes switch it off, and with it the weights.
+        "chain.apply-deriv-weights": True if set(weights) - {1} else None,
+    }
+    if is_e2e:
+        # From stage -5 on, it builds the graphs from the phone model itself.
+        flags = {
+            "stage": -4 if inputs.chain_graphs else -5,
+            **common,
+            "tree-dir": os.path.join(directory, _TREE_DIR),
+            **of_examples,
+            "trainer.num-chunk-per-minibatch": _E2E_MINIBATCH_SIZES,
+        }
+        copy = f"copy {files.DENOMINATOR} from {directory} to its --dir"
+        first = copy if inputs.chain_graphs else ""
+        return Training("steps/nnet3/chain/e2e/train_e2e.py", flags, first=first)
     # From stage -6 on, it estimates the phone model and builds the graphs itself.
     experiment = Experiment(inputs)
     is_prepared = experiment.is_promised(inputs.numerator_lattices or "")
@@ -61,13 +102,12 @@ def training(
     builds_graphs = is_of_tree and not files.real_transitions(experiment)
     flags = {
         "stage": -6 if builds_graphs else -4,
-        **common_flags(directory, archives * factor, inputs),
+        **common,
         "tree-dir": inputs.chain_tree,
         "lat-dir": inputs.numerator_lattices,
         "trainer.input-model": inputs.network if is_prepared else None,
         "egs.chunk-width": chunks.num_frames,
-        **shape_flags(inputs, chunks, has_rival),
-        **weight_flags(weights),
+        **of_examples,
         "chain.lm-opts": as_flags(phone_lm, with_defaults=False) or None if builds_graphs else None,
         "trainer.num-chunk-per-minibatch": "1:128",
     }

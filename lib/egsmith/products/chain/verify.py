@@ -52,10 +52,10 @@ from egsmith.products.chain.chunk_list import (
     of_utterances,
     positions,
 )
-from egsmith.products.chain.e2e.inputs import TRANSCRIPT, transcripts
-from egsmith.products.chain.e2e.supervising import EndToEndSettings, TranscriptSupervisor
+from egsmith.products.chain.files import TRANSCRIPT, numerator_lattices, transcripts
 from egsmith.products.chain.options import FILES, Cutting, Supervising
 from egsmith.products.chain.paths import PathScorer, count_paths, random_path
+from egsmith.products.chain.supervising import EndToEndSettings, TranscriptSupervisor
 from egsmith.progress import tracked
 from egsmith.randomness import derive_key
 from egsmith.recipe.options import SubsetQuotas
@@ -78,14 +78,13 @@ FAILURE = f"{FILES.name}: verification failed"
 
 # The archives are in a seeded random order, so their first examples are a seeded sample.
 _SAMPLE = 48
+_SAMPLE_OF_A_SET = 8
 _BLOCK_BYTES = 1 << 22
 _FAR_BELOW = -1e4
 FOUND = np.dtype([*CHUNK.descr, ("weight", "<f8")])
 """A CHUNK with the sum of its derivative weights."""
 
 _log = logging.getLogger(__name__)
-
-_SAMPLE_OF_A_SET = 8
 
 
 def reread(cutting: Cutting, supervising: Supervising | None, job: int) -> None:
@@ -186,8 +185,7 @@ class ExampleReader:
 
     def _transcript_total(self, key: str, supervision: Supervision, outputs: Float64s) -> float:
         """That of the utterance's graph before normalization, which is made anew."""
-        (utterance,), _ = locate(self._keys, [key])
-        words = TRANSCRIPT.decode(self._catalog.stored(transcripts.name, int(utterance)))
+        words = TRANSCRIPT.decode(self._stored(transcripts.name, key))
         graphs = (self._transcripts.graph(words),)
         total = numerator_total(dataclasses.replace(supervision, graphs=graphs), outputs)
         if not total > OUTPUT_LIMIT * len(outputs) + _FAR_BELOW / 2:
@@ -196,13 +194,14 @@ class ExampleReader:
 
     def _highest_lattice_score(self, key: str) -> float:
         """The most that a stretch of the lattice adds, since graph costs may be negative."""
-        (utterance,), _ = locate(self._keys, [key])
-        lattice = COMPACT_LATTICE.decode(
-            self._catalog.stored(files.numerator_lattices.name, int(utterance))
-        )
+        lattice = COMPACT_LATTICE.decode(self._stored(numerator_lattices.name, key))
         gains = np.where(np.isfinite(lattice.costs), np.minimum(lattice.costs, 0), lattice.costs)
         best = pruned(dataclasses.replace(lattice, costs=gains), beam=0, acoustic_scale=0)
         return -float(best.costs[:, GRAPH].sum(dtype=np.float64))
+
+    def _stored(self, table: str, key: str) -> bytes:
+        (utterance,), _ = locate(self._keys, [key])
+        return self._catalog.stored(table, int(utterance))
 
 
 def _weightless(supervision: Supervision) -> Supervision:
@@ -312,7 +311,7 @@ def compare(
         _check_weights(catalog, planned, found, cutting.chunks.frame_subsampling_factor)
         checker.check_bytes(found)
 
-    remade = load_chunks((FILES.chunks.of_all(jobs)), "remade")
+    remade = load_chunks(FILES.chunks.of_all(jobs), "remade")
     planned[np.searchsorted(positions(planned), positions(remade))] = remade
     checker = ChunkChecker(catalog, planned)
     figures = [load_arrays(path) for path in paths]

@@ -8,8 +8,12 @@ from egsmith.experiment.tables import FEATURES, SHARED, Table, alignments
 from egsmith.features.nnet2 import nnet2_system_files
 from egsmith.lattice.options import CriterionOptions
 from egsmith.products.discriminative import combine, priors, report, split, trainer, verify
-from egsmith.products.discriminative.estimate import estimate
-from egsmith.products.discriminative.inputs import label_files, lattices, log_likelihoods, make_plan
+from egsmith.products.discriminative.inputs import (
+    label_files,
+    lattices,
+    log_likelihoods,
+    make_nnet2_plan,
+)
 from egsmith.products.discriminative.options import (
     FILES,
     Discriminative,
@@ -82,18 +86,21 @@ class DiscriminativeBuild(ArchiveBuild[Discriminative, DiscriminativeInputs]):
 
     def planner(self) -> Planner:
         context = (self.options.left_context, self.options.right_context)
-        return call(make_plan, inputs=self.inputs, context=context, silence=self.silence)
+        return call(make_nnet2_plan, inputs=self.inputs, context=context, silence=self.silence)
 
     def estimate(self, trial: Trial) -> Size:
-        return estimate(trial, self.experiment, self.options)
+        # Only `check` needs it, so a run does not wait for the other kind's code.
+        from egsmith.products.discriminative.estimate import for_nnet2
+
+        return for_nnet2(trial, self.experiment, self.options)
 
     def info(self) -> Callable[[], Info]:
         return call(
-            trainer.info, inputs=self.inputs, silence=self.silence, criterion=self.criterion
+            trainer.nnet2_info, inputs=self.inputs, silence=self.silence, criterion=self.criterion
         )
 
     def trainer(self) -> Trainer:
-        return call(trainer.training, options=self.options)
+        return call(trainer.nnet2_training, options=self.options)
 
     def reporter(self) -> Callable[[], ProductReport]:
         criterion, packing = self.options.criterion, self.options.combine

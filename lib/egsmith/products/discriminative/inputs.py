@@ -1,16 +1,20 @@
-"""The inputs of `degs/`: its tables, its silence phones, and the plan that checks them."""
+"""The inputs of `degs/`: its tables, its silence phones, and the plans that check them."""
 
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeAlias
 
+import msgspec
+
 from egsmith.errors import DataError
 from egsmith.experiment import tables, values
-from egsmith.experiment.files import Experiment, TablePart
+from egsmith.experiment.files import RATE, Experiment, TablePart
 from egsmith.experiment.tables import Table
+from egsmith.features.cmvn_keys import CmvnChoice
 from egsmith.features.nnet2 import check_fit, plan_nnet2, unused_input_warnings
 from egsmith.features.plan import Plan
+from egsmith.features.planning import cmvn_pipeline, load_transitions, plan_for_model, with_ivectors
 from egsmith.io.text import read_mapping
 from egsmith.lattice.options import CriterionOptions, PosteriorOptions
 from egsmith.products.discriminative.options import DiscriminativeInputs, SilenceOptions
@@ -37,7 +41,7 @@ def label_files(experiment: DiscriminativeExperiment, silence: SilenceOptions) -
         yield experiment.directory("lang") / "phones.txt"
 
 
-def make_plan(
+def make_nnet2_plan(
     inputs: DiscriminativeInputs, context: tuple[int | None, int | None], silence: SilenceOptions
 ) -> tuple[Plan, list[str]]:
     experiment = Experiment(inputs)
@@ -46,6 +50,24 @@ def make_plan(
     if model is not None:
         check_fit(experiment, model, plan)
     return plan, list(unused_input_warnings(experiment, plan))
+
+
+def make_nnet3_plan(
+    inputs: DiscriminativeInputs,
+    cmvn: CmvnChoice,
+    context: tuple[int, int],
+    factor: int,
+    silence: SilenceOptions,
+) -> tuple[Plan, list[str]]:
+    experiment, labels = Experiment(inputs), [tables.alignments, lattices]
+    silence_phones(experiment, silence)  # A fault in them should not wait for the verification.
+    for path in (experiment.directory(table.key) / RATE for table in labels):
+        if experiment.has(path) and (stated := experiment.number(path)) != factor:
+            raise DataError(f"{path}: is {stated}, but frame-subsampling-factor is {factor}")
+    pipeline = cmvn_pipeline(experiment, cmvn)
+    plan = plan_for_model(experiment, pipeline, labels, load_transitions(experiment))
+    plan = with_ivectors(experiment, plan)
+    return msgspec.structs.replace(plan, left_context=context[0], right_context=context[1]), []
 
 
 def posterior_options(

@@ -1,7 +1,6 @@
 """How `inspect` measures and draws discriminative examples, nnet2's and nnet3's."""
 
 import dataclasses
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +15,6 @@ from egsmith.examples.nnet3_discriminative.example import (
 )
 from egsmith.hmm.transition_model import read_transition_model
 from egsmith.inspection.measures import add_lattice_depth, add_lattice_size, add_window
-from egsmith.inspection.printing import Listing, value_lines
 from egsmith.inspection.statistics import Summary, TableStatistics
 from egsmith.inspection.value_types import ValueType
 from egsmith.inspection.views import Scoring, View, lattice_depths, speaker_content
@@ -26,19 +24,10 @@ from egsmith.io.text import encode_text, read_text
 from egsmith.lattice.compact import Lattice
 from egsmith.lattice.criteria import Criterion
 from egsmith.lattice.state_times import count_frames
-from egsmith.products.chain.inspection import summarise_sequences
+from egsmith.products.chain.inspection import summarise_sequences, view_sequences
 from egsmith.products.discriminative.format import FORMAT, NNET3_FORMAT
 from egsmith.products.discriminative.options import CRITERIA
-from egsmith.products.nnet3.inspection import (
-    MOST_PARTS_DRAWN,
-    describe_part,
-    part_content,
-    part_heading,
-    part_lines,
-    part_track,
-)
 from egsmith.report import timeline
-from egsmith.report.canvas import ORANGE
 
 
 def _measure(stats: TableStatistics, example: DiscriminativeExample) -> None:
@@ -77,32 +66,14 @@ def _structure(output: DiscriminativeOutput) -> IoStructure:
 
 def _view_nnet3(example: Nnet3DiscriminativeExample, scoring: Scoring) -> View:
     """Of a merged minibatch, only the first sequence is drawn."""
-    parts = list(map(part_content, example.inputs))
-    tracks = list(map(part_track, example.inputs))
+    outputs = []
     for output in example.outputs:
-        supervision, weights = output.supervision, output.deriv_weights
+        supervision, start, step = output.supervision, output.first_time, output.frame_stride
         content = _supervision_content(supervision.lattice, supervision.alignment, scoring)
-        parts.append(describe_part(_structure(output)) | content | {"deriv_weights": weights})
-        start, step = output.first_time, output.frame_stride
-        tracks += _supervision_tracks(content, supervision.frames_per_sequence, start, step)
-        if len(weights):
-            first = weights[:: supervision.num_sequences]
-            tracks.append(
-                timeline.curve("Derivative", "weight", first, ORANGE, start=start, step=step)
-            )
-    return View({"parts": Listing(parts, _part_lines)}, tracks[:MOST_PARTS_DRAWN])
-
-
-def _part_lines(parts: list[Summary]) -> Iterator[str]:
-    for part in parts:
-        if "values" in part:
-            yield from part_lines([part])
-            continue
-        yield part_heading(part)
-        names = list(part)
-        for name in names[names.index("alignment") :]:
-            yield f"  {name.replace('_', ' ')}:"
-            yield from (f"    {line}" for line in value_lines(part[name]))
+        tracks = _supervision_tracks(content, supervision.frames_per_sequence, start, step)
+        outputs.append((output, _structure(output), View(content, tracks)))
+    printed = [name for *_, view in outputs for name in view.content]
+    return view_sequences(example.inputs, outputs, [*dict.fromkeys(printed), "deriv_weights"])
 
 
 def _supervision_content(lattice: Lattice, alignment: Int32s, scoring: Scoring) -> Summary:

@@ -63,24 +63,6 @@ def nnet3_get_egs_dense_targets(
         writer.write_blocks(blocks)
 
 
-@kaldi_command("nnet3-merge-egs", options=MergeOptions)
-@click.argument("examples_in")
-@click.argument("examples_out")
-def nnet3_merge_egs(options: MergeOptions, examples_in: str, examples_out: str) -> None:
-    """Merge nnet3 examples of one structure into minibatches.
-
-    \b
-    egsmith nnet3-merge-egs --minibatch-size=1:512 ark:egs.ark ark:- | nnet3-train ...
-    """
-    keep_freed_memory()
-    name = table_name(examples_in)
-    with TableWriter(examples_out, NNET3_EXAMPLE) as writer:
-        for key, minibatch in minibatches(_read(examples_in), options, name):
-            writer.write(key, minibatch)
-        if not writer.count:
-            raise DataError(f"{name}: too few examples for minibatch-size {options.minibatch_size}")
-
-
 def _read(specifier: str) -> Iterator[RecordBlock]:
     is_empty = True
     for block in tracked(read_records(specifier), "blocks of examples"):
@@ -104,4 +86,10 @@ nnet3_shuffle_egs = _commands.shuffle(
 )
 nnet3_subset_egs = _commands.subset(
     "nnet3-subset-egs", "--n=1000 ark:egs.ark ark:subset.egs", verb="kept"
+)
+nnet3_merge_egs = _commands.merge(
+    "nnet3-merge-egs",
+    "--minibatch-size=1:512 ark:egs.ark ark:- | nnet3-train ...",
+    minibatches=minibatches,
+    options=MergeOptions,
 )

@@ -15,9 +15,7 @@ from egsmith.examples.nnet3.options import WHOLE_UTTERANCE, ChunkOptions
 from egsmith.features.plan import Plan
 from egsmith.products.nnet3 import chunk
 from egsmith.products.nnet3.inputs import target_dim
-from egsmith.recipe.product import (
-    StoredProduct,
-)
+from egsmith.recipe.product import StoredProduct
 from egsmith.shards.catalog import Catalog
 from egsmith.shards.layout import ProductFiles
 from egsmith.shards.skips import Skip

@@ -2,12 +2,10 @@
 
 import contextlib
 import itertools
-import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
 
 from egsmith.audio.recordings import Utterance, list_utterances
 from egsmith.audio.samples import probe, read_samples
@@ -16,11 +14,10 @@ from egsmith.experiment.files import Experiment
 from egsmith.products.prepare.options import PrepareInputs
 from egsmith.products.prepare.planning import front_end, make_plan
 from egsmith.products.prepare.transcripts import BaseGraph, match
+from egsmith.progress import within
 from egsmith.recipe.product import Fit
 from egsmith.report.wording import counted, duration
 from egsmith.shards.skips import Skip, by_reason, check_skips
-
-T = TypeVar("T")
 
 _FAULTS_SHOWN = 10
 
@@ -86,7 +83,7 @@ def examine_audio(
         found.utterances = list_utterances(root, data, relocate, on_fault=found.add)
     lengths: dict[str, float] = {}
     faulty = set()
-    for utterance in _within(seconds, found.utterances):
+    for utterance in within(seconds, found.utterances):
         try:
             lengths[utterance.key] = probe(root, utterance, channel)
         except DataError as error:
@@ -94,7 +91,7 @@ def examine_audio(
             faulty.add(utterance.key)
     others = [each for each in found.utterances if each.key not in faulty]
     decoded = len(faulty)
-    for utterance, samples in _within(seconds, read_samples(root, others, channel)):
+    for utterance, samples in within(seconds, read_samples(root, others, channel)):
         decoded += 1
         if isinstance(samples, DataError):
             found.add(samples, utterance.key)
@@ -109,13 +106,3 @@ def examine_audio(
     if decoded < count:
         found.notes.append(f"{data}: only the first {decoded} utterances were decoded")
     return found
-
-
-def _within(seconds: float, items: Iterable[T]) -> Iterator[T]:
-    """The clock starts after the first, which may wait for an import."""
-    deadline = None
-    for item in items:
-        yield item
-        deadline = deadline or time.monotonic() + seconds
-        if time.monotonic() > deadline:
-            return

@@ -1,12 +1,10 @@
 """The steps from recordings to features and iVectors."""
 
-import contextlib
 import dataclasses
 import logging
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,7 +18,6 @@ from egsmith.experiment.base_model import ExtractorFiles
 from egsmith.experiment.files import Experiment
 from egsmith.experiment.inputs import Inputs
 from egsmith.features.online_cmvn import accumulate
-from egsmith.io.codec import Codec
 from egsmith.io.matrices import DOUBLE_MATRIX, MATRIX
 from egsmith.io.specifiers import Specifier
 from egsmith.io.table_writer import TableWriter
@@ -33,8 +30,6 @@ from egsmith.recipe.provenance.recording import retract
 from egsmith.recipe.receipts import FileRecord, write_receipt
 from egsmith.shards.skips import Skip
 from egsmith.shards.stored import load_document, save_document
-
-T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
 
@@ -91,7 +86,7 @@ def compute_features(
     front, share = config.read(root), share_of(files, job)
     computed, skips = [], []
     with (
-        _archive(files.feature_archive(job), files.feature_script(job), MATRIX) as archive,
+        _archive(files.feature_archive(job), files.feature_script(job)) as archive,
         TableWriter(files.statistics(job), DOUBLE_MATRIX) as statistics,
     ):
         read = read_samples(root, share, channel)
@@ -125,7 +120,7 @@ def features_of(
 def extract_ivectors(files: PreparedFiles, root: Path, model: ExtractorFiles, job: int) -> None:
     """Each utterance starts anew, as it does for a decoder that is given one file."""
     extractor, path = IvectorExtractor.read(model, root), files.ivector_archive(job)
-    with _archive(path, files.ivector_script(job), MATRIX) as archive:
+    with _archive(path, files.ivector_script(job)) as archive:
         features = read_archive(files.feature_archive(job), MATRIX)
         for key, matrix in tracked(features, "utterances"):
             archive.write(key, extractor.extract(matrix))
@@ -138,8 +133,6 @@ def start_writing(path: Path) -> None:
     path.parent.mkdir(exist_ok=True)
 
 
-@contextlib.contextmanager
-def _archive(path: Path, script: Path, codec: Codec[T]) -> Iterator[TableWriter[T]]:
+def _archive(path: Path, script: Path) -> TableWriter[Float32s]:
     start_writing(path)
-    with TableWriter(Specifier(archive=str(path), script=str(script)), codec) as writer:
-        yield writer
+    return TableWriter(Specifier(archive=str(path), script=str(script)), MATRIX)

@@ -17,10 +17,9 @@ from egsmith.fst.acceptor import Acceptor
 from egsmith.fst.codec import FST
 from egsmith.io.sinks import write_file
 from egsmith.products.chain import files, graphs
-from egsmith.products.chain.e2e.inputs import TRANSCRIPT, transcripts
 from egsmith.products.chain.e2e.lexicon import Lexicon
 from egsmith.products.chain.e2e.sentences import sentence
-from egsmith.products.chain.files import ChainExperiment
+from egsmith.products.chain.files import TRANSCRIPT, ChainExperiment, transcripts
 from egsmith.products.chain.options import FILES, ChainInputs
 from egsmith.progress import tracked
 from egsmith.report.wording import counted, percent, printable

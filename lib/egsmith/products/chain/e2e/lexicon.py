@@ -19,7 +19,7 @@ from egsmith.fst.transducer import read_transducer
 from egsmith.hmm.expansion import TOO_LARGE
 from egsmith.hmm.transition_model import TransitionModel
 from egsmith.io.text import decode_text, encode_text
-from egsmith.products.chain.e2e import inputs
+from egsmith.products.chain import files
 from egsmith.products.chain.files import ChainExperiment
 from egsmith.shards.stored import load_arrays, save_arrays
 
@@ -46,7 +46,7 @@ class Lexicon:
     @classmethod
     def read(cls, experiment: ChainExperiment, transitions: TransitionModel) -> Self:
         """That of `lang`, whose phones must be those of `transitions`."""
-        lang, path = experiment.directory("lang"), experiment.file("lang", inputs.LEXICON)
+        lang, path = experiment.directory("lang"), experiment.file("lang", files.LEXICON)
         start, bounds, phones, words, targets, costs, finals = read_transducer(
             experiment.root / path
         )
@@ -54,14 +54,14 @@ class Lexicon:
         order = np.lexsort((words, sources))
         graph = checked(Acceptor(start, bounds, words[order], targets[order], costs[order], finals))
         phones = phones[order]
-        phones[np.isin(phones, _numbers(experiment, lang / inputs.DISAMBIGUATION))] = EPSILON
+        phones[np.isin(phones, _numbers(experiment, lang / files.DISAMBIGUATION))] = EPSILON
         known = [EPSILON, *transitions.topology.entry_of_phone]
         for odd in np.setdiff1d(phones, known)[:1]:
             raise DataError(
                 f"{path}: has the phone {odd}, which the tree's model lacks; are the two from "
                 "different language directories?"
             )
-        table_file = experiment.file("lang", inputs.WORDS)
+        table_file = experiment.file("lang", files.WORDS)
         table = read_symbol_table(experiment.root / table_file)
         said = set(np.unique(words).tolist()) - {EPSILON}
         for odd in sorted(said - set(table.values()))[:1]:
@@ -71,7 +71,7 @@ class Lexicon:
             raise DataError(f"{path}: has no words")
         # Editors differ in whether an accent is a character of its own.
         labels = {_composed(word): label for word, label in labels.items()} | labels
-        silences = (n for name in inputs.SILENCES for n in _numbers(experiment, lang / name))
+        silences = (n for name in files.SILENCES for n in _numbers(experiment, lang / name))
         return cls(graph, phones, labels, _oov(experiment, labels), next(silences, EPSILON))
 
     def save(self, path: Path) -> None:
@@ -109,7 +109,7 @@ class Lexicon:
         if not words.all():
             raise UnusableUtteranceError(
                 f"has the word {spellings[words.argmin()][:80]!r}, which the lexicon lacks, and "
-                f"lang has no {inputs.OOV_WORD} to name a word for it",
+                f"lang has no {files.OOV_WORD} to name a word for it",
                 UNKNOWN_WORD,
             )
         room, fits = _USUAL_ARCS_OF_A_WORD * (len(words) + 1), False
@@ -124,7 +124,7 @@ class Lexicon:
             raise UnusableUtteranceError(message, TOO_LARGE)
         if graph.num_arcs == 0:
             raise UnusableUtteranceError(
-                f"{inputs.LEXICON} has no phones for these words in this order", NOT_IN_LEXICON
+                f"{files.LEXICON} has no phones for these words in this order", NOT_IN_LEXICON
             )
         return graph
 
@@ -143,12 +143,12 @@ def _numbers(experiment: ChainExperiment, path: Path) -> list[int]:
 
 def _oov(experiment: ChainExperiment, labels: dict[str, int]) -> int:
     lang = experiment.directory("lang")
-    if word := experiment.text(path := lang / inputs.OOV_WORD):
+    if word := experiment.text(path := lang / files.OOV_WORD):
         label = labels.get(word, EPSILON)
-    elif numbers := _numbers(experiment, path := lang / inputs.OOV_LABEL):
+    elif numbers := _numbers(experiment, path := lang / files.OOV_LABEL):
         word, label = str(numbers[0]), numbers[0]
     else:
         return EPSILON
     if label not in labels.values():
-        raise DataError(f"{path}: names {word[:80]}, but {inputs.LEXICON} has no such word")
+        raise DataError(f"{path}: names {word[:80]}, but {files.LEXICON} has no such word")
     return label

@@ -12,10 +12,9 @@ from egsmith.experiment.files import RATE
 from egsmith.experiment.tables import FEATURES, SHARED, Table, alignments
 from egsmith.features.plan import Plan
 from egsmith.lattice.options import CriterionOptions
-from egsmith.products.discriminative.inputs import label_files, lattices
-from egsmith.products.discriminative.nnet3 import account, chunk, planning, report, trainer, verify
-from egsmith.products.discriminative.nnet3.estimate import estimate
-from egsmith.products.discriminative.nnet3.network import find_target
+from egsmith.products.discriminative import trainer
+from egsmith.products.discriminative.inputs import label_files, lattices, make_nnet3_plan
+from egsmith.products.discriminative.nnet3 import account, chunk, report, verify
 from egsmith.products.discriminative.nnet3.placing import Placing
 from egsmith.products.discriminative.options import NNET3_FILES as FILES
 from egsmith.products.discriminative.options import (
@@ -26,6 +25,7 @@ from egsmith.products.discriminative.options import (
     foreign_keys,
     foreign_workings,
 )
+from egsmith.products.discriminative.product import find_target
 from egsmith.products.nnet3.network_fit import compare
 from egsmith.recipe.calls import call
 from egsmith.recipe.options import RunOptions
@@ -108,7 +108,7 @@ class Nnet3DiscriminativeBuild(ShuffledBuild[Discriminative, DiscriminativeInput
 
     def planner(self) -> Planner:
         return call(
-            planning.make_plan,
+            make_nnet3_plan,
             inputs=self.inputs,
             cmvn=self.options.cmvn_choice(self.product.section, self.inputs.root),
             context=(self._chunks.left_context, self._chunks.right_context),
@@ -127,7 +127,10 @@ class Nnet3DiscriminativeBuild(ShuffledBuild[Discriminative, DiscriminativeInput
         )
 
     def estimate(self, trial: Trial) -> Size:
-        return estimate(trial, self.making, self.config.max_skipped, self.options.max_lost)
+        # Only `check` needs it, so a run does not wait for the other kind's code.
+        from egsmith.products.discriminative.estimate import for_nnet3
+
+        return for_nnet3(trial, self.making, self.config.max_skipped, self.options.max_lost)
 
     def fit(self, get_plan: Callable[[], Plan | None]) -> Fit:
         """The trainer shifts frames as the chain trainer does, but takes a network of any kind."""
@@ -146,7 +149,7 @@ class Nnet3DiscriminativeBuild(ShuffledBuild[Discriminative, DiscriminativeInput
 
     def info(self) -> Callable[[], Info]:
         return call(
-            trainer.info,
+            trainer.nnet3_info,
             inputs=self.inputs,
             silence=self.silence,
             chunks=self._chunks,
@@ -156,7 +159,7 @@ class Nnet3DiscriminativeBuild(ShuffledBuild[Discriminative, DiscriminativeInput
         )
 
     def trainer(self) -> Trainer:
-        return call(trainer.training, options=self.options.narrowed(Nnet3Keys))
+        return call(trainer.nnet3_training, options=self.options.narrowed(Nnet3Keys))
 
     def reporter(self) -> Callable[[], ProductReport]:
         return call(report.gather, criterion=self.criterion, jobs=self.jobs)
