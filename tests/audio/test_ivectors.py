@@ -12,7 +12,8 @@ import pytest
 from egsmith.audio.ivectors import IvectorExtractor
 from egsmith.audio.ivectors_estimation import Statistics, follow, prior
 from egsmith.errors import DataError, EgsmithError
-from egsmith.experiment.base_model import ExtractorFiles, find_base_model
+from egsmith.experiment.base_model import find_base_model
+from egsmith.experiment.model_files import ExtractorFiles
 from egsmith.io.codec import read_object, write_object
 from egsmith.io.matrices import DOUBLE_MATRIX, MATRIX
 from support import DEMO, damaged, reference_data, relative_error

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 from egsmith.errors import DataError, EgsmithError
-from egsmith.experiment.base_model import BaseModel, find_base_model, looks_like_base_model
+from egsmith.experiment.base_model import find_base_model, looks_like_base_model
+from egsmith.experiment.model_files import BaseModel
 from egsmith.recipe import calls
 from support import DEMO, need
 

@@ -9,7 +9,7 @@ from egsmith.cli.recipe import CONFIG
 from egsmith.errors import DataError, EgsmithError
 from egsmith.experiment import tables
 from egsmith.experiment.files import Experiment
-from egsmith.features.flags import Flags
+from egsmith.experiment.flags import Flags
 from egsmith.features.nnet2 import nnet2_system_files
 from egsmith.features.plan import CmvnOptions
 from egsmith.io.codec import read_object, write_object

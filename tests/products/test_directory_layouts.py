@@ -10,9 +10,9 @@ from disks import link_disks, stored_names
 from egsmith.errors import DataError, OptionError
 from egsmith.examples.frames.example import FRAME_EXAMPLE
 from egsmith.io.blocks import read_blocks
-from egsmith.recipe.numbering import read_numbering
 from egsmith.recipe.options import Quota
 from egsmith.recipe.provenance.storage import disk_of
+from egsmith.shards.layout import read_numbering
 from egsmith.steps.preflight import preflight
 from experiments import SECTIONS, digests, load_config, planned_rules, run_recipe, write_config
 from report_support import summary_of

@@ -10,9 +10,8 @@ import pytest
 
 from disks import link_disks
 from egsmith.errors import DataError
-from egsmith.recipe.numbering import PLAIN, Numbering
 from egsmith.recipe.provenance.ledger import JOURNALS, Claim, append_claim
-from egsmith.shards.layout import ProductFiles
+from egsmith.shards.layout import PLAIN, Numbering, ProductFiles
 from egsmith.steps.output_size import Demand, Size, check_disks
 from egsmith.steps.preflight import preflight
 from experiments import load_config, write_config

@@ -8,7 +8,7 @@ import numpy as np
 
 from egsmith.arrays import Floats
 from egsmith.errors import OptionError, located
-from egsmith.features.flags import name_and_value
+from egsmith.experiment.flags import name_and_value
 from egsmith.io.text import read_flags
 from egsmith.options import Options, borrowed, option
 

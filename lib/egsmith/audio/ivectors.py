@@ -15,7 +15,7 @@ from egsmith.audio.ivectors_estimation import (
 )
 from egsmith.audio.ivectors_model import ExtractorModel, read_extractor
 from egsmith.errors import DataError
-from egsmith.experiment.base_model import ExtractorFiles
+from egsmith.experiment.model_files import ExtractorFiles
 from egsmith.features.online_cmvn import OnlineCmvn
 from egsmith.features.pipeline import FeaturePipeline
 from egsmith.features.plan import (

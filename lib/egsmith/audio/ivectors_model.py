@@ -8,8 +8,8 @@ import numpy as np
 
 from egsmith.arrays import Float32s, Float64s, Floats
 from egsmith.errors import DataError, located
-from egsmith.experiment.base_model import ExtractorFiles
-from egsmith.features.flags import Flags
+from egsmith.experiment.flags import Flags
+from egsmith.experiment.model_files import ExtractorFiles
 from egsmith.features.plan import OnlineCmvnOptions
 from egsmith.io.codec import Codec, read_object
 from egsmith.io.matrices import DOUBLE_MATRIX, DOUBLE_VECTOR, MATRIX

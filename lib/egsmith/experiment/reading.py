@@ -8,8 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from egsmith.errors import DataError, located, raise_fault
 from egsmith.experiment.files import TablePart
-from egsmith.experiment.tables import Table
-from egsmith.experiment.values import Shape
+from egsmith.experiment.tables import Shape, Table
 from egsmith.io.codec import Codec, as_stored
 from egsmith.io.random_access import RandomAccessTable
 from egsmith.io.reader import MAX_TOKEN_BYTES, too_long

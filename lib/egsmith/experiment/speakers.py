@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from egsmith.errors import DataError
 from egsmith.experiment.files import AnyExperiment
-from egsmith.experiment.tables import Table
+from egsmith.experiment.tables import Table, speaker_vectors
 from egsmith.io.text import decode_text, encode_text, read_pairs
 
 Keys = NDArray[np.bytes_]
@@ -52,7 +52,7 @@ def is_by_speaker(table: Table, keys: Keys, utterances: Keys, speakers: Keys) ->
         )
     if own > of_speaker or own == len(keys) == len(utterances):
         return False
-    if table.key == "spk-vecs" and 2 * own > of_speaker:
+    if table is speaker_vectors and 2 * own > of_speaker:
         raise DataError(
             f"inputs: spk-vecs: could be keyed by utterance or by speaker, as it has the ids of "
             f"{own} utterances and the speakers of {of_speaker}; keep only this corpus's entries"

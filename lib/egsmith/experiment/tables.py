@@ -1,10 +1,17 @@
-"""Declaring a table of an experiment, and the tables that several products read."""
+"""Declaring a table and the kind of its values, and the tables that several products read."""
 
+import contextlib
+import math
+import struct
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
-from egsmith.errors import DataError, OptionError
-from egsmith.experiment import values
+import numpy as np
+
+from egsmith.arrays import Floats, Int32s
+from egsmith.errors import DataError, OptionError, UnusableUtteranceError
+from egsmith.examples.lengths import LengthRule
 from egsmith.experiment.files import (
     AnyExperiment,
     Experiment,
@@ -13,6 +20,106 @@ from egsmith.experiment.files import (
     TablePart,
 )
 from egsmith.experiment.inputs import FrameLabelInputs
+from egsmith.hmm.paths import HmmPaths
+from egsmith.hmm.posteriors import POSTERIORS, Posteriors
+from egsmith.io import matrices
+from egsmith.io.codec import Codec
+from egsmith.io.compression import CompressedMatrix
+from egsmith.lattice.codec import COMPACT_LATTICE
+from egsmith.lattice.compact import Lattice
+from egsmith.lattice.paths import check_paths
+from egsmith.lattice.state_times import count_frames
+
+T = TypeVar("T")
+
+Shape = tuple[int, int]
+"""A value's rows or frames, and its columns or else 0."""
+
+
+@dataclass(frozen=True)
+class ValueKind(Generic[T]):
+    codec: Codec[T]
+    measure: Callable[[T], Shape]
+    """It raises DataError for a value that no product could use."""
+    unit: str = ""
+    """For labels, whose length must follow their utterance's frames: what the length counts."""
+    subsampling: Callable[[LengthRule], int] | None = None
+    """For labels with a frame rate of their own: how many of them there are for each output."""
+    has_dimension: bool = False
+    """Whether all values must have the same columns, which a plan takes from the first."""
+    check_ids: Callable[[T, HmmPaths], None] | None = None
+    """For values with transition-ids: it raises DataError unless they are a model's."""
+    check_pdfs: Callable[[T, int], None] | None = None
+    """For values with pdfs: it raises DataError unless they are below a number."""
+    largest_over_mean: int = 100
+    """How much larger one value in memory may be than the mean value in its file."""
+    minutes_per_gb: int = 20
+    """A generous time for ingesting the files."""
+    is_text: bool = False
+    """Whether its files are text as people save it, with a key and any value on each line."""
+
+    @property
+    def is_labels(self) -> bool:
+        return bool(self.unit)
+
+
+def measure_matrix(matrix: matrices.StoredMatrix) -> Shape:
+    if isinstance(matrix, CompressedMatrix):
+        minimum, span = struct.unpack_from("<ff", matrix.data)
+        finite = math.isfinite(minimum + span)
+    else:
+        finite = bool(np.isfinite(matrix).all())
+    if not finite:
+        raise DataError("has NaN or infinite values")
+    return matrix.shape[0], matrix.shape[1]
+
+
+def measure_vector(vector: Floats) -> Shape:
+    return measure_matrix(vector.reshape(min(1, len(vector)), len(vector)))
+
+
+def _measure_posteriors(posteriors: Posteriors) -> Shape:
+    posteriors.check_labels()
+    return len(posteriors), 0
+
+
+def _measure_lattice(lattice: Lattice) -> Shape:
+    try:
+        return count_frames(lattice), 0
+    except UnusableUtteranceError:
+        return 0, 0
+
+
+def _check_lattice(lattice: Lattice, hmms: HmmPaths) -> None:
+    with contextlib.suppress(UnusableUtteranceError):
+        check_paths(lattice, hmms)
+
+
+MATRIX = ValueKind(
+    matrices.STORED_MATRIX,
+    measure_matrix,
+    has_dimension=True,
+    largest_over_mean=8,
+    minutes_per_gb=2,
+)
+STATISTICS = ValueKind(matrices.DOUBLE_MATRIX, measure_matrix)
+VECTOR = ValueKind(matrices.VECTOR, measure_vector, has_dimension=True)
+ALIGNMENT: ValueKind[Int32s] = ValueKind(
+    matrices.INT_VECTOR,
+    lambda alignment: (len(alignment), 0),
+    unit="labels",
+    check_ids=lambda alignment, hmms: hmms.check_alignment(alignment),
+)
+PDF_POSTERIORS = ValueKind(
+    POSTERIORS, _measure_posteriors, unit="labels", check_pdfs=Posteriors.check_labels
+)
+LATTICE = ValueKind(
+    COMPACT_LATTICE,
+    _measure_lattice,
+    unit="frames",
+    subsampling=lambda rule: rule.lattice_subsampling,
+    check_ids=_check_lattice,
+)
 
 
 class Table:
@@ -30,7 +137,7 @@ class Table:
         self,
         key: str,
         noun: str,
-        kind: values.ValueKind[Any],
+        kind: ValueKind[Any],
         *,
         group: str | None,
         by_speaker: bool = False,
@@ -50,7 +157,7 @@ FEATURES, LABELS = "features", "labels"
 """The groups of the tables here."""
 
 
-@Table("data", "features", values.MATRIX, group=FEATURES)
+@Table("data", "features", MATRIX, group=FEATURES)
 def features(experiment: AnyExperiment) -> list[TablePart]:
     if not experiment.has(path := experiment.directory("data") / "feats.scp"):
         remedy = "to start from audio, give base-model or feature-config under inputs"
@@ -58,42 +165,42 @@ def features(experiment: AnyExperiment) -> list[TablePart]:
     return [experiment.script("data", path.name)]
 
 
-@Table("data", "CMVN statistics", values.STATISTICS, group=FEATURES, by_speaker=True)
+@Table("data", "CMVN statistics", STATISTICS, group=FEATURES, by_speaker=True)
 def cmvn(experiment: AnyExperiment) -> list[TablePart]:
     path = experiment.directory("data") / "cmvn.scp"
     return [experiment.script("data", path.name)] if experiment.has(path) else []
 
 
-@Table("online-ivectors", "iVectors", values.MATRIX, group=FEATURES)
+@Table("online-ivectors", "iVectors", MATRIX, group=FEATURES)
 def ivectors(experiment: AnyExperiment) -> list[TablePart]:
     if not experiment.inputs.online_ivectors:
         return []
     return [experiment.script("online-ivectors", "ivector_online.scp")]
 
 
-@Table("spk-vecs", "speaker vector", values.VECTOR, group=FEATURES, by_speaker=True)
+@Table("spk-vecs", "speaker vector", VECTOR, group=FEATURES, by_speaker=True)
 def speaker_vectors(experiment: Nnet2Experiment) -> list[TablePart]:
     return experiment.named_table("spk-vecs", "vecs")
 
 
-@Table("transforms", "transform", values.MATRIX, group=FEATURES, by_speaker=True)
+@Table("transforms", "transform", MATRIX, group=FEATURES, by_speaker=True)
 def transforms(experiment: Nnet2Experiment) -> list[TablePart]:
     directory = experiment.transform_directory
     return experiment.numbered(directory, "trans") if directory else []
 
 
-@Table("transforms", "transform", values.MATRIX, group=FEATURES, by_speaker=True)
+@Table("transforms", "transform", MATRIX, group=FEATURES, by_speaker=True)
 def raw_transforms(experiment: Nnet2Experiment) -> list[TablePart]:
     directory = experiment.transform_directory
     return experiment.numbered(directory, "raw_trans") if directory else []
 
 
-@Table("posteriors", "posteriors", values.PDF_POSTERIORS, group=LABELS)
+@Table("posteriors", "posteriors", PDF_POSTERIORS, group=LABELS)
 def posteriors(experiment: Experiment[FrameLabelInputs]) -> list[TablePart]:
     return experiment.named_table("posteriors", "post")
 
 
-@Table("alignments", "alignment", values.ALIGNMENT, group=LABELS)
+@Table("alignments", "alignment", ALIGNMENT, group=LABELS)
 def alignments(experiment: ModelExperiment) -> list[TablePart]:
     return experiment.parts("alignments", "ali")
 

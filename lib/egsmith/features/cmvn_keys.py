@@ -8,13 +8,11 @@ from typing import NamedTuple
 
 from egsmith.errors import DataError, located
 from egsmith.experiment.files import AnyExperiment
-from egsmith.features.flags import Flags, as_flags
+from egsmith.experiment.flags import NO_CMVN, Flags, as_flags
 from egsmith.features.plan import MARKER_FILE, STATS_FILE, CmvnOptions, OnlineCmvnOptions
 from egsmith.io.codec import open_reader
 from egsmith.io.text import MAX_SHORT_FILE_BYTES
 from egsmith.options import Options, option
-
-NO_CMVN = "--norm-means=false"
 
 # One of these lies beside a model that is packed for an online decoder: Kaldi's, or Vosk.
 _DECODER_CONFIGS = ("conf/online.conf", "../conf/model.conf", "mfcc.conf")

@@ -13,8 +13,8 @@ from egsmith.arrays import Float32s
 from egsmith.errors import DataError, EgsmithError, OptionError
 from egsmith.experiment import tables
 from egsmith.experiment.files import ModelExperiment, Nnet2Experiment
+from egsmith.experiment.flags import Flags
 from egsmith.experiment.network_needs import START_OF_NNET2, network_token
-from egsmith.features.flags import Flags
 from egsmith.features.plan import (
     CmvnOptions,
     DeltaOptions,
@@ -30,8 +30,6 @@ from egsmith.io.matrices import MATRIX
 from egsmith.nnet2.affine import Affine
 from egsmith.nnet2.model import AcousticModel, read_model
 from egsmith.nnet2.network import Network
-
-FeatureType = Literal["lda", "delta", "raw"]
 
 
 def nnet2_system_files(experiment: Nnet2Experiment) -> list[Path]:
@@ -78,7 +76,7 @@ def _key_or_file(experiment: Nnet2Experiment, name: str) -> Flags:
     return Flags(experiment.text(path), str(path))
 
 
-def feature_type(experiment: Nnet2Experiment) -> FeatureType:
+def feature_type(experiment: Nnet2Experiment) -> Literal["lda", "delta", "raw"]:
     """`feat-type`, or else that of the system that made the alignments."""
     inputs = experiment.inputs
     if inputs.feat_type is not None:

@@ -6,7 +6,7 @@ from typing import Literal
 import msgspec
 
 from egsmith.errors import DataError, OptionError
-from egsmith.features.flags import as_flags
+from egsmith.experiment.flags import as_flags
 from egsmith.options import Options, option
 
 MARKER_FILE = "online_cmvn"

@@ -11,10 +11,10 @@ from msgspec.structs import replace
 from egsmith.errors import DataError, OptionError, located
 from egsmith.experiment import tables
 from egsmith.experiment.files import AnyExperiment, ModelExperiment
+from egsmith.experiment.flags import as_flags
 from egsmith.experiment.reading import read_part
 from egsmith.experiment.tables import Table
 from egsmith.features.cmvn_keys import CmvnChoice
-from egsmith.features.flags import as_flags
 from egsmith.features.online_cmvn import check_stats
 from egsmith.features.plan import (
     STATS_FILE,

@@ -172,8 +172,11 @@ def load_config(
     with located(place):
         config, given = _with_empty_sections(kind, merged)
     config = _with_full_paths(config)
-    for product in config.provisions:
-        config = dataclasses.replace(config, **{product.section: product.options()})
+    implied: dict[str, Any] = {product.section: product.options() for product in config.provisions}
+    config = dataclasses.replace(config, **implied)
+    # Defaults follow from the inputs and from which sections are present, so one config serves all.
+    sections: dict[str, Any] = {}
+    inferred: list[tuple[str, str]] = []
     for product in config.products:
         values = own = given.get(product.section, {})
         for provision in (each for one in config.by_corpus for each in one.provisions.values()):
@@ -183,9 +186,9 @@ def load_config(
         except DataError as error:
             on_fault(error)
         with located(place), located(product.section):
-            config = dataclasses.replace(config, **{product.section: product.options(**values)})
-        inferred = ((product.section, key_name(key)) for key in values if key not in own)
-        config = dataclasses.replace(config, inferred=(*config.inferred, *inferred))
+            sections[product.section] = product.options(**values)
+        inferred += [(product.section, key_name(key)) for key in values if key not in own]
+    config = dataclasses.replace(config, inferred=tuple(inferred), **sections)
     with located(place):
         _check_takes_corpora(config)
         for each, product in itertools.product(config.by_corpus, config.products):

@@ -28,9 +28,8 @@ from egsmith.recipe.config import Config, load_config
 from egsmith.recipe.job_logs import ERROR_MARK
 from egsmith.recipe.jobs.server import can_fork, forking_command, fresh_command, start_server
 from egsmith.recipe.polling import SqueueExecutor
-from egsmith.recipe.provenance.controller import Controller
+from egsmith.recipe.provenance.controller import Controller, Job
 from egsmith.recipe.provenance.locks import RUN_VARIABLE, lock_for_job, unlock
-from egsmith.recipe.provenance.records import Job
 from egsmith.recipe.run import Run
 from egsmith.report.wording import counted
 from egsmith.shards import layout

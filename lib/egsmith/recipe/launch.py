@@ -23,7 +23,7 @@ from egsmith.recipe.code_fingerprint import LIBRARY
 from egsmith.recipe.config import Config, load_config, merge_settings
 from egsmith.recipe.jobs.server import can_fork, start_server
 from egsmith.recipe.provenance.controller import Controller
-from egsmith.recipe.provenance.records import RECORDS
+from egsmith.recipe.provenance.recording import RECORDS
 from egsmith.recipe.run import Run
 from egsmith.recipe.yaml_files import parse_yaml
 from egsmith.user_cache import ensure_user_cache

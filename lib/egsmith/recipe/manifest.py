@@ -11,11 +11,10 @@ from egsmith.errors import DataError
 from egsmith.experiment.files import RATE
 from egsmith.progress import tracked
 from egsmith.recipe.code_fingerprint import code_fingerprint
-from egsmith.recipe.numbering import ITERS_PER_EPOCH, Numbering
 from egsmith.recipe.receipts import FileRecord
 from egsmith.recipe.sources import Sources
 from egsmith.shards import layout
-from egsmith.shards.layout import ProductFiles
+from egsmith.shards.layout import ITERS_PER_EPOCH, Numbering, ProductFiles
 from egsmith.shards.stored import load_document
 from egsmith.version import VERSION
 

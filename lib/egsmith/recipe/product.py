@@ -133,7 +133,10 @@ class Product(abc.ABC, Generic[OptionsT, InputsT]):
         return None
 
     def defaults(self, given: Mapping[str, Any], config: RunOptions) -> Defaults:
-        """Given the values that its section has, by attribute: those for the keys that it lacks."""
+        """Given the values that its section has, by attribute: those for the keys that it lacks.
+
+        The sections of `config` are still empty.
+        """
         return Defaults()
 
     def review(self, config: RunOptions) -> list[str]:

@@ -95,8 +95,7 @@ class Run:
         self._preparing = [each for each in self.wanted if each.product.prepares]
         # What is wrong with their inputs is the cause of what the others would miss.
         for build in self._preparing:
-            with in_corpus(build.config.corpus):
-                build.sources()
+            self._add_sources(build)
         for build in (each for whole in self.builds.values() for each in whole.corpora):
             with in_corpus(build.config.corpus):
                 labels = build.labels()
@@ -108,7 +107,7 @@ class Run:
                 utt2spk = Experiment(each.prepared_inputs).file("data", "utt2spk")
             speakers += [utt2spk, utt2spk.with_name("utt2uniq")]
         sources.add_files(SPEAKERS, speakers)
-        for build in self.builds.values():
+        for build in (each for each in self.builds.values() if each not in self._preparing):
             self._add_sources(build)
         captioned = (each for whole in self.wanted for each in whole.corpora)
         sources.add_files(CAPTIONS, [path for each in captioned for path in each.captions()])

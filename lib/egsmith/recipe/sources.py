@@ -106,13 +106,9 @@ class Sources:
         is_promised = functools.cache(self.experiment.is_promised)
         return [part for part in self.parts[source] if not is_promised(os.path.dirname(part.name))]
 
-    def is_prepared(self, source: str) -> bool:
-        """Whether the run makes any of its files."""
-        return len(self._given(source)) < len(self.parts[source])
-
     def measured(self, source: str) -> Watched:
         """For its size: with the prepared files, as far as they exist by now."""
-        if not self.is_prepared(source):
+        if len(self._given(source)) == len(self.parts[source]):
             return self.watched(source)
         return self._measure(source, stamp(self.experiment.root / self.parts[source][0].name))
 

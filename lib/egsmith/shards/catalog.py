@@ -2,10 +2,11 @@
 
 import bisect
 import functools
+import os
 import zlib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -46,19 +47,11 @@ class CorpusSizes:
     largest: dict[str, int] = field(default_factory=dict)
     """For each table, the most bytes that a value takes in its shard."""
 
-    @classmethod
-    def of(cls, utterances: NDArray[Any], tables: list[str]) -> Self:
-        return cls(
-            utterances=len(utterances),
-            frames=int(utterances["frames"].sum(dtype=np.int64)),
-            longest=int(utterances["frames"].max(initial=0)),
-            key_bytes=utterances["key"].itemsize,
-            largest={table: int(utterances[table]["size"].max(initial=0)) for table in tables},
-        )
 
+@dataclass(frozen=True, kw_only=True)
+class StoredHeader:
+    """`catalog.json`, which describes the list of utterances beside it."""
 
-@dataclass(frozen=True)
-class CatalogHeader:
     plan: Plan
     shards: str
     """The shard folder, relative to the catalog's."""
@@ -66,14 +59,8 @@ class CatalogHeader:
     """The input files of each table, for messages."""
     lengths: LengthRule
     """The rule that the utterances were selected by."""
-    corpora: tuple[StoredCorpus, ...] = field(default=(StoredCorpus(),), kw_only=True)
+    corpora: tuple[StoredCorpus, ...] = (StoredCorpus(),)
     """In the order of their keys."""
-
-
-@dataclass(frozen=True)
-class StoredHeader(CatalogHeader):
-    """`catalog.json`: a header, and what `save_catalog` adds about the list of utterances."""
-
     sizes: CorpusSizes
     checksum: int
     """The CRC-32 of the list."""
@@ -83,17 +70,35 @@ class StoredHeader(CatalogHeader):
     """The CRC-32 of the list and the plan."""
 
 
-def save_catalog(folder: Path, header: CatalogHeader, utterances: NDArray[Any]) -> None:
+def save_catalog(
+    folder: Path,
+    utterances: NDArray[Any],
+    plan: Plan,
+    sources: dict[str, list[str]],
+    lengths: LengthRule,
+    corpora: tuple[StoredCorpus, ...],
+) -> None:
+    """`folder` is relative to the output directory."""
     save_rows(folder / layout.CATALOG_ROWS, utterances)
     checksum = _checksum(utterances)
-    stored = StoredHeader(
-        **vars(header),
-        sizes=CorpusSizes.of(utterances, list(header.sources)),
+    header = StoredHeader(
+        plan=plan,
+        shards=os.path.relpath(layout.SHARDS, folder),
+        sources=sources,
+        lengths=lengths,
+        corpora=corpora,
+        sizes=CorpusSizes(
+            utterances=len(utterances),
+            frames=int(utterances["frames"].sum(dtype=np.int64)),
+            longest=int(utterances["frames"].max(initial=0)),
+            key_bytes=utterances["key"].itemsize,
+            largest={table: int(utterances[table]["size"].max(initial=0)) for table in sources},
+        ),
         checksum=checksum,
         columns=_columns(utterances),
-        fingerprint=zlib.crc32(msgspec.json.encode(header.plan), checksum),
+        fingerprint=zlib.crc32(msgspec.json.encode(plan), checksum),
     )
-    save_document(folder / layout.CATALOG_HEADER, stored)
+    save_document(folder / layout.CATALOG_HEADER, header)
 
 
 def _checksum(utterances: NDArray[Any]) -> int:

@@ -13,7 +13,6 @@ from egsmith.examples.lengths import LengthRule
 from egsmith.experiment.tables import FEATURES, Table
 from egsmith.features.cmvn_keys import CmvnKeys
 from egsmith.options import OptionsT
-from egsmith.recipe.numbering import PLAIN, Numbering
 from egsmith.recipe.options import ShuffleKeys
 from egsmith.recipe.product import Build, InputsT, Step, StepFunction
 from egsmith.recipe.provenance.storage import find_disks
@@ -21,7 +20,7 @@ from egsmith.recipe.receipts import SpillCounts
 from egsmith.recipe.run import SPEAKERS
 from egsmith.recipe.sources import Stamp, stamp
 from egsmith.recipe.workload import LABEL_BYTES, Cost, Workload
-from egsmith.shards.layout import PerJob, ProductFiles
+from egsmith.shards.layout import PLAIN, Numbering, PerJob, ProductFiles
 from egsmith.shards.stored import load_document
 from egsmith.steps import diagnostics, finish, select, shuffle
 from egsmith.steps.output_size import Drawer, ExampleSize, Size, Sizer

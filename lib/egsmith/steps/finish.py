@@ -11,10 +11,9 @@ from egsmith.experiment.files import ModelExperiment
 from egsmith.features.plan import PipelineSpec, Plan
 from egsmith.io.sinks import Sink
 from egsmith.io.text import encode_text
-from egsmith.recipe.numbering import Numbering
 from egsmith.recipe.provenance.recording import remove_all_but, retract
 from egsmith.recipe.receipts import FileRecord, publish, read_receipts, write_receipt
-from egsmith.shards.layout import ProductFiles
+from egsmith.shards.layout import Numbering, ProductFiles
 from egsmith.shards.stored import load_document, map_rows, save_settings
 
 

@@ -10,7 +10,7 @@ from egsmith.experiment.tables import Table
 from egsmith.io.sinks import Sink
 from egsmith.progress import tracked
 from egsmith.recipe.provenance.inputs import input_files
-from egsmith.recipe.provenance.records import read_run_record
+from egsmith.recipe.provenance.recording import read_run_record
 from egsmith.recipe.receipts import FileRecord, write_receipt
 from egsmith.recipe.run import check_is_utf8
 from egsmith.shards import layout

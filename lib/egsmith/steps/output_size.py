@@ -18,13 +18,12 @@ from egsmith.arrays import Int32s
 from egsmith.errors import DataError, OptionError, located
 from egsmith.features.plan import Plan
 from egsmith.io.spill import Archives
-from egsmith.recipe.numbering import PLAIN, Numbering
 from egsmith.recipe.options import Quota, SubsetQuotas
 from egsmith.recipe.provenance.storage import disk_of, find_disks, stored_files
 from egsmith.report.wording import file_size
 from egsmith.shards import layout
 from egsmith.shards.holdout import Holdout
-from egsmith.shards.layout import ProductFiles
+from egsmith.shards.layout import PLAIN, Numbering, ProductFiles
 
 MAX_GROWTH = 1000
 """Of examples over their features as 32-bit floats. One epoch of usual ones is 5 to 30."""
@@ -258,13 +257,12 @@ def _files_under(folder: Path) -> Iterator[os.stat_result]:
                 continue  # Another job has just put it in its place.
 
 
-def check_output_dir(output_dir: Path, total: Size, demands: list[Demand]) -> None:
-    """Refuse a directory that cannot be made or written to, or that has no room for `total`."""
+def check_output_dir(output_dir: Path, demands: list[Demand], shard_bytes: float) -> None:
+    """Refuse a directory that cannot be made or written to, or that has no room for the run."""
     existing = nearest_existing(output_dir)
     with located("output-dir"):
         if not existing.is_dir():
             raise DataError(f"{existing} is not a directory")
         if not os.access(existing, os.W_OK | os.X_OK):
             raise DataError(f"{existing} cannot be written to")
-        shards = total.work_bytes - sum(demand.size.work_bytes for demand in demands)
-        check_disks(output_dir, demands, shards)
+        check_disks(output_dir, demands, shard_bytes)

@@ -9,8 +9,8 @@ import functools
 import itertools
 import logging
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +24,7 @@ from egsmith.experiment.moved_files import ScriptPaths
 from egsmith.experiment.speakers import Keys, read_key_map
 from egsmith.experiment.tables import Table
 from egsmith.features.plan import Plan
-from egsmith.features.planning import load_transitions
+from egsmith.features.planning import join_plans, load_transitions
 from egsmith.hmm.paths import HmmPaths
 from egsmith.hmm.transition_model import read_transition_model
 from egsmith.io.text import decode_text, encode_text
@@ -42,17 +42,28 @@ from egsmith.shards.skips import by_reason
 from egsmith.steps.build import AnyArchiveBuild, ArchiveBuild, ShuffledBuild
 from egsmith.steps.output_size import Demand, OutputSizes, Size, check_output_dir
 from egsmith.steps.scan import Sampled, Scan, Trial, scan_table, value_checks
-from egsmith.steps.select import plan_corpora
 
+_WARNING = "warning: "
 _CAUSES_SHOWN = 10
 _SHARD_BYTES_PER_GZIP_BYTE = 1.5
 
 
-@dataclass
-class Findings:
-    problems: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    logged_warnings: int = 0
+class Findings(logging.Handler):
+    """What `check` prints. As a handler, it counts the warnings that readers print themselves."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.problems: list[str] = []
+        self.notes: list[str] = []
+        """The warnings are among these, in the order in which they came."""
+        self._logged = 0
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._logged += 1
+
+    @property
+    def warnings(self) -> int:
+        return self._logged + sum(note.startswith(_WARNING) for note in self.notes)
 
     @contextlib.contextmanager
     def catching(self) -> Iterator[None]:
@@ -71,20 +82,29 @@ class Findings:
                 return
         self.problems.append(problem + more)
 
+    def warn(self, *warnings: str) -> None:
+        for note in (_WARNING + warning for warning in warnings):
+            if note not in self.notes:
+                self.notes.append(note)
+
     def add(self, product: str, fit: Fit) -> None:
         self.notes += [f"{product}: {note}" for note in fit.notes]
-        for warning in fit.warnings:
-            self.warn(warning)
+        self.warn(*fit.warnings)
         for problem in fit.problems:
             self.report(problem)
 
     def add_corpora(self, found: Mapping[str, "Findings"]) -> None:
         """A line names its corpus, unless it is of a fault that several corpora all have."""
+        faults = (
+            {*each.problems, *(note for note in each.notes if note.startswith(_WARNING))}
+            for each in found.values()
+        )
+        common = set.intersection(*faults) if len(found) > 1 else set()
 
         def named(line: str, corpus: str) -> str:
-            if len(found) > 1 and all(line in each.faults for each in found.values()):
+            if line in common:
                 return line
-            return re.sub("^(warning: )?", rf"\1corpus {corpus}: ", line)
+            return re.sub(f"^({_WARNING})?", rf"\1corpus {corpus}: ", line)
 
         for corpus, each in found.items():
             for note in (named(note, corpus) for note in each.notes):
@@ -93,45 +113,22 @@ class Findings:
                 if not any(known.endswith(f": {problem}") for known in self.problems):
                     self.report(problem)
 
-    @property
-    def faults(self) -> list[str]:
-        return self.problems + [note for note in self.notes if note.startswith("warning: ")]
-
-    @property
-    def warnings(self) -> int:
-        return self.logged_warnings + len(self.faults) - len(self.problems)
-
-    def warn(self, warning: str) -> None:
-        if f"warning: {warning}" not in self.notes:
-            self.notes.append(f"warning: {warning}")
-
-
-class _LoggedWarnings(logging.Handler):
-    """Counts those that the readers of tables put on the console themselves."""
-
-    def __init__(self, findings: Findings) -> None:
-        super().__init__(logging.WARNING)
-        self._findings = findings
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self._findings.logged_warnings += 1
-
 
 def preflight(config: Config, seconds: float, faults: Iterable[DataError] = ()) -> Findings:
     """Each table is read for up to `seconds`. `faults` are those met in loading the config."""
     findings, log = Findings(), logging.getLogger("egsmith")
     for fault in faults:
         findings.report(str(fault))
-    log.addHandler(counter := _LoggedWarnings(findings))
+    log.addHandler(findings)
     try:
-        return _examine(config, seconds, findings)
+        _examine(config, seconds, findings)
     finally:
-        log.removeHandler(counter)
+        log.removeHandler(findings)
+    return findings
 
 
-def _examine(config: Config, seconds: float, findings: Findings) -> Findings:
-    for warning in config.warnings():
-        findings.warn(warning)
+def _examine(config: Config, seconds: float, findings: Findings) -> None:
+    findings.warn(*config.warnings())
     run = None
     try:
         run = Run(config)
@@ -141,34 +138,29 @@ def _examine(config: Config, seconds: float, findings: Findings) -> Findings:
         has_labels = config.prepared_inputs.alignments or config.provisions
         if isinstance(error, OptionError) and not has_labels:
             # Every later question would only say in other words that they are missing.
-            return findings
+            return
 
-    for build in (run.config if run else config).builds(config.products):
+    for build in run.builds.values() if run else config.builds(config.products):
         with findings.catching(), in_corpus(build.config.corpus):
             findings.add(build.name, build.examine(seconds))
-    if config.provisions:
-        # The tables of the other products do not exist before the run has prepared them.
-        with findings.catching():
-            check_output_dir(Path(config.output_dir), Size(0, 0), [])
-            if run is not None:
-                _check_files(run, findings)
-                for warning in run.network_warnings(is_dry=True):
-                    findings.warn(warning)
-        return findings
-
-    demands = _check_corpora(config, run, findings, seconds)
-    total = Size(0, 0)
-    if run is not None and demands:
-        total = _total_size(run, (demand.size for demand in demands))
+    # Tables that the run itself prepares do not exist yet.
+    demands = [] if config.provisions else _check_corpora(config, run, findings, seconds)
+    shard_bytes = 0.0
+    if run and demands:
+        shard_bytes = _shard_bytes(run)
+        total = sum((demand.size for demand in demands), Size(0, 0, shard_bytes))
         findings.notes.append(
             f"disk: about {file_size(total.final_bytes)} of products, and up to "
             f"{file_size(total.work_bytes)} in work/"
         )
     with findings.catching():
-        check_output_dir(Path(config.output_dir), total, demands)
-        if run is not None:
-            _check_files(run, findings)
-    return findings
+        check_output_dir(Path(config.output_dir), demands, shard_bytes)
+        if run:
+            findings.problems += find_obstacles(run, open_ledger(run))
+            for name in run.sources.files():
+                check_is_utf8(name, "an input file")
+            if config.provisions:
+                findings.warn(*run.network_warnings(is_dry=True))
 
 
 def _check_corpora(
@@ -176,6 +168,7 @@ def _check_corpora(
 ) -> list[Demand]:
     """Each corpus as if it were alone, and then whether they fit together."""
     found = {each.corpus: Findings() if each.corpus else findings for each in config.by_corpus}
+    plans: dict[str, dict[str, Plan]] = defaultdict(dict)
     sizes: dict[str, Size] = {}
     for each, own in zip(config.by_corpus, found.values(), strict=True):
         checker = _Checker(each, run, own, seconds)
@@ -183,23 +176,17 @@ def _check_corpora(
         checker.compare_networks()
         checker.scan()
         _check_moves(each, own)
-        for build in checker.planned:
+        for build in (build for build in checker.with_archives if build.name in checker.plans):
+            plans[build.name][each.corpus] = checker.plans[build.name]
             with own.catching():
                 if size := checker.follow(build):
                     sizes[build.name] = sizes.get(build.name, Size(0, 0)) + size
-    builds = [each for each in config.builds(config.products) if isinstance(each, ArchiveBuild)]
     if config.inputs.corpora:
         findings.add_corpora(found)
-        for build in builds:
-            try:
-                warnings = plan_corpora(build.planners())[1]
-            except EgsmithError as error:
-                if not str(error).endswith(tuple(findings.problems)):
-                    findings.report(str(error))
-                continue
-            for warning in warnings:
-                if not any(note.endswith(warning) for note in findings.notes):
-                    findings.warn(warning)
+        for by_corpus in (each for each in plans.values() if len(each) == len(found)):
+            with findings.catching():
+                join_plans(by_corpus)
+    builds = (each for each in config.builds(config.products) if isinstance(each, ArchiveBuild))
     return [Demand(b.files, sizes[b.name], b.numbering()) for b in builds if b.name in sizes]
 
 
@@ -214,12 +201,6 @@ def _check_moves(config: Config, findings: Findings) -> None:
         )
 
 
-def _check_files(run: Run, findings: Findings) -> None:
-    findings.problems += find_obstacles(run, open_ledger(run))
-    for name in run.sources.files():
-        check_is_utf8(name, "an input file")
-
-
 class _Checker:
     def __init__(self, config: Config, run: Run | None, findings: Findings, seconds: float) -> None:
         self._config = config
@@ -228,12 +209,12 @@ class _Checker:
         self._seconds = seconds
         self._experiment = Experiment(config.inputs)
         self._builds = [product.build(config) for product in config.products]
-        self.planned: list[AnyArchiveBuild] = []
-        self._plans: dict[str, Plan] = {}
+        self.with_archives = [each for each in self._builds if isinstance(each, ArchiveBuild)]
+        self.plans: dict[str, Plan] = {}
+        """By product, for those with archives whose plans could be made."""
         self._scans: dict[Table, Scan] = {}
         self._index = functools.cache(lambda table: TableIndex.merge([self._scans[table].index]))
-        of_archives = (build for build in self._builds if isinstance(build, ArchiveBuild))
-        self._samples = [build.sampled for build in of_archives if build.sampled]
+        self._samples = [build.sampled for build in self.with_archives if build.sampled]
         self._skip_causes: set[str] = set()
 
     def plan(self) -> None:
@@ -244,9 +225,8 @@ class _Checker:
             with findings.catching():
                 plan, warnings[build.name] = build.planner()()
                 if isinstance(build, ArchiveBuild):
-                    self.planned.append(build)
-                    self._plans[build.name] = plan
-        for name, plan in self._plans.items():
+                    self.plans[build.name] = plan
+        for name, plan in self.plans.items():
             findings.notes.append(f"{name}: features: {plan.describe()}")
             for warning in warnings[name]:
                 if not any(warning.startswith(problem) for problem in findings.problems):
@@ -255,11 +235,11 @@ class _Checker:
     def compare_networks(self) -> None:
         for build in self._builds:
             with self._findings.catching():
-                get_plan = functools.partial(self._plans.get, build.name)
+                get_plan = functools.partial(self.plans.get, build.name)
                 self._findings.add(build.name, build.fit(get_plan))
 
     def scan(self) -> None:
-        has_model = any(plan.pdfs for plan in self._plans.values())
+        has_model = any(plan.pdfs for plan in self.plans.values())
         hmms = HmmPaths(load_transitions(self._experiment)) if has_model else None
         wanted = [sampled[0] for sampled in self._samples] + list(tables.OF_FEATURES)
         for build in self._builds:
@@ -278,10 +258,10 @@ class _Checker:
         def is_sampled(key: str) -> bool:
             return table in leaders or any(key in scans[t].sample for t in leaders if t in scans)
 
-        if table.has_own_model and any(table.name in p.tables for p in self._plans.values()):
+        if table.has_own_model and any(table.name in p.tables for p in self.plans.values()):
             model = self._experiment.file(table.key, "final.mdl")
             hmms = HmmPaths(read_transition_model(self._experiment.root / model))
-        checks = value_checks(table, self._plans, hmms)
+        checks = value_checks(table, self.plans, hmms)
         scan = scan_table(self._experiment, table, checks, self._seconds, is_sampled)
         self._scans[table] = scan
         if not scan.is_whole:
@@ -295,7 +275,7 @@ class _Checker:
 
     def follow(self, build: AnyArchiveBuild) -> Size | None:
         """Take a product through selection to its size, or as far as its inputs allow."""
-        product, plan = build.name, self._plans[build.name]
+        product, plan = build.name, self.plans[build.name]
         scanned = {table.name: table for table in self._scans}
         if not scanned.keys() >= {"features", *plan.tables}:
             return None
@@ -340,7 +320,10 @@ class _Checker:
             size = build.estimate(trial)
         if size is None:
             return None
-        self._findings.notes.append(f"{product}: {_describe_size(sizes, size)}")
+        self._findings.notes.append(
+            f"{product}: {round(len(keys) * scale)} utterances and {sizes.frames} frames give "
+            f"about {counted(size.archives, 'archive')} and {file_size(size.final_bytes)}"
+        )
         return size
 
     def _report_skips(self, product: str, selection: Selection, is_whole: bool) -> bool:
@@ -392,16 +375,7 @@ class _Checker:
             yield Sampled(key, index.source(entry), [sample[key] for sample in samples])
 
 
-def _describe_size(sizes: OutputSizes, size: Size) -> str:
-    return (
-        f"{round(len(sizes.lengths) * sizes.scale)} utterances and {sizes.frames} frames give "
-        f"about {counted(size.archives, 'archive')} and {file_size(size.final_bytes)}"
-    )
-
-
-def _total_size(run: Run, sizes: Iterable[Size]) -> Size:
-    """That of all the products, with the shards that they share."""
+def _shard_bytes(run: Run) -> float:
     watched, features = run.sources.watched, run.sources.of_all_corpora(tables.FEATURES)
     packed = sum(watched(group).size for group in run.sources.groups if group not in features)
-    shards = sum(watched(group).size for group in features) + _SHARD_BYTES_PER_GZIP_BYTE * packed
-    return sum(sizes, Size(0, 0, shards))
+    return sum(watched(group).size for group in features) + _SHARD_BYTES_PER_GZIP_BYTE * packed

@@ -17,7 +17,7 @@ from egsmith.recipe.manifest import Manifest, versions
 from egsmith.recipe.options import RunOptions
 from egsmith.recipe.product import AnyBuild
 from egsmith.recipe.provenance.inputs import input_files
-from egsmith.recipe.provenance.records import read_run_record
+from egsmith.recipe.provenance.recording import read_run_record
 from egsmith.recipe.receipts import SpillCounts, read_receipts
 from egsmith.report.facts import (
     ArchiveFacts,

@@ -5,8 +5,7 @@ context. So it is an example of a whole utterance, though nothing has been copie
 """
 
 import logging
-import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
@@ -30,8 +29,14 @@ from egsmith.io.matrices import INT_VECTOR, VECTOR
 from egsmith.progress import tracked
 from egsmith.recipe.product import Planner
 from egsmith.shards import layout
-from egsmith.shards.catalog import Catalog, CatalogHeader, save_catalog
-from egsmith.shards.corpora import IngestedCorpus, join_selections, load_index, read_speakers
+from egsmith.shards.catalog import Catalog, save_catalog
+from egsmith.shards.corpora import (
+    IngestedCorpus,
+    StoredCorpus,
+    join_selections,
+    load_index,
+    read_speakers,
+)
 from egsmith.shards.holdout import Holdout, hold_out
 from egsmith.shards.layout import ProductFiles
 from egsmith.shards.priors import LabelCounts
@@ -54,20 +59,16 @@ class Holding(NamedTuple):
     seed: int
 
 
-def plan_corpora(planners: Mapping[str, Planner]) -> tuple[Plan, list[str]]:
-    """The plan for all corpora, and any warnings, from the planner of each."""
+def make_plan(files: ProductFiles, planners: dict[str, Planner]) -> None:
+    """One for all corpora, from the planner of each."""
     plans, warnings = {}, []
     for corpus, planner in planners.items():
         with in_corpus(corpus):
             plans[corpus], own = planner()
         warnings += own
-    return join_plans(plans), list(dict.fromkeys(warnings))
-
-
-def make_plan(files: ProductFiles, planners: dict[str, Planner]) -> None:
-    plan, warnings = plan_corpora(planners)
+    plan = join_plans(plans)
     _log.info("features: %s", plan.describe())
-    for warning in warnings:
+    for warning in dict.fromkeys(warnings):
         _log.warning("%s", warning)
     save_document(files.plan, plan)
 
@@ -89,10 +90,8 @@ def make_catalog(
     del selected  # With several corpora, it is as large as the catalog.
     if holding:
         selection, examples = holding.count_examples(plan, selection)
-    shards = os.path.relpath(layout.SHARDS, files.work)
-    _save(
-        files, CatalogHeader(plan, shards, sources, lengths, corpora=stored), selection, max_skipped
-    )
+    _account_for_skips(files, stored, selection, max_skipped)
+    save_catalog(files.work, selection.utterances, plan, sources, lengths, stored)
     validation = np.zeros(0, np.int64)
     if holding:
         keys = selection.utterances["key"]
@@ -147,10 +146,12 @@ def _hold_out(corpus: IngestedCorpus, keys: Keys, examples: Int64s, holding: Hol
         return hold_out(experiment, own, examples[rows], holding.held_out, holding.seed)
 
 
-def _save(files: ProductFiles, header: CatalogHeader, selection: Selection, limit: float) -> None:
+def _account_for_skips(
+    files: ProductFiles, corpora: Sequence[StoredCorpus], selection: Selection, limit: float
+) -> None:
     rows, skips, used = selection.utterances, selection.skips, len(selection.utterances)
     # The limit is for each, or a small corpus could be lost unnoticed beside a large one.
-    for corpus in header.corpora:
+    for corpus in corpora:
         own = replace(selection, utterances=rows[corpus.rows(rows["key"])], skips=corpus.own(skips))
         with listing_skips(files.name, skips), in_corpus(corpus.name):
             own.check_skips(limit)
@@ -158,7 +159,6 @@ def _save(files: ProductFiles, header: CatalogHeader, selection: Selection, limi
         _log.warning("%d skipped (%s), such as %s", count, reason, example)
     _log.info("using %d utterances, of %d frames", used, selection.utterances["frames"].sum())
     write_skips(files.skips, {files.name: skips})
-    save_catalog(files.work, header, selection.utterances)
 
 
 def _check_and_count_labels(

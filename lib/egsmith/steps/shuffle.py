@@ -21,13 +21,12 @@ from egsmith.io.spill import Archives, SpillWriter, read_spilled
 from egsmith.io.table_writer import TableWriter
 from egsmith.process import keep_freed_memory
 from egsmith.progress import tracked
-from egsmith.recipe.numbering import PLAIN, Numbering
 from egsmith.recipe.options import Quota
 from egsmith.recipe.provenance.storage import ArchivePlaces
 from egsmith.recipe.receipts import FileRecord, SpillCounts, write_receipt
 from egsmith.shards.catalog import Catalog
 from egsmith.shards.holdout import Holdout
-from egsmith.shards.layout import ProductFiles
+from egsmith.shards.layout import PLAIN, Numbering, ProductFiles
 from egsmith.shards.stored import load_document, save_document
 from egsmith.steps.output_size import Drawer, OutputSizes, Sizer, check_space
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from egsmith.errors import DataError
 from egsmith.io.specifiers import parse_specifier
 from egsmith.io.text import read_text
-from egsmith.recipe.numbering import read_numbering
+from egsmith.shards.layout import read_numbering
 
 _CHAIN2_INFO = "info.txt"
 

@@ -17,7 +17,7 @@ from egsmith.io.specifiers import is_specifier, parse_specifier, split_offset
 from egsmith.io.streams import take
 from egsmith.io.tables import table_name
 from egsmith.randomness import derive_key, permutation
-from egsmith.recipe.numbering import read_numbering
+from egsmith.shards.layout import read_numbering
 from egsmith.torch.epochs import Share
 from egsmith.torch.kaldi_indexes import find_indexes
 

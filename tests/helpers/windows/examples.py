@@ -5,8 +5,7 @@ import numpy as np
 from egsmith.errors import DataError
 from egsmith.experiment.files import Experiment
 from egsmith.experiment.inputs import Inputs
-from egsmith.experiment.tables import Table
-from egsmith.experiment.values import ValueKind
+from egsmith.experiment.tables import Table, ValueKind
 from egsmith.features.plan import CmvnOptions, PipelineSpec
 from egsmith.features.planning import plan_features
 from egsmith.io.blocks import RecordBlock, make_record

@@ -12,13 +12,12 @@ import pytest
 from disks import link_disks, stored_names
 from egsmith.errors import DataError
 from egsmith.io.sinks import Sink, write_file
-from egsmith.recipe.numbering import Numbering
-from egsmith.recipe.provenance.controller import Controller
+from egsmith.recipe.provenance.controller import Controller, Job
 from egsmith.recipe.provenance.locks import RUN_VARIABLE
 from egsmith.recipe.provenance.recording import recording
-from egsmith.recipe.provenance.records import Job
 from egsmith.recipe.provenance.storage import ArchivePlaces
 from egsmith.recipe.run import Run
+from egsmith.shards.layout import Numbering
 from experiments import assert_kept, load_config, put, snapshot, write_config
 
 JOB = "egs.gather.1"

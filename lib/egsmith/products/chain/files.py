@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from egsmith.arrays import Floats
 from egsmith.errors import DataError, OptionError
-from egsmith.experiment import values
+from egsmith.experiment import tables
 from egsmith.experiment.files import RATE, Experiment, TablePart, rate_files
 from egsmith.experiment.tables import Table
 from egsmith.io.matrices import VECTOR
@@ -26,7 +26,7 @@ REAL_TRANSITIONS = "real.trans_mdl"
 @Table(
     "numerator-lattices",
     "numerator lattice",
-    values.LATTICE,
+    tables.LATTICE,
     group="numerator_lattices",
     has_own_model=True,
 )
@@ -34,14 +34,14 @@ def numerator_lattices(experiment: ChainExperiment) -> list[TablePart]:
     return experiment.parts("numerator-lattices", "lat")
 
 
-def _measure_weights(weights: Floats) -> values.Shape:
-    values.measure_vector(weights)
+def _measure_weights(weights: Floats) -> tables.Shape:
+    tables.measure_vector(weights)
     if (lowest := weights.min(initial=0)) < 0:
         raise DataError(f"has the negative weight {lowest:g}")
     return len(weights), 0
 
 
-_WEIGHTS = values.ValueKind(VECTOR, _measure_weights, unit="weights")
+_WEIGHTS = tables.ValueKind(VECTOR, _measure_weights, unit="weights")
 
 
 @Table("deriv-weights", "derivative weights", _WEIGHTS, group="deriv_weights")
@@ -49,7 +49,7 @@ def deriv_weights(experiment: ChainExperiment) -> list[TablePart]:
     return experiment.named_table("deriv-weights", "deriv_weights")
 
 
-@Table("chain-tree", "alignment", values.ALIGNMENT, group=None, has_own_model=True)
+@Table("chain-tree", "alignment", tables.ALIGNMENT, group=None, has_own_model=True)
 def tree_alignments(experiment: ChainExperiment) -> list[TablePart]:
     """They are read once and in order, for the phone model. They may be of another corpus."""
     if not experiment.inputs.chain_tree:

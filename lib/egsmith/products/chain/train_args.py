@@ -4,14 +4,13 @@ from pathlib import Path
 
 from egsmith.examples.chain.options import PhoneLmOptions
 from egsmith.experiment.files import Experiment
-from egsmith.features.flags import Flags
+from egsmith.experiment.flags import Flags
 from egsmith.products.chain import files
 from egsmith.products.chain.options import Chain, ChainInputs
 from egsmith.products.nnet3 import train_args as shared
 from egsmith.products.nnet3.network import Target
 from egsmith.products.nnet3.train_args import flags, same_names
-from egsmith.recipe.pasted_commands import variables_in
-from egsmith.recipe.train_args import TrainerCall
+from egsmith.recipe.train_args import TrainerCall, variables_in
 
 _RATE, _LM_OPTS = "--chain.frame-subsampling-factor", "--chain.lm-opts"
 _DEFAULTS = shared.DEFAULTS | shared.CHUNK_CONTEXTS

@@ -3,7 +3,7 @@
 from egsmith.examples.chain.options import PhoneLmOptions
 from egsmith.examples.nnet3.options import WHOLE_UTTERANCE, ChunkOptions
 from egsmith.experiment.files import RATE, Experiment
-from egsmith.features.flags import as_flags
+from egsmith.experiment.flags import as_flags
 from egsmith.products.chain import files
 from egsmith.products.chain.options import FILES, Chain, ChainInputs
 from egsmith.products.nnet3.trainer import common_flags, common_info, context_flags

@@ -19,12 +19,12 @@ from egsmith.products.discriminative.options import (
     foreign_workings,
 )
 from egsmith.recipe.calls import call
-from egsmith.recipe.numbering import Numbering
 from egsmith.recipe.product import Planner, Step, StepFunction
 from egsmith.recipe.run import SPEAKERS
 from egsmith.recipe.workload import DOUBLE_BYTES, FLOAT_BYTES, Cost, Workload
 from egsmith.report.facts import ProductReport, Trainer
 from egsmith.report.speech import SpeechFiles
+from egsmith.shards.layout import Numbering
 from egsmith.steps import finish, select
 from egsmith.steps.build import ArchiveBuild
 from egsmith.steps.finish import Info

@@ -33,11 +33,11 @@ from egsmith.products.discriminative.inputs import posterior_options
 from egsmith.products.discriminative.options import FILES, DiscriminativeInputs, SilenceOptions
 from egsmith.progress import tracked
 from egsmith.randomness import derive_key, permute
-from egsmith.recipe.numbering import PLAIN, Numbering
 from egsmith.recipe.provenance.storage import ArchivePlaces
 from egsmith.recipe.receipts import FileRecord, write_receipt
 from egsmith.shards.catalog import Catalog
 from egsmith.shards.files import Place, ShardReader
+from egsmith.shards.layout import PLAIN, Numbering
 from egsmith.shards.stored import load_arrays, load_document, map_rows, save_document, save_rows
 from egsmith.steps.output_size import OutputSizes, check_space
 

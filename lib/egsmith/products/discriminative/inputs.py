@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from egsmith.errors import DataError
-from egsmith.experiment import tables, values
+from egsmith.experiment import tables
 from egsmith.experiment.files import Experiment, TablePart
 from egsmith.experiment.tables import Table
 from egsmith.features.nnet2 import check_fit, plan_nnet2, unused_input_warnings
@@ -18,12 +18,12 @@ from egsmith.products.discriminative.options import DiscriminativeInputs, Silenc
 DiscriminativeExperiment: TypeAlias = Experiment[DiscriminativeInputs]
 
 
-@Table("lattices", "lattice", values.LATTICE, group="lattices")
+@Table("lattices", "lattice", tables.LATTICE, group="lattices")
 def lattices(experiment: DiscriminativeExperiment) -> list[TablePart]:
     return experiment.parts("lattices", "lat")
 
 
-@Table("log-likelihoods", "log-likelihoods", values.MATRIX, group=None)
+@Table("log-likelihoods", "log-likelihoods", tables.MATRIX, group=None)
 def log_likelihoods(experiment: DiscriminativeExperiment) -> list[TablePart]:
     """It is large, and seldom needed."""
     return experiment.named_table("log-likelihoods", "loglikes")

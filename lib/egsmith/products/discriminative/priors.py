@@ -11,11 +11,11 @@ from egsmith.products.discriminative.options import FILES, PRIORS_STEM, PriorsOp
 from egsmith.products.frames.randomize import frame_options
 from egsmith.progress import tracked
 from egsmith.randomness import derive_key
-from egsmith.recipe.numbering import PLAIN
 from egsmith.recipe.provenance.storage import ArchivePlaces
 from egsmith.recipe.receipts import FileRecord, publish, write_receipt
 from egsmith.shards.catalog import Catalog
 from egsmith.shards.holdout import sample
+from egsmith.shards.layout import PLAIN
 from egsmith.steps.output_size import OutputSizes
 
 

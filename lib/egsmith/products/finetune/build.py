@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from egsmith.errors import EgsmithError
-from egsmith.experiment.base_model import BaseModel
 from egsmith.experiment.files import TablePart
+from egsmith.experiment.model_files import BaseModel
 from egsmith.features.plan import Plan
 from egsmith.products.chain.options import ChainInputs
 from egsmith.products.chain.product import PRODUCT as CHAIN

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from egsmith.audio.recordings import Utterance, list_utterances, shares
 from egsmith.audio.samples import read_samples
 from egsmith.errors import DataError, UnusableUtteranceError, located
-from egsmith.experiment.base_model import BaseModel
+from egsmith.experiment.model_files import BaseModel
 from egsmith.products.chain.options import FILES as CHUNKS
 from egsmith.products.finetune.options import FILES, held_out_set
 from egsmith.products.finetune.recognition import Recognizer

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from egsmith.errors import DataError
-from egsmith.experiment.base_model import BaseModel
+from egsmith.experiment.model_files import BaseModel
 from egsmith.io.sinks import Sink
 from egsmith.products.finetune.options import FILES, HELD_OUT
 from egsmith.products.finetune.scoring import Hearing, Tests

@@ -10,10 +10,10 @@ from egsmith.features.nnet2 import nnet2_system_files
 from egsmith.products.frames import planning, randomize, trainer
 from egsmith.products.frames.options import FILES, Frames, FramesInputs
 from egsmith.recipe.calls import call
-from egsmith.recipe.numbering import Numbering
 from egsmith.recipe.product import Planner, Step, StepFunction
 from egsmith.recipe.workload import Cost, Workload
 from egsmith.report.facts import ProductReport, Trainer
+from egsmith.shards.layout import Numbering
 from egsmith.steps import shuffle
 from egsmith.steps.build import ShuffledBuild, Shuffling
 from egsmith.steps.finish import Info

@@ -1,7 +1,7 @@
 """What Kaldi's nnet2 trainers need for `egs/`: the small files in it, and their own flags."""
 
 from egsmith.experiment.files import Experiment, Nnet2Experiment
-from egsmith.features.flags import as_flags
+from egsmith.experiment.flags import as_flags
 from egsmith.features.nnet2 import feature_type
 from egsmith.features.plan import Plan
 from egsmith.products.frames.options import FILES, FramesInputs

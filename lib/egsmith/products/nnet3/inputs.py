@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from egsmith.errors import DataError, OptionError
-from egsmith.experiment import tables, values
+from egsmith.experiment import tables
 from egsmith.experiment.files import Experiment, TablePart
 from egsmith.experiment.tables import Table
 from egsmith.features.cmvn_keys import CmvnChoice
@@ -26,12 +26,12 @@ from egsmith.io.matrices import TARGET_MATRIX, StoredMatrix, dense
 from egsmith.products.nnet3.options import Nnet3Inputs
 
 
-def _measure_targets(matrix: StoredMatrix) -> values.Shape:
+def _measure_targets(matrix: StoredMatrix) -> tables.Shape:
     """Examples hold floats, for which a double may be too large."""
-    return values.measure_matrix(matrix if isinstance(matrix, CompressedMatrix) else dense(matrix))
+    return tables.measure_matrix(matrix if isinstance(matrix, CompressedMatrix) else dense(matrix))
 
 
-_DENSE_TARGETS = values.ValueKind(
+_DENSE_TARGETS = tables.ValueKind(
     TARGET_MATRIX, _measure_targets, unit="rows", has_dimension=True, largest_over_mean=8
 )
 

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from egsmith.errors import DataError, EgsmithError, OptionError
 from egsmith.experiment.files import RATE, AnyExperiment, Experiment, rate_files
+from egsmith.experiment.flags import NO_CMVN, as_flags
 from egsmith.experiment.inputs import NetworkInputs
 from egsmith.experiment.network_needs import Needs, read_needs
-from egsmith.features.cmvn_keys import NO_CMVN, recorded_cmvn
-from egsmith.features.flags import as_flags
+from egsmith.features.cmvn_keys import recorded_cmvn
 from egsmith.features.plan import OnlineCmvnOptions
 from egsmith.products.nnet3.options import Nnet3Inputs
 from egsmith.recipe.options import RunOptions

@@ -18,10 +18,10 @@ from egsmith.products.frames.options import FILES as EGS
 from egsmith.products.frames.options import FramesInputs
 from egsmith.products.precondition.options import FILES
 from egsmith.randomness import derive_key
-from egsmith.recipe.numbering import Numbering
 from egsmith.recipe.product import Planner
 from egsmith.recipe.provenance.recording import retract
 from egsmith.recipe.receipts import SpillCounts, publish, write_receipt
+from egsmith.shards.layout import Numbering
 from egsmith.shards.stored import load_document, save_document
 
 # Archives are summed in groups that do not depend on `jobs`, so neither does the rounding.

@@ -12,7 +12,7 @@ from egsmith.alignment.stand_in import StandIn
 from egsmith.alignment.word_graph import WordGraph
 from egsmith.arrays import Float32s
 from egsmith.errors import UnusableUtteranceError, located
-from egsmith.experiment.base_model import BaseModel
+from egsmith.experiment.model_files import BaseModel
 from egsmith.features.online_cmvn import online_cmvn_of
 from egsmith.features.plan import Plan
 from egsmith.hmm.transition_model import TRANSITION_MODEL

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from egsmith.alignment.options import AlignOptions
 from egsmith.audio.recordings import listing_files, text_files
-from egsmith.experiment.base_model import BaseModel
 from egsmith.experiment.files import TablePart
 from egsmith.experiment.inputs import Inputs
+from egsmith.experiment.model_files import BaseModel
 from egsmith.experiment.network_needs import read_needs
 from egsmith.features.plan import Plan
 from egsmith.nnet3.context import INPUT

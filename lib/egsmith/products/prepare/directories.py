@@ -18,7 +18,7 @@ from egsmith.arrays import Float64s
 from egsmith.digests import file_md5
 from egsmith.errors import located
 from egsmith.examples.chain.denominator import make_normalization
-from egsmith.experiment.base_model import BaseModel
+from egsmith.experiment.model_files import BaseModel
 from egsmith.fst.codec import FST
 from egsmith.hmm.transition_model import TRANSITION_MODEL
 from egsmith.hmm.tree import TREE

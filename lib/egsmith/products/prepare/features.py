@@ -16,9 +16,9 @@ from egsmith.audio.ivectors import IvectorExtractor
 from egsmith.audio.recordings import Utterance, list_utterances, shares
 from egsmith.audio.samples import Samples, read_samples
 from egsmith.errors import DataError, UnusableUtteranceError, located
-from egsmith.experiment.base_model import ExtractorFiles
 from egsmith.experiment.files import Experiment
 from egsmith.experiment.inputs import Inputs
+from egsmith.experiment.model_files import ExtractorFiles
 from egsmith.features.online_cmvn import accumulate
 from egsmith.io.codec import Codec
 from egsmith.io.matrices import DOUBLE_MATRIX, MATRIX

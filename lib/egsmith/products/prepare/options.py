@@ -10,7 +10,7 @@ from egsmith.options import option
 from egsmith.shards.layout import ProductFiles, job_file, job_result, result_file, work_file
 
 if TYPE_CHECKING:
-    from egsmith.experiment.base_model import BaseModel
+    from egsmith.experiment.model_files import BaseModel
 
 
 @dataclass(frozen=True, kw_only=True)

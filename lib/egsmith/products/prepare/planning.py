@@ -9,11 +9,11 @@ from egsmith.audio.front_end import FrontEnd
 from egsmith.audio.ivectors import IvectorExtractor
 from egsmith.audio.resampling import DECODER_CUTOFF, OFFLINE_CUTOFF
 from egsmith.errors import DataError, located
-from egsmith.experiment.base_model import BaseModel
 from egsmith.experiment.files import Experiment
+from egsmith.experiment.flags import Flags
 from egsmith.experiment.inputs import Inputs
+from egsmith.experiment.model_files import BaseModel
 from egsmith.experiment.network_needs import read_needs
-from egsmith.features.flags import Flags
 from egsmith.features.online_cmvn import check_stats
 from egsmith.features.plan import (
     CmvnOptions,

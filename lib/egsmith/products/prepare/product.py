@@ -15,7 +15,7 @@ from egsmith.recipe.options import RunOptions
 from egsmith.recipe.product import Build, Product, Provision, Starter
 
 if TYPE_CHECKING:
-    from egsmith.experiment.base_model import BaseModel
+    from egsmith.experiment.model_files import BaseModel
 
 # Narrower than usual, since published models often hear commands of a word or two.
 _CHAIN_SETTINGS = {"frames_per_eg": (140, 100, 160, 66, 45), "keep_short": True}

@@ -12,8 +12,8 @@ from egsmith.alignment.walks import random_walks
 from egsmith.alignment.word_graph import WordGraph
 from egsmith.audio.recordings import Utterance
 from egsmith.errors import DataError, located
-from egsmith.experiment.base_model import BaseModel
 from egsmith.experiment.inputs import Inputs
+from egsmith.experiment.model_files import BaseModel
 from egsmith.fst.transducer import read_transducer
 from egsmith.hmm.transition_model import TRANSITION_MODEL
 from egsmith.io.codec import read_object

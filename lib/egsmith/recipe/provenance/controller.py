@@ -2,14 +2,16 @@
 
 import contextlib
 import functools
+import logging
 import os
 import stat
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
+from egsmith.digests import short_digest
 from egsmith.errors import DataError
 from egsmith.experiment.inputs import for_corpus
-from egsmith.recipe.numbering import MARKS
 from egsmith.recipe.provenance.inputs import InputVersions
 from egsmith.recipe.provenance.ledger import SETTLED, Ledger
 from egsmith.recipe.provenance.locks import RUN_VARIABLE, check_run_is_latest, taking_over
@@ -19,12 +21,11 @@ from egsmith.recipe.provenance.obstacles import (
     find_obstacles,
     open_ledger,
 )
-from egsmith.recipe.provenance.records import (
+from egsmith.recipe.provenance.recording import (
     RECORDS,
     RUN_RECORD,
-    Job,
+    Basis,
     RunRecord,
-    Staleness,
     read_record,
     record_path,
 )
@@ -34,8 +35,78 @@ from egsmith.recipe.run import Run
 from egsmith.shards import layout
 from egsmith.shards.stored import save_document
 
-_CHECKSUM_JOB = "inputs.checksum"
+_log = logging.getLogger(__name__)
+
 _FOLDER_MARK = ".snakemake_timestamp"
+
+
+@dataclass(frozen=True)
+class Job:
+    call: str | None
+    """None for a job that only waits for others, and so keeps no record."""
+    sources: list[str]
+    after: list[str]
+    outputs: list[str]
+    temporary: list[str]
+    log: str
+
+
+class _Staleness:
+    """`jobs` are by name, each after those that it waits for."""
+
+    def __init__(self, jobs: Mapping[str, Job], inputs: InputVersions, ledger: Ledger) -> None:
+        self._jobs = jobs
+        self._version = functools.cache(inputs.version)
+        self._ledger = ledger
+        self.records = {name: read_record(ledger.root, name) for name in jobs}
+
+    def bases(self, running: Collection[str] = (), run: str = "") -> dict[str, Basis]:
+        """What each job rests on, once the jobs in `running` have run in `run`."""
+        bases: dict[str, Basis] = {}
+        last_runs: dict[str, str] = {}
+        for name, job in self._jobs.items():
+            before = [f"{earlier} {last_runs[earlier]}" for earlier in sorted(job.after)]
+            reads = short_digest([*map(self._version, job.sources), *before])
+            if job.call is None:
+                last_runs[name] = reads
+                continue
+            bases[name] = Basis(short_digest(job.call), reads)
+            record = self.records[name]
+            last_runs[name] = run if name in running or record is None else record.run
+        return bases
+
+    def stale_jobs(self, *, forced: bool) -> set[str]:
+        """The jobs that must run. `forced` says that others will, whatever their records say."""
+        recorded = {name: record.basis for name, record in self.records.items() if record}
+        stale = {name for name, basis in self.bases().items() if recorded.get(name) != basis}
+        stale |= {name for name in self._finished(stale) if not self._is_whole(name, False)}
+        if stale or forced:
+            # A lost sector changes no time, so what other jobs may now read is read here first.
+            stale |= {name for name in self._finished(stale) if not self._is_whole(name, True)}
+        for name, job in self._jobs.items():
+            if not stale.isdisjoint(job.after):
+                stale.add(name)
+        return stale
+
+    def _finished(self, stale: set[str]) -> list[str]:
+        return [name for name, record in self.records.items() if record and name not in stale]
+
+    def _is_whole(self, name: str, reading: bool) -> bool:
+        record, job, root = self.records[name], self._jobs[name], self._ledger.root
+        assert record is not None
+        usage = str(layout.usage(root / job.log))
+        for path, sha256 in record.files.items():
+            exists = (root / path).exists()
+            if path == usage or (path in job.temporary and not exists):
+                continue
+            # The large `.data` files carry checksums, which their readers check.
+            read = reading and layout.is_scratch(path) and not path.endswith(".data")
+            claim = self._ledger.intact(path, reading=read)
+            if exists and claim is None:
+                _log.warning("%s: is damaged, and has to be made again", root / path)
+            if claim is None or claim.sha256 != sha256:
+                return False
+        return True
 
 
 class Controller:
@@ -55,8 +126,8 @@ class Controller:
         return InputVersions(self.run.sources, self.root)
 
     @functools.cached_property
-    def _staleness(self) -> Staleness:
-        return Staleness(self.jobs, self._inputs, self._ledger)
+    def _staleness(self) -> _Staleness:
+        return _Staleness(self.jobs, self._inputs, self._ledger)
 
     def admit(self, targets: Collection[str], *, writing: bool) -> None:
         """Refuse a run that would do harm, and take the directory for one that is `writing`."""
@@ -134,20 +205,18 @@ class Controller:
         for path in ledger.paths:
             if layout.is_scratch(path) and layout.job_number(path) > self.run.most_jobs:
                 self._remove(ledger, path)
-        for build in (each for name, each in builds if f"{name}.finish" in self.running):
+        for build in (each for name, each in builds if layout.finish_job(name) in self.running):
             for path in list(layout.existing(self.root, build.superseded())):
                 self._remove(ledger, path)
         ran = [read_record(self.root, name) for name in self.running]
         written = {path for record in ran if record for path in record.files}
         ledger.settle(touched=set(filter(layout.is_scratch, written)))
         self._inputs.check_unchanged({s for job in self.jobs.values() for s in job.sources})
-        if _CHECKSUM_JOB in self.jobs and self._is_steady(_CHECKSUM_JOB):
+        checksums = read_record(self.root, layout.CHECKSUM_JOB)
+        # It has no `reads` if an input changed while the checksums were taken.
+        if layout.CHECKSUM_JOB in self.jobs and checksums and checksums.basis.reads:
             self._inputs.learn_checksums(read_receipts([self.root / layout.INPUT_CHECKSUMS]))
             self._inputs.save()
-
-    def _is_steady(self, job: str) -> bool:
-        record = read_record(self.root, job)
-        return record is not None and bool(record.basis.reads)
 
     def files_of_jobs(self) -> list[str]:
         """All that the jobs wrote. The marks of a whole result come first."""
@@ -165,7 +234,7 @@ class Controller:
             or (products and path == str(layout.MANIFEST))
         ]
         _refuse(find_inputs_among(self.run, paths).values())
-        marks = (str(layout.MANIFEST), *MARKS)
+        marks = (str(layout.MANIFEST), *layout.MARKS)
         ours = list(filter(self._ledger.owns, paths))
         ours += filter(self._is_cut_off, links_in(self._ledger, products))
         return sorted(dict.fromkeys(ours), key=lambda path: not path.endswith(marks))

@@ -138,9 +138,6 @@ class Ledger:
     def paths(self) -> list[str]:
         return list(self._claims)
 
-    def has_claim(self, path: str) -> bool:
-        return path in self._claims
-
     def claims(self, path: str) -> list[Claim]:
         return self._claims.get(path, [])
 

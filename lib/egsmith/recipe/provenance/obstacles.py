@@ -12,7 +12,6 @@ from pathlib import Path
 
 from egsmith.errors import DataError
 from egsmith.recipe.manifest import Manifest
-from egsmith.recipe.numbering import PLAIN
 from egsmith.recipe.product import AnyBuild
 from egsmith.recipe.provenance.ledger import Claim, Ledger, link_of
 from egsmith.recipe.provenance.storage import find_disk_faults, find_foreign_archives
@@ -20,7 +19,7 @@ from egsmith.recipe.receipts import FileRecord, read_receipts
 from egsmith.recipe.run import Run
 from egsmith.shards import layout, migration
 from egsmith.shards.files import data_path, index_path
-from egsmith.shards.layout import ProductFiles
+from egsmith.shards.layout import PLAIN, ProductFiles
 from egsmith.shards.stored import load_document
 
 _NAMES_SHOWN = 12
@@ -80,12 +79,12 @@ def find_inputs_among(run: Run, paths: list[str]) -> dict[str, str]:
 def find_in_the_way(run: Run, ledger: Ledger, paths: list[str]) -> Iterator[str]:
     root = run.output_dir
     blocking = [path for path in paths if not ledger.may_write(path)]
-    if changed := [path for path in blocking if ledger.has_claim(path)]:
+    if changed := [path for path in blocking if ledger.claims(path)]:
         yield (
             f"{root}: the run would replace {_listing(changed)}, which changed after egsmith wrote "
             "there; move or delete what changed, and it is made again"
         )
-    if foreign := [path for path in blocking if not ledger.has_claim(path)]:
+    if foreign := [path for path in blocking if not ledger.claims(path)]:
         yield (
             f"{root}: the run would replace {_listing(foreign)}, which egsmith has no record of "
             "writing; move what is in the way, or set another output-dir"
@@ -170,7 +169,7 @@ def _has_started(root: Path, scratch: list[str]) -> bool:
 
 def working_names(builds: Iterable[AnyBuild]) -> list[str]:
     """The files of `work/` and `logs/` that ingestion, the report and these products have."""
-    logs = [layout.log("report"), layout.log("inputs.checksum")]
+    logs = [layout.log(layout.REPORT_JOB), layout.log(layout.CHECKSUM_JOB)]
     files: list[str | Path] = [layout.INPUT_CHECKSUMS, layout.SUMMARY]
     for build in builds:
         ingested = [table for table in build.tables if table.group]

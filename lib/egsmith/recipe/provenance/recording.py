@@ -1,4 +1,4 @@
-"""The side of provenance that runs inside a job, in the output directory."""
+"""The side of provenance that runs inside a job, and the record that it leaves of that job."""
 
 import contextlib
 import dataclasses
@@ -6,21 +6,67 @@ import itertools
 import logging
 import os
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from egsmith.digests import short_digest
 from egsmith.errors import DataError
+from egsmith.experiment.files import TablePart
 from egsmith.io.sinks import Sink
-from egsmith.recipe.numbering import MARKS
 from egsmith.recipe.provenance.inputs import input_files
 from egsmith.recipe.provenance.ledger import Claim, Ledger, append_claim, describe_file, times_of
 from egsmith.recipe.provenance.locks import RUN_VARIABLE, check_run_is_latest, lock_for_job
-from egsmith.recipe.provenance.records import JobRecord, read_run_record, record_path
 from egsmith.recipe.receipts import remember_checksum
 from egsmith.shards import layout
-from egsmith.shards.stored import save_document
+from egsmith.shards.stored import load_document, save_document
+
+RUN_RECORD = layout.PROVENANCE / "run.json"
+RECORDS = layout.PROVENANCE / "jobs"
 
 _log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Digests of all that a job's results rest on."""
+
+    call: str
+    """Its step, the step's arguments, and the library's code."""
+    reads: str
+    """The versions of its input files, and the run in which each job before it last ran.
+    Empty in the record of a job whose input changed while it ran."""
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    jobs: dict[str, Basis]
+    """Every job that the targets rest on, by the stem of its log."""
+    tables: dict[str, list[TablePart]]
+    modes: dict[str, int]
+    """The permissions of results, since some are removed before they are written again."""
+
+
+@dataclass(frozen=True)
+class JobRecord:
+    run: str
+    basis: Basis
+    files: dict[str, str]
+    """The checksum of each file that it wrote."""
+
+
+def record_path(job: str) -> Path:
+    return RECORDS / f"{job}.json"
+
+
+def read_record(root: Path, job: str) -> JobRecord | None:
+    """A record that cannot be read vouches for nothing."""
+    with contextlib.suppress(OSError, DataError):
+        return load_document(root / record_path(job), JobRecord)
+    return None
+
+
+def read_run_record() -> RunRecord:
+    return load_document(RUN_RECORD, RunRecord)
 
 
 @contextlib.contextmanager
@@ -54,9 +100,9 @@ def _unsteady_inputs(sources: list[str]) -> list[str]:
 def retract(product: str) -> None:
     """Make a directory that is about to change look unfinished, to trainers and to `verify`."""
     Path(product).mkdir(exist_ok=True)
-    marks = [str(layout.MANIFEST), *(f"{product}/{mark}" for mark in MARKS)]
+    marks = [str(layout.MANIFEST), *(f"{product}/{mark}" for mark in layout.MARKS)]
     if present := list(filter(os.path.exists, marks)):
-        ledger = Ledger(Path(), f"{product}.finish")
+        ledger = Ledger(Path(), layout.finish_job(product))
         for mark in present:
             ledger.remove(mark)
 
@@ -70,7 +116,7 @@ def claim_link(link: Claim) -> None:
 
 def remove_all_but(product: str, kept: set[str]) -> None:
     """Remove what earlier runs put in a product's directory, and this one does not."""
-    ledger = Ledger(Path(), f"{product}.finish")
+    ledger = Ledger(Path(), layout.finish_job(product))
     for path in ledger.paths:
         if path.startswith(f"{product}/") and path not in kept:
             ledger.remove(path)

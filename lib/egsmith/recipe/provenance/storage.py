@@ -17,12 +17,11 @@ from pathlib import Path
 from egsmith.errors import DataError
 from egsmith.io.sinks import sync_directory
 from egsmith.io.sources import describe
-from egsmith.recipe.numbering import Numbering
 from egsmith.recipe.provenance.ledger import Claim, Ledger, is_same, link_of, times_of
 from egsmith.recipe.provenance.recording import claim_link, foreign_file, retract, set_aside
 from egsmith.recipe.receipts import checksum
 from egsmith.shards import layout
-from egsmith.shards.layout import ProductFiles
+from egsmith.shards.layout import Numbering, ProductFiles
 
 STORAGE = "storage"
 
@@ -80,11 +79,6 @@ def _weights(disks: int) -> list[int]:
     return [weight for weight in range(1, disks + 1) if math.gcd(weight, disks) == 1]
 
 
-def link_text(name: str, disks: int) -> str:
-    """Relative, as Kaldi's `remove_egs.sh` needs it."""
-    return f"{STORAGE}/{disk_of(name, disks) + 1}/{name}"
-
-
 class ArchivePlaces:
     """The paths of a product's `count` archives, spread over `disks` of `storage/` if not 0.
 
@@ -97,7 +91,7 @@ class ArchivePlaces:
         retract(product)
         self._paths = [Path(product, numbering.name(stem, number)) for number in range(count)]
         self._disks = disks
-        self._ledger = Ledger(Path(), f"{product}.finish")
+        self._ledger = Ledger(Path(), layout.finish_job(product))
         for stale in set(Path(product).glob(f"{stem}.*.ark")) - set(self._paths):
             self._clear(stale)
 
@@ -114,7 +108,10 @@ class ArchivePlaces:
             yield archive, path
 
     def _link(self, path: Path) -> bytes:
-        return os.fsencode(link_text(path.name, self._disks)) if self._disks else b""
+        """Relative, as Kaldi's `remove_egs.sh` needs it."""
+        if not self._disks:
+            return b""
+        return os.fsencode(f"{STORAGE}/{disk_of(path.name, self._disks) + 1}/{path.name}")
 
     def _is_users_link(self, path: Path) -> bool:
         return path.is_symlink() and not self._ledger.made_link(str(path))

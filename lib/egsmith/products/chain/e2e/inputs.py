@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from egsmith.experiment import values
+from egsmith.experiment import tables
 from egsmith.experiment.files import TablePart, rate_files
 from egsmith.experiment.tables import Table
 from egsmith.io.codec import Codec
@@ -31,7 +31,7 @@ def _write_words(writer: Writer, words: list[str]) -> None:
 
 
 TRANSCRIPT: Codec[list[str]] = Codec(_read_words, _write_words, marked=False)
-_TRANSCRIPTS = values.ValueKind(TRANSCRIPT, lambda words: (len(words), 0), is_text=True)
+_TRANSCRIPTS = tables.ValueKind(TRANSCRIPT, lambda words: (len(words), 0), is_text=True)
 
 
 @Table("data", "transcript", _TRANSCRIPTS, group="transcripts")

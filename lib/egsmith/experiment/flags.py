@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from egsmith.errors import OptionError, located
 from egsmith.io.text import read_flags
-from egsmith.options import Options, OptionsT
+from egsmith.options import Options, OptionsT, key_name
+
+NO_CMVN = "--norm-means=false"
 
 
 class Flags(NamedTuple):
@@ -53,7 +55,7 @@ def name_and_value(flag: str) -> tuple[str, str]:
     if not flag.startswith("--"):
         raise OptionError(f"expected --flag=value, but found {flag!r}")
     name, equals, value = flag[2:].partition("=")
-    return name.lower().replace("_", "-"), value.strip() if equals else "true"
+    return key_name(name), value.strip() if equals else "true"
 
 
 def as_flags(options: Options, *, with_defaults: bool = True) -> str:
