@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from egsmith.errors import DataError
-from egsmith.experiment.base_model import BaseModel
+from egsmith.experiment.model_files import BaseModel
 from egsmith.io.sinks import Sink
 from egsmith.products.finetune.options import FILES, HELD_OUT
 from egsmith.products.finetune.scoring import Hearing, Tests
