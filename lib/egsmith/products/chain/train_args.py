@@ -4,14 +4,13 @@ from pathlib import Path
 
 from egsmith.examples.chain.options import PhoneLmOptions
 from egsmith.experiment.files import Experiment
-from egsmith.features.flags import Flags
+from egsmith.experiment.flags import Flags
 from egsmith.products.chain import files
 from egsmith.products.chain.options import Chain, ChainInputs
 from egsmith.products.nnet3 import train_args as shared
 from egsmith.products.nnet3.network import Target
 from egsmith.products.nnet3.train_args import flags, same_names
-from egsmith.recipe.pasted_commands import variables_in
-from egsmith.recipe.train_args import TrainerCall
+from egsmith.recipe.train_args import TrainerCall, variables_in
 
 _RATE, _LM_OPTS = "--chain.frame-subsampling-factor", "--chain.lm-opts"
 _DEFAULTS = shared.DEFAULTS | shared.CHUNK_CONTEXTS
@@ -27,6 +26,7 @@ _OTHERS = [
         "left-deriv-truncate",
     ),
 ]
+_EGS_DEFAULTS = {"online-cmvn": "false"}
 _EGS_KEYS = same_names(
     "compress num-utts-subset num-valid-egs-combine num-train-egs-combine num-egs-diagnostic "
     "online-cmvn"
@@ -88,13 +88,11 @@ class _Train(_ChainScript):
         "--chain.left-tolerance": "left-tolerance",
         "--chain.right-tolerance": "right-tolerance",
     }
+    egs_defaults = _EGS_DEFAULTS
     egs_keys = _EGS_KEYS | same_names(
         "frames-overlap-per-eg constrained lattice-lm-scale lattice-prune-beam acwt "
         "generate-egs-scp"
     )
-
-    def __init__(self) -> None:
-        self.egs_defaults = {"online-cmvn": "false"}
 
     def translate(self, call: TrainerCall, inputs: ChainInputs) -> None:
         super().translate(call, inputs)
@@ -129,14 +127,8 @@ class _TrainEndToEnd(_ChainScript):
     # It accepts these three, and never reads their values.
     others = (*_OTHERS, _LM_OPTS, "--egs.chunk-width", "--chain.alignment-subsampling-factor")
     keys = _KEYS
+    egs_defaults = _EGS_DEFAULTS | {"num-utts-subset": "1400", "num-egs-diagnostic": "700"}
     egs_keys = _EGS_KEYS
-
-    def __init__(self) -> None:
-        self.egs_defaults = {
-            "online-cmvn": "false",
-            "num-utts-subset": "1400",
-            "num-egs-diagnostic": "700",
-        }
 
     def translate(self, call: TrainerCall, inputs: ChainInputs) -> None:
         call.put("e2e", True, self.name)
