@@ -9,7 +9,6 @@ import functools
 import itertools
 import logging
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -24,7 +23,7 @@ from egsmith.experiment.moved_files import ScriptPaths
 from egsmith.experiment.speakers import Keys, read_key_map
 from egsmith.experiment.tables import Table
 from egsmith.features.plan import Plan
-from egsmith.features.planning import join_plans, load_transitions
+from egsmith.features.planning import load_transitions
 from egsmith.hmm.paths import HmmPaths
 from egsmith.hmm.transition_model import read_transition_model
 from egsmith.io.text import decode_text, encode_text
@@ -42,6 +41,7 @@ from egsmith.shards.skips import by_reason
 from egsmith.steps.build import AnyArchiveBuild, ArchiveBuild, ShuffledBuild
 from egsmith.steps.output_size import Demand, OutputSizes, Size, check_output_dir
 from egsmith.steps.scan import Sampled, Scan, Trial, scan_table, value_checks
+from egsmith.steps.select import plan_corpora
 
 _WARNING = "warning: "
 _CAUSES_SHOWN = 10
@@ -168,7 +168,6 @@ def _check_corpora(
 ) -> list[Demand]:
     """Each corpus as if it were alone, and then whether they fit together."""
     found = {each.corpus: Findings() if each.corpus else findings for each in config.by_corpus}
-    plans: dict[str, dict[str, Plan]] = defaultdict(dict)
     sizes: dict[str, Size] = {}
     for each, own in zip(config.by_corpus, found.values(), strict=True):
         checker = _Checker(each, run, own, seconds)
@@ -176,17 +175,24 @@ def _check_corpora(
         checker.compare_networks()
         checker.scan()
         _check_moves(each, own)
-        for build in (build for build in checker.with_archives if build.name in checker.plans):
-            plans[build.name][each.corpus] = checker.plans[build.name]
+        for build in checker.planned:
             with own.catching():
                 if size := checker.follow(build):
                     sizes[build.name] = sizes.get(build.name, Size(0, 0)) + size
+    builds = [each for each in config.builds(config.products) if isinstance(each, ArchiveBuild)]
     if config.inputs.corpora:
         findings.add_corpora(found)
-        for by_corpus in (each for each in plans.values() if len(each) == len(found)):
-            with findings.catching():
-                join_plans(by_corpus)
-    builds = (each for each in config.builds(config.products) if isinstance(each, ArchiveBuild))
+        # These planners also compare each corpus with the others, as in its tree.
+        for build in builds:
+            try:
+                warnings = plan_corpora(build.planners())[1]
+            except EgsmithError as error:
+                if not str(error).endswith(tuple(findings.problems)):
+                    findings.report(str(error))
+                continue
+            for warning in warnings:
+                if not any(note.endswith(warning) for note in findings.notes):
+                    findings.warn(warning)
     return [Demand(b.files, sizes[b.name], b.numbering()) for b in builds if b.name in sizes]
 
 
@@ -209,12 +215,12 @@ class _Checker:
         self._seconds = seconds
         self._experiment = Experiment(config.inputs)
         self._builds = [product.build(config) for product in config.products]
-        self.with_archives = [each for each in self._builds if isinstance(each, ArchiveBuild)]
-        self.plans: dict[str, Plan] = {}
-        """By product, for those with archives whose plans could be made."""
+        self.planned: list[AnyArchiveBuild] = []
+        self._plans: dict[str, Plan] = {}
         self._scans: dict[Table, Scan] = {}
         self._index = functools.cache(lambda table: TableIndex.merge([self._scans[table].index]))
-        self._samples = [build.sampled for build in self.with_archives if build.sampled]
+        of_archives = (build for build in self._builds if isinstance(build, ArchiveBuild))
+        self._samples = [build.sampled for build in of_archives if build.sampled]
         self._skip_causes: set[str] = set()
 
     def plan(self) -> None:
@@ -225,8 +231,9 @@ class _Checker:
             with findings.catching():
                 plan, warnings[build.name] = build.planner()()
                 if isinstance(build, ArchiveBuild):
-                    self.plans[build.name] = plan
-        for name, plan in self.plans.items():
+                    self.planned.append(build)
+                    self._plans[build.name] = plan
+        for name, plan in self._plans.items():
             findings.notes.append(f"{name}: features: {plan.describe()}")
             for warning in warnings[name]:
                 if not any(warning.startswith(problem) for problem in findings.problems):
@@ -235,11 +242,11 @@ class _Checker:
     def compare_networks(self) -> None:
         for build in self._builds:
             with self._findings.catching():
-                get_plan = functools.partial(self.plans.get, build.name)
+                get_plan = functools.partial(self._plans.get, build.name)
                 self._findings.add(build.name, build.fit(get_plan))
 
     def scan(self) -> None:
-        has_model = any(plan.pdfs for plan in self.plans.values())
+        has_model = any(plan.pdfs for plan in self._plans.values())
         hmms = HmmPaths(load_transitions(self._experiment)) if has_model else None
         wanted = [sampled[0] for sampled in self._samples] + list(tables.OF_FEATURES)
         for build in self._builds:
@@ -258,10 +265,10 @@ class _Checker:
         def is_sampled(key: str) -> bool:
             return table in leaders or any(key in scans[t].sample for t in leaders if t in scans)
 
-        if table.has_own_model and any(table.name in p.tables for p in self.plans.values()):
+        if table.has_own_model and any(table.name in p.tables for p in self._plans.values()):
             model = self._experiment.file(table.key, "final.mdl")
             hmms = HmmPaths(read_transition_model(self._experiment.root / model))
-        checks = value_checks(table, self.plans, hmms)
+        checks = value_checks(table, self._plans, hmms)
         scan = scan_table(self._experiment, table, checks, self._seconds, is_sampled)
         self._scans[table] = scan
         if not scan.is_whole:
@@ -275,7 +282,7 @@ class _Checker:
 
     def follow(self, build: AnyArchiveBuild) -> Size | None:
         """Take a product through selection to its size, or as far as its inputs allow."""
-        product, plan = build.name, self.plans[build.name]
+        product, plan = build.name, self._plans[build.name]
         scanned = {table.name: table for table in self._scans}
         if not scanned.keys() >= {"features", *plan.tables}:
             return None

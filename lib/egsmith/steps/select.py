@@ -5,7 +5,7 @@ context. So it is an example of a whole utterance, though nothing has been copie
 """
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
@@ -59,16 +59,20 @@ class Holding(NamedTuple):
     seed: int
 
 
-def make_plan(files: ProductFiles, planners: dict[str, Planner]) -> None:
-    """One for all corpora, from the planner of each."""
+def plan_corpora(planners: Mapping[str, Planner]) -> tuple[Plan, list[str]]:
+    """The plan for all corpora, and any warnings, from the planner of each."""
     plans, warnings = {}, []
     for corpus, planner in planners.items():
         with in_corpus(corpus):
             plans[corpus], own = planner()
         warnings += own
-    plan = join_plans(plans)
+    return join_plans(plans), list(dict.fromkeys(warnings))
+
+
+def make_plan(files: ProductFiles, planners: dict[str, Planner]) -> None:
+    plan, warnings = plan_corpora(planners)
     _log.info("features: %s", plan.describe())
-    for warning in dict.fromkeys(warnings):
+    for warning in warnings:
         _log.warning("%s", warning)
     save_document(files.plan, plan)
 
