@@ -8,6 +8,7 @@ the CRC-32 of each range.
 
 import contextlib
 import io
+import mmap
 import os
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
@@ -123,7 +124,9 @@ class SpillWriter(Closable):
 def read_spilled(spills: Sequence[Path], archives: Archives, archive: int) -> Iterator[RecordBlock]:
     """The records of one archive, in order. Each of its places must be filled or dropped, once."""
     ranges = [_ranges(spill, archive) for spill in spills]
-    data = np.empty(sum(size for found in ranges for _, _, _, size, _ in found), np.uint8)
+    room = sum(size for found in ranges for _, _, _, size, _ in found)
+    # Unlike NumPy's huge pages, these can be the ones that `_release_cache` has just freed.
+    data = np.frombuffer(mmap.mmap(-1, max(room, 1), mmap.MAP_PRIVATE), np.uint8)
     headers = [np.zeros((2, 0), np.int64)]
     filled = 0
     for spill, found in zip(spills, ranges, strict=True):

@@ -22,9 +22,9 @@ from types import FunctionType
 from typing import Any
 
 from egsmith.digests import short_digest
-from egsmith.jit import numba
+from egsmith.jit import compile_kernel, numba
 from egsmith.jit.fingerprint import fingerprint, toolchain
-from egsmith.jit.signatures import describe
+from egsmith.jit.signatures import describe, parse
 from egsmith.user_cache import first_writable, user_caches
 
 TRACE_VARIABLE = "EGSMITH_KERNEL_TRACE"
@@ -37,6 +37,8 @@ _log = logging.getLogger(__name__)
 class KernelCache:
     """A dispatcher calls `load_overload`, and after a miss compiles and calls `save_overload`."""
 
+    may_compile = True
+
     def __init__(self, function: FunctionType) -> None:
         self._function = function
         self._lock = contextlib.ExitStack()
@@ -47,6 +49,8 @@ class KernelCache:
         for folder in entry.folders():
             if compiled := entry.load(folder):
                 return compiled
+        if not self.may_compile:
+            raise LookupError(signature)
         if writable := first_writable(entry.folders()):
             # A compilation that failed has left its lock held.
             self._lock.close()
@@ -66,6 +70,20 @@ class KernelCache:
             if signature in self._missed and not compiled.library.has_dynamic_globals:
                 entry, folder = self._missed.pop(signature)
                 entry.save(folder, compiled)
+
+
+@functools.cache
+def load_cached(signature: str) -> None:
+    """Load a kernel that is not called yet, if it is cached. A trace must list only called ones."""
+    if TRACE_VARIABLE in os.environ:
+        return
+    KernelCache.may_compile = False
+    try:
+        # The signature may be of an earlier version of the kernel.
+        with contextlib.suppress(Exception):
+            compile_kernel(*parse(signature))
+    finally:
+        KernelCache.may_compile = True
 
 
 class _Entry:

@@ -80,21 +80,22 @@ def list_path(build: "AnyBuild") -> Path:
     return Path(inspect.getfile(type(build.product))).with_name(LIST_NAME)
 
 
-def compile_for(builds: Iterable["AnyBuild"], *commands: str, cores: int | None = None) -> None:
-    """Compile what `commands`, of `check` and `run`, will call for these builds."""
+def compile_for(builds: Iterable["AnyBuild"], *commands: str, cores: int | None = None) -> set[str]:
+    """Compile what `commands`, of `check` and `run`, will call for these builds, and list it."""
     parts: list[Kernels] = []
     for build in builds:
         if (path := list_path(build)).exists():
             listed = KernelList.read(path)
             parts += [listed.used_by(command, listed.case_for(build)) for command in commands]
     compile_ahead(parts, cores)
+    return {signature for part in parts for signature in part}
 
 
-def compile_for_jobs(run: "Run", outputs: Iterable[object], cores: int) -> None:
+def compile_for_jobs(run: "Run", outputs: Iterable[object], cores: int) -> set[str]:
     """For the products that local jobs with these outputs will finish."""
     paths = set(map(str, outputs))
     finishing = (each for each in run.wanted if str(each.files.finish_receipt) in paths)
-    compile_for(finishing, "run", cores=cores)
+    return compile_for(finishing, "run", cores=cores)
 
 
 def all_parts() -> Iterator[Kernels]:

@@ -26,7 +26,13 @@ from egsmith.recipe import console
 from egsmith.recipe.compiling import compile_for_jobs
 from egsmith.recipe.config import Config, load_config
 from egsmith.recipe.job_logs import ERROR_MARK
-from egsmith.recipe.jobs.server import can_fork, forking_command, fresh_command, start_server
+from egsmith.recipe.jobs.server import (
+    can_fork,
+    forking_command,
+    fresh_command,
+    share_kernels,
+    start_server,
+)
 from egsmith.recipe.polling import SqueueExecutor
 from egsmith.recipe.provenance.controller import Controller, Job
 from egsmith.recipe.provenance.locks import RUN_VARIABLE, lock_for_job, unlock
@@ -247,9 +253,11 @@ class TrackedWorkflow(Workflow):  # type: ignore[misc]
         if self.executor_plugin is not None and not self.dryrun:
             running = [name for name, job in jobs.items() if dag.needrun(job)]
             if running and self.local_exec and can_fork(self.deployment_settings.deployment_method):
-                start_server(controller.root)
+                server = start_server(controller.root)
                 outputs = (path for name in running for path in jobs[name].output)
-                compile_for_jobs(controller.run, outputs, self.cores)
+                kernels = compile_for_jobs(controller.run, outputs, self.cores)
+                if server and controller.run.jobs > 1:
+                    share_kernels(server, kernels)
             controller.begin(running)
 
 

@@ -2,11 +2,13 @@
 
 import contextlib
 import faulthandler
+import functools
 import importlib
 import json
 import logging
 import os
 import resource
+import sys
 import time
 from pathlib import Path
 from typing import Any, NoReturn
@@ -30,15 +32,17 @@ def main(log: Path, call: str, server: int | None = None) -> NoReturn:
     def work() -> None:
         # Imported here, once the process has limited BLAS's threads.
         from egsmith.recipe.calls import decode
+        from egsmith.recipe.code_fingerprint import code_fingerprint, present_fingerprint
         from egsmith.recipe.provenance.recording import recording
 
         logging.getLogger("egsmith.jit").addHandler(_FirstNotice(console))
         news.addHandler(_Console(console))
         try:
             with recording(log.stem, call, request["sources"]):
-                _check_code(request)
+                modules = request["step"]["modules"]
+                _check_code(request, code_fingerprint(*modules))
                 decode(request["step"])()
-                _check_code(request)
+                _check_code(request, present_fingerprint(modules))
                 _save_usage(log, time.monotonic() - started, server)
         except Exception:
             _leave_log_if_full(console)
@@ -70,27 +74,33 @@ class _FirstNotice(_Console):
             super().emit(record)
 
 
-def preload(modules: list[str]) -> None:
-    """Do once, before a fork, what each job that calls these modules would do for itself."""
+@functools.cache
+def preload(modules: tuple[str, ...], kernels: bytes) -> None:
+    """Do once, before a fork, what each job that calls these modules would do for itself.
+
+    `kernels` has a line for each signature that the run will call.
+    """
     import egsmith.recipe.calls
     import egsmith.recipe.provenance.recording
     import egsmith.report.usage  # noqa: F401
-    from egsmith.recipe.code_fingerprint import present_fingerprint
+    from egsmith.jit.cache import load_cached
+    from egsmith.recipe.code_fingerprint import code_fingerprint
 
     # The server would not notice an edit of any other module.
     own = [module for module in modules if module.startswith("egsmith.")]
-    present_fingerprint(own)
+    code_fingerprint(*own)
     for module in own:
         # A module may name others that it imports only once it runs.
         for name in getattr(importlib.import_module(module), "PRELOADED", ()):
             importlib.import_module(name)
+    for signature in kernels.decode().splitlines():
+        if signature.partition(":")[0] in sys.modules:
+            load_cached(signature)
 
 
-def _check_code(request: dict[str, Any]) -> None:
+def _check_code(request: dict[str, Any], fingerprint: str) -> None:
     """Results of edited code would pass as current once the edit was undone."""
-    from egsmith.recipe.code_fingerprint import present_fingerprint
-
-    if present_fingerprint(request["step"]["modules"]) != request["code"]:
+    if fingerprint != request["code"]:
         raise DataError("egsmith's code was edited during the run; run again")
 
 

@@ -6,7 +6,8 @@ Each job has a client, which Snakemake started and takes for the job:
     the server sends   one byte if it takes the job, and at the end the job's exit status
     the client sends   its request, and then a byte for each SIGINT or SIGTERM that it gets
 
-A job is killed if its client or this process goes. Standard input ends when the controller does.
+A job is killed if its client or this process goes. Standard input lists the kernels that the jobs
+will call, and ends when the controller does.
 Nothing of egsmith is imported at the top, since the library's files must be stamped first.
 """
 
@@ -55,13 +56,14 @@ def forking_command() -> list[str]:
 
 
 @functools.cache
-def start_server(directory: Path) -> None:
+def start_server(directory: Path) -> subprocess.Popen[bytes] | None:
     """It ends with this process. Jobs get their umask, limits and process group through it."""
     from egsmith.process import BLAS_THREAD_VARIABLES
 
     # The server never unblocks these: a signal to the group is for the jobs, which it must reap.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGTERM])
     # Without a server, each job starts afresh.
+    server = None
     with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as listener:
         listener.bind(f"\0{_ADDRESS}")
         listener.listen(socket.SOMAXCONN)
@@ -74,6 +76,14 @@ def start_server(directory: Path) -> None:
         )
         atexit.register(server.communicate)
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    return server
+
+
+def share_kernels(server: subprocess.Popen[bytes], signatures: Collection[str]) -> None:
+    """Have the server load these compiled kernels, which each job would otherwise do."""
+    assert server.stdin is not None
+    with contextlib.suppress(BrokenPipeError):
+        os.write(server.stdin.fileno(), "".join(f"{each}\n" for each in signatures).encode())
 
 
 class _Request(NamedTuple):
@@ -106,6 +116,7 @@ class _Server:
         self._listener = listener
         self._stamps = {path: _stamp(path) for path in map(str, library.rglob("*.py"))}
         self._clients: dict[int, socket.socket] = {}
+        self._kernels = b""
         self._endings, self._alarm = socket.socketpair()
         self._alarm.setblocking(False)
         signal.set_wakeup_fd(self._alarm.fileno())
@@ -123,7 +134,9 @@ class _Server:
             if self._endings.fileno() in ready:
                 self._endings.recv(4096)
                 self._reap()
-            if _CONTROLLER in ready:
+            if _CONTROLLER in ready and (listed := os.read(_CONTROLLER, 1 << 20)):
+                self._kernels += listed
+            elif _CONTROLLER in ready:
                 self._poll.unregister(_CONTROLLER)
                 self._stop_listening()
                 for job in self._clients:
@@ -175,7 +188,7 @@ class _Server:
             client.close()
             return
         with contextlib.suppress(Exception):
-            dispatch.preload(json.loads(request.call)["step"]["modules"])
+            dispatch.preload(tuple(json.loads(request.call)["step"]["modules"]), self._kernels)
         self._poll.register(client, select.POLLIN)
         server = os.getpid()
         # A collection in the job would otherwise copy every page that holds an object.
