@@ -16,6 +16,7 @@ from egsmith.io.specifiers import split_offset
 from egsmith.process import was_stopped
 
 _GZIP_MAGIC = b"\x1f\x8b\x08"
+_READ_ERRORS: tuple[Any, ...] = (OSError, EOFError, OverflowError, zlib_ng.error)
 _SCRATCH_IN_MEMORY_BYTES = 1 << 24
 
 
@@ -60,7 +61,7 @@ class Source:
             return
         if os.pread(self._stream.fileno(), len(_GZIP_MAGIC), 0) == _GZIP_MAGIC:
             self._stream.close()
-            self._stream = gzip_ng.GzipNGFile(path)
+            self._stream = gzip_ng.GzipNGFile(path)  # type: ignore[no-untyped-call]
         elif path.suffix == ".gz":
             self._stream.close()
             raise DataError("is named .gz but is not in gzip format")
@@ -71,7 +72,7 @@ class Source:
         """Up to `most` bytes, and none only at a sound end: a failed command raises here."""
         try:
             data = self._stream.read(most)
-        except (OSError, EOFError, zlib_ng.error) as error:
+        except _READ_ERRORS as error:
             raise self._failure(error) from None
         if not data and self._process is not None and (status := self._process.wait()):
             raise DataError(f"the command {describe_status(status)}")
@@ -94,7 +95,7 @@ class Source:
             )
         try:
             self._stream.seek(offset)
-        except (OSError, EOFError, OverflowError, zlib_ng.error) as error:
+        except _READ_ERRORS as error:
             raise self._failure(error) from None
 
     def close(self) -> None:

@@ -16,7 +16,7 @@ from egsmith.lattice.options import DETERMINIZE_BUDGET
 _TOLERANCE = 1 / 1024
 # Small lattices get the budget of one with this many arcs.
 _LEAST_ARCS = 10_000
-_DONE, _OVER_CAPACITY, _OVER_BUDGET = range(3)
+_DONE, _OVER_CAPACITY, _OVER_BUDGET, _NEAR_BUDGET = range(4)
 
 
 def determinize(
@@ -38,14 +38,19 @@ def determinized(lattice: FrameLattice, minimize: bool, budget: int) -> tuple[bo
     size = max(len(lattice.arcs), _LEAST_ARCS)
     steps = min(budget, 2**62 // size) * size
     for _ in range(1 + minimize):
-        capacity = len(lattice.arcs) * 3 // 2 + 256
+        capacity, spare = len(lattice.arcs) * 3 // 2 + 256, steps // 2
         while True:
-            status, bounds, widths, arcs, costs = _determinize(lattice, minimize, capacity, steps)
+            status, bounds, widths, arcs, costs = _determinize(
+                lattice, minimize, capacity, steps, spare
+            )
             if status == _DONE:
                 break
-            if status == _OVER_BUDGET or capacity >= MAX_ARCS:
+            if status == _NEAR_BUDGET:
+                spare = 0
+            elif status == _OVER_BUDGET or capacity >= MAX_ARCS:
                 return False, lattice
-            capacity = min(4 * capacity, MAX_ARCS)
+            else:
+                capacity = min(4 * capacity, MAX_ARCS)
         lattice = FrameLattice(bounds, widths, arcs, costs, lattice.max_id)
     return True, lattice
 
@@ -87,9 +92,13 @@ def _matching(
 
 @inline_kernel
 def _determinize(
-    lattice: FrameLattice, reverse: bool, capacity: int, steps: int
+    lattice: FrameLattice, reverse: bool, capacity: int, steps: int, spare: int
 ) -> tuple[int, Int32s, Int32s, Int32s, Float64s]:
-    """Determinize the lattice, or its reverse, in at most `capacity` arcs."""
+    """Determinize the lattice, or its reverse, in at most `capacity` arcs.
+
+    A shortcut leaves up to `spare` steps uncounted. If those could break the budget, the status is
+    _NEAR_BUDGET, so whether a lattice fits never depends on the shortcut.
+    """
     bounds, widths, arcs, costs, max_id = lattice
     frames = len(bounds) - 1
     widest = deepest = 1
@@ -117,7 +126,7 @@ def _determinize(
     members[0], residual[0, GRAPH], residual[0, ACOUSTIC] = 0, 0.0, 0.0
     begins[0], begins[1] = 0, 1
     new_bounds[0], new_widths[0] = 0, 1
-    here = count = 0
+    here = count = uncounted = 0
     status = _DONE
     for step in range(frames):
         frame = frames - 1 - step if reverse else step
@@ -155,8 +164,10 @@ def _determinize(
                 new_arcs[count + subset, SOURCE] = new_arcs[count + subset, TARGET] = subset
                 new_arcs[count + subset, LABEL] = label
                 new_costs[count + subset, GRAPH] = new_costs[count + subset, ACOUSTIC] = 0.0
-            if is_inside and steps >= end - there:
+            most_lookups = subsets * (subsets + end - there)
+            if is_inside and steps >= end - there and uncounted + most_lookups <= spare:
                 steps -= end - there
+                uncounted += most_lookups
                 count += subsets
                 begins[there + subsets] = end
                 new_bounds[step + 1], new_widths[step + 1] = count, subsets
@@ -243,4 +254,6 @@ def _determinize(
                 return _OVER_BUDGET, new_bounds, new_widths, new_arcs, new_costs
         new_bounds[step + 1], new_widths[step + 1] = count, made
         here = there
+    if status == _DONE and steps < uncounted:
+        status = _NEAR_BUDGET
     return status, new_bounds, new_widths, new_arcs[:count], new_costs[:count]
