@@ -15,7 +15,6 @@ from egsmith.examples.nnet3_discriminative.cutting import SupervisionCutter
 from egsmith.examples.nnet3_discriminative.gradient import ChunkHash, GradientCheck, GradientSums
 from egsmith.examples.nnet3_discriminative.options import SplitterOptions
 from egsmith.hmm.transition_model import read_transition_model
-from egsmith.io.blocks import RecordBlock, make_record
 from egsmith.io.matrices import INT_VECTOR
 from egsmith.lattice.codec import COMPACT_LATTICE
 from egsmith.lattice.compact import ACOUSTIC, FINAL, GRAPH, SOURCE, TARGET, Lattice
@@ -199,12 +198,9 @@ def test_the_hash_of_stored_chunks_shows_a_loss_or_a_change():
         examples += [CODEC.decode(data) for _, data in block.items()]
 
     def hashed(examples):
-        return check.hash_block(
-            RecordBlock.join([make_record("u", CODEC.encode(each)) for each in examples])
-        )
+        return sum((check.hash_output(each["output"]) for each in examples), ChunkHash())
 
     assert hashed(examples[::-1]).matches(expected)
-    assert sum((check.hash_output(e["output"]) for e in examples), ChunkHash()).matches(expected)
     assert not hashed(examples[1:]).matches(expected)
     assert not hashed([*examples, examples[0]]).matches(expected)
     output = max(
@@ -217,5 +213,5 @@ def test_the_hash_of_stored_chunks_shows_a_loss_or_a_change():
         array *= 2
     assert hashed(examples).matches(expected)
     supervision.alignment[0] = model.num_transition_ids + 1
-    with pytest.raises(DataError, match="example u: has a transition-id that the model lacks"):
+    with pytest.raises(DataError, match="has a transition-id that the model lacks"):
         hashed(examples)

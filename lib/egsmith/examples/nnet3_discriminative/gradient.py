@@ -25,18 +25,15 @@ from egsmith.errors import DataError, OptionError, UnusableUtteranceError
 from egsmith.examples.nnet3.chunk_labels import shared_weights
 from egsmith.examples.nnet3.chunks import ChunkPlan
 from egsmith.examples.nnet3.codec import write_byte_weights
-from egsmith.examples.nnet3.layout import MATRIX
-from egsmith.examples.nnet3.sequence_layout import SEQUENCES
 from egsmith.examples.nnet3_discriminative import gradient_sums as sums
 from egsmith.examples.nnet3_discriminative.building import encoded_for
-from egsmith.examples.nnet3_discriminative.codec import lay_out, write_supervision
+from egsmith.examples.nnet3_discriminative.codec import write_supervision
 from egsmith.examples.nnet3_discriminative.cutting import TOO_DEEP, checked_utterance
 from egsmith.examples.nnet3_discriminative.example import (
     DiscriminativeOutput,
     DiscriminativeSupervision,
 )
 from egsmith.hmm.transition_model import TransitionModel
-from egsmith.io.blocks import RecordBlock
 from egsmith.io.casts import as_reals
 from egsmith.io.writer import Writer
 from egsmith.jit.buffers import as_array, read_only
@@ -92,7 +89,7 @@ class GradientSums:
     largest_error: float = 0.0
     """The nats by which the worst chunk was off in the check."""
     hash: ChunkHash = ChunkHash()
-    """What `GradientCheck.hash_block` must add up to over the chunks, once they are stored."""
+    """What `GradientCheck.hash_output` must add up to over the chunks, once they are stored."""
 
     def __add__(self, other: "GradientSums") -> "GradientSums":
         return GradientSums(
@@ -158,29 +155,15 @@ class GradientCheck:
         frames = len(alignment)
         return GradientSums(frames, frames * is_lumped, *squares, error, ChunkHash(*hashed))
 
-    def hash_block(self, block: RecordBlock) -> ChunkHash:
-        """The hash of records that are not merged, such as those that were read back from disk."""
-        layout = lay_out(block)
-        outputs = layout.outputs()
-        rows = layout.ios[outputs]
-        if (rows[:, SEQUENCES] != 1).any():
-            raise DataError(_MERGED)
-        count, hashed = sums.hash_chunks(layout.data, rows[:, MATRIX].copy(), self._criterion)
-        if count < len(rows):
-            key = layout.key(int(np.searchsorted(layout.io_bounds, outputs[count], "right")) - 1)
-            raise DataError(f"example {key}: {_OTHER_MODEL}")
-        return ChunkHash(*hashed)
-
     def hash_output(self, output: DiscriminativeOutput) -> ChunkHash:
-        """`hash_block` for one example's output."""
+        """The hash of an example that is not merged, such as one that was read back from disk."""
         if output.supervision.num_sequences != 1:
             raise DataError(_MERGED)
         writer = Writer()
         write_supervision(writer, output.supervision)
         write_byte_weights(writer.token("<DW>"), output.deriv_weights)
-        start = np.zeros(1, np.int64)
-        count, hashed = sums.hash_chunks(as_array(bytes(writer.data)), start, self._criterion)
-        if not count:
+        fits, hashed = sums.hash_chunk(as_array(bytes(writer.data)), self._criterion)
+        if not fits:
             raise DataError(_OTHER_MODEL)
         return ChunkHash(*hashed)
 

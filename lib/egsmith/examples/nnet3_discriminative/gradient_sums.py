@@ -100,27 +100,17 @@ def compare_chunks(
 
 
 @kernel
-def hash_chunks(
-    data: Bytes, starts: Int64s, criterion: ScaledCriterion
-) -> tuple[int, tuple[float, float]]:
-    """How many chunks came before the first that does not fit the model, and their hash.
-
-    At each of `starts` is a valid supervision, followed by its derivative weights.
-    """
-    value = size = 0.0
-    for number in range(len(starts)):
-        start = starts[number]
-        end, aligned, chunk = _read_chunk(data, start, criterion)
-        if end == INVALID:
-            return number, (value, size)
-        weights = np.ones(len(aligned))
-        position, count = field(data, end, wire.BEFORE_DERIV_WEIGHTS)
-        for frame in range(count):
-            weights[frame] = data[position + frame] / 255
-        found = differentiate(chunk, aligned, criterion.tables, criterion.scoring)
-        hashed = _hash(found, weights, load_float32(data, start + _WEIGHT))
-        value, size = value + hashed[0], size + hashed[1]
-    return len(starts), (value, size)
+def hash_chunk(data: Bytes, criterion: ScaledCriterion) -> tuple[bool, tuple[float, float]]:
+    """Whether it fits the model, and its hash. `data` is a valid supervision and its `<DW>`."""
+    end, aligned, chunk = _read_chunk(data, np.int64(0), criterion)  # type: ignore[arg-type]
+    if end == INVALID:
+        return False, (0.0, 0.0)
+    weights = np.ones(len(aligned))
+    position, count = field(data, end, wire.BEFORE_DERIV_WEIGHTS)
+    for frame in range(count):
+        weights[frame] = data[position + frame] / 255
+    found = differentiate(chunk, aligned, criterion.tables, criterion.scoring)
+    return True, _hash(found, weights, load_float32(data, _WEIGHT))
 
 
 @inline_kernel

@@ -10,7 +10,6 @@ from egsmith.examples.nnet3_discriminative.cutting import SupervisionCutter
 from egsmith.examples.nnet3_discriminative.gradient import GradientCheck
 from egsmith.examples.nnet3_discriminative.options import SplitterOptions
 from egsmith.hmm.transition_model import read_transition_model
-from egsmith.io.blocks import read_blocks
 from egsmith.jit.buffers import as_array
 from egsmith.lattice.binary import unpack_compact
 from egsmith.lattice.options import PosteriorOptions
@@ -68,4 +67,5 @@ def _warm_up_nnet3(command: Callable[[str], None]) -> None:
     supervisions = SupervisionCutter(transitions, SplitterOptions()).cut(alignment, lattice, plan)
     check = GradientCheck(transitions, PosteriorOptions())
     check.compare(alignment, lattice, plan, supervisions)
-    check.hash_block(next(read_blocks("ark:chunks", NNET3_DISCRIMINATIVE_EXAMPLE)))
+    _, example = next(egsmith.read_table("ark:chunks", NNET3_DISCRIMINATIVE_EXAMPLE))
+    check.hash_output(example.outputs[0])
