@@ -283,6 +283,27 @@ def test_a_folder_that_others_can_write_is_not_used(toy, places, caplog):
     assert "nowhere to keep them; set NUMBA_CACHE_DIR" in caplog.text
 
 
+def test_only_what_is_cached_and_imported_is_loaded_ahead(toy, monkeypatch):
+    monkeypatch.delenv(cache.TRACE_VARIABLE, raising=False)
+    listed = ["toy.loops:gone(int64)", "toy.loops:total(toy.derived.Pair(int64, int64))"]
+
+    def loaded(package):
+        cache.load_cached(listed)
+        return len(package.loops.total._target().signatures)
+
+    assert loaded(toy.load()) == 0
+    assert toy.cached() == []
+    assert toy.call() == (FIRST, True)
+    assert loaded(package := toy.load()) == 1
+    assert toy.call(package) == (FIRST, False)
+    toy.forget()
+    cache.load_cached(listed)
+    assert "toy" not in sys.modules
+    toy.edit("base", "1", "2")
+    assert loaded(package := toy.load()) == 0
+    assert toy.call(package) == (FIRST + 10, True)
+
+
 def test_the_cache_directory_can_be_named(toy, places, monkeypatch):
     toy.call()
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(places / "named"))
@@ -335,6 +356,8 @@ def test_the_private_interfaces_of_numba_are_as_expected():
         for name in PRIVATE_INTERFACES
     }
     assert found == PRIVATE_INTERFACES, advice
+    engine = numba.core.registry.cpu_target.target_context.codegen()._engine
+    assert isinstance(engine._defined_symbols, set), advice
     replaced = numba.njit(lambda: None)._cache
     members = {name for name in dir(replaced) if not name.startswith("_")}
     unused = {"cache_path", "disable", "enable", "flush"}

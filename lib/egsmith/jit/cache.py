@@ -16,7 +16,7 @@ import logging
 import os
 import pickle
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -72,18 +72,18 @@ class KernelCache:
                 entry.save(folder, compiled)
 
 
-@functools.cache
-def load_cached(signature: str) -> None:
-    """Load a kernel that is not called yet, if it is cached. A trace must list only called ones."""
+def load_cached(signatures: Iterable[str]) -> None:
+    """Load, before any call, those of these kernels that are imported and need no compiling."""
+    # A trace lists only the kernels that are called.
     if TRACE_VARIABLE in os.environ:
         return
     KernelCache.may_compile = False
-    try:
-        # The signature may be of an earlier version of the kernel.
-        with contextlib.suppress(Exception):
-            compile_kernel(*parse(signature))
-    finally:
-        KernelCache.may_compile = True
+    for signature in signatures:
+        if signature.partition(":")[0] in sys.modules:
+            # It may be of an earlier version of its kernel.
+            with contextlib.suppress(Exception):
+                compile_kernel(*parse(signature))
+    KernelCache.may_compile = True
 
 
 class _Entry:

@@ -8,7 +8,6 @@ import json
 import logging
 import os
 import resource
-import sys
 import time
 from pathlib import Path
 from typing import Any, NoReturn
@@ -93,9 +92,7 @@ def preload(modules: tuple[str, ...], kernels: bytes) -> None:
         # A module may name others that it imports only once it runs.
         for name in getattr(importlib.import_module(module), "PRELOADED", ()):
             importlib.import_module(name)
-    for signature in kernels.decode().splitlines():
-        if signature.partition(":")[0] in sys.modules:
-            load_cached(signature)
+    load_cached(kernels.decode().splitlines())
 
 
 def _check_code(request: dict[str, Any], fingerprint: str) -> None:
