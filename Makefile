@@ -27,8 +27,8 @@ test: $(READY)  ## Tests that lack Kaldi, PyTorch, SLURM, conda, Chromium or the
 test-fast: $(READY)  ## A few cases of each test that is not marked slow.
 	$(PYTEST) -m "not slow" --most-cases=4 -rfE
 
-test-bounds: $(READY)  ## The tests of kernels, with bounds checks on.
-	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR="$(CURDIR)/.numba_cache" $(PYTEST) -m kernels
+test-bounds: $(READY)  ## The tests of kernels, with bounds checks on, compiled for the oldest CPU.
+	NUMBA_BOUNDSCHECK=1 NUMBA_CPU_NAME=generic NUMBA_CACHE_DIR="$(CURDIR)/.numba_cache" $(PYTEST) -m kernels
 
 lint: $(READY) torch
 	$(BIN)/ruff check .

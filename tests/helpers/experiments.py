@@ -26,7 +26,7 @@ from egsmith.shards.skips import read_skips
 from egsmith.steps import diagnostics, ingest, select, shuffle
 from slowness import require_marker
 from support import DEMO, EGSMITH, PROJECT, egsmith
-from warm import Fork, can_fork
+from warm import can_fork, fork_run
 
 DEMO_CONFIG = yaml.safe_load((PROJECT / "config/demo.yaml").read_text())
 DEMO_CONFIG["inputs"]["root"] = str(DEMO)
@@ -235,7 +235,7 @@ def paused_run(config, sign, command=None):
     require_marker(command)
     with console.open("w") as stream, open(os.devnull, "w") as nowhere:
         if can_fork(command):
-            process = Fork(command, nowhere, stream, cwd=config.parent, is_leader=True)
+            process = fork_run(command, nowhere, stream, cwd=config.parent, is_leader=True)
         else:
             process = subprocess.Popen(
                 command,

@@ -19,10 +19,12 @@ PROJECT = Path(__file__).resolve().parents[2]
 DEMO = PROJECT / "demo"
 EGSMITH = [sys.executable, "-m", "egsmith"]
 SNAKEMAKE = [sys.executable, "-m", "snakemake", "--snakefile", PROJECT / "Snakefile"]
-# The environment of the oldest x86-64. Its tests share one cache, since it compiles all anew.
+# The environment of the oldest x86-64. It compiles all anew, so it shares the kernels of
+# `make test-bounds`.
 PLAIN_CPU = {
     "NUMBA_CPU_NAME": "generic",
-    "NUMBA_CACHE_DIR": str(PROJECT / ".numba_cache" / "generic"),
+    "NUMBA_BOUNDSCHECK": "1",
+    "NUMBA_CACHE_DIR": str(PROJECT / ".numba_cache"),
     "GLIBC_TUNABLES": "glibc.cpu.hwcaps=-AVX2,-FMA,-AVX",
 }
 

@@ -1,6 +1,6 @@
-"""`python -m egsmith` and `python -m snakemake` as forks of a process that has loaded Snakemake.
+"""Runs as forks of processes that have loaded Snakemake, the library and its kernels.
 
-Loading it takes a second, which is most of a dry run and half of a small run.
+Loading those takes most of a small run. Tests of starting, importing and caching start afresh.
 """
 
 import atexit
@@ -18,8 +18,9 @@ from multiprocessing import connection
 from pathlib import Path
 
 _PROGRAMS = [[sys.executable, "-m", name] for name in ("egsmith", "snakemake")]
-# Variables that are read by the time that the server forks.
+# Variables that are read by the time that a server forks.
 _EARLY = ("PYTHON", "LANG", "LC_", "LD_", "GLIBC_", "NPY_", "OPENBLAS_", "OMP_", "MKL_")
+_EARLY += ("NUMBA_", "EGSMITH_")
 _ENVIRONMENT = dict(os.environ)
 # A rerun gets another seed for its hashes than the run before it, as a new process would.
 _TURNS = itertools.cycle(range(2))
@@ -36,12 +37,12 @@ def _early(environment):
 
 
 @functools.cache
-def _server(_turn):
+def _server(role, _turn):
     ours, theirs = socket.socketpair()
     with theirs:
         script = Path(__file__).with_name("warm_server.py")
         process = subprocess.Popen(
-            [sys.executable, "-P", script, str(theirs.fileno())],
+            [sys.executable, script, role, str(theirs.fileno())],
             stdout=subprocess.DEVNULL,
             env=_ENVIRONMENT,
             pass_fds=[theirs.fileno()],
@@ -52,16 +53,18 @@ def _server(_turn):
 
 
 class Fork:
-    """As much of `subprocess.Popen` as the tests use. A leader has its own process group."""
+    """As much of `subprocess.Popen` as the tests use. A leader has its own process group.
 
-    def __init__(self, command, stdout, stderr, *, cwd=".", env=None, is_leader=False):
+    `descriptors` are the standard streams, and then any for the server's role.
+    """
+
+    def __init__(self, server, arguments, descriptors, *, cwd=".", env=None, is_leader=False):
         self.returncode = None
         self._channel, theirs = socket.socketpair()
-        with theirs, open(os.devnull) as stdin:
-            descriptors = [file.fileno() for file in (theirs, stdin, stdout, stderr)]
-            socket.send_fds(_server(next(_TURNS)), [b"!"], descriptors)
+        with theirs:
+            socket.send_fds(server, [b"!"], [theirs.fileno(), *descriptors])
         environment = {k: os.fspath(v) for k, v in (os.environ if env is None else env).items()}
-        request = (command[2:], os.path.abspath(cwd), environment, is_leader)
+        request = (arguments, os.path.abspath(cwd), environment, is_leader)
         self._channel.sendall(marshal.dumps(request))
         self.pid = self._receive()
 
@@ -93,10 +96,21 @@ class Fork:
         self.send_signal(signal.SIGKILL)
 
 
+def fork_run(command, stdout, stderr, *, is_leader=False, **settings):
+    """A leader starts its own job server, since its tests watch and signal its processes."""
+    turn = next(_TURNS)
+    with open(os.devnull) as stdin:
+        files = [stdin, stdout, stderr, *([] if is_leader else [_server("jobs", turn)])]
+        descriptors = [file.fileno() for file in files]
+        return Fork(
+            _server("runs", turn), command[2:], descriptors, is_leader=is_leader, **settings
+        )
+
+
 def run_forked(command, **settings):
     """As `subprocess.run` with captured output."""
     with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
-        status = Fork(command, stdout, stderr, **settings).wait()
+        status = fork_run(command, stdout, stderr, **settings).wait()
         stdout.seek(0)
         stderr.seek(0)
         return subprocess.CompletedProcess(command, status, stdout.read(), stderr.read())
