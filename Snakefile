@@ -21,8 +21,10 @@ min_version("9.27")
 
 
 include: "rules/common.smk"
+include: "rules/ingest.smk"
 include: "rules/product.smk"
 include: "rules/shuffled.smk"
+include: "rules/report.smk"
 
 
 for product in CONFIG.products:

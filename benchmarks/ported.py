@@ -10,8 +10,9 @@ from benchmarks.bench import Bench
 from egsmith.cli.recipe import CONFIG
 from egsmith.errors import EgsmithError
 from egsmith.recipe.config import load_config
+from egsmith.recipe.porting import port
 from egsmith.recipe.product import Defaults
-from egsmith.recipe.starter import commented_config, port
+from egsmith.recipe.starter import commented_config
 
 _CALL = re.compile(
     r"^[ \t]*(?:python3? +)?(?:\./)?steps/\S*chain\S*/(train\w*\.(?:py|sh)) (?:.*\\\n)*.*", re.M

@@ -2,7 +2,7 @@ from egsmith.products.chain.options import FILES as CHUNKS
 from egsmith.products.finetune import scoring, training, verdict
 from egsmith.products.finetune.build import NETWORK, TEST_SETS, WHOLE_BASE
 from egsmith.products.finetune.options import FILES
-from egsmith.products.finetune.options import TrainingOptions
+from egsmith.products.finetune.training_plan import TrainingOptions
 
 FINETUNE = RUN.builds[FILES.name]
 AUDIO, TEXT = [each.audio for each in PREPARING], [each.text for each in PREPARING]

@@ -135,7 +135,7 @@ def test_shared_code_and_rules_name_no_product():
                         rf"egsmith\.(examples|products)\.({'|'.join(FOLDERS)})", module
                     ):
                         found.append((path.name, module))
-    for name in ("common", "product", "shuffled"):
+    for name in ("common", "ingest", "product", "shuffled", "report"):
         code = re.sub(r"#.*|hooks\.prepare", "", (PROJECT / f"rules/{name}.smk").read_text())
         found += [(name, text) for text in re.findall(rf"\b({word}|frames|egs)\b", code)]
     # Version 1 stored a plan's feature pipeline under this key.

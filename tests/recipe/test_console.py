@@ -10,7 +10,7 @@ import termios
 import pytest
 
 from egsmith import progress
-from egsmith.recipe.console import StageDisplay
+from egsmith.recipe.stages import StageDisplay
 from egsmith.shards import layout
 from support import EGSMITH, egsmith
 

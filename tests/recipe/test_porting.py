@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from egsmith.recipe.train_args import split_commands
+from egsmith.recipe.pasted_commands import split_commands
 from experiments import load_config
 from support import DEMO, egsmith, refusal
 

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 from chunk_runs import IVECTORS, chain_run
 from egsmith.errors import DataError, OptionError
-from egsmith.products.finetune.options import TrainingHistory, TrainingOptions
+from egsmith.products.finetune.training_plan import TrainingHistory, TrainingOptions
 from egsmith.torch import ChainLoss, NaturalGradient, Nnet3Model, ShardChunks, finetuning
 from egsmith.torch.finetuning import fine_tune
 from egsmith.torch.padded_batches import padded_batches

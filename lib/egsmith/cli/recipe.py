@@ -98,7 +98,7 @@ def init(
 
     Each path is recognised by its files. A flag settles what a path is for.
     """
-    from egsmith.recipe import starter
+    from egsmith.recipe import porting, starter
     from egsmith.recipe.run import check_inputs_are_utf8
 
     if output != "-" and Path(output).exists():
@@ -112,7 +112,7 @@ def init(
         sections = starter.with_defaults(CONFIG, inputs, starts)
     else:
         text = decode_text(sys.stdin.buffer.read()) if train_args == "-" else train_args
-        inputs, product, call = starter.port(CONFIG, text, given, paths, corpus)
+        inputs, product, call = porting.port(CONFIG, text, given, paths, corpus)
         check_inputs_are_utf8(inputs)
         sections = {product: Defaults(call.settings, call.notes)}
         for warning in call.warnings:

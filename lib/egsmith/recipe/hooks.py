@@ -1,7 +1,7 @@
 """Puts Snakemake's workflow under egsmith's provenance. No other module reaches into its planning.
 
 Snakemake's own hooks run too late to stop or add a job. So `TrackedWorkflow` overrides a few of its
-methods, two of them private, which is why Snakemake's minor version is capped.
+methods, some of them private, which is why Snakemake's minor version is capped.
 """
 
 import contextlib

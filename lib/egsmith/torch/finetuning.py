@@ -19,7 +19,7 @@ from egsmith.errors import DataError, OptionError, located
 from egsmith.nnet3.context import INPUT, OUTPUT
 from egsmith.options import shortened
 from egsmith.products.chain.options import FILES
-from egsmith.products.finetune.options import (
+from egsmith.products.finetune.training_plan import (
     Epoch,
     TrainingHistory,
     TrainingOptions,

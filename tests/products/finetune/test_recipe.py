@@ -16,7 +16,7 @@ from egsmith.hmm.transition_model import TRANSITION_MODEL, read_transition_model
 from egsmith.io.matrices import MATRIX
 from egsmith.io.tables import read_table
 from egsmith.jit.cache import TRACE_VARIABLE
-from egsmith.products.finetune.verdict import WordErrors, count_errors
+from egsmith.products.finetune.word_errors import WordErrors, count_errors
 from egsmith.shards.skips import read_skips
 from experiments import digests, paused_run, planned_rules, run_recipe, snapshot
 from kernels import assert_compiled_ahead

@@ -10,7 +10,7 @@ import pytest
 
 from egsmith.errors import DataError, OptionError
 from egsmith.products.finetune.recognition import Recognizer
-from egsmith.products.finetune.verdict import WordErrors, count_errors
+from egsmith.products.finetune.word_errors import WordErrors, count_errors
 from support import DEMO, need, run
 
 MODEL = DEMO / "model"

@@ -3,7 +3,7 @@
 import pytest
 
 from egsmith.errors import OptionError
-from egsmith.products.finetune.options import TrainingOptions, plan_training
+from egsmith.products.finetune.training_plan import TrainingOptions, plan_training
 
 
 def test_more_data_gets_fewer_epochs_and_larger_minibatches():

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from egsmith.products.finetune.verdict import WordErrors, count_errors
+from egsmith.products.finetune.word_errors import WordErrors, count_errors
 
 
 def random_pairs(count, longest):

@@ -10,7 +10,8 @@ from egsmith.products.chain.options import Chain, ChainInputs
 from egsmith.products.nnet3 import train_args as shared
 from egsmith.products.nnet3.network import Target
 from egsmith.products.nnet3.train_args import flags, same_names
-from egsmith.recipe.train_args import TrainerCall, variables_in
+from egsmith.recipe.pasted_commands import variables_in
+from egsmith.recipe.train_args import TrainerCall
 
 _RATE, _LM_OPTS = "--chain.frame-subsampling-factor", "--chain.lm-opts"
 _DEFAULTS = shared.DEFAULTS | shared.CHUNK_CONTEXTS

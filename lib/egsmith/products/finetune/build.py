@@ -13,8 +13,9 @@ from egsmith.features.plan import Plan
 from egsmith.products.chain.options import ChainInputs
 from egsmith.products.chain.product import PRODUCT as CHAIN
 from egsmith.products.finetune import report, scoring, training, verdict
-from egsmith.products.finetune.options import FILES, Finetune, held_out_set, plan_training
+from egsmith.products.finetune.options import FILES, Finetune, held_out_set
 from egsmith.products.finetune.recognition import Recognizer
+from egsmith.products.finetune.training_plan import plan_training
 from egsmith.products.prepare.build import TORCH_BYTES, missing_packages, recording_files
 from egsmith.products.prepare.checking import examine_audio
 from egsmith.products.prepare.options import PrepareInputs

@@ -9,7 +9,8 @@ import numpy as np
 from egsmith.products.chain.account import Account
 from egsmith.products.chain.options import FILES as CHUNKS
 from egsmith.products.chain.report import chunk_corpora
-from egsmith.products.finetune.options import FILES, Epoch, TrainingHistory
+from egsmith.products.finetune.options import FILES
+from egsmith.products.finetune.training_plan import Epoch, TrainingHistory
 from egsmith.products.finetune.verdict import Score, Verdict
 from egsmith.products.prepare.directories import PreparedFacts
 from egsmith.products.prepare.options import PreparedFiles, PrepareInputs

@@ -8,8 +8,9 @@ from egsmith.features.plan import Plan
 from egsmith.features.planning import tree_difference
 from egsmith.products.chain.files import tree_and_model
 from egsmith.products.chain.options import ChainInputs
-from egsmith.products.finetune.options import FILES, TrainingOptions
+from egsmith.products.finetune.options import FILES
 from egsmith.products.finetune.scoring import named_sets
+from egsmith.products.finetune.training_plan import TrainingOptions
 from egsmith.products.prepare import planning
 from egsmith.products.prepare.options import PrepareInputs
 from egsmith.shards.stored import save_document

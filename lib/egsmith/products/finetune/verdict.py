@@ -2,18 +2,17 @@
 
 import logging
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
-
-import numpy as np
 
 from egsmith.errors import DataError
 from egsmith.experiment.model_files import BaseModel
 from egsmith.io.sinks import Sink
 from egsmith.products.finetune.options import FILES, HELD_OUT
 from egsmith.products.finetune.scoring import Hearing, Tests
+from egsmith.products.finetune.word_errors import WordErrors, count_errors
 from egsmith.recipe.provenance.recording import remove_all_but, retract
 from egsmith.recipe.receipts import FileRecord, write_receipt
 from egsmith.shards.skips import Skip
@@ -23,54 +22,6 @@ _CHANGES_SHOWN = 3
 """For each set, of those that got better and of those that got worse."""
 
 _log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class WordErrors:
-    """Counts for references of `words` words. Add them up with `sum(counts, WordErrors())`."""
-
-    words: int = 0
-    substitutions: int = 0
-    deletions: int = 0
-    insertions: int = 0
-
-    def __add__(self, other: "WordErrors") -> "WordErrors":
-        return WordErrors(
-            self.words + other.words,
-            self.substitutions + other.substitutions,
-            self.deletions + other.deletions,
-            self.insertions + other.insertions,
-        )
-
-    @property
-    def errors(self) -> int:
-        return self.substitutions + self.deletions + self.insertions
-
-    @property
-    def rate(self) -> float:
-        """Errors for each reference word, which may pass 1. An empty reference counts as one."""
-        return self.errors / max(self.words, 1)
-
-
-def count_errors(reference: Sequence[str], hypothesis: Sequence[str]) -> WordErrors:
-    """Compare two lists of words. The total is that of Kaldi's `compute-wer`.
-
-    Of several alignments with the fewest errors, the one with the most correct words counts.
-    """
-    numbers = {word: number for number, word in enumerate(hypothesis)}
-    heard = np.array([numbers[word] for word in hypothesis], np.int64)
-    # A cost is `edit` for each error plus 1 for each substitution, so one number holds both counts.
-    edit = len(reference) + 1
-    inserted = edit * np.arange(len(heard) + 1)
-    costs = inserted
-    for word in reference:
-        paired = costs[:-1] + (edit + 1) * (heard != numbers.get(word, -1))
-        costs = costs + edit
-        np.minimum(costs[1:], paired, out=costs[1:])
-        costs = np.minimum.accumulate(costs - inserted) + inserted
-    errors, substitutions = divmod(int(costs[-1]), edit)
-    deletions = (errors - substitutions + len(reference) - len(hypothesis)) // 2
-    return WordErrors(len(reference), substitutions, deletions, errors - substitutions - deletions)
 
 
 class Change(NamedTuple):
