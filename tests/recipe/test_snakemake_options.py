@@ -56,6 +56,17 @@ def test_until_stops_after_a_rule_and_the_next_run_goes_on(small, small_original
     assert not list(small.output.glob("work/egs/spill.*"))
 
 
+def test_a_spill_that_waits_for_the_next_run_is_made_again_only_if_its_bytes_change(small):
+    config = small.config(seed=1)
+    run_recipe(config, "--until", "randomize")
+    spill = small.output / "work/egs/spill.1.data"
+    sound = spill.read_bytes()
+    spill.write_bytes(sound)
+    assert "randomize" not in planned_rules(config)
+    spill.write_bytes(sound[:-1] + bytes([sound[-1] ^ 1]))
+    assert "randomize" in planned_rules(config)
+
+
 def test_snakemakes_report_goes_where_it_is_asked_for_but_never_over_ours(small):
     ours = (small.output / "report.html").read_bytes()
     egsmith("run", small.config(), "--report", "jobs.html", cwd=small.folder)

@@ -65,6 +65,7 @@ class ShardWriter:
         self._sink = sink
         self._job = job
         self._is_packed = is_packed
+        # With other settings, a stored catalog would not find its values after a new ingestion.
         self._packer = zstandard.ZstdCompressor(level=1, write_checksum=True)
         sink.write(_PACKED_LINE if is_packed else _PLAIN_LINE)
 

@@ -26,6 +26,8 @@ CHECKSUM_JOB, REPORT_JOB = "inputs.checksum", "report"
 CATALOG_HEADER, CATALOG_ROWS, HISTORIES = "catalog.json", "catalog.npy", "histories.data"
 """In a product's folder of `work/`, where a `Catalog` finds them."""
 
+_SPILL = "spill.N.data"
+
 NUM_ARCHIVES = "info/num_archives"
 NUM_JOBS = "num_jobs_nnet"
 ITERS_PER_EPOCH = "iters_per_epoch"
@@ -128,7 +130,7 @@ class ProductFiles:
     histories = work_file(HISTORIES)
     priors = work_file("priors.vec")
     settings = work_file("settings.json")
-    spill = job_file("spill.N.data")
+    spill = job_file(_SPILL)
     spill_index = job_file("spill.N.npy")
     counts = job_file("counts.N.json")
     all_spilled = work_file("spilled.joined")
@@ -191,6 +193,10 @@ def job_number(path: str) -> int:
 def is_scratch(path: str) -> bool:
     """Whether a file is one of a run's own workings, as opposed to its results."""
     return path.startswith((f"{WORK}/", f"{LOGS}/"))
+
+
+def is_spill(path: str) -> bool:
+    return is_scratch(path) and bool(re.fullmatch(_pattern(_SPILL), os.path.basename(path)))
 
 
 def existing(root: Path, names: list[str]) -> Iterator[str]:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import msgspec
 
-from egsmith.digests import short_digest
+from egsmith.digests import file_crc32, short_digest
 from egsmith.errors import DataError
 from egsmith.io.sinks import PARTIAL_SUFFIX, sync_directory
 from egsmith.recipe.receipts import checksum
@@ -36,6 +36,7 @@ class Claim:
     path: str
     size: int = -1
     sha256: str = ""
+    """Or the CRC-32 of a spill, which is as large as its product and is soon deleted."""
     head: str = ""
     """The checksum of an archive's start, which tells a damaged archive from another one."""
     link: bytes = b""
@@ -61,7 +62,12 @@ class _Settled:
 def describe_file(path: Path, content: Path) -> Claim:
     """The claim to `path`, for when it has the bytes of the file `content`."""
     head = _head(content) if path.name.endswith(_ARCHIVE_SUFFIXES) else ""
-    return Claim(str(path), content.stat().st_size, checksum(content), head, link_of(path))
+    digest = _checksum_of(str(path), content)
+    return Claim(str(path), content.stat().st_size, digest, head, link_of(path))
+
+
+def _checksum_of(path: str, content: Path) -> str:
+    return file_crc32(content) if layout.is_spill(path) else checksum(content)
 
 
 def link_of(path: Path) -> bytes:
@@ -159,7 +165,7 @@ class Ledger:
         if (path, times) not in self._checksums:
             if not reading and (unchanged := [claim for claim in claims if claim.times == times]):
                 return unchanged[-1]
-            self._checksums[path, times] = checksum(self.root / path)
+            self._checksums[path, times] = _checksum_of(path, self.root / path)
         same = [claim for claim in claims if claim.sha256 == self._checksums[path, times]]
         return dataclasses.replace(same[-1], times=times) if same else None
 

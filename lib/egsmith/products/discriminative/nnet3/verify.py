@@ -5,7 +5,7 @@ were made, that no frame is forgotten, and that a sample has the gradient of its
 """
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from egsmith.arrays import Int64s
 from egsmith.errors import located
 from egsmith.examples.nnet3_discriminative.codec import NNET3_DISCRIMINATIVE_EXAMPLE
 from egsmith.experiment.files import Experiment
-from egsmith.io.blocks import RecordBlock, joined, read_blocks
+from egsmith.io.blocks import RecordBlock, read_blocks
 from egsmith.io.streams import take
 from egsmith.io.text import encode_text
 from egsmith.lattice.options import CriterionOptions
@@ -45,7 +45,6 @@ MOST_SAMPLED = 300
 FAILURE = f"{FILES.name}: verification failed"
 
 _MOST_SAMPLED_FRAMES = 200_000
-_BLOCK_BYTES = 1 << 22
 
 _log = logging.getLogger(__name__)
 
@@ -63,15 +62,16 @@ def reread(seed: int, job: int) -> None:
     retract(FILES.name)
     keep_freed_memory()
     catalog = Catalog(FILES.work)
-    sampled = _sampled(catalog, seed)
+    sampled = set(map(catalog.key, _sampled(catalog, seed)))
     found, kept = [np.zeros(0, CHUNK)], []
     with located(FAILURE):
         for file in tracked(read_receipts([FILES.archives_receipt(job)]), "archives"):
-            for block, chunks in _read(Path(file.path), catalog):
-                found.append(chunks)
-                kept.append(take(block, np.flatnonzero(np.isin(chunks["utterance"], sampled))))
-    sample = RecordBlock.concatenate(kept)
-    save_arrays(FILES.found(job), chunks=np.concatenate(found), **vars(sample))
+            chunks, sample = _read(Path(file.path), catalog, sampled)
+            found.append(chunks)
+            kept += sample
+    save_arrays(
+        FILES.found(job), chunks=np.concatenate(found), **vars(RecordBlock.concatenate(kept))
+    )
 
 
 def _sampled(catalog: Catalog, seed: int) -> Int64s:
@@ -85,15 +85,21 @@ def _sampled(catalog: Catalog, seed: int) -> Int64s:
     return np.sort(drawn[: max(1, int(fitting))])
 
 
-def _read(path: Path, catalog: Catalog) -> Iterator[tuple[RecordBlock, NDArray[Any]]]:
-    """Blocks of records, with a CHUNK for each that has its place and its checksum."""
-    names = np.ascontiguousarray(catalog.utterances["key"])
-    for block in joined(read_blocks(f"ark:{path}", NNET3_DISCRIMINATIVE_EXAMPLE), _BLOCK_BYTES):
-        chunks = np.zeros(len(block), CHUNK)
-        with located(str(path)):
-            chunks["utterance"], chunks["start"] = locate(names, block.keys())
-        chunks["checksum"] = block.checksums()
-        yield block, chunks
+def _read(
+    path: Path, catalog: Catalog, sampled: Container[str] = ()
+) -> tuple[NDArray[Any], list[RecordBlock]]:
+    """A CHUNK with its place and checksum for each record, and the records of some utterances."""
+    keys, checksums, kept = [], [], []
+    for block in read_blocks(f"ark:{path}", NNET3_DISCRIMINATIVE_EXAMPLE):
+        keys += (own := block.keys())
+        checksums += block.checksums()
+        if chosen := [n for n, key in enumerate(own) if key.rpartition("-")[0] in sampled]:
+            kept.append(take(block, np.array(chosen)))
+    chunks, names = np.zeros(len(keys), CHUNK), np.ascontiguousarray(catalog.utterances["key"])
+    with located(str(path)):
+        chunks["utterance"], chunks["start"] = locate(names, keys)
+    chunks["checksum"] = checksums
+    return chunks, kept
 
 
 def compare(
@@ -135,7 +141,7 @@ def _check_subsets(
     sets = (holdout.validation, holdout.train_subset)
     for name, utterances in zip(diagnostics.SETS, sets, strict=False):
         path = Path(FILES.name, f"{name}.{FILES.stem}")
-        found = np.concatenate([planned[:0], *(chunks for _, chunks in _read(path, catalog))])
+        found = _read(path, catalog)[0]
         with located(str(path)):
             checker.check_subset(found, [(np.isin(planned["utterance"], utterances), wanted)])
             # With online CMVN, the training subset has other features there than in the archives.
