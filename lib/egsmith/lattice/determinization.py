@@ -127,7 +127,7 @@ def _determinize(
     begins[0], begins[1] = 0, 1
     new_bounds[0], new_widths[0] = 0, 1
     here = count = uncounted = 0
-    status = _DONE
+    status, is_backwards = _DONE, False
     for step in range(frames):
         frame = frames - 1 - step if reverse else step
         first, stop = bounds[frame], bounds[frame + 1]
@@ -141,37 +141,30 @@ def _determinize(
             count += 1
             new_bounds[step + 1], new_widths[step + 1] = count, 1
             continue
-        there = end = half - here
         if stop - first == widths[frame] == widths[frame + 1] and count + subsets <= capacity:
-            # Inside words, each state has one free arc to a state of its own. Unless their labels
-            # part its members, each subset then moves on as it is.
+            # Inside words, each state has one free arc, to the state of its own number. Unless
+            # their labels part its members, each subset then moves on as it is.
             is_inside = True
-            for arc in range(first, stop):
-                first_arc[arcs[arc, leave]] = arc
+            for state in range(stop - first):
+                arc = first + state
+                is_inside &= (arcs[arc, SOURCE] == state) & (arcs[arc, TARGET] == state)
                 is_inside &= (costs[arc, GRAPH] == 0) & (costs[arc, ACOUSTIC] == 0)
             for subset in range(subsets * is_inside):
-                begins[there + subset] = end
-                begin, member = begins[here + subset], begins[here + subset + 1]
-                label = arcs[first_arc[members[begin]], LABEL]
-                while member > begin:
-                    member -= 1
-                    arc = first_arc[members[member]]
-                    is_inside &= arcs[arc, LABEL] == label
-                    members[end] = arcs[arc, enter]
-                    residual[end, GRAPH] = residual[member, GRAPH]
-                    residual[end, ACOUSTIC] = residual[member, ACOUSTIC]
-                    end += 1
+                label = arcs[first + members[begins[here + subset]], LABEL]
+                for member in range(begins[here + subset] + 1, begins[here + subset + 1]):
+                    is_inside &= arcs[first + members[member], LABEL] == label
                 new_arcs[count + subset, SOURCE] = new_arcs[count + subset, TARGET] = subset
                 new_arcs[count + subset, LABEL] = label
                 new_costs[count + subset, GRAPH] = new_costs[count + subset, ACOUSTIC] = 0.0
-            most_lookups = subsets * (subsets + end - there)
-            if is_inside and steps >= end - there and uncounted + most_lookups <= spare:
-                steps -= end - there
+            work = begins[here + subsets] - here
+            most_lookups = subsets * (subsets + work)
+            if is_inside and steps >= work and uncounted + most_lookups <= spare:
+                steps -= work
                 uncounted += most_lookups
                 count += subsets
-                begins[there + subsets] = end
                 new_bounds[step + 1], new_widths[step + 1] = count, subsets
-                here = there
+                # The long way reverses the members, whose order decides that of the arcs.
+                is_backwards = not is_backwards
                 continue
         for state in range(widths[frame + 1] if reverse else widths[frame]):
             first_arc[state], degrees[state] = -1, 0
@@ -191,11 +184,14 @@ def _determinize(
             mask = 2 * mask + 1
         for slot in range(mask + 1):
             table[slot] = -1
-        end, made = there, 0
+        there = end = half - here
+        made = 0
         begins[there] = there
         for subset in range(subsets):
             num_labels = num_moves = 0
-            for member in range(begins[here + subset], begins[here + subset + 1]):
+            low, high = begins[here + subset], begins[here + subset + 1]
+            for place in range(low, high):
+                member = low + high - 1 - place if is_backwards else place
                 arc = first_arc[members[member]]
                 while arc >= 0:
                     label = arcs[arc, LABEL]
@@ -253,7 +249,7 @@ def _determinize(
             if steps < 0:
                 return _OVER_BUDGET, new_bounds, new_widths, new_arcs, new_costs
         new_bounds[step + 1], new_widths[step + 1] = count, made
-        here = there
+        here, is_backwards = there, False
     if status == _DONE and steps < uncounted:
         status = _NEAR_BUDGET
     return status, new_bounds, new_widths, new_arcs[:count], new_costs[:count]
