@@ -34,10 +34,17 @@ def test_each_record_reaches_its_place(tmp_path, jobs, run_bytes):
 def test_missing_records_are_noticed(tmp_path):
     paths = spill(tmp_path, 2, 10**6)
     with pytest.raises(DataError, match="of 71 examples"):
-        read_spilled(paths[:1], ARCHIVES, 0)
+        list(read_spilled(paths[:1], ARCHIVES, 0))
     paths[1].write_bytes(paths[1].read_bytes()[:-1])
     with pytest.raises(DataError, match="damaged"):
-        read_spilled(paths, ARCHIVES, 6)
+        list(read_spilled(paths, ARCHIVES, 6))
+
+
+@pytest.mark.parametrize("count", [1, 7, 32, 33, 500])
+def test_the_parts_of_archives_end_where_the_archives_do(count):
+    archives = Archives(500, count)
+    parts = archives.parts()
+    assert (parts.of(PLACES) // (parts.count // count) == archives.of(PLACES)).all()
 
 
 def test_places_past_2_to_the_31():
@@ -60,7 +67,7 @@ def test_every_changed_byte_is_noticed(tmp_path):
     for offset, byte in enumerate(sound):
         path.write_bytes(sound[:offset] + bytes([byte ^ 1]) + sound[offset + 1 :])
         with pytest.raises(DataError, match=f"^{path}: is damaged.*delete it and run again"):
-            [read_spilled([path], archives, number) for number in range(2)]
+            [list(read_spilled([path], archives, number)) for number in range(2)]
 
 
 def test_dropped_records_leave_no_gap(tmp_path):

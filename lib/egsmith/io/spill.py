@@ -1,9 +1,9 @@
 """Shuffling out of core, by sorting: each record is given its place in the final order.
 
-A job spills its records to one file as sorted runs, each grouped by destination archive, with an
-index. An archive then reads its ranges from each job's file. In the file, a range is the records'
-places (int64), their sizes (int64) and their bytes. A record of size 0 was dropped. The index has
-the CRC-32 of each range.
+A job spills its records to one file as sorted runs, each grouped by destination, with an index. A
+destination is an archive or, if those are few, a part of one. It then reads its ranges from each
+job's file. In the file, a range is the records' places (int64), their sizes (int64) and their
+bytes. A record of size 0 was dropped. The index has the CRC-32 of each range.
 """
 
 import contextlib
@@ -15,11 +15,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from zlib_ng.zlib_ng import crc32
 
-from egsmith.arrays import Int64s
+from egsmith.arrays import Bytes, Int64s
 from egsmith.errors import DataError
 from egsmith.io.blocks import RecordBlock
 from egsmith.io.closing import Closable
@@ -28,8 +30,8 @@ from egsmith.io.streams import gather_in_blocks
 
 # A run is long enough for its ranges to be read quickly. More would only cost fresh memory.
 _RANGE_BYTES, _LEAST_RUN_BYTES, _MOST_RUN_BYTES = 1 << 18, 1 << 23, 1 << 27
-_MAGIC = b"egsmith spill 1\n"
-_RANGE = np.dtype([(name, "<i8") for name in ("archive", "offset", "count", "size", "checksum")])
+_MAGIC = b"egsmith spill 2\n"
+_RANGE = np.dtype([(name, "<i8") for name in ("part", "offset", "count", "size", "checksum")])
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,11 @@ class Archives:
         starts = np.array([self.start(archive) for archive in range(self.count)])
         return np.searchsorted(starts, places, side="right") - 1
 
+    def parts(self) -> "Archives":
+        """Each archive cut evenly, as far as runs of the least length allow. It saves memory."""
+        each = max(1, _LEAST_RUN_BYTES // _RANGE_BYTES // self.count)
+        return Archives(self.records, self.count * each)
+
     def share(self, job: int, jobs: int) -> range:
         """The archives that job `job` (from 1) writes."""
         return range(self.count * (job - 1) // jobs, self.count * job // jobs)
@@ -61,7 +68,7 @@ class SpillWriter(Closable):
 
     def __init__(self, path: Path, archives: Archives, run_bytes: int | None = None) -> None:
         self._path = path
-        self._archives = archives
+        self._parts = archives.parts()
         usual = min(max(archives.count * _RANGE_BYTES, _LEAST_RUN_BYTES), _MOST_RUN_BYTES)
         self._run_bytes = run_bytes or usual
         self._sink = Sink(path)
@@ -94,9 +101,9 @@ class SpillWriter(Closable):
         places = np.concatenate(self._places)
         order = np.argsort(places)
         places, starts, ends = places[order], bounds[order], bounds[order + 1]
-        archives, firsts = np.unique(self._archives.of(places), return_index=True)
+        parts, firsts = np.unique(self._parts.of(places), return_index=True)
         ranges = []
-        for archive, (first, end) in zip(archives, pairwise([*firsts, len(places)]), strict=True):
+        for part, (first, end) in zip(parts, pairwise([*firsts, len(places)]), strict=True):
             sizes = ends[first:end] - starts[first:end]
             offset = self._sink.position
             header = places[first:end].tobytes() + sizes.tobytes()
@@ -105,7 +112,7 @@ class SpillWriter(Closable):
             for block in gather_in_blocks(data, starts[first:end], ends[first:end]):
                 self._sink.write(block.data.data)
                 checksum = crc32(block.data.data, checksum)
-            ranges.append((archive, offset, end - first, sizes.sum(), checksum))
+            ranges.append((part, offset, end - first, sizes.sum(), checksum))
         self._index.append(np.array(ranges, _RANGE))
         self._filled, self._ends, self._places = 0, [], []
 
@@ -117,22 +124,41 @@ class SpillWriter(Closable):
             self._write_run()
         index = np.concatenate(self._index)
         stream = io.BytesIO()
-        np.save(stream, index[np.argsort(index["archive"], kind="stable")])
+        np.save(stream, index[np.argsort(index["part"], kind="stable")])
         write_file(index_of(self._path), stream.getvalue())
 
 
 def read_spilled(spills: Sequence[Path], archives: Archives, archive: int) -> Iterator[RecordBlock]:
     """The records of one archive, in order. Each of its places must be filled or dropped, once."""
-    ranges = [_ranges(spill, archive) for spill in spills]
-    room = sum(size for found in ranges for _, _, _, size, _ in found)
+    parts = archives.parts()
+    each = parts.count // archives.count
+    own = range(archive * each, (archive + 1) * each)
+    ranges = [_ranges(spill, own) for spill in spills]
+    listed = np.concatenate(ranges)
+    found, expected = listed["count"].sum(), archives.start(archive + 1) - archives.start(archive)
+    fault = DataError(f"archive {archive + 1} gets {found} of {expected} examples")
+    room = max(listed["size"][listed["part"] == part].sum() for part in own)
     # Unlike NumPy's huge pages, these can be the ones that `_release_cache` has just freed.
     data = np.frombuffer(mmap.mmap(-1, max(room, 1), mmap.MAP_PRIVATE), np.uint8)
-    headers = [np.zeros((2, 0), np.int64)]
-    filled = 0
-    for spill, found in zip(spills, ranges, strict=True):
+    for part in own:
+        places, sizes = _read_ranges(spills, [rows[rows["part"] == part] for rows in ranges], data)
+        order = np.argsort(places)
+        if not np.array_equal(places[order], np.arange(parts.start(part), parts.start(part + 1))):
+            raise fault
+        ends = np.cumsum(sizes)
+        order = order[sizes[order] > 0]
+        yield from gather_in_blocks(data, (ends - sizes)[order], ends[order])
+
+
+def _read_ranges(spills: Sequence[Path], ranges: list[NDArray[Any]], data: Bytes) -> Int64s:
+    """Put the records of each spill's ranges in `data`. Gives their places and sizes, as 2 rows."""
+    headers, filled = [np.zeros((2, 0), np.int64)], 0
+    for spill, rows in zip(spills, ranges, strict=True):
+        if not len(rows):
+            continue
         with spill.open("rb") as file:
             whole = file.read(len(_MAGIC)) == _MAGIC
-            for _, offset, count, size, checksum in found:
+            for _, offset, count, size, checksum in rows.tolist():
                 header = np.zeros((2, count), np.int64)
                 records = data[filled : filled + size]
                 file.seek(offset)
@@ -144,14 +170,7 @@ def read_spilled(spills: Sequence[Path], archives: Archives, archive: int) -> It
                 filled += size
         if not whole:
             raise _damage(spill)
-    places, sizes = np.concatenate(headers, axis=1)
-    order = np.argsort(places)
-    expected = np.arange(archives.start(archive), archives.start(archive + 1))
-    if not np.array_equal(places[order], expected):
-        raise DataError(f"archive {archive + 1} gets {len(places)} of {len(expected)} examples")
-    ends = np.cumsum(sizes)
-    order = order[sizes[order] > 0]
-    return gather_in_blocks(data, (ends - sizes)[order], ends[order])
+    return np.concatenate(headers, axis=1)
 
 
 def _release_cache(descriptor: int, offset: int, size: int) -> None:
@@ -161,16 +180,15 @@ def _release_cache(descriptor: int, offset: int, size: int) -> None:
             os.posix_fadvise(descriptor, offset, size, os.POSIX_FADV_DONTNEED)
 
 
-def _ranges(spill: Path, archive: int) -> list[tuple[int, ...]]:
+def _ranges(spill: Path, parts: range) -> NDArray[Any]:
     try:
         index = np.load(index_of(spill), "r")
     except (ValueError, EOFError):
         raise _damage(index_of(spill)) from None
     if index.dtype != _RANGE:
         raise _damage(index_of(spill))
-    first, end = (bisect_left(index["archive"], bound) for bound in (archive, archive + 1))
-    found: list[tuple[int, ...]] = index[first:end].tolist()
-    return found
+    first, end = (bisect_left(index["part"], bound) for bound in (parts.start, parts.stop))
+    return np.array(index[first:end])
 
 
 def _damage(path: Path) -> DataError:
