@@ -40,8 +40,9 @@ def queued(output, states):
 
 def test_a_cluster_gives_the_same_bytes_despite_a_cancelled_job(demo_output, tmp_path):
     config = write_config(tmp_path, jobs=2, discriminative=SECTIONS["discriminative"])
-    # Each job there starts Snakemake twice, so the lattices stand for all tables.
-    run_recipe(config, "--until", "ingest_features", "ingest_labels")
+    # Each job there starts Snakemake twice, so the lattices stand for all that read inputs.
+    first = ("ingest_features", "ingest_labels", "plan_degs", "checksum_inputs")
+    run_recipe(config, "--until", *first)
     output, log = tmp_path / "out", tmp_path / "console"
     command = on_cluster(config)
     filters = {"SQUEUE_PARTITION": "another", "SQUEUE_USERS": "nobody"}
