@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from egsmith.errors import DataError, located
+from egsmith.experiment import model_places
 from egsmith.experiment.files import RATE, Experiment
 from egsmith.experiment.flags import NO_CMVN
 from egsmith.experiment.inputs import Inputs
@@ -22,7 +23,6 @@ from egsmith.experiment.model_files import (
     Layout,
     command_flags,
     config_flags,
-    matching,
     needed,
     network_inputs,
     optional,
@@ -40,9 +40,6 @@ _NO_PLP = "egsmith computes MFCCs and filterbanks, but no PLP"
 _CMVN = {"norm-means": "true", "norm-vars": "false", "skip-dims": ""}
 _CMVN |= {"cmn-window": "600", "speaker-frames": "600", "global-frames": "200"}
 """The defaults of online CMVN."""
-
-_GRAPHS = ("HCLG.fst", "HCLr.fst")
-"""In the order in which Vosk prefers them."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,7 +108,7 @@ def looks_like_base_model(directory: Path) -> bool:
     layout = _layout(directory)
     if layout in ("kaldi", "kaldi-online"):
         # A GMM's directory has a model and a graph too.
-        has_graph = bool(_graphs_inside(directory, Path()))
+        has_graph = bool(model_places.graphs_inside(directory, Path()))
         return has_graph and os.path.lexists(directory / RATE)
     return layout is not None
 
@@ -126,7 +123,7 @@ def _layout(directory: Path) -> Layout | None:
         return "vosk" if has("conf/model.conf") else None
     if has("conf/online.conf"):
         return "kaldi-online"
-    has_flat_graph = has(*_GRAPHS)
+    has_flat_graph = has(*model_places.GRAPHS)
     if has("mfcc.conf") and (has_flat_graph or not has(RATE)):
         return "flat-vosk"
     return "kaldi"
@@ -201,7 +198,7 @@ def _kaldi_model(root: Path, directory: Path, layout: Layout, given: _Given) -> 
         silence = _settings(root, directory / "conf/online.conf").silence_phones
     else:
         front_end = _training_front_end(root, directory, given)
-    graph = given.graph or _graph(root, _graph_directory(root, directory))
+    graph = given.graph or _graph(root, model_places.graph_directory(root, directory))
     if not silence and (listed := optional(root, graph.parent / "phones/silence.csl")):
         flags = {"silence-phones": read_text(listed, root)}
         silence = picked(_Settings, flags, listed).silence_phones
@@ -215,8 +212,8 @@ def _training_front_end(root: Path, directory: Path, given: _Given) -> _FrontEnd
     if os.path.lexists(root / (path := directory / "cmvn_opts")):
         flags = command_flags(root, path)
         if config := flags.pop("config", None):
-            moved = _recipe_directory(directory) / "conf" / Path(config).name
-            written = _recipe_directory(directory) / config
+            moved = model_places.recipe_directory(directory) / "conf" / Path(config).name
+            written = model_places.recipe_directory(directory) / config
             with located(str(path)):
                 flags = config_flags(root, _first_present(root, written, moved)) | flags
         cmvn_opts = _cmvn_opts(flags, path)
@@ -228,7 +225,7 @@ def _training_front_end(root: Path, directory: Path, given: _Given) -> _FrontEnd
             )
         stats = needed(root, directory / "global_cmvn.stats")
 
-    features = given.features or _features(root, _feature_config(root, directory))
+    features = given.features or _features(root, model_places.feature_config(root, directory))
     inputs = network_inputs(root, directory / "final.mdl")
     sizes = _settings(root, features[0])
     dim = sizes.num_ceps if features[1] == "mfcc" else sizes.num_mel_bins
@@ -238,9 +235,9 @@ def _training_front_end(root: Path, directory: Path, given: _Given) -> _FrontEnd
             f"{features[0]}, which will be pitch; {_NO_PITCH}"
         )
 
-    extractor, trained_with = given.extractor, _extractor_id(root, directory)
+    extractor, trained_with = given.extractor, model_places.extractor_id(root, directory)
     if extractor is None and ("ivector" in inputs or trained_with):
-        extractor = _extractor(root, _extractor_directory(root, directory))
+        extractor = _extractor(root, model_places.extractor_directory(root, directory))
     return _FrontEnd(*features, stats, cmvn_opts, extractor)
 
 
@@ -321,7 +318,7 @@ def _assembled(
 
 def _graph(root: Path, path: Path) -> Path:
     """The graph's file, given it or its directory."""
-    names = _GRAPHS
+    names = model_places.GRAPHS
     if path.suffix == ".fst" and (path.name in names or "HCLG" in path.name):
         return needed(root, path)
     if graph := optional(root, *(_directory(root, path) / name for name in names)):
@@ -401,70 +398,9 @@ def _refuse_contradictions(root: Path, base: BaseModel, given: _Given) -> None:
     if not filecmp.cmp(root / path, root / base.extractor.extractor, shallow=False):
         raise refusal("base-extractor", path, base.extractor.extractor)
     with located("inputs: base-extractor"):
-        trained_with = _extractor_id(root, base.directory)
-        if trained_with and trained_with != _extractor_id(root, path.parent):
+        trained_with = model_places.extractor_id(root, base.directory)
+        if trained_with and trained_with != model_places.extractor_id(root, path.parent):
             raise DataError(
                 f"{path} is not the extractor that {base.model} was trained with: it does not "
                 f"match {base.directory / 'final.ie.id'}"
             )
-
-
-def _recipe_directory(directory: Path) -> Path:
-    """Where the recipe that made `directory` was run: beside its `exp`, or else in the root."""
-    above = (path.parent for path in directory.parents if path.name.partition("_")[0] == "exp")
-    return next(above, Path())
-
-
-def _graphs_inside(root: Path, directory: Path) -> list[Path]:
-    """The directories with a decoding graph: `directory` itself, and its `graph*`."""
-    places = [directory, *matching(root, directory, "graph*")]
-    return [p for p in places if any(os.path.lexists(root / p / name) for name in _GRAPHS)]
-
-
-def _graph_directory(root: Path, directory: Path) -> Path:
-    """The model's one graph. Recipes also build it in a neighbour that has the same tree."""
-    found = _graphs_inside(root, directory)
-    if not found and os.path.isfile(tree := root / directory / "tree"):
-        for other in matching(root, directory.parent, "*/tree"):
-            if os.path.isfile(root / other) and filecmp.cmp(tree, root / other, shallow=False):
-                found += _graphs_inside(root, other.parent)
-    return _only(found, directory, "decoding graph (HCLG.fst or HCLr.fst)", "base-graph")
-
-
-def _extractor_directory(root: Path, directory: Path) -> Path:
-    """The extractor whose `final.ie.id` the model has, or else the only one that there is."""
-    files = matching(root, directory, "*extractor*/final.ie", "ivector/final.ie") or matching(
-        root, _recipe_directory(directory), "exp*/extractor*/final.ie", "exp*/*/extractor*/final.ie"
-    )
-    found = [file.parent for file in files]
-    if not (wanted := _extractor_id(root, directory)):
-        return _only(found, directory, "iVector extractor", "base-extractor")
-    # Those with the same id are copies of one another.
-    same = [place for place in found if _extractor_id(root, place) == wanted][:1]
-    return _only(same, directory, "iVector extractor with its final.ie.id", "base-extractor")
-
-
-def _extractor_id(root: Path, directory: Path) -> str:
-    """That which a model was trained with, or which an extractor has. Empty if it is unknown."""
-    for path in matching(root, directory, "final.ie", "final.ie.id"):
-        needed(root, path, may_be_empty=path.suffix == ".id")
-    return Experiment(Inputs(root=str(root))).extractor_id(directory)
-
-
-def _feature_config(root: Path, directory: Path) -> Path:
-    """The model's own, or its recipe's. A recipe's `mfcc.conf` is for the GMMs, so is not taken."""
-    kinds = ("mfcc", "fbank", "plp")
-    own = [f"{folder}{kind}*.conf" for folder in ("", "conf/") for kind in kinds]
-    usual = [f"conf/{kind}_hires.conf" for kind in kinds]
-    found = matching(root, directory, *own) or matching(root, _recipe_directory(directory), *usual)
-    what = "feature config (such as conf/mfcc_hires.conf)"
-    return _only(found, directory, what, "feature-config")
-
-
-def _only(found: list[Path], directory: Path, what: str, key: str) -> Path:
-    if not found:
-        raise DataError(f"found no {what} for {directory}; give it as `{key}`")
-    if len(found) > 1:
-        names = ", ".join(map(str, found))
-        raise DataError(f"found more than one {what} for {directory}: {names}; give one as `{key}`")
-    return found[0]
