@@ -51,8 +51,7 @@ def load_for_jobs():
 
     jit.preload()
     load_library()
-    for module in ("numba.np.arrayobj", "numba.cpython.numbers", "jinja2"):
-        importlib.import_module(module)
+    importlib.import_module("jinja2")
     load_cached(signature for part in all_parts() for signature in part)
 
 

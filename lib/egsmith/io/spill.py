@@ -131,12 +131,9 @@ class SpillWriter(Closable):
 def read_spilled(spills: Sequence[Path], archives: Archives, archive: int) -> Iterator[RecordBlock]:
     """The records of one archive, in order. Each of its places must be filled or dropped, once."""
     parts = archives.parts()
-    each = parts.count // archives.count
-    own = range(archive * each, (archive + 1) * each)
+    own = parts.share(archive + 1, archives.count)
     ranges = [_ranges(spill, own) for spill in spills]
     listed = np.concatenate(ranges)
-    found, expected = listed["count"].sum(), archives.start(archive + 1) - archives.start(archive)
-    fault = DataError(f"archive {archive + 1} gets {found} of {expected} examples")
     room = max(listed["size"][listed["part"] == part].sum() for part in own)
     # Unlike NumPy's huge pages, these can be the ones that `_release_cache` has just freed.
     data = np.frombuffer(mmap.mmap(-1, max(room, 1), mmap.MAP_PRIVATE), np.uint8)
@@ -144,7 +141,9 @@ def read_spilled(spills: Sequence[Path], archives: Archives, archive: int) -> It
         places, sizes = _read_ranges(spills, [rows[rows["part"] == part] for rows in ranges], data)
         order = np.argsort(places)
         if not np.array_equal(places[order], np.arange(parts.start(part), parts.start(part + 1))):
-            raise fault
+            found = listed["count"].sum()
+            expected = archives.start(archive + 1) - archives.start(archive)
+            raise DataError(f"archive {archive + 1} gets {found} of {expected} examples")
         ends = np.cumsum(sizes)
         order = order[sizes[order] > 0]
         yield from gather_in_blocks(data, (ends - sizes)[order], ends[order])
